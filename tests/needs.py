@@ -1,0 +1,32 @@
+"""What a test needs from outside the checkout. Without it a test skips, but in CI it fails."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+DATA = Path(os.environ.get("UNSUPERVISED_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def missing(reason):
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def dataset(name):
+    """The path of a real data set, such as `banking77/train.csv`."""
+    if not (DATA / name).exists():
+        missing(f"{name} is not in {DATA}; set UNSUPERVISED_TEST_DATA")
+    return DATA / name
+
+
+def model(repository):
+    """The name of a Hugging Face model that is cached or within reach."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(repository, "config.json")
+    except OSError as error:
+        missing(f"{repository} cannot be downloaded: {type(error).__name__}")
+    return repository

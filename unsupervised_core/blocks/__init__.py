@@ -1,0 +1,1 @@
+"""Dask: map a numerics step over chunks, then reduce."""

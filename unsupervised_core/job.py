@@ -1,0 +1,191 @@
+"""A job: inputs and settings. The fields are the keys of a job file and the flags of `run`."""
+
+import os
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.types import Encoder, Metric
+
+MAX_CLUSTERS = 1_000_000
+MAX_NEIGHBORS = 1_000
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _encoder_name(value: str | Encoder) -> str:
+    return value if isinstance(value, str) else f"<{type(value).__qualname__} object>"
+
+
+Location = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Features = Annotated[
+    str | Encoder,
+    BeforeValidator(_path_as_text),
+    PlainSerializer(_encoder_name, when_used="json"),
+    WithJsonSchema({"type": "string"}),
+]
+
+
+class Job(BaseModel):
+    """What to read, where to store it, and how to organise it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
+
+    inputs: Annotated[tuple[Location, ...], BeforeValidator(_one_or_many)] = Field(
+        min_length=1, description="Files, folders, globs or URLs to read."
+    )
+    out: Location = Field(description="The store: a folder or an s3:// prefix.")
+
+    clusters: int = Field(ge=1, le=MAX_CLUSTERS, description="The number of clusters.")
+    method: Literal["kmeans", "competitive"] = Field(
+        default="kmeans", description="competitive gives clusters of even size."
+    )
+    metric: Metric | None = Field(
+        default=None, description="By default cosine for a model's embeddings, else euclidean."
+    )
+    neighbors: int = Field(
+        default=10, ge=0, le=MAX_NEIGHBORS, description="Neighbours of each item; 0 skips them."
+    )
+    recall: float = Field(
+        default=0.95, gt=0, le=1, description="The share of true neighbours to find; 1 is exact."
+    )
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds every random choice.")
+    refit: bool = Field(
+        default=False, description="Fit from scratch instead of continuing from the last run."
+    )
+
+    features: Features = Field(
+        default="auto",
+        description="auto, none, table, minilm, word2vec, dinov2, resnet, pixels, "
+        "a Hugging Face name, a model folder or an .onnx file.",
+    )
+    precision: Literal["auto", "float32"] = Field(
+        default="auto", description="auto runs a model in 8 bits where its quality holds."
+    )
+    reduce: Literal["none", "autoencoder", "rbm", "pca"] = Field(
+        default="none", description="Learn a shorter code on top of the features."
+    )
+    dims: int | None = Field(default=None, ge=1, description="The size of that code.")
+
+    id_column: str | None = Field(default=None, description="The column of item ids.")
+    text_column: Names = Field(default=(), description="A column of text; several are joined.")
+    image_column: str | None = Field(default=None, description="A column of image paths or bytes.")
+    vector_column: str | None = Field(default=None, description="A column of lists of numbers.")
+    columns: Names = Field(default=(), description="Use only these columns as features.")
+    exclude: Names = Field(default=(), description="Never use these columns as features.")
+
+    encoding: str | None = Field(
+        default=None, description="The encoding of text files that are not UTF-8."
+    )
+    separator: str | None = Field(default=None, description="The separator of a CSV file.")
+    header: bool | None = Field(
+        default=None, description="Whether a CSV file or sheet names its columns."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark, where the numbers leave it open."
+    )
+    date_order: Literal["dmy", "mdy"] | None = Field(
+        default=None, description="How to read 01/02/2024, where the dates leave it open."
+    )
+    sheet: str | None = Field(default=None, description="The sheet of a workbook.")
+
+    append: bool = Field(default=False, description="Keep items that are absent from the input.")
+    on_repeat: Literal["error", "last"] = Field(
+        default="error", description="What to do about one id with two contents."
+    )
+    max_rejected: Share = Field(
+        default=0.05, description="Fail if more than this share of the new rows is rejected."
+    )
+    max_lost: Share = Field(
+        default=0.1, description="Fail if the input lost more than this share of the items."
+    )
+
+    workers: int | None = Field(
+        default=None, ge=1, description="Local worker processes; by default one a core."
+    )
+    memory_limit: str | None = Field(
+        default=None, description="Memory for each local worker, such as 4GiB."
+    )
+    scheduler: str | None = Field(
+        default=None, description="The address of a Dask scheduler to use instead."
+    )
+
+    def __init__(self, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise InputError(" ".join(map(_explain, error.errors()))) from None
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.dims and self.reduce == "none":
+            raise ValueError("--dims is the size of a learned code, so it needs --reduce.")
+        if self.scheduler and (self.workers or self.memory_limit):
+            raise ValueError(
+                "--workers and --memory-limit size a local cluster. Leave them out with --scheduler."
+            )
+        return self
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
+        """Read a TOML job. Its relative paths start at the file's own folder."""
+        file = Path(path)
+        try:
+            written = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise InputError(f"The job file {file} cannot be read: {error}.") from None
+        settings = {key.replace("-", "_"): value for key, value in written.items()}
+
+        def beside(location: Any) -> Any:
+            if not isinstance(location, str) or not location or "://" in location:
+                return location
+            return str(file.parent / Path(location).expanduser())
+
+        if isinstance(inputs := _one_or_many(settings.get("inputs")), list):
+            settings["inputs"] = [beside(location) for location in inputs]
+        if "out" in settings:
+            settings["out"] = beside(settings["out"])
+        model = settings.get("features")
+        if isinstance(model, str) and ("/" in model or "." in model):
+            settings["features"] = beside(model) if Path(beside(model)).exists() else model
+        return cls(**settings | overrides)
+
+
+def flag(key: str) -> str:
+    """Spell a job's key as its command-line flag."""
+    return "--" + key.replace("_", "-")
+
+
+def _explain(error: Any) -> str:
+    if not error["loc"]:
+        return str(error["ctx"]["error"])
+    key = str(error["loc"][0])
+    name = "INPUT" if key == "inputs" else flag(key)
+    if error["type"] == "missing":
+        about = Job.model_fields[key].description or ""
+        return f"{name} is required: {about[0].lower()}{about[1:]}"
+    if error["type"] == "extra_forbidden":
+        close = get_close_matches(key, Job.model_fields, n=1)
+        return f'A job has no setting "{key}".' + (f' Did you mean "{close[0]}"?' if close else "")
+    return f"{name} cannot be {error['input']!r}. {error['msg'].replace('Input', 'It', 1)}."

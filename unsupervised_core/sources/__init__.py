@@ -1,0 +1,1 @@
+"""Files in, batches of items and rejects out."""

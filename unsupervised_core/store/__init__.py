@@ -1,0 +1,1 @@
+"""Commits, manifests and Parquet tables."""

@@ -1,0 +1,80 @@
+"""The records that cross the layers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, runtime_checkable
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = "NDArray[np.float32]"
+Integers: TypeAlias = "NDArray[np.int64]"
+Arrays: TypeAlias = "Mapping[str, NDArray[Any]]"
+
+Metric = Literal["euclidean", "cosine"]
+Kind = Literal["vector", "text", "image", "table"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """An input column that feeds the features."""
+
+    name: str
+    role: Literal["text", "image", "vector", "number", "date", "category"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the items of an input are. A store keeps its first run's layout."""
+
+    kind: Kind
+    ids: Literal["column", "path", "content"]
+    id_column: str | None = None
+    columns: tuple[Column, ...] = ()  # empty where an item is a whole file or an array's row
+    dims: int | None = None  # of a given vector
+    notes: tuple[str, ...] = field(default=(), compare=False)  # what was found, for people
+
+
+@runtime_checkable
+class Encoder(Protocol):
+    """Anything that turns items into vectors."""
+
+    def encode(self, batch: Sequence[Any], /) -> ArrayLike:
+        """Return one row of numbers for each text, RGB Pillow image, table row or vector."""
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that a worker needs to load an encoder, and that a manifest records about it."""
+
+    name: str
+    description: str  # for people: "all-MiniLM-L6-v2 in 8 bits"
+    metric: Metric  # the one that suits its vectors
+    fingerprint: str  # covers everything that changes a vector, fitted arrays included
+    dims: int | None = None  # None until an encoder that learns from the data is fitted
+    task_rows: int = 65_536  # items that take one core about a second
+    revision: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # JSON values
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """One immutable file of a store."""
+
+    path: str  # below the store's root
+    rows: int
+    size: int  # bytes
+
+
+class Progress(Protocol):
+    """Where a long step says how far it is."""
+
+    def __call__(self, step: str, done: int, total: int | None, unit: str = "rows") -> None:
+        """Report that `done` of `total` units of the step are finished."""
+
+
+def no_progress(step: str, done: int, total: int | None, unit: str = "rows") -> None:
+    """Report to nobody."""
