@@ -24,6 +24,10 @@ class Column:
 
     name: str
     role: Literal["text", "image", "vector", "number", "date", "category"]
+    decimal: Literal[".", ","] | None = None  # settles 1,234 and 1.234
+    unit: str = ""  # written beside each number, such as kg or $
+    date_order: Literal["dmy", "mdy"] | None = None  # settles 01/02/2024
+    spellings: tuple[str, ...] = ()  # the usual form of each category that is spelled several ways
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Layout:
     id_column: str | None = None
     columns: tuple[Column, ...] = ()  # empty where an item is a whole file or an array's row
     dims: int | None = None  # of a given vector
+    # Each input folder, and what the ids of its files start with.
+    prefixes: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)  # what was found, for people
 
 
