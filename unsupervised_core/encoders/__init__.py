@@ -1,1 +1,27 @@
-"""A batch in, vectors out."""
+"""A batch in, vectors out.
+
+`choose` settles an encoder on the client, `fit` lets it learn from the data if it must, and each
+worker calls `load` and `embed`. A model's libraries are imported when that model is used.
+"""
+
+from unsupervised_core.encoders.base import Embedded
+from unsupervised_core.encoders.choice import choose
+from unsupervised_core.encoders.running import (
+    embed,
+    fit,
+    in_own_units,
+    load,
+    needs_fit,
+    word_vectors,
+)
+
+__all__ = [
+    "Embedded",
+    "choose",
+    "embed",
+    "fit",
+    "in_own_units",
+    "load",
+    "needs_fit",
+    "word_vectors",
+]

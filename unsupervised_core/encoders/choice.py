@@ -1,0 +1,123 @@
+"""Settle which encoder a job means, before anything is written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from unsupervised_core.encoders import given, models, objects, table, word2vec
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.types import EncoderSpec, Kind, Layout
+
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+PUBLISHED = {
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "dinov2": "facebook/dinov2-small",
+    "resnet": "microsoft/resnet-50",
+}
+# The built-in encoders that take each kind of item. The first is the default.
+SUITED: dict[Kind, tuple[str, ...]] = {
+    "text": ("minilm", "word2vec"),
+    "image": ("dinov2", "resnet", "pixels"),
+    "table": ("table", "none"),
+    "vector": ("none",),
+}
+BUILT_IN = sorted({name for names in SUITED.values() for name in names})
+NOUNS = {"text": "texts", "image": "images", "table": "table rows", "vector": "vectors"}
+
+
+def choose(
+    job: Job, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None = None
+) -> EncoderSpec:
+    """Resolve `job.features`, and download and build what it needs.
+
+    `sample` holds some of the input's values, and `previous` is the spec of the store's last run.
+    """
+    if not isinstance(job.features, str):
+        return objects.describe(job.features, layout, sample, previous)
+    name = _name(job.features, layout, sample, previous)
+    if previous and previous.name != name:
+        previous = None
+    if name in BUILT_IN and name not in SUITED[layout.kind]:
+        raise _mismatch(name, layout)
+    if name == "none":
+        return given.describe(layout, sample)
+    if name in ("table", "word2vec"):
+        fresh = table.describe(layout) if name == "table" else word2vec.describe()
+        keep = previous and not job.refit and previous.settings == fresh.settings
+        return previous if previous and keep else fresh
+    if name == "pixels":
+        from unsupervised_core.encoders.pictures import describe_pixels
+
+        return previous or describe_pixels(sample)
+    if name.lower().endswith(".onnx"):
+        from unsupervised_core.encoders import onnx_file
+
+        return onnx_file.describe(Path(name), layout, sample)
+    spec = _pretrained(name, job, layout, previous)
+    if name == "minilm" and job.features == name and _foreign(sample):
+        advice = f"which knows only English; for these texts use --features {MULTILINGUAL}"
+        return replace(spec, description=f"{spec.description}, {advice}")
+    return spec
+
+
+def _name(wanted: str, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None) -> str:
+    """A built-in name, an absolute path, or a name on the hub."""
+    if wanted == "auto":
+        if previous is None:
+            foreign = layout.kind == "text" and _foreign(sample)
+            return MULTILINGUAL if foreign else SUITED[layout.kind][0]
+        if previous.settings["family"] == "object":
+            raise InputError(
+                f"The store's features were made by {previous.description}. Pass it again as "
+                "`features`, or choose other features with --features."
+            )
+        return previous.name
+    if wanted.lower() in BUILT_IN:
+        return wanted.lower()
+    path = Path(wanted).expanduser()
+    if path.is_dir() or (path.is_file() and path.suffix.lower() == ".onnx"):
+        return str(path.absolute())
+    if path.exists():
+        raise InputError(f"--features takes a model's folder or an .onnx file, not {wanted}.")
+    if wanted.startswith((".", "~")) or path.is_absolute() or path.suffix.lower() == ".onnx":
+        raise InputError(f"--features names {wanted}, which does not exist.")
+    if "/" not in wanted:
+        close = get_close_matches(wanted, BUILT_IN, n=1)
+        raise InputError(
+            f'--features cannot be "{wanted}". '
+            + (f"Did you mean {close[0]}? " if close else "")
+            + f"Choose from {', '.join(BUILT_IN)}; or give a folder, an .onnx file, or a "
+            f"Hugging Face name with its owner, such as {PUBLISHED['minilm']}."
+        )
+    return wanted
+
+
+def _pretrained(name: str, job: Job, layout: Layout, previous: EncoderSpec | None) -> EncoderSpec:
+    from unsupervised_core.encoders import pretrained
+
+    if layout.kind not in ("text", "image"):
+        raise _mismatch(name, layout)
+    source, revision = PUBLISHED.get(name, name), ""
+    if not Path(source).is_absolute():
+        source, _, revision = source.partition("@")
+    model = models.find(source, previous.revision if previous else revision or None)
+    if pretrained.kind_of(model) != layout.kind:
+        raise _mismatch(name, layout)
+    return pretrained.describe(name, model, job.precision, source in PUBLISHED.values())
+
+
+def _foreign(texts: Sequence[str]) -> bool:
+    return False
+
+
+def _mismatch(name: str, layout: Layout) -> InputError:
+    return InputError(
+        f"--features {name} does not take {NOUNS[layout.kind]}, which is what the input holds. "
+        f"Use --features {' or '.join(SUITED[layout.kind])}, or name the column to read with "
+        "--text-column or --image-column."
+    )

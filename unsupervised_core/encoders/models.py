@@ -1,0 +1,124 @@
+"""A model's files, from the Hugging Face hub or from a folder, at one revision."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unsupervised_core.errors import InputError, ModelError
+from unsupervised_core.types import EncoderSpec
+
+# Settings, vocabularies and safetensors: never code, and never a pickle.
+PATTERNS = ("*.json", "*.txt", "*.model", "model*.safetensors", "[0-9]_*/model.safetensors")
+HUB_TIMEOUT = 10  # seconds; a firewall that drops packets must not look like a hang
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model on this machine."""
+
+    source: str  # a name on the hub, or an absolute path
+    revision: str  # the hub's commit, or a digest of the files
+    folder: Path
+
+    @property
+    def label(self) -> str:
+        return Path(self.source).name
+
+    def read(self, name: str) -> Any:
+        """A JSON file of the model; empty if there is none."""
+        file = self.folder / name
+        try:
+            return json.loads(file.read_bytes()) if file.is_file() else {}
+        except ValueError as error:
+            raise InputError(f"{file} is not JSON: {error}.") from None
+
+
+def find(source: str, revision: str | None = None) -> Model:
+    """Locate a folder, or download a hub model unless that revision is cached."""
+    folder = Path(source)
+    if not folder.is_absolute():
+        folder = _download(source, revision)
+        revision = folder.name
+    elif folder.is_dir():
+        files = {file for pattern in (*PATTERNS, "[0-9]_*/*.json") for file in folder.glob(pattern)}
+        revision = digest(sorted(files))
+    else:
+        raise ModelError(f"The model folder {source} is missing. Every worker needs it there.")
+    if not any(folder.glob("model*.safetensors")) or not (folder / "config.json").is_file():
+        raise InputError(
+            f"{source} has no config.json with model.safetensors beside it. Pickled weights "
+            "(.bin, .pt) are never loaded, since they can run code. Give --features a model "
+            "in safetensors, or an .onnx file."
+        )
+    return Model(source, revision, folder)
+
+
+def recorded(spec: EncoderSpec) -> Model:
+    """The very model that a spec was made from."""
+    model = find(spec.settings["source"], spec.revision)
+    check_unchanged(model, spec)
+    return model
+
+
+def check_unchanged(model: Model, spec: EncoderSpec) -> None:
+    if model.revision != spec.revision:
+        raise ModelError(
+            f"{model.source} has changed since the store's features were made. "
+            "Run the job again to remake them, or put the earlier model back."
+        )
+
+
+def digest(files: Iterable[Path]) -> str:
+    """The revision of a model that is only files."""
+    total = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            total.update(hashlib.file_digest(stream, "sha256").digest())
+    return total.hexdigest()[:40]
+
+
+def _download(name: str, revision: str | None) -> Path:
+    import httpx2
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+    from huggingface_hub.utils import disable_progress_bars
+
+    def snapshot(offline: bool) -> Path:
+        # The hub's client locks each file, so processes that ask at once download it once.
+        folder = hub.snapshot_download(
+            name, revision=revision, allow_patterns=list(PATTERNS), local_files_only=offline
+        )
+        return Path(str(folder))
+
+    try:
+        cached = snapshot(offline=True)
+    except (OSError, ValueError):
+        cached = None
+    whole = cached is not None and any(cached.glob("model*.safetensors"))
+    try:
+        if not (cached and whole and cached.name == revision):
+            hub.model_info(name, revision=revision, timeout=HUB_TIMEOUT)
+        with disable_progress_bars() if whole else nullcontext():
+            return snapshot(offline=False)
+    except (OSError, ValueError, httpx2.HTTPError) as error:
+        if cached and whole:
+            return cached
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+            at = f" at revision {revision}" if revision else ""
+            raise InputError(
+                f'--features: "{name}"{at} is no folder or file, and the Hugging Face hub offers '
+                "no such model. Check the spelling; for a private or gated model, set HF_TOKEN."
+            ) from None
+        cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        raise ModelError(
+            f"The model {name} is not cached and could not be downloaded ({cause}). Connect "
+            f"once; or run `hf download {name} --local-dir FOLDER` elsewhere and pass "
+            "--features FOLDER. The features word2vec (text) and pixels (images) need no download."
+        ) from None

@@ -1,0 +1,104 @@
+"""A user's own object with an `encode` method."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unsupervised_core.encoders import probes
+from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint
+from unsupervised_core.errors import ModelError
+from unsupervised_core.types import Encoder, EncoderSpec, Layout
+
+WITNESSES = 16  # items whose vectors are remembered, to know the object by on a later night
+
+
+class Checked(Reporting):
+    """Holds an object to the encoder protocol."""
+
+    batch_size = 32
+
+    def __init__(self, encoder: Encoder, dims: int | None = None) -> None:
+        self._encoder, self._dims = encoder, dims
+
+    def embed(self, batch: Sequence[Any]) -> Embedded:
+        who = f"{type(self._encoder).__qualname__}.encode"
+        try:
+            result = self._encoder.encode(list(batch))
+        except Exception as error:
+            raise ModelError(f"{who} raised {type(error).__name__}: {error}") from error
+        try:
+            with np.errstate(over="ignore"):
+                vectors = np.asarray(result).astype(np.float32)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ModelError(
+                f"{who} must return a dense array with equally many numbers for each item, "
+                f"but its {type(result).__name__} is none ({error})."
+            ) from None
+        if self._dims is None and vectors.ndim == 2 and vectors.size:
+            self._dims = vectors.shape[1]
+        if vectors.shape != (len(batch), self._dims):
+            raise ModelError(
+                f"{who} returned the shape {vectors.shape} for {len(batch)} items. "
+                f"It must return one row for each: ({len(batch)}, {self._dims or 'dims'})."
+            )
+        return Embedded(vectors)
+
+
+def describe(
+    encoder: Encoder, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None
+) -> EncoderSpec:
+    """Know the object by its `fingerprint` attribute, or else by what it returns.
+
+    Fixed probes alone would not do, since two objects fitted to the user's data may agree on
+    whatever is foreign to it. Items alone would not either, since they change by the night.
+    """
+    checked, name = Checked(encoder), type(encoder).__qualname__
+    fixed = _probes(layout)
+    dims = checked.encode(sample[:2] or fixed).shape[1]
+
+    def answer(value: Any) -> str:
+        return fingerprint(arrays={"vector": checked.encode([value])})
+
+    identity = [name, dims]
+    witnesses = {}
+    if declared := getattr(encoder, "fingerprint", None):
+        identity.append(str(declared() if callable(declared) else declared))
+    else:
+        items = {_key(value): value for value in sample}
+        witnesses = {key: answer(items[key]) for key in sorted(items)[:WITNESSES]}
+        try:
+            identity.append([answer(value) for value in fixed])
+        except ModelError:  # it knows only the user's data, so only witnesses can vouch for it
+            fixed = []
+        if previous and previous.settings.get("identity") == fingerprint(identity):
+            earlier = previous.settings["witnesses"]
+            same = [answer(items[key]) == earlier[key] for key in earlier if key in items]
+            if all(same) and (same or fixed):
+                return previous
+    return EncoderSpec(
+        name=f"<{name} object>",
+        description=f"a Python object of the class {name}",
+        metric="cosine" if layout.kind in ("text", "image") else "euclidean",
+        fingerprint=fingerprint(identity, witnesses),
+        dims=dims,
+        task_rows={"image": 64, "text": 512}.get(layout.kind, 8192),
+        settings={"family": "object", "identity": fingerprint(identity), "witnesses": witnesses},
+    )
+
+
+def _probes(layout: Layout) -> list[Any]:
+    if layout.kind == "vector":
+        return [np.cos(np.arange(layout.dims or 1, dtype=np.float32))]
+    if layout.kind == "table":
+        cells = enumerate(layout.columns, 1)
+        return [{c.name: "a" if c.role == "category" else float(place) for place, c in cells}]
+    return probes.of(layout.kind)
+
+
+def _key(value: Any) -> str:
+    if isinstance(value, str | dict):
+        return fingerprint(value)
+    return fingerprint(arrays={"value": np.asarray(value)})

@@ -1,0 +1,117 @@
+"""Image encoders: DINOv2 and ResNet on ONNX Runtime, and raw pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint
+from unsupervised_core.encoders.models import Model
+from unsupervised_core.types import EncoderSpec, Floats
+
+IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+PIXELS_SIDE = 32  # at most; smaller images keep their size
+REDUCING_GAP = 3.0  # Pillow first shrinks a large photo by whole factors, to 3 times the target
+
+
+def fits(model: Model) -> bool:
+    """Whether the model runs here without PyTorch."""
+    config = model.read("config.json")
+    if config.get("model_type") == "dinov2":
+        return not config.get("use_swiglu_ffn") and config.get("hidden_act", "gelu") == "gelu"
+    return config.get("model_type") == "resnet" and config.get("hidden_act", "relu") == "relu"
+
+
+def read_settings(model: Model) -> dict[str, Any]:
+    """How the publisher wants an image prepared; where it does not say, as for ImageNet."""
+    config = model.read("preprocessor_config.json")
+
+    def side(size: Any) -> int:
+        return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
+
+    size = config.get("size", {"shortest_edge": 256})
+    edge, crop = side(size), side(config.get("crop_size", 224))
+    if "crop_pct" in config:  # ConvNeXt's processor, which ResNet uses: from 384 on, no crop
+        edge, crop = int(edge / config["crop_pct"]) if edge < 384 else 0, edge
+    elif config and not config.get("do_center_crop", "crop_size" in config):
+        edge, crop = edge if isinstance(size, dict) and "shortest_edge" in size else 0, edge
+    normal = {key: config.get(key, usual) for key, usual in IMAGENET.items()}
+    if not config.get("do_normalize", True):
+        normal = {"image_mean": [0.0] * 3, "image_std": [1.0] * 3}
+    return {"edge": edge, "crop": [crop, crop], "resample": config.get("resample", 3), **normal}
+
+
+def centre(image: Image.Image, edge: int, crop: Sequence[int], resample: int) -> NDArray[np.uint8]:
+    """Scale the shorter side to `edge` and cut out the middle; with no edge, squeeze it all in.
+
+    Only the part that is kept gets resampled, so a 10,000 by 20 strip costs no more than a photo.
+    """
+    box = None
+    if edge:
+        scaled = [
+            max(int(edge * side / min(image.size)), kept) for side, kept in zip(image.size, crop)
+        ]  # noqa: B905
+        size, kept = np.array(image.size), np.array(crop)
+        start = (scaled - kept) // 2
+        box = (*(start * size / scaled).tolist(), *((start + kept) * size / scaled).tolist())
+    return np.asarray(image.resize((crop[0], crop[1]), resample, box, REDUCING_GAP))
+
+
+class PictureEncoder(Reporting):
+    """One image a call: it has rows enough for the matrix kernels."""
+
+    batch_size = 1  # a decoded photo can take 100 MB
+
+    def __init__(self, settings: Mapping[str, Any], run: Callable[[Floats], Any]) -> None:
+        """`run` maps a normalised (1, 3, height, width) image to its vector."""
+        self._settings, self._run = settings, run
+        mean, spread = (np.reshape(settings[key], (-1, 1, 1)) for key in IMAGENET)
+        self._gain = (1 / (255 * spread)).astype(np.float32)
+        self._shift = (mean / spread).astype(np.float32)
+
+    def embed(self, batch: Sequence[Image.Image]) -> Embedded:
+        return Embedded(np.array([self._one(image) for image in batch], np.float32))
+
+    def _one(self, image: Image.Image) -> Any:
+        pixels = centre(image, *(self._settings[key] for key in ("edge", "crop", "resample")))
+        planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
+        return self._run((planes * self._gain - self._shift)[None]).ravel()
+
+
+def open_model(model: Model, settings: Mapping[str, Any]) -> PictureEncoder:
+    from unsupervised_core.encoders.sessions import built_session
+
+    architecture = model.read("config.json")["model_type"]
+    session = built_session(model, architecture, settings["precision"], side=settings["crop"][0])
+    return PictureEncoder(settings, lambda image: session.run(None, {"image": image})[0])
+
+
+def describe_pixels(sample: Sequence[Image.Image]) -> EncoderSpec:
+    side = min(PIXELS_SIDE, max((max(image.size) for image in sample), default=PIXELS_SIDE))
+    settings = {"family": "pixels", "side": side}
+    return EncoderSpec(
+        name="pixels",
+        description=f"raw pixels, {side} by {side}",
+        metric="euclidean",
+        fingerprint=fingerprint(settings),
+        dims=3 * side * side,
+        task_rows=512,
+        settings=settings,
+    )
+
+
+class Pixels(Reporting):
+    """The whole image at a small size, each channel from 0 to 1."""
+
+    batch_size = 1
+
+    def __init__(self, side: int) -> None:
+        self._crop = (side, side)
+
+    def embed(self, batch: Sequence[Image.Image]) -> Embedded:
+        small = [centre(image, 0, self._crop, Image.Resampling.BILINEAR).ravel() for image in batch]
+        return Embedded(np.array(small, np.float32) / 255)

@@ -1,0 +1,93 @@
+"""A published model: which engine runs it, and at what precision."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from unsupervised_core.encoders import pictures, probes, sentences
+from unsupervised_core.encoders.base import Reporting, fingerprint, unit_rows
+from unsupervised_core.encoders.models import Model
+from unsupervised_core.encoders.sessions import GRAPH_VERSION
+from unsupervised_core.errors import InputError
+from unsupervised_core.types import EncoderSpec, Kind
+
+# 8 bits hold where the probes' vectors, less their mean, keep this cosine to float32's.
+AGREEMENT = 0.97
+# Weights that one core multiplies by an item's tokens in a second, for short texts and for photos.
+WEIGHTS_A_SECOND = {"text": 5e9, "image": 5e8}
+
+
+def kind_of(model: Model) -> Kind:
+    config = model.read("config.json")
+    pictorial = "pretrained_cfg" in config or "num_channels" in config or "vision_config" in config
+    return "image" if pictorial else "text"
+
+
+def describe(name: str, model: Model, precision: str, measured: bool) -> EncoderSpec:
+    """Build what the model needs. `measured` says that 8 bits are known to suit it."""
+    _refuse_code(model)
+    kind = kind_of(model)
+    engine = sentences if kind == "text" else pictures
+    settings = {"family": "pretrained", "kind": kind, "precision": "float32"}
+    settings |= {"engine": "onnx" if engine.fits(model) else "torch"}
+    if kind == "text" or settings["engine"] == "onnx":
+        settings |= engine.read_settings(model)
+    if precision == "auto" and settings["engine"] == "onnx":
+        small = settings | {"precision": "int8"}
+        if measured or _agreement(model, small, settings) >= AGREEMENT:
+            settings = small
+    dims = open_model(model, settings).encode(probes.of(kind)[:1]).shape[1]
+    how = "in 8 bits" if settings["precision"] == "int8" else "in float32"
+    how += " on PyTorch" if settings["engine"] == "torch" else ""
+    how += f', with the prefix "{settings["prefix"]}"' if settings.get("prefix") else ""
+    weights = sum(file.stat().st_size for file in model.folder.glob("model*.safetensors")) / 4
+    return EncoderSpec(
+        name=name,
+        description=f"{model.label} {how}",
+        metric="cosine",
+        fingerprint=fingerprint(GRAPH_VERSION, model.revision, settings),
+        dims=dims,
+        task_rows=2 ** max(2, int(np.ceil(np.log2(2 * WEIGHTS_A_SECOND[kind] / weights)))),
+        revision=model.revision,
+        settings=settings | {"source": model.source},
+    )
+
+
+def open_model(model: Model, settings: Mapping[str, Any]) -> Reporting:
+    if settings["engine"] == "torch":
+        from unsupervised_core.encoders import pytorch
+
+        _refuse_code(model)
+        return pytorch.open_model(model, settings)
+    if settings["kind"] == "text":
+        return sentences.SentenceEncoder(model, settings)
+    return pictures.open_model(model, settings)
+
+
+def _agreement(model: Model, small: Mapping[str, Any], exact: Mapping[str, Any]) -> float:
+    values = probes.of(small["kind"])
+    rough, true = (open_model(model, settings).encode(values) for settings in (small, exact))
+    # Some models crowd all vectors into a narrow cone, where any plain cosine is high.
+    mean = true.mean(axis=0)
+    return float((unit_rows(rough - mean) * unit_rows(true - mean)).sum(axis=1).mean())
+
+
+def _refuse_code(model: Model) -> None:
+    steps = model.read("modules.json")
+    foreign = any(not step["type"].startswith("sentence_transformers.") for step in steps)
+    if foreign or "auto_map" in model.read("config.json"):
+        raise InputError(
+            f"{model.source} needs code from its own repository, which is never run. "
+            "Export it to an .onnx file for --features, or choose another model."
+        )
+    for step in steps:
+        folder = model.folder / step["path"]
+        weighted = step["type"].endswith("Dense") or any(folder.rglob("*.bin"))
+        if weighted and not any(folder.glob("model*.safetensors")):
+            raise InputError(
+                f"{model.source} has no safetensors for its step {step['path']}, and pickled "
+                "weights are never loaded. Save it again with a current sentence-transformers."
+            )

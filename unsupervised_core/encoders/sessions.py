@@ -1,0 +1,65 @@
+"""ONNX Runtime sessions, and the cache of the graphs that were built for them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from unsupervised_core.encoders.base import fingerprint
+from unsupervised_core.encoders.models import Model
+from unsupervised_core.errors import ModelError
+
+# Raise it whenever a graph's result changes: it is part of cache keys and of fingerprints.
+GRAPH_VERSION = 1
+
+
+def open_session(file: Path) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1  # Dask fills the cores
+    options.log_severity_level = 4  # errors arrive as exceptions too
+    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+
+
+def built_session(model: Model, architecture: str, precision: str, **shape: int) -> Any:
+    """Open the model's graph. The first process to need it builds it, and the others wait."""
+    cache = Path(os.environ.get("UNSUPERVISED_CACHE") or user_cache_path("unsupervised")) / "graphs"
+    folder = cache / fingerprint(GRAPH_VERSION, model.revision, architecture, precision, shape)
+    try:
+        if not folder.exists():
+            cache.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_suffix(".lock")):
+                if not folder.exists():
+                    _build(model, architecture, precision, shape, folder)
+    except OSError as error:
+        raise ModelError(
+            f"The graph of {model.label} cannot be written to {cache}: {error}. "
+            "Set UNSUPERVISED_CACHE to a writable folder."
+        ) from None
+    try:
+        return open_session(folder / "model.onnx")
+    except Exception as error:  # ONNX Runtime's errors have no narrower base
+        raise ModelError(
+            f"The graph of {model.label} does not load ({error}). Delete {folder} to rebuild it."
+        ) from None
+
+
+def _build(
+    model: Model, architecture: str, precision: str, shape: dict[str, int], folder: Path
+) -> None:
+    from unsupervised_core.encoders.graph import Graph
+
+    graph = Graph(eight_bits=precision == "int8")
+    builder = import_module(f"{__package__}.{architecture}")
+    output = builder.build(model.folder, model.read("config.json"), graph, **shape)
+    partial = folder.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)  # what a killed build left
+    partial.mkdir()
+    graph.save(output, partial / "model.onnx")
+    partial.rename(folder)

@@ -1,0 +1,158 @@
+"""Rows of mixed columns: numbers and dates standardised, categories one-hot, gaps filled."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint, pack, unpack
+from unsupervised_core.types import Arrays, EncoderSpec, Floats, Layout
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# The commonest categories of a column get a dimension each. All others share RARE_DIMS more, in
+# which each has a unit vector hashed from its name, so that they too lie apart from each other.
+COMMON_CATEGORIES = 64
+RARE_DIMS = 32
+CELLS_A_TASK = 2**20
+
+
+def describe(layout: Layout) -> EncoderSpec:
+    columns = [[column.name, column.role] for column in layout.columns]
+    settings = {"family": "table", "columns": columns}
+    roles = {role for _, role in columns}
+    steps = {"number": "numbers standardised", "date": "dates as numbers"}
+    steps["category"] = "categories encoded"
+    return EncoderSpec(
+        name="table",
+        description="the table's " + ", ".join(steps[role] for role in steps if role in roles),
+        metric="euclidean",
+        fingerprint=fingerprint(settings),
+        task_rows=min(65_536, max(256, CELLS_A_TASK // len(columns))),
+        settings=settings,
+    )
+
+
+def fit(spec: EncoderSpec, sample: Iterable[Mapping[str, Any]]) -> tuple[EncoderSpec, Arrays]:
+    rows = list(sample)
+    learned = [
+        (Categories if role == "category" else Numbers).learn([row[name] for row in rows])
+        for name, role in spec.settings["columns"]
+    ]
+    arrays = {"columns": pack(learned)}
+    dims = TableEncoder(spec, arrays).dims
+    return replace(spec, dims=dims, fingerprint=fingerprint(spec.settings, arrays=arrays)), arrays
+
+
+class Numbers:
+    """A column of numbers or dates. A gap takes the mean."""
+
+    dims = 1
+
+    def __init__(self, mean: float | None, spread: float) -> None:
+        self._mean, self._spread = mean, spread
+
+    @staticmethod
+    def learn(cells: Sequence[float | None]) -> dict[str, Any]:
+        values = np.array(cells, np.float64)
+        values = values[np.isfinite(values)]
+        if not len(values):
+            return {"mean": None, "spread": 1.0}
+        if values.min() == values.max():
+            return {"mean": values[0], "spread": abs(values[0]) or 1.0}
+        peak = np.abs(values).max()  # squares of the raw values could overflow
+        return {"mean": (values / peak).mean() * peak, "spread": (values / peak).std() * peak}
+
+    def encode(self, cells: Sequence[float | None], counts: Counter[str]) -> NDArray[Any]:
+        values = np.array(cells, np.float64)
+        gaps = np.isnan(values)
+        counts["gaps filled"] += int(gaps.sum())
+        if self._mean is None:  # nothing is known of its scale, so it cannot count
+            return np.zeros((len(values), 1))
+        return np.where(gaps, 0, (values - self._mean) / self._spread)[:, None]
+
+    def decode(self, block: Floats) -> list[Any]:
+        if self._mean is None:
+            return [None] * len(block)
+        return (block[:, 0].astype(np.float64) * self._spread + self._mean).tolist()
+
+
+class Categories:
+    """A column of categories. A gap takes the mean too: each category's share."""
+
+    def __init__(self, names: list[str], shares: list[float], has_rare: bool) -> None:
+        self._names, self._shares, self._has_rare = names, shares, has_rare
+        self._places = {name: place for place, name in enumerate(names)}
+        self.dims = max(1, len(names)) + RARE_DIMS * has_rare
+
+    @staticmethod
+    def learn(cells: Sequence[str | None]) -> dict[str, Any]:
+        seen = Counter(cell for cell in cells if cell is not None)
+        names = sorted(seen, key=lambda name: (-seen[name], name))[:COMMON_CATEGORIES]
+        total = seen.total()
+        shares = [seen[name] / total for name in names]
+        return {"names": names, "shares": shares, "has_rare": len(seen) > len(names)}
+
+    def encode(self, cells: Sequence[str | None], counts: Counter[str]) -> NDArray[Any]:
+        block = np.zeros((len(cells), self.dims), np.float32)
+        for row, cell in enumerate(cells):
+            if cell is None:
+                block[row, : len(self._shares)] = self._shares
+                counts["gaps filled"] += 1
+            elif cell in self._places:
+                block[row, self._places[cell]] = 1
+            elif self._has_rare:
+                digest = hashlib.shake_128(cell.encode()).digest(RARE_DIMS // 8)
+                signs = np.unpackbits(np.frombuffer(digest, np.uint8)) * 2.0 - 1
+                block[row, -RARE_DIMS:] = signs / RARE_DIMS**0.5
+            else:
+                counts["cells of a category that is new since the fit"] += 1
+        return block
+
+    def decode(self, block: Floats) -> list[Any]:
+        """The commonest category; None where that is a rare one, whose name is not kept."""
+        common, rare = np.split(block, [max(1, len(self._names))], axis=1)
+        known = common.max(axis=1) > np.linalg.norm(rare, axis=1)
+        best = common.argmax(axis=1)
+        return [self._names[place] if ok else None for place, ok in zip(best, known, strict=True)]
+
+
+class TableEncoder(Reporting):
+    def __init__(self, spec: EncoderSpec, arrays: Arrays) -> None:
+        self._roles = dict(spec.settings["columns"])
+        self._columns: dict[str, Numbers | Categories] = {
+            name: Categories(**learned) if role == "category" else Numbers(**learned)
+            for (name, role), learned in zip(
+                self._roles.items(), unpack(arrays["columns"]), strict=True
+            )
+        }
+        self.dims = sum(column.dims for column in self._columns.values())
+
+    def embed(self, batch: Sequence[Mapping[str, Any]]) -> Embedded:
+        counts: Counter[str] = Counter()
+        with np.errstate(over="ignore"):  # an infinite vector is rejected further on
+            blocks = [
+                column.encode([row[name] for row in batch], counts)
+                for name, column in self._columns.items()
+            ]
+            return Embedded(np.hstack(blocks, dtype=np.float32), counts=counts)
+
+    def decode(self, centroids: Floats) -> pa.Table:
+        import pyarrow as pa
+
+        types = {"number": pa.float64(), "date": pa.timestamp("s"), "category": pa.string()}
+        ends = np.cumsum([column.dims for column in self._columns.values()])
+        result = {}
+        for (name, column), end in zip(self._columns.items(), ends, strict=True):
+            cells = column.decode(centroids[:, end - column.dims : end])
+            if self._roles[name] == "date":
+                cells = [cell if cell is None else round(cell) for cell in cells]
+            result[name] = pa.array(cells, types[self._roles[name]])
+        return pa.table(result)

@@ -1,0 +1,131 @@
+"""Word vectors learned from the user's own texts, and pooled into a vector a text."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from unsupervised_core.encoders.base import (
+    Embedded,
+    Reporting,
+    fingerprint,
+    pack,
+    unit_rows,
+    unpack,
+)
+from unsupervised_core.errors import InputError
+from unsupervised_core.types import Arrays, EncoderSpec
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+DIMS = 100
+MAX_WORDS = 10_000  # of one text; gensim reads no further either
+MAX_VOCABULARY = 200_000
+MAX_CORPUS = 20_000_000  # words; one thread trains, since several are not repeatable
+# A small corpus needs many passes and a large one few, so they follow from a budget of words.
+WORDS_TO_TRAIN = 3_000_000
+EPOCHS = (3, 50)
+# A word with this share of the corpus counts half (Arora, Liang and Ma, 2017).
+HALF_WEIGHT_SHARE = 1e-3
+
+
+def describe() -> EncoderSpec:
+    settings = {"family": "word2vec"}
+    return EncoderSpec(
+        name="word2vec",
+        description="word2vec, trained on these texts",
+        metric="cosine",
+        fingerprint=fingerprint(settings),
+        task_rows=8192,
+        settings=settings,
+    )
+
+
+class Splitter:
+    """Lower-case words and punctuation marks; in Chinese, single characters."""
+
+    def __init__(self) -> None:
+        from tokenizers import normalizers, pre_tokenizers
+
+        self._clean = normalizers.BertNormalizer(strip_accents=False).normalize_str
+        self._split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
+
+    def __call__(self, text: str) -> list[str]:
+        pieces = self._split(self._clean(text[: 20 * MAX_WORDS]))
+        return [sys.intern(word) for word, _ in pieces[:MAX_WORDS]]
+
+
+def fit(spec: EncoderSpec, texts: Iterable[str], seed: int) -> tuple[EncoderSpec, Arrays]:
+    from gensim.models import Word2Vec
+
+    corpus = _corpus(texts, seed)
+    size = sum(map(len, corpus))
+    if not size:
+        raise InputError("--features word2vec found no words to learn from. Check --text-column.")
+    learned = Word2Vec(
+        corpus,
+        vector_size=DIMS,
+        sg=1,
+        window=10,
+        min_count=1,
+        max_final_vocab=MAX_VOCABULARY,
+        epochs=int(np.clip(WORDS_TO_TRAIN // size, *EPOCHS)),
+        seed=seed,
+        workers=1,
+    ).wv
+    counts = np.array([learned.get_vecattr(word, "count") for word in learned.index_to_key])
+    arrays = {"words": pack(learned.index_to_key), "vectors": learned.vectors, "counts": counts}
+    return replace(spec, dims=DIMS, fingerprint=fingerprint(spec.settings, arrays=arrays)), arrays
+
+
+def _corpus(texts: Iterable[str], seed: int) -> list[list[str]]:
+    """The texts' words in random order, thinned evenly to MAX_CORPUS words."""
+    split, random = Splitter(), np.random.default_rng(seed)
+    kept: list[tuple[float, list[str]]] = []
+    share, size = 1.0, 0
+    for text in texts:
+        if (draw := random.random()) < share:
+            kept.append((draw, split(text)))
+            size += len(kept[-1][1])
+        if size > MAX_CORPUS:
+            share *= 0.8
+            kept = [entry for entry in kept if entry[0] < share]
+            size = sum(len(words) for _, words in kept)
+    return [words for _, words in sorted(kept)]
+
+
+class WordEncoder(Reporting):
+    """The mean of a text's word vectors, in which frequent words count less."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._split = Splitter()
+        self._places = {word: place for place, word in enumerate(unpack(arrays["words"]))}
+        shares = arrays["counts"] / arrays["counts"].sum()
+        weights = HALF_WEIGHT_SHARE / (HALF_WEIGHT_SHARE + shares)
+        self._vectors = (arrays["vectors"] * weights[:, None]).astype(np.float32)
+
+    def embed(self, batch: Sequence[str]) -> Embedded:
+        vectors = np.zeros((len(batch), self._vectors.shape[1]), np.float32)
+        failures = {}
+        cut = 0
+        for position, text in enumerate(batch):
+            words = self._split(text)
+            cut += len(words) == MAX_WORDS
+            if places := [self._places[word] for word in words if word in self._places]:
+                vectors[position] = self._vectors[places].sum(axis=0)
+            else:
+                failures[position] = "word2vec knows none of its words; --refit learns new ones"
+        return Embedded(unit_rows(vectors), failures, {f"texts cut at {MAX_WORDS:,} words": cut})
+
+
+def as_table(arrays: Arrays) -> pa.Table:
+    import pyarrow as pa
+
+    vectors = arrays["vectors"]
+    lists = pa.FixedSizeListArray.from_arrays(pa.array(vectors.ravel()), vectors.shape[1])
+    return pa.table({"word": unpack(arrays["words"]), "vector": lists})
