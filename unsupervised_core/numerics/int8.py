@@ -23,6 +23,12 @@ ZERO = 128  # the code of a grid's centre
 WEIGHT_LIMIT = 64
 MAX_DIMS = 2**31 // (255 * WEIGHT_LIMIT)  # longer products overflow 32 bits
 
+_OPERATORS: dict[type, tuple[str, str, str, str]] = {
+    np.uint8: ("uint8", "int8", "int32", "MatMulInteger"),
+    np.float32: ("float", "float", "float", "MatMul"),
+    np.float64: ("double", "double", "double", "MatMul"),
+}
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -64,24 +70,26 @@ def to_weights(vectors: Floats) -> Weights:
     return Weights(np.ascontiguousarray(codes.T), scales, sums)
 
 
-def multiply(codes: Codes, weights: NDArray[np.int8]) -> NDArray[np.int32]:
-    """The (n, k) product of (n, d) codes and (d, k) weights within ±WEIGHT_LIMIT.
+def multiply(codes: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
+    """The (n, k) int32 product of (n, d) codes and (d, k) weights within ±WEIGHT_LIMIT.
 
-    It is exact on every CPU, runs on the calling thread, and releases the GIL.
+    It is exact on every CPU, runs on the calling thread, and releases the GIL. Two float arrays of
+    one type are multiplied too: unlike BLAS, this needs no limit on the whole process's threads.
     """
-    return _session().run(None, {"codes": codes, "weights": weights})[0]
+    return _session(codes.dtype.type).run(None, {"codes": codes, "weights": weights})[0]
 
 
 @cache
-def _session() -> Any:
+def _session(dtype: type) -> Any:
     import onnxruntime
     from onnx.parser import parse_model
 
-    model = parse_model("""
+    left, right, result, operator = _OPERATORS[dtype]
+    model = parse_model(f"""
         <ir_version: 8, opset_import: ["" : 13]>
-        product (uint8[n, d] codes, int8[d, k] weights) => (int32[n, k] products) {
-            products = MatMulInteger(codes, weights)
-        }
+        product ({left}[n, d] codes, {right}[d, k] weights) => ({result}[n, k] products) {{
+            products = {operator}(codes, weights)
+        }}
     """)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

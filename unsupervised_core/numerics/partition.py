@@ -1,0 +1,247 @@
+"""Rows of a sample shared out among clusters, and improved one row at a time.
+
+A row moves when that lowers the inertia once both means have followed it (Hartigan's rule), which
+escapes many of the places where Lloyd's rule stops. Only a shortlist of clusters is considered for
+each row, and only those whose means have travelled far enough to matter are measured again.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.numerics.sample import Sample
+from unsupervised_core.numerics.screen import Reals, squared_distance
+from unsupervised_core.numerics.threads import each, spans
+
+SHORTLIST = 8
+_PIECE_VALUES = 2**21  # enough work to be worth handing to a thread
+SWAY = 4.0
+
+
+class Partition(NamedTuple):
+    """The state of a fit, changed in place. It is a tuple because the kernels take it whole."""
+
+    values: NDArray[Any]  # (n, d)
+    nearest: NDArray[np.int32]  # (n, t) shortlists; the first is the row's own cluster
+    distances: Reals  # (n, t) when last measured
+    stamps: Reals  # (n, t) `travel` at that time
+    means: Reals  # (k, d)
+    counts: NDArray[np.int64]  # (k,)
+    errors: Reals  # (k,) sums of squared distances from the means
+    travel: Reals  # (k,) how much the distances to each mean may have changed, in all
+    curvature: float  # a squared step under cosine, else 0
+
+
+class Members(NamedTuple):
+    """Cluster j holds `rows[starts[j] : starts[j + 1]]`."""
+
+    rows: NDArray[np.int64]
+    starts: NDArray[np.int64]
+
+
+def divide(sample: Sample, n_rows: int, means: Reals) -> Partition:
+    """Give each of the first rows to the nearest mean, and move the means to their rows."""
+    nearest, distances = sample.shortlist(n_rows, means, SHORTLIST)
+    count = len(means)
+    partition = Partition(
+        sample.values[:n_rows],
+        nearest,
+        distances,
+        np.zeros_like(distances),
+        means.copy(),
+        np.zeros(count, np.int64),
+        np.zeros(count),
+        np.zeros(count, np.float32),
+        sample.step**2 if sample.metric == "cosine" else 0.0,
+    )
+    members = members_of(partition)
+    each(lambda run: _average(partition, members, run.start, run.stop), cluster_runs(partition))
+    _add_travel(partition, means, _sway(partition))
+    return partition
+
+
+def settle(partition: Partition, tolerance: float, max_sweeps: int) -> None:
+    """Sweep the rows until a sweep gains less than this share of the inertia."""
+    n_rows, dims = partition.values.shape
+    wishes = np.empty(n_rows, np.int8)
+    pieces = spans(n_rows, _PIECE_VALUES // (dims + 64) + 1)
+    for _ in range(max_sweeps):
+        before = partition.means.copy()
+        prices = _prices(partition)
+        each(lambda run: _wish(partition, prices, run.start, run.stop, wishes), pieces)  # noqa: B023
+        gain = _grant(partition, wishes)
+        _add_travel(partition, before, _sway(partition))
+        if gain <= tolerance * partition.errors.sum():
+            return
+
+
+def total_error(partition: Partition) -> float:
+    """The inertia, in squared steps."""
+    return float(_total_error(partition))
+
+
+def members_of(partition: Partition) -> Members:
+    """List each cluster's rows."""
+    return Members(*_sort_by_label(partition.nearest, len(partition.means)))
+
+
+def cluster_runs(partition: Partition) -> list[slice]:
+    """Cut the clusters into pieces for threads."""
+    count = len(partition.means)
+    return spans(count, count * _PIECE_VALUES // partition.values.size + 1)
+
+
+def _sway(partition: Partition) -> float:
+    """The share of a mean's move by which a distance is taken to change.
+
+    All of it is the worst case. In many dimensions most of a move is sideways to any one row.
+    """
+    return min(1.0, SWAY / partition.values.shape[1] ** 0.5)
+
+
+@kernel
+def _cost(count: int, error: float, curvature: float) -> float:
+    """A cluster's inertia. On the sphere it is measured from the mean stretched to unit length."""
+    return 2 * error / (1 + np.sqrt(max(1 - curvature * error / max(count, 1), 0.0)))
+
+
+@kernel
+def _change(p: Partition, cluster: int, square: float, rows: int) -> tuple[float, float]:
+    """A cluster's error and its change of inertia, if a row at this distance joins or leaves."""
+    count, error = p.counts[cluster], p.errors[cluster]
+    changed = max(error + rows * square * count / max(count + rows, 1), 0.0)
+    if p.curvature == 0:
+        return changed, rows * square * count / max(count + rows, 1)
+    return changed, _cost(count + rows, changed, p.curvature) - _cost(count, error, p.curvature)
+
+
+@kernel
+def _total_error(p: Partition) -> float:
+    total = 0.0
+    for j in range(len(p.counts)):
+        total += _cost(p.counts[j], p.errors[j], p.curvature)
+    return total
+
+
+@kernel
+def _prices(p: Partition) -> Reals:
+    """(k, 4): the cost of joining, then the gain of leaving, as lines in the squared distance."""
+    prices = np.empty((len(p.counts), 4), np.float32)
+    for j in range(len(p.counts)):
+        typical = p.errors[j] / max(p.counts[j], 1)
+        slope = 1 / np.sqrt(max(1 - p.curvature * typical, 1e-6))
+        for side in range(2):
+            rows = 1 - 2 * side
+            prices[j, 2 * side] = rate = slope * p.counts[j] / max(p.counts[j] + rows, 1)
+            exact = rows * _change(p, j, typical, rows)[1]
+            prices[j, 2 * side + 1] = exact - rate * typical if p.curvature else 0.0
+    return prices
+
+
+@kernel
+def _wish(p: Partition, prices: Reals, start: int, stop: int, wishes: NDArray[np.int8]) -> None:
+    """Find where on its shortlist each row would go, were it the only one to move."""
+    values, nearest, distances, stamps = p.values, p.nearest, p.distances, p.stamps
+    means, travel = p.means, p.travel
+    for i in range(start, stop):
+        own = nearest[i, 0]
+        wishes[i] = 0
+        reach = distances[i, 0] + travel[own] - stamps[i, 0]
+        best = prices[own, 2] * reach * reach + prices[own, 3]
+        fresh = False
+        for place in range(1, nearest.shape[1]):
+            other = nearest[i, place]
+            reach = max(distances[i, place] - travel[other] + stamps[i, place], np.float32(0))
+            least = prices[other, 0] * reach * reach + prices[other, 1]
+            if least >= best:
+                continue
+            if not fresh:
+                square = np.float32(squared_distance(values[i], means[own]))
+                distances[i, 0], stamps[i, 0] = np.sqrt(square), travel[own]
+                best, fresh = prices[own, 2] * square + prices[own, 3], True
+                if least >= best:
+                    continue
+            square = np.float32(squared_distance(values[i], means[other]))
+            distances[i, place], stamps[i, place] = np.sqrt(square), travel[other]
+            cost = prices[other, 0] * square + prices[other, 1]
+            if cost < best:
+                best, wishes[i] = cost, place
+
+
+@kernel
+def _grant(p: Partition, wishes: NDArray[np.int8]) -> float:
+    """Make the moves that still pay, in order. Return the inertia saved."""
+    nearest, means, counts = p.nearest, p.means, p.counts
+    real = means.dtype.type
+    saved = 0.0
+    for i in range(len(wishes)):
+        place = wishes[i]
+        if place == 0 or counts[nearest[i, 0]] == 1:
+            continue
+        row, old, new = p.values[i], nearest[i, 0], nearest[i, place]
+        left, joined = means[old], means[new]
+        from_old, from_new = squared_distance(row, left), squared_distance(row, joined)
+        old_error, old_change = _change(p, old, np.float64(from_old), np.int64(-1))
+        new_error, new_change = _change(p, new, np.float64(from_new), np.int64(1))
+        if old_change + new_change >= 0:
+            continue
+        saved -= old_change + new_change
+        p.errors[old], p.errors[new] = old_error, new_error
+        counts[old] -= 1
+        counts[new] += 1
+        push, pull = real(1 / counts[old]), real(1 / counts[new])
+        for j in range(len(row)):
+            left[j] -= (real(row[j]) - left[j]) * push
+        for j in range(len(row)):
+            joined[j] += (real(row[j]) - joined[j]) * pull
+        nearest[i, 0], nearest[i, place] = new, old
+        p.distances[i, 0], p.stamps[i, 0] = np.sqrt(from_new) * (1 - pull), p.travel[new]
+        p.distances[i, place], p.stamps[i, place] = np.sqrt(from_old) * (1 + push), p.travel[old]
+    return saved
+
+
+@kernel
+def _add_travel(p: Partition, before: Reals, sway: float) -> None:
+    for j in range(len(before)):
+        p.travel[j] += sway * np.sqrt(squared_distance(before[j], p.means[j]))
+
+
+@kernel
+def _sort_by_label(nearest: NDArray[np.int32], count: int) -> tuple[Any, Any]:
+    starts = np.zeros(count + 2, np.int64)
+    for i in range(len(nearest)):
+        starts[nearest[i, 0] + 2] += 1
+    for j in range(count):
+        starts[j + 2] += starts[j + 1]
+    rows = np.empty(len(nearest), np.int64)
+    for i in range(len(nearest)):
+        rows[starts[nearest[i, 0] + 1]] = i
+        starts[nearest[i, 0] + 1] += 1
+    return rows, starts[:-1]
+
+
+@kernel
+def _average(p: Partition, members: Members, start: int, stop: int) -> None:
+    """Set the means, counts and errors of some clusters from their rows."""
+    real = p.means.dtype.type
+    total = np.empty(p.means.shape[1], real)
+    for cluster in range(start, stop):
+        rows = members.rows[members.starts[cluster] : members.starts[cluster + 1]]
+        mean, error = p.means[cluster], 0.0
+        total[:] = 0
+        for i in rows:
+            row, square = p.values[i], real(0)
+            for j in range(len(row)):
+                difference = real(row[j]) - mean[j]
+                total[j] += difference
+                square += difference * difference
+            error += square
+        for j in range(len(mean)):
+            shift = total[j] / max(len(rows), 1)
+            mean[j] += shift
+            error -= shift * total[j]
+        p.counts[cluster], p.errors[cluster] = len(rows), max(error, 0.0)
