@@ -1,0 +1,138 @@
+"""Where an image lies, and how to fetch its bytes from there."""
+
+import os
+import posixpath
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+import pyarrow as pa
+
+from unsupervised_core.sources import archives, cells, columnar, streams
+from unsupervised_core.sources.records import InputFile
+
+MAX_FILE_BYTES = 256 << 20
+
+ADDRESS = pa.struct(
+    {
+        "url": pa.string(),  # of the image, or of the archive or Parquet file that holds it
+        "member": pa.string(),
+        "column": pa.string(),
+        "position": pa.int64(),  # the archive's entry, or the table's row
+        "offset": pa.int64(),  # with `size`, the bytes within a plain tar file
+        "size": pa.int64(),
+    }
+)
+_REMOTE = ("http://", "https://", "s3://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
+
+
+def address(url: str, **within: Any) -> dict[str, Any]:
+    """A path that is not UTF-8 becomes a file: URL, which a table can hold."""
+    if streams.printable(url) != url:
+        url = "file://" + quote_from_bytes(os.fsencode(url))
+    return {"url": url, **within}
+
+
+def locate(cell: str, table: InputFile, *, follow_urls: bool) -> str:
+    """The place that a table's cell names. A relative path starts at the table's folder."""
+    cell = cell.strip().removeprefix("file://")
+    if "://" in cell:
+        if not (follow_urls and cell.startswith(_REMOTE)):
+            raise OSError("a URL is fetched only from a column that --image-column names")
+        return cell
+    folder = posixpath.dirname(table.url)
+    if not streams.is_local(folder):
+        return posixpath.join(folder, posixpath.normpath(cell).lstrip("/"))
+    places = [Path(folder, cell), Path(folder, cell.replace("\\", "/"))]
+    return os.path.normpath(next(filter(os.path.exists, places), places[0]))
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise OSError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+
+
+def read_file(url: str) -> bytes:
+    if streams.is_local(url):
+        if Path(url).exists() and not Path(url).is_file():
+            raise OSError("it is not a regular file")
+        check_size(size := Path(url).stat().st_size)
+        with Path(url).open("rb") as stream:
+            return stream.read(size + 1)
+    with streams.open_raw(url, MAX_FILE_BYTES) as stream:
+        check_size(size := stream.seek(0, os.SEEK_END))
+        stream.seek(0)
+        return stream.read(size)
+
+
+def image_cells(array: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The bytes and the path that each cell of an image column gives, either of them null."""
+    if cells.is_image_struct(array.type):
+        fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+        return fields["bytes"], fields["path"]
+    if cells.is_binary(array.type):
+        return array, pa.nulls(len(array))
+    return pa.nulls(len(array)), cells.as_text(array)
+
+
+class Fetcher(ExitStack):
+    """Fetches images. It keeps its place in the last archive or table, so one pass serves all."""
+
+    _holder: tuple[str, str | None] | None = None
+    _stream: IO[bytes]
+    _zip: zipfile.ZipFile
+    _walk: Iterator[tuple[int, Any]]
+    _position = -1
+
+    def fetch(self, place: Mapping[str, Any]) -> bytes:
+        url, position = place["url"], place["position"]
+        if url.startswith("file://"):
+            url = os.fsdecode(unquote_to_bytes(url.removeprefix("file://")))
+        if position is None:
+            return read_file(url)
+        is_zip = archives.is_zip(url.partition("?")[0] if url.startswith("http") else url)
+        is_walked = not is_zip and place["offset"] is None
+        if self._holder != (url, place["column"]) or (is_walked and position <= self._position):
+            self.close()
+            self._holder, self._position = None, -1
+            if is_walked:
+                self._walk = self.enter_context(closing(_contents(url, place["column"], position)))  # type: ignore[type-var]
+            else:
+                self._stream = self.enter_context(streams.open_raw(url))
+                if is_zip:
+                    self._zip = self.enter_context(zipfile.ZipFile(self._stream))
+            self._holder = (url, place["column"])
+        if is_walked:
+            self._position = position
+            for found, read in self._walk:
+                if found >= position:
+                    return read() or b""
+        elif not is_zip:
+            self._stream.seek(place["offset"])
+            return self._stream.read(place["size"])
+        elif position < len(entries := self._zip.infolist()):
+            check_size(entries[position].file_size)
+            return archives.read_zipped(self._zip, entries[position])
+        raise OSError("the file that held it has become shorter")
+
+
+def _contents(url: str, column: str | None, position: int) -> Iterator[tuple[int, Any]]:
+    """Each position from about this one on, and a function that gives its bytes."""
+    if column is None:
+        for member in archives.walk(url, url):
+            if member.size <= MAX_FILE_BYTES:
+                yield member.position, member.read
+        return
+    with columnar.open_parquet(url) as parquet:
+        group, first = 0, 0
+        while group < parquet.num_row_groups:
+            if first + (count := parquet.metadata.row_group(group).num_rows) > position:
+                break
+            group, first = group + 1, first + count
+        for rows in columnar.chunks(parquet, slice(group, None), first):
+            if (array := cells.find_column(rows.table, [column])[0]) is not None:
+                for row, cell in zip(rows.numbers.tolist(), image_cells(array)[0], strict=True):
+                    yield row, cell.as_py

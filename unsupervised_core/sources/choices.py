@@ -1,0 +1,251 @@
+"""Chooses a table's id column, and the columns that feed its features."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.sources import cells, vectors
+from unsupervised_core.sources.profiles import Profile
+from unsupervised_core.sources.survey import Survey
+from unsupervised_core.types import Column, Kind
+
+_TEXT_NAME = re.compile(
+    r"(.*[ _.-])?(text|body|content|message|sentence|question|review|description|abstract|title"
+    r"|subject|headline|comment|tweet|query|prompt|document|summary|caption)s?",
+    re.IGNORECASE,
+)
+_LABEL_NAME = re.compile(r".*(name|address|label|category|class|author|street).*", re.IGNORECASE)
+_SENTENCE_WORDS, _PHRASE_WORDS = 6, 3
+_FEW_CATEGORIES = 20
+# In fewer rows, values may all differ by chance.
+_ROWS_TO_TELL = 10
+_REPEATED_ID_SHARE, _EMPTY_ID_SHARE = 0.1, 0.02
+
+
+@dataclass
+class Choice:
+    """The columns that feed the features, and why the others do not."""
+
+    kind: Kind
+    columns: list[Column]
+    dims: int | None = None
+    left_out: dict[str, list[str]] = field(default_factory=dict)  # names, by the reason
+
+
+def find_id(profiles: Sequence[Profile], survey: Survey) -> Profile | None:
+    """The column that is clearly an id. A few repeats are for --on-repeat to settle."""
+
+    def is_id(profile: Profile) -> bool:
+        if profile.holds not in ("numbers", "words", "mixed", "dates") or profile.is_counter:
+            return False
+        if _is_in_part(profile, survey) or profile.words >= _PHRASE_WORDS:
+            return False
+        filled = sum(len(c) - c.null_count for c in profile.sampled.chunks) - profile.blanks
+        empty, repeats = survey.rows - filled, profile.repeats_within_files()
+        if not profile.is_named_id:
+            # A customer's id may be unique among the first orders and no further.
+            is_sure = profile.sampled.position == 0 or survey.is_complete
+            return (
+                is_sure and not empty and len(profile.distinct) == len(profile.text) and not repeats
+            )
+        return (
+            empty <= max(1, _EMPTY_ID_SHARE * survey.rows)
+            and repeats <= max(1, _REPEATED_ID_SHARE * survey.rows)
+            and 2 * (empty + repeats) < survey.rows
+        )
+
+    found = [profile for profile in profiles if profile.is_named_identifier and is_id(profile)]
+    plain = sorted((p for p in found if p.is_named_id), key=lambda p: p.name.casefold() != "id")
+    if plain or len(found) == 1:
+        return (plain or found)[0]
+    return next((profile for profile in found if profile.sampled.position == 0), None)
+
+
+def choose(
+    profiles: Sequence[Profile], kind: Kind | None, survey: Survey, *, named: bool
+) -> Choice:
+    """Choose among these columns. If the job `named` them, each that can be used is."""
+    lists = [p for p in profiles if p.holds == "vectors"]
+    pictures = [p for p in profiles if p.holds == "images"]
+    texts = _texts(profiles, kind, survey)
+    if lists and kind in (None, "vector"):
+        if len(lists) > 1:
+            raise _question(survey, "vector", lists)
+        if named and len(profiles) > 1:
+            raise _mixed(lists[0], "vectors")
+        return of_vectors(lists[0], survey)
+    if kind == "image" or (pictures and kind is None):
+        if len(pictures) != 1:
+            raise _question(survey, "image", pictures or profiles, found=bool(pictures))
+        if kind is None and texts and texts[0].words >= _SENTENCE_WORDS:
+            raise InputError(
+                f"{survey.title} has images in {cells.quoted(pictures[0].name)} and text in "
+                f"{cells.quoted(texts[0].name)}. Choose with --image-column or --text-column."
+            )
+        return Choice("image", [Column(pictures[0].name, "image")])
+    if kind == "text" or (texts and kind is None):
+        if named and len(profiles) > 1:
+            if kind is None and len(texts) < len(profiles):
+                raise _mixed(texts[0], "text")
+            texts = list(profiles)
+        elif len(texts) != 1:
+            raise _question(survey, "text", texts or profiles, found=bool(texts))
+        return Choice("text", [Column(profile.name, "text") for profile in texts])
+    return _of_cells(profiles, kind or "table", survey, named=named)
+
+
+def of_vectors(profile: Profile, survey: Survey) -> Choice:
+    where = f"The column {cells.quoted(profile.name)}"
+    if not profile.lengths:
+        raise InputError(f"{where} holds no lists of numbers. Name another with --vector-column.")
+    dims = profile.lengths.most_common(1)[0][0]
+    if dims > vectors.MAX_DIMS:
+        raise InputError(
+            f"{where} has vectors of {dims:,} numbers, and the limit is {vectors.MAX_DIMS:,}. "
+            "Shorten them first."
+        )
+    is_array = all(file.format == "array" for file in survey.files)
+    return Choice("vector", [] if is_array else [Column(profile.name, "vector")], dims)
+
+
+def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> list[Profile]:
+    """The columns of prose or, where nothing else is of use, those of the next best text."""
+    if kind not in (None, "text"):
+        return []
+    words = [p for p in profiles if p.holds == "words" and not p.is_named_identifier]
+    measures = sum(
+        p.holds in ("numbers", "dates") and not (p.is_named_identifier or p.is_counter)
+        for p in profiles
+    )
+
+    def is_prose(profile: Profile) -> bool:
+        is_varied = profile.distinct_share > 0.5 or len(profile.distinct) > 10 * _FEW_CATEGORIES
+        is_label = bool(_LABEL_NAME.fullmatch(profile.name))
+        if profile.filled_share < 0.5 or (is_label and (measures or profile.words < 8)):
+            return False
+        is_named = bool(_TEXT_NAME.fullmatch(profile.name))
+        if profile.words >= _SENTENCE_WORDS:
+            return is_varied or is_named or len(profile.distinct) > _FEW_CATEGORIES
+        if profile.name.casefold() == "text":
+            return True
+        return is_varied and measures < 2 + is_named and profile.words >= _PHRASE_WORDS - is_named
+
+    if (prose := list(filter(is_prose, words))) or (measures and kind is None):
+        return prose
+    words = [p for p in words if kind or not p.is_serial]
+    varied = [p for p in words if len(p.distinct) > 1]
+    if len(varied or words) == 1 and not any(p.holds == "flags" for p in profiles):
+        return varied or words
+    is_large = survey.rows >= _ROWS_TO_TELL
+    names = [p for p in varied if p.distinct_share > 0.5 and (p.words > 1.5 or is_large)]
+    best = [
+        p for p in names or varied if _TEXT_NAME.fullmatch(p.name) or p.words >= _SENTENCE_WORDS
+    ]
+    return best or [p for p in names if p.words > 1.5] or names or (varied if kind else [])
+
+
+def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, *, named: bool) -> Choice:
+    """A table of numbers, dates and categories, or a vector of numbers as they are."""
+    reasons = {p.name: _unusable(p, kind, named=named) for p in profiles}
+    if named and (bad := next((name for name in reasons if reasons[name]), None)):
+        raise InputError(
+            f"--columns names {cells.quoted(bad)}, which cannot be used: {reasons[bad]}. "
+            "Leave it out, or choose other --features."
+        )
+    usable = [p for p in profiles if not reasons[p.name]]
+    if not named:
+        reasons |= {p.name: _uninformative(p, kind, survey) for p in usable}
+    # Where nothing else is left, a column such as 1, 2, 3, 4 is the data, and so are equal rows.
+    chosen = (
+        [p for p in usable if not reasons[p.name]]
+        or [p for p in usable if reasons[p.name] == "row numbers" and not p.is_named_counter]
+        or [p for p in usable if reasons[p.name] == "constant"]
+    )
+    left_out: dict[str, list[str]] = {}
+    for profile in profiles:
+        if all(profile is not other for other in chosen):
+            left_out.setdefault(reasons[profile.name] or "", []).append(profile.name)
+    if not chosen:
+        found = "; ".join(f"{cells.listed(names, 4)}: {why}" for why, names in left_out.items())
+        raise InputError(
+            f"{survey.title} has nothing to cluster ({found or 'it has no other column'}). "
+            "Name the columns to use with --columns, --text-column or --vector-column."
+        )
+    columns = [_column(profile, kind) for profile in chosen]
+    return Choice(kind, columns, len(columns) if kind == "vector" else None, left_out)
+
+
+def _unusable(profile: Profile, kind: Kind, *, named: bool) -> str | None:
+    if profile.holds == "nothing":
+        return "empty"
+    if profile.holds in ("vectors", "images", "other"):
+        return "lists, images or nested values"
+    if kind == "vector" and profile.holds in (("words",) if named else ("words", "dates")):
+        return "not numbers"
+    return None
+
+
+def _is_in_part(profile: Profile, survey: Survey) -> bool:
+    """Whether some file lacks the column. A JSON file may just have no value for it."""
+    having = set(profile.sampled.files)
+    return any(file not in having and file.format != "json" for file in survey.files)
+
+
+def _uninformative(profile: Profile, kind: Kind, survey: Survey) -> str | None:
+    if profile.is_counter:
+        return "row numbers"
+    if profile.is_named_identifier:
+        return "identifiers"
+    if _is_in_part(profile, survey):
+        return "not in every file"
+    # A column that is constant in the first rows of a sorted file may vary further on.
+    if len(profile.distinct) == 1 and survey.is_complete:
+        return "constant"
+    if kind == "vector" or _role(profile, kind) != "category":
+        return None
+    if profile.holds == "mixed" and len(profile.distinct) > _FEW_CATEGORIES:
+        return "numbers mixed with words"
+    count = len(profile.text)
+    if count >= _ROWS_TO_TELL and profile.distinct_share > (0.5 if count > 100 else 0.9):
+        return "nearly all different"
+    return None
+
+
+def _role(profile: Profile, kind: Kind) -> str:
+    if profile.holds == "dates":
+        return "date"
+    is_quantity = profile.holds == "numbers" and not profile.is_codes
+    return "number" if is_quantity or kind == "vector" else "category"
+
+
+def _column(profile: Profile, kind: Kind) -> Column:
+    match _role(profile, kind):
+        case "date":
+            return Column(profile.name, "date")
+        case "number":
+            return Column(profile.name, "number", unit=profile.unit)
+    return Column(profile.name, "category", spellings=profile.usual_spellings())
+
+
+def _question(
+    survey: Survey, what: str, profiles: Sequence[Profile], *, found: bool = True
+) -> InputError:
+    names = cells.listed([profile.name for profile in profiles])
+    if not found:
+        return InputError(
+            f"{survey.title} has no clear {what} column among {names or 'its columns'}. "
+            f"Name one with --{what}-column, or choose other --features."
+        )
+    count = "two" if len(profiles) == 2 else len(profiles)
+    joined = "; give it twice to join them" if what == "text" else ""
+    return InputError(
+        f"{survey.title} has {count} {what} columns, {names}. Choose with --{what}-column{joined}."
+    )
+
+
+def _mixed(profile: Profile, what: str) -> InputError:
+    return InputError(
+        f"--columns names {cells.quoted(profile.name)}, which holds {what}, with columns of "
+        "other kinds. Name it alone, or leave it out."
+    )

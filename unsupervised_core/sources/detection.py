@@ -1,0 +1,191 @@
+"""Finds what the input's items are, and says so."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job, flag
+from unsupervised_core.sources import cells, choices, selection, spelling, streams, survey, tables
+from unsupervised_core.sources.choices import Choice
+from unsupervised_core.sources.profiles import Profile
+from unsupervised_core.sources.records import InputFile
+from unsupervised_core.sources.survey import Survey
+from unsupervised_core.types import Column, Kind, Layout
+
+_COLUMN_OPTIONS: dict[str, Kind] = {
+    "text_column": "text",
+    "image_column": "image",
+    "vector_column": "vector",
+}
+_ROLE_NOTES = {
+    "text": "Text",
+    "image": "Images",
+    "vector": "Vectors",
+    "number": "Numbers",
+    "date": "Dates",
+    "category": "Categories",
+}
+
+
+def detect(files: Sequence[InputFile], job: Job, previous: Layout | None = None) -> Layout:
+    """Find the layout from a sample. An earlier run's choices stand unless the job names others."""
+    streams.codec(job.encoding)
+    kind = _kind_named(job)
+    if previous and kind in (None, previous.kind) and not selection.names_features(job):
+        family = selection.family_of(previous)
+    else:
+        family = selection.choose_family(files, job)
+    notes = selection.passed_over(files, family)
+    data = selection.chosen(files, family)
+    if family == "table":
+        layout = _of_tables(
+            data, job, kind, previous if previous and previous.ids != "path" else None
+        )
+        return replace(layout, notes=(*layout.notes, *notes))
+    if job.id_column:
+        raise InputError("The store's items are files, whose ids are paths. Leave out --id-column.")
+    if family == "document" and kind == "image":
+        raise InputError(f"--features {job.features} reads images, and the input holds text files.")
+    return Layout(
+        kind="image" if family == "image" else "text",
+        ids="path",
+        prefixes=selection.prefixes(data, previous),
+        notes=(f"Each {family} file is an item, and its path is its id.", *notes),
+    )
+
+
+def _kind_named(job: Job) -> Kind | None:
+    """The kind of item that the job's options ask for. They must agree."""
+    named = {flag(key): kind for key, kind in _COLUMN_OPTIONS.items() if getattr(job, key)}
+    if named and job.columns:
+        raise InputError(f"--columns and {next(iter(named))} both name the features. Give one.")
+    if kind := selection.wanted_kind(job):
+        named[f"--features {job.features}"] = kind
+    if len(set(named.values())) > 1:
+        raise InputError(f"{' and '.join(named)} ask for different kinds of item. Give one.")
+    return next(iter(named.values()), None)
+
+
+def _of_tables(
+    files: Sequence[InputFile], job: Job, kind: Kind | None, previous: Layout | None
+) -> Layout:
+    if previous and not _stands(previous, job, kind):
+        previous = replace(previous, columns=(), dims=None, kind="table")
+    sample = survey.take(files, job, tables.expected_by(job, previous))
+    profiles = {key: Profile(column, sample.rows) for key, column in sample.columns.items()}
+
+    def named(option: str, *, may_be_gone: bool = False) -> list[Profile]:
+        value = getattr(job, option) or ()
+        names = [value] if isinstance(value, str) else value
+        found = (_find(name, option, profiles, sample, may_be_gone) for name in names)
+        return list({p.name: p for group in found for p in group}.values())
+
+    excluded = {cells.name_key(p.name) for p in named("exclude", may_be_gone=bool(previous))}
+    features = [p for option in (*_COLUMN_OPTIONS, "columns") for p in named(option)]
+    reserved = {cells.name_key(profile.name) for profile in features}
+    if job.id_column:
+        id_column: str | None = named("id_column")[0].name
+        if previous and _keys([previous.id_column or ""]) == _keys([job.id_column]):
+            id_column = previous.id_column
+    elif previous:
+        id_column = previous.id_column
+    else:
+        found = choices.find_id([p for key, p in profiles.items() if key not in reserved], sample)
+        id_column = found.name if found else None
+    excluded |= _keys([id_column or ""]) - reserved
+
+    if previous and (previous.columns or previous.dims):
+        choice = _as_before(previous, excluded)
+    elif job.vector_column:
+        choice = choices.of_vectors(features[0], sample)
+    elif kind in ("text", "image") and features and not job.columns:
+        choice = Choice(kind, [Column(profile.name, kind) for profile in features])
+    else:
+        among = [p for p in features or profiles.values() if cells.name_key(p.name) not in excluded]
+        choice = choices.choose(
+            among, kind or _kind_for_model(job, among), sample, named=bool(features)
+        )
+
+    needed = [id_column or "", *(column.name for column in choice.columns)]
+    if gone := [name for name in needed if name and cells.name_key(name) not in profiles]:
+        raise InputError(
+            f"{sample.title} has no column {cells.listed(gone)}, which the store's earlier runs "
+            "used. Restore it, or name others with --id-column, --text-column or --columns."
+        )
+    columns = spelling.settle(choice.columns, profiles, sample, job)
+    layout = Layout(
+        choice.kind, "column" if id_column else "content", id_column, columns, choice.dims
+    )
+    return replace(layout, notes=(*_notes(layout, choice, profiles), *sample.notes))
+
+
+def _keys(names: Sequence[str]) -> set[str]:
+    return set(map(cells.name_key, names))
+
+
+def _stands(previous: Layout, job: Job, kind: Kind | None) -> bool:
+    """Whether the job names no other features than the earlier run's."""
+    before = [cells.name_key(column.name) for column in previous.columns]
+    if kind not in (None, previous.kind) or (before and set(before) <= _keys(job.exclude)):
+        return False
+    if job.columns:
+        return _keys(job.columns) - _keys(job.exclude) == set(before)
+    named = job.text_column or [name for name in (job.image_column, job.vector_column) if name]
+    return not named or list(map(cells.name_key, named)) == before
+
+
+def _as_before(previous: Layout, excluded: set[str]) -> Choice:
+    kept = [c for c in previous.columns if cells.name_key(c.name) not in excluded]
+    kept = kept or list(previous.columns)
+    is_by_column = previous.kind == "vector" and kept and kept[0].role != "vector"
+    return Choice(previous.kind, kept, len(kept) if is_by_column else previous.dims)
+
+
+def _kind_for_model(job: Job, profiles: Sequence[Profile]) -> Kind | None:
+    """A model from the hub embeds text or images, so vectors beside them are not its input."""
+    is_from_hub = isinstance(job.features, str) and job.features != "auto"
+    holds = {profile.holds for profile in profiles}
+    if not is_from_hub or str(job.features).endswith(".onnx") or "vectors" not in holds:
+        return None
+    return "image" if "images" in holds else "text"
+
+
+def _find(
+    name: str, option: str, profiles: dict[str, Profile], sample: Survey, may_be_gone: bool
+) -> list[Profile]:
+    if (key := cells.name_key(name)) in profiles:
+        return [profiles[key]]
+    if may_be_gone:
+        return []
+    names = [profile.name for profile in profiles.values()]
+    close = get_close_matches(key, profiles, n=1)
+    hint = f"Did you mean {cells.quoted(profiles[close[0]].name)}?" if close else ""
+    raise InputError(
+        f"{sample.title} has no column {cells.quoted(name)}, which {flag(option)} names. "
+        + (hint or f"Its columns are {cells.listed(names, 12)}.")
+    )
+
+
+def _notes(layout: Layout, choice: Choice, profiles: dict[str, Profile]) -> list[str]:
+    notes = []
+    for role, title in _ROLE_NOTES.items():
+        if names := [column.name for column in layout.columns if column.role == role]:
+            length = f", of {layout.dims:,} numbers" if role == "vector" else ""
+            notes.append(f"{title}: {cells.listed(names)}{length}.")
+    if not layout.columns:
+        notes.append(f"Vectors: the array's rows, of {layout.dims:,} numbers.")
+    counters = [p.name for p in profiles.values() if p.is_named_id and p.is_counter]
+    if layout.id_column:
+        notes.append(f"Ids: {cells.quoted(layout.id_column)}.")
+    elif counters:
+        notes.append(
+            f"Ids come from the content, since {cells.quoted(counters[0])} only counts the rows. "
+            "Name it with --id-column if its values last."
+        )
+    else:
+        notes.append("Ids come from the content. Name a column of ids with --id-column.")
+    notes += [f"Left out ({why}): {cells.listed(names)}." for why, names in choice.left_out.items()]
+    if merged := [column.name for column in layout.columns if column.spellings]:
+        notes.append(f"Values that differ only in case are one category in {cells.listed(merged)}.")
+    return notes

@@ -1,0 +1,177 @@
+"""Finds where a table starts among the first rows of a CSV file or a sheet, and its names."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.sources import cells, dates, numbers
+from unsupervised_core.sources.records import MAX_COLUMNS, Expected
+
+HEAD_ROWS = 60  # enough to get past any title, and to see what each column holds
+_MAX_TITLE_ROWS = 30
+_SENTENCE_WORDS = 5
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
+
+Grid = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Header:
+    """The top of a table."""
+
+    names: list[str]
+    written: Sequence[str] | None  # the header's own cells, if there is one
+    skip: int  # rows above the data, counting the header and empty rows
+    notes: tuple[str, ...] = ()
+
+
+def filled(row: Sequence[str]) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def is_total(row: Sequence[str]) -> bool:
+    """Whether a table's last row sums the others."""
+    first, *rest = [cell.strip() for cell in row if cell.strip()]
+    return bool(rest and _TOTAL.fullmatch(first)) and all(map(numbers.written, rest))
+
+
+def find(head: Grid, source: str, header: bool | None, expected: Expected) -> Header:
+    """Find the header in the first rows, of which at least one is not empty."""
+    start = _start(head, expected, header)
+    first, body = head[start], [row for row in head[start + 1 :] if filled(row)]
+    if len(first) > MAX_COLUMNS:
+        raise InputError(f"{source} has more than {MAX_COLUMNS:,} columns. Put items in rows.")
+    notes = []
+    if above := sum(1 for row in head[:start] if filled(row)):
+        notes.append(f"{source}: the {above} line(s) above the table are taken for a title.")
+    if header is None:
+        header = _names_expected(first, expected) or _is_header(first, body, source)
+        if not header:
+            notes.append(f"{source} has no header, so its columns are column1, column2 and so on.")
+    if not header:
+        return Header(cells.unique_names([""] * len(first)), None, start, tuple(notes))
+    width = len(first)
+    usual = Counter(map(len, body)).most_common(1)[0][0] if body else width
+    while width > usual and not first[width - 1].strip():
+        width -= 1
+    return Header(cells.unique_names(first[:width]), first, start + 1, tuple(notes))
+
+
+def _names_expected(row: Sequence[str], expected: Expected) -> bool:
+    names = {cells.name_key(cell) for cell in row} & expected.names
+    # A name such as "0" or "2024" may as well be a value.
+    return bool(names) and (not all(map(_is_value, names)) or 1 < len(names) == len(expected.names))
+
+
+def _is_value(cell: str) -> bool:
+    """Whether a cell holds a number, a date or a vector, which a name seldom does."""
+    cell = cell.strip()
+    number = numbers.written(cell)
+    if number and not (number.unit.isalpha() and " " not in cell):  # "1st" and "3d" are names
+        return True
+    return bool(dates.readings(cell) or re.match(r"\[\s*-?[\d.]", cell))
+
+
+def _start(head: Grid, expected: Expected, header: bool | None) -> int:
+    """The first row of the table. A row is passed over only if a row of names follows it."""
+    rows = [i for i, row in enumerate(head) if filled(row)]
+    if header is False:
+        return rows[0]
+    usual = Counter(len(head[i]) for i in reversed(rows)).most_common(1)[0][0]
+    width = max(filled(head[i]) for i in rows if len(head[i]) == usual)
+    for position, i in enumerate(rows[:_MAX_TITLE_ROWS]):
+        row, count = head[i], filled(head[i])
+        if _names_expected(row, expected) and 2 * count >= width:
+            return i
+        # A table written with its index has no name in the first cell.
+        is_full = count >= width - (not row[0].strip())
+        is_above_gap = i + 1 < len(head) and not filled(head[i + 1])
+        below = [head[j] for j in rows[position + 1 :]]
+        if (is_full and not (is_above_gap and width <= 2)) or count > max(2, width // 2):
+            is_names = not any(map(_is_value, row)) and below
+            if position == 0 or not (is_names or header):
+                break
+            if width > 2 or not filled(head[i - 1]) or _has_evidence(row, below):
+                return i
+            return i if len(head[rows[0]]) < len(row) else rows[0]
+    return _after_details(head, rows)
+
+
+def _after_details(head: Grid, rows: Sequence[int]) -> int:
+    """Details of an export are as wide as a table of two columns, but an empty row ends them."""
+    for before, i in pairwise(rows[:_MAX_TITLE_ROWS]):
+        if i > before + 1:
+            is_narrow = all(filled(row) <= 2 for row in head[:i])
+            below = [row for row in head[i + 1 :] if filled(row)]
+            is_names = not any(map(_is_value, head[i])) and _has_evidence(head[i], below)
+            is_table = _has_evidence(head[rows[0]], [r for r in head[rows[0] + 1 : i] if filled(r)])
+            repeats = list(head[i]) == list(head[rows[0]])
+            if is_narrow and is_names and not repeats and not (is_table and before > rows[0] + 2):
+                return i
+            break
+    return rows[0]
+
+
+def _value_columns(width: int, body: Grid) -> list[int]:
+    def holds_values(column: int) -> bool:
+        seen = [row[column] for row in body[:12] if column < len(row)]
+        seen = [cell for cell in seen if not numbers.is_gap(cell)]
+        return 2 * sum(map(_is_value, seen)) > len(seen)
+
+    return list(filter(holds_values, range(min(width, 200))))
+
+
+def _has_evidence(row: Sequence[str], body: Grid) -> bool:
+    """Whether the row has a word above a column of numbers, dates or vectors."""
+    above = (row[column] for column in _value_columns(len(row), body))
+    return any(not numbers.is_gap(cell) and not _is_value(cell) for cell in above)
+
+
+def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
+    if _has_evidence(first, body):
+        return True
+    values = [cell.strip() for cell in first if _is_value(cell)]
+    if values:
+        verdict = _are_numbers_names(first, values, body)
+    else:
+        others = [row for row in body if list(row) != list(first)]
+        recurs = any(
+            cell.strip() and cell == other
+            for row in others
+            for cell, other in zip(first, row, strict=False)
+        )
+        is_prose = any(
+            len(cell.split()) >= _SENTENCE_WORDS or (" " in cell and cell.endswith((".", "?", "!")))
+            for cell in first
+        )
+        verdict = None if recurs or is_prose else True
+    if verdict is None:
+        raise InputError(
+            f"The first row of {source}, {cells.listed(first, 3)}, may be a header or data. "
+            "Say which with --header or --no-header."
+        )
+    return verdict
+
+
+def _are_numbers_names(first: Sequence[str], values: list[str], body: Grid) -> bool | None:
+    """Whether a first row with numbers names columns, as 0, 1, 2 or years do. None if unclear."""
+    columns = [i for i, cell in enumerate(first) if cell.strip() in values]
+    below = [row[i].strip() for row in body for i in columns if i < len(row)]
+    if not body:
+        return False
+    if not any(map(_is_value, below)):
+        return True
+    if values == [str(i) for i in range(len(values))]:
+        if len(values) >= 4 or (len(values) > 1 and not first[0].strip()):
+            return True
+        return None if len(values) > 1 and not any(map(str.isdigit, below)) else False
+
+    def is_period(cell: str) -> bool:
+        return bool(re.fullmatch(r"(19|20)\d\d", cell) or dates.readings(cell))
+
+    if len(values) > 1 and all(map(is_period, values)):
+        return 2 * sum(map(is_period, below)) < len(below)
+    return False

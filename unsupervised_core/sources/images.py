@@ -1,0 +1,96 @@
+"""Decodes an image to the RGB picture that a viewer shows."""
+
+import io
+import warnings
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from unsupervised_core.sources.records import Unreadable
+
+# A phone's largest photos have 108 million. Decoding takes about 8 bytes for each.
+MAX_PIXELS = 128_000_000
+# Pillow knows more formats, some of which it hands to other programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "HEIF")
+_DEEP_GREY = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
+_TOO_LARGE = Unreadable(f"the image has more than {MAX_PIXELS:,} pixels")
+
+
+@cache
+def _formats() -> list[str]:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(decode_threads=1)
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def looks_like_image(data: bytes) -> bool:
+    formats = _formats()
+    return any((accept := Image.OPEN[name][1]) and accept(data[:16]) for name in formats)
+
+
+def decode(data: bytes) -> Image.Image | Unreadable:
+    if not data:
+        return Unreadable("the file is empty")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of odd metadata, and of a size that is checked here
+            image = Image.open(io.BytesIO(data), formats=_formats())
+            if image.width * image.height > MAX_PIXELS:
+                return _TOO_LARGE
+            _scale_clear_colour(image, data)
+            image.load()
+            with suppress(Exception):  # a viewer shows a photo whose metadata is damaged
+                ImageOps.exif_transpose(image, in_place=True)
+            return _as_seen(image)
+    except Image.DecompressionBombError:
+        return _TOO_LARGE
+    except UnidentifiedImageError:
+        is_page = data.lstrip()[:15].lower().startswith((b"<!doctype", b"<html"))
+        return Unreadable("the file is " + ("a web page, " if is_page else "") + "not an image")
+    except Exception as error:  # the decoders raise errors of many types for damaged files
+        return Unreadable(f"the image is damaged or cut off: {str(error).strip().rstrip('.')}")
+
+
+def _scale_clear_colour(image: Image.Image, data: bytes) -> None:
+    """Pillow brings a PNG's samples to 8 bits, but not the colour that stands for transparent."""
+    clear = image.info.get("transparency")
+    if image.format != "PNG" or clear is None:
+        return
+    depth = data[24]
+    if image.mode == "L" and depth < 8 and clear < 2**depth:
+        image.info["transparency"] = clear * 255 // (2**depth - 1)
+    elif image.mode == "RGB" and depth == 16:
+        image.info["transparency"] = tuple(value >> 8 for value in clear)
+
+
+def _as_seen(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode in _DEEP_GREY:
+        image = _to_8_bits(image)
+    if image.has_transparency_data:
+        layer = image.convert("RGBA")
+        image = Image.new("RGB", layer.size, "white")
+        image.paste(layer, mask=layer)
+    if profile and image.mode in ("RGB", "CMYK"):
+        with suppress(ImageCms.PyCMSError, OSError):  # a viewer ignores a profile that is unfit
+            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if "srgb" not in ImageCms.getProfileDescription(source).lower():
+                target = ImageCms.createProfile("sRGB")
+                image = ImageCms.profileToProfile(image, source, target, outputMode="RGB") or image
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Scale deep grey, which Pillow would clip to white."""
+    values = np.asarray(image)
+    scaled = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+    low, high = min(0.0, float(scaled.min())), float(scaled.max())
+    white = max(high, 1.0 if image.mode == "F" else 65535.0)
+    scaled = (scaled - low) * (255 / (white - low)) + 0.5
+    if (clear := image.info.get("transparency")) is not None:
+        scaled[values == clear] = 255
+    return Image.fromarray(scaled.astype(np.uint8))

@@ -1,0 +1,278 @@
+"""Finds what a column holds, from a sample of its cells."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.sources import addresses, cells, contents, dates, numbers, streams, vectors
+from unsupervised_core.sources.listing import format_of
+from unsupervised_core.sources.survey import Sampled, spread
+
+Holds = Literal[
+    "nothing", "numbers", "flags", "dates", "words", "mixed", "vectors", "images", "other"
+]
+
+_LOOKED_AT = 200  # cells that go through Python
+_DISTINCT_LOOKED_AT = 5_000
+# A column with more stray words than this is not numbers with a few mistakes.
+_STRAY_SHARE = 0.04
+_CODE = r"^\s*(0\d+|\d{17,})\s*$"  # a postcode or a serial number, and no quantity
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, Japanese, Chinese
+_ID = re.compile(r"_?(id|uu?id|guid|key|pk)", re.IGNORECASE)
+_ID_OF = re.compile(r"(?i:.*[ _.-](id|uu?id|guid|key)|(id|uuid)[ _-].*)|.*[a-z](Id|ID|Key)")
+_INDEX = re.compile(r"unnamed: ?\d+|__index_level_\d+__|level_0", re.IGNORECASE)
+_COUNTER = re.compile(r"index|idx|i|n|#|no\.?|nr\.?|row([ _]?(number|num|no|nr))?", re.IGNORECASE)
+_SURE_COUNTER_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A sampled column. Each fact is worked out when it is first asked for."""
+
+    sampled: Sampled
+    rows: int  # in the whole sample
+
+    @property
+    def name(self) -> str:
+        return self.sampled.name
+
+    @cached_property
+    def types(self) -> set[pa.DataType]:
+        return {chunk.type for chunk in self.sampled.chunks if chunk.null_count < len(chunk)}
+
+    @cached_property
+    def is_typed_number(self) -> bool:
+        spans = (pa.types.is_duration, pa.types.is_time, cells.is_number)
+        return bool(self.types) and all(any(is_(t) for is_ in spans) for t in self.types)
+
+    @cached_property
+    def text(self) -> pa.Array:
+        """The cells that are no gaps."""
+        text = pa.concat_arrays([cells.as_text(chunk) for chunk in self.sampled.chunks])
+        text = pc.utf8_trim_whitespace(text.drop_null())
+        return text.filter(pc.invert(pc.is_in(pc.ascii_lower(text), pa.array(numbers.GAPS))))
+
+    @cached_property
+    def distinct(self) -> pa.Array:
+        return self.text.unique()
+
+    @cached_property
+    def glimpse(self) -> list[str]:
+        rows = pa.array(spread(range(len(self.text)), _LOOKED_AT), pa.int64())
+        return pc.utf8_slice_codeunits(self.text.take(rows), 0, 2000).to_pylist()
+
+    @property
+    def filled_share(self) -> float:
+        return len(self.text) / self.rows
+
+    @property
+    def distinct_share(self) -> float:
+        return len(self.distinct) / max(1, len(self.text))
+
+    @cached_property
+    def words(self) -> float:
+        """The mean number of words in a cell."""
+        counts = [len(cell.split()) + len(_UNSPACED.findall(cell)) / 2 for cell in self.glimpse]
+        return sum(counts) / max(1, len(counts))
+
+    @cached_property
+    def is_plain_numbers(self) -> bool:
+        try:
+            self.distinct.cast(pa.float64())
+        except pa.ArrowInvalid:
+            return False
+        return True
+
+    @cached_property
+    def is_codes(self) -> bool:
+        if self.is_typed_number:
+            return False
+        has_codes = pc.any(pc.match_substring_regex(self.distinct, _CODE)).as_py()
+        return bool(has_codes and pc.all(pc.utf8_is_digit(self.distinct)).as_py())
+
+    @cached_property
+    def written(self) -> dict[str, numbers.Written]:
+        """The distinct numbers among the cells that were stored as text."""
+        chunks = [chunk for chunk in self.sampled.chunks if chunk.type == pa.string()]
+        if not chunks:
+            return {}
+        distinct = pa.concat_arrays(chunks).drop_null().unique()
+        if self.is_plain_numbers:  # then a few of each shape tell as much as all
+            pointed = distinct.filter(pc.match_substring(distinct, "."))
+            either = pc.match_substring_regex(pointed, r"^\s*-?[1-9]\d{0,2}\.\d{3}\s*$")
+            distinct = pa.concat_arrays(
+                [pointed.filter(s)[:1] for s in (either, pc.invert(either))]
+            )
+        found = {cell: numbers.written(cell) for cell in distinct[:_DISTINCT_LOOKED_AT].to_pylist()}
+        return {cell: number for cell, number in found.items() if number}
+
+    @cached_property
+    def unit(self) -> str:
+        if self.is_typed_number or self.is_plain_numbers:
+            return ""
+        units = Counter(number.unit for number in map(numbers.written, self.glimpse) if number)
+        unit, count = next((pair for pair in units.most_common() if pair[0]), ("", 0))
+        is_symbol = not any(map(str.isalpha, unit))
+        return unit if is_symbol or 2 * count > units.total() else ""
+
+    @cached_property
+    def moments(self) -> dict[str, dict[dates.Order, float]]:
+        """The distinct dates among the cells."""
+        if all(map(dates.is_date, self.types)):
+            return {}
+        unclear = pc.match_substring_regex(self.distinct, r"^\d{1,2}[-/.]\d{1,2}[-/.]")
+        # The time of day says nothing about the order.
+        days = pc.replace_substring_regex(self.distinct.filter(unclear), r",?[ T].*", "").unique()
+        found = {cell: dates.readings(cell) for cell in days[:_DISTINCT_LOOKED_AT].to_pylist()}
+        return {cell: readings for cell, readings in found.items() if readings}
+
+    @cached_property
+    def lengths(self) -> Counter[int]:
+        """How many of the first cells are lists of numbers of each length."""
+        found: Counter[int] = Counter()
+        for chunk in self.sampled.chunks[:: max(1, len(self.sampled.chunks) // 8)]:
+            lists = vectors.as_lists(chunk.drop_null()[:_LOOKED_AT])
+            if lists.flatten().null_count <= len(lists.flatten()) / 2:
+                found.update(filter(None, pc.list_value_length(lists).to_pylist()))
+        return found
+
+    @cached_property
+    def holds(self) -> Holds:
+        if not self.types:
+            return "nothing"
+        if any(map(cells.is_image_struct, self.types)) or self._has_image_bytes():
+            return "images"
+        if any(map(cells.is_number_list, self.types)):
+            return "vectors" if self._has_one_length() else "other"
+        if any(map(pa.types.is_nested, self.types)):
+            return "other"
+        if all(map(dates.is_date, self.types)):
+            return "dates"
+        if not len(self.text):
+            return "nothing"
+        if self.is_typed_number or self.is_plain_numbers:
+            return "numbers"
+        return self._holds_as_text([cell for cell in self.glimpse if not numbers.is_gap(cell)])
+
+    def _holds_as_text(self, seen: list[str]) -> Holds:
+        if not seen:
+            return "words"
+        if {cell.casefold() for cell in seen} <= {"true", "false"}:
+            return "flags"
+        if 2 * sum(
+            cell.startswith(("[", "{")) and not cell[1:].lstrip()[:1].isalpha() for cell in seen
+        ) > len(seen):
+            if self.lengths:
+                return "vectors" if self._has_one_length() else "other"
+            if all(cell.endswith(("]", "}")) or len(cell) >= 2000 for cell in seen):
+                return "other"
+        if 2 * sum(format_of(cell) == "image" for cell in seen) > len(seen) and self._has_files(
+            seen
+        ):
+            return "images"
+        as_numbers = sum(bool(n and n.unit in ("", self.unit)) for n in map(numbers.written, seen))
+        as_dates = sum(map(bool, map(dates.readings, seen)))
+        typed = max(as_numbers, as_dates)
+        if 2 * typed <= len(seen):
+            return "words"
+        if len(seen) - typed > max(typed > 2, _STRAY_SHARE * len(seen)):
+            return "mixed"
+        return "numbers" if as_numbers >= as_dates else "dates"
+
+    def _has_one_length(self) -> bool:
+        # Lists of integers are often tags or tokens, whose lengths agree only by chance.
+        of_integers = all(
+            cells.is_list(t) and pa.types.is_integer(t.value_type) for t in self.types
+        )
+        most = max(self.lengths.values(), default=0)
+        return most > 0 and most >= (0.75 if of_integers else 0.5) * self.lengths.total()
+
+    def _has_image_bytes(self) -> bool:
+        if not any(map(cells.is_binary, self.types)):
+            return False
+        from unsupervised_core.sources import images
+
+        chunks = (chunk for chunk in self.sampled.chunks if cells.is_binary(chunk.type))
+        seen = [data for chunk in chunks for data in chunk.drop_null()[:8].to_pylist()]
+        return 2 * sum(map(images.looks_like_image, seen)) > len(seen)
+
+    def _has_files(self, seen: list[str]) -> bool:
+        def exists(cell: str) -> bool:
+            try:
+                url = addresses.locate(cell, self.sampled.files[0], follow_urls=False)
+                return (
+                    Path(url).is_file()
+                    if streams.is_local(url)
+                    else streams.filesystem(url).isfile(url)
+                )
+            except (OSError, ValueError):
+                return False
+
+        return any(map(exists, seen[:10]))
+
+    @property
+    def is_named_id(self) -> bool:
+        return bool(_ID.fullmatch(self.name))
+
+    @property
+    def is_named_identifier(self) -> bool:
+        return self.is_named_id or bool(_ID_OF.fullmatch(self.name))
+
+    @property
+    def is_named_counter(self) -> bool:
+        names = (_INDEX, _COUNTER)
+        return self.is_named_identifier or any(name.fullmatch(self.name) for name in names)
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether the cells are all different, and codes such as A-17 in place of words."""
+        coded = sum(any(map(str.isdigit, cell)) for cell in self.glimpse)
+        return self.words == 1 and self.distinct_share > 0.9 and coded > 0.9 * len(self.glimpse)
+
+    @cached_property
+    def is_counter(self) -> bool:
+        """Whether the column numbers the rows, from 0 or 1, perhaps afresh for each group."""
+        if _INDEX.fullmatch(self.name):
+            return True
+        if self.holds != "numbers" or not self.is_plain_numbers or self.is_codes:
+            return False
+        values = self.text.cast(pa.float64()).to_numpy()
+        with np.errstate(invalid="ignore"):
+            steps = np.diff(values)
+        is_sure = self.is_named_counter or len(values) >= _SURE_COUNTER_ROWS
+        if values[0] not in (0, 1) or not is_sure:
+            return False
+        # Each file, and each row that could not be read, may break the count.
+        breaks = len(set(self.sampled.files)) - 1 + len(steps) // 20
+        return int((steps != 1).sum()) <= min(breaks, len(steps) // 2)
+
+    @property
+    def blanks(self) -> int:
+        """The cells that hold empty text. "NA" is a gap in a measurement, but it can be an id."""
+        texts = (chunk for chunk in self.sampled.chunks if chunk.type == pa.string())
+        return sum(pc.equal(text, "").true_count for text in texts)
+
+    def repeats_within_files(self) -> int:
+        """Exports of two days may overlap, so only a repeat within one file counts."""
+        by_file: dict[str, list[pa.Array]] = {}
+        for file, chunk in zip(self.sampled.files, self.sampled.chunks, strict=True):
+            by_file.setdefault(file.url, []).append(cells.as_text(chunk).drop_null())
+        ids = (pa.concat_arrays(chunks) for chunks in by_file.values())
+        return sum(len(some) - len(some.unique()) for some in ids)
+
+    def usual_spellings(self) -> tuple[str, ...]:
+        """The commonest form of each category that is spelled in several ways."""
+        counts: Counter[str] = Counter()
+        for entry in self.text.value_counts()[:_DISTINCT_LOOKED_AT].to_pylist():
+            counts[contents.plain_category(entry["values"]) or ""] += entry["counts"]
+        forms: dict[str, list[str]] = {}
+        for category in sorted(counts, key=lambda c: (-counts[c], len(c), c.isupper(), c)):
+            forms.setdefault(contents.category_key(category), []).append(category)
+        return tuple(sorted(spellings[0] for spellings in forms.values() if len(spellings) > 1))

@@ -1,0 +1,188 @@
+"""Decides which of the listed files are the data: tables, images or documents."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import Literal
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.sources import archives, cells, streams
+from unsupervised_core.sources.listing import format_of
+from unsupervised_core.sources.records import InputFile, Part
+from unsupervised_core.types import Kind, Layout
+
+Family = Literal["table", "image", "document"]
+
+KIND_OF_FEATURES: dict[str, Kind] = {
+    "none": "vector",
+    "table": "table",
+    "minilm": "text",
+    "word2vec": "text",
+    "dinov2": "image",
+    "resnet": "image",
+    "pixels": "image",
+}
+_TABLES = ("delimited", "json", "workbook", "parquet", "array")
+_ABOUT = re.compile(r"(readme|licen[cs]e|copying|changelog|notice|citation)(\.\w+)?", re.I)
+_METADATA = re.compile(
+    r"(dataset_(infos?|dict)|dataset-metadata|datapackage|state|_?manifest|meta(data)?|schema)\.json",
+    re.IGNORECASE,
+)
+_PEEKED_MEMBERS = 200
+
+
+def wanted_kind(job: Job) -> Kind | None:
+    """The kind of item that the job's features need, if they need one."""
+    return KIND_OF_FEATURES.get(job.features) if isinstance(job.features, str) else None
+
+
+def names_features(job: Job) -> bool:
+    return bool(job.text_column or job.image_column or job.vector_column or job.columns)
+
+
+def family_of(layout: Layout) -> Family:
+    if layout.ids != "path":
+        return "table"
+    return "image" if layout.kind == "image" else "document"
+
+
+def is_about(name: str) -> bool:
+    """Whether a file describes the data, as a README does."""
+    return bool(_ABOUT.fullmatch(name.rpartition("/")[2]))
+
+
+def chosen(files: Sequence[InputFile], family: Family) -> list[InputFile]:
+    """The files that hold the items of this family."""
+    data = [file for file in files if file.named or not is_about(file.name)]
+    if family == "image":
+        return [file for file in files if file.format in ("image", "archive")]
+    if family == "document":
+        return [file for file in data if file.format in ("document", "archive")]
+    tables = [file for file in files if file.format in _TABLES]
+    if not tables:
+        return [file for file in data if file.format == "document"]
+    rows = [f for f in tables if f.named or not _METADATA.fullmatch(f.name.rpartition("/")[2])]
+    kept = {file.url for file in rows or tables}
+    return [f for f in files if f.url in kept or (f.named and f.format == "document")]
+
+
+def choose_family(files: Sequence[InputFile], job: Job) -> Family:
+    formats = Counter(file.format for file in files if file.named or not is_about(file.name))
+    tables = sum(formats[form] for form in _TABLES)
+    inside = _members(files)
+    images, documents = (formats[f] + inside[f] for f in ("image", "document"))
+    kind = wanted_kind(job)
+    if not (tables or images or documents):
+        raise InputError(
+            f"There is nothing to read in {cells.listed([file.source for file in files], 3)}. "
+            "Give CSV, TSV, JSON, JSON Lines, xlsx, Parquet or .npy files, images, or .txt and .md "
+            "files. Only images and texts are read from zip and tar archives: unpack tables first."
+        )
+    is_tabular = names_features(job) or job.id_column or job.separator or job.sheet
+    if (
+        is_tabular
+        or kind in ("vector", "table")
+        or any(f.named for f in chosen(files, "table") if f.format in _TABLES)
+    ):
+        if not (tables or formats["document"]):
+            raise InputError(
+                "The input holds whole files and no table, so --features none, --features table "
+                "and the column options do not apply. Leave them out."
+            )
+        return "table"
+    if kind == "image" and images:
+        return "image"
+    # A caption beside each photo makes as many texts as images.
+    if kind != "text" and images and images >= max(tables, documents / 2):
+        size = {f: sum(file.size for file in chosen(files, f)) for f in ("image", "table")}
+        if tables and images < 10 and size["table"] > size["image"]:
+            raise InputError(
+                f"The input holds {tables:,} table(s) and {images:,} image(s). "
+                "Name the files to read, or give a pattern such as '*.csv'."
+            )
+        return "image"
+    if documents > tables:
+        # One text file is no collection of documents: its lines are the items.
+        lone = chosen(files, "document")
+        return (
+            "table"
+            if len(lone) == 1 and lone[0].format == "document" and lone[0].named
+            else "document"
+        )
+    if not tables:
+        raise InputError(
+            f"--features {job.features} reads text, and the input holds images. Leave it out."
+        )
+    return "table"
+
+
+def passed_over(files: Sequence[InputFile], family: Family) -> list[str]:
+    """Say which files are not read. One that the job names must be."""
+    kept = {file.url for file in chosen(files, family)}
+    others = [file for file in files if file.url not in kept]
+    if not kept:
+        raise InputError(
+            f"The store's items come from {family} files, and the input has none. "
+            "Check the input, or give another store with --out."
+        )
+    # A shell's pattern names every file, a README too.
+    if named := [f for f in others if f.named and f.format != "unknown" and not is_about(f.name)]:
+        raise InputError(
+            f"{named[0].source} is no {family} file, as the other inputs are. "
+            "Leave it out, or give it a job of its own."
+        )
+    notes = []
+    if others:
+        names = cells.listed([file.name for file in others], 3)
+        notes.append(f"Passed over, as they are not {family} files: {names}.")
+    if family != "table" and (count := (inside := _members(files)).total() - inside[family]):
+        notes.append(f"Archive members that are not {family} files are passed over ({count} seen).")
+    return notes
+
+
+def _members(files: Sequence[InputFile]) -> Counter[str]:
+    """Count the formats at the start of the first archive that has members."""
+    for file in files:
+        if file.format == "archive":
+            with streams.reading(file):
+                members = islice(archives.members(Part(file)), _PEEKED_MEMBERS)
+                names = [member.name for member in members if not is_about(member.name)]
+            if names:
+                return Counter(map(format_of, names))
+    return Counter()
+
+
+def prefixes(files: Sequence[InputFile], previous: Layout | None) -> tuple[tuple[str, str], ...]:
+    """Give each input folder the start of its ids: its name if its paths clash, and for good."""
+    known = dict(previous.prefixes) if previous else {}
+    counts = Counter(file.name for file in files)
+    clashing = {file.root for file in files if counts[file.name] > 1}
+    roots = list(dict.fromkeys(file.root for file in files))
+    for root in roots:
+        if root not in known:
+            known[root] = folder_name(root, roots) if root in clashing else ""
+    return tuple(known.items())
+
+
+def folder_name(root: str, roots: Sequence[str]) -> str:
+    """The shortest end of a folder's path that no other input shares, and a slash."""
+    names = root.split("/")
+    ends = ("/".join(names[start:]) for start in reversed(range(len(names))))
+    others = [other for other in roots if other != root]
+    return next((e for e in ends if not any(o.endswith(f"/{e}") for o in others)), root) + "/"
+
+
+def path_ids(files: Sequence[InputFile], layout: Layout) -> list[str]:
+    """Each file's id. Where two come to clash, the older file keeps the id that it had."""
+    starts, roots = dict(layout.prefixes), list(dict.fromkeys(file.root for file in files))
+    ids: dict[str, str] = {}
+    taken: set[str] = set()
+    for file in sorted(files, key=lambda file: file.modified):
+        name = starts.get(file.root, "") + file.name
+        while name in taken:
+            name = folder_name(file.root, roots) + name
+        taken.add(name)
+        ids[file.url] = name
+    return [ids[file.url] for file in files]

@@ -1,0 +1,145 @@
+"""Reads one sheet of a workbook."""
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime, time, timedelta
+from itertools import chain, islice
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.sources import cells, headers, streams
+from unsupervised_core.sources.records import Broken, Expected, InputFile, Part, Rows
+
+# A sheet is unpacked whole, so this bounds memory. A full sheet of twenty columns is below it.
+MAX_WORKBOOK_BYTES = 1 << 30
+_CHUNK_CELLS = 100_000
+# A sheet of notes beside the data is this much smaller, or is a single column.
+_NOTES_SHARE = 0.1
+
+
+def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
+    import python_calamine
+
+    file = part.file
+    with streams.open_raw(file.url) as stream:
+        _check_size(stream, file)
+        try:
+            book = python_calamine.load_workbook(stream)
+            sheet, notes = _choose(book, file, job, expected)
+        except python_calamine.CalamineError as error:
+            raise OSError(str(error)) from error
+    if sheet is None:
+        return
+    left = sheet.start[1]
+    rows: Iterator[list[Any]] = (row[-(sheet.end[1] - left + 1) :] for row in sheet.iter_rows())
+    rows = (list(map(_plain, row)) for row in rows)
+    head = list(islice(_from_first_filled(rows), headers.HEAD_ROWS))
+    if not head:
+        return
+    header = headers.find([_texts(row) for row in head], file.source, job.header, expected)
+    data = (row for row in chain(head[header.skip :], rows) if any(v is not None for v in row))
+    size, first = max(1, _CHUNK_CELLS // len(header.names)), 0
+    chunk = list(islice(data, size))
+    while True:
+        following = list(islice(data, size))
+        yield _rows(chunk, first, header, (*notes, *header.notes), is_last=not following)
+        if not following:
+            return
+        first, chunk = first + len(chunk), following
+
+
+def _from_first_filled(rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    first = next((row for row in rows if any(value is not None for value in row)), None)
+    return chain([first], rows) if first else iter(())
+
+
+def _check_size(stream: IO[bytes], file: InputFile) -> None:
+    if zipfile.is_zipfile(stream):
+        with zipfile.ZipFile(stream) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                raise InputError(
+                    f"{file.source} unpacks to more than {MAX_WORKBOOK_BYTES >> 20:,} MiB. "
+                    "Save the sheet as CSV."
+                )
+    stream.seek(0)
+
+
+def _choose(book: Any, file: InputFile, job: Job, expected: Expected) -> tuple[Any, list[str]]:
+    """The sheet that the job names, or else the only one that holds a table."""
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    entries = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
+    if job.sheet is not None:
+        names = {cells.name_key(entry.name): entry.name for entry in entries}
+        if cells.name_key(job.sheet) not in names:
+            raise InputError(
+                f"{file.source} has no sheet {cells.quoted(job.sheet)}. "
+                f"Choose among {cells.listed(list(names.values()))} with --sheet."
+            )
+        sheet = book.get_sheet_by_name(names[cells.name_key(job.sheet)])
+        return (sheet if sheet.start else None), []
+    shown = [entry.name for entry in entries if entry.visible == SheetVisibleEnum.Visible]
+    sheets = [sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.start]
+    if len(sheets) <= 1:
+        return next(iter(sheets), None), []
+
+    def has_expected(sheet: Any) -> bool:
+        top = islice(sheet.iter_rows(), headers.HEAD_ROWS)
+        return any(expected.names <= set(map(cells.name_key, _texts(row))) for row in top)
+
+    tables = (expected.names and list(filter(has_expected, sheets))) or sheets
+    largest = max(tables, key=lambda sheet: sheet.height * sheet.width)
+
+    def is_notes(sheet: Any) -> bool:
+        is_small = sheet.height * sheet.width < _NOTES_SHARE * largest.height * largest.width
+        is_remark = sheet.width == 1 < largest.width or sheet.height <= 3 < largest.height
+        return (is_small or is_remark) and sheet.width != largest.width
+
+    tables = [sheet for sheet in tables if not is_notes(sheet)]
+    if len(tables) > 1:
+        raise InputError(
+            f"{file.source} has tables on the sheets {cells.listed([s.name for s in tables])}. "
+            "Choose with --sheet."
+        )
+    others = cells.listed([sheet.name for sheet in sheets if sheet is not largest])
+    return largest, [
+        f"{file.source}: reading the sheet {cells.quoted(largest.name)}, not {others}."
+    ]
+
+
+def _plain(value: Any) -> Any:
+    """A workbook keeps every number as a float, and an empty cell as empty text."""
+    if isinstance(value, str):
+        return value if value.strip() else None
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return int(value)
+    if isinstance(value, time):
+        return value.isoformat()
+    return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _texts(row: Sequence[Any]) -> list[str]:
+    return [cells.cell_text(value) or "" for value in row]
+
+
+def _rows(
+    chunk: list[list[Any]], first: int, header: headers.Header, notes: Sequence[str], is_last: bool
+) -> Rows:
+    numbers, broken = np.arange(first, first + len(chunk)), []
+    if is_last and chunk and headers.is_total(last := _texts(chunk[-1])):
+        broken = [Broken(int(numbers[-1]), "the row holds totals", "".join(last))]
+        chunk, numbers = chunk[:-1], numbers[:-1]
+    columns = [[row[i] for row in chunk] for i in range(len(header.names))]
+    table = pa.table([cells.column_of(_with_times(column)) for column in columns], header.names)
+    return Rows(table, numbers, broken, notes)
+
+
+def _with_times(column: list[Any]) -> list[Any]:
+    """Midnight comes as a bare date, also in a column of times."""
+    if datetime not in map(type, column):
+        return column
+    return [datetime.combine(v, time()) if type(v) is date else v for v in column]
