@@ -1,0 +1,1 @@
+"""The sharded neighbour index: built and searched by tasks, kept in memory or in a store."""

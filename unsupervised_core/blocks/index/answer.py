@@ -1,0 +1,220 @@
+"""Find the neighbours of many queries, in three steps of one task a shard.
+
+At home, a query probes the shard that it belongs to, and asks to visit those that lie within its
+reach. Each shard then serves its visitors, and answers with the rows that beat what they have.
+Back home, the answers are merged in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.blocks.index.crew import Crew, call, share
+from unsupervised_core.blocks.index.homes import Guests
+from unsupervised_core.blocks.index.post import DirectPost, Post
+from unsupervised_core.numerics.knn import heaps, tree
+from unsupervised_core.numerics.knn.districts import Districts
+from unsupervised_core.numerics.knn.records import NO_KEY, VACANT, Nearest, Queries, Shard
+from unsupervised_core.numerics.knn.scan import CellSearch
+from unsupervised_core.numerics.knn.space import Space
+from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.types import Floats, Integers
+
+# The reach was measured on rows of the index. Other queries may lie further off its cells.
+_GUEST_MARGIN = 1.25
+_VISITOR_BYTES = 24 << 20  # served at once
+_GUEST_BYTES = 256 << 20  # of queries and their lists in one round
+
+
+@dataclass(frozen=True)
+class Plan:
+    space: Space
+    districts: Districts
+    k: int  # no more than exist
+    reach: float
+
+
+@dataclass(frozen=True)
+class Found:
+    """The neighbours of the queries that start in one shard, nearest first."""
+
+    home: pa.Table  # the names of the shard's own rows
+    neighbors: pa.Table  # (q * k) names
+    distances: Floats  # (q, k) in the metric
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    kept: Any  # the heaps
+    sent: Any  # the requests to visit
+
+
+def answer_rows(
+    crew: Crew, post: Post, shards: Sequence[Any], plan: Plan, finish: Callable[[int, Found], Any]
+) -> list[Any]:
+    """Give every row of the index its neighbours. Return what `finish` makes of each shard's."""
+    return _answer(crew, post, shards, shards, plan, finish)
+
+
+def answer_guests(
+    crew: Crew, shards: Sequence[Any], plan: Plan, queries: Any
+) -> tuple[pa.Table, Floats]:
+    """The (q * k) names and (q, k) distances of the neighbours of one or more new queries."""
+    plan = Plan(plan.space, plan.districts, plan.k, plan.reach * _GUEST_MARGIN)
+    names, distances = [], []
+    for part in spans(len(queries), 1 + _GUEST_BYTES // (4 * queries.shape[1] + 24 * plan.k)):
+        vectors = plan.space.embed(queries[part])
+        homes = plan.districts.homes(vectors, np.zeros(len(vectors), np.int64))
+        order = np.argsort(homes, kind="stable")
+        groups = [
+            share(Guests(Queries(vectors[rows], np.full(len(rows), NO_KEY))))
+            for rows in np.split(order, np.searchsorted(homes[order], range(1, len(shards))))
+        ]
+        results = _answer(crew, DirectPost(), shards, groups, plan, _without_home)
+        found = [result for result in crew.fetch(results) if result is not None]
+        back = np.argsort(order)
+        cells = (back[:, None] * plan.k + np.arange(plan.k)).reshape(-1)
+        names.append(pa.concat_tables(one.neighbors for one in found).take(cells))
+        distances.append(np.concatenate([one.distances for one in found])[back])
+    return pa.concat_tables(names), np.concatenate(distances)
+
+
+def _answer(
+    crew: Crew,
+    post: Post,
+    shards: Sequence[Any],
+    groups: Sequence[Any],
+    plan: Plan,
+    finish: Callable[[int, Found], Any],
+) -> list[Any]:
+    count, shared = len(shards), share(plan)
+    tasks = [call(_at_home, post, shards[at], groups[at], at, shared) for at in range(count)]
+    outcomes = crew.run(tasks, "Searching shards")
+    answers: list[Any] = [None] * count
+    if count > 1:
+        requests = post.deliver(crew, [outcome.sent for outcome in outcomes], count)
+        lenders = post.lenders(groups, requests)
+        tasks = [
+            call(_serve, post, shards[at], requests[at], lenders[at], at, shared)
+            for at in range(count)
+        ]
+        sent = crew.run(tasks, "Searching across shards")
+        answers = post.deliver(crew, sent, count)
+    tasks = [
+        call(_merge, post, shards[at], outcomes[at].kept, answers[at], at, shared, finish)
+        for at in range(count)
+    ]
+    return crew.run(tasks, "Listing neighbours")
+
+
+def _searcher(shard: Shard, plan: Plan) -> CellSearch | tree.TreeSearch:
+    k = max(1, plan.k)
+    if tree.suits(shard.vectors.shape[1]):
+        return tree.TreeSearch(shard, k)
+    return CellSearch(shard, k, exact=plan.reach == np.inf)
+
+
+def _at_home(post: Post, home: Any, group: Any, number: int, plan: Plan) -> _Outcome:
+    if isinstance(group, Guests) and not len(group.queries):
+        nothing = np.empty(0, np.float32)
+        requests = _requests(number, np.empty((2, 0), np.int32), nothing, nothing)
+        return _Outcome(None, post.send(f"requests-{number}", requests, plan.districts.shards))
+    shard = home.load()
+    queries = group.queries if isinstance(group, Guests) else Queries(shard.vectors, shard.keys)
+    nearest, bearings = _searcher(shard, plan).at_home(queries, plan.reach)
+    kept = post.keep(f"nearest-{number}", vars(nearest))
+    if plan.districts.shards == 1:
+        return _Outcome(kept, None)
+    leeway = bearings.leeway(plan.reach)
+    # No row of a shard is nearer than half of its gap, whatever the reach.
+    widest = np.minimum(leeway, nearest.radii * np.float64(2.0001))
+
+    def visits(tile: slice) -> Integers:
+        wanted = plan.districts.gaps(queries.vectors[tile]) < widest[tile, None]
+        wanted[:, number] = False
+        return (np.argwhere(wanted) + np.array([tile.start, 0])).astype(np.int32)
+
+    pairs = np.concatenate(each(visits, plan.districts.tiles(len(queries)))).T
+    requests = _requests(number, pairs, bearings.closest + leeway, nearest.radii)
+    return _Outcome(kept, post.send(f"requests-{number}", requests, plan.districts.shards))
+
+
+def _requests(home: int, pairs: Any, limits: Floats, bounds: Floats) -> pa.Table:
+    query, to = np.ascontiguousarray(pairs)
+    columns = {"to": to, "home": np.full(len(to), home, np.int32), "query": query}
+    return pa.table({**columns, "limit": limits[query], "bound": bounds[query]})
+
+
+def _serve(post: Post, host: Any, mail: Any, lenders: Any, number: int, plan: Plan) -> Any:
+    answers = [pa.table({"to": _NO_PLACES, "query": _NO_PLACES, "distance": np.empty(0, "f4")})]
+    places = [_NO_PLACES]
+    if (requests := post.open(mail)) is not None:
+        searcher = _searcher(host.load(), plan)
+        homes, queries, limits, bounds = (
+            requests[name].to_numpy() for name in ("home", "query", "limit", "bound")
+        )
+        for part, vectors in _visitors(homes, queries, lenders, plan):
+            visitors = Queries(vectors, np.full(len(vectors), NO_KEY))
+            nearest = searcher.visit(visitors, limits[part], bounds[part])
+            found = nearest.places != VACANT
+            who = part.start + np.nonzero(found)[0]
+            places.append(nearest.places[found])
+            columns = {"to": homes[who], "query": queries[who]}
+            answers.append(pa.table({**columns, "distance": nearest.distances[found]}))
+    table, names = pa.concat_tables(answers), host.names(np.concatenate(places))
+    for name in names.column_names:
+        table = table.append_column(name, names[name])
+    return post.send(f"answers-{number}", table, plan.districts.shards)
+
+
+_NO_PLACES = np.empty(0, np.int32)
+
+
+def _visitors(
+    homes: Integers, queries: Integers, lenders: Any, plan: Plan
+) -> Iterator[tuple[slice, Floats]]:
+    """Fetch the visitors' vectors home by home, and yield them once enough have gathered."""
+    enough = _VISITOR_BYTES // (4 * len(plan.space.origin) + 8 * plan.k)
+    first, start, loans = 0, 0, []
+    for stop in [*(np.flatnonzero(np.diff(homes)) + 1), len(homes)]:
+        loans.append(lenders[homes[start]].points(queries[start:stop]))
+        start = stop
+        if stop - first >= enough or stop == len(homes):
+            vectors, loans = np.concatenate(loans), []
+            yield slice(first, stop), vectors
+            first = stop
+
+
+def _merge(
+    post: Post,
+    home: Any,
+    kept: Any,
+    mail: Any,
+    number: int,
+    plan: Plan,
+    finish: Callable[[int, Found], Any],
+) -> Any:
+    if kept is None:
+        return None
+    # These are changed in place, and a task may be run again.
+    nearest = Nearest(**{name: array.copy() for name, array in post.recall(kept).items()})
+    own = names = home.names()
+    answers = None if mail is None else post.open(mail)
+    if answers is not None:
+        names = pa.concat_tables([own, answers.select(own.column_names)])
+    keys = np.array(names["key"])
+    if answers is not None:
+        who, distances = np.array(answers["query"]), np.array(answers["distance"])
+        heaps.offer(nearest, who, distances, len(own), keys)
+    heaps.put_in_order(nearest, keys)
+    neighbors = names.take(nearest.places[:, : plan.k].reshape(-1))
+    return finish(number, Found(own, neighbors, plan.space.report(nearest.distances[:, : plan.k])))
+
+
+def _without_home(number: int, found: Found) -> Found:
+    return Found(pa.table({}), found.neighbors, found.distances)

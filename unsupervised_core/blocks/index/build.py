@@ -1,0 +1,169 @@
+"""Build an index: draw a sample, lay out the shards, send each row to its own, and cut the cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unsupervised_core.blocks.index.crew import Crew, call, share
+from unsupervised_core.blocks.index.post import Post
+from unsupervised_core.numerics.knn import cells, reach, tree
+from unsupervised_core.numerics.knn.districts import Districts, pack, scramble
+from unsupervised_core.numerics.knn.records import Queries
+from unsupervised_core.numerics.knn.space import Space
+from unsupervised_core.store.shards import from_points, to_points
+from unsupervised_core.types import Integers, Metric
+
+# A shard's rows and their neighbour lists. A task needs about four times as much at its peak.
+SHARD_BYTES = 96 << 20
+_SHARD_ROWS = (1024, 1 << 18)  # above, comparing a query with every centroid would cost too much
+# Finer districts mean fewer needless visits. Every row meets every district, hence the bound.
+_DISTRICTS_PER_SHARD, _ENOUGH_DISTRICTS = 12, 4096
+_ROWS_PER_DISTRICT = 48
+_SURVEY_ROWS = (
+    1000,
+    4000,
+)  # each costs an exhaustive search, and more of them allow a shorter reach
+_EXACT_ROWS = 6 * _SURVEY_ROWS[0]  # up to here, a survey and probes cost what an exact search does
+_MERGE_FAN = 8
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A part of the input."""
+
+    names: pa.Table  # `key`, and `id` if the rows have one
+    vectors: NDArray[Any]  # (n, d)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to build."""
+
+    rows: int
+    dims: int
+    metric: Metric
+    neighbors: int
+    seed: int
+    shard_bytes: int
+
+    @property
+    def shards(self) -> int:
+        rows = self.shard_bytes // (4 * self.dims + 24 * self.neighbors + 64)
+        return -(-self.rows // int(np.clip(rows, *_SHARD_ROWS)))
+
+    @property
+    def districts(self) -> int:
+        if self.shards == 1:
+            return 0
+        return max(2 * self.shards, min(_DISTRICTS_PER_SHARD * self.shards, _ENOUGH_DISTRICTS))
+
+    @property
+    def surveyed(self) -> int:
+        return min(self.rows // 2, int(np.clip(self.rows // 100, *_SURVEY_ROWS)))
+
+
+@dataclass(frozen=True)
+class Layout:
+    space: Space
+    districts: Districts
+    sample: Queries  # rows whose true neighbours decide the reach
+    homes: Integers  # their shards
+
+
+@dataclass(frozen=True)
+class Index:
+    request: Request
+    layout: Layout
+    shards: Sequence[Any]  # what `Crew.run` gave for each
+
+
+def build(
+    crew: Crew,
+    post: Post,
+    parts: Sequence[Any],
+    read: Callable[[Any], Rows],
+    shelve: Callable[..., Any],
+    request: Request,
+) -> Index:
+    """Index the rows that `read` gives for each part. How they are parted makes no difference."""
+    samples = crew.run([call(_draw, read, p, request) for p in parts], "Sampling", "parts")
+    [layout] = crew.fetch([call(_lay_out, request, *samples)])
+    del samples
+    count, shared = layout.districts.shards, share(layout)
+    tasks = [call(_send, post, read, part, at, shared) for at, part in enumerate(parts)]
+    mail = post.deliver(crew, crew.run(tasks, "Sharding", "parts"), count)
+    tasks = [call(_arrange, post, mail[at], at, shelve, request) for at in range(count)]
+    return Index(request, layout, crew.run(tasks, "Indexing"))
+
+
+def measure_reach(crew: Crew, index: Index, k: int, recall: float) -> reach.Reach:
+    """How far a query must probe to find this share of its k nearest."""
+    request = index.request
+    if recall == 1 or request.rows <= max(_EXACT_ROWS, 8 * k) or tree.suits(request.dims):
+        return reach.EXACT
+    layout = share(index.layout)
+    surveys = [call(_survey, shard, at, layout, k) for at, shard in enumerate(index.shards)]
+    while len(surveys) > _MERGE_FAN:
+        groups = [surveys[at : at + _MERGE_FAN] for at in range(0, len(surveys), _MERGE_FAN)]
+        surveys = [call(reach.merge, *group) for group in groups]
+    surveys = crew.run(surveys, "Measuring recall", "parts")
+    return crew.fetch([call(_choose, layout, recall, *surveys)])[0]
+
+
+def _draw(read: Callable[[Any], Rows], part: Any, request: Request) -> Queries:
+    """The rows whose keys draw a low lot: somewhat more than are needed, and all of a few."""
+    rows = read(part)
+    keys = rows.names["key"].to_numpy()
+    wanted = 1.1 * (request.surveyed + _ROWS_PER_DISTRICT * request.districts) + 100
+    drawn = scramble(keys, request.seed) / 2.0**64 <= wanted / request.rows
+    return Queries(rows.vectors[drawn], keys[drawn])
+
+
+def _lay_out(request: Request, *samples: Queries) -> Layout:
+    keys = np.concatenate([sample.keys for sample in samples])
+    order = np.argsort(scramble(keys, request.seed))
+    vectors = np.concatenate([sample.vectors for sample in samples])[order]
+    space = Space.around(vectors, request.metric)
+    drawn = Queries(space.embed(vectors), keys[order])
+    # Districts would fit the rows that they were trained on better than the rest.
+    sample, others = drawn[np.arange(request.surveyed)], drawn.vectors[request.surveyed :]
+    districts = Districts.single(request.dims)
+    if request.districts:
+        centroids = cells.train(others, np.arange(len(others)), request.districts)
+        districts = pack(centroids, others, request.shards)
+    return Layout(space, districts, sample, districts.homes(sample.vectors, sample.keys))
+
+
+def _send(post: Post, read: Callable[[Any], Rows], part: Any, number: int, layout: Layout) -> Any:
+    rows = read(part)
+    vectors = layout.space.embed(rows.vectors)
+    homes = layout.districts.homes(vectors, rows.names["key"].to_numpy())
+    table = rows.names.append_column("to", pa.array(homes.astype(np.int32)))
+    table = table.append_column("point", to_points(vectors))
+    return post.send(f"rows-{number}", table, layout.districts.shards)
+
+
+def _arrange(
+    post: Post, mail: Any, number: int, shelve: Callable[..., Any], request: Request
+) -> Any:
+    table = post.open(mail)
+    assert table is not None, "every shard was laid out around rows of the sample"
+    names, vectors = table.drop_columns(["to", "point"]), from_points(table["point"])
+    del table
+    arranged = cells.arrange(vectors, names["key"].to_numpy(), request.neighbors, request.seed)
+    del vectors
+    return shelve(number, arranged.shard, arranged.radii, names.take(arranged.order))
+
+
+def _survey(shard: Any, number: int, layout: Layout, k: int) -> reach.Survey:
+    return reach.survey(shard.load(), number, layout.sample, layout.homes, k)
+
+
+def _choose(layout: Layout, recall: float, *surveys: reach.Survey) -> reach.Reach:
+    return reach.choose(reach.merge(*surveys), layout.sample, layout.districts, recall)

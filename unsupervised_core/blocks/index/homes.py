@@ -1,0 +1,92 @@
+"""Where a shard lives between tasks: in memory, or in a store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.numerics.knn.records import Queries, Shard
+from unsupervised_core.store import shards
+from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.files import Files
+from unsupervised_core.types import Floats, Integers
+
+_NAMES = pa.schema({"key": pa.int64(), "id": pa.string()})
+
+
+@dataclass(frozen=True)
+class HeldShard:
+    shard: Shard
+
+    def load(self) -> Shard:
+        return self.shard
+
+    def names(self, places: Integers | None = None) -> pa.Table:
+        """The columns that say which item a row is, for these rows or for all."""
+        return pa.table({"key": self.shard.keys if places is None else self.shard.keys[places]})
+
+    def points(self, places: Integers) -> Floats:
+        return self.shard.vectors[places]
+
+    def __sizeof__(self) -> int:
+        """Dask decides by this what to move and what to spill."""
+        return sum(array.nbytes for array in vars(self.shard).values())
+
+
+@dataclass(frozen=True)
+class FiledShard:
+    files: Files
+    stored: shards.StoredShard
+
+    def load(self) -> Shard:
+        table = self.files.read_table(self.stored.rows, ["key", "copy", "point"])
+        cells = read_arrays(self.files, self.stored.cells)
+        # Numba would compile its kernels once more for read-only arrays.
+        arrays = (
+            shards.from_points(table["point"]),
+            table["key"].to_numpy(),
+            table["copy"].to_numpy(),
+            cells["centroids"],
+            cells["starts"],
+        )
+        return Shard(*(np.require(array, requirements="WA") for array in arrays))
+
+    def names(self, places: Integers | None = None) -> pa.Table:
+        if places is None:
+            return self.files.read_table(self.stored.rows, _NAMES.names)
+        if not len(places):
+            return _NAMES.empty_table()
+        return shards.read_places(self.files, self.stored.rows, places, _NAMES.names)
+
+    def points(self, places: Integers) -> Floats:
+        table = shards.read_places(self.files, self.stored.rows, places, ["point"])
+        return shards.from_points(table["point"])
+
+
+@dataclass(frozen=True)
+class Guests:
+    """Queries from outside the index that start in one shard."""
+
+    queries: Queries
+
+    def points(self, places: Integers) -> Floats:
+        return self.queries.vectors[places]
+
+
+def hold(number: int, shard: Shard, radii: Floats, names: pa.Table) -> HeldShard:
+    return HeldShard(shard)
+
+
+def file(
+    files: Files, folder: str, number: int, shard: Shard, radii: Floats, names: pa.Table
+) -> FiledShard:
+    table = names.cast(_NAMES).append_column("copy", pa.array(shard.copies))
+    table = table.append_column("point", shards.to_points(shard.vectors))
+    cells = {"centroids": shard.centroids, "starts": shard.starts, "radii": radii}
+    stored = shards.StoredShard(
+        shards.write_shard(files, f"{folder}/shard-{number:05}.parquet", table),
+        write_arrays(files, f"{folder}/cells-{number:05}.safetensors", cells),
+    )
+    return FiledShard(files, stored)

@@ -1,0 +1,155 @@
+"""Search a stored index from the calling process.
+
+A few queries read just the cells that they probe and measure every row of them, which needs neither
+Dask nor a compiled kernel and so starts at once. Many queries go shard by shard, like the graph.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.numerics.knn.districts import Districts
+from unsupervised_core.numerics.knn.space import Space
+from unsupervised_core.numerics.threads import spans, threads
+from unsupervised_core.store.arrays import read_arrays
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.shards import StoredIndex, StoredShard, from_points, read_places
+from unsupervised_core.types import Floats, Integers
+
+_FEW = 16  # up to here, queries one by one take less time than loading the kernels does
+_LONE_MARGIN = 2.0  # a person waits for start-up, not for the probes, so these reach further
+
+
+@dataclass(frozen=True)
+class Hits:
+    """For each query its min(top, rows) nearest items, nearest first."""
+
+    keys: Integers  # (q, m)
+    ids: list[list[str]]
+    distances: Floats  # (q, m)
+
+
+def search(files: Files, index: StoredIndex, queries: Floats, top: int) -> Hits:
+    """Find the items nearest to each of the (q, dims) queries."""
+    _check(index, queries, top)
+    top = min(top, index.rows)
+    if not len(queries):
+        return Hits(np.empty((0, top), np.int64), [], np.empty((0, top), np.float32))
+    arrays = dict(read_arrays(files, index.districts))
+    space, districts = Space(index.metric, arrays.pop("origin")), Districts(**arrays)
+    # The reach is in units of the distance to this many rows, so it holds for no fewer.
+    k = max(top, index.neighbors)
+    if len(queries) <= _FEW:
+        lists = [_search_one(files, index, districts, query, k) for query in space.embed(queries)]
+        names = pa.concat_tables(lists)
+        distances = space.report(names["distance"].to_numpy().reshape(-1, k))
+    else:
+        names, distances = _search_many(files, index, space, districts, queries, k)
+    keys, ids = (names[name].to_numpy().reshape(-1, k)[:, :top] for name in ("key", "id"))
+    return Hits(keys, ids.tolist(), distances[:, :top])
+
+
+def _check(index: StoredIndex, queries: Floats, top: int) -> None:
+    if top < 1:
+        raise InputError(f"--top is {top}, which finds nothing. Give 1 or more.")
+    if queries.ndim != 2 or queries.shape[1] != index.dims:
+        raise InputError(
+            f"A query has {queries.shape[-1]:,} numbers, but the store's items have "
+            f"{index.dims:,}. Give queries of the same kind as the items."
+        )
+    faults = {"holds NaN or infinity": ~np.isfinite(queries).all(axis=1)}
+    if index.metric == "cosine":
+        faults["is all zeros, so it has no cosine distance"] = ~queries.any(axis=1)
+    for fault, rows in faults.items():
+        if rows.any():
+            raise InputError(f"Query {rows.argmax() + 1:,} {fault}. Correct it or leave it out.")
+
+
+def _search_many(
+    files: Files, index: StoredIndex, space: Space, districts: Districts, queries: Floats, k: int
+) -> tuple[pa.Table, Floats]:
+    from unsupervised_core.blocks.chunks import thread_count
+    from unsupervised_core.blocks.index.answer import Plan, answer_guests
+    from unsupervised_core.blocks.index.crew import Crew
+    from unsupervised_core.blocks.index.homes import FiledShard
+
+    shards = [FiledShard(files, shard) for shard in index.shards]
+    plan = Plan(space, districts, k, index.reach or np.inf)
+    with threads(thread_count()):
+        return answer_guests(Crew("sync"), shards, plan, queries)
+
+
+def _search_one(
+    files: Files, index: StoredIndex, districts: Districts, query: Floats, k: int
+) -> pa.Table:
+    gaps = districts.gaps(query[None])[0]
+    home, *others = np.argsort(gaps, kind="stable")
+    best = _Best(files, query, k)
+
+    cells = _Cells.of(files, index.shards[home], query)
+    by_distance = np.argsort(cells.distances, kind="stable")
+    first = by_distance[: 1 + np.searchsorted(np.cumsum(np.diff(cells.starts)[by_distance]), k)]
+    best.probe(cells, first)
+    leeway = np.inf if index.reach is None else _LONE_MARGIN * index.reach * best.radius
+    limit = cells.distances.min() + leeway
+    best.probe(cells, np.setdiff1d(cells.within(limit, best.radius), first))
+
+    for number in others:
+        if gaps[number] >= min(leeway, 2.0001 * best.radius):
+            break
+        cells = _Cells.of(files, index.shards[number], query)
+        best.probe(cells, cells.within(limit, best.radius))
+    return best.table
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """A shard's cells, seen from one query."""
+
+    shard: StoredShard
+    starts: Integers
+    radii: Floats
+    distances: Floats
+
+    @classmethod
+    def of(cls, files: Files, shard: StoredShard, query: Floats) -> _Cells:
+        arrays = read_arrays(files, shard.cells)
+        return cls(shard, arrays["starts"], arrays["radii"], _distances(arrays["centroids"], query))
+
+    def within(self, limit: float, radius: float) -> Integers:
+        """The cells in reach, less those that lie wholly beyond the radius."""
+        touching = self.distances <= (self.radii.astype(np.float64) + radius) * 1.0001
+        return np.flatnonzero((self.distances <= limit) & touching)
+
+
+class _Best:
+    """The k nearest rows that one query has met."""
+
+    def __init__(self, files: Files, query: Floats, k: int) -> None:
+        self._files, self._query, self._k = files, query, k
+        schema = pa.schema({"key": pa.int64(), "id": pa.string(), "distance": pa.float32()})
+        self.table = schema.empty_table()
+
+    @property
+    def radius(self) -> float:
+        return self.table["distance"][-1].as_py() if len(self.table) == self._k else np.inf
+
+    def probe(self, cells: _Cells, which: Integers) -> None:
+        if not len(which):
+            return
+        places = np.concatenate([np.arange(*cells.starts[cell : cell + 2]) for cell in which])
+        rows = read_places(self._files, cells.shard.rows, places, ["key", "id", "point"])
+        distances = pa.array(_distances(from_points(rows["point"]), self._query))
+        rows = rows.drop_columns("point").append_column("distance", distances)
+        rows = pa.concat_tables([self.table, rows])
+        self.table = rows.take(np.lexsort((rows["key"], rows["distance"]))[: self._k])
+
+
+def _distances(rows: Floats, query: Floats) -> Floats:
+    tiles = spans(len(rows), 1 + (1 << 16) // len(query))
+    lengths = [np.linalg.norm(rows[tile] - query.astype(np.float64), axis=1) for tile in tiles]
+    return np.concatenate(lengths).astype(np.float32)

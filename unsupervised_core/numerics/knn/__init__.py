@@ -1,0 +1,1 @@
+"""Nearest neighbours within one shard, and the choice of the shards and cells to probe."""

@@ -1,0 +1,107 @@
+"""The upper level of the index: a few centroids for each shard, which say where a row belongs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unsupervised_core.numerics.threads import spans
+from unsupervised_core.types import Floats, Integers
+
+_TILE = 1 << 20  # distances computed at once
+_OVERFILL = 1.25  # districts come whole, so a shard may exceed its share by this much
+
+
+@dataclass(frozen=True)
+class Districts:
+    """A row belongs to its nearest district. They are listed in the order of their shards."""
+
+    centroids: Floats  # (districts, d)
+    firsts: Integers  # (districts,) the district's shard, or the first of them
+    spreads: Integers  # (districts,) more than 1 where it outgrows a shard, as copies of a row can
+
+    @classmethod
+    def single(cls, dims: int) -> Districts:
+        return cls(np.zeros((1, dims), np.float32), np.zeros(1, np.int64), np.ones(1, np.int64))
+
+    @property
+    def shards(self) -> int:
+        return int(self.firsts[-1] + self.spreads[-1])
+
+    def homes(self, rows: Floats, keys: Integers) -> Integers:
+        """The shard of each row."""
+        labels = np.zeros(len(rows), np.int64)
+        if self.shards > 1:
+            for tile in self.tiles(len(rows)):
+                labels[tile] = _squares(rows[tile], self.centroids).argmin(axis=1)
+        turns = (scramble(keys, 0) >> np.uint64(1)).astype(np.int64)
+        return self.firsts[labels] + turns % self.spreads[labels]
+
+    def gaps(self, rows: Floats) -> NDArray[np.float64]:
+        """(n, shards): how much farther than a row's nearest district each shard's nearest is.
+
+        By the triangle inequality, no row of a shard is nearer than half of its gap.
+        """
+        firsts, at = np.unique(self.firsts, return_index=True)
+        squares = np.minimum.reduceat(_squares(rows, self.centroids), at, axis=1)
+        nearest = np.sqrt(np.maximum(squares, 0))
+        nearest -= nearest.min(axis=1, keepdims=True)
+        return np.repeat(nearest, np.diff(firsts, append=self.shards), axis=1)
+
+    def tiles(self, count: int) -> list[slice]:
+        return spans(count, max(64, _TILE // max(*self.centroids.shape, self.shards)))
+
+
+def pack(centroids: Floats, sample: Floats, shards: float) -> Districts:
+    """Group neighbouring centroids into about `shards` shards with equal shares of the sample."""
+    centroids = np.unique(centroids, axis=0)
+    each = Districts(centroids, np.arange(len(centroids)), np.ones(len(centroids), np.int64))
+    labels = each.homes(sample, np.zeros(len(sample), np.int64))
+    loads = np.bincount(labels, minlength=len(centroids)) * shards / len(sample)
+    groups = _bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
+    spreads = np.array([np.ceil(loads[group].sum() / _OVERFILL) for group in groups], np.int64)
+    sizes = [len(group) for group in groups]
+    firsts = np.repeat(np.cumsum(spreads) - spreads, sizes)
+    return Districts(centroids[np.concatenate(groups)], firsts, np.repeat(spreads, sizes))
+
+
+def distances_between(rows: Floats, centroids: Floats) -> NDArray[np.float64]:
+    """(n, centroids) distances from a float64 product."""
+    squares = _squares(rows, centroids)
+    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+
+
+def scramble(keys: Integers, seed: int) -> NDArray[np.uint64]:
+    """A random-looking number for each key, distinct for distinct keys (SplitMix64)."""
+    mixed = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+def _squares(rows: Floats, centroids: Floats) -> NDArray[np.float64]:
+    # A median removes an offset and, unlike a mean, ignores an outlier.
+    centre = np.median(centroids[:: 1 + len(centroids) // 16].astype(np.float64), axis=0)
+    left, right = rows - centre, centroids - centre
+    squares = left @ (-2 * right.T)
+    squares += np.einsum("ij,ij->i", right, right)
+    squares += np.einsum("ij,ij->i", left, left)[:, None]
+    return squares
+
+
+def _bisect(members: Integers, centroids: NDArray[Any], loads: NDArray[Any]) -> list[Integers]:
+    """Halve a group across its longest axis until each part fits a shard or is one district."""
+    load = loads[members].sum()
+    if load <= _OVERFILL or len(members) == 1:
+        return [members]
+    centred = centroids[members] - centroids[members].mean(axis=0)
+    along = centred @ centred[np.abs(centred).sum(axis=1).argmax()]
+    for _ in range(8):  # power iteration
+        along = centred @ (centred.T @ (along / np.abs(along).max()))
+    members = members[np.argsort(along, kind="stable")]
+    parts = max(2, round(load))
+    cut = 1 + np.abs(np.cumsum(loads[members])[:-1] - load * (parts // 2) / parts).argmin()
+    return _bisect(members[:cut], centroids, loads) + _bisect(members[cut:], centroids, loads)
