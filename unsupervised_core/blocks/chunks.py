@@ -43,12 +43,32 @@ def map_reduce(
 ) -> Result:
     """Run a step on every chunk, and merge the results in a tree that the chunks alone shape."""
     if isinstance(X, np.ndarray):
-        return _reduce_here(X, spans(len(X), chunk_rows(X.shape[1])), step, merge)
+        return _reduce_here(X, _spans(X), step, merge)
     shared = _task("step", partial, step)  # one copy of the step's arrays for each worker
     level = [_task("map", _call, shared, chunk) for chunk, _ in _chunks(X)]
     while len(level) > 1:
         level = [_task("merge", merge, level[group]) for group in spans(len(level), _FAN_IN)]
     return level[0].compute()
+
+
+def fold(X: Array, step: Callable[[Result, NDArray[Any]], Result], state: Result) -> Result:
+    """Pass a state through the chunks in their order, with one chunk in memory at a time."""
+    if isinstance(X, np.ndarray):
+        return step(state, X)
+    for chunk, _ in _chunks(X):
+        state = _task("fold", partial(step, state), chunk).compute()
+    return state
+
+
+def map_rows(X: Array, step: Callable[[NDArray[Any]], NDArray[Any]], like: NDArray[Any]) -> Array:
+    """Map each row to one shaped and typed as those of `like`. A Dask array stays lazy."""
+    if isinstance(X, np.ndarray):
+        with threads(thread_count()):
+            return np.concatenate(each(lambda rows: step(X[rows]), _spans(X)))
+    chunks = (X.chunks[0], *((length,) for length in like.shape[1:]))
+    dropped = [1] * (like.ndim == 1)
+    name = f"map-{uuid4().hex}"
+    return X.map_blocks(step, chunks=chunks, drop_axis=dropped, meta=like[:0], name=name)
 
 
 def on_sample(X: Array, size: int, seed: int, step: Callable[[NDArray[Any]], Result]) -> Result:
@@ -74,6 +94,11 @@ def _draw(n_rows: int, size: int, seed: int) -> NDArray[np.int64]:
     edges = (np.arange(size + 1) * (n_rows / size)).astype(np.int64)
     edges[-1] = n_rows
     return np.random.default_rng([seed, 0]).integers(edges[:-1], edges[1:])
+
+
+def _spans(X: NDArray[Any]) -> list[slice]:
+    # Smaller than Dask's chunks, since they cost nothing to schedule and threads end more evenly.
+    return spans(len(X), chunk_rows(X.shape[1]) // 2 + 1)
 
 
 def _chunks(X: Array) -> list[tuple[Delayed, slice]]:
@@ -106,6 +131,6 @@ def _reduce_here(
 ) -> Result:
     """Merge after each wave of chunks, so that few results are held at once."""
     done: list[Result] = []
-    for wave in spans(len(chunks), 16 * _FAN_IN):
+    for wave in spans(len(chunks), 4 * _FAN_IN):
         done = [merge(done + each(lambda rows: step(X[rows]), chunks[wave]))]
     return done[0]

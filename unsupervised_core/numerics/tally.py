@@ -29,6 +29,7 @@ class Tally:
 
 def tally(rows: Reals, centroids: Centroids) -> Tally:
     """Sum and count the rows that each centroid wins."""
+    rows = np.asarray(rows, np.result_type(rows.dtype, centroids.vectors.dtype))
     labels, squares = winners(rows, centroids)
     vectors = np.array(centroids.vectors, rows.dtype, order="C")
     count = len(vectors)

@@ -1,0 +1,1 @@
+"""Comparisons with other libraries. Run one as `python -m benchmarks.NAME`."""

@@ -1,0 +1,63 @@
+"""The two large data sets of the benchmarks, from Debian's packages, cached as arrays."""
+
+import gzip
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from unsupervised_core.types import Column, Floats, Layout
+
+CACHE = user_cache_path("unsupervised") / "benchmarks"
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+WORDNET = Path("/usr/share/wordnet")
+
+
+def fashion() -> Floats:
+    """Fashion-MNIST (Xiao, Rasul and Vollgraf), train and test, pixels / 255: 70,000 x 784."""
+    return _cached("fashion", FASHION, "dataset-fashion-mnist", _read_fashion)
+
+
+def wordnet() -> Floats:
+    """The glosses of Princeton's WordNet, embedded with MiniLM: 117,659 x 384."""
+    return _cached("wordnet", WORDNET, "wordnet-base", lambda: embedded(_read_glosses()))
+
+
+def embedded(texts: list[str]) -> Floats:
+    """Embed texts as a run does by default."""
+    from unsupervised_core import encoders
+    from unsupervised_core.job import Job
+
+    job = Job(inputs=["texts"], out="unused", clusters=1, features="minilm")
+    layout = Layout("text", "content", columns=(Column("text", "text"),))
+    spec = encoders.choose(job, layout, texts[:100])
+    return encoders.embed(encoders.load(spec), texts).vectors
+
+
+def _cached(name: str, source: Path, package: str, make: Callable[[], Floats]) -> Floats:
+    file = CACHE / f"{name}.npy"
+    if not file.exists():
+        if not source.exists():
+            raise FileNotFoundError(f"{source} is missing. Install the Debian package {package}.")
+        CACHE.mkdir(parents=True, exist_ok=True)
+        unfinished = CACHE / f"{name}.{os.getpid()}.npy"
+        np.save(unfinished, make())
+        unfinished.replace(file)
+    return np.load(file)
+
+
+def _read_fashion() -> Floats:
+    files = [FASHION / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k")]
+    pixels = [np.frombuffer(gzip.decompress(f.read_bytes()), np.uint8, offset=16) for f in files]
+    return np.concatenate(pixels).reshape(-1, 784).astype(np.float32) / 255
+
+
+def _read_glosses() -> list[str]:
+    return [
+        line.partition("|")[2].strip()
+        for part in ("noun", "verb", "adj", "adv")
+        for line in (WORDNET / f"data.{part}").read_text(encoding="utf-8").splitlines()
+        if not line.startswith(" ")  # the licence
+    ]
