@@ -20,9 +20,47 @@ for _name, _value in {
 
 __version__ = version("unsupervised")
 
+if TYPE_CHECKING:
+    from unsupervised_core.errors import InputError, UnsupervisedError
+    from unsupervised_core.estimators.autoencoder import Autoencoder
+    from unsupervised_core.estimators.competitive import CompetitiveLearning
+    from unsupervised_core.estimators.kmeans import KMeans
+    from unsupervised_core.estimators.neighbors import NeighborIndex
+    from unsupervised_core.job import Job
+    from unsupervised_core.pipeline import run
+    from unsupervised_core.results import Results, open
+    from unsupervised_core.types import Encoder
+
 _HOMES = {
+    "Autoencoder": "estimators.autoencoder",
+    "CompetitiveLearning": "estimators.competitive",
+    "Encoder": "types",
+    "InputError": "errors",
     "Job": "job",
+    "KMeans": "estimators.kmeans",
+    "NeighborIndex": "estimators.neighbors",
+    "Results": "results",
+    "UnsupervisedError": "errors",
+    "open": "results",
+    "run": "pipeline",
 }
+__all__ = [
+    "Autoencoder",
+    "CompetitiveLearning",
+    "Encoder",
+    "InputError",
+    "Job",
+    "KMeans",
+    "NeighborIndex",
+    "Results",
+    "UnsupervisedError",
+    "open",
+    "run",
+]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
 
 
 def __getattr__(name: str) -> Any:

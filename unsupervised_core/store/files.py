@@ -19,6 +19,7 @@ from unsupervised_core.types import StoredFile
 
 # A reader decodes a row group at once, so this bounds the cost of fetching one row.
 ROW_GROUP_BYTES = 8 << 20
+SCRATCH = "scratch"  # No commit lists a file below this folder.
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ class Files:
             entries = self.fs.ls(self.url(folder), detail=False)
         except FileNotFoundError:
             return []
+        except OSError as error:
+            raise StoreError(
+                f"{self.url(folder)} cannot be listed: {error.strerror or error}. "
+                "Check the address and your access to it."
+            ) from error
         return sorted(posixpath.basename(entry.rstrip("/")) for entry in entries)
 
     def remove(self, path: str) -> None:
@@ -94,7 +100,8 @@ class Files:
         """Write a file whole or not at all. If `exclusive`, an existing one is FileExistsError."""
         try:
             if self.is_local:
-                _write_local(Path(self.url(path)), data, exclusive=exclusive)
+                durable = not path.startswith(f"{SCRATCH}/")
+                _write_local(Path(self.url(path)), data, exclusive=exclusive, durable=durable)
             else:
                 self.fs.pipe_file(self.url(path), data, mode="create" if exclusive else "overwrite")
         except OSError as error:
@@ -144,14 +151,15 @@ class Files:
             ) from error
 
 
-def _write_local(target: Path, data: bytes, *, exclusive: bool) -> None:
+def _write_local(target: Path, data: bytes, *, exclusive: bool, durable: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
         with partial.open("wb") as stream:
             stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
         # A link fails if its name exists, and unlike an exclusive open it shows no partial file.
         (os.link if exclusive else os.replace)(partial, target)
     finally:

@@ -1,0 +1,75 @@
+"""A learned code: dense layers that shorten a vector, and layers that rebuild it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unsupervised_core.types import Arrays, Floats
+
+Activation = Literal["linear", "relu", "logistic"]
+
+
+@dataclass(frozen=True)
+class Layer:
+    weights: Floats  # (inputs, outputs)
+    bias: Floats  # (outputs,)
+    activation: Activation = "linear"
+
+    def __call__(self, rows: Floats) -> Floats:
+        out = rows @ self.weights
+        out += self.bias
+        if self.activation == "relu":
+            return np.maximum(out, 0, out=out)
+        if self.activation == "logistic":
+            return 0.5 + 0.5 * np.tanh(0.5 * out)  # the same curve, and it cannot overflow
+        return out
+
+
+@dataclass(frozen=True)
+class Codec:
+    """The layers see `(rows - shift) / scale`."""
+
+    shift: NDArray[Any]  # (d,)
+    scale: NDArray[Any]  # (d,)
+    encoder: tuple[Layer, ...]
+    decoder: tuple[Layer, ...]
+
+    def encode(self, rows: Floats) -> Floats:
+        rows = ((rows - self.shift) / self.scale).astype(np.float32, copy=False)
+        for layer in self.encoder:
+            rows = layer(rows)
+        return rows
+
+    def decode(self, codes: Floats) -> Floats:
+        for layer in self.decoder:
+            codes = layer(codes)
+        return codes * self.scale + self.shift
+
+    def errors(self, rows: Floats, codes: Floats) -> Floats:
+        """Each row's mean squared difference from what its code rebuilds."""
+        return np.square(self.decode(codes) - rows, dtype=np.float64).mean(1).astype(np.float32)
+
+    def to_arrays(self) -> Arrays:
+        arrays = {"shift": self.shift, "scale": self.scale}
+        for half, layers in (("encoder", self.encoder), ("decoder", self.decoder)):
+            for number, layer in enumerate(layers):
+                arrays[f"{half}.{number}.{layer.activation}"] = np.vstack(
+                    [layer.weights, layer.bias]
+                )
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        def layers(half: str) -> tuple[Layer, ...]:
+            parts: list[Any] = [name.split(".") for name in arrays if name.startswith(half)]
+            parts.sort(key=lambda part: int(part[1]))
+            return tuple(
+                Layer(arrays[".".join(part)][:-1], arrays[".".join(part)][-1], part[2])
+                for part in parts
+            )
+
+        return cls(arrays["shift"], arrays["scale"], layers("encoder"), layers("decoder"))

@@ -1,0 +1,1 @@
+"""The processes that a run starts: its Dask cluster, and the tether that ends them with it."""

@@ -1,0 +1,130 @@
+"""A committed run, for reading: what `uc.open` and `uc.run` return."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.store.commits import commit_numbers, read_commit, read_manifest
+from unsupervised_core.store.files import Files
+from unsupervised_core.types import StoredFile
+
+if TYPE_CHECKING:
+    import pyarrow.dataset
+    from numpy.typing import ArrayLike
+
+    from unsupervised_core.types import Encoder
+
+
+def open(store: str | os.PathLike[str], run: str | None = None) -> Results:
+    """Open a store's latest run, or the run with this id."""
+    return Results(Files.at(store), run)
+
+
+class Results:
+    """One run's tables. Later commits don't change what it reads."""
+
+    def __init__(self, files: Files, run: str | None = None) -> None:
+        numbers = commit_numbers(files)
+        if not numbers:
+            raise InputError(
+                f"{files.root} holds no committed run. Give the folder that was a run's --out."
+            )
+        commits = (read_commit(files, number) for number in reversed(numbers))
+        commit = next((it for it in commits if run in (None, it.run)), None)
+        if commit is None:
+            raise InputError(f'{files.root} has no run "{run}". Its runs/ folder lists them.')
+        self.files = files
+        self.commit = commit
+        self.manifest = read_manifest(files, commit.run)
+
+    def __repr__(self) -> str:
+        counts = self.manifest.counts
+        return (
+            f"<run {self.commit.run} of {self.files.root}: "
+            f"{counts.items:,} items in {counts.clusters:,} clusters>"
+        )
+
+    def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        """Read a whole table into memory."""
+        return pa.concat_tables(self.files.read_table(it, columns) for it in self.files_of(name))
+
+    def dataset(self, name: str) -> pyarrow.dataset.Dataset:
+        """Open a table without reading it."""
+        from pyarrow.dataset import dataset
+
+        paths = [self.files.url(file.path).split("://")[-1] for file in self.files_of(name)]
+        return dataset(paths, filesystem=None if self.files.is_local else self.files.fs)
+
+    def files_of(self, name: str) -> tuple[StoredFile, ...]:
+        if name not in self.commit.tables:
+            raise InputError(
+                f'Run {self.commit.run} has no table "{name}". '
+                f"It has {', '.join(sorted(self.commit.tables))}."
+            )
+        return self.commit.tables[name]
+
+    def status(self) -> dict[str, Any]:
+        """Describe the run in JSON values."""
+        manifest, features = self.manifest, self.manifest.features
+        return {
+            "run": manifest.run,
+            "store": self.files.root,
+            "commit": self.commit.number,
+            "started": manifest.started.isoformat(timespec="seconds"),
+            "finished": self.commit.created.isoformat(timespec="seconds"),
+            **asdict(manifest.counts),
+            "method": manifest.job["method"],
+            "metric": features.metric,
+            "features": features.encoder.name,
+            "revision": features.encoder.revision,
+            "reduce": features.reduction.method if features.reduction else "none",
+            "dims": features.dims,
+            "fingerprint": features.fingerprint,
+            "id_column": features.layout.id_column,
+            "columns": [column.name for column in features.layout.columns],
+            "notes": list(features.layout.notes),
+            "seconds": dict(manifest.seconds),
+            "tables": {
+                name: [self.files.url(file.path) for file in table]
+                for name, table in sorted(self.commit.tables.items())
+            },
+        }
+
+    def search(
+        self,
+        *,
+        text: str | None = None,
+        image: str | os.PathLike[str] | None = None,
+        id: str | None = None,
+        vector: ArrayLike | None = None,
+        input: str | os.PathLike[str] | None = None,
+        top: int = 10,
+        encoder: Encoder | None = None,
+    ) -> pa.Table:
+        """Find the items nearest to one query, or to each item of the file `input`.
+
+        Returns `id`, `distance`, `cluster` and `preview`, nearest first. For a file, these are
+        followed by `query_source` and `query_row`.
+        A store made with an encoder object needs that `encoder` again.
+        """
+        from unsupervised_core.stages import queries, search
+
+        given = {"text": text, "image": image, "id": id, "vector": vector, "input": input}
+        asked = {kind: value for kind, value in given.items() if value is not None}
+        if len(asked) != 1:
+            raise InputError("Search for one thing: give --text, --image, --id or --input.")
+        if top < 1:
+            raise InputError(f"--top cannot be {top}. It should be at least 1.")
+        found = queries.make(self.files, self.manifest, *asked.popitem(), custom=encoder)
+        return search.search(self.files, self.manifest, found, top)
+
+    def export(self, name: str, to: str | os.PathLike[str], *, with_input: bool = False) -> int:
+        """Write a table as one .parquet, .csv, .jsonl or .xlsx file, and count its rows."""
+        from unsupervised_core.stages.export import export
+
+        return export(self.files, self.manifest, self.files_of(name), os.fspath(to), with_input)

@@ -1,0 +1,46 @@
+"""Write the manifest and publish the run."""
+
+import platform
+from dataclasses import replace
+from importlib.metadata import version
+
+from unsupervised_core.stages.context import Context, Draft
+from unsupervised_core.store import rejects
+from unsupervised_core.store.commits import publish
+from unsupervised_core.store.manifest import Manifest
+
+LIBRARIES = ("unsupervised", "dask", "numba", "numpy", "onnxruntime", "pillow", "pyarrow")
+
+
+def commit(context: Context, draft: Draft) -> Draft:
+    plan, space = context.plan, context.space
+    rejected = draft.rejects + draft.repeats or (
+        space.files.write_table(space.own("rejects/none.parquet"), rejects.SCHEMA.empty_table()),
+    )
+    counts = replace(draft.counts, rows_rejected=sum(file.rows for file in rejected))
+    items = sum(file.rows for file in draft.tables["items"])
+    if counts.rows_in != counts.rows_out + counts.rows_rejected or counts.items != items:
+        raise AssertionError(f"Rows went missing, so nothing was committed: {counts}")
+    assert draft.centroids
+    assert draft.index
+    manifest = Manifest(
+        run=space.run,
+        started=space.started,
+        job=plan.job.model_dump(mode="json"),
+        versions={"python": platform.python_version()} | {it: version(it) for it in LIBRARIES},
+        features=draft.features,
+        segments=draft.segments,
+        centroids=draft.centroids,
+        index=draft.index,
+        tables={
+            **draft.tables,
+            "features": tuple(segment.features for segment in draft.segments),
+            "rejects": rejected,
+        },
+        next_key=draft.next_key,
+        next_cluster=draft.next_cluster,
+        counts=counts,
+        seconds=draft.seconds,
+    )
+    publish(space.files, manifest, base=plan.previous.run if plan.previous else None)
+    return draft

@@ -1,0 +1,98 @@
+"""What a stage receives, and what it hands to the next: paths and counts, never rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from unsupervised_core.job import Job
+from unsupervised_core.sources import InputFile
+from unsupervised_core.store.manifest import Counts, Features, Manifest, Segment
+from unsupervised_core.store.shards import StoredIndex
+from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.types import Progress, StoredFile
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is settled before anything is written."""
+
+    job: Job
+    inputs: tuple[InputFile, ...]
+    features: Features
+    previous: Manifest | None
+
+    @property
+    def reuses_vectors(self) -> bool:
+        """Whether the encoder is the one that made the stored vectors."""
+        last, encoder = self.previous, self.features.encoder
+        return last is not None and last.features.encoder.fingerprint == encoder.fingerprint
+
+    @property
+    def keeps_segments(self) -> bool:
+        """Whether an unchanged row would be stored just as it is."""
+        last = self.previous
+        return (
+            last is not None
+            and self.reuses_vectors
+            and last.features.layout == self.features.layout
+            and last.features.metric == self.features.metric
+        )
+
+
+@dataclass(frozen=True)
+class Context:
+    """What stays the same through a run."""
+
+    plan: Plan
+    space: Workspace
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file of rows, and what becomes of them: a batch of the input, or an old segment."""
+
+    content: StoredFile
+    fates: StoredFile  # the rows that go on: position, key, id, source, row, cluster, donor
+    new_keys: int  # rows that have no key yet
+    first_key: int  # the key of the first of them
+    to_embed: int  # rows that have no stored vector
+    segment: Segment | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A run so far. Each stage returns a copy with its own results filled in."""
+
+    features: Features
+    counts: Counts = field(default_factory=Counts)
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    tables: Mapping[str, tuple[StoredFile, ...]] = field(default_factory=dict)
+    # read
+    batches: tuple[StoredFile, ...] = ()
+    rejects: tuple[StoredFile, ...] = ()
+    # match
+    parts: tuple[Part, ...] = ()
+    repeats: tuple[StoredFile, ...] = ()  # harmless rejects
+    rows_changed: int = 0
+    next_key: int = 0
+    # features
+    segments: tuple[Segment, ...] = ()
+    places: tuple[StoredFile, ...] = ()  # of each segment: key, id, source, row, last cluster
+    # cluster
+    centroids: StoredFile | None = None
+    next_cluster: int = 0
+    # neighbors
+    index: StoredIndex | None = None
+
+    def repeats_run(self, last: Manifest, job: Job, *settings: str) -> bool:
+        """Whether a step that depends on the features and these settings would repeat `last`."""
+        return (
+            not job.refit
+            and self.features.metric == last.features.metric
+            and [it.features for it in self.segments] == [it.features for it in last.segments]
+            and all(getattr(job, name) == last.job[name] for name in ("seed", *settings))
+        )
+
+
+Stage: TypeAlias = Callable[[Context, Draft], Draft]

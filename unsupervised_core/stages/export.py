@@ -1,0 +1,120 @@
+"""Export one table as a single file, perhaps with each item's input beside it."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from unsupervised_core.errors import InputError, UnsupervisedError
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.formats import SHEET_ROWS, WRITERS
+from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.sql import connect
+from unsupervised_core.store.workspace import FOLDERS
+from unsupervised_core.types import StoredFile
+
+BATCH_ROWS = 8192
+JOIN_MEMORY = "1GB"  # beyond it, the join spills to disk
+
+
+def export(
+    files: Files, manifest: Manifest, table: Sequence[StoredFile], to: str, with_input: bool
+) -> int:
+    count = sum(file.rows for file in table)
+    target = _target(files, manifest, to, count)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The file appears whole or not at all, and an older one stays until then.
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as folder:
+            partial, write = Path(folder, target.name), WRITERS[target.suffix.lower()]
+            rows = _stream(files, table)
+            if with_input:
+                with _joined(files, manifest, rows, spill=folder) as joined:
+                    write(joined, partial)
+            else:
+                write(rows, partial)
+            partial.replace(target)
+    except OSError as error:
+        raise UnsupervisedError(
+            f"{to} cannot be written: {error.strerror or error}. Choose another --to."
+        ) from error
+    return count
+
+
+def _target(files: Files, manifest: Manifest, to: str, count: int) -> Path:
+    target = Path(to).expanduser().resolve()
+    if "://" in to or target.suffix.lower() not in WRITERS:
+        raise InputError(f"--to cannot be {to}. Name a local file ending in {', '.join(WRITERS)}.")
+    if target.suffix.lower() == ".xlsx" and count > SHEET_ROWS:
+        raise InputError(
+            f"The table has {count:,} rows, and a sheet holds {SHEET_ROWS:,}. "
+            "Export to .parquet, .csv or .jsonl instead."
+        )
+    if any(target.is_relative_to(Path(files.url(folder)).resolve()) for folder in FOLDERS):
+        raise InputError(f"{to} is among the store's own files. Choose another --to.")
+    if any(target == Path(location).resolve() for location in manifest.job["inputs"]):
+        raise InputError(f"{to} is the run's input, and would be lost. Choose another --to.")
+    return target
+
+
+def _stream(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchReader:
+    def batches() -> Iterator[pa.RecordBatch]:
+        for file in table:
+            with files.parquet(file) as parquet:
+                yield from parquet.iter_batches(BATCH_ROWS, columns=schema.names)
+
+    with files.parquet(table[0]) as parquet:
+        own = [field for field in parquet.schema_arrow if field.name not in ("key", "digest")]
+    schema = pa.schema(own)
+    return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _inputs(files: Files, manifest: Manifest) -> pa.RecordBatchReader:
+    """Every item's id and input columns, under one schema."""
+    from unsupervised_core.sources import concat
+
+    layout = manifest.features.layout
+    whole_file = layout.kind == "text" and not layout.columns
+
+    def shown(content: pa.Table) -> pa.Table:
+        if whole_file:
+            content = content.rename_columns({"content": "input.text"})
+        names = [name for name in content.column_names if name.startswith("input.")]
+        return content.select(["id", *(n for n in names if n != f"input.{layout.id_column}")])
+
+    empties = []
+    for segment in manifest.segments:
+        with files.parquet(segment.content) as parquet:
+            empties.append(shown(parquet.schema_arrow.empty_table()))
+    empty = concat(empties)
+    tables = (concat([empty, shown(files.read_table(it.content))]) for it in manifest.segments)
+    batches = (it for table in tables for it in table.cast(empty.schema).to_batches(BATCH_ROWS))
+    return pa.RecordBatchReader.from_batches(empty.schema, batches)
+
+
+@contextmanager
+def _joined(
+    files: Files, manifest: Manifest, rows: pa.RecordBatchReader, spill: str
+) -> Iterator[pa.RecordBatchReader]:
+    if "id" not in rows.schema.names or "reason" in rows.schema.names:
+        raise InputError("--with-input needs a table of items: items, features or neighbors.")
+    inputs = _inputs(files, manifest)
+    names = list(rows.schema.names)
+    for name in (name.removeprefix("input.") for name in inputs.schema.names[1:]):
+        while name.lower() in map(str.lower, names):
+            name = f"input_{name}"
+        names.append(name)
+    with connect(temp_directory=spill, memory_limit=JOIN_MEMORY) as database:
+        database.register("rows", rows)
+        database.register("inputs", inputs)
+        joined = database.execute(
+            """
+            select * exclude (line)
+            from (select *, row_number() over () as line from rows) left join inputs using (id)
+            order by line
+            """
+        ).to_arrow_reader(BATCH_ROWS)
+        schema = pa.schema(zip(names, joined.schema.types, strict=True))
+        yield pa.RecordBatchReader.from_batches(schema, (it.rename_columns(names) for it in joined))

@@ -1,0 +1,135 @@
+"""Give every item its vector, embedding only content that the store has not seen."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from math import ceil
+
+import numpy as np
+from dask.delayed import Delayed, delayed
+
+from unsupervised_core import encoders, sources
+from unsupervised_core.stages import guard, segments
+from unsupervised_core.stages.context import Context, Draft, Part
+from unsupervised_core.stages.segments import Recipe, Slice, Written
+from unsupervised_core.stages.tasks import call, compute
+from unsupervised_core.store.arrays import write_arrays
+from unsupervised_core.store.manifest import Features
+from unsupervised_core.store.workspace import Workspace
+
+# A segment is the chunk of every later step, so these set the memory of a task.
+SEGMENT_ROWS = 65_536
+SEGMENT_BYTES = 32 << 20
+# What an encoder that learns from the data sees at most, drawn evenly from the input.
+FIT_ROWS = {"text": 1_000_000, "table": 200_000}
+FIT_BYTES = 64 << 20  # as stored, so several times that in memory
+FIT_PARTS = 256
+
+
+def features(context: Context, draft: Draft) -> Draft:
+    plan, space, made = context.plan, context.space, draft.features
+    parts = [part for part in draft.parts if part.fates.rows]
+    if encoders.needs_fit(made.encoder):
+        fitting = call(_fit_encoder, space, made, parts, plan.job.seed)
+        [made] = compute([fitting], [draft.counts.items], context.progress, "Fitting the encoder")
+
+    def is_intact(part: Part) -> bool:
+        return bool(plan.keeps_segments and part.segment and part.fates.rows == part.content.rows)
+
+    recipe = Recipe(
+        space,
+        made,
+        custom=None if isinstance(plan.job.features, str) else plan.job.features,
+        donors=tuple(it.encoded for it in plan.previous.segments) if plan.previous else (),
+    )
+    intact = [part for part in parts if is_intact(part)]
+    groups = list(pack([part for part in parts if not is_intact(part)], made.encoded_dims))
+    written = _make_segments(context, recipe, groups)
+
+    rejects = tuple(file for it in written for file in it.rejects)
+    failed = sum(file.rows for file in rejects)
+    embedded = sum(it.embedded for it in written)
+    counts = draft.counts
+    draft = replace(
+        draft,
+        features=made,
+        segments=tuple(it.segment for it in (*intact, *written) if it.segment),
+        places=(*(it.fates for it in intact), *(it.places for it in written if it.segment)),
+        rejects=draft.rejects + rejects,
+        rows_changed=draft.rows_changed - failed,
+        counts=replace(
+            counts,
+            rows_out=counts.rows_out - failed,
+            rows_embedded=embedded,
+            rows_reused=counts.items - failed - embedded,
+            items=counts.items - failed,
+            items_new=sum(it.items_new for it in written),
+            items_removed=counts.items_removed + sum(it.items_removed for it in written),
+            remarks=dict(sum((it.remarks for it in written), Counter())),
+        ),
+    )
+    guard.check_night(context, draft)
+    return draft
+
+
+def pack(parts: Sequence[Part], dims: int) -> Iterator[list[Slice]]:
+    """Group rows into segments. The cuts depend on the data alone."""
+    most = max(1, min(SEGMENT_ROWS, SEGMENT_BYTES // (4 * dims)))
+    group: list[Slice] = []
+    rows = size = 0
+    for part in parts:
+        live = part.fates.rows
+        cuts = ceil(live / most)
+        for start, stop in pairwise(live * cut // cuts for cut in range(cuts + 1)):
+            more = part.content.size * (stop - start) // part.content.rows
+            if group and (rows + stop - start > most or size + more > SEGMENT_BYTES):
+                yield group
+                group, rows, size = [], 0, 0
+            group.append(Slice(part, start, stop))
+            rows, size = rows + stop - start, size + more
+    if group:
+        yield group
+
+
+def _make_segments(
+    context: Context, recipe: Recipe, groups: Sequence[Sequence[Slice]]
+) -> list[Written]:
+    if not groups:
+        return []
+    shared = delayed(recipe, traverse=False)
+    writes: list[Delayed] = []
+    ticks: list[Delayed] = []
+    sizes: list[int] = []
+    for number, spans in enumerate(groups):
+        rows = sum(min(span.stop - span.start, span.part.to_embed) for span in spans)
+        count = max(1, ceil(rows / recipe.features.encoder.task_rows))
+        gathered = call(segments.gather, shared, spans)
+        shares = [call(segments.embed_share, shared, gathered, n, count) for n in range(count)]
+        writes.append(call(segments.write, shared, gathered, number, *shares))
+        # Waiting on a share itself would pin its vectors in memory until the stage ends.
+        ticks += [call(bool, share) for share in shares]
+        sizes += [rows * (n + 1) // count - rows * n // count for n in range(count)]
+    step = "Storing vectors" if recipe.features.encoder.name == "none" else "Embedding"
+    results = compute(writes + ticks, [0] * len(writes) + sizes, context.progress, step)
+    return results[: len(writes)]
+
+
+def _fit_encoder(space: Workspace, made: Features, parts: Sequence[Part], seed: int) -> Features:
+    parts = parts[:: ceil(len(parts) / FIT_PARTS)]
+    share = min(
+        FIT_ROWS[made.layout.kind] / sum(part.fates.rows for part in parts),
+        FIT_BYTES / sum(part.content.size for part in parts),
+    )
+    random = np.random.default_rng(seed)
+    sample = []
+    for part in parts:
+        rows = segments.load_rows(space.files, Slice(part, 0, part.fates.rows))
+        sample.append(rows.select(["hash", "content"]).filter(random.random(len(rows)) < share))
+    spec, arrays = encoders.fit(
+        made.encoder,
+        lambda: (value for rows in sample for value in sources.load(rows, made.layout)),
+        seed,
+    )
+    stored = write_arrays(space.files, space.shared("encoder.safetensors"), arrays)
+    return replace(made, encoder=spec, encoder_arrays=stored)

@@ -1,0 +1,100 @@
+"""Fail a bad night before it can replace the last good run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from unsupervised_core.errors import BadRunError, InputError
+from unsupervised_core.stages.context import Context, Draft
+from unsupervised_core.stages.tasks import call
+from unsupervised_core.store import rejects
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.sql import query
+from unsupervised_core.types import StoredFile
+
+TOLERATED = 10  # So few rejects or losses never fail a run, however small its input.
+
+
+@dataclass(frozen=True)
+class NewRejects:
+    count: int = 0
+    example: str = ""
+
+
+def check_any_items(context: Context, draft: Draft, rows_out: int) -> None:
+    if rows_out:
+        return
+    if found := _new_rejects(context.space.files, draft.rejects[:1], ()).example:
+        cause = f"All {draft.counts.rows_in:,} rows of the input were rejected, such as {found}."
+    else:
+        cause = "The input has no rows."
+    if context.plan.previous:
+        raise BadRunError(f"{cause} Mend the input. {_outcome(context)}")
+    raise InputError(f"{cause} Mend the input, or name other columns.")
+
+
+def check_night(context: Context, draft: Draft) -> None:
+    """Check the draft's counts so far. Doing so before the encoder runs can save hours."""
+    job, previous, counts = context.plan.job, context.plan.previous, draft.counts
+    check_any_items(context, draft, counts.rows_out)
+
+    if sum(file.rows for file in draft.rejects) > TOLERATED:
+        known = previous.tables["rejects"] if previous else ()
+        new: NewRejects = call(_new_rejects, context.space.files, draft.rejects, known).compute()
+        changed = draft.rows_changed + new.count
+        if new.count > max(TOLERATED, job.max_rejected * changed):
+            raise BadRunError(
+                f"{new.count:,} of {changed:,} new or changed rows were rejected, such as "
+                f"{new.example}. Mend the input, or let them pass with --max-rejected "
+                f"{_share_above(new.count, changed)}. {_outcome(context)}"
+            )
+
+    before = previous.counts.items if previous else 0
+    if counts.items_removed > max(TOLERATED, job.max_lost * before):
+        raise BadRunError(
+            f"The input no longer has {counts.items_removed:,} of the {before:,} stored items. "
+            "If it holds only the newest, pass --append. If they were deleted, or have other ids "
+            f"now, pass --max-lost {_share_above(counts.items_removed, before)}. "
+            f"{_outcome(context)}"
+        )
+
+    if job.clusters > counts.items:
+        raise InputError(
+            f"{job.clusters:,} clusters need as many distinct items, and there are only "
+            f"{counts.items:,} items. Lower --clusters."
+        )
+
+
+def _new_rejects(
+    files: Files, tonight: Sequence[StoredFile], known: Sequence[StoredFile]
+) -> NewRejects:
+    def table(parts: Sequence[StoredFile]) -> pa.Table:
+        return pa.concat_tables([rejects.SCHEMA.empty_table(), *map(files.read_table, parts)])
+
+    reasons = query(
+        """
+        with known as (select digest, count(*) as times from before group by digest),
+        fresh as (
+            select * from now left join known using (digest)
+            qualify row_number() over (partition by digest order by source, row)
+                > coalesce(times, 0))
+        select reason, min({source: source, row: row}) as place, sum(count(*)) over () as total
+        from fresh group by reason order by count(*) desc, place limit 1
+        """,
+        now=table(tonight),
+        before=table(known),
+    )
+    for it in reasons.to_pylist():
+        where = rejects.place(**it["place"])
+        return NewRejects(int(it["total"]), f"{where}: {it['reason'].rstrip('.')}")
+    return NewRejects()
+
+
+def _share_above(part: int, whole: int) -> str:
+    return f"{min(100, 100 * part // whole + 1) / 100:g}"
+
+
+def _outcome(context: Context) -> str:
+    previous = context.plan.previous
+    return f"Run {previous.run} stays current." if previous else "Nothing was committed."

@@ -1,0 +1,156 @@
+"""Decide what becomes of each row of the input and of the last run.
+
+A ledger has one small entry for each such row. Entries that must meet share a `bucket`, so every
+function here sees one bucket and none sees the whole. An entry's `fate` is one of:
+
+    fresh       an input row that must be stored: a new item, or an edited one with its old key
+    repeat      an input row whose id and content another row has
+    superseded  an input row whose id a later row has
+    kept        a stored row that the input still has, unchanged
+    absent      a stored row that the input no longer has
+    replaced    a stored row whose item goes on in a fresh row
+"""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.store.rejects import place
+from unsupervised_core.store.sql import query
+
+# An id that derives from content is a letter, which keeps spreadsheets from reading a number, and
+# 64 bits of the hash. Rows that share those are numbered, whether equal or by a rare collision.
+_STEM = "'i' || lower(left(hex(hash), 16))"
+
+
+@dataclass(frozen=True)
+class Rules:
+    buckets: int
+    ids: str  # as in a Layout
+    append: bool
+    last_wins: bool  # among rows of one id
+    reuse_vectors: bool
+    keep_rows: bool  # whether an unchanged stored row can stay as it is
+
+
+def enter_input(batch: pa.Table, part: int, rules: Rules) -> pa.Table:
+    return query(
+        f"""
+        select $part::int as part, position, false as stored, coalesce(id, {_STEM}) as stem,
+            null::bigint as key, id, hash, digest, source, row, null::bigint as cluster,
+            (hash(stem) % $buckets)::int as bucket
+        from batch
+        """,
+        {"part": part, "buckets": rules.buckets},
+        batch=_numbered(batch),
+    )
+
+
+def enter_stored(segment: pa.Table, part: int, rules: Rules) -> pa.Table:
+    return query(
+        """
+        select $part::int as part, position, true as stored,
+            if($derived, split_part(id, '-', 1), id) as stem,
+            key, id, hash, digest, source, row, cluster::bigint as cluster,
+            (hash(stem) % $buckets)::int as bucket
+        from segment
+        """,
+        {"part": part, "buckets": rules.buckets, "derived": rules.ids == "content"},
+        segment=_numbered(segment),
+    )
+
+
+def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
+    """Give input rows their ids, and the keys that those ids had. Bucket the result by content."""
+    rows = query(
+        """
+        select * exclude (id),
+            if($derived and row_number() over same > 1,
+               stem || '-' || row_number() over same, stem) as id,
+            $derived or row_number() over same = if($last, count(*) over same, 1) as wins,
+            hash = if($last, last(hash) over same, first(hash) over same) as agrees
+        from ledger where not stored
+        window same as (partition by stem order by part, position
+                        rows between unbounded preceding and unbounded following)
+        """,
+        {"derived": rules.ids == "content", "last": rules.last_wins},
+        ledger=ledger,
+    )
+    if rules.ids != "content" and not rules.last_wins:
+        _refuse_two_contents(rows, ledger, rules)
+    return query(
+        """
+        with old as (select * from ledger where stored)
+        select *, (hash(hash) % $buckets)::int as bucket from (
+            select now.part, now.position, now.stored, old.key, now.id, now.hash, now.digest,
+                now.source, now.row, old.cluster,
+                case when wins then 'fresh' when agrees then 'repeat' else 'superseded' end as fate
+            from rows now left join old using (id)
+            where not (wins and $keep and old.digest is not distinct from now.digest)
+            union all
+            select old.part, old.position, old.stored, old.key, old.id, old.hash, old.digest,
+                coalesce(now.source, old.source), coalesce(now.row, old.row), old.cluster,
+                case when now.id is null then 'absent'
+                     when $keep and old.digest = now.digest then 'kept' else 'replaced' end
+            from old left join (select * from rows where wins) now using (id))
+        """,
+        {"buckets": rules.buckets, "keep": rules.keep_rows},
+        ledger=ledger,
+        rows=rows,
+    )
+
+
+def match_content(ledger: pa.Table, rules: Rules) -> pa.Table:
+    """Find each row a stored vector of the same content, and a renamed file its old key."""
+    return query(
+        """
+        with donors as (
+            select hash, min({part: part, position: position}) as place
+            from ledger where stored and $reuse group by hash),
+        loose as (
+            select *, row_number() over (partition by hash, stored order by part, position) as nth
+            from ledger where $renames and (fate = 'absent' or (fate = 'fresh' and key is null))),
+        renamed as (
+            select me.part, me.position, other.key, other.cluster
+            from loose me join loose other
+            on me.hash = other.hash and me.nth = other.nth and me.stored != other.stored)
+        select it.part, it.position, it.id, it.digest, it.source, it.row,
+            coalesce(it.key, renamed.key) as key,
+            coalesce(it.cluster, renamed.cluster) as cluster,
+            if(it.stored and renamed.part is not null, 'replaced', it.fate) as fate,
+            if(it.stored and $reuse, it.part, donors.place.part) as donor_segment,
+            if(it.stored and $reuse, it.position, donors.place.position) as donor_position
+        from ledger it left join donors using (hash) left join renamed using (part, position)
+        """,
+        {"reuse": rules.reuse_vectors, "renames": rules.ids == "path" and not rules.append},
+        ledger=ledger,
+    )
+
+
+def _refuse_two_contents(rows: pa.Table, ledger: pa.Table, rules: Rules) -> None:
+    # When appending, a file of the same name in another folder is no edit of the stored one.
+    clash = query(
+        """
+        with firsts as (
+            select id, hash, source, row, false as stored from rows where wins
+            union all select id, hash, source, row, true from ledger where stored and $folders)
+        select id, first.source, first.row, other.source as other_source, other.row as other_row
+        from firsts first join rows other using (id)
+        where first.hash != other.hash and not (first.stored and first.source = other.source)
+        order by other.part, other.position limit 1
+        """,
+        {"folders": rules.ids == "path" and rules.append},
+        rows=rows,
+        ledger=ledger,
+    )
+    for it in clash.to_pylist():
+        raise InputError(
+            f'The id "{it["id"]}" has two contents: in {place(it["source"], it["row"])} and in '
+            f"{place(it['other_source'], it['other_row'])}. "
+            "Mend the input, or pass --on-repeat last to keep the later one."
+        )
+
+
+def _numbered(table: pa.Table) -> pa.Table:
+    return table.append_column("position", pa.arange(0, len(table)))

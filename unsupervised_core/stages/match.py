@@ -1,0 +1,130 @@
+"""Match the input's rows with the stored items: ids, permanent keys and reusable vectors."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from math import ceil
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.blocks.exchange import exchange
+from unsupervised_core.stages import guard, ledger
+from unsupervised_core.stages.context import Context, Draft, Part
+from unsupervised_core.stages.tasks import call, compute
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Segment
+from unsupervised_core.store.rejects import write_rejects
+from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.types import StoredFile
+
+BUCKET_ROWS = 200_000  # A bucket's joins then take about 150 MB.
+REASONS = {"repeat": "a repeat of another row", "superseded": "a later row has the same id"}
+
+
+@dataclass(frozen=True)
+class Settled:
+    """One part's fates, in numbers."""
+
+    fates: StoredFile
+    repeats: tuple[StoredFile, ...]
+    tally: Counter[str]
+    new_keys: int
+    to_embed: int
+
+
+def match(context: Context, draft: Draft) -> Draft:
+    plan, space = context.plan, context.space
+    guard.check_any_items(context, draft, sum(batch.rows for batch in draft.batches))
+    job, previous = plan.job, plan.previous
+    segments = previous.segments if previous else ()
+    items = previous.tables["items"] if previous else ()
+    contents = [segment.content for segment in segments] + list(draft.batches)
+    buckets = ceil(sum(file.rows for file in contents) / BUCKET_ROWS)
+    rules = ledger.Rules(
+        buckets,
+        ids=draft.features.layout.ids,
+        append=job.append,
+        last_wins=job.on_repeat == "last",
+        reuse_vectors=plan.reuses_vectors,
+        keep_rows=plan.keeps_segments,
+    )
+
+    entries = [
+        call(_enter_segment, space.files, segment, items[part], part, rules)
+        for part, segment in enumerate(segments)
+    ] + [
+        call(_enter_batch, space.files, batch, part, rules)
+        for part, batch in enumerate(draft.batches, start=len(segments))
+    ]
+    entries = [call(ledger.match_ids, it, rules) for it in exchange(entries, buckets, by="bucket")]
+    if previous:  # Otherwise no entry has anything to learn from another bucket.
+        entries = exchange(entries, buckets, by="bucket")
+    entries = [call(ledger.match_content, it, rules) for it in entries]
+    settled: list[Settled] = compute(
+        [
+            call(_settle, space, it, part, job.append)
+            for part, it in enumerate(exchange(entries, len(contents), by="part"))
+        ],
+        [file.rows for file in contents],
+        context.progress,
+        "Matching ids",
+    )
+
+    parts, next_key = [], previous.next_key if previous else 0
+    for number, (content, it) in enumerate(zip(contents, settled, strict=True)):
+        segment = segments[number] if number < len(segments) else None
+        parts.append(Part(content, it.fates, it.new_keys, next_key, it.to_embed, segment))
+        next_key += it.new_keys
+    tally: Counter[str] = sum((it.tally for it in settled), Counter())
+    draft = replace(
+        draft,
+        parts=tuple(parts),
+        repeats=tuple(file for it in settled for file in it.repeats),
+        rows_changed=tally["fresh"],
+        next_key=next_key,
+        counts=replace(
+            draft.counts,
+            rows_out=tally["fresh"] + tally["kept"],
+            items=sum(part.fates.rows for part in parts),
+            items_removed=0 if job.append else tally["absent"],
+        ),
+    )
+    guard.check_night(context, draft)
+    return draft
+
+
+def _enter_batch(files: Files, batch: StoredFile, part: int, rules: ledger.Rules) -> pa.Table:
+    rows = files.read_table(batch, ["source", "row", "id", "hash", "digest"])
+    return ledger.enter_input(rows, part, rules)
+
+
+def _enter_segment(
+    files: Files, segment: Segment, items: StoredFile, part: int, rules: ledger.Rules
+) -> pa.Table:
+    rows = files.read_table(items, ["key", "id", "source", "row", "cluster"])
+    hashes = files.read_table(segment.content, ["hash", "digest"])
+    rows = rows.append_column("hash", hashes["hash"]).append_column("digest", hashes["digest"])
+    return ledger.enter_stored(rows, part, rules)
+
+
+def _settle(space: Workspace, entries: pa.Table, part: int, append: bool) -> Settled:
+    entries = entries.sort_by("position")
+    fate = pc.field("fate")
+    live = entries.filter(fate.isin(["fresh", "kept", *(["absent"] if append else [])]))
+    repeats = entries.filter(fate.isin(list(REASONS)))
+    reasons = pa.array([REASONS[it] for it in repeats["fate"].to_pylist()], pa.string())
+    return Settled(
+        fates=space.files.write_table(
+            space.scratch(f"fates-{part:05d}.parquet"), live.drop_columns(["part", "digest"])
+        ),
+        repeats=write_rejects(
+            space.files,
+            space.own(f"rejects/repeats-{part:05d}.parquet"),
+            repeats.append_column("reason", reasons),
+        ),
+        tally=Counter(
+            {it["values"]: it["counts"] for it in entries["fate"].value_counts().tolist()}
+        ),
+        new_keys=live["key"].null_count,
+        to_embed=live["donor_segment"].null_count,
+    )

@@ -1,0 +1,101 @@
+"""Turn a query into features, in the very way that the stored items got theirs."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core import sources
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.numerics.codes import Codec
+from unsupervised_core.stages.embedding import directionless, embed
+from unsupervised_core.store.arrays import read_arrays
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Features, Manifest
+from unsupervised_core.store.rejects import place
+from unsupervised_core.store.vectors import read_vectors
+from unsupervised_core.types import Encoder, Floats
+
+HOLDS = {"text": "texts", "image": "images", "table": "table rows", "vector": "vectors"}
+
+
+@dataclass(frozen=True)
+class Queries:
+    vectors: Floats  # (q, d)
+    places: pa.Table | None = None  # where in a file each query stands
+    itself: str | None = None  # the id of the item that is the query
+
+
+def make(
+    files: Files, manifest: Manifest, kind: str, query: Any, custom: Encoder | None
+) -> Queries:
+    features = manifest.features
+    if kind == "id":
+        return Queries(_stored_vector(files, manifest, query), itself=query)
+    if kind == "input":
+        return _from_file(files, features, os.fspath(query), custom)
+    if kind != features.layout.kind:
+        held = features.layout.kind
+        own = f"--{held}, " if held in ("text", "image") else ""
+        raise InputError(f"This store holds {HOLDS[held]}. Search it with {own}--id or --input.")
+    if kind == "image":
+        query = sources.open_image(os.fspath(query))
+    elif kind == "text" and not query.strip():
+        raise InputError("The text to search for is empty.")
+    elif kind == "vector":
+        query = np.asarray(query, np.float32)
+        if query.shape != (features.layout.dims,) or not np.isfinite(query).all():
+            raise InputError(f"A query must be a list of {features.layout.dims} finite numbers.")
+    vectors, failures = _encode(files, features, [query], custom)
+    if failures:
+        raise InputError(f"The query gets no vector: {failures[0]}.")
+    return Queries(vectors)
+
+
+def _stored_vector(files: Files, manifest: Manifest, id: str) -> Floats:
+    for segment in manifest.segments:
+        at = pc.index(files.read_table(segment.features, ["id"])["id"], id).as_py()
+        if at >= 0:
+            return read_vectors(files, segment.features)[at : at + 1]
+    raise InputError(f'No item has the id "{id}". The table items lists the ids.')
+
+
+def _from_file(files: Files, features: Features, location: str, custom: Encoder | None) -> Queries:
+    job = Job(inputs=[location], out=files.root, clusters=1)
+    inputs = sources.list_inputs(job)
+    # Queries need the store's feature columns, but no ids.
+    ids = "path" if features.layout.ids == "path" else "content"
+    layout = replace(features.layout, ids=ids, id_column=None)
+    vectors, places = [], []
+    for piece in sources.split(inputs, layout, job):
+        for batch in sources.read(piece, layout, job):
+            where = batch.items.select(["source", "row"])
+            _refuse(batch.rejects)
+            encoded, failures = _encode(files, features, sources.load(batch.items, layout), custom)
+            for at, reason in failures.items():
+                _refuse(where.slice(at, 1).append_column("reason", [[reason]]))
+            vectors.append(encoded)
+            places.append(where)
+    if not places:
+        raise InputError(f"{location} has no rows to search for.")
+    return Queries(np.concatenate(vectors), pa.concat_tables(places))
+
+
+def _refuse(rejects: pa.Table) -> None:
+    for it in rejects.slice(0, 1).to_pylist():
+        raise InputError(f"{place(it['source'], it['row'])} cannot be a query: {it['reason']}.")
+
+
+def _encode(
+    files: Files, features: Features, values: Iterable[Any], custom: Encoder | None
+) -> tuple[Floats, dict[int, str]]:
+    found = embed(files, features, values, custom)
+    vectors, failures = found.vectors, {**directionless(features, found.vectors), **found.failures}
+    if features.reduction:
+        vectors = Codec.from_arrays(read_arrays(files, features.reduction.arrays)).encode(vectors)
+    return vectors, failures

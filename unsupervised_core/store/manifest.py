@@ -1,0 +1,93 @@
+"""What a run records about itself, as `runs/<run>/manifest.json`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from unsupervised_core.store.shards import StoredIndex
+from unsupervised_core.types import EncoderSpec, Layout, Metric, StoredFile
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Up to 65,536 items. Row i of each file is the same item, and runs share the files."""
+
+    content: StoredFile  # key, id, hash, digest, content, input.*
+    encoded: StoredFile  # key, id, vector: the encoder's output
+    features: StoredFile  # the same file, or the learned codes of those vectors
+    keys: tuple[int, int]  # the least and the greatest
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A learned map from the encoder's vectors to shorter codes."""
+
+    method: str
+    dims: int
+    fingerprint: str  # covers the encoder's fingerprint too
+    arrays: StoredFile
+
+
+@dataclass(frozen=True)
+class Features:
+    """How items become features. Vectors of two fingerprints never meet."""
+
+    layout: Layout
+    encoder: EncoderSpec
+    metric: Metric
+    encoder_arrays: StoredFile | None = None  # of an encoder that is fitted to the data
+    reduction: Reduction | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        return (self.reduction or self.encoder).fingerprint
+
+    @property
+    def encoded_dims(self) -> int:
+        assert self.encoder.dims is not None, "the encoder has not been fitted"
+        return self.encoder.dims
+
+    @property
+    def dims(self) -> int:
+        return self.reduction.dims if self.reduction else self.encoded_dims
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The account of a run: `rows_in = rows_out + rows_rejected`."""
+
+    rows_in: int = 0
+    rows_out: int = 0
+    rows_rejected: int = 0
+    rows_embedded: int = 0
+    rows_reused: int = 0
+    items: int = 0  # rows_out, and those that --append kept
+    items_new: int = 0
+    items_removed: int = 0
+    clusters: int = 0
+    inertia: float = 0.0
+    recall: float | None = None
+    remarks: Mapping[str, int] = field(default_factory=dict)  # {"gaps filled": 12}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One committed run."""
+
+    run: str
+    started: datetime
+    job: Mapping[str, Any]
+    versions: Mapping[str, str]
+    features: Features
+    segments: tuple[Segment, ...]
+    centroids: StoredFile  # safetensors: vectors, ids and perhaps bias
+    index: StoredIndex
+    tables: Mapping[str, tuple[StoredFile, ...]]  # `items` has one file a segment, row for row
+    next_key: int
+    next_cluster: int
+    counts: Counts
+    seconds: Mapping[str, float]
+    format: int = FORMAT

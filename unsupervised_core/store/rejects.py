@@ -1,0 +1,28 @@
+"""The `rejects` table."""
+
+import pyarrow as pa
+
+from unsupervised_core.store.files import Files
+from unsupervised_core.types import StoredFile
+
+SCHEMA = pa.schema(
+    {
+        "source": pa.string(),
+        "row": pa.int64(),
+        "id": pa.string(),
+        "reason": pa.string(),
+        "digest": pa.binary(16),  # tells last night's rejects from new ones
+    }
+)
+
+
+def write_rejects(files: Files, path: str, rejects: pa.Table) -> tuple[StoredFile, ...]:
+    """Write the rejects, if there are any."""
+    if not len(rejects):
+        return ()
+    return (files.write_table(path, rejects.select(SCHEMA.names).cast(SCHEMA)),)
+
+
+def place(source: str, row: int) -> str:
+    """Say where a row is, in the numbering of the `row` column."""
+    return f"{source} (row {row})"

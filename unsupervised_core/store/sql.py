@@ -1,0 +1,23 @@
+"""Joins and windows over Arrow tables, through DuckDB."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+
+def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
+    """Open a private database that downloads nothing and, like a task, uses one core."""
+    defaults = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
+    database = duckdb.connect(config=defaults | settings)
+    database.execute("set enable_progress_bar = false")
+    return database
+
+
+def query(sql: str, parameters: Mapping[str, Any] | None = None, **tables: pa.Table) -> pa.Table:
+    """Run a query over the named tables. Values go in as `$parameters`, never as SQL."""
+    with connect() as database:
+        for name, table in tables.items():
+            database.register(name, table)
+        return database.execute(sql, parameters).to_arrow_table()
