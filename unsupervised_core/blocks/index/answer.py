@@ -68,7 +68,7 @@ def answer_guests(
     plan = Plan(plan.space, plan.districts, plan.k, plan.reach * _GUEST_MARGIN)
     names, distances = [], []
     for part in spans(len(queries), 1 + _GUEST_BYTES // (4 * queries.shape[1] + 24 * plan.k)):
-        vectors = plan.space.embed(queries[part])
+        vectors = plan.space.embed(np.asarray(queries[part]))
         homes = plan.districts.homes(vectors, np.zeros(len(vectors), np.int64))
         order = np.argsort(homes, kind="stable")
         groups = [

@@ -1,4 +1,4 @@
-"""Build an index: draw a sample, lay out the shards, send each row to its own, and cut the cells."""
+"""Build an index: draw a sample, lay out the shards, send each row to its own, cut the cells."""
 
 from __future__ import annotations
 

@@ -45,6 +45,10 @@ class HeldIndex:
             index = build.build(crew, DirectPost(), parts, _as_given, homes.hold, request)
         return cls(index, recall, is_local)
 
+    @property
+    def metric(self) -> Metric:
+        return self.index.request.metric
+
     def reach(self, k: int) -> Reach:
         if k not in self._reaches:
             with _crew(self.is_local) as crew:
@@ -66,7 +70,7 @@ class HeldIndex:
         return distances, positions
 
     def neighbors_of(self, queries: Any, k: int) -> tuple[Floats, Integers]:
-        """(q, min(k, n)) distances and positions, for a NumPy array of queries."""
+        """(q, min(k, n)) distances and positions, for a NumPy or Dask array of queries."""
         plan = self._plan(min(k, self.index.request.rows))
         with _crew(self.is_local) as crew:
             names, distances = answer_guests(crew, self.index.shards, plan, queries)

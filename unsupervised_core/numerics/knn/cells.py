@@ -16,7 +16,7 @@ from unsupervised_core.numerics.knn.rounding import Signposts, grid_for, round_r
 from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats, Integers
 
-# Smaller cells fit a query's surroundings better, but make the products thin and the centroids many.
+# Smaller cells fit a query's surroundings better, but every query meets every centroid.
 CELL_ROWS = 192
 # Rows for each centroid in each of Lloyd's steps. Better centroids cost more than they save.
 _STEPS = (8, 16, 16, 32)

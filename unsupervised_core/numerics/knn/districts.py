@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,26 @@ from unsupervised_core.types import Floats, Integers
 
 _TILE = 1 << 20  # distances computed at once
 _OVERFILL = 1.25  # districts come whole, so a shard may exceed its share by this much
+_UNDERFILL = 0.05  # the rows of a shard smaller than this share go to the others
+
+
+class Ruler:
+    """Distances to some centroids from a float64 product, which keeps tight clusters apart."""
+
+    def __init__(self, centroids: Floats, multiply: Callable[[Any, Any], Any] = np.matmul) -> None:
+        # A median removes an offset and, unlike a mean, ignores an outlier.
+        self._centre = np.median(centroids[:: 1 + len(centroids) // 16].astype(np.float64), axis=0)
+        centred = centroids - self._centre
+        self._norms = np.einsum("ij,ij->i", centred, centred)
+        self._weights, self._multiply = np.ascontiguousarray(-2 * centred.T), multiply
+
+    def squares(self, rows: Floats) -> NDArray[np.float64]:
+        """(n, centroids) squared distances, which rounding may leave a little below zero."""
+        centred = rows - self._centre
+        squares = self._multiply(centred, self._weights)
+        squares += self._norms
+        squares += np.einsum("ij,ij->i", centred, centred)[:, None]
+        return squares
 
 
 @dataclass(frozen=True)
@@ -35,8 +56,9 @@ class Districts:
         """The shard of each row."""
         labels = np.zeros(len(rows), np.int64)
         if self.shards > 1:
+            ruler = Ruler(self.centroids)
             for tile in self.tiles(len(rows)):
-                labels[tile] = _squares(rows[tile], self.centroids).argmin(axis=1)
+                labels[tile] = ruler.squares(rows[tile]).argmin(axis=1)
         turns = (scramble(keys, 0) >> np.uint64(1)).astype(np.int64)
         return self.firsts[labels] + turns % self.spreads[labels]
 
@@ -46,7 +68,7 @@ class Districts:
         By the triangle inequality, no row of a shard is nearer than half of its gap.
         """
         firsts, at = np.unique(self.firsts, return_index=True)
-        squares = np.minimum.reduceat(_squares(rows, self.centroids), at, axis=1)
+        squares = np.minimum.reduceat(Ruler(self.centroids).squares(rows), at, axis=1)
         nearest = np.sqrt(np.maximum(squares, 0))
         nearest -= nearest.min(axis=1, keepdims=True)
         return np.repeat(nearest, np.diff(firsts, append=self.shards), axis=1)
@@ -58,20 +80,19 @@ class Districts:
 def pack(centroids: Floats, sample: Floats, shards: float) -> Districts:
     """Group neighbouring centroids into about `shards` shards with equal shares of the sample."""
     centroids = np.unique(centroids, axis=0)
-    each = Districts(centroids, np.arange(len(centroids)), np.ones(len(centroids), np.int64))
-    labels = each.homes(sample, np.zeros(len(sample), np.int64))
-    loads = np.bincount(labels, minlength=len(centroids)) * shards / len(sample)
-    groups = _bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
+    while True:
+        apart = Districts(centroids, np.arange(len(centroids)), np.ones(len(centroids), np.int64))
+        labels = apart.homes(sample, np.zeros(len(sample), np.int64))
+        loads = np.bincount(labels, minlength=len(centroids)) * shards / len(sample)
+        groups = _bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
+        filled = [group for group in groups if loads[group].sum() >= _UNDERFILL]
+        if len(filled) == len(groups):
+            break
+        centroids = centroids[np.concatenate(filled)]
     spreads = np.array([np.ceil(loads[group].sum() / _OVERFILL) for group in groups], np.int64)
     sizes = [len(group) for group in groups]
     firsts = np.repeat(np.cumsum(spreads) - spreads, sizes)
     return Districts(centroids[np.concatenate(groups)], firsts, np.repeat(spreads, sizes))
-
-
-def distances_between(rows: Floats, centroids: Floats) -> NDArray[np.float64]:
-    """(n, centroids) distances from a float64 product."""
-    squares = _squares(rows, centroids)
-    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
 
 
 def scramble(keys: Integers, seed: int) -> NDArray[np.uint64]:
@@ -80,16 +101,6 @@ def scramble(keys: Integers, seed: int) -> NDArray[np.uint64]:
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))
-
-
-def _squares(rows: Floats, centroids: Floats) -> NDArray[np.float64]:
-    # A median removes an offset and, unlike a mean, ignores an outlier.
-    centre = np.median(centroids[:: 1 + len(centroids) // 16].astype(np.float64), axis=0)
-    left, right = rows - centre, centroids - centre
-    squares = left @ (-2 * right.T)
-    squares += np.einsum("ij,ij->i", right, right)
-    squares += np.einsum("ij,ij->i", left, left)[:, None]
-    return squares
 
 
 def _bisect(members: Integers, centroids: NDArray[Any], loads: NDArray[Any]) -> list[Integers]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.numerics.knn.districts import distances_between
+from unsupervised_core.numerics.knn.districts import Ruler
 from unsupervised_core.numerics.knn.records import Places
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.types import Floats
@@ -57,28 +57,31 @@ class Targets:
 class Signposts:
     """Centroids, prepared for the question how far each is from many rows."""
 
-    centroids: Floats
+    count: int
     grid: int8.Grid
     targets: Targets
+    ruler: Ruler  # for the rows that 8 bits cannot place
 
     @classmethod
     def of(cls, centroids: Floats, grid: int8.Grid) -> Signposts:
-        return cls(centroids, grid, Targets.of(round_rows(centroids, grid)))
+        targets = Targets.of(round_rows(centroids, grid))
+        return cls(len(centroids), grid, targets, Ruler(centroids, int8.multiply))
 
     def distances(self, rows: Floats, rounded: Rounded) -> tuple[Floats, Places]:
         """Rough (n, centroids) distances, and each row's nearest centroid."""
-        found = np.empty((len(rows), len(self.centroids)), np.float32)
+        found = np.empty((len(rows), self.count), np.float32)
         labels = np.empty(len(rows), np.int32)
         step = np.float32(self.grid.step)
-        for tile in spans(len(rows), max(256, TILE // len(self.centroids))):
+        for tile in spans(len(rows), max(256, TILE // self.count)):
             products = int8.multiply(rounded.codes[tile], self.targets.weights)
             norms = rounded.norms[tile]
             _to_distances(products, self.targets.halves, norms, step, found[tile], labels[tile])
         closest = found[np.arange(len(rows)), labels] / np.float64(step)
         doubtful = np.flatnonzero(rounded.errors + self.targets.error > TRUSTED_ERROR * closest)
-        for tile in spans(len(doubtful), max(256, 8 * TILE // len(self.centroids))):
-            exact = distances_between(rows[doubtful[tile]], self.centroids)
-            found[doubtful[tile]], labels[doubtful[tile]] = exact, exact.argmin(axis=1)
+        for tile in spans(len(doubtful), max(256, 8 * TILE // self.count)):
+            which = doubtful[tile]
+            squares = self.ruler.squares(rows[which])
+            labels[which], found[which] = squares.argmin(axis=1), np.sqrt(np.maximum(squares, 0))
         return found, labels
 
 

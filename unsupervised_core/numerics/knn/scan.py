@@ -134,7 +134,9 @@ class CellSearch:
 
     def _scan(self, batch: _Batch, cell: int, who: Places) -> None:
         targets, rounded, per_step = self._targets[cell], batch.rounded, 1 / self._grid.step
-        trusted, doubtful, codes, norms, slacks = _gather(
+        parted, (norms, slacks) = np.empty_like(who), np.empty((2, len(who)))
+        codes = np.empty((len(who), rounded.codes.shape[1]), np.uint8)
+        kept = _gather(
             who,
             rounded.codes,
             rounded.norms,
@@ -144,12 +146,18 @@ class CellSearch:
             targets.error,
             per_step,
             self._caution,
+            parted,
+            codes,
+            norms,
+            slacks,
         )
-        if len(trusted):
-            products = int8.multiply(codes, targets.weights)
-            self._sift(batch, cell, products, targets.halves, trusted, norms, slacks, per_step)
-        if len(doubtful):
-            self._scan_in_floats(batch, cell, doubtful)
+        if kept:
+            products = int8.multiply(codes[:kept], targets.weights)
+            self._sift(
+                batch, cell, products, targets.halves, parted[:kept], norms, slacks, per_step
+            )
+        if kept < len(who):
+            self._scan_in_floats(batch, cell, parted[kept:])
 
     def _scan_in_floats(self, batch: _Batch, cell: int, who: Places) -> None:
         rows = self._shard.vectors[self._cells[cell]]
@@ -209,21 +217,22 @@ def _gather(
     cell_error: float,
     per_step: float,
     caution: float,
-) -> tuple[Places, Places, int8.Codes, NDArray[np.float64], NDArray[np.float64]]:
-    """Part the queries that 8 bits serve from those that need floats, and collect the former."""
-    trusted, doubtful = np.empty_like(who), np.empty_like(who)
-    codes = np.empty((len(who), all_codes.shape[1]), np.uint8)
-    norms, slacks = np.empty(len(who)), np.empty(len(who))
+    parted: Places,
+    codes: int8.Codes,
+    norms: NDArray[np.float64],
+    slacks: NDArray[np.float64],
+) -> int:
+    """Put the queries that 8 bits serve before those that need floats. Collect and count them."""
     kept = 0
     for at in range(len(who)):
         query = who[at]
         error = errors[query] + cell_error
         radius = distances[query, 0] if distances[query, 0] < np.inf else closest[query]
         if error <= TRUSTED_ERROR * radius * per_step and error < np.inf:
-            trusted[kept], norms[kept], slacks[kept] = query, all_norms[query], caution * error
+            parted[kept], norms[kept], slacks[kept] = query, all_norms[query], caution * error
             for j in range(codes.shape[1]):
                 codes[kept, j] = all_codes[query, j]
             kept += 1
         else:
-            doubtful[at - kept] = query
-    return trusted[:kept], doubtful[: len(who) - kept], codes[:kept], norms[:kept], slacks[:kept]
+            parted[len(who) - 1 - (at - kept)] = query
+    return kept

@@ -1,0 +1,37 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from unsupervised_core.blocks.index import build
+from unsupervised_core.blocks.index.stored import build_graph
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.vectors import to_column
+
+
+@pytest.fixture
+def files(tmp_path):
+    return Files.at(tmp_path)
+
+
+@pytest.fixture
+def index_rows(files, monkeypatch):
+    """Build small shards of an array whose row i has the id `item-i` and the key 3 * i + 5."""
+    monkeypatch.setattr(build, "SHARD_BYTES", 700_000)
+
+    def index_rows(X, name="run", *, file_rows=2500, **settings):
+        table = pa.table(
+            {
+                "key": 3 * np.arange(len(X)) + 5,
+                "id": [f"item-{row}" for row in range(len(X))],
+                "vector": to_column(X),
+            }
+        )
+        features = [
+            files.write_table(f"{name}/features/{start}.parquet", table.slice(start, file_rows))
+            for start in range(0, len(X), file_rows)
+        ]
+        defaults = {"metric": "euclidean", "n_neighbors": 10, "recall": 0.95, "seed": 0}
+        folders = {f"{kind}_folder": f"{name}/{kind}" for kind in ("index", "table", "scratch")}
+        return build_graph(files, features, dims=X.shape[1], **defaults | settings, **folders)
+
+    return index_rows

@@ -1,0 +1,38 @@
+"""Recall with default settings on real data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.neighbors import NearestNeighbors
+
+from benchmarks import datasets
+from tests import needs
+from unsupervised_core.estimators.neighbors import NeighborIndex
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def banking77():
+    texts = pd.read_csv(needs.dataset("banking77/train.csv"))["text"].tolist()
+    needs.model(MINILM)
+    return datasets.embedded(texts)
+
+
+def wordnet():
+    needs.model(MINILM)
+    return datasets.wordnet()
+
+
+@pytest.mark.parametrize(
+    ("load", "metric"),
+    [(banking77, "cosine"), (datasets.fashion, "euclidean"), (wordnet, "cosine")],
+)
+def test_nineteen_in_twenty_true_neighbours_are_found(load, metric):
+    try:
+        X = load()
+    except FileNotFoundError as error:
+        needs.missing(str(error))
+    distances, _ = NeighborIndex(metric=metric).fit(X).kneighbors()
+    rows = np.random.default_rng(0).permutation(len(X))[:2000]
+    true, _ = NearestNeighbors(algorithm="brute", metric=metric).fit(X).kneighbors(X[rows], 11)
+    assert (distances[rows] <= true[:, -1:] + 1e-5).mean() >= 0.95
