@@ -24,10 +24,11 @@ class Column:
 
     name: str
     role: Literal["text", "image", "vector", "number", "date", "category"]
-    decimal: Literal[".", ","] | None = None  # settles 1,234 and 1.234
-    unit: str = ""  # written beside each number, such as kg or $
-    date_order: Literal["dmy", "mdy"] | None = None  # settles 01/02/2024
-    spellings: tuple[str, ...] = ()  # the usual form of each category that is spelled several ways
+    # How the cells are written. An item's hash covers the values that result.
+    decimal: Literal[".", ","] | None = field(default=None, compare=False)  # settles 1,234
+    unit: str = field(default="", compare=False)  # beside each number, such as kg or $
+    date_order: Literal["dmy", "mdy"] | None = field(default=None, compare=False)
+    spellings: tuple[str, ...] = field(default=(), compare=False)  # of categories that have several
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ class Fetcher(ExitStack):
             url = os.fsdecode(unquote_to_bytes(url.removeprefix("file://")))
         if position is None:
             return read_file(url)
-        is_zip = archives.is_zip(url.partition("?")[0] if url.startswith("http") else url)
+        is_zip = archives.is_zip(url.partition("?")[0] if streams.is_web(url) else url)
         is_walked = not is_zip and place["offset"] is None
         if self._holder != (url, place["column"]) or (is_walked and position <= self._position):
             self.close()

@@ -9,7 +9,7 @@ from typing import IO
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.sources import streams
-from unsupervised_core.sources.listing import is_junk
+from unsupervised_core.sources.formats import is_junk
 from unsupervised_core.sources.records import InputFile, Part
 
 # Images hardly shrink and texts about tenfold; raw pixels of blank pages stay below this too.

@@ -4,6 +4,7 @@ import json
 import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ _EXACT_IN_FLOAT = 2**53
 _SHOWN_CHARS = 40
 
 
+@lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """What two spellings of a column's name have in common."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -125,6 +127,8 @@ def column_of(values: Sequence[Any]) -> pa.Array:
 def as_text(array: pa.Array) -> pa.Array:
     """Any column as text."""
     kind = array.type
+    if pa.types.is_string(kind):
+        return array
     if is_list(kind) and pa.types.is_integer(kind.value_type):
         inner = pc.binary_join(array.cast(pa.list_(pa.string())), ", ")
         if inner.null_count == array.null_count:

@@ -147,7 +147,7 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
 
 def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, *, named: bool) -> Choice:
     """A table of numbers, dates and categories, or a vector of numbers as they are."""
-    reasons = {p.name: _unusable(p, kind, named=named) for p in profiles}
+    reasons = {p.name: _unusable(p, kind, survey, named=named) for p in profiles}
     if named and (bad := next((name for name in reasons if reasons[name]), None)):
         raise InputError(
             f"--columns names {cells.quoted(bad)}, which cannot be used: {reasons[bad]}. "
@@ -176,9 +176,9 @@ def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, *, named:
     return Choice(kind, columns, len(columns) if kind == "vector" else None, left_out)
 
 
-def _unusable(profile: Profile, kind: Kind, *, named: bool) -> str | None:
-    if profile.holds == "nothing":
-        return "empty"
+def _unusable(profile: Profile, kind: Kind, survey: Survey, *, named: bool) -> str | None:
+    if profile.holds == "nothing" and (survey.is_complete or not named):
+        return "empty" if survey.is_complete else "empty in the first rows"
     if profile.holds in ("vectors", "images", "other"):
         return "lists, images or nested values"
     if kind == "vector" and profile.holds in (("words",) if named else ("words", "dates")):
@@ -195,7 +195,9 @@ def _is_in_part(profile: Profile, survey: Survey) -> bool:
 def _uninformative(profile: Profile, kind: Kind, survey: Survey) -> str | None:
     if profile.is_counter:
         return "row numbers"
-    if profile.is_named_identifier:
+    if (profile.is_named_identifier or profile.is_serial_number) and not (
+        kind == "table" and _is_group_id(profile)
+    ):
         return "identifiers"
     if _is_in_part(profile, survey):
         return "not in every file"
@@ -212,10 +214,18 @@ def _uninformative(profile: Profile, kind: Kind, survey: Survey) -> str | None:
     return None
 
 
+def _is_group_id(profile: Profile) -> bool:
+    """Whether the ids are those of a few groups, such as shops, and so categories."""
+    is_few = len(profile.distinct) <= _FEW_CATEGORIES and profile.distinct_share < 0.5
+    return profile.is_named_identifier and is_few
+
+
 def _role(profile: Profile, kind: Kind) -> str:
     if profile.holds == "dates":
         return "date"
-    is_quantity = profile.holds == "numbers" and not profile.is_codes
+    is_quantity = profile.holds in ("numbers", "nothing") and not (
+        profile.is_codes or _is_group_id(profile)
+    )
     return "number" if is_quantity or kind == "vector" else "category"
 
 

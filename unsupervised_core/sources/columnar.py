@@ -87,8 +87,9 @@ def _plain(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     elif pa.types.is_struct(kind) and not cells.is_image_struct(kind):
         for field, child in zip(kind, array.flatten(), strict=True):
             yield from _plain(f"{name}.{field.name}", child)
-    elif pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
-        yield name, array.cast(pa.string())
+    elif kind in (pa.string(), pa.large_string(), pa.string_view()):
+        # Through bytes, since Parquet does not check that its text is UTF-8.
+        yield name, cells.as_text(array.cast(pa.large_binary()))
     elif pa.types.is_binary_view(kind):
         yield name, array.cast(pa.large_binary())
     else:

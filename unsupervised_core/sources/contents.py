@@ -141,24 +141,25 @@ def _table(arrays: Sequence[pa.Array], layout: Layout) -> Contents:
             np.where(parsed.values == 0, 0, parsed.values), from_pandas=True
         )
     values = pa.StructArray.from_arrays(list(fields.values()), fields=content_type(layout))
-    return Contents(values, hash_rows(fields, len(values)), faults)
+    # Numbers are hashed as bytes, which is quicker than spelling them.
+    names = sorted((c.name for c in layout.columns if c.role != "category"), key=cells.name_key)
+    matrix = np.empty((len(values), len(names)))
+    for position, name in enumerate(names):
+        matrix[:, position] = fields.pop(name).fill_null(np.nan).to_numpy()
+    title = hash_of(repr(list(map(cells.name_key, names))).encode())
+    return Contents(values, hash_rows(fields, [title + row.tobytes() for row in matrix]), faults)
 
 
-def hash_rows(
-    columns: dict[str, pa.Array], count: int, seeds: Sequence[bytes] | None = None
-) -> list[bytes]:
-    """Hash each row's named values. Neither the columns' order nor an empty one counts."""
+def hash_rows(columns: dict[str, pa.Array], seeds: Sequence[bytes]) -> list[bytes]:
+    """Hash each row's seed and named values. Neither the columns' order nor a null counts."""
     if not columns:
-        return list(seeds or [hash_of(b"")] * count)
-    labelled = []
-    for name in sorted(columns, key=cells.name_key):
-        text = cells.as_text(columns[name])
-        # With its length in front, no value can pass for the end of one and the start of the next.
-        length = pc.binary_length(text).cast(pa.string())
-        labelled.append(pc.binary_join_element_wise(cells.name_key(name), length, text, ":"))
+        return list(map(hash_of, seeds))
+    labelled = [
+        pc.binary_join_element_wise(f"\x1e{key}", cells.as_text(columns[name]), "\x1f")
+        for key, name in sorted((cells.name_key(name), name) for name in columns)
+    ]
     joined = pc.binary_join_element_wise(*labelled, "", null_handling="replace")
-    rows = joined.cast(pa.binary()).to_pylist()
-    return list(map(hash_of, map(bytes.__add__, seeds, rows) if seeds else rows))
+    return list(map(hash_of, map(bytes.__add__, seeds, joined.view(pa.binary()).to_pylist())))
 
 
 def _images(

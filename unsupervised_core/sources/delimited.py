@@ -4,7 +4,7 @@ import csv
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ _ONE_COLUMN = "\x1f"
 _HEAD_CHARS = 1 << 20
 # Each stray quote has the lines that it swallowed read again, which must not go on for ever.
 _MAX_LINES_READ_AGAIN = 5_000_000
-_CHUNK_CELLS = 500_000  # Python holds about 60 bytes for each
+_CHUNK_CELLS = 1_000_000  # Python holds about 60 bytes for each
 
 
 @dataclass(frozen=True)
@@ -177,14 +177,14 @@ def _chunks(
 ) -> Iterator[Rows]:
     width = len(header.names)
     most = max(1, min(BATCH_ROWS, _CHUNK_CELLS // width))
-    good: list[list[str]] = []
+    good: list[str] = []  # the cells of all rows in one list, which spares the garbage collector
     numbers: list[int] = []
     broken: list[Broken] = []
     number, size = part.first_row, 0
 
     def chunk() -> Rows:
-        flat = pa.array(list(chain.from_iterable(good)), pa.string())
-        starts = np.arange(len(good)) * width
+        flat = pa.array(good, pa.string())
+        starts = np.arange(len(numbers)) * width
         table = pa.table([flat.take(starts + i) for i in range(width)], names=header.names)
         return Rows(table, np.array(numbers, np.int64), broken, header.notes, dialect.separator)
 
@@ -192,7 +192,7 @@ def _chunks(
         text = "".join(row)
         if not text or text.isspace():
             continue
-        if len(good) + len(broken) >= most or size >= CHUNK_BYTES:
+        if len(numbers) + len(broken) >= most or size >= CHUNK_BYTES:
             yield chunk()
             good, numbers, broken, size = [], [], [], 0
         if isinstance(row, _Unclosed):
@@ -200,12 +200,13 @@ def _chunks(
         elif row == header.written and width > 1:
             broken.append(Broken(number, "the line repeats the header", text))
         elif len(row) == width or (len(row) > width and not headers.filled(row[width:])):
-            good.append(row if len(row) == width else row[:width])
+            good += row if len(row) == width else row[:width]
             numbers.append(number)
         else:
-            broken.append(Broken(number, f"the line has {len(row)} cells, not {width}", text))
+            broken.append(Broken(number, f"the line has {len(row)} cell(s), not {width}", text))
         number += 1
         size += len(text)
-    if part.stop is None and numbers[-1:] == [number - 1] and headers.is_total(good[-1]):
-        broken.append(Broken(numbers.pop(), "the line holds totals", "".join(good.pop())))
+    if part.stop is None and numbers[-1:] == [number - 1] and headers.is_total(good[-width:]):
+        broken.append(Broken(numbers.pop(), "the line holds totals", "".join(good[-width:])))
+        del good[-width:]
     yield chunk()

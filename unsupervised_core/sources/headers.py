@@ -48,7 +48,9 @@ def find(head: Grid, source: str, header: bool | None, expected: Expected) -> He
     if above := sum(1 for row in head[:start] if filled(row)):
         notes.append(f"{source}: the {above} line(s) above the table are taken for a title.")
     if header is None:
-        header = _names_expected(first, expected) or _is_header(first, body, source)
+        header = _names_expected(first, expected) or (
+            not _are_generated(expected) and _is_header(first, body, source)
+        )
         if not header:
             notes.append(f"{source} has no header, so its columns are column1, column2 and so on.")
     if not header:
@@ -57,7 +59,13 @@ def find(head: Grid, source: str, header: bool | None, expected: Expected) -> He
     usual = Counter(map(len, body)).most_common(1)[0][0] if body else width
     while width > usual and not first[width - 1].strip():
         width -= 1
-    return Header(cells.unique_names(first[:width]), first, start + 1, tuple(notes))
+    names = (cell.strip() or f"Unnamed: {i}" for i, cell in enumerate(first[:width]))
+    return Header(cells.unique_names(names), first, start + 1, tuple(notes))
+
+
+def _are_generated(expected: Expected) -> bool:
+    """Whether the job's columns are those of a table without a header."""
+    return bool(expected.names) and all(re.fullmatch(r"column\d+", n) for n in expected.names)
 
 
 def _names_expected(row: Sequence[str], expected: Expected) -> bool:
@@ -75,6 +83,10 @@ def _is_value(cell: str) -> bool:
     return bool(dates.readings(cell) or re.match(r"\[\s*-?[\d.]", cell))
 
 
+def _is_names(row: Sequence[str]) -> bool:
+    return not any(map(_is_value, row))
+
+
 def _start(head: Grid, expected: Expected, header: bool | None) -> int:
     """The first row of the table. A row is passed over only if a row of names follows it."""
     rows = [i for i, row in enumerate(head) if filled(row)]
@@ -87,47 +99,48 @@ def _start(head: Grid, expected: Expected, header: bool | None) -> int:
         if _names_expected(row, expected) and 2 * count >= width:
             return i
         # A table written with its index has no name in the first cell.
-        is_full = count >= width - (not row[0].strip())
-        is_above_gap = i + 1 < len(head) and not filled(head[i + 1])
+        is_full = count >= width - (not row[0].strip()) or count > max(2, width // 2)
+        if not is_full or (count == 1 and row[0].startswith(("# ", "```"))):
+            continue
         below = [head[j] for j in rows[position + 1 :]]
-        if (is_full and not (is_above_gap and width <= 2)) or count > max(2, width // 2):
-            is_names = not any(map(_is_value, row)) and below
-            if position == 0 or not (is_names or header):
-                break
-            if width > 2 or not filled(head[i - 1]) or _has_evidence(row, below):
-                return i
-            return i if len(head[rows[0]]) < len(row) else rows[0]
+        # In a narrow table a row with a gap looks like a title, so the names must be evident.
+        is_clear = width > 2 or len(head[rows[0]]) < len(row) or _has_evidence(row, below)
+        if position and below and (header or (_is_names(row) and is_clear)):
+            return i
+        break
     return _after_details(head, rows)
 
 
 def _after_details(head: Grid, rows: Sequence[int]) -> int:
-    """Details of an export are as wide as a table of two columns, but an empty row ends them."""
-    for before, i in pairwise(rows[:_MAX_TITLE_ROWS]):
-        if i > before + 1:
-            is_narrow = all(filled(row) <= 2 for row in head[:i])
-            below = [row for row in head[i + 1 :] if filled(row)]
-            is_names = not any(map(_is_value, head[i])) and _has_evidence(head[i], below)
-            is_table = _has_evidence(head[rows[0]], [r for r in head[rows[0] + 1 : i] if filled(r)])
-            repeats = list(head[i]) == list(head[rows[0]])
-            if is_narrow and is_names and not repeats and not (is_table and before > rows[0] + 2):
-                return i
-            break
-    return rows[0]
+    """A title may be as wide as a table of one or two columns, but an empty row ends it."""
+    first = head[rows[0]]
+    i = next((i for before, i in pairwise(rows[:_MAX_TITLE_ROWS]) if i > before + 1), None)
+    if i is None or any(filled(row) > 2 for row in head[:i]):
+        return rows[0]
+    is_title = not _is_names(first) or any(":" in c or len(c.split()) > 1 for c in first)
+    above = [row for row in head[rows[0] + 1 : i] if filled(row)]
+    is_table = len(above) > 2 and _has_evidence(first, above)
+    is_names = _is_names(head[i]) and _has_evidence(head[i], list(filter(filled, head[i + 1 :])))
+    return i if is_title and is_names and not is_table and list(head[i]) != list(first) else rows[0]
 
 
-def _value_columns(width: int, body: Grid) -> list[int]:
-    def holds_values(column: int) -> bool:
-        seen = [row[column] for row in body[:12] if column < len(row)]
-        seen = [cell for cell in seen if not numbers.is_gap(cell)]
-        return 2 * sum(map(_is_value, seen)) > len(seen)
-
-    return list(filter(holds_values, range(min(width, 200))))
+def _is_sentence(cell: str) -> bool:
+    return len(cell.split()) >= _SENTENCE_WORDS or (" " in cell and cell.endswith((".", "?", "!")))
 
 
 def _has_evidence(row: Sequence[str], body: Grid) -> bool:
-    """Whether the row has a word above a column of numbers, dates or vectors."""
-    above = (row[column] for column in _value_columns(len(row), body))
-    return any(not numbers.is_gap(cell) and not _is_value(cell) for cell in above)
+    """Whether the row has a word above a column of numbers, dates, vectors or sentences."""
+    for column, cell in enumerate(row[:200]):
+        if numbers.is_gap(cell) or _is_value(cell):
+            continue
+        seen = [other[column] for other in body[:12] if column < len(other)]
+        seen = [other for other in seen if not numbers.is_gap(other)]
+        if 2 * sum(map(_is_value, seen)) > len(seen):
+            return True
+        is_word = cell.strip().replace("_", "").isalnum() and _is_names(row)
+        if is_word and 2 * sum(map(_is_sentence, seen)) > len(seen):
+            return True
+    return False
 
 
 def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
@@ -143,11 +156,7 @@ def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
             for row in others
             for cell, other in zip(first, row, strict=False)
         )
-        is_prose = any(
-            len(cell.split()) >= _SENTENCE_WORDS or (" " in cell and cell.endswith((".", "?", "!")))
-            for cell in first
-        )
-        verdict = None if recurs or is_prose else True
+        verdict = None if recurs or any(map(_is_sentence, first)) else True
     if verdict is None:
         raise InputError(
             f"The first row of {source}, {cells.listed(first, 3)}, may be a header or data. "

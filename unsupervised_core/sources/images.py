@@ -87,7 +87,7 @@ def _as_seen(image: Image.Image) -> Image.Image:
 def _to_8_bits(image: Image.Image) -> Image.Image:
     """Scale deep grey, which Pillow would clip to white."""
     values = np.asarray(image)
-    scaled = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+    scaled: np.ndarray = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
     low, high = min(0.0, float(scaled.min())), float(scaled.max())
     white = max(high, 1.0 if image.mode == "F" else 65535.0)
     scaled = (scaled - low) * (255 / (white - low)) + 0.5

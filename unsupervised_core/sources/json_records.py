@@ -50,7 +50,7 @@ def has_lines(file: InputFile, job: Job) -> bool:
     if "\0" in head[:4]:
         raise UnicodeError  # UTF-16 without its mark is valid UTF-8
     lines = list(islice(filter(str.strip, re.split(r"[\r\n]", head, maxsplit=40)), 20))
-    values = [_decode(line.strip()) for line in lines]
+    values = [_decode(line.strip().removesuffix(",")) for line in lines]
     named_so = not re.search(r"\.json(\.\w+)?$", file.name, re.IGNORECASE)
     if not lines or values[0] is not _NOT_JSON:
         return len(lines) != 1 or (named_so and not isinstance(values[0], list))
@@ -68,7 +68,7 @@ def _decode(text: str) -> Any:
 def _lines(text: IO[str], file: InputFile) -> Iterator[Record]:
     for line in streams.lines_of(text, file):
         if line := line.strip():
-            yield _decode(line), line
+            yield _decode(line.removesuffix(",")), line
 
 
 def _document(text: IO[str], file: InputFile) -> Iterator[Record]:
@@ -128,10 +128,9 @@ def _unwrapped(whole: dict[str, Any], file: InputFile) -> list[Any]:
             return [{name: column.get(row) for name, column in whole.items()} for row in rows]
         if len(values) > 1 and all(value.keys() & values[0].keys() for value in values):
             return [{"key": key} | record for key, record in whole.items()]
-    if values and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
-        if len(values) > 1 or not any(isinstance(cell, dict) for cell in values[0]):
-            return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
     lists = [k for k, v in whole.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if not lists and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
+        return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
     if len(lists) > 1:
         raise InputError(
             f"{file.source} holds several lists of records: {cells.listed(lists)}. "
@@ -160,7 +159,7 @@ def _row(value: Any, text: str, id_keys: Iterable[str]) -> dict[str, Any]:
     row = _flat(value)
     for key in id_keys:
         if isinstance(row.get(key), float):  # the id 1e5 is not the id 100000
-            row[key] = _flat(_VERBATIM.decode(text))[key]
+            row[key] = _flat(_VERBATIM.raw_decode(text)[0])[key]
     return row
 
 

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,33 +14,8 @@ from urllib.parse import unquote, urlsplit
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.sources import streams
-from unsupervised_core.sources.records import Format, InputFile
-
-_SUFFIXES: dict[Format, str] = {
-    "delimited": "csv tsv tab psv",
-    "json": "json jsonl ndjson",
-    "workbook": "xlsx xlsm xlsb xls ods",
-    "parquet": "parquet parq pq",
-    "array": "npy",
-    "document": "txt md markdown",
-    "image": "jpg jpeg jpe jfif png webp tif tiff gif bmp heic heif avif ppm pgm pbm",
-    "archive": "zip tar tgz tbz2 txz",
-}
-_FORMATS = {suffix: form for form, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-_STREAMED = ("delimited", "json", "document", "archive")
-_SIGNATURES: dict[bytes, Format] = {
-    b"PAR1": "parquet",
-    b"\x93NUMPY": "array",
-    b"\xff\xd8\xff": "image",
-    b"\x89PNG": "image",
-    b"GIF8": "image",
-}
-_JUNK = re.compile(
-    r"\..*|~\$.*|.*\.crc|thumbs\.db|desktop\.ini|__macosx|__pycache__|@eadir|\$recycle\.bin"
-    r"|_success|_metadata|_common_metadata|_temporary|_spark_metadata|_(started|committed)_\d+"
-    r"|lost\+found|.*_\$folder\$",
-    re.IGNORECASE | re.DOTALL,
-)
+from unsupervised_core.sources.formats import format_of, format_of_content, is_about, is_junk
+from unsupervised_core.sources.records import InputFile
 
 Found = tuple[str, Mapping[str, Any]]  # a file's address, and its details as fsspec gives them
 
@@ -50,28 +25,16 @@ def list_inputs(job: Job) -> list[InputFile]:
     files: dict[Any, InputFile] = {}
     for location in job.inputs:
         try:
-            for identity, file in _files_of(location, job.out):
+            for identity, file in _files_of(location, job):
                 files.setdefault(identity, file)
         except OSError as error:
             where = streams.printable(error.filename or _shown(location))
             raise InputError(
                 f"{where} cannot be listed: {streams.cause_of(error)}. Check access to it."
             ) from error
+    if not files:
+        raise InputError("The inputs hold no files to read. Check the paths.")
     return list(files.values())
-
-
-def format_of(name: str) -> Format:
-    """What a file holds, by its name."""
-    stem, _, suffix = name.lower().rpartition(".")
-    if not streams.compression_of(name):
-        return _FORMATS.get(suffix, "unknown") if stem else "unknown"
-    inner = _FORMATS.get(stem.rpartition(".")[2], "unknown")
-    return inner if inner in _STREAMED else "unknown"
-
-
-def is_junk(path: str) -> bool:
-    """Whether a system or a tool left the file, or a folder above it, beside the data."""
-    return any(_JUNK.fullmatch(name) for name in path.split("/") if name not in (".", ".."))
 
 
 def _natural(path: str) -> list[Any]:
@@ -90,22 +53,27 @@ def _shown(location: str) -> str:
     return location.partition("?")[0] if location.startswith("http") else location
 
 
-def _files_of(location: str, out: str) -> Iterator[tuple[Any, InputFile]]:
-    location = location.removeprefix("file://")
-    local = streams.is_local(location)
+def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:
+    location, out = location.removeprefix("file://"), job.out
+    local, is_web = streams.is_local(location), streams.is_web(location)
     url = os.path.abspath(Path(location).expanduser()) if local else location.rstrip("/")  # noqa: PTH100
-    fs, shown = streams.filesystem(url), _shown(location)
-    is_web = url.startswith(("http://", "https://"))
-    if Path(url).is_file() if local else fs.isfile(url) or is_web:
-        name = unquote(urlsplit(url).path) if is_web else url
-        info = _local_info(url) if local else fs.info(url)
-        root = posixpath.dirname(_shown(url))
-        yield info.get("real", url), _describe(url, info, shown, root, posixpath.basename(name))
+    shown = _shown(location)
+    name = posixpath.basename(unquote(urlsplit(url).path) if is_web else url)
+    # A shell's * also names the junk and the store that lie among the data.
+    is_one_of_many = len(job.inputs) > 1 and Path(url).exists()
+    if is_one_of_many and name[:1] != "." and (is_junk(name) or _is_store(url, out)):
+        return
+    info = _local_info(url) if local and Path(url).exists() else {} if local else _remote_info(url)
+    if info.get("type") == "file":
+        yield (
+            info.get("real", url),
+            _describe(url, info, shown, posixpath.dirname(_shown(url)), name),
+        )
         return
 
     root, pattern = url, None
-    if not (Path(url).is_dir() if local else fs.isdir(url)):
-        if local and Path(url).exists():
+    if info.get("type") != "directory":
+        if info:
             raise InputError(f"{shown} is a pipe or a device. Save its content to a file first.")
         if not glob.has_magic(location):
             raise InputError(f"{streams.printable(shown)} does not exist. Check the path.")
@@ -133,12 +101,10 @@ def _describe(
     url: str, info: Mapping[str, Any], source: str, root: str, name: str, *, named: bool = True
 ) -> InputFile:
     form = format_of(name)
-    if form == "unknown" and (named or "." not in posixpath.basename(name)):
-        with streams.open_raw(url) as stream:
+    if form == "unknown" and (named or "." not in posixpath.basename(name)) and not is_about(name):
+        with streams.open_raw(url, enough=512) as stream:
             head = stream.read(512)
-        form = next((f for start, f in _SIGNATURES.items() if head.startswith(start)), "unknown")
-        if form == "unknown" and named and b"\0" not in head and not streams.compression_of(name):
-            form = "json" if head.lstrip().startswith((b"{", b"[")) else "delimited"
+        form = format_of_content(head, may_be_text=named and not streams.compression_of(name))
     modified = info.get("mtime") or info.get("LastModified") or 0
     return InputFile(
         url=url,
@@ -158,26 +124,37 @@ def _local_info(path: str, real: str | None = None, *, link: bool = False) -> di
     return {
         "size": status.st_size,
         "mtime": status.st_mtime,
-        "mode": status.st_mode,
+        "type": {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}.get(stat.S_IFMT(status.st_mode)),
         "real": real or os.path.realpath(path),
         "link": link,
     }
 
 
+def _remote_info(url: str) -> Mapping[str, Any]:
+    try:
+        with streams.remote_errors():
+            return streams.filesystem(url).info(url)
+    except FileNotFoundError:
+        if streams.is_web(url):
+            raise
+        return {}
+
+
 def _is_store(folder: str, out: str) -> bool:
-    path = Path(folder)
-    return folder == out or ((path / "commits").is_dir() and (path / "runs").is_dir())
+    path = Path(folder).resolve()
+    return path == Path(out.removeprefix("file://")).expanduser().resolve() or (
+        (path / "commits").is_dir() and (path / "runs").is_dir()
+    )
 
 
 def _local_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
     """Walk a folder. Links come last, so that each folder is entered once and by its own name."""
-    out = os.path.realpath(Path(out.removeprefix("file://")).expanduser())
     matches = _matcher(pattern)
     depth = None if pattern is None or "**" in pattern else pattern.count("/")
     folders = [(root, False)] if Path(root).is_dir() else []
     links: list[tuple[str, bool]] = []
     top, seen = os.path.realpath(root), set()
-    if _is_store(top, out):
+    if depth is None and _is_store(top, out):
         raise InputError(
             f"{streams.printable(root)} is a store, or the place for this job's store. "
             "Give the data and the store (--out) separate folders."
@@ -185,7 +162,11 @@ def _local_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
     while folders or links:
         folder, linked = folders.pop() if folders else links.pop(0)
         real = os.path.realpath(folder)
-        if real in seen or _is_store(real, out) or top.startswith(real.rstrip("/") + "/"):
+        if (
+            real in seen
+            or (real != top and _is_store(real, out))
+            or top.startswith(real.rstrip("/") + "/")
+        ):
             continue
         seen.add(real)
         _refuse_versioned_table(folder, Path(folder, "_delta_log").is_dir())
@@ -203,14 +184,15 @@ def _local_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
             elif matches(name):
                 target = None if is_link else posixpath.join(real, entry.name)
                 info = _local_info(entry.path, target, link=linked or is_link)
-                if stat.S_ISREG(info["mode"]):
+                if info["type"] == "file":
                     yield entry.path, info
 
 
 def _remote_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
     fs, matches = streams.filesystem(root), _matcher(pattern)
     start = len(fs._strip_protocol(root).rstrip("/")) + 1
-    listed = {path[start:]: info for path, info in fs.find(root, detail=True).items()}
+    with streams.remote_errors():
+        listed = {path[start:]: info for path, info in fs.find(root, detail=True).items()}
 
     def holding(folder: str) -> set[str]:
         return {f"{root}/{n}".partition(folder)[0] for n in listed if folder in f"/{n}"}
@@ -233,7 +215,7 @@ def _refuse_versioned_table(folder: str, has_log: bool) -> None:
         )
 
 
-def _matcher(pattern: str | None) -> Any:
+def _matcher(pattern: str | None) -> Callable[[str], object]:
     """A test for the paths that match a glob or lie in a folder that does."""
     from fsspec.utils import glob_translate
 

@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import addresses, selection, streams
-from unsupervised_core.sources.items import read
-from unsupervised_core.sources.records import InputFile, Part, Piece, Unreadable, hash_of
+from unsupervised_core.sources import addresses, selection, streams, tables
+from unsupervised_core.sources.items import row_batch
+from unsupervised_core.sources.records import InputFile, Part, Piece, Rows, Unreadable, hash_of
 from unsupervised_core.sources.survey import spread
-from unsupervised_core.types import Layout
+from unsupervised_core.sources.whole_files import file_batches
+from unsupervised_core.types import Integers, Layout
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _ROWS_AT_ONCE = 1024
-_SAMPLED_TABLES = 4
+_SAMPLED_FILES = 4
+_THUMBNAIL = (512, 512)
 
 
 def load(items: pa.Table, layout: Layout) -> Iterator[Any]:
     """Give each row's text, RGB image, dict or vector, in order, or else an `Unreadable`."""
+    if not len(items):
+        return
     if layout.kind == "image":
         yield from _images(items)
         return
@@ -54,23 +58,37 @@ def open_image(location: str | os.PathLike[str]) -> Image:
 
 
 def sample(files: Sequence[InputFile], layout: Layout, job: Job, rows: int = 200) -> list[Any]:
-    """Load a few items from all over the input. An image is cut down to a thumbnail's size."""
+    """Load a few items from all over the input. An image is cut down to a thumbnail."""
     files = selection.chosen(files, selection.family_of(layout))
     is_each_one = layout.ids == "path" and all(file.format != "archive" for file in files)
-    parts = [Part(file) for file in spread(files, rows if is_each_one else _SAMPLED_TABLES)]
-    groups = [tuple(parts)] if is_each_one else [(part,) for part in parts]
+    picked = spread(
+        [file for file in files if file.size] or files, rows if is_each_one else _SAMPLED_FILES
+    )
     values = []
-    for group in groups:
-        with closing(read(Piece(group, 0), layout, job)) as batches:  # type: ignore[type-var]
-            items = next((batch.items for batch in batches if len(batch.items)), None)
-        if items is None:
-            continue
-        for value in load(items.take(spread(range(len(items)), -(-rows // len(groups)))), layout):
+    for file in picked:
+        for value in load(_some_items(file, layout, job, -(-rows // len(picked))), layout):
             if not isinstance(value, Unreadable):
                 if layout.kind == "image":
-                    value.thumbnail((512, 512))
+                    value.thumbnail(_THUMBNAIL)
                 values.append(value)
     return values[:rows]
+
+
+def _some_items(file: InputFile, layout: Layout, job: Job, count: int) -> pa.Table:
+    """Items at even steps through the file's first chunk."""
+    if layout.ids == "path":
+        for batch in file_batches(Piece((Part(file),), file.size), layout, job):
+            return batch.items.take(_steps(len(batch.items), count))
+    else:
+        for rows in tables.scan(Part(file), job, tables.expected_by(job, layout)):
+            if len(steps := _steps(len(rows.table), count)):
+                some = Rows(rows.table.take(steps), rows.numbers[steps])
+                return row_batch(some, file, layout, job).items
+    return pa.table({"content": [], "hash": []})
+
+
+def _steps(length: int, count: int) -> Integers:
+    return np.array(spread(range(length), count), np.int64)
 
 
 def _images(items: pa.Table) -> Iterator[Image | Unreadable]:

@@ -103,9 +103,9 @@ def parse(array: pa.Array, column: Column) -> Parsed:
             return Parsed(_floats(text), {})
         except pa.ArrowInvalid:
             pass  # some cell is not a plain number
-    pattern = r"^-?\d{1,300}$" if column.decimal == "," and not cells.is_number(kind) else _PLAIN
-    plain = pc.match_substring_regex(text, pattern)
-    values = _floats(pc.if_else(plain, text, None))
+    has_commas = column.decimal == "," and not cells.is_number(kind)
+    plain = pc.match_substring_regex(text, r"^-?\d+(,\d+)?$" if has_commas else _PLAIN)
+    values = _floats(pc.replace_substring(pc.if_else(plain, text, None), ",", "."))
     rest = parse_each(pc.if_else(plain, None, text), lambda cell: _value(cell, column))
     return Parsed(np.where(np.isnan(values), rest.values, values), rest.faults)
 

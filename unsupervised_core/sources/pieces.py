@@ -47,7 +47,7 @@ def split(files: Sequence[InputFile], layout: Layout, job: Job) -> list[Piece]:
 def _stretches(whole: Part, layout: Layout, job: Job) -> Iterable[Sized]:
     """The stretches that a file can be read in; none where it must be read from its start."""
     file = whole.file
-    if file.size <= PIECE_BYTES or file.url.startswith("http"):
+    if file.size <= PIECE_BYTES or streams.is_web(file.url):
         return ()
     if file.format == "parquet":
         with columnar.open_parquet(file.url) as parquet:

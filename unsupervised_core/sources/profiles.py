@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.sources import addresses, cells, contents, dates, numbers, streams, vectors
-from unsupervised_core.sources.listing import format_of
+from unsupervised_core.sources.formats import format_of
 from unsupervised_core.sources.survey import Sampled, spread
 
 Holds = Literal[
@@ -27,7 +27,8 @@ _CODE = r"^\s*(0\d+|\d{17,})\s*$"  # a postcode or a serial number, and no quant
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, Japanese, Chinese
 _ID = re.compile(r"_?(id|uu?id|guid|key|pk)", re.IGNORECASE)
 _ID_OF = re.compile(r"(?i:.*[ _.-](id|uu?id|guid|key)|(id|uuid)[ _-].*)|.*[a-z](Id|ID|Key)")
-_INDEX = re.compile(r"unnamed: ?\d+|__index_level_\d+__|level_0", re.IGNORECASE)
+_NUMBER_OF = re.compile(r"(?i:sku|serial|.*[ _.-](no\.?|nr|number|code))|.*[a-z](No|Number|Code)")
+_INDEX = re.compile(r"unnamed: ?0([._]\d)?|__index_level_\d+__|level_0", re.IGNORECASE)
 _COUNTER = re.compile(r"index|idx|i|n|#|no\.?|nr\.?|row([ _]?(number|num|no|nr))?", re.IGNORECASE)
 _SURE_COUNTER_ROWS = 8
 
@@ -235,6 +236,12 @@ class Profile:
         """Whether the cells are all different, and codes such as A-17 in place of words."""
         coded = sum(any(map(str.isdigit, cell)) for cell in self.glimpse)
         return self.words == 1 and self.distinct_share > 0.9 and coded > 0.9 * len(self.glimpse)
+
+    @property
+    def is_serial_number(self) -> bool:
+        """Whether the column is named like an order's number, and no two cells are equal."""
+        is_named = bool(_NUMBER_OF.fullmatch(self.name))
+        return is_named and self.distinct_share == 1 and all(map(str.isdigit, self.glimpse))
 
     @cached_property
     def is_counter(self) -> bool:

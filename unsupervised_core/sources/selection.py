@@ -9,8 +9,8 @@ from typing import Literal
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.sources import archives, cells, streams
-from unsupervised_core.sources.listing import format_of
-from unsupervised_core.sources.records import InputFile, Part
+from unsupervised_core.sources.formats import format_of, is_about
+from unsupervised_core.sources.records import Format, InputFile, Part
 from unsupervised_core.types import Kind, Layout
 
 Family = Literal["table", "image", "document"]
@@ -24,8 +24,7 @@ KIND_OF_FEATURES: dict[str, Kind] = {
     "resnet": "image",
     "pixels": "image",
 }
-_TABLES = ("delimited", "json", "workbook", "parquet", "array")
-_ABOUT = re.compile(r"(readme|licen[cs]e|copying|changelog|notice|citation)(\.\w+)?", re.I)
+_TABLES: tuple[Format, ...] = ("delimited", "json", "workbook", "parquet", "array")
 _METADATA = re.compile(
     r"(dataset_(infos?|dict)|dataset-metadata|datapackage|state|_?manifest|meta(data)?|schema)\.json",
     re.IGNORECASE,
@@ -48,28 +47,28 @@ def family_of(layout: Layout) -> Family:
     return "image" if layout.kind == "image" else "document"
 
 
-def is_about(name: str) -> bool:
-    """Whether a file describes the data, as a README does."""
-    return bool(_ABOUT.fullmatch(name.rpartition("/")[2]))
+def _data(files: Sequence[InputFile]) -> list[InputFile]:
+    """Without a README and its like, unless the job names nothing else."""
+    return [f for f in files if not is_about(f.name)] or [file for file in files if file.named]
 
 
 def chosen(files: Sequence[InputFile], family: Family) -> list[InputFile]:
     """The files that hold the items of this family."""
-    data = [file for file in files if file.named or not is_about(file.name)]
+    data = _data(files)
     if family == "image":
         return [file for file in files if file.format in ("image", "archive")]
     if family == "document":
         return [file for file in data if file.format in ("document", "archive")]
-    tables = [file for file in files if file.format in _TABLES]
+    tables = [file for file in data if file.format in _TABLES]
     if not tables:
         return [file for file in data if file.format == "document"]
     rows = [f for f in tables if f.named or not _METADATA.fullmatch(f.name.rpartition("/")[2])]
     kept = {file.url for file in rows or tables}
-    return [f for f in files if f.url in kept or (f.named and f.format == "document")]
+    return [f for f in data if f.url in kept or (f.named and f.format == "document")]
 
 
 def choose_family(files: Sequence[InputFile], job: Job) -> Family:
-    formats = Counter(file.format for file in files if file.named or not is_about(file.name))
+    formats = Counter(file.format for file in _data(files))
     tables = sum(formats[form] for form in _TABLES)
     inside = _members(files)
     images, documents = (formats[f] + inside[f] for f in ("image", "document"))

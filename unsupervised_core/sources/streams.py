@@ -4,6 +4,7 @@ import io
 import lzma
 import math
 import os
+import re
 import tarfile
 import tempfile
 import zipfile
@@ -62,23 +63,56 @@ def version_of(info: Mapping[str, Any]) -> str:
     return f"{info.get('size')}-{next((info[mark] for mark in marks if info.get(mark)), '')}"
 
 
+class _Download(io.RawIOBase):
+    """A web server's answer, read once from its start."""
+
+    def __init__(self, url: str) -> None:
+        self._file = None
+        with remote_errors():
+            self._file = filesystem(url).open(url, "rb", block_size=0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with remote_errors():
+            return int(self._file.readinto(buffer)) if self._file else 0
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        super().close()
+
+
+@contextmanager
+def remote_errors() -> Iterator[None]:
+    """Each protocol's client has errors of its own, which may quote a signed address."""
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise FileNotFoundError("it does not exist, or its server is out of reach") from error
+    except Exception as error:
+        raise OSError(re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", cause_of(error))) from error
+
+
+def is_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
 def open_raw(url: str, enough: float = math.inf) -> IO[bytes]:
     """Open the bytes as they are stored, with random access. A download stops past `enough`."""
     if is_local(url):
         return Path(url).open("rb")
-    fs = filesystem(url)
-    if not url.startswith(("http://", "https://")):
-        return fs.open(url, "rb", block_size=4 << 20)
-    # Many web servers cannot send a range, so the file is fetched once, to a nameless local one.
-    import aiohttp
-
+    if not is_web(url):
+        with remote_errors():
+            return filesystem(url).open(url, "rb", block_size=4 << 20)
+    # Many web servers cannot send a range, so the file is fetched to a nameless local one.
     copy = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        with fs.open(url, "rb", block_size=0) as remote:
-            while copy.tell() <= enough and (block := remote.read(1 << 20)):
-                copy.write(block)
-    except aiohttp.ClientError as error:
-        raise OSError(f"the download failed ({type(error).__name__})") from error
+    with _Download(url) as remote:
+        while copy.tell() <= enough and (block := remote.read(1 << 20)):
+            copy.write(block)
     copy.seek(0)
     return copy
 
@@ -129,7 +163,8 @@ def unpacked(stream: IO[bytes], compression: str | None) -> IO[bytes]:
 @contextmanager
 def open_bytes(file: InputFile) -> Iterator[IO[bytes]]:
     """Open the file's content, unpacked if its name says that it is compressed."""
-    with open_raw(file.url) as raw, unpacked(raw, compression_of(file.name)) as stream:
+    raw = io.BufferedReader(_Download(file.url)) if is_web(file.url) else open_raw(file.url)
+    with raw, unpacked(raw, compression_of(file.name)) as stream:
         yield stream
 
 

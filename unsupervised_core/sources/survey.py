@@ -78,7 +78,7 @@ def take(files: Sequence[InputFile], job: Job, expected: Expected) -> Survey:
                     column = columns.setdefault(cells.name_key(name), Sampled(name, position))
                     column.chunks.append(rows.table.column(position).combine_chunks())
                     column.files.append(file)
-                if size > SAMPLE_BYTES / len(picked) and not is_small or size > SAMPLE_BYTES * 4:
+                if size > SAMPLE_BYTES / (1 if is_small else len(picked)):
                     is_complete = False
                     break
     if not count:

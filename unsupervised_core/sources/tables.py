@@ -51,7 +51,7 @@ def with_partitions(table: pa.Table, file: InputFile) -> pa.Table:
 def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
     """The rows of a file or a stretch of it, in chunks. A file of no bytes has none."""
     file = part.file
-    if not file.size and not file.url.startswith("http"):  # a web server may not tell the size
+    if not file.size and not streams.is_web(file.url):  # a web server may not tell the size
         return
     with streams.reading(file):
         for rows in READERS[file.format](part, job, expected):

@@ -1,0 +1,64 @@
+"""Tells what a file holds, and whether it is data at all."""
+
+import re
+
+from unsupervised_core.sources import streams
+from unsupervised_core.sources.records import Format
+
+_SUFFIXES: dict[Format, str] = {
+    "delimited": "csv tsv tab psv",
+    "json": "json jsonl ndjson",
+    "workbook": "xlsx xlsm xlsb xls ods",
+    "parquet": "parquet parq pq",
+    "array": "npy",
+    "document": "txt md markdown",
+    "image": "jpg jpeg jpe jfif png webp tif tiff gif bmp heic heif avif ppm pgm pbm",
+    "archive": "zip tar tgz tbz2 txz",
+}
+_FORMATS = {suffix: form for form, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_STREAMED = ("delimited", "json", "document", "archive")
+_SIGNATURES: dict[bytes, Format] = {
+    b"PAR1": "parquet",
+    b"\x93NUMPY": "array",
+    b"\xff\xd8\xff": "image",
+    b"\x89PNG": "image",
+    b"GIF8": "image",
+}
+_JUNK = re.compile(
+    r"\..*|~\$.*|.*\.crc|thumbs\.db|desktop\.ini|__macosx|__pycache__|@eadir|\$recycle\.bin"
+    r"|_success|_metadata|_common_metadata|_temporary|_spark_metadata|_(started|committed)_\d+"
+    r"|lost\+found|.*_\$folder\$",
+    re.IGNORECASE | re.DOTALL,
+)
+_ABOUT = re.compile(
+    r"(readme|licen[cs]e|copying|changelog|notice|citation)(\.(txt|md|markdown))?", re.I
+)
+
+
+def format_of(name: str) -> Format:
+    """What a file holds, by its name."""
+    stem, _, suffix = name.lower().rpartition(".")
+    if not streams.compression_of(name):
+        return _FORMATS.get(suffix, "unknown") if stem else "unknown"
+    inner = _FORMATS.get(stem.rpartition(".")[2], "unknown")
+    return inner if inner in _STREAMED else "unknown"
+
+
+def is_junk(path: str) -> bool:
+    """Whether a system or a tool left the file, or a folder above it, beside the data."""
+    return any(_JUNK.fullmatch(name) for name in path.split("/") if name not in (".", ".."))
+
+
+def is_about(name: str) -> bool:
+    """Whether a file describes the data, as a README does."""
+    return bool(_ABOUT.fullmatch(name.rpartition("/")[2]))
+
+
+def format_of_content(head: bytes, *, may_be_text: bool) -> Format:
+    """What a file holds, by its first bytes."""
+    for signature, form in _SIGNATURES.items():
+        if head.startswith(signature):
+            return form
+    if not may_be_text or b"\0" in head:
+        return "unknown"
+    return "json" if head.lstrip().startswith((b"{", b"[")) else "delimited"
