@@ -47,6 +47,11 @@ def fingerprint(*facts: Any, arrays: Arrays | None = None) -> str:
     return digest.hexdigest()[:32]
 
 
+def rows_a_task(dims: int) -> int:
+    """For an encoder so cheap that memory sets the limit: about 32 MB of vectors."""
+    return min(65_536, max(256, 2**23 // dims))
+
+
 def unit_rows(vectors: Floats) -> Floats:
     """Scale each row to length 1. A zero row stays zero."""
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)

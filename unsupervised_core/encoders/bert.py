@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unsupervised_core.encoders.graph import Graph, Weights
+from unsupervised_core.encoders.transformer import Layers
 from unsupervised_core.types import Floats
 
 
@@ -17,7 +18,11 @@ class Names(NamedTuple):
 
     prefix: str
     layer: str = "encoder.layer"
-    attention: tuple[str, ...] = tuple(f"attention.self.{p}" for p in ("query", "key", "value"))
+    attention: tuple[str, ...] = (
+        "attention.self.query",
+        "attention.self.key",
+        "attention.self.value",
+    )
     mix: str = "attention.output.dense"
     first_norm: str = "attention.output.LayerNorm"
     widen: str = "intermediate.dense"
@@ -53,7 +58,7 @@ def build(folder: Path, config: Mapping[str, Any], graph: Graph) -> str:
     names = NAMES[config["model_type"]]
     weights = Weights(folder, names.prefix)
     heads = config.get("num_attention_heads") or config["n_heads"]
-    epsilon = config.get("layer_norm_eps", 1e-12)
+    layers = Layers(graph, config.get("layer_norm_eps", 1e-12), one_item=False)
     positions = weights["embeddings.position_embeddings.weight"][first_position(config) :]
     if (segments := weights.get("embeddings.token_type_embeddings.weight")) is not None:
         positions = positions + segments[0]
@@ -64,7 +69,7 @@ def build(folder: Path, config: Mapping[str, Any], graph: Graph) -> str:
     x = graph.op("Add", x, graph.op("Slice", positions, [0], tokens))
     shape = graph.op("Shape", x)
     x = graph.op("Reshape", x, [-1, positions.shape[1]])
-    x = graph.op("LayerNormalization", x, *weights.layer("embeddings.LayerNorm"), epsilon=epsilon)
+    x = layers.norm(x, weights.layer("embeddings.LayerNorm"))
     offsets = ""
     if (table := weights.get("encoder.relative_attention_bias.weight")) is not None:
         square = graph.op("Concat", tokens, tokens, axis=0)
@@ -72,15 +77,12 @@ def build(folder: Path, config: Mapping[str, Any], graph: Graph) -> str:
 
     for index in range(config.get("num_hidden_layers") or config["n_layers"]):
         at = f"{names.layer}.{index}."
-        attention = weights.layer(*(at + name for name in names.attention))
-        mix, mix_bias = weights.layer(at + names.mix)
-        (change,) = graph.products(graph.attend(x, shape, *attention, heads, offsets), mix)
-        x, _ = graph.add_and_norm(
-            x, change, mix_bias, weights.layer(at + names.first_norm), epsilon
-        )
-        narrow, bias = weights.layer(at + names.narrow)
-        change = graph.feed_forward(x, weights.layer(at + names.widen), narrow)
-        x, _ = graph.add_and_norm(x, change, bias, weights.layer(at + names.second_norm), epsilon)
+        projections = [weights.layer(at + name) for name in (*names.attention, names.mix)]
+        change = layers.attend(x, x, shape, projections, heads, offsets)
+        x = layers.norm(graph.op("Add", x, change), weights.layer(at + names.first_norm))
+        widen, narrow = weights.layer(at + names.widen), weights.layer(at + names.narrow)
+        change = layers.feed_forward(x, widen, narrow)
+        x = layers.norm(graph.op("Add", x, change), weights.layer(at + names.second_norm))
     return graph.op("Reshape", x, shape)
 
 

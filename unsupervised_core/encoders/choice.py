@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from unsupervised_core.encoders import given, models, objects, table, word2vec
-from unsupervised_core.errors import InputError
+from unsupervised_core.encoders.language import mostly_foreign
+from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.job import Job
 from unsupervised_core.types import EncoderSpec, Kind, Layout
 
@@ -58,8 +59,14 @@ def choose(
         from unsupervised_core.encoders import onnx_file
 
         return onnx_file.describe(Path(name), layout, sample)
-    spec = _pretrained(name, job, layout, previous)
-    if name == "minilm" and job.features == name and _foreign(sample):
+    try:
+        spec = _pretrained(name, job, layout, previous)
+    except (InputError, ModelError) as error:
+        if (job.features, name, previous) != ("auto", MULTILINGUAL, None):
+            raise
+        why = "The texts are mostly not English, so they get a multilingual model"
+        raise ModelError(f"{why} (--features minilm overrules that). {error}") from None
+    if PUBLISHED.get(name, name) == PUBLISHED["minilm"] and mostly_foreign(sample):
         advice = f"which knows only English; for these texts use --features {MULTILINGUAL}"
         return replace(spec, description=f"{spec.description}, {advice}")
     return spec
@@ -69,7 +76,7 @@ def _name(wanted: str, layout: Layout, sample: Sequence[Any], previous: EncoderS
     """A built-in name, an absolute path, or a name on the hub."""
     if wanted == "auto":
         if previous is None:
-            foreign = layout.kind == "text" and _foreign(sample)
+            foreign = layout.kind == "text" and mostly_foreign(sample)
             return MULTILINGUAL if foreign else SUITED[layout.kind][0]
         if previous.settings["family"] == "object":
             raise InputError(
@@ -106,13 +113,12 @@ def _pretrained(name: str, job: Job, layout: Layout, previous: EncoderSpec | Non
     if not Path(source).is_absolute():
         source, _, revision = source.partition("@")
     model = models.find(source, previous.revision if previous else revision or None)
-    if pretrained.kind_of(model) != layout.kind:
-        raise _mismatch(name, layout)
-    return pretrained.describe(name, model, job.precision, source in PUBLISHED.values())
-
-
-def _foreign(texts: Sequence[str]) -> bool:
-    return False
+    try:
+        if pretrained.kind_of(model) != layout.kind:
+            raise _mismatch(name, layout)
+        return pretrained.describe(name, model, job.precision, source in PUBLISHED.values())
+    except KeyError as error:
+        raise InputError(f"--features: the settings of {source} lack the entry {error}.") from None
 
 
 def _mismatch(name: str, layout: Layout) -> InputError:

@@ -8,36 +8,38 @@ from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders.graph import Graph, Weights
-from unsupervised_core.types import Floats
+from unsupervised_core.encoders.graph import Graph, Layer, Weights
+from unsupervised_core.encoders.transformer import Layers
 
 
 def build(folder: Path, config: Mapping[str, Any], graph: Graph, side: int) -> str:
     weights = Weights(folder, "dinov2")
-    epsilon, width = config["layer_norm_eps"], config["hidden_size"]
-    layers = [f"encoder.layer.{index}." for index in range(config["num_hidden_layers"])]
-    norms = [weights.layer(name) for name in (*(at + "norm1" for at in layers), "layernorm")]
+    layers = Layers(graph, config["layer_norm_eps"], one_item=True)
+    shape, depth = [1, -1, config["hidden_size"]], config["num_hidden_layers"]
 
-    def scaled(layer: str, gain: str) -> tuple[Floats, Floats]:
+    def scaled(layer: str, gain: str) -> Layer:
         weight, bias = weights.layer(layer)
         return weight * weights[gain][:, None], bias * weights[gain]
 
     x = _tokens(graph, weights, side, config["patch_size"])
-    normed = graph.op("LayerNormalization", x, *norms[0], epsilon=epsilon)
-    for at, next_norm in zip(layers, norms[1:], strict=True):
-        parts = (f"{at}attention.attention.{part}" for part in ("query", "key", "value"))
-        mixed = graph.attend(
-            normed, [1, -1, width], *weights.layer(*parts), config["num_attention_heads"]
+    for index in range(depth):
+        at = f"encoder.layer.{index}."
+        asking = normed = layers.norm(x, weights.layer(at + "norm1"))
+        if index == depth - 1:  # from here on, only the class token reaches the result
+            x, asking = (graph.op("Slice", rows, [0], [1]) for rows in (x, normed))
+        projections = [
+            *(weights.layer(f"{at}attention.attention.{p}") for p in ("query", "key", "value")),
+            scaled(at + "attention.output.dense", at + "layer_scale1.lambda1"),
+        ]
+        change = layers.attend(asking, normed, shape, projections, config["num_attention_heads"])
+        x = graph.op("Add", x, change)
+        change = layers.feed_forward(
+            layers.norm(x, weights.layer(at + "norm2")),
+            weights.layer(at + "mlp.fc1"),
+            scaled(at + "mlp.fc2", at + "layer_scale2.lambda1"),
         )
-        if at == layers[-1]:  # from here on, only the class token reaches the result
-            x, mixed = (graph.op("Slice", rows, [0], [1]) for rows in (x, mixed))
-        mix, bias = scaled(at + "attention.output.dense", at + "layer_scale1.lambda1")
-        (change,) = graph.products(mixed, mix)
-        normed, x = graph.add_and_norm(x, change, bias, weights.layer(at + "norm2"), epsilon)
-        narrow, bias = scaled(at + "mlp.fc2", at + "layer_scale2.lambda1")
-        change = graph.feed_forward(normed, weights.layer(at + "mlp.fc1"), narrow)
-        normed, x = graph.add_and_norm(x, change, bias, next_norm, epsilon)
-    return normed
+        x = graph.op("Add", x, change)
+    return layers.norm(x, weights.layer("layernorm"))
 
 
 def _tokens(graph: Graph, weights: Weights, side: int, patch: int) -> str:

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint
+from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint, rows_a_task
 from unsupervised_core.errors import InputError
 from unsupervised_core.types import EncoderSpec, Floats, Layout
-
-NUMBERS_A_TASK = 2**23
 
 
 def describe(layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
@@ -24,7 +22,7 @@ def describe(layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
         metric="euclidean",
         fingerprint=fingerprint(settings, dims),
         dims=dims,
-        task_rows=min(65_536, max(256, NUMBERS_A_TASK // dims)),
+        task_rows=rows_a_task(dims),
         settings=settings,
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -17,9 +17,7 @@ from unsupervised_core.types import Floats
 
 FUSED = "com.microsoft"  # ONNX Runtime's own operators
 
-# GELU never falls below -0.17, so its output needs few of the 256 levels below zero.
-GELU_FLOOR = 0.17
-GELU_ZERO = 12
+Layer: TypeAlias = "tuple[Floats, Floats]"  # a weight, (outputs, inputs, ...), and a bias
 
 
 class Weights(dict[str, "Floats"]):
@@ -41,12 +39,8 @@ class Weights(dict[str, "Floats"]):
     def __missing__(self, name: str) -> Floats:
         raise ModelError(f"The model's weights lack {name}, which its config.json calls for.")
 
-    def layer(self, *names: str) -> tuple[Floats, Floats]:
-        """The weight and the bias of a layer, or of several that read the same input."""
-        return (
-            np.concatenate([self[f"{name}.weight"] for name in names]),
-            np.concatenate([self[f"{name}.bias"] for name in names]),
-        )
+    def layer(self, name: str) -> Layer:
+        return self[f"{name}.weight"], self[f"{name}.bias"]
 
 
 _FLOATS = {
@@ -95,56 +89,6 @@ class Graph:
         name = f"constant{len(self._graph.initializer)}"
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name
-
-    def products(self, x: str, *weights: Floats, after_gelu: bool = False) -> list[str]:
-        """Multiply (rows, inputs) by each of some (outputs, inputs) weights.
-
-        In 8 bits each row has a scale of its own, so no row depends on another.
-        """
-        if not self.eight_bits:
-            return [self.op("MatMul", x, weight.T) for weight in weights]
-        zero = GELU_ZERO if after_gelu else 128
-        peak = self.op("ReduceMax", x if after_gelu else self.op("Abs", x), [1])
-        least = GELU_FLOOR / GELU_ZERO if after_gelu else 1e-20
-        step = self.op("Max", self.op("Mul", peak, np.float32(1 / (255 - zero))), np.float32(least))
-        steps = self.op("Reshape", step, [-1])
-        zeros = self.op("Expand", np.uint8(zero), self.op("Shape", steps))
-        levels = self.op("QuantizeLinear", x, steps, zeros, axis=0)
-        results = []
-        for weight in weights:
-            rounded, scale = quantise(weight.T)
-            product = self.op(
-                "MatMulIntegerToFloat",
-                *(levels, rounded, np.float32(1), scale, np.uint8(zero)),
-                domain=FUSED,
-            )
-            results.append(self.op("Mul", product, step))
-        return results
-
-    def attend(
-        self, x: str, shape: Any, weight: Floats, bias: Floats, heads: int, offsets: str = ""
-    ) -> str:
-        """Self-attention over (rows, width), which `shape` cuts into (items, tokens, width)."""
-        parts = [self.op("Reshape", part, shape) for part in self.products(x, *np.split(weight, 3))]
-        mixed = self.op(
-            "MultiHeadAttention", *parts, bias, "", offsets, num_heads=heads, domain=FUSED
-        )
-        return self.op("Reshape", mixed, [-1, weight.shape[1]])
-
-    def feed_forward(self, x: str, widen: tuple[Floats, Floats], narrow: Floats) -> str:
-        """A transformer's two dense layers, short of the second one's bias."""
-        (wide,) = self.products(x, widen[0])
-        wide = self.op("BiasGelu", wide, widen[1], domain=FUSED)
-        return self.products(wide, narrow, after_gelu=True)[0]
-
-    def add_and_norm(
-        self, x: str, change: str, bias: Floats, norm: tuple[Floats, Floats], epsilon: float
-    ) -> tuple[str, str]:
-        """Return the layer norm of x + change + bias, and that sum."""
-        normed, _, _, total = self.ops(
-            4, "SkipLayerNormalization", change, x, *norm, bias, epsilon=epsilon, domain=FUSED
-        )
-        return normed, total
 
     def save(self, output: str, file: Path) -> None:
         self._graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, None))

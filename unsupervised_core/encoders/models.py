@@ -14,7 +14,14 @@ from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.types import EncoderSpec
 
 # Settings, vocabularies and safetensors: never code, and never a pickle.
-PATTERNS = ("*.json", "*.txt", "*.model", "model*.safetensors", "[0-9]_*/model.safetensors")
+PATTERNS = (
+    "*.json",
+    "*.txt",
+    "*.model",
+    "model.safetensors",
+    "model-*.safetensors",
+    "[0-9]_*/model.safetensors",
+)
 HUB_TIMEOUT = 10  # seconds; a firewall that drops packets must not look like a hang
 
 

@@ -52,10 +52,8 @@ def centre(image: Image.Image, edge: int, crop: Sequence[int], resample: int) ->
     """
     box = None
     if edge:
-        scaled = [
-            max(int(edge * side / min(image.size)), kept) for side, kept in zip(image.size, crop)
-        ]  # noqa: B905
         size, kept = np.array(image.size), np.array(crop)
+        scaled = np.maximum(edge * size // size.min(), kept)
         start = (scaled - kept) // 2
         box = (*(start * size / scaled).tolist(), *((start + kept) * size / scaled).tolist())
     return np.asarray(image.resize((crop[0], crop[1]), resample, box, REDUCING_GAP))
@@ -114,4 +112,4 @@ class Pixels(Reporting):
 
     def embed(self, batch: Sequence[Image.Image]) -> Embedded:
         small = [centre(image, 0, self._crop, Image.Resampling.BILINEAR).ravel() for image in batch]
-        return Embedded(np.array(small, np.float32) / 255)
+        return Embedded(np.divide(small, 255, dtype=np.float32))

@@ -16,8 +16,8 @@ from unsupervised_core.types import EncoderSpec, Kind
 
 # 8 bits hold where the probes' vectors, less their mean, keep this cosine to float32's.
 AGREEMENT = 0.97
-# Weights that one core multiplies by an item's tokens in a second, for short texts and for photos.
-WEIGHTS_A_SECOND = {"text": 5e9, "image": 5e8}
+# Roughly, the items that a core embeds in a second times the model's number of weights.
+PACE = {"text": 1e10, "image": 3.5e8}
 
 
 def kind_of(model: Model) -> Kind:
@@ -50,7 +50,7 @@ def describe(name: str, model: Model, precision: str, measured: bool) -> Encoder
         metric="cosine",
         fingerprint=fingerprint(GRAPH_VERSION, model.revision, settings),
         dims=dims,
-        task_rows=2 ** max(2, int(np.ceil(np.log2(2 * WEIGHTS_A_SECOND[kind] / weights)))),
+        task_rows=2 ** int(np.clip(np.rint(np.log2(PACE[kind] / weights)), 2, 12)),
         revision=model.revision,
         settings=settings | {"source": model.source},
     )

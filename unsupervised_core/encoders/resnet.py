@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unsupervised_core.encoders.graph import FUSED, Graph, Weights, quantise
+from unsupervised_core.encoders.graph import FUSED, Graph, Layer, Weights, quantise
 from unsupervised_core.types import Floats
 
 NORM_EPSILON = 1e-5
@@ -53,7 +53,7 @@ def build(folder: Path, config: Mapping[str, Any], graph: Graph, side: int) -> s
     return graph.op("ReduceMean", x.name, [0] if graph.eight_bits else [2, 3])
 
 
-def _folded(weights: Weights, at: str) -> tuple[Floats, Floats]:
+def _folded(weights: Weights, at: str) -> Layer:
     """A convolution's weight and bias, with the batch norm after it folded in."""
     gain, bias = weights.layer(f"{at}.normalization")
     gain = gain / np.sqrt(weights[f"{at}.normalization.running_var"] + NORM_EPSILON)
@@ -68,7 +68,7 @@ def _convolve(graph: Graph, x: Map, weight: Floats, bias: Floats, stride: int) -
 
 
 def _convolve_in_eight_bits(graph: Graph, x: Map, weight: Floats, bias: Floats, stride: int) -> Map:
-    """Lay each window out as a row and multiply: ONNX Runtime's own 8-bit form needs calibration."""
+    """Lay each window out as a row and multiply. QLinearConv would need calibration data."""
     kernel = weight.shape[-1]
     # The input follows a ReLU, so level 0 stands for 0 and serves as the padding.
     levels, step, _ = graph.ops(3, "DynamicQuantizeLinear", x.name)

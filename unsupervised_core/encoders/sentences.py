@@ -119,12 +119,13 @@ class SentenceEncoder(Reporting):
 
     def embed(self, batch: Sequence[str]) -> Embedded:
         limit = self._settings["max_tokens"]
+        characters = limit * CHARACTERS_A_TOKEN
         by_length: dict[int, list[tuple[int, list[int]]]] = defaultdict(list)
         cut = 0
         for position, whole in enumerate(batch):
-            text = self._settings["prefix"] + whole.strip()[: limit * CHARACTERS_A_TOKEN]
+            text = self._settings["prefix"] + whole.strip()[:characters]
             tokens = self._tokenizer.encode(text.lower() if self._settings["lower_case"] else text)
-            cut += bool(tokens.overflowing)
+            cut += bool(tokens.overflowing) or len(whole) > characters
             by_length[len(tokens)].append((position, tokens.ids))
         rows: dict[int, Floats] = {}
         for length, texts in by_length.items():

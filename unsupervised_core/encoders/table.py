@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint, pack, unpack
+from unsupervised_core.encoders.base import (
+    Embedded,
+    Reporting,
+    fingerprint,
+    pack,
+    rows_a_task,
+    unpack,
+)
 from unsupervised_core.types import Arrays, EncoderSpec, Floats, Layout
 
 if TYPE_CHECKING:
@@ -21,7 +28,6 @@ if TYPE_CHECKING:
 # which each has a unit vector hashed from its name, so that they too lie apart from each other.
 COMMON_CATEGORIES = 64
 RARE_DIMS = 32
-CELLS_A_TASK = 2**20
 
 
 def describe(layout: Layout) -> EncoderSpec:
@@ -35,7 +41,6 @@ def describe(layout: Layout) -> EncoderSpec:
         description="the table's " + ", ".join(steps[role] for role in steps if role in roles),
         metric="euclidean",
         fingerprint=fingerprint(settings),
-        task_rows=min(65_536, max(256, CELLS_A_TASK // len(columns))),
         settings=settings,
     )
 
@@ -48,7 +53,8 @@ def fit(spec: EncoderSpec, sample: Iterable[Mapping[str, Any]]) -> tuple[Encoder
     ]
     arrays = {"columns": pack(learned)}
     dims = TableEncoder(spec, arrays).dims
-    return replace(spec, dims=dims, fingerprint=fingerprint(spec.settings, arrays=arrays)), arrays
+    mark = fingerprint(spec.settings, arrays=arrays)
+    return replace(spec, dims=dims, fingerprint=mark, task_rows=rows_a_task(dims)), arrays
 
 
 class Numbers:

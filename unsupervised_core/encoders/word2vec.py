@@ -30,8 +30,9 @@ MAX_CORPUS = 20_000_000  # words; one thread trains, since several are not repea
 # A small corpus needs many passes and a large one few, so they follow from a budget of words.
 WORDS_TO_TRAIN = 3_000_000
 EPOCHS = (3, 50)
-# A word with this share of the corpus counts half (Arora, Liang and Ma, 2017).
-HALF_WEIGHT_SHARE = 1e-3
+# A word with this share of the corpus counts half (the weights of Arora, Liang and Ma, 2017).
+# It is set high, since in a corpus on one subject the telling words are frequent too.
+HALF_WEIGHT_SHARE = 1e-2
 
 
 def describe() -> EncoderSpec:
@@ -79,7 +80,8 @@ def fit(spec: EncoderSpec, texts: Iterable[str], seed: int) -> tuple[EncoderSpec
         workers=1,
     ).wv
     counts = np.array([learned.get_vecattr(word, "count") for word in learned.index_to_key])
-    arrays = {"words": pack(learned.index_to_key), "vectors": learned.vectors, "counts": counts}
+    weights = (HALF_WEIGHT_SHARE / (HALF_WEIGHT_SHARE + counts / size)).astype(np.float32)
+    arrays = {"words": pack(learned.index_to_key), "vectors": learned.vectors, "weights": weights}
     return replace(spec, dims=DIMS, fingerprint=fingerprint(spec.settings, arrays=arrays)), arrays
 
 
@@ -105,9 +107,7 @@ class WordEncoder(Reporting):
     def __init__(self, arrays: Arrays) -> None:
         self._split = Splitter()
         self._places = {word: place for place, word in enumerate(unpack(arrays["words"]))}
-        shares = arrays["counts"] / arrays["counts"].sum()
-        weights = HALF_WEIGHT_SHARE / (HALF_WEIGHT_SHARE + shares)
-        self._vectors = (arrays["vectors"] * weights[:, None]).astype(np.float32)
+        self._vectors = arrays["vectors"] * arrays["weights"][:, None]
 
     def embed(self, batch: Sequence[str]) -> Embedded:
         vectors = np.zeros((len(batch), self._vectors.shape[1]), np.float32)

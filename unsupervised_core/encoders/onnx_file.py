@@ -1,0 +1,169 @@
+"""A user's own ONNX file, for texts, images or rows of numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unsupervised_core.encoders import given, models, pictures, sentences
+from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint
+from unsupervised_core.encoders.sessions import open_session
+from unsupervised_core.errors import InputError, ModelError
+from unsupervised_core.types import EncoderSpec, Layout
+
+VECTOR_OUTPUTS = ("sentence_embedding", "text_embeds", "image_embeds", "embedding", "embeddings")
+TOKEN_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
+CHANNELS = (1, 3)
+
+
+class Network:
+    """A graph that is run on one item at a time, since it may let a batch sway its result."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        try:
+            self._session = open_session(file)
+        except Exception as error:  # ONNX Runtime's errors have no narrower base
+            raise InputError(f"--features: ONNX Runtime cannot load {file}: {error}") from None
+        self.inputs = {entry.name: entry for entry in self._session.get_inputs()}
+        names = [entry.name for entry in self._session.get_outputs()]
+        self._output = next((name for name in VECTOR_OUTPUTS if name in names), names[0])
+
+    def __call__(self, **item: Any) -> Any:
+        """Run on one item's inputs. Neither they nor the result have a batch axis."""
+        try:
+            feed = {name: _batch(item[name], entry) for name, entry in self.inputs.items()}
+            return np.asarray(self._session.run([self._output], feed)[0], np.float32)[0]
+        except Exception as error:
+            raise ModelError(f"{self.file} does not run on this input: {error}") from None
+
+    def refuse(self, wanted: str) -> InputError:
+        found = ", ".join(f"{e.name} {e.type} {e.shape}" for e in self.inputs.values())
+        return InputError(f"--features: {self.file} takes {found}, but this input needs {wanted}.")
+
+
+def _batch(value: Any, entry: Any) -> Any:
+    kind = entry.type.removeprefix("tensor(").removesuffix(")")
+    dtype = {"float": "float32", "string": "object"}.get(kind, kind)
+    size = entry.shape[0] if entry.shape and isinstance(entry.shape[0], int) else 1
+    return np.array([value] * size, dtype)
+
+
+def describe(file: Path, layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
+    network, model = Network(file), _model(file)
+    settings: dict[str, Any] = {"family": "onnx", "kind": layout.kind}
+    first, *others = network.inputs.values()
+    if layout.kind == "image":
+        if others or len(first.shape) != 4 or not {first.shape[1], first.shape[3]} & {*CHANNELS}:
+            raise network.refuse("one input of images, (batch, 3, height, width) or channels last")
+        settings |= _image_settings(model, first)
+    elif layout.kind != "text":
+        settings["columns"] = given.numeric_columns(layout, file.name)
+        width = given.describe(layout, sample).dims
+        if others or len(first.shape) != 2 or _fixed(first.shape[1], width) != width:
+            raise network.refuse(f"one input of the shape (batch, {width})")
+    elif "input_ids" in network.inputs and network.inputs.keys() <= TOKEN_INPUTS:
+        if not (model.folder / "tokenizer.json").is_file():
+            raise InputError(f"--features: put the model's tokenizer.json beside {file}.")
+        settings |= sentences.read_settings(model)
+        settings["max_tokens"] = _fixed(first.shape[-1], settings["max_tokens"])
+    elif others or first.type != "tensor(string)":
+        raise network.refuse("input_ids, or one input of strings")
+    return EncoderSpec(
+        name=str(file),
+        description=f"the ONNX model {file.name}",
+        metric="cosine" if layout.kind in ("text", "image") else "euclidean",
+        fingerprint=fingerprint(model.revision, settings),
+        dims=_encoder(network, model, settings).encode(sample[:1]).shape[1],
+        task_rows={"image": 16, "text": 256}.get(layout.kind, 8192),
+        revision=model.revision,
+        settings=settings,
+    )
+
+
+def load(spec: EncoderSpec) -> Reporting:
+    file = Path(spec.name)
+    if not file.is_file():
+        raise ModelError(f"The model {file} is missing. Every worker needs it there.")
+    network, model = Network(file), _model(file)
+    models.check_unchanged(model, spec)
+    return _encoder(network, model, spec.settings)
+
+
+def _model(file: Path) -> models.Model:
+    """The file with what belongs to it. On the hub, exports lie in a folder `onnx` of the model."""
+    import onnx
+
+    folder = file.parent
+    if folder.name == "onnx" and not (folder / "config.json").exists():
+        folder = folder.parent if (folder.parent / "config.json").exists() else folder
+    tensors = onnx.load(file, load_external_data=False).graph.initializer
+    outside = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    parts = [file, *(file.parent / name for name in sorted(outside))]
+    parts += folder.glob("tokenizer.json")
+    return models.Model(str(file), models.digest(parts), folder)
+
+
+def _fixed(size: Any, otherwise: Any) -> Any:
+    return size if isinstance(size, int) else otherwise
+
+
+def _image_settings(model: models.Model, entry: Any) -> dict[str, Any]:
+    settings = pictures.read_settings(model)
+    last = entry.shape[1] not in CHANNELS
+    channels, height, width = (entry.shape[axis] for axis in ((3, 1, 2) if last else (1, 2, 3)))
+    usual = settings["crop"][0]
+    crop = [_fixed(width, usual), _fixed(height, usual)]
+    settings |= {"edge": settings["edge"] * max(crop) // usual, "crop": crop}
+    if entry.type == "tensor(uint8)":
+        settings |= {"image_mean": [0.0], "image_std": [1 / 255]}
+    elif channels == 1 and not model.read("preprocessor_config.json"):
+        settings |= {"image_mean": [0.0], "image_std": [1.0], "edge": 0}
+    return settings | {"channels_last": last, "grey": channels == 1}
+
+
+def _encoder(network: Network, model: models.Model, settings: Mapping[str, Any]) -> Reporting:
+    name, first = next(iter(network.inputs.items()))
+
+    def on_tokens(ids: Any) -> Any:
+        padding = (0, _fixed(first.shape[-1], len(ids)) - len(ids))
+        mask = np.pad(np.ones_like(ids), padding)
+        result = network(
+            input_ids=np.pad(ids, padding), attention_mask=mask, token_type_ids=0 * mask
+        )
+        return result[: len(ids)] if result.ndim == 2 else result
+
+    def on_image(image: Any) -> Any:
+        planes = image[0].mean(axis=0, keepdims=True) if settings["grey"] else image[0]
+        planes = planes.round() if first.type == "tensor(uint8)" else planes
+        last = settings["channels_last"]
+        result = network(**{name: planes.transpose(1, 2, 0) if last else planes})
+        # A map of features or a row of tokens is averaged over its places.
+        places = (1, 2) if result.ndim == 3 and not last else tuple(range(result.ndim - 1))
+        return result.mean(axis=places)
+
+    if settings["kind"] == "image":
+        return pictures.PictureEncoder(settings, on_image)
+    if "max_tokens" in settings:
+        return sentences.SentenceEncoder(
+            model, settings, lambda texts: np.array([on_tokens(ids) for ids in texts])
+        )
+    return _Direct(network, settings.get("columns"))
+
+
+class _Direct(Reporting):
+    """Strings, or else rows of numbers, go into the graph as they are."""
+
+    def __init__(self, network: Network, columns: Sequence[str] | None) -> None:
+        self._network, self._columns = network, columns
+
+    def embed(self, batch: Sequence[Any]) -> Embedded:
+        ((name, entry),) = self._network.inputs.items()
+        if self._columns is None:
+            values: Any = [[text] if len(entry.shape) == 2 else text for text in batch]
+        else:
+            values = given.as_matrix(batch, self._columns)
+        return Embedded(np.array([self._network(**{name: value}).ravel() for value in values]))

@@ -1,0 +1,123 @@
+"""Any other Hugging Face or timm model, through the `torch` extra."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from unsupervised_core.encoders import probes
+from unsupervised_core.encoders.base import Embedded, Reporting
+from unsupervised_core.encoders.models import Model
+from unsupervised_core.encoders.sentences import CHARACTERS_A_TOKEN
+from unsupervised_core.errors import InputError, ModelError
+
+SAFE: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+# Left open, a config.json could name an attention kernel on the hub, which is code too.
+WEIGHTS: dict[str, Any] = {
+    "use_safetensors": True,
+    "dtype": "float32",
+    "attn_implementation": "eager",
+}
+MAX_ASPECT = 8  # processors scale the shorter side first, which would blow a thin strip up
+
+
+def open_model(model: Model, settings: Mapping[str, Any]) -> Reporting:
+    try:
+        import torch
+
+        torch.set_num_threads(1)
+        runner = _timm if "pretrained_cfg" in model.read("config.json") else _transformers
+        encoder = _Texts(model, settings) if settings["kind"] == "text" else _Images(runner(model))
+        encoder.encode(probes.of(settings["kind"])[:1])  # a model for speech, say, fails only here
+    except ImportError as error:
+        raise InputError(
+            f"{model.source} runs on PyTorch, and {error.name or 'a library for it'} is missing. "
+            'Install the extra on every worker: pip install ".[torch]"'
+        ) from None
+    except Exception as error:  # three libraries, each with errors of its own
+        raise ModelError(f"{model.source} does not work as an encoder: {error}") from error
+    return encoder
+
+
+class _Texts(Reporting):
+    """One text a call, so that padding cannot sway a vector."""
+
+    def __init__(self, model: Model, settings: Mapping[str, Any]) -> None:
+        from sentence_transformers import SentenceTransformer
+
+        _quieten()
+        self._network = SentenceTransformer(
+            str(model.folder), device="cpu", model_kwargs=dict(WEIGHTS), **SAFE
+        )
+        self._prefix, self._limit = settings["prefix"], settings["max_tokens"]
+        self._network.max_seq_length = self._limit
+        tokenizer = self._network.tokenizer
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # GPT-2 has none
+
+    def embed(self, batch: Sequence[str]) -> Embedded:
+        texts = [text[: self._limit * CHARACTERS_A_TOKEN] for text in batch]
+        vectors = self._network.encode(
+            texts, prompt=self._prefix, batch_size=1, show_progress_bar=False
+        )
+        tokens = self._network.tokenizer([self._prefix + text for text in texts], verbose=False)
+        cut = sum(len(ids) > self._limit for ids in tokens["input_ids"])
+        return Embedded(vectors, counts={f"texts cut at {self._limit} tokens": cut})
+
+
+class _Images(Reporting):
+    batch_size = 1
+
+    def __init__(self, run: Callable[[Any], Any]) -> None:
+        self._run = run
+
+    def embed(self, batch: Sequence[Any]) -> Embedded:
+        import torch
+
+        rows = []
+        for image in batch:
+            width, height = (min(side, MAX_ASPECT * min(image.size)) for side in image.size)
+            left, top = (image.width - width) // 2, (image.height - height) // 2
+            with torch.inference_mode():
+                rows.append(self._run(image.crop((left, top, left + width, top + height))).ravel())
+        return Embedded(np.array([row.numpy() for row in rows], np.float32))
+
+
+def _timm(model: Model) -> Callable[[Any], Any]:
+    import timm
+
+    (model.folder / "model.safetensors").stat()  # without it, timm would turn to a pickle
+    network = timm.create_model(f"local-dir:{model.folder}", pretrained=True, num_classes=0).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    return lambda image: network(prepare(image)[None])
+
+
+def _transformers(model: Model) -> Callable[[Any], Any]:
+    from transformers import AutoModel
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+    _quieten()
+    prepare = AutoImageProcessor.from_pretrained(model.folder, backend="pil", **SAFE)
+    network, report = AutoModel.from_pretrained(
+        model.folder, output_loading_info=True, **WEIGHTS, **SAFE
+    )
+    # A classifier's checkpoint has no pooler, and transformers then makes a random one.
+    trained_pooler = not any("pooler" in name for name in report["missing_keys"])
+    forward = getattr(network, "get_image_features", network)  # CLIP and its kin read text too
+
+    def run(image: Any) -> Any:
+        result = forward(**prepare(image, return_tensors="pt", input_data_format="channels_last"))
+        if trained_pooler and result.get("pooler_output") is not None:
+            return result.pooler_output
+        hidden = result.last_hidden_state
+        return hidden[:, 0] if hidden.ndim == 3 else hidden.mean(axis=(2, 3))
+
+    return run
+
+
+def _quieten() -> None:
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
