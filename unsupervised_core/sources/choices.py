@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.sources import cells, vectors
+from unsupervised_core.sources import cells, identifiers, vectors
 from unsupervised_core.sources.profiles import Profile
 from unsupervised_core.sources.survey import Survey
 from unsupervised_core.types import Column, Kind
@@ -20,7 +20,6 @@ _SENTENCE_WORDS, _PHRASE_WORDS = 6, 3
 _FEW_CATEGORIES = 20
 # In fewer rows, values may all differ by chance.
 _ROWS_TO_TELL = 10
-_REPEATED_ID_SHARE, _EMPTY_ID_SHARE = 0.1, 0.02
 
 
 @dataclass
@@ -31,35 +30,6 @@ class Choice:
     columns: list[Column]
     dims: int | None = None
     left_out: dict[str, list[str]] = field(default_factory=dict)  # names, by the reason
-
-
-def find_id(profiles: Sequence[Profile], survey: Survey) -> Profile | None:
-    """The column that is clearly an id. A few repeats are for --on-repeat to settle."""
-
-    def is_id(profile: Profile) -> bool:
-        if profile.holds not in ("numbers", "words", "mixed", "dates") or profile.is_counter:
-            return False
-        if _is_in_part(profile, survey) or profile.words >= _PHRASE_WORDS:
-            return False
-        filled = sum(len(c) - c.null_count for c in profile.sampled.chunks) - profile.blanks
-        empty, repeats = survey.rows - filled, profile.repeats_within_files()
-        if not profile.is_named_id:
-            # A customer's id may be unique among the first orders and no further.
-            is_sure = profile.sampled.position == 0 or survey.is_complete
-            return (
-                is_sure and not empty and len(profile.distinct) == len(profile.text) and not repeats
-            )
-        return (
-            empty <= max(1, _EMPTY_ID_SHARE * survey.rows)
-            and repeats <= max(1, _REPEATED_ID_SHARE * survey.rows)
-            and 2 * (empty + repeats) < survey.rows
-        )
-
-    found = [profile for profile in profiles if profile.is_named_identifier and is_id(profile)]
-    plain = sorted((p for p in found if p.is_named_id), key=lambda p: p.name.casefold() != "id")
-    if plain or len(found) == 1:
-        return (plain or found)[0]
-    return next((profile for profile in found if profile.sampled.position == 0), None)
 
 
 def choose(
@@ -113,9 +83,10 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
     """The columns of prose or, where nothing else is of use, those of the next best text."""
     if kind not in (None, "text"):
         return []
-    words = [p for p in profiles if p.holds == "words" and not p.is_named_identifier]
+    words = [p for p in profiles if p.holds == "words" and not identifiers.is_identifier(p)]
     measures = sum(
-        p.holds in ("numbers", "dates") and not (p.is_named_identifier or p.is_counter)
+        p.holds in ("numbers", "dates")
+        and not (identifiers.is_identifier(p) or identifiers.is_counter(p))
         for p in profiles
     )
 
@@ -133,7 +104,7 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
 
     if (prose := list(filter(is_prose, words))) or (measures and kind is None):
         return prose
-    words = [p for p in words if kind or not p.is_serial]
+    words = [p for p in words if kind or not identifiers.is_serial(p)]
     varied = [p for p in words if len(p.distinct) > 1]
     if len(varied or words) == 1 and not any(p.holds == "flags" for p in profiles):
         return varied or words
@@ -159,7 +130,11 @@ def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, *, named:
     # Where nothing else is left, a column such as 1, 2, 3, 4 is the data, and so are equal rows.
     chosen = (
         [p for p in usable if not reasons[p.name]]
-        or [p for p in usable if reasons[p.name] == "row numbers" and not p.is_named_counter]
+        or [
+            p
+            for p in usable
+            if reasons[p.name] == "row numbers" and not identifiers.is_named_counter(p)
+        ]
         or [p for p in usable if reasons[p.name] == "constant"]
     )
     left_out: dict[str, list[str]] = {}
@@ -186,20 +161,13 @@ def _unusable(profile: Profile, kind: Kind, survey: Survey, *, named: bool) -> s
     return None
 
 
-def _is_in_part(profile: Profile, survey: Survey) -> bool:
-    """Whether some file lacks the column. A JSON file may just have no value for it."""
-    having = set(profile.sampled.files)
-    return any(file not in having and file.format != "json" for file in survey.files)
-
-
 def _uninformative(profile: Profile, kind: Kind, survey: Survey) -> str | None:
-    if profile.is_counter:
+    if identifiers.is_counter(profile):
         return "row numbers"
-    if (profile.is_named_identifier or profile.is_serial_number) and not (
-        kind == "table" and _is_group_id(profile)
-    ):
+    is_category = kind == "table" and _is_group_id(profile)
+    if identifiers.is_serial(profile) or (identifiers.is_identifier(profile) and not is_category):
         return "identifiers"
-    if _is_in_part(profile, survey):
+    if survey.is_in_part(profile.sampled):
         return "not in every file"
     # A column that is constant in the first rows of a sorted file may vary further on.
     if len(profile.distinct) == 1 and survey.is_complete:
@@ -217,7 +185,7 @@ def _uninformative(profile: Profile, kind: Kind, survey: Survey) -> str | None:
 def _is_group_id(profile: Profile) -> bool:
     """Whether the ids are those of a few groups, such as shops, and so categories."""
     is_few = len(profile.distinct) <= _FEW_CATEGORIES and profile.distinct_share < 0.5
-    return profile.is_named_identifier and is_few
+    return identifiers.is_identifier(profile) and is_few
 
 
 def _role(profile: Profile, kind: Kind) -> str:

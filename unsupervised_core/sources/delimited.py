@@ -42,6 +42,10 @@ class Dialect:
     escape: str | None = None
     quoted: bool = True
 
+    def is_blank(self, record: list[str]) -> bool:
+        """Whether a record is no data row. In a lone column, "" is how an empty cell is written."""
+        return not "".join(record).strip() and (record != [""] or self.separator != _ONE_COLUMN)
+
     def reader(self, lines: Iterable[str]) -> Any:
         return csv.reader(
             lines,
@@ -190,7 +194,7 @@ def _chunks(
 
     for row in rows:
         text = "".join(row)
-        if not text or text.isspace():
+        if (not text or text.isspace()) and dialect.is_blank(row):
             continue
         if len(numbers) + len(broken) >= most or size >= CHUNK_BYTES:
             yield chunk()

@@ -6,7 +6,16 @@ from difflib import get_close_matches
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, flag
-from unsupervised_core.sources import cells, choices, selection, spelling, streams, survey, tables
+from unsupervised_core.sources import (
+    cells,
+    choices,
+    identifiers,
+    selection,
+    spelling,
+    streams,
+    survey,
+    tables,
+)
 from unsupervised_core.sources.choices import Choice
 from unsupervised_core.sources.profiles import Profile
 from unsupervised_core.sources.records import InputFile
@@ -91,7 +100,9 @@ def _of_tables(
     elif previous:
         id_column = previous.id_column
     else:
-        found = choices.find_id([p for key, p in profiles.items() if key not in reserved], sample)
+        found = identifiers.find_id(
+            [p for key, p in profiles.items() if key not in reserved], sample
+        )
         id_column = found.name if found else None
     excluded |= _keys([id_column or ""]) - reserved
 
@@ -175,7 +186,11 @@ def _notes(layout: Layout, choice: Choice, profiles: dict[str, Profile]) -> list
             notes.append(f"{title}: {cells.listed(names)}{length}.")
     if not layout.columns:
         notes.append(f"Vectors: the array's rows, of {layout.dims:,} numbers.")
-    counters = [p.name for p in profiles.values() if p.is_named_id and p.is_counter]
+    counters = [
+        p.name
+        for p in profiles.values()
+        if identifiers.is_named_id(p) and identifiers.is_counter(p)
+    ]
     if layout.id_column:
         notes.append(f"Ids: {cells.quoted(layout.id_column)}.")
     elif counters:

@@ -34,7 +34,7 @@ def filled(row: Sequence[str]) -> int:
 
 def is_total(row: Sequence[str]) -> bool:
     """Whether a table's last row sums the others."""
-    first, *rest = [cell.strip() for cell in row if cell.strip()]
+    first, *rest = [cell.strip() for cell in row if cell.strip()] or [""]
     return bool(rest and _TOTAL.fullmatch(first)) and all(map(numbers.written, rest))
 
 

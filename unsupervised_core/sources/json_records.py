@@ -26,7 +26,7 @@ from unsupervised_core.sources.records import (
 MAX_NESTING = 32
 # Records with ever new keys would make a chunk grow with the square of its rows.
 MAX_KEYS = 5_000
-_CHUNK_CELLS = 4_000_000
+_CHUNK_CELLS = 2_000_000
 _BLOCK_CHARS = 1 << 20
 _BETWEEN = re.compile(r"[\s,]*")
 _NOT_JSON = object()
@@ -106,10 +106,11 @@ def _values(buffer: str, text: IO[str], file: InputFile, closing: str) -> Iterat
                 continue
         except (ValueError, RecursionError) as error:
             if ended or len(buffer) - position > MAX_LINE_CHARS:
-                cause = getattr(error, "msg", "It is nested too deeply")
+                cause = getattr(error, "msg", "a value is too deep or too long")
+                vast = "" if ended else f", or has one of more than {MAX_LINE_CHARS:,} characters"
                 raise InputError(
-                    f"{file.source} is not valid JSON after {count:,} records, or has one of more "
-                    f"than {MAX_LINE_CHARS:,} characters ({cause}). Repair it, or use JSON Lines."
+                    f"{file.source} is not valid JSON after {count:,} records ({cause}){vast}. "
+                    "Repair it, or use JSON Lines."
                 ) from None
         more = text.read(max(_BLOCK_CHARS, len(buffer) - position))
         buffer, position, ended = buffer[position:] + more, 0, not more
@@ -139,28 +140,32 @@ def _unwrapped(whole: dict[str, Any], file: InputFile) -> list[Any]:
     return whole[lists[0]] if lists else [whole]
 
 
-def _flat(record: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[str, Any]:
-    if depth > MAX_NESTING:
-        raise RecursionError
+def _is_too_deep(value: Any, text: str) -> bool:
+    if len(text) <= MAX_NESTING or text.count("[") + text.count("{") <= MAX_NESTING:
+        return False
+    level = [value]
+    for _ in range(MAX_NESTING):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        level = list(chain.from_iterable(nested))
+    return any(isinstance(v, dict | list) for v in level)
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     if not prefix and dict not in map(type, record.values()):
         return record
     row = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            row.update(_flat(value, f"{prefix}{key}.", depth + 1))
+            row.update(_flat(value, f"{prefix}{key}."))
         else:
             row[prefix + key] = value
     return row
 
 
-def _row(value: Any, text: str, id_keys: Iterable[str]) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        return {"text" if isinstance(value, str) else "value": value}
-    row = _flat(value)
-    for key in id_keys:
-        if isinstance(row.get(key), float):  # the id 1e5 is not the id 100000
-            row[key] = _flat(_VERBATIM.raw_decode(text)[0])[key]
-    return row
+def _as_record(value: Any) -> dict[str, Any]:
+    return {"text" if isinstance(value, str) else "value": value}
 
 
 def _chunks(records: Iterator[Record], part: Part, expected: Expected) -> Iterator[Rows]:
@@ -171,24 +176,25 @@ def _chunks(records: Iterator[Record], part: Part, expected: Expected) -> Iterat
     id_keys: list[str] = []
     size = 0
     for number, (value, text) in enumerate(records, part.first_row):
-        try:
-            if value is _NOT_JSON:
-                broken.append(Broken(number, "the line is not valid JSON", text))
-            else:
-                row = _row(value, text, id_keys)
-                if not row.keys() <= keys.keys():
-                    keys.update(dict.fromkeys(row))
-                    if len(keys) > MAX_KEYS:
-                        raise InputError(
-                            f"{part.file.source} has more than {MAX_KEYS:,} different keys. "
-                            "Give each record the same keys."
-                        )
-                    id_keys = [key for key in keys if cells.name_key(key) == expected.id]
-                    row = _row(value, text, id_keys)
-                good.append(row)
-                numbers.append(number)
-        except RecursionError:
+        if value is _NOT_JSON:
+            broken.append(Broken(number, "the line is not valid JSON", text))
+        elif _is_too_deep(value, text):
             broken.append(Broken(number, f"it is nested more than {MAX_NESTING} deep", text))
+        else:
+            row = _flat(value if isinstance(value, dict) else _as_record(value))
+            if not row.keys() <= keys.keys():
+                id_keys += [k for k in row if k not in keys and cells.name_key(k) == expected.id]
+                keys.update(dict.fromkeys(row))
+                if len(keys) > MAX_KEYS:
+                    raise InputError(
+                        f"{part.file.source} has more than {MAX_KEYS:,} different keys. "
+                        "Give each record the same keys."
+                    )
+            for key in id_keys:
+                if isinstance(row.get(key), float) and isinstance(value, dict):
+                    row[key] = _flat(_VERBATIM.raw_decode(text)[0])[key]  # 1e5 is not 100000
+            good.append(row)
+            numbers.append(number)
         size += len(text)
         count = len(good) + len(broken)
         if size >= CHUNK_BYTES or count >= BATCH_ROWS or count * len(keys) >= _CHUNK_CELLS:

@@ -1,5 +1,6 @@
 """Cuts the input into units of work. The cuts depend on the data alone."""
 
+import io
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -133,6 +134,7 @@ def _count_filled(
     for row in np.flatnonzero(~is_visible[near].any(axis=1)):
         text = block[starts[row] : ends[row] + 1].decode("utf-8-sig", "replace")
         if dialect:
-            text = "".join(next(delimited.records(iter(text.splitlines(True)), dialect), []))
-        count -= not text.strip()
+            count -= dialect.is_blank(next(delimited.records(io.StringIO(text, ""), dialect)))
+        else:
+            count -= not text.strip()
     return count

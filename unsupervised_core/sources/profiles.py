@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,12 +24,6 @@ _DISTINCT_LOOKED_AT = 5_000
 _STRAY_SHARE = 0.04
 _CODE = r"^\s*(0\d+|\d{17,})\s*$"  # a postcode or a serial number, and no quantity
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, Japanese, Chinese
-_ID = re.compile(r"_?(id|uu?id|guid|key|pk)", re.IGNORECASE)
-_ID_OF = re.compile(r"(?i:.*[ _.-](id|uu?id|guid|key)|(id|uuid)[ _-].*)|.*[a-z](Id|ID|Key)")
-_NUMBER_OF = re.compile(r"(?i:sku|serial|.*[ _.-](no\.?|nr|number|code))|.*[a-z](No|Number|Code)")
-_INDEX = re.compile(r"unnamed: ?0([._]\d)?|__index_level_\d+__|level_0", re.IGNORECASE)
-_COUNTER = re.compile(r"index|idx|i|n|#|no\.?|nr\.?|row([ _]?(number|num|no|nr))?", re.IGNORECASE)
-_SURE_COUNTER_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -217,62 +210,6 @@ class Profile:
                 return False
 
         return any(map(exists, seen[:10]))
-
-    @property
-    def is_named_id(self) -> bool:
-        return bool(_ID.fullmatch(self.name))
-
-    @property
-    def is_named_identifier(self) -> bool:
-        return self.is_named_id or bool(_ID_OF.fullmatch(self.name))
-
-    @property
-    def is_named_counter(self) -> bool:
-        names = (_INDEX, _COUNTER)
-        return self.is_named_identifier or any(name.fullmatch(self.name) for name in names)
-
-    @property
-    def is_serial(self) -> bool:
-        """Whether the cells are all different, and codes such as A-17 in place of words."""
-        coded = sum(any(map(str.isdigit, cell)) for cell in self.glimpse)
-        return self.words == 1 and self.distinct_share > 0.9 and coded > 0.9 * len(self.glimpse)
-
-    @property
-    def is_serial_number(self) -> bool:
-        """Whether the column is named like an order's number, and no two cells are equal."""
-        is_named = bool(_NUMBER_OF.fullmatch(self.name))
-        return is_named and self.distinct_share == 1 and all(map(str.isdigit, self.glimpse))
-
-    @cached_property
-    def is_counter(self) -> bool:
-        """Whether the column numbers the rows, from 0 or 1, perhaps afresh for each group."""
-        if _INDEX.fullmatch(self.name):
-            return True
-        if self.holds != "numbers" or not self.is_plain_numbers or self.is_codes:
-            return False
-        values = self.text.cast(pa.float64()).to_numpy()
-        with np.errstate(invalid="ignore"):
-            steps = np.diff(values)
-        is_sure = self.is_named_counter or len(values) >= _SURE_COUNTER_ROWS
-        if values[0] not in (0, 1) or not is_sure:
-            return False
-        # Each file, and each row that could not be read, may break the count.
-        breaks = len(set(self.sampled.files)) - 1 + len(steps) // 20
-        return int((steps != 1).sum()) <= min(breaks, len(steps) // 2)
-
-    @property
-    def blanks(self) -> int:
-        """The cells that hold empty text. "NA" is a gap in a measurement, but it can be an id."""
-        texts = (chunk for chunk in self.sampled.chunks if chunk.type == pa.string())
-        return sum(pc.equal(text, "").true_count for text in texts)
-
-    def repeats_within_files(self) -> int:
-        """Exports of two days may overlap, so only a repeat within one file counts."""
-        by_file: dict[str, list[pa.Array]] = {}
-        for file, chunk in zip(self.sampled.files, self.sampled.chunks, strict=True):
-            by_file.setdefault(file.url, []).append(cells.as_text(chunk).drop_null())
-        ids = (pa.concat_arrays(chunks) for chunks in by_file.values())
-        return sum(len(some) - len(some.unique()) for some in ids)
 
     def usual_spellings(self) -> tuple[str, ...]:
         """The commonest form of each category that is spelled in several ways."""

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
 from typing import Literal
 
 from unsupervised_core.errors import InputError
@@ -29,7 +28,10 @@ _METADATA = re.compile(
     r"(dataset_(infos?|dict)|dataset-metadata|datapackage|state|_?manifest|meta(data)?|schema)\.json",
     re.IGNORECASE,
 )
-_PEEKED_MEMBERS = 200
+_PEEKED_BYTES = 32 << 20
+_SIDECARS = 2  # files that may describe one image
+_FEW_FIGURES = 10
+_LABEL_BYTES = 200  # of a table that only describes an image
 
 
 def wanted_kind(job: Job) -> Kind | None:
@@ -68,24 +70,19 @@ def chosen(files: Sequence[InputFile], family: Family) -> list[InputFile]:
 
 
 def choose_family(files: Sequence[InputFile], job: Job) -> Family:
-    formats = Counter(file.format for file in _data(files))
-    tables = sum(formats[form] for form in _TABLES)
-    inside = _members(files)
-    images, documents = (formats[f] + inside[f] for f in ("image", "document"))
-    kind = wanted_kind(job)
+    data, kind = _data(files), wanted_kind(job)
+    tables = [file for file in data if file.format in _TABLES]
+    loose, inside = Counter(file.format for file in data), _members(files)
+    images, documents = (loose[form] + inside[form] for form in ("image", "document"))
     if not (tables or images or documents):
         raise InputError(
-            f"There is nothing to read in {cells.listed([file.source for file in files], 3)}. "
+            f"There is nothing to read in {cells.listed([file.name for file in files], 3)}. "
             "Give CSV, TSV, JSON, JSON Lines, xlsx, Parquet or .npy files, images, or .txt and .md "
             "files. Only images and texts are read from zip and tar archives: unpack tables first."
         )
-    is_tabular = names_features(job) or job.id_column or job.separator or job.sheet
-    if (
-        is_tabular
-        or kind in ("vector", "table")
-        or any(f.named for f in chosen(files, "table") if f.format in _TABLES)
-    ):
-        if not (tables or formats["document"]):
+    has_options = names_features(job) or job.id_column or job.separator or job.sheet
+    if has_options or kind in ("vector", "table") or any(file.named for file in tables):
+        if not (tables or loose["document"]):
             raise InputError(
                 "The input holds whole files and no table, so --features none, --features table "
                 "and the column options do not apply. Leave them out."
@@ -93,28 +90,33 @@ def choose_family(files: Sequence[InputFile], job: Job) -> Family:
         return "table"
     if kind == "image" and images:
         return "image"
-    # A caption beside each photo makes as many texts as images.
-    if kind != "text" and images and images >= max(tables, documents / 2):
-        size = {f: sum(file.size for file in chosen(files, f)) for f in ("image", "table")}
-        if tables and images < 10 and size["table"] > size["image"]:
-            raise InputError(
-                f"The input holds {tables:,} table(s) and {images:,} image(s). "
-                "Name the files to read, or give a pattern such as '*.csv'."
-            )
+    if kind != "text" and images and _are_images_the_data(images, documents, tables):
         return "image"
-    if documents > tables:
+    if documents > len(tables):
         # One text file is no collection of documents: its lines are the items.
-        lone = chosen(files, "document")
-        return (
-            "table"
-            if len(lone) == 1 and lone[0].format == "document" and lone[0].named
-            else "document"
-        )
+        first, *others = chosen(files, "document")
+        return "table" if first.named and first.format == "document" and not others else "document"
     if not tables:
         raise InputError(
             f"--features {job.features} reads text, and the input holds images. Leave it out."
         )
     return "table"
+
+
+def _are_images_the_data(images: int, documents: int, tables: Sequence[InputFile]) -> bool:
+    """Photos may come with captions and labels, and tables or documents with a few figures."""
+    if documents > _SIDECARS * images or len(tables) > _SIDECARS * images:
+        return False
+    if images >= _FEW_FIGURES:
+        return True
+    if images <= len(tables) or images < documents:
+        return False
+    if sum(file.size for file in tables) > _LABEL_BYTES * images:
+        raise InputError(
+            f"The input holds {len(tables)} table(s) and {images} images. "
+            "Name the files to read, or give a pattern such as '*.csv'."
+        )
+    return True
 
 
 def passed_over(files: Sequence[InputFile], family: Family) -> list[str]:
@@ -142,15 +144,17 @@ def passed_over(files: Sequence[InputFile], family: Family) -> list[str]:
 
 
 def _members(files: Sequence[InputFile]) -> Counter[str]:
-    """Count the formats at the start of the first archive that has members."""
-    for file in files:
-        if file.format == "archive":
-            with streams.reading(file):
-                members = islice(archives.members(Part(file)), _PEEKED_MEMBERS)
-                names = [member.name for member in members if not is_about(member.name)]
-            if names:
-                return Counter(map(format_of, names))
-    return Counter()
+    """Count the formats in the first archive that has members, or at the start of a tar file."""
+    found: Counter[str] = Counter()
+    for file in (file for file in files if file.format == "archive" and not found):
+        size = 0
+        with streams.reading(file):
+            for member in archives.members(Part(file)):
+                found[format_of(member.name)] += not is_about(member.name)
+                size += member.size + 1024
+                if size > _PEEKED_BYTES and not archives.is_zip(file.name):
+                    break
+    return found
 
 
 def prefixes(files: Sequence[InputFile], previous: Layout | None) -> tuple[tuple[str, str], ...]:

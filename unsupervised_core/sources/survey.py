@@ -41,6 +41,11 @@ class Survey:
     has_semicolons: bool
     notes: list[str]
 
+    def is_in_part(self, column: Sampled) -> bool:
+        """Whether some file lacks the column. A JSON file may just have no value for it."""
+        having = set(column.files)
+        return any(file not in having and file.format != "json" for file in self.files)
+
     @property
     def title(self) -> str:
         return self.files[0].source if len(self.files) == 1 else "The input"

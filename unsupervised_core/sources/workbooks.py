@@ -1,8 +1,10 @@
 """Reads one sheet of a workbook."""
 
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
+from functools import partial
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -16,6 +18,9 @@ from unsupervised_core.sources.records import Broken, Expected, InputFile, Part,
 
 # A sheet is unpacked whole, so this bounds memory. A full sheet of twenty columns is below it.
 MAX_WORKBOOK_BYTES = 1 << 30
+MAX_SHEET_CELLS = 50_000_000
+_SHEET = re.compile(r"xl/worksheets/[^/]*\.xml")
+_FILLED_CELL = re.compile(rb'[<:]c\b[^<>]*? r="([A-Z]{1,3})(\d{1,9})"[^<>/]*><(?!/)')
 _CHUNK_CELLS = 100_000
 # A sheet of notes beside the data is this much smaller, or is a single column.
 _NOTES_SHARE = 0.1
@@ -34,11 +39,9 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
             raise OSError(str(error)) from error
     if sheet is None:
         return
-    left = sheet.start[1]
-    rows: Iterator[list[Any]] = (row[-(sheet.end[1] - left + 1) :] for row in sheet.iter_rows())
-    rows = (list(map(_plain, row)) for row in rows)
-    head = list(islice(_from_first_filled(rows), headers.HEAD_ROWS))
-    if not head:
+    rows = _filled_rows(sheet)
+    head = list(islice(rows, headers.HEAD_ROWS))
+    if not any(value is not None for row in head for value in row):
         return
     header = headers.find([_texts(row) for row in head], file.source, job.header, expected)
     data = (row for row in chain(head[header.skip :], rows) if any(v is not None for v in row))
@@ -52,12 +55,8 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
         first, chunk = first + len(chunk), following
 
 
-def _from_first_filled(rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
-    first = next((row for row in rows if any(value is not None for value in row)), None)
-    return chain([first], rows) if first else iter(())
-
-
 def _check_size(stream: IO[bytes], file: InputFile) -> None:
+    """The reader holds a sheet as one rectangle, and aborts the process if that cannot fit."""
     if zipfile.is_zipfile(stream):
         with zipfile.ZipFile(stream) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
@@ -65,13 +64,53 @@ def _check_size(stream: IO[bytes], file: InputFile) -> None:
                     f"{file.source} unpacks to more than {MAX_WORKBOOK_BYTES >> 20:,} MiB. "
                     "Save the sheet as CSV."
                 )
+            for name in filter(_SHEET.fullmatch, archive.namelist()):
+                with archive.open(name) as sheet:
+                    letters, rows = _far_corner(sheet)
+                width = sum((ord(c) - ord("A") + 1) * 26**i for i, c in enumerate(letters[::-1]))
+                if width * rows > MAX_SHEET_CELLS:
+                    raise InputError(
+                        f"A sheet of {file.source} reaches to {letters}{rows}, which is more than "
+                        f"{MAX_SHEET_CELLS:,} cells. Delete any stray cells, or save it as CSV."
+                    )
     stream.seek(0)
+
+
+def _far_corner(sheet: IO[bytes]) -> tuple[str, int]:
+    """The last column and the last row that hold a value."""
+    columns, last, tail = {b""}, 0, b""
+    while block := sheet.read(1 << 20):
+        if found := _FILLED_CELL.findall(tail + block):
+            letters, rows = zip(*found, strict=True)
+            columns.update(letters)
+            last = max(last, *map(int, set(rows)))
+        tail = block[-200:]
+    return max(columns, key=lambda letters: (len(letters), letters)).decode(), last
+
+
+def _filled_rows(sheet: Any) -> Iterator[list[Any]]:
+    """The rows from the first with a value. A cell merged downwards counts for each of its rows."""
+    (top, left), (bottom, right) = sheet.start, sheet.end
+    merged: dict[int, list[tuple[int, int]]] = {}
+    for (first, column), (last, end) in sheet.merged_cell_ranges or ():
+        if column == end and left <= column <= right:
+            merged.setdefault(first, []).append((column - left, last))
+    open_cells: dict[int, tuple[Any, int]] = {}
+    # The iterator starts at the sheet's first row, and pads on the left or not.
+    for number, cells_of_row in enumerate(islice(sheet.iter_rows(), top, bottom + 1), top):
+        row = list(map(_plain, cells_of_row[left - right - 1 :]))
+        for column, (value, last) in open_cells.items():
+            if number <= last:
+                row[column] = value
+        open_cells.update((column, (row[column], last)) for column, last in merged.get(number, ()))
+        yield row
 
 
 def _choose(book: Any, file: InputFile, job: Job, expected: Expected) -> tuple[Any, list[str]]:
     """The sheet that the job names, or else the only one that holds a table."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
+    load = partial(book.get_sheet_by_name, load_merged_cells=True)
     entries = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
     if job.sheet is not None:
         names = {cells.name_key(entry.name): entry.name for entry in entries}
@@ -80,10 +119,10 @@ def _choose(book: Any, file: InputFile, job: Job, expected: Expected) -> tuple[A
                 f"{file.source} has no sheet {cells.quoted(job.sheet)}. "
                 f"Choose among {cells.listed(list(names.values()))} with --sheet."
             )
-        sheet = book.get_sheet_by_name(names[cells.name_key(job.sheet)])
+        sheet = load(names[cells.name_key(job.sheet)])
         return (sheet if sheet.start else None), []
     shown = [entry.name for entry in entries if entry.visible == SheetVisibleEnum.Visible]
-    sheets = [sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.start]
+    sheets = [sheet for sheet in map(load, shown) if sheet.start]
     if len(sheets) <= 1:
         return next(iter(sheets), None), []
 
