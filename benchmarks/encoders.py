@@ -1,0 +1,89 @@
+"""The default text and image encoders beside the same models in float32, on ONNX Runtime.
+
+    python -m benchmarks.encoders DATA [--only minilm] [--every 5]
+
+DATA holds banking77/train.csv and caltech50/. Each side has one thread, is warmed up once, and
+pays for decoding and tokenising. The sides take turns task by task, so a busy machine slows all.
+"""
+
+import argparse
+import csv
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from sklearn.cluster import KMeans
+from sklearn.metrics import normalized_mutual_info_score
+
+from unsupervised_core import encoders
+from unsupervised_core.encoders.base import unit_rows
+from unsupervised_core.job import Job
+from unsupervised_core.types import Floats, Kind, Layout
+
+KINDS: dict[str, Kind] = {"minilm": "text", "dinov2": "image", "resnet": "image"}
+PRECISIONS = ("float32", "auto")
+SEEDS = 10  # one k-means run's NMI varies by as much as the difference under test
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=KINDS, default=["minilm", "dinov2"])
+    parser.add_argument("--every", type=int, default=1, help="use every nth item")
+    options = parser.parse_args()
+    print("| Encoder | Items | Items a second | Ratio | NMI | Cosine to float32 |")
+    print("|---|---|---|---|---|---|")
+    for name in options.only:
+        items, labels, decode = _read(options.data, KINDS[name])
+        compare(name, items[:: options.every], labels[:: options.every], decode)
+
+
+def compare(
+    name: str, items: Sequence[Any], labels: Sequence[str], decode: Callable[[Any], Any]
+) -> None:
+    layout = Layout(KINDS[name], "content")
+    jobs = [Job(inputs="in", out="out", clusters=1, features=name, precision=p) for p in PRECISIONS]
+    specs = [encoders.choose(job, layout, []) for job in jobs]
+    sides = [encoders.load(spec) for spec in specs]
+    for side in sides:
+        side.encode([decode(items[0])])
+    seconds = np.zeros(len(sides))
+    parts: list[list[Floats]] = [[] for _ in sides]
+    step = specs[-1].task_rows
+    for start in range(0, len(items), step):
+        for index, side in enumerate(sides):
+            began = time.process_time()
+            found = encoders.embed(side, map(decode, items[start : start + step]))
+            seconds[index] += time.process_time() - began
+            parts[index].append(found.vectors)
+    results = [unit_rows(np.concatenate(part)) for part in parts]
+    for spec, spent, vectors in zip(specs, seconds, results, strict=True):
+        cosine = (vectors * results[0]).sum(axis=1).mean()
+        print(
+            f"| {spec.description} | {len(items):,} | {len(items) / spent:.1f} "
+            f"| {seconds[0] / spent:.2f} | {_nmi(vectors, labels):.3f} | {cosine:.3f} |",
+            flush=True,
+        )
+
+
+def _nmi(vectors: Floats, labels: Sequence[str]) -> float:
+    runs = (KMeans(len(set(labels)), random_state=seed) for seed in range(SEEDS))
+    return float(
+        np.mean([normalized_mutual_info_score(labels, r.fit_predict(vectors)) for r in runs])
+    )
+
+
+def _read(data: Path, kind: Kind) -> tuple[Sequence[Any], Sequence[str], Callable[[Any], Any]]:
+    if kind == "text":
+        with (data / "banking77/train.csv").open(encoding="utf-8", newline="") as file:
+            rows = list(csv.DictReader(file))
+        return [row["text"] for row in rows], [row["category"] for row in rows], str
+    files = sorted(data.glob("caltech50/*/*"))
+    return files, [file.parent.name for file in files], lambda file: Image.open(file).convert("RGB")
+
+
+if __name__ == "__main__":
+    main()

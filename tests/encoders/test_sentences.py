@@ -1,0 +1,134 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import needs
+from unsupervised_core import encoders
+from unsupervised_core.encoders import probes
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+TEXTS = [*probes.TEXTS, "  Ünïcödé 我的卡 🙂\nand a new line ", "x", " ".join(probes.TEXTS) * 6]
+LETTERS = ["a b c", "z", "q r s t u v w x y z a b", " ".join("thequickbrownfox" * 20)]
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"), [(MINILM, None), (MULTILINGUAL, None), ("intfloat/e5-small-v2", "query: ")]
+)
+def test_float32_agrees_with_sentence_transformers(name, prefix, vectors, library, cosines):
+    ours = vectors(needs.model(name), "text", TEXTS, precision="float32")
+    reference = library("sentence_transformers").SentenceTransformer(name, device="cpu")
+    expected = reference.encode(TEXTS, prompt=prefix, batch_size=1)
+    assert cosines(ours, expected).min() >= 0.9999
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["bert", "distilbert", "mpnet", "roberta", "xlm-roberta"])
+def test_each_architecture_agrees_with_transformers(architecture, tiny_text_model, choose, library):
+    folder = tiny_text_model(architecture)
+    spec = choose(folder, "text", precision="float32")
+    assert "PyTorch" not in spec.description
+    transformers = library("transformers")
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    network = transformers.AutoModel.from_pretrained(folder)
+    for text, ours in zip(LETTERS, encoders.load(spec).encode(LETTERS), strict=True):
+        ids = tokenizer(text, truncation=True, return_tensors="pt").input_ids
+        expected = network(ids).last_hidden_state[0].mean(dim=0).detach()
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "include_prompt"),
+    [
+        ("cls", True),
+        ("max", True),
+        ("mean", False),
+        ("weightedmean", True),
+        ("lasttoken", True),
+        (("cls", "mean_sqrt_len_tokens"), True),
+    ],
+)
+def test_a_folder_keeps_its_pooling_prefix_length_and_dense_layer(
+    pooling, include_prompt, tiny_text_model, library, vectors, tmp_path
+):
+    parts = library("sentence_transformers.sentence_transformer.modules")
+    pool = parts.Pooling(32, pooling_mode=pooling, include_prompt=include_prompt)
+    steps = [parts.Transformer(str(tiny_text_model()), max_seq_length=12), pool]
+    steps += [parts.Dense(pool.get_embedding_dimension(), 5), parts.Normalize()]
+    reference = library("sentence_transformers").SentenceTransformer(
+        modules=steps, device="cpu", prompts={"mine": "k l "}, default_prompt_name="mine"
+    )
+    reference.save(str(tmp_path / "saved"), create_model_card=False)
+    ours = vectors(tmp_path / "saved", "text", LETTERS, precision="float32")
+    np.testing.assert_allclose(ours, reference.encode(LETTERS, batch_size=1), atol=1e-4)
+
+
+def test_pooling_is_also_read_in_its_older_spelling(tiny_text_model, choose):
+    folder = tiny_text_model()
+    steps = [("Transformer", ""), ("Pooling", "1_Pooling")]
+    steps = [{"type": f"sentence_transformers.models.{kind}", "path": at} for kind, at in steps]
+    (folder / "modules.json").write_text(json.dumps(steps))
+    (folder / "1_Pooling").mkdir()
+    modes = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(modes))
+    assert choose(folder, "text").settings["pooling"] == ["cls"]
+
+
+@pytest.fixture(scope="module", params=["auto", "float32"])
+def minilm(request, choose):
+    return encoders.load(choose(needs.model(MINILM), "text", precision=request.param))
+
+
+@given(st.lists(st.sampled_from([*probes.TEXTS[:2], "red car", "blue sky", "x"]), min_size=1))
+def test_a_vector_does_not_depend_on_its_batch_mates(minilm, batch):
+    alone = {text: minilm.encode([text])[0] for text in set(batch)}
+    np.testing.assert_array_equal(minilm.encode(batch), [alone[text] for text in batch])
+
+
+def test_eight_bits_are_the_default_and_stay_close_to_float32(choose, vectors, cosines):
+    needs.model(MINILM)
+    assert choose("auto", "text").description == "all-MiniLM-L6-v2 in 8 bits"
+    exact = vectors("minilm", "text", TEXTS, precision="float32")
+    assert 0.98 < cosines(vectors("minilm", "text", TEXTS), exact).min() < 0.9999
+
+
+def test_a_model_that_eight_bits_would_spoil_runs_in_float32(tiny_text_model, choose):
+    from safetensors.numpy import load_file, save_file
+
+    folder = tiny_text_model()
+    weights = load_file(folder / "model.safetensors")
+    # The layer reads none of this channel, yet it would take up the whole 8-bit range.
+    weights["encoder.layer.1.intermediate.dense.bias"][0] = 1e6
+    weights["encoder.layer.1.output.dense.weight"][:, 0] = 0
+    for name in ("word_embeddings", "position_embeddings"):
+        weights[f"embeddings.{name}.weight"] *= 10
+    weights["encoder.layer.1.output.dense.weight"] *= 10
+    save_file(weights, folder / "model.safetensors")
+    assert choose(folder, "text").description == "bert in float32"
+
+
+def test_a_long_text_is_cut_and_counted(minilm):
+    found = encoders.embed(minilm, ["word " * 254, "word " * 255, "word " * 1_000_000])
+    assert found.counts == {"texts cut at 256 tokens": 2}
+    np.testing.assert_array_equal(found.vectors[1:], found.vectors[[0, 0]])
+
+
+def test_foreign_texts_get_a_model_that_matches_them_with_their_translations(choose):
+    needs.model(MULTILINGUAL)
+    english = ["My card has not arrived.", "The dog is asleep in the garden.", "It rains today."]
+    foreign = ["Meine Karte ist nicht angekommen.", "Собака спит в саду.", "今天下雨了。"]
+    spec = choose("auto", "text", foreign)
+    assert spec.name == MULTILINGUAL
+    encoder = encoders.load(spec)
+    a, b = encoder.encode(english), encoder.encode(foreign)
+    assert np.linalg.norm(a[:, None] - b, axis=2).argmin(axis=1).tolist() == [0, 1, 2]
+
+
+def test_minilm_by_choice_on_foreign_texts_names_a_better_model(choose):
+    needs.model(MINILM)
+    spec = choose("minilm", "text", ["¿Dónde está mi tarjeta?", "No puedo entrar en mi cuenta."])
+    assert MULTILINGUAL in spec.description
+    assert spec.fingerprint == choose("minilm", "text").fingerprint
