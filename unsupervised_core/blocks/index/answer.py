@@ -18,25 +18,14 @@ from unsupervised_core.blocks.index.crew import Crew, call, share
 from unsupervised_core.blocks.index.homes import Guests
 from unsupervised_core.blocks.index.post import DirectPost, Post
 from unsupervised_core.numerics.knn import heaps, tree
-from unsupervised_core.numerics.knn.districts import Districts
+from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.numerics.knn.records import NO_KEY, VACANT, Nearest, Queries, Shard
 from unsupervised_core.numerics.knn.scan import CellSearch
-from unsupervised_core.numerics.knn.space import Space
 from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats, Integers
 
-# The reach was measured on rows of the index. Other queries may lie further off its cells.
-_GUEST_MARGIN = 1.25
 _VISITOR_BYTES = 24 << 20  # served at once
 _GUEST_BYTES = 256 << 20  # of queries and their lists in one round
-
-
-@dataclass(frozen=True)
-class Plan:
-    space: Space
-    districts: Districts
-    k: int  # no more than exist
-    reach: float
 
 
 @dataclass(frozen=True)
@@ -65,7 +54,6 @@ def answer_guests(
     crew: Crew, shards: Sequence[Any], plan: Plan, queries: Any
 ) -> tuple[pa.Table, Floats]:
     """The (q * k) names and (q, k) distances of the neighbours of one or more new queries."""
-    plan = Plan(plan.space, plan.districts, plan.k, plan.reach * _GUEST_MARGIN)
     names, distances = [], []
     for part in spans(len(queries), 1 + _GUEST_BYTES // (4 * queries.shape[1] + 24 * plan.k)):
         vectors = plan.space.embed(np.asarray(queries[part]))
@@ -125,22 +113,25 @@ def _at_home(post: Post, home: Any, group: Any, number: int, plan: Plan) -> _Out
         requests = _requests(number, np.empty((2, 0), np.int32), nothing, nothing)
         return _Outcome(None, post.send(f"requests-{number}", requests, plan.districts.shards))
     shard = home.load()
-    queries = group.queries if isinstance(group, Guests) else Queries(shard.vectors, shard.keys)
-    nearest, bearings = _searcher(shard, plan).at_home(queries, plan.reach)
+    if isinstance(group, Guests):
+        vectors = group.queries.vectors
+        nearest, bearings = _searcher(shard, plan).of_guests(group.queries, plan.reach)
+    else:
+        vectors = shard.vectors
+        nearest, bearings = _searcher(shard, plan).of_rows(plan.reach)
     kept = post.keep(f"nearest-{number}", vars(nearest))
     if plan.districts.shards == 1:
         return _Outcome(kept, None)
-    leeway = bearings.leeway(plan.reach)
     # No row of a shard is nearer than half of its gap, whatever the reach.
-    widest = np.minimum(leeway, nearest.radii * np.float64(2.0001))
+    widest = np.minimum(bearings.leeways, nearest.radii * np.float64(2.0001))
 
     def visits(tile: slice) -> Integers:
-        wanted = plan.districts.gaps(queries.vectors[tile]) < widest[tile, None]
+        wanted = plan.districts.gaps(vectors[tile]) < widest[tile, None]
         wanted[:, number] = False
         return (np.argwhere(wanted) + np.array([tile.start, 0])).astype(np.int32)
 
-    pairs = np.concatenate(each(visits, plan.districts.tiles(len(queries)))).T
-    requests = _requests(number, pairs, bearings.closest + leeway, nearest.radii)
+    pairs = np.concatenate(each(visits, plan.districts.tiles(len(vectors)))).T
+    requests = _requests(number, pairs, bearings.limits, nearest.radii)
     return _Outcome(kept, post.send(f"requests-{number}", requests, plan.districts.shards))
 
 
@@ -160,7 +151,7 @@ def _serve(post: Post, host: Any, mail: Any, lenders: Any, number: int, plan: Pl
         )
         for part, vectors in _visitors(homes, queries, lenders, plan):
             visitors = Queries(vectors, np.full(len(vectors), NO_KEY))
-            nearest = searcher.visit(visitors, limits[part], bounds[part])
+            nearest = searcher.of_visitors(visitors, limits[part], bounds[part])
             found = nearest.places != VACANT
             who = part.start + np.nonzero(found)[0]
             places.append(nearest.places[found])

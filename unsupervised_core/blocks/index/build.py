@@ -17,7 +17,7 @@ from unsupervised_core.numerics.knn.districts import Districts, pack, scramble
 from unsupervised_core.numerics.knn.records import Queries
 from unsupervised_core.numerics.knn.space import Space
 from unsupervised_core.store.shards import from_points, to_points
-from unsupervised_core.types import Integers, Metric
+from unsupervised_core.types import Metric
 
 # A shard's rows and their neighbour lists. A task needs about four times as much at its peak.
 SHARD_BYTES = 96 << 20
@@ -25,11 +25,9 @@ _SHARD_ROWS = (1024, 1 << 18)  # above, comparing a query with every centroid wo
 # Finer districts mean fewer needless visits. Every row meets every district, hence the bound.
 _DISTRICTS_PER_SHARD, _ENOUGH_DISTRICTS = 12, 4096
 _ROWS_PER_DISTRICT = 48
-_SURVEY_ROWS = (
-    1000,
-    4000,
-)  # each costs an exhaustive search, and more of them allow a shorter reach
-_EXACT_ROWS = 6 * _SURVEY_ROWS[0]  # up to here, a survey and probes cost what an exact search does
+# Each costs an exhaustive search, and more of them allow a narrower margin and so fewer probes.
+_SURVEY_ROWS = (600, 4000)
+_EXACT_ROWS = 6000  # up to here, a survey and probes cost what an exact search does
 _MERGE_FAN = 8
 
 
@@ -65,7 +63,7 @@ class Request:
 
     @property
     def surveyed(self) -> int:
-        return min(self.rows // 2, int(np.clip(self.rows // 100, *_SURVEY_ROWS)))
+        return min(self.rows // 2, int(np.clip(self.rows // 200, *_SURVEY_ROWS)))
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,6 @@ class Layout:
     space: Space
     districts: Districts
     sample: Queries  # rows whose true neighbours decide the reach
-    homes: Integers  # their shards
 
 
 @dataclass(frozen=True)
@@ -137,7 +134,7 @@ def _lay_out(request: Request, *samples: Queries) -> Layout:
     if request.districts:
         centroids = cells.train(others, np.arange(len(others)), request.districts)
         districts = pack(centroids, others, request.shards)
-    return Layout(space, districts, sample, districts.homes(sample.vectors, sample.keys))
+    return Layout(space, districts, sample)
 
 
 def _send(post: Post, read: Callable[[Any], Rows], part: Any, number: int, layout: Layout) -> Any:
@@ -162,7 +159,7 @@ def _arrange(
 
 
 def _survey(shard: Any, number: int, layout: Layout, k: int) -> reach.Survey:
-    return reach.survey(shard.load(), number, layout.sample, layout.homes, k)
+    return reach.survey(shard.load(), number, layout.sample, k)
 
 
 def _choose(layout: Layout, recall: float, *surveys: reach.Survey) -> reach.Reach:

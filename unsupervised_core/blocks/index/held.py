@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from unsupervised_core.blocks.chunks import thread_count
 from unsupervised_core.blocks.index import build, homes
-from unsupervised_core.blocks.index.answer import Found, Plan, answer_guests, answer_rows
+from unsupervised_core.blocks.index.answer import Found, answer_guests, answer_rows
 from unsupervised_core.blocks.index.crew import Crew, call
 from unsupervised_core.blocks.index.post import DirectPost
+from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.numerics.knn.reach import Reach
 from unsupervised_core.numerics.threads import threads
 from unsupervised_core.types import Floats, Integers, Metric
@@ -58,7 +59,8 @@ class HeldIndex:
     def neighbors_of_rows(self, k: int) -> tuple[Floats, Integers]:
         """(n, min(k, n - 1)) distances and positions."""
         rows = self.index.request.rows
-        plan = self._plan(min(k, rows - 1))
+        k = min(k, rows - 1)
+        plan = self._plan(k, self.reach(k).rows)
         distances = np.empty((rows, plan.k), np.float32)
         positions = np.empty((rows, plan.k), np.int64)
         with _crew(self.is_local) as crew:
@@ -71,13 +73,14 @@ class HeldIndex:
 
     def neighbors_of(self, queries: Any, k: int) -> tuple[Floats, Integers]:
         """(q, min(k, n)) distances and positions, for a NumPy or Dask array of queries."""
-        plan = self._plan(min(k, self.index.request.rows))
+        k = min(k, self.index.request.rows)
+        plan = self._plan(k, self.reach(k).guests)
         with _crew(self.is_local) as crew:
             names, distances = answer_guests(crew, self.index.shards, plan, queries)
         return distances, np.array(names["key"]).reshape(distances.shape)
 
-    def _plan(self, k: int) -> Plan:
-        return Plan(self.index.layout.space, self.index.layout.districts, k, self.reach(k).scales)
+    def _plan(self, k: int, reach: float) -> Plan:
+        return Plan(self.index.layout.space, self.index.layout.districts, k, reach)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.knn.districts import Districts
+from unsupervised_core.numerics.knn.leeway import Plan, leeway
 from unsupervised_core.numerics.knn.space import Space
 from unsupervised_core.numerics.threads import spans, threads
 from unsupervised_core.store.arrays import read_arrays
@@ -41,14 +42,17 @@ def search(files: Files, index: StoredIndex, queries: Floats, top: int) -> Hits:
         return Hits(np.empty((0, top), np.int64), [], np.empty((0, top), np.float32))
     arrays = dict(read_arrays(files, index.districts))
     space, districts = Space(index.metric, arrays.pop("origin")), Districts(**arrays)
-    # The reach is in units of the distance to this many rows, so it holds for no fewer.
+    # The reach holds for no fewer neighbours than it was measured for. More of them lie in cells
+    # of a higher rank, which the rule of `leeway.py` holds back.
     k = max(top, index.neighbors)
+    reach = (index.reach or np.inf) * (k / max(1, index.neighbors)) ** 0.25
+    plan = Plan(space, districts, k, reach)
     if len(queries) <= _FEW:
-        lists = [_search_one(files, index, districts, query, k) for query in space.embed(queries)]
-        names = pa.concat_tables(lists)
+        points = space.embed(queries)
+        names = pa.concat_tables(_search_one(files, index, plan, point) for point in points)
         distances = space.report(names["distance"].to_numpy().reshape(-1, k))
     else:
-        names, distances = _search_many(files, index, space, districts, queries, k)
+        names, distances = _search_many(files, index, plan, queries)
     keys, ids = (names[name].to_numpy().reshape(-1, k)[:, :top] for name in ("key", "id"))
     return Hits(keys, ids.tolist(), distances[:, :top])
 
@@ -70,23 +74,20 @@ def _check(index: StoredIndex, queries: Floats, top: int) -> None:
 
 
 def _search_many(
-    files: Files, index: StoredIndex, space: Space, districts: Districts, queries: Floats, k: int
+    files: Files, index: StoredIndex, plan: Plan, queries: Floats
 ) -> tuple[pa.Table, Floats]:
     from unsupervised_core.blocks.chunks import thread_count
-    from unsupervised_core.blocks.index.answer import Plan, answer_guests
+    from unsupervised_core.blocks.index.answer import answer_guests
     from unsupervised_core.blocks.index.crew import Crew
     from unsupervised_core.blocks.index.homes import FiledShard
 
     shards = [FiledShard(files, shard) for shard in index.shards]
-    plan = Plan(space, districts, k, index.reach or np.inf)
     with threads(thread_count()):
         return answer_guests(Crew("sync"), shards, plan, queries)
 
 
-def _search_one(
-    files: Files, index: StoredIndex, districts: Districts, query: Floats, k: int
-) -> pa.Table:
-    gaps = districts.gaps(query[None])[0]
+def _search_one(files: Files, index: StoredIndex, plan: Plan, query: Floats) -> pa.Table:
+    gaps, k = plan.districts.gaps(query[None])[0], plan.k
     home, *others = np.argsort(gaps, kind="stable")
     best = _Best(files, query, k)
 
@@ -94,12 +95,13 @@ def _search_one(
     by_distance = np.argsort(cells.distances, kind="stable")
     first = by_distance[: 1 + np.searchsorted(np.cumsum(np.diff(cells.starts)[by_distance]), k)]
     best.probe(cells, first)
-    leeway = np.inf if index.reach is None else _LONE_MARGIN * index.reach * best.radius
-    limit = cells.distances.min() + leeway
+    closest, reach = cells.distances.min(), _LONE_MARGIN * plan.reach
+    widest = leeway(cells.distances[by_distance] - closest, best.radius, reach)
+    limit = closest + widest
     best.probe(cells, np.setdiff1d(cells.within(limit, best.radius), first))
 
     for number in others:
-        if gaps[number] >= min(leeway, 2.0001 * best.radius):
+        if gaps[number] >= min(widest, 2.0001 * best.radius):
             break
         cells = _Cells.of(files, index.shards[number], query)
         best.probe(cells, cells.within(limit, best.radius))

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.blocks.index import build, homes
-from unsupervised_core.blocks.index.answer import Found, Plan, answer_rows
+from unsupervised_core.blocks.index.answer import Found, answer_rows
 from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.post import ScratchPost
+from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.store.arrays import write_arrays
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.shards import StoredIndex
@@ -59,7 +60,7 @@ def build_graph(
     space, districts = index.layout.space, index.layout.districts
     tables = []
     if n_neighbors:
-        plan = Plan(space, districts, k, reach.scales)
+        plan = Plan(space, districts, k, reach.rows)
         write = partial(_write, files, table_folder)
         tables = crew.fetch(answer_rows(crew, post, index.shards, plan, write))
     arrays = {**vars(districts), "origin": space.origin}
@@ -67,7 +68,7 @@ def build_graph(
         dims,
         metric,
         k,
-        None if reach.scales == np.inf else reach.scales,
+        None if reach.guests == np.inf else reach.guests,
         write_arrays(files, f"{index_folder}/districts.safetensors", arrays),
         tuple(shard.stored for shard in crew.fetch(index.shards)),
     )

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.knn.records import VACANT, Nearest, Places
@@ -37,54 +36,21 @@ def distance(left: Floats, i: int, right: Floats, j: int) -> np.float32:
 
 @kernel
 def push(
-    distances: Floats, places: Places, query: int, found: Any, place: Any, keys: Integers
-) -> None:
-    if _is_worse(distances[query, 0], places[query, 0], found, place, keys):
-        _sink(distances, places, query, distances.shape[1], found, place, keys)
+    distances: Floats, places: Places, query: int, found: Any, place: int, keys: Integers
+) -> bool:
+    """Keep a row if it beats the worst."""
+    better = _is_worse(distances[query, 0], places[query, 0], found, np.int32(place), keys)
+    if better:
+        _sink(distances, places, query, distances.shape[1], found, np.int32(place), keys)
+    return better
 
 
 @kernel
-def sift(
-    products: NDArray[Any],
-    halves: NDArray[Any],
-    who: Places,
-    norms: NDArray[np.float64],
-    slacks: NDArray[np.float64],
-    per_unit: float,
-    queries: Floats,
-    own_keys: Integers,
-    rows: Floats,
-    keys: Integers,
-    first: int,
-    distances: Floats,
-    places: Places,
-) -> None:
-    """Measure the rows of a cell that a rough product cannot rule out, and keep the nearest.
-
-    In the product's units, norms[i] + 2 * (halves[j] - products[i, j]) is the rough squared
-    distance from query who[i] to row first + j. Its root overshoots by at most slacks[i].
-    """
-    width, k = products.shape[1], distances.shape[1]
-    scores = np.empty(width, np.float32)
-    for i in range(len(who)):
-        query = who[i]
-        limit = _score_limit(distances[query, 0] * per_unit + slacks[i], norms[i])
-        ruled_out = np.int32(0)
-        for j in range(width):
-            scores[j] = np.float32(halves.dtype.type(halves[j] - products[i, j]))
-            ruled_out = np.int32(ruled_out + (scores[j] > limit))
-        if ruled_out == width:
-            continue
-        # Among many candidates the likeliest go first, which then rules out most of the others.
-        cut = _score_of_rank(scores, k + 1) if width - ruled_out > 2 * k else np.float32(np.inf)
-        for late in range(2 if cut < np.inf else 1):
-            for j in range(width):
-                if scores[j] > limit or (scores[j] > cut) != late:
-                    continue
-                if keys[first + j] != own_keys[query]:
-                    found = distance(queries, query, rows, first + j)
-                    push(distances, places, query, found, np.int32(first + j), keys)
-                    limit = _score_limit(distances[query, 0] * per_unit + slacks[i], norms[i])
+def holds(places: Places, query: int, place: int) -> bool:
+    held, wanted = False, np.int32(place)
+    for at in range(places.shape[1]):
+        held |= places[query, at] == wanted
+    return held
 
 
 @kernel
@@ -103,31 +69,7 @@ def measure(
         for place in candidates[i]:
             if keys[place] != own_keys[query]:
                 found = distance(queries, query, rows, place)
-                push(distances, places, query, found, np.int32(place), keys)
-
-
-@kernel
-def _score_limit(radius: float, norm: float) -> np.float32:
-    half = (radius * radius - norm) / 2
-    return np.float32(half + 1e-6 * (radius * radius + norm) + 1e-35)  # covers its own rounding
-
-
-@kernel
-def _score_of_rank(scores: Floats, rank: int) -> np.float32:
-    """A score that a few more than `rank` stay within. Counting vectorises; selecting does not."""
-    low, high = scores.min(), scores.max()
-    for _ in range(10):
-        middle = np.float32(0.5) * (low + high)
-        within = np.int32(0)
-        for j in range(len(scores)):
-            within = np.int32(within + (scores[j] <= middle))
-        if within < rank:
-            low = middle
-        else:
-            high = middle
-            if within <= rank + 1:
-                break
-    return high
+                push(distances, places, query, found, place, keys)
 
 
 @kernel
@@ -165,7 +107,7 @@ def _offer(
     distances: Floats, places: Places, who: Places, found: Floats, first: int, keys: Integers
 ) -> None:
     for i in range(len(who)):
-        push(distances, places, np.int64(who[i]), found[i], np.int32(first + i), keys)
+        push(distances, places, np.int64(who[i]), found[i], first + i, keys)
 
 
 @kernel

@@ -1,31 +1,44 @@
-"""Choose how far queries probe, from the true neighbours of a sample.
-
-A query probes a cell, and visits a shard, whose centroid is at most `reach` scales farther than its
-nearest. So a query deep inside a cell probes few, and one near many borders probes many.
-"""
+"""Choose how far queries probe, from the true neighbours of a sample of the rows."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unsupervised_core.numerics.knn.districts import Districts
+from unsupervised_core.numerics.knn.leeway import leeway, reach_for
 from unsupervised_core.numerics.knn.records import VACANT, Queries, Shard
 from unsupervised_core.numerics.knn.scan import CellSearch
+from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats, Integers
 
 _STANDARD_ERRORS = 3.5  # the recall of all rows falls below such a bound once in thousands of runs
-_MOST = 0.7  # a search that scans this share of the rows may as well scan all
+# Probing this share of the cells costs what an exact search does, which meets each pair only once.
+_MOST = 0.4
+_GUEST_MARGIN = 1.25  # the sample's rows shaped the cells; other queries may fit them less well
+_ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
 class Reach:
-    scales: float
-    recall: float  # the share of the sample's true neighbours that lie within it
+    rows: float  # for the rows of the index, which find each other from both ends
+    guests: float  # for other queries
+    recall: float  # the share of the sample's true neighbours that lie within the first
 
 
-EXACT = Reach(np.inf, 1.0)
+EXACT = Reach(np.inf, np.inf, 1.0)
+
+
+@dataclass(frozen=True)
+class _Home:
+    """How one shard looks to the sample's rows that belong to it."""
+
+    who: Integers  # (m,)
+    to_cells: Floats  # (m, cells) in rising order
+    scales: Floats  # (m,)
 
 
 @dataclass(frozen=True)
@@ -35,74 +48,96 @@ class Survey:
     distances: Floats  # (q, k) infinite where the shards hold fewer
     keys: Integers  # (q, k)
     shards: Integers  # (q, k)
-    to_cells: Floats  # (q, k) from the query to the centroid of the neighbour's cell
-    # These are 0 unless the query's home is among the shards.
-    closest: Floats  # (q,)
-    scales: Floats  # (q,)
-    to_most: Floats  # (q,) the distance within which most of the home's rows have their centroid
+    to_cell: Floats  # (q, k) from the query to the centroid of the neighbour's cell
+    back: NDArray[np.float64]  # (q, k) the reach at which the neighbour probes the query's cell
+    homes: tuple[_Home, ...]
 
 
-def survey(shard: Shard, number: int, sample: Queries, homes: Integers, k: int) -> Survey:
+def survey(shard: Shard, number: int, sample: Queries, k: int) -> Survey:
     """Search one shard exhaustively."""
-    search = CellSearch(shard, k, True)
-    nearest, bearings = search.at_home(sample, np.inf)
-    to_cells = search.distances_to_cells(sample.vectors)
-    cells = np.searchsorted(shard.starts, np.maximum(nearest.places, 0), side="right") - 1
-    by_distance = np.argsort(to_cells, axis=1)
-    passed = np.cumsum((shard.stops(k) - shard.starts[:-1])[by_distance], axis=1)
-    most = (passed < _MOST * passed[:, -1:]).sum(axis=1)
-    queries = np.arange(len(sample))
-    own = [bearings.closest, bearings.scales, to_cells[queries, by_distance[queries, most]]]
+    search = CellSearch(shard, k, exact=True)
+    nearest, _ = search.of_guests(sample, np.inf)
+    places, vacant = np.maximum(nearest.places, 0), nearest.places == VACANT
+    to_cell = np.take_along_axis(search.to_cells(sample.vectors), shard.cells_of(places), axis=1)
+    _, who, own = np.intersect1d(sample.keys, shard.keys, assume_unique=True, return_indices=True)
+    to_cells, scales = search.first_look(own)
+    back = np.full(places.shape, np.inf)
+    wanted = np.repeat(shard.cells_of(own), k)
+    back[who] = _reach_back(search, places[who].reshape(-1), wanted).reshape(-1, k)
     return Survey(
         nearest.distances,
-        np.where(nearest.places == VACANT, np.iinfo(np.int64).max, shard.keys[nearest.places]),
-        np.full(cells.shape, number),
-        np.take_along_axis(to_cells, cells, axis=1),
-        *np.where(homes == number, own, np.float32(0)),
+        np.where(vacant, np.iinfo(np.int64).max, shard.keys[places]),
+        np.full(places.shape, number),
+        to_cell,
+        back,
+        (_Home(who, np.sort(to_cells, axis=1), scales),),
     )
 
 
 def merge(*surveys: Survey) -> Survey:
-    distances, keys, shards, to_cells = (
+    columns = [
         np.hstack([getattr(one, name) for one in surveys])
-        for name in ("distances", "keys", "shards", "to_cells")
-    )
-    best = np.lexsort((keys, distances), axis=1)[:, : surveys[0].keys.shape[1]]
-    return Survey(
-        *(np.take_along_axis(a, best, axis=1) for a in (distances, keys, shards, to_cells)),
-        *np.sum([(one.closest, one.scales, one.to_most) for one in surveys], axis=0),
-    )
+        for name in ("distances", "keys", "shards", "to_cell", "back")
+    ]
+    best = np.lexsort((columns[1], columns[0]), axis=1)[:, : surveys[0].keys.shape[1]]
+    distances, keys, shards, to_cell, back = (np.take_along_axis(c, best, axis=1) for c in columns)
+    homes = tuple(home for one in surveys for home in one.homes)
+    return Survey(distances, keys, shards, to_cell, back, homes)
 
 
 def choose(truth: Survey, sample: Queries, districts: Districts, recall: float) -> Reach:
     """The least reach whose recall over all rows is surely `recall` or more."""
-    gaps = np.take_along_axis(districts.gaps(sample.vectors), truth.shards, axis=1)
-    gaps = np.maximum(gaps, truth.to_cells - truth.closest[:, None])
-    needs = _in_scales(gaps, truth.scales[:, None])  # (q, k) the reach that finds each neighbour
-    reaches = np.unique(needs)
-    low, high = 0, len(reaches)
+    to_shard = np.take_along_axis(districts.gaps(sample.vectors), truth.shards, axis=1)
+    out = np.zeros(to_shard.shape)  # (q, k) the reach at which a query probes its neighbour's cell
+    for home in truth.homes:
+        for query, to_cells, scale in zip(home.who, home.to_cells, home.scales, strict=True):
+            if scale > 0:  # else it has k copies of itself, and no row is nearer
+                gaps = np.maximum(to_shard[query], truth.to_cell[query] - to_cells[0])
+                out[query] = reach_for(gaps, np.searchsorted(to_cells - to_cells[0], gaps), scale)
+    either = np.minimum(out, truth.back)
+    rows = _least(either, recall)
+    if rows == np.inf or (districts.shards == 1 and _share_probed(truth.homes[0], rows) > _MOST):
+        return EXACT
+    return Reach(rows, _GUEST_MARGIN * _least(out, recall), float((either <= rows).mean()))
+
+
+def _reach_back(search: CellSearch, places: NDArray[Any], cells: Integers) -> NDArray[np.float64]:
+    """The reach at which the row at each place probes the cell beside it."""
+    order = np.argsort(places, kind="stable")
+    needs = np.empty(len(places))
+
+    def look(part: slice) -> None:
+        pairs = order[part]
+        distinct, which = np.unique(places[pairs], return_inverse=True)
+        to_cells, scales = (array[which] for array in search.first_look(distinct))
+        to_cell = to_cells[np.arange(len(pairs)), cells[pairs]]
+        ranks = (to_cells < to_cell[:, None]).sum(axis=1)
+        needs[pairs] = reach_for(to_cell - to_cells.min(axis=1), ranks, scales)
+
+    each(look, spans(len(places), _ROWS_AT_ONCE))
+    return needs
+
+
+def _least(needs: NDArray[np.float64], recall: float) -> float:
+    """Infinite where the sample is too small to vouch for so high a recall."""
+    reaches = np.append(np.unique(needs), np.inf)
+    low, high = 0, len(reaches) - 1
     while low < high:
         middle = (low + high) // 2
         if _lower_bound((needs <= reaches[middle]).mean(axis=1)) >= recall:
             high = middle
         else:
             low = middle + 1
-    if low == len(reaches):
-        return EXACT  # the sample is too small to vouch for so high a recall
-    reach = max(float(reaches[low]) * (1 + 1e-4), 1e-3)
-    scans_most = _in_scales(truth.to_most - truth.closest, truth.scales) <= reach
-    if districts.shards == 1 and scans_most.mean() > 0.5:
-        return EXACT
-    return Reach(reach, float((needs <= reach).mean()))
-
-
-def _in_scales(gaps: Floats, scales: Floats) -> Floats:
-    """A scale of 0 means k copies of the query, and an infinite one that it probes everything."""
-    settled = (scales == 0) | np.isinf(scales)
-    return np.where(settled, 0, gaps / np.where(settled, 1, scales))
+    return max(float(reaches[low]) * (1 + 1e-4), 1e-3)
 
 
 def _lower_bound(recalls: Floats) -> float:
     # One query with no neighbour right stands for the rare kind of row that the sample missed.
     cautious = np.append(recalls, 0)
     return float(cautious.mean() - _STANDARD_ERRORS * cautious.std() / np.sqrt(len(cautious)))
+
+
+def _share_probed(home: _Home, reach: float) -> float:
+    gaps = home.to_cells - home.to_cells[:, :1]
+    leeways = [leeway(row, scale, reach) for row, scale in zip(gaps, home.scales, strict=True)]
+    return float((gaps <= np.array(leeways)[:, None]).mean())

@@ -26,6 +26,9 @@ class Shard:
     centroids: Floats  # (cells, d)
     starts: Integers  # (cells + 1,)
 
+    def cells_of(self, places: NDArray[Any]) -> Integers:
+        return np.searchsorted(self.starts, places, side="right") - 1
+
     def stops(self, k: int) -> Integers:
         """Where each cell's candidates end: k + 1 copies of a vector are all that k can use."""
         usable = np.concatenate([[0], np.cumsum(self.copies <= k)])
@@ -57,6 +60,10 @@ class Nearest:
         distances = np.repeat(bounds.astype(np.float32)[:, None], k, axis=1)
         return cls(distances, np.full(distances.shape, VACANT, np.int32))
 
+    @classmethod
+    def none(cls, queries: int, k: int) -> Nearest:
+        return cls.within(np.full(queries, np.inf, np.float32), k)
+
     @property
     def radii(self) -> Floats:
         return self.distances[:, 0]
@@ -67,13 +74,18 @@ class Nearest:
 
 @dataclass(frozen=True)
 class Bearings:
-    """What a query learns in its home shard. A probe's reach is measured by these."""
+    """What a query learns in its home shard, and takes along to the others."""
 
     closest: Floats  # (q,) the distance to the nearest centroid
-    scales: Floats  # (q,) the distance to the kth nearest row of the first cell
+    leeways: Floats  # (q,) how much farther a centroid may lie and still be probed
 
-    def leeway(self, reach: float) -> Floats:
-        """How much farther than the nearest one a centroid may lie and still be probed."""
-        if np.isinf(reach):
-            return np.full_like(self.scales, np.inf)
-        return self.scales * np.float32(reach)
+    @classmethod
+    def blank(cls, queries: int) -> Bearings:
+        return cls(np.zeros(queries, np.float32), np.full(queries, np.inf, np.float32))
+
+    @property
+    def limits(self) -> Floats:
+        return self.closest + self.leeways
+
+    def __getitem__(self, which: slice) -> Bearings:
+        return Bearings(self.closest[which], self.leeways[which])

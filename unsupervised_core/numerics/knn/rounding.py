@@ -16,7 +16,7 @@ from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.knn.districts import Ruler
 from unsupervised_core.numerics.knn.records import Places
-from unsupervised_core.numerics.threads import spans
+from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats
 
 LIMIT = int8.WEIGHT_LIMIT
@@ -92,9 +92,13 @@ def grid_for(rows: Floats) -> int8.Grid:
 
 def round_rows(rows: Floats, grid: int8.Grid) -> Rounded:
     rounded = Rounded(np.empty(rows.shape, np.uint8), np.empty(len(rows)), np.empty(len(rows)))
-    _round(
-        rows, grid.centre, np.float32(1 / grid.step), rounded.codes, rounded.norms, rounded.errors
-    )
+    per_step = np.float32(1 / grid.step)
+
+    def fill(part: slice) -> None:
+        out = rounded[part]
+        _round(rows[part], grid.centre, per_step, out.codes, out.norms, out.errors)
+
+    each(fill, spans(len(rows), 4096))
     if rows.shape[1] > int8.MAX_DIMS // 2:
         rounded.errors[:] = np.inf  # the integers could overflow
     return rounded

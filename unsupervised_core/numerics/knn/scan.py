@@ -1,238 +1,203 @@
-"""Search a shard cell by cell: each cell meets all the queries that probe it in one product.
-
-The product only rules rows out. What it cannot is measured in float32, so its precision decides the
-speed and not the distances.
-"""
+"""Search a shard cell by cell: each cell meets all the queries that probe it at once."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.numerics.knn import heaps
-from unsupervised_core.numerics.knn.records import (
-    VACANT,
-    Bearings,
-    Nearest,
-    Places,
-    Queries,
-    Shard,
-)
-from unsupervised_core.numerics.knn.rounding import (
-    TILE,
-    TRUSTED_ERROR,
-    Rounded,
-    Signposts,
-    Targets,
-    grid_for,
-    round_rows,
-)
+from unsupervised_core.numerics.knn.probes import Batch, Prober
+from unsupervised_core.numerics.knn.records import VACANT, Bearings, Nearest, Queries, Shard
+from unsupervised_core.numerics.knn.rounding import Signposts, grid_for, round_rows
 from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats, Integers
 
+Marks: TypeAlias = NDArray[np.uint8]  # (cells, q / 8) one bit for each query that probes a cell
+
 # Distances from a batch of queries to the centroids. A larger batch makes taller products.
-_BATCH_DISTANCES = 12 << 20
-_BATCH_ROWS = 1 << 14
-
-
-@dataclass(frozen=True)
-class _Batch:
-    queries: Queries
-    rounded: Rounded
-    to_cells: Floats  # (q, cells), NaN once probed
-    closest: Floats  # (q,)
-    nearest: Nearest
+_BATCH_DISTANCES, _BATCH_ROWS = 8 << 20, 1 << 14
+_OWN_BATCH = 1024  # a shard's own rows come in the order of their cells; a multiple of 8
+_TEAMS = 8  # of cells. Half as many threads can work at once, and more would thin the products.
 
 
 class CellSearch:
     """Finds the k nearest rows among the cells that a query probes."""
 
     def __init__(self, shard: Shard, k: int, exact: bool) -> None:
-        self._shard, self._k = shard, k
+        self._shard, self._k, self._count = shard, k, len(shard.centroids)
         self._grid = grid_for(shard.vectors)
+        self._rounded = round_rows(shard.vectors, self._grid)
         self._signposts = Signposts.of(shard.centroids, self._grid)
-        self._cells = [slice(*ends) for ends in zip(shard.starts[:-1], shard.stops(k), strict=True)]
-        groups = each(self._lay_out, spans(len(self._cells), 32))
-        self._targets = [targets for group in groups for targets in group]
-        # Rounding errors point every way, so little of their length lies along a distance: this
-        # is three standard deviations, and what they add at right angles while they are trusted.
-        likely = 2.1 / np.sqrt(shard.vectors.shape[1]) + TRUSTED_ERROR / 4
-        self._caution = 1.0 if exact else min(1.0, likely)
+        self._prober = Prober(shard, self._rounded, self._grid.step, k, exact)
 
-    def at_home(self, queries: Queries, reach: float) -> tuple[Nearest, Bearings]:
+    def of_rows(self, reach: float) -> tuple[Nearest, Bearings]:
+        """Search for the shard's own rows. A row that probes a cell is offered to its rows too."""
+        shard, rows = self._shard, len(self._shard.keys)
+        nearest, bearings = Nearest.none(rows, self._k), Bearings.blank(rows)
+        queries, cells = Queries(shard.vectors, shard.keys), shard.cells_of(np.arange(rows))
+        marks = np.zeros((self._count, -(-rows // 8)), np.uint8)
+
+        def start(part: slice) -> None:
+            own, rounded = cells[part], self._rounded[part]
+            batch, to_cells, _ = self._batch(queries[part], nearest[part], rounded)
+            self._probe_first(batch, to_cells, own)
+            limits = _take_bearings(batch, to_cells, reach, bearings[part])
+            if reach == np.inf:  # one of a pair of cells is enough
+                to_cells[np.arange(self._count) < own[:, None]] = np.nan
+            to_cells[np.arange(len(own)), own] = np.nan
+            limits[(shard.copies[part] > self._k) & (batch.nearest.radii == 0)] = -1
+            _mark(to_cells, limits, marks, part.start)
+
+        each(start, spans(rows, _OWN_BATCH))
+        whole = Batch(queries, self._rounded, bearings.closest, nearest)
+        teams = spans(self._count, max(16, -(-self._count // _TEAMS)))
+
+        def play(match: tuple[int, int]) -> None:
+            for hosts, guests in dict.fromkeys([match, match[::-1]]):
+                who = slice(shard.starts[teams[guests].start], shard.starts[teams[guests].stop])
+                self._probe_marked(whole, marks, teams[hosts], who, mutual=True)
+
+        for matches in _rounds(len(teams)):
+            each(play, matches)
+        return nearest, bearings
+
+    def of_guests(self, queries: Queries, reach: float) -> tuple[Nearest, Bearings]:
         """Probe each query's nearest cell, and then the cells within its reach."""
-        nearest = Nearest.within(np.full(len(queries), np.inf, np.float32), self._k)
-        closest, scales = np.empty((2, len(queries)), np.float32)
+        nearest, bearings = Nearest.none(len(queries), self._k), Bearings.blank(len(queries))
 
         def search(part: slice) -> None:
-            batch, labels = self._batch(queries[part], nearest[part])
-            self._probe_first(batch, labels)
-            closest[part], scales[part] = batch.closest, batch.nearest.radii
-            if reach > 0:
-                leeway = Bearings(closest[part], scales[part]).leeway(reach)
-                self._probe(batch, *_within(batch.to_cells, batch.closest + leeway))
+            batch, to_cells, labels = self._batch(queries[part], nearest[part])
+            self._probe_first(batch, to_cells, labels)
+            limits = _take_bearings(batch, to_cells, reach, bearings[part])
+            to_cells[np.arange(len(labels)), labels] = np.nan
+            self._probe_within(batch, to_cells, limits)
 
         each(search, self._parts(len(queries)))
-        return nearest, Bearings(closest, scales)
+        return nearest, bearings
 
-    def visit(self, queries: Queries, limits: Floats, bounds: Floats) -> Nearest:
+    def of_visitors(self, queries: Queries, limits: Floats, bounds: Floats) -> Nearest:
         """Probe the cells whose centroids lie within `limits`, for rows within `bounds`."""
         nearest = Nearest.within(bounds, self._k)
 
         def search(part: slice) -> None:
-            batch, _ = self._batch(queries[part], nearest[part])
-            self._probe(batch, *_within(batch.to_cells, limits[part].copy()))
+            batch, to_cells, _ = self._batch(queries[part], nearest[part])
+            self._probe_within(batch, to_cells, limits[part].copy())
 
         each(search, self._parts(len(queries)))
         return nearest
 
-    def distances_to_cells(self, vectors: Floats) -> Floats:
+    def to_cells(self, vectors: Floats) -> Floats:
         """The (q, cells) distances that decide which cells a query probes."""
         return self._signposts.distances(vectors, round_rows(vectors, self._grid))[0]
 
-    def _lay_out(self, group: slice) -> list[Targets]:
-        vectors = self._shard.vectors
-        return [Targets.of(round_rows(vectors[cell], self._grid)) for cell in self._cells[group]]
+    def first_look(self, places: Integers) -> tuple[Floats, Floats]:
+        """`to_cells` and the scales of some of the shard's rows, as `of_rows` finds them."""
+        queries = Queries(self._shard.vectors[places], self._shard.keys[places])
+        nearest = Nearest.none(len(places), self._k)
+        batch, to_cells, _ = self._batch(queries, nearest, self._rounded[places])
+        self._probe_first(batch, to_cells, self._shard.cells_of(places))
+        return to_cells, nearest.radii
 
     def _parts(self, count: int) -> list[slice]:
-        most = min(_BATCH_ROWS, 1 + _BATCH_DISTANCES // len(self._cells))
-        parts = -(-count // most)
+        parts = -(-count // min(_BATCH_ROWS, 1 + _BATCH_DISTANCES // self._count))
         parts += parts % 2  # an even number of equal parts keeps two threads busy to the end
         return spans(count, max(256, -(-count // max(1, parts))))
 
-    def _batch(self, queries: Queries, nearest: Nearest) -> tuple[_Batch, Places]:
-        rounded = round_rows(queries.vectors, self._grid)
+    def _batch(
+        self, queries: Queries, nearest: Nearest, rounded: Any = None
+    ) -> tuple[Batch, Floats, NDArray[Any]]:
+        rounded = rounded or round_rows(queries.vectors, self._grid)
         to_cells, labels = self._signposts.distances(queries.vectors, rounded)
         closest = to_cells[np.arange(len(queries)), labels]
-        return _Batch(queries, rounded, to_cells, closest, nearest), labels
+        return Batch(queries, rounded, closest, nearest), to_cells, labels
 
-    def _probe_first(self, batch: _Batch, labels: NDArray[Any]) -> None:
-        """Probe the nearest cells until each query has k rows or has seen them all."""
-        who = np.arange(len(labels), dtype=np.int32)
-        for remaining in reversed(range(len(self._cells))):
-            order = np.argsort(labels, kind="stable")
-            starts = np.searchsorted(labels[order], np.arange(len(self._cells) + 1))
-            self._probe(batch, starts, who[order])
-            batch.to_cells[who, labels] = np.nan
-            who = who[batch.nearest.places[who, 0] == VACANT]
-            if not (len(who) and remaining):
+    def _probe_first(self, batch: Batch, to_cells: Floats, cells: NDArray[Any]) -> None:
+        """Probe these cells, then the nearest ones until each query has k rows or has seen all."""
+        who = np.arange(len(cells), dtype=np.int32)
+        self._probe_each(batch, who, cells)
+        who = who[batch.nearest.places[:, 0] == VACANT]
+        for next_cells in np.argsort(to_cells[who], axis=1, kind="stable").T if len(who) else ():
+            short = batch.nearest.places[who, 0] == VACANT
+            if not short.any():
                 return
-            labels = np.nanargmin(np.minimum(batch.to_cells[who], np.finfo(np.float32).max), axis=1)
+            self._probe_each(batch, who[short], next_cells[short])
 
-    def _probe(self, batch: _Batch, starts: Integers, who: Places) -> None:
-        for cell, (start, stop) in enumerate(pairwise(starts.tolist())):
-            if stop > start and (width := len(self._targets[cell].halves)):
-                step = max(256, TILE // width)
-                for at in range(start, stop, step):
-                    self._scan(batch, cell, who[at : min(stop, at + step)])
+    def _probe_each(self, batch: Batch, who: NDArray[np.int32], cells: NDArray[Any]) -> None:
+        order = np.argsort(cells, kind="stable")
+        distinct, starts = np.unique(cells[order], return_index=True)
+        for cell, ends in zip(distinct.tolist(), pairwise([*starts, len(who)]), strict=True):
+            self._prober.probe(batch, cell, who[order[slice(*ends)]])
 
-    def _scan(self, batch: _Batch, cell: int, who: Places) -> None:
-        targets, rounded, per_step = self._targets[cell], batch.rounded, 1 / self._grid.step
-        parted, (norms, slacks) = np.empty_like(who), np.empty((2, len(who)))
-        codes = np.empty((len(who), rounded.codes.shape[1]), np.uint8)
-        kept = _gather(
-            who,
-            rounded.codes,
-            rounded.norms,
-            rounded.errors,
-            batch.nearest.distances,
-            batch.closest,
-            targets.error,
-            per_step,
-            self._caution,
-            parted,
-            codes,
-            norms,
-            slacks,
-        )
-        if kept:
-            products = int8.multiply(codes[:kept], targets.weights)
-            self._sift(
-                batch, cell, products, targets.halves, parted[:kept], norms, slacks, per_step
-            )
-        if kept < len(who):
-            self._scan_in_floats(batch, cell, parted[kept:])
+    def _probe_within(self, batch: Batch, to_cells: Floats, limits: Floats) -> None:
+        marks = np.zeros((self._count, -(-len(limits) // 8)), np.uint8)
+        _mark(to_cells, limits, marks, 0)
+        self._probe_marked(batch, marks, slice(0, self._count), slice(0, len(limits)), mutual=False)
 
-    def _scan_in_floats(self, batch: _Batch, cell: int, who: Places) -> None:
-        rows = self._shard.vectors[self._cells[cell]]
-        centre = self._shard.centroids[cell]
-        with np.errstate(over="ignore", invalid="ignore"):
-            left, right = batch.queries.vectors[who] - centre, rows - centre
-            products = int8.multiply(left, np.ascontiguousarray(right.T))
-            # Shorter norms make up for the worst rounding of the product; NaN rules nothing out.
-            shrink = 1 - (rows.shape[1] + 8) * np.finfo(np.float32).eps
-            norms, squares = (np.einsum("ij,ij->i", side, side) * shrink for side in (left, right))
-            norms[norms > 1e37], squares[squares > 1e37] = np.nan, np.nan
-        slacks = np.zeros(len(who))
-        self._sift(batch, cell, products, squares / 2, who, norms.astype(np.float64), slacks, 1.0)
+    def _probe_marked(
+        self, batch: Batch, marks: Marks, cells: slice, queries: slice, mutual: bool
+    ) -> None:
+        who = np.empty(queries.stop - queries.start + 1, np.int32)
+        for cell in range(cells.start, cells.stop):
+            if count := _list_marked(marks[cell], queries.start, queries.stop, who):
+                self._prober.probe(batch, cell, who[:count], mutual)
 
-    def _sift(self, batch: _Batch, cell: int, *rough: Any) -> None:
-        queries, shard, nearest = batch.queries, self._shard, batch.nearest
-        heaps.sift(
-            *rough,
-            queries.vectors,
-            queries.keys,
-            shard.vectors,
-            shard.keys,
-            self._cells[cell].start,
-            nearest.distances,
-            nearest.places,
-        )
+
+def _rounds(teams: int) -> Iterator[list[tuple[int, int]]]:
+    """Every pair of teams, a team with itself included, and no team twice in a round.
+
+    A match changes only its two teams' lists, so threads need no lock and the order is fixed.
+    """
+    yield [(team, team) for team in range(teams)]
+    seats = teams + teams % 2 - 1
+    for turn in range(seats):
+        matches = [((turn + at) % seats, (turn - at) % seats) for at in range(1, seats // 2 + 1)]
+        yield matches + [(turn, seats)] * (seats < teams)
+
+
+def _take_bearings(batch: Batch, to_cells: Floats, reach: float, bearings: Bearings) -> Floats:
+    """Fill in the bearings, and return the distance up to which centroids are probed."""
+    bearings.closest[:] = batch.closest
+    if reach < np.inf:
+        _narrow(to_cells, batch.closest, batch.nearest.radii * np.float32(reach), bearings.leeways)
+    return bearings.limits
 
 
 @kernel
-def _within(to_cells: Floats, limits: Floats) -> tuple[Integers, Places]:
-    """The queries that probe each cell: those of cell c are who[starts[c] : starts[c + 1]]."""
-    counts = np.zeros(to_cells.shape[1], np.int32)
+def _narrow(to_cells: Floats, closest: Floats, widest: Floats, leeways: Floats) -> None:
+    """Solve the rule of `leeway.py` by bisection, which unlike sorting vectorises."""
+    for query in range(len(closest)):
+        low, high = np.float32(0), widest[query]
+        for _ in range(10 if high < np.inf else 0):
+            gap = np.float32(0.5) * (low + high)
+            limit, rank = closest[query] + gap, np.int32(0)
+            for cell in range(to_cells.shape[1]):
+                rank = np.int32(rank + (to_cells[query, cell] < limit))
+            if gap * np.sqrt(1.0 + rank) <= widest[query]:
+                low = gap
+            else:
+                high = gap
+        leeways[query] = high
+
+
+@kernel
+def _mark(to_cells: Floats, limits: Floats, marks: Marks, first: int) -> None:
     for query in range(to_cells.shape[0]):
-        limit = limits[query]
-        for cell in range(to_cells.shape[1]):
-            counts[cell] += to_cells[query, cell] <= limit
-    starts = np.zeros(len(counts) + 1, np.int64)
-    starts[1:] = np.cumsum(counts)
-    who, ends = np.empty(starts[-1], np.int32), starts[:-1].copy()
-    for query in range(to_cells.shape[0]):
-        limit = limits[query]
+        limit, byte, bit = limits[query], (first + query) >> 3, 1 << ((first + query) & 7)
         for cell in range(to_cells.shape[1]):
             if to_cells[query, cell] <= limit:
-                who[ends[cell]] = query
-                ends[cell] += 1
-    return starts, who
+                marks[cell, byte] |= bit
 
 
 @kernel
-def _gather(
-    who: Places,
-    all_codes: int8.Codes,
-    all_norms: NDArray[np.float64],
-    errors: NDArray[np.float64],
-    distances: Floats,
-    closest: Floats,
-    cell_error: float,
-    per_step: float,
-    caution: float,
-    parted: Places,
-    codes: int8.Codes,
-    norms: NDArray[np.float64],
-    slacks: NDArray[np.float64],
-) -> int:
-    """Put the queries that 8 bits serve before those that need floats. Collect and count them."""
-    kept = 0
-    for at in range(len(who)):
-        query = who[at]
-        error = errors[query] + cell_error
-        radius = distances[query, 0] if distances[query, 0] < np.inf else closest[query]
-        if error <= TRUSTED_ERROR * radius * per_step and error < np.inf:
-            parted[kept], norms[kept], slacks[kept] = query, all_norms[query], caution * error
-            for j in range(codes.shape[1]):
-                codes[kept, j] = all_codes[query, j]
-            kept += 1
-        else:
-            parted[len(who) - 1 - (at - kept)] = query
-    return kept
+def _list_marked(marks: Marks, start: int, stop: int, who: NDArray[np.int32]) -> int:
+    count = 0
+    for byte in range(start >> 3, (stop + 7) >> 3):
+        if marks[byte]:
+            for query in range(max(start, 8 * byte), min(stop, 8 * byte + 8)):
+                who[count] = query
+                count += (marks[byte] >> (query & 7)) & 1
+    return count

@@ -39,12 +39,14 @@ class TreeSearch:
         self._places = np.flatnonzero(shard.copies <= k)
         self._tree = KDTree(shard.vectors[self._places], balanced_tree=False)
 
-    def at_home(self, queries: Queries, reach: float) -> tuple[Nearest, Bearings]:
-        everywhere = np.full(len(queries), np.inf, np.float32)
-        nearest = self.visit(queries, everywhere, everywhere)
-        return nearest, Bearings(np.zeros_like(everywhere), nearest.radii.copy())
+    def of_rows(self, reach: float) -> tuple[Nearest, Bearings]:
+        return self.of_guests(Queries(self._shard.vectors, self._shard.keys), reach)
 
-    def visit(self, queries: Queries, limits: Floats, bounds: Floats) -> Nearest:
+    def of_guests(self, queries: Queries, reach: float) -> tuple[Nearest, Bearings]:
+        bearings = Bearings.blank(len(queries))
+        return self.of_visitors(queries, bearings.limits, bearings.limits), bearings
+
+    def of_visitors(self, queries: Queries, limits: Floats, bounds: Floats) -> Nearest:
         nearest = Nearest.within(bounds, self._k)
         parts = spans(len(queries), 1 + _TILE // self._k)
         each(lambda part: self._search(queries[part], nearest[part]), parts)
