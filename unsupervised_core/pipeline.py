@@ -19,12 +19,13 @@ from unsupervised_core.stages.match import match
 from unsupervised_core.stages.neighbors import neighbors
 from unsupervised_core.stages.plan import describe, make_plan
 from unsupervised_core.stages.read import read
+from unsupervised_core.stages.reduce import reduce
 from unsupervised_core.store.commits import check_unmoved
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
 
-STAGES: tuple[Stage, ...] = (read, match, features, cluster, neighbors, commit)
+STAGES: tuple[Stage, ...] = (read, match, features, reduce, cluster, neighbors, commit)
 
 
 def run(job: Job, progress: Progress = no_progress) -> Results:

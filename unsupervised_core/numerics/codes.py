@@ -38,8 +38,11 @@ class Codec:
     encoder: tuple[Layer, ...]
     decoder: tuple[Layer, ...]
 
+    def standardise(self, rows: Floats) -> Floats:
+        return ((rows - self.shift) / self.scale).astype(np.float32, copy=False)
+
     def encode(self, rows: Floats) -> Floats:
-        rows = ((rows - self.shift) / self.scale).astype(np.float32, copy=False)
+        rows = self.standardise(rows)
         for layer in self.encoder:
             rows = layer(rows)
         return rows
@@ -49,9 +52,10 @@ class Codec:
             codes = layer(codes)
         return codes * self.scale + self.shift
 
-    def errors(self, rows: Floats, codes: Floats) -> Floats:
+    def errors(self, rows: Floats) -> Floats:
         """Each row's mean squared difference from what its code rebuilds."""
-        return np.square(self.decode(codes) - rows, dtype=np.float64).mean(1).astype(np.float32)
+        rebuilt = self.decode(self.encode(rows))
+        return np.square(rebuilt - rows, dtype=np.float64).mean(1).astype(np.float32)
 
     def to_arrays(self) -> Arrays:
         arrays = {"shift": self.shift, "scale": self.scale}

@@ -20,6 +20,7 @@ def main(workers: str, memory_limit: str) -> None:
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             local_directory=spill,
+            preload=["unsupervised_core.pipeline"],  # while the client is still checking the job
         ) as cluster,
     ):
         parent.serve(cluster.scheduler_address)

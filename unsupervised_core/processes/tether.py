@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Self
+from typing import NoReturn, Self
 
 import psutil
 
@@ -83,3 +83,7 @@ class Parent:
         with suppress(BrokenPipeError):
             self._pipe.write(f"{address}\n".encode())
         sys.stdin.buffer.read()
+
+    def leave(self) -> NoReturn:
+        """End at once. The parent is waiting, and unloading large libraries takes a second."""
+        os._exit(0)

@@ -14,9 +14,10 @@ from unsupervised_core.stages import guard, segments
 from unsupervised_core.stages.context import Context, Draft, Part
 from unsupervised_core.stages.segments import Recipe, Slice, Written
 from unsupervised_core.stages.tasks import call, compute
-from unsupervised_core.store.arrays import write_arrays
+from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.manifest import Features
 from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.types import StoredFile
 
 # A segment is the chunk of every later step, so these set the memory of a task.
 SEGMENT_ROWS = 65_536
@@ -47,6 +48,11 @@ def features(context: Context, draft: Draft) -> Draft:
     groups = list(pack([part for part in parts if not is_intact(part)], made.encoded_dims))
     written = _make_segments(context, recipe, groups)
 
+    tables = dict(draft.tables)
+    if made.encoder.name == "word2vec":
+        last = plan.previous.tables if plan.previous and plan.reuses_vectors else {}
+        tables["words"] = last.get("words") or (call(_write_words, space, made).compute(),)
+
     rejects = tuple(file for it in written for file in it.rejects)
     failed = sum(file.rows for file in rejects)
     embedded = sum(it.embedded for it in written)
@@ -54,6 +60,7 @@ def features(context: Context, draft: Draft) -> Draft:
     draft = replace(
         draft,
         features=made,
+        tables=tables,
         segments=tuple(it.segment for it in (*intact, *written) if it.segment),
         places=(*(it.fates for it in intact), *(it.places for it in written if it.segment)),
         rejects=draft.rejects + rejects,
@@ -133,3 +140,9 @@ def _fit_encoder(space: Workspace, made: Features, parts: Sequence[Part], seed: 
     )
     stored = write_arrays(space.files, space.shared("encoder.safetensors"), arrays)
     return replace(made, encoder=spec, encoder_arrays=stored)
+
+
+def _write_words(space: Workspace, made: Features) -> StoredFile:
+    assert made.encoder_arrays
+    words = encoders.word_vectors(made.encoder, read_arrays(space.files, made.encoder_arrays))
+    return space.files.write_table(space.shared("words.parquet"), words)

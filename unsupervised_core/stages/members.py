@@ -51,6 +51,9 @@ def write_items(model: Model, segment: Segment, places: StoredFile, number: int)
     rows = files.read_table(places, ["id", "source", "row", "key"])
     items = rows.add_column(3, "cluster", [model.ids[found.labels]])
     items = items.add_column(4, "distance", [found.distances])
+    if model.features.reduction:
+        name = "reconstruction_error"
+        items = items.add_column(5, name, files.read_table(segment.features, [name])[name])
 
     distances = found.distances.astype(np.float64)
     squares = 2 * distances if model.centroids.metric == "cosine" else distances**2

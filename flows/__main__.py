@@ -1,0 +1,3 @@
+from unsupervised_flows.cli import main
+
+main()

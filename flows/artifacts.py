@@ -1,0 +1,65 @@
+"""What a run shows in Prefect's UI."""
+
+import re
+import time
+from contextlib import suppress
+from uuid import UUID
+
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    update_progress_artifact,
+)
+
+from unsupervised_core.results import Results
+from unsupervised_core.types import Progress
+from unsupervised_flows.summary import Summary, inert, summarise
+
+UPDATE_SECONDS = 2  # Each update is a request to the server.
+
+
+class ProgressArtifacts:
+    """Passes progress on, and keeps an artifact for each step."""
+
+    def __init__(self, also: Progress) -> None:
+        self._also = also
+        self._artifacts: dict[str, UUID] = {}
+        self._updated = 0.0
+
+    def __call__(self, step: str, done: int, total: int | None, unit: str = "rows") -> None:
+        self._also(step, done, total, unit)
+        recent = time.monotonic() - self._updated < UPDATE_SECONDS
+        if not total or (recent and step in self._artifacts and done < total):
+            return
+        percent, about = 100 * done / total, f"{step}: {done:,} of {total:,} {unit}"
+        with suppress(Exception):  # Hours of work must not end because a bar was not drawn.
+            if step in self._artifacts:
+                update_progress_artifact(self._artifacts[step], percent, about)
+            else:
+                self._artifacts[step] = create_progress_artifact(percent, description=about)  # type: ignore[assignment]
+        self._updated = time.monotonic()
+
+
+def publish_summary(results: Results) -> None:
+    create_markdown_artifact(
+        as_markdown(summarise(results)),
+        key="unsupervised-summary",
+        description=f"Run {results.commit.run}",
+    )
+
+
+def as_markdown(summary: Summary) -> str:
+    lines = [f"# {_literal(summary.headline)}", ""]
+    lines += [f"- **{name}:** {_literal(fact)}" for name, fact in summary.facts]
+    lines += ["", "| Cluster | Items | Nearest to its centre |", "|--:|--:|---|"]
+    lines += [
+        f"| {it.id} | {it.size:,} | {' · '.join(map(_literal, it.examples))} |"
+        for it in summary.largest
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _literal(text: str) -> str:
+    """Escape every ASCII punctuation mark, so that no markup, link or image survives."""
+    entities = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
+    return re.sub(r"[!-/:-@\[-`{-~]", lambda it: entities.get(it[0], f"\\{it[0]}"), inert(text))

@@ -1,0 +1,65 @@
+"""The Prefect flow: one task a stage."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from prefect import Flow, get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+
+from unsupervised_core.job import Job
+from unsupervised_core.pipeline import Run
+from unsupervised_core.results import Results
+from unsupervised_core.stages.context import Context, Draft, Stage
+from unsupervised_core.stages.plan import describe
+from unsupervised_flows.artifacts import ProgressArtifacts, publish_summary
+from unsupervised_flows.server import embedded_server, is_configured
+from unsupervised_flows.summary import inert
+
+Result = TypeVar("Result")
+
+# The command line's own run, which reports to its terminal. A flow's parameters go to the server,
+# so it cannot be one of them.
+terminal_run: ContextVar[Run | None] = ContextVar("terminal_run", default=None)
+
+
+class _FlowWithServer(Flow[..., Results]):
+    """A flow that starts a server of its own when it is called with none configured."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with nullcontext() if is_configured() else embedded_server():
+            return super().__call__(*args, **kwargs)
+
+
+def _flow(function: Callable[..., Results]) -> Flow[..., Results]:
+    return _FlowWithServer(function, name=function.__name__, persist_result=False)
+
+
+@_flow
+def organise(job: Job) -> Results:
+    """Read, embed, cluster and index a job's input, and commit the tables to its store."""
+    with terminal_run.get() or Run(job) as run:
+        for line in describe(_as_task("plan", lambda: run.plan)):
+            get_run_logger().info("%s", inert(line))
+        results = run.execute(_stage_as_task)
+    try:
+        publish_summary(results)
+    except Exception as error:  # The run is committed, and must not be reported as failed.
+        get_run_logger().warning("The summary artifact was not saved: %r", error)
+    return results
+
+
+def _stage_as_task(stage: Stage, context: Context, draft: Draft) -> Draft:
+    watched = replace(context, progress=ProgressArtifacts(context.progress))
+    return _as_task(stage.__name__, lambda: stage(watched, draft))
+
+
+def _as_task(name: str, work: Callable[[], Result]) -> Result:
+    # No arguments: Prefect would walk through every file and segment that they list.
+    def run() -> Result:
+        return work()
+
+    run.__qualname__ = name  # Prefect tells tasks apart by it
+    return task(run, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)()

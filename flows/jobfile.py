@@ -1,0 +1,59 @@
+"""Write a commented job file for some inputs."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from unsupervised_core import sources
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.types import Layout
+from unsupervised_flows.summary import inert
+
+FIRST_CLUSTERS = 20  # few enough to read through
+ITEMS_A_CLUSTER = 10  # lowers that for a small input
+
+
+def write_job(settings: dict[str, Any], path: Path) -> Layout:
+    """Detect what the inputs hold, and write that down with every other setting beside it."""
+    if path.exists():
+        raise InputError(f"{path} exists already. Remove it, or choose another name with --to.")
+    job = Job(**{"out": path.parent / "store", "clusters": 1} | settings)
+    inputs = sources.list_inputs(job)
+    layout = sources.detect(inputs, job, None)
+    seen = len(sources.sample(inputs, layout, job, FIRST_CLUSTERS * ITEMS_A_CLUSTER))
+
+    chosen = {"clusters": max(1, seen // ITEMS_A_CLUSTER), **_columns(layout)}
+    chosen |= job.model_dump(mode="json", include=set(settings))
+    chosen |= {"inputs": [_from(path, it) for it in job.inputs], "out": _from(path, job.out)}
+    if isinstance(job.features, str) and "features" in chosen and Path(job.features).exists():
+        chosen["features"] = os.path.join(".", _from(path, job.features))  # noqa: PTH118
+
+    lines = [f"# Run it with: unsupervised run {inert(path.name)}"]
+    lines += ["# Paths start at this file's folder, and a flag overrides a line here.", "#"]
+    lines += [f"# {inert(note)}" for note in layout.notes]
+    for key, field in Job.model_fields.items():
+        value = chosen.get(key, field.default)
+        line = f"{key} = {'...' if value is None else tomlkit.item(value).as_string()}"
+        lines += ["", f"# {field.description}", line if key in chosen else f"# {line}"]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return layout
+
+
+def _columns(layout: Layout) -> dict[str, Any]:
+    found: dict[str, Any] = {"id_column": layout.id_column} if layout.id_column else {}
+    if texts := [column.name for column in layout.columns if column.role == "text"]:
+        found["text_column"] = texts
+    return found | {
+        f"{c.role}_column": c.name for c in layout.columns if c.role in ("image", "vector")
+    }
+
+
+def _from(job_file: Path, location: str) -> str:
+    """A location as the job file must spell it."""
+    if "://" in location or Path(location).expanduser().is_absolute():
+        return location
+    return os.path.relpath(location, job_file.parent.resolve())

@@ -1,0 +1,34 @@
+"""The program that hosts an embedded Prefect server: `python -m ...`."""
+
+import asyncio
+import socket
+
+from unsupervised_core.processes.tether import Parent
+
+
+async def serve(parent: Parent) -> None:
+    import uvicorn
+    from filelock import FileLock
+    from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings
+
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True)
+    listener = socket.create_server(("127.0.0.1", 0))
+    # Two first runs at once must not both create the database.
+    with FileLock(home / "unsupervised-start.lock"):
+        app = create_app(ephemeral=True, final=True)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2))
+        serving = asyncio.create_task(server.serve([listener]))
+        while not (server.started or serving.done()):
+            await asyncio.sleep(0.02)
+    if server.started:
+        await asyncio.to_thread(parent.serve, f"http://127.0.0.1:{listener.getsockname()[1]}/api")
+        server.should_exit = True
+    await serving
+
+
+if __name__ == "__main__":
+    parent = Parent()
+    asyncio.run(serve(parent))
+    parent.leave()

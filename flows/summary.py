@@ -1,0 +1,85 @@
+"""What there is to say about a committed run, for the terminal and for Prefect alike."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from unsupervised_core.results import Results
+
+LARGEST = 8  # clusters shown
+EXAMPLES = 2  # for each
+REASONS = 3
+# Control characters, and those that reverse the direction of what follows.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    id: int
+    size: int
+    examples: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Summary:
+    headline: str
+    facts: tuple[tuple[str, str], ...]
+    largest: tuple[Cluster, ...]
+
+
+def inert(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    return _ACTIVE.sub(lambda it: ascii(it[0])[1:-1], text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def summarise(results: Results) -> Summary:
+    manifest, counts = results.manifest, results.manifest.counts
+    features = manifest.features
+    clusters = results.table("clusters", ["cluster", "size", "examples"])
+    sizes = clusters["size"].to_pylist()
+    largest = clusters.sort_by([("size", "descending"), ("cluster", "ascending")]).slice(0, LARGEST)
+    reduced = f", reduced by {features.reduction.method}" if features.reduction else ""
+    stages = ", ".join(f"{name} {seconds:.1f}" for name, seconds in manifest.seconds.items())
+
+    facts = {
+        "Rows": f"{counts.rows_in:,} read, {counts.rows_out:,} kept, "
+        f"{counts.rows_rejected:,} rejected",
+        "Rejected": _reasons(results),
+        "Changes": f"{counted(counts.items_new, 'new item')}, {counts.items_removed:,} removed"
+        if results.commit.parent
+        else "",
+        "Features": f"{features.encoder.description}{reduced}: {counted(features.dims, 'number')} "
+        f"an item; {counts.rows_embedded:,} made, {counts.rows_reused:,} reused",
+        "Noted": ", ".join(f"{number:,} {what}" for what, number in counts.remarks.items()),
+        "Clusters": f"{manifest.job['method']}, {features.metric}: sizes {min(sizes):,} to "
+        f"{max(sizes):,}, inertia {counts.inertia:,.6g}",
+        "Neighbours": ""
+        if counts.recall is None
+        else f"{min(manifest.job['neighbors'], counts.items - 1):,} an item, "
+        f"measured recall {counts.recall:.3f}",
+        "Seconds": stages,
+        "Run": f"{manifest.run}, committed {results.commit.created.astimezone():%Y-%m-%d %H:%M %Z}",
+        "Tables": ", ".join(sorted(results.commit.tables)),
+        "Store": results.files.root,
+    }
+    return Summary(
+        headline=f"{counted(counts.items, 'item')} in {counted(counts.clusters, 'cluster')}",
+        facts=tuple((name, fact) for name, fact in facts.items() if fact),
+        largest=tuple(
+            Cluster(it["cluster"], it["size"], tuple(it["examples"][:EXAMPLES]))
+            for it in largest.to_pylist()
+        ),
+    )
+
+
+def _reasons(results: Results) -> str:
+    reasons: Counter[str] = Counter()
+    for file in results.files_of("rejects"):
+        for it in results.files.read_table(file, ["reason"])["reason"].value_counts().tolist():
+            reasons[it["values"]] += it["counts"]
+    common = [f"{reason.rstrip('.')} ({count:,})" for reason, count in reasons.most_common(REASONS)]
+    return "; ".join(common + (["others"] if len(reasons) > REASONS else []))

@@ -1,0 +1,117 @@
+"""What the commands show: progress on stderr, results on stdout."""
+
+import shlex
+from typing import Any, Self
+
+import pyarrow as pa
+from rich import box, filesize
+from rich.console import Console
+from rich.progress import BarColumn, Progress, Task, TaskID, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from unsupervised_core.results import Results
+from unsupervised_flows.summary import inert, summarise
+
+LOG_WIDTH = 160  # where the output is a file or a pipe
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that prints users' text as it is, with no markup read into it."""
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = LOG_WIDTH
+    return made
+
+
+class _Amount(TextColumn):
+    """How much is done, and how fast."""
+
+    def render(self, task: Task) -> Text:
+        unit, elapsed = task.fields["unit"], task.finished_time or task.elapsed
+        spell = filesize.decimal if unit == "bytes" else "{:,}".format
+        of = "" if task.total is None or task.finished else f" of {spell(int(task.total))}"
+        text = f"{spell(int(task.completed))}{of}{'' if unit == 'bytes' else f' {unit}'}"
+        if elapsed and (rate := int(task.completed / elapsed)):
+            text += f", {spell(rate)}/s"
+        return Text(text, style="dim")
+
+
+class Bars:
+    """One bar a step. In a log, each is printed once, when the next begins."""
+
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._bars = Progress(
+            TextColumn("{task.description}", table_column=Column(min_width=20)),
+            BarColumn(bar_width=24),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            _Amount(""),
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+            redirect_stdout=False,
+        )
+        self._step: tuple[str, TaskID] | None = None
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, failure: Any, *_: Any) -> None:
+        self._close_step(finished=failure is None)
+        if self._console.is_terminal:
+            self._bars.stop()
+
+    def say(self, line: str) -> None:
+        self._console.print(inert(line), soft_wrap=True)
+
+    def __call__(self, step: str, done: int, total: int | None, unit: str = "rows") -> None:
+        if not self._step or self._step[0] != step:
+            self._close_step(finished=True)
+            self._step = step, self._bars.add_task(step, total=total, unit=unit)
+        self._bars.update(self._step[1], completed=done, total=total)
+
+    def _close_step(self, finished: bool) -> None:
+        for task in self._bars.tasks:
+            if finished:
+                self._bars.update(task.id, total=task.completed)
+            if task.completed or not finished:
+                self._console.print(self._bars.make_tasks_table([task]))
+            self._bars.remove_task(task.id)
+
+
+def show_summary(results: Results, store: str) -> None:
+    summary, out = summarise(results), console()
+    out.print(f"\n{summary.headline}\n", style="bold")
+    facts = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
+    for name, fact in summary.facts:
+        facts.add_row(name, inert(fact))
+    out.print(facts)
+
+    clusters = _table("Cluster", "Items", text=["Nearest to its centre"])
+    for it in summary.largest:
+        clusters.add_row(str(it.id), f"{it.size:,}", "\n".join(map(inert, it.examples)))
+    out.print(clusters)
+    if hidden := results.manifest.counts.clusters - len(summary.largest):
+        out.print(f"The table clusters has the other {hidden:,}.")
+    export = f"unsupervised export {shlex.quote(store)} items --to items.csv --with-input"
+    out.print(inert(f"Next: {export}"), soft_wrap=True)
+
+
+def show_hits(hits: pa.Table) -> None:
+    by_query = "query_row" in hits.column_names
+    table = _table(*["Query row"] * by_query, "Distance", "Cluster", text=["Id", "Item"])
+    for it in hits.to_pylist():
+        query = [str(it["query_row"])] if by_query else []
+        shown = "" if it["preview"] == it["id"] else it["preview"]
+        table.add_row(
+            *query, f"{it['distance']:.4g}", str(it["cluster"]), *map(inert, (it["id"], shown))
+        )
+    console().print(table)
+
+
+def _table(*numbers: str, text: list[str]) -> Table:
+    columns = [Column(name, justify="right", no_wrap=True) for name in numbers]
+    columns += [Column(name, overflow="fold") for name in text]
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
