@@ -59,6 +59,17 @@ def test_a_column_that_is_constant_only_at_first_is_kept(read, table, monkeypatc
     assert got["content"][-1] == {"kind": "b", "x": 2.5}
 
 
+def test_a_constant_counts_among_numbers_that_are_compared_by_angle(read, table):
+    path = table(x=[1, 5], y=[2, 2])
+    assert read(path, features="none")["content"] == [[1], [5]]
+    assert read(path, features="none", metric="cosine")["content"] == [[1, 2], [5, 2]]
+
+
+def test_json_objects_in_cells_are_no_vectors(read, table):
+    path = table(meta=['"{""k"": 1}"', '"{""k"": 2}"'], x=[1.5, 2])
+    assert read(path).features == {"x": "number"}
+
+
 def test_rows_that_are_all_equal_are_still_items(read, table):
     assert read(table(x=[5] * 3, y=[7] * 3), features="none")["content"] == [[5, 7]] * 3
 

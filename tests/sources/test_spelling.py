@@ -1,4 +1,5 @@
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -117,6 +118,21 @@ def test_spellings_of_one_category_are_merged(column):
         "Köln", "KÖLN", " Köln.", "Ko\u0308ln", "NA", "None", "a", "A", features="table"
     )
     assert values == ["Köln"] * 4 + [None, "None", "a", "A"]
+
+
+def test_typed_times_and_decimals_become_numbers(read, tmp_path):
+    columns = {
+        "wait": [timedelta(minutes=1), None, timedelta(0)],
+        "at": [time(0, 0, 2), time(1), None],
+        "price": [Decimal("1.234"), Decimal("2.500"), None],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    got = read(tmp_path / "a.parquet", decimal=",")
+    assert got["content"][:2] == [
+        {"wait": 60, "at": 2, "price": 1.234},
+        {"wait": None, "at": 3600, "price": 2.5},
+    ]
+    assert got["input.wait"] == [60, None, 0]
 
 
 def test_a_row_has_one_hash_in_any_format_and_column_order(read, write, tmp_path):

@@ -131,6 +131,12 @@ def test_ids_a_vector_and_metadata_make_a_vector_job(read, tmp_path):
     assert read(path, features="minilm")["content"] == texts
 
 
+def test_lists_of_integers_beside_sentences_get_a_question(read, tmp_path):
+    texts = [f"a sentence that is number {i} of twenty" for i in range(20)]
+    with pytest.raises(InputError, match="--vector-column or --text-column"):
+        read(parquet(tmp_path / "a.parquet", text=texts, labels=[[3]] * 20))
+
+
 def test_two_vector_columns_get_a_question(read, tmp_path):
     path = parquet(tmp_path / "a.parquet", a=X.tolist(), b=(X + 1).tolist())
     with pytest.raises(InputError, match=r'"a" and "b"\. Choose with --vector-column'):

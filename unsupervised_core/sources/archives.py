@@ -58,10 +58,14 @@ def walk(url: str, name: str, start: int = 0, stop: int | None = None) -> Iterat
 
 
 def read_zipped(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
+    with open_zipped(archive, info) as member:
+        return member.read(info.file_size)
+
+
+def open_zipped(archive: zipfile.ZipFile, member: zipfile.ZipInfo | str) -> IO[bytes]:
     try:
-        with archive.open(info) as member:
-            return member.read(info.file_size)
-    except (RuntimeError, NotImplementedError) as error:
+        return archive.open(member)
+    except RuntimeError as error:
         raise OSError("it is encrypted, or packed by a method that is not supported") from error
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
 from unsupervised_core.sources import cells, identifiers, vectors
 from unsupervised_core.sources.profiles import Profile
 from unsupervised_core.sources.survey import Survey
@@ -32,14 +33,16 @@ class Choice:
     left_out: dict[str, list[str]] = field(default_factory=dict)  # names, by the reason
 
 
-def choose(
-    profiles: Sequence[Profile], kind: Kind | None, survey: Survey, *, named: bool
-) -> Choice:
-    """Choose among these columns. If the job `named` them, each that can be used is."""
+def choose(profiles: Sequence[Profile], kind: Kind | None, survey: Survey, job: Job) -> Choice:
+    """Choose among these columns. If the job names them, each that can be used is."""
+    named = bool(job.columns)
     lists = [p for p in profiles if p.holds == "vectors"]
     pictures = [p for p in profiles if p.holds == "images"]
     texts = _texts(profiles, kind, survey)
+    has_prose = kind is None and bool(texts) and texts[0].words >= _SENTENCE_WORDS
     if lists and kind in (None, "vector"):
+        if has_prose and all(profile.is_integer_lists for profile in lists):
+            raise _either(survey, "vector", lists[0], texts[0])
         if len(lists) > 1:
             raise _question(survey, "vector", lists)
         if named and len(profiles) > 1:
@@ -48,11 +51,8 @@ def choose(
     if kind == "image" or (pictures and kind is None):
         if len(pictures) != 1:
             raise _question(survey, "image", pictures or profiles, found=bool(pictures))
-        if kind is None and texts and texts[0].words >= _SENTENCE_WORDS:
-            raise InputError(
-                f"{survey.title} has images in {cells.quoted(pictures[0].name)} and text in "
-                f"{cells.quoted(texts[0].name)}. Choose with --image-column or --text-column."
-            )
+        if has_prose:
+            raise _either(survey, "image", pictures[0], texts[0])
         return Choice("image", [Column(pictures[0].name, "image")])
     if kind == "text" or (texts and kind is None):
         if named and len(profiles) > 1:
@@ -62,7 +62,7 @@ def choose(
         elif len(texts) != 1:
             raise _question(survey, "text", texts or profiles, found=bool(texts))
         return Choice("text", [Column(profile.name, "text") for profile in texts])
-    return _of_cells(profiles, kind or "table", survey, named=named)
+    return _of_cells(profiles, kind or "table", survey, job)
 
 
 def of_vectors(profile: Profile, survey: Survey) -> Choice:
@@ -116,8 +116,9 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
     return best or [p for p in names if p.words > 1.5] or names or (varied if kind else [])
 
 
-def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, *, named: bool) -> Choice:
+def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, job: Job) -> Choice:
     """A table of numbers, dates and categories, or a vector of numbers as they are."""
+    named = bool(job.columns)
     reasons = {p.name: _unusable(p, kind, survey, named=named) for p in profiles}
     if named and (bad := next((name for name in reasons if reasons[name]), None)):
         raise InputError(
@@ -126,7 +127,7 @@ def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, *, named:
         )
     usable = [p for p in profiles if not reasons[p.name]]
     if not named:
-        reasons |= {p.name: _uninformative(p, kind, survey) for p in usable}
+        reasons |= {p.name: _uninformative(p, kind, survey, job) for p in usable}
     # Where nothing else is left, a column such as 1, 2, 3, 4 is the data, and so are equal rows.
     chosen = (
         [p for p in usable if not reasons[p.name]]
@@ -161,7 +162,7 @@ def _unusable(profile: Profile, kind: Kind, survey: Survey, *, named: bool) -> s
     return None
 
 
-def _uninformative(profile: Profile, kind: Kind, survey: Survey) -> str | None:
+def _uninformative(profile: Profile, kind: Kind, survey: Survey, job: Job) -> str | None:
     if identifiers.is_counter(profile):
         return "row numbers"
     is_category = kind == "table" and _is_group_id(profile)
@@ -170,7 +171,8 @@ def _uninformative(profile: Profile, kind: Kind, survey: Survey) -> str | None:
     if survey.is_in_part(profile.sampled):
         return "not in every file"
     # A column that is constant in the first rows of a sorted file may vary further on.
-    if len(profile.distinct) == 1 and survey.is_complete:
+    is_constant = len(profile.distinct) == 1 and survey.is_complete
+    if is_constant and not (kind == "vector" and job.metric == "cosine"):  # it changes the angles
         return "constant"
     if kind == "vector" or _role(profile, kind) != "category":
         return None
@@ -219,6 +221,13 @@ def _question(
     joined = "; give it twice to join them" if what == "text" else ""
     return InputError(
         f"{survey.title} has {count} {what} columns, {names}. Choose with --{what}-column{joined}."
+    )
+
+
+def _either(survey: Survey, what: str, profile: Profile, text: Profile) -> InputError:
+    return InputError(
+        f"{survey.title} has {what}s in {cells.quoted(profile.name)} and text in "
+        f"{cells.quoted(text.name)}. Choose with --{what}-column or --text-column."
     )
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from tokenize import TokenError
 from typing import IO
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import cells, streams, vectors
+from unsupervised_core.sources import cells, numbers, streams, vectors
 from unsupervised_core.sources.records import (
     BATCH_ROWS,
     CHUNK_BYTES,
@@ -90,6 +91,8 @@ def _plain(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     elif kind in (pa.string(), pa.large_string(), pa.string_view()):
         # Through bytes, since Parquet does not check that its text is UTF-8.
         yield name, cells.as_text(array.cast(pa.large_binary()))
+    elif pa.types.is_duration(kind):  # in seconds, which every export can hold
+        yield name, pa.array(numbers.seconds(array), from_pandas=True)
     elif pa.types.is_binary_view(kind):
         yield name, array.cast(pa.large_binary())
     else:
@@ -114,10 +117,9 @@ def array_header(stream: IO[bytes], file: InputFile) -> ArrayHeader:
     npy = np.lib.format
     try:
         is_first = npy.read_magic(stream) == (1, 0)
-        shape, fortran, dtype = (
-            npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-        )(stream)
-    except ValueError as error:
+        read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, fortran, dtype = read_header(stream)
+    except (ValueError, SyntaxError, TypeError, TokenError) as error:
         raise OSError("it is not a NumPy array") from error
     if dtype.kind not in "fiub" or not shape:
         raise InputError(

@@ -8,8 +8,7 @@ from typing import Literal
 import pyarrow as pa
 
 from unsupervised_core.sources import cells
-from unsupervised_core.sources.numbers import Parsed, parse_each
-from unsupervised_core.sources.numbers import parse as parse_numbers
+from unsupervised_core.sources.numbers import Parsed, parse_each, seconds
 from unsupervised_core.types import Column
 
 Order = Literal["dmy", "mdy"]
@@ -59,7 +58,7 @@ def parse(array: pa.Array, column: Column) -> Parsed:
         return parse_each(cells.as_text(array), lambda cell: _value(cell, column))
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("ms"))
-    return parse_numbers(array.view(pa.duration(array.type.unit)), column)
+    return Parsed(seconds(array), {})
 
 
 def _seconds(text: str) -> float | None:

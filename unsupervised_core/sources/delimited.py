@@ -127,7 +127,9 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
     dialect, header = found
     with streams.open_text(part, job.encoding) as text:
         rows = records(streams.lines_of(text, part.file), dialect)
-        yield from _chunks(islice(rows, 0 if part.start else header.skip, None), part, *found)
+        yield from _chunks(
+            islice(rows, 0 if part.start else header.skip, None), part, dialect, header
+        )
 
 
 def _separator_of(job: Job) -> str | None:

@@ -114,9 +114,7 @@ def _of_tables(
         choice = Choice(kind, [Column(profile.name, kind) for profile in features])
     else:
         among = [p for p in features or profiles.values() if cells.name_key(p.name) not in excluded]
-        choice = choices.choose(
-            among, kind or _kind_for_model(job, among), sample, named=bool(features)
-        )
+        choice = choices.choose(among, kind or _kind_for_model(job, among), sample, job)
 
     needed = [id_column or "", *(column.name for column in choice.columns)]
     if gone := [name for name in needed if name and cells.name_key(name) not in profiles]:

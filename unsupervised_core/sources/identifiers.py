@@ -91,5 +91,5 @@ def _holds_ids(profile: Profile, survey: Survey) -> bool:
     return (
         empty <= max(1, _EMPTY_ID_SHARE * survey.rows)
         and repeats <= max(1, _REPEATED_ID_SHARE * survey.rows)
-        and 2 * (empty + repeats) < survey.rows
+        and 2 * (empty + repeats) <= survey.rows
     )

@@ -92,9 +92,8 @@ def marks_shown(numbers: Iterable[Written]) -> set[Mark]:
 def parse(array: pa.Array, column: Column) -> Parsed:
     """Read a column of numbers. Only what Arrow cannot read goes through Python."""
     kind = array.type
-    if pa.types.is_duration(kind) or pa.types.is_time(kind):
-        ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
-        return Parsed(_floats(ticks) / _TICKS[kind.unit], {})
+    if pa.types.is_time(kind):
+        return Parsed(seconds(array), {})
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return Parsed(_floats(array), {})
     text = cells.as_text(array)
@@ -108,6 +107,12 @@ def parse(array: pa.Array, column: Column) -> Parsed:
     values = _floats(pc.replace_substring(pc.if_else(plain, text, None), ",", "."))
     rest = parse_each(pc.if_else(plain, None, text), lambda cell: _value(cell, column))
     return Parsed(np.where(np.isnan(values), rest.values, values), rest.faults)
+
+
+def seconds(array: pa.Array) -> NDArray[np.float64]:
+    """Times of day, durations or timestamps in seconds."""
+    ticks = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
+    return _floats(ticks) / _TICKS[array.type.unit]
 
 
 def parse_each(text: pa.Array, read: Callable[[str], float | str]) -> Parsed:

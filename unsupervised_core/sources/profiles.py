@@ -43,8 +43,9 @@ class Profile:
 
     @cached_property
     def is_typed_number(self) -> bool:
-        spans = (pa.types.is_duration, pa.types.is_time, cells.is_number)
-        return bool(self.types) and all(any(is_(t) for is_ in spans) for t in self.types)
+        return bool(self.types) and all(
+            cells.is_number(t) or pa.types.is_time(t) for t in self.types
+        )
 
     @cached_property
     def text(self) -> pa.Array:
@@ -180,13 +181,15 @@ class Profile:
             return "mixed"
         return "numbers" if as_numbers >= as_dates else "dates"
 
+    @property
+    def is_integer_lists(self) -> bool:
+        """Such lists are often tags or tokens, whose lengths agree by chance or by padding."""
+        return all(cells.is_list(t) and pa.types.is_integer(t.value_type) for t in self.types)
+
     def _has_one_length(self) -> bool:
-        # Lists of integers are often tags or tokens, whose lengths agree only by chance.
-        of_integers = all(
-            cells.is_list(t) and pa.types.is_integer(t.value_type) for t in self.types
-        )
+        share = 0.75 if self.is_integer_lists else 0.5
         most = max(self.lengths.values(), default=0)
-        return most > 0 and most >= (0.75 if of_integers else 0.5) * self.lengths.total()
+        return most > 0 and most >= share * self.lengths.total()
 
     def _has_image_bytes(self) -> bool:
         if not any(map(cells.is_binary, self.types)):

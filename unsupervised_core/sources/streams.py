@@ -29,6 +29,7 @@ READ_ERRORS = (
     lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,
+    NotImplementedError,
     pa.ArrowException,
 )
 ENCODING_ADVICE = "Name its encoding with --encoding, such as cp1252 or utf-16"

@@ -13,7 +13,7 @@ MAX_DIMS = 65_536
 
 _NUMBER = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity))$"
 # JSON's brackets, PostgreSQL's braces, or a tuple's parentheses.
-BRACKETED = r"(?s)^\s*[\[{(].*[\]})]\s*$"
+_BRACKETED = r"^\s*[\[{(][^:]*[\]})]\s*$"
 
 
 def as_lists(array: pa.Array) -> pa.Array:
@@ -21,7 +21,7 @@ def as_lists(array: pa.Array) -> pa.Array:
     if cells.is_number_list(array.type):
         return array
     text = cells.as_text(array)
-    text = pc.if_else(pc.match_substring_regex(text, BRACKETED), text, None)
+    text = pc.if_else(pc.match_substring_regex(text, _BRACKETED), text, None)
     inner = pc.utf8_trim(text, "[]{}() \t\r\n")
     # NumPy prints an array with spaces, and pandas writes that to CSV.
     spaced = pc.invert(pc.match_substring(inner, ","))

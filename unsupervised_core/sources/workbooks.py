@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import cells, headers, streams
+from unsupervised_core.sources import archives, cells, headers, streams
 from unsupervised_core.sources.records import Broken, Expected, InputFile, Part, Rows
 
 # A sheet is unpacked whole, so this bounds memory. A full sheet of twenty columns is below it.
@@ -24,6 +24,7 @@ _FILLED_CELL = re.compile(rb'[<:]c\b[^<>]*? r="([A-Z]{1,3})(\d{1,9})"[^<>/]*><(?
 _CHUNK_CELLS = 100_000
 # A sheet of notes beside the data is this much smaller, or is a single column.
 _NOTES_SHARE = 0.1
+_ABOUT = re.compile(r"read ?me|about|instructions", re.IGNORECASE)
 
 
 def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
@@ -65,7 +66,7 @@ def _check_size(stream: IO[bytes], file: InputFile) -> None:
                     "Save the sheet as CSV."
                 )
             for name in filter(_SHEET.fullmatch, archive.namelist()):
-                with archive.open(name) as sheet:
+                with archives.open_zipped(archive, name) as sheet:
                     letters, rows = _far_corner(sheet)
                 width = sum((ord(c) - ord("A") + 1) * 26**i for i, c in enumerate(letters[::-1]))
                 if width * rows > MAX_SHEET_CELLS:
@@ -131,6 +132,7 @@ def _choose(book: Any, file: InputFile, job: Job, expected: Expected) -> tuple[A
         return any(expected.names <= set(map(cells.name_key, _texts(row))) for row in top)
 
     tables = (expected.names and list(filter(has_expected, sheets))) or sheets
+    tables = [sheet for sheet in tables if not _ABOUT.fullmatch(sheet.name)] or tables
     largest = max(tables, key=lambda sheet: sheet.height * sheet.width)
 
     def is_notes(sheet: Any) -> bool:
