@@ -36,6 +36,8 @@ class NeighborIndex(BaseEstimator):
     n_samples_fit_ : int
     """
 
+    _index: HeldIndex
+
     def __init__(
         self,
         n_neighbors: int = 10,

@@ -192,15 +192,15 @@ def _merge(
 ) -> Any:
     if kept is None:
         return None
-    # These are changed in place, and a task may be run again.
+    # Heaps change in place, and a task may be run again. Read-only arrays would compile anew.
     nearest = Nearest(**{name: array.copy() for name, array in post.recall(kept).items()})
     own = names = home.names()
     answers = None if mail is None else post.open(mail)
     if answers is not None:
         names = pa.concat_tables([own, answers.select(own.column_names)])
-    keys = np.array(names["key"])
+    keys = names["key"].to_numpy().copy()
     if answers is not None:
-        who, distances = np.array(answers["query"]), np.array(answers["distance"])
+        who, distances = (answers[name].to_numpy().copy() for name in ("query", "distance"))
         heaps.offer(nearest, who, distances, len(own), keys)
     heaps.put_in_order(nearest, keys)
     neighbors = names.take(nearest.places[:, : plan.k].reshape(-1))

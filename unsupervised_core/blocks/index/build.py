@@ -26,7 +26,7 @@ _SHARD_ROWS = (1024, 1 << 18)  # above, comparing a query with every centroid wo
 _DISTRICTS_PER_SHARD, _ENOUGH_DISTRICTS = 12, 4096
 _ROWS_PER_DISTRICT = 48
 # Each costs an exhaustive search, and more of them allow a narrower margin and so fewer probes.
-_SURVEY_ROWS = (600, 4000)
+_SURVEY_ROWS = (600, 2000)
 _EXACT_ROWS = 6000  # up to here, a survey and probes cost what an exact search does
 _MERGE_FAN = 8
 

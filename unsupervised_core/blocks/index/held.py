@@ -77,7 +77,7 @@ class HeldIndex:
         plan = self._plan(k, self.reach(k).guests)
         with _crew(self.is_local) as crew:
             names, distances = answer_guests(crew, self.index.shards, plan, queries)
-        return distances, np.array(names["key"]).reshape(distances.shape)
+        return distances, names["key"].to_numpy().reshape(distances.shape).copy()
 
     def _plan(self, k: int, reach: float) -> Plan:
         return Plan(self.index.layout.space, self.index.layout.districts, k, reach)

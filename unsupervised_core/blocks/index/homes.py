@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from unsupervised_core.numerics.knn.records import Queries, Shard
 from unsupervised_core.store import shards
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.files import Files
-from unsupervised_core.types import Floats, Integers
+from unsupervised_core.types import Arrays, Floats, Integers
 
 _NAMES = pa.schema({"key": pa.int64(), "id": pa.string()})
 
@@ -44,14 +45,14 @@ class FiledShard:
         table = self.files.read_table(self.stored.rows, ["key", "copy", "point"])
         cells = read_arrays(self.files, self.stored.cells)
         # Numba would compile its kernels once more for read-only arrays.
-        arrays = (
+        arrays: tuple[Any, ...] = (
             shards.from_points(table["point"]),
             table["key"].to_numpy(),
             table["copy"].to_numpy(),
             cells["centroids"],
             cells["starts"],
         )
-        return Shard(*(np.require(array, requirements="WA") for array in arrays))
+        return Shard(*(np.require(array, requirements=["W", "A"]) for array in arrays))
 
     def names(self, places: Integers | None = None) -> pa.Table:
         if places is None:
@@ -84,7 +85,7 @@ def file(
 ) -> FiledShard:
     table = names.cast(_NAMES).append_column("copy", pa.array(shard.copies))
     table = table.append_column("point", shards.to_points(shard.vectors))
-    cells = {"centroids": shard.centroids, "starts": shard.starts, "radii": radii}
+    cells: Arrays = {"centroids": shard.centroids, "starts": shard.starts, "radii": radii}
     stored = shards.StoredShard(
         shards.write_shard(files, f"{folder}/shard-{number:05}.parquet", table),
         write_arrays(files, f"{folder}/cells-{number:05}.safetensors", cells),

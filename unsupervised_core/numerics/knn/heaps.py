@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.knn.records import VACANT, Nearest, Places
 from unsupervised_core.types import Floats, Integers
 
@@ -19,7 +19,7 @@ def put_in_order(nearest: Nearest, keys: Integers) -> None:
     _sort(nearest.distances, nearest.places, keys)
 
 
-@kernel
+@row_kernel
 def distance(left: Floats, i: int, right: Floats, j: int) -> np.float32:
     """Sum the differences themselves, which stays accurate for near copies and large offsets."""
     total = np.float32(0)
@@ -34,7 +34,7 @@ def distance(left: Floats, i: int, right: Floats, j: int) -> np.float32:
     return np.float32(np.sqrt(wide))
 
 
-@kernel
+@row_kernel
 def push(
     distances: Floats, places: Places, query: int, found: Any, place: int, keys: Integers
 ) -> bool:
@@ -45,7 +45,7 @@ def push(
     return better
 
 
-@kernel
+@row_kernel
 def holds(places: Places, query: int, place: int) -> bool:
     held, wanted = False, np.int32(place)
     for at in range(places.shape[1]):
@@ -72,14 +72,14 @@ def measure(
                 push(distances, places, query, found, place, keys)
 
 
-@kernel
+@row_kernel
 def _is_worse(found: Any, place: Any, other: Any, other_place: Any, keys: Integers) -> bool:
     if found != other:
         return found > other
     return other_place != VACANT and (place == VACANT or keys[place] > keys[other_place])
 
 
-@kernel
+@row_kernel
 def _sink(
     distances: Floats, places: Places, query: int, size: int, found: Any, place: Any, keys: Integers
 ) -> None:
@@ -107,7 +107,8 @@ def _offer(
     distances: Floats, places: Places, who: Places, found: Floats, first: int, keys: Integers
 ) -> None:
     for i in range(len(who)):
-        push(distances, places, np.int64(who[i]), found[i], first + i, keys)
+        query: Any = np.int64(who[i])
+        push(distances, places, query, found[i], first + i, keys)
 
 
 @kernel

@@ -82,7 +82,8 @@ class Prober:
         queries, shard, nearest = batch.queries, self._shard, batch.nearest
         rows = shard.vectors, shard.keys, self._cells[cell].start
         heaps = nearest.distances, nearest.places
-        sift(*(*rough, mutual, queries.vectors, queries.keys, *rows, *heaps))
+        arguments: tuple[Any, ...] = (*rough, mutual, queries.vectors, queries.keys, *rows, *heaps)
+        sift(*arguments)
 
 
 @kernel

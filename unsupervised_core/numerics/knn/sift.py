@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.knn.heaps import distance, holds, push
 from unsupervised_core.numerics.knn.records import Places
 from unsupervised_core.types import Floats, Integers
@@ -48,12 +48,12 @@ def sift(
         row_slack = max(row_slack, slacks[i])
     row_limits = np.empty(width, np.float32)
     for j in range(width):
-        row_limits[j] = (
-            _limit(distances[first + j, 0] * per_unit + row_slack, 0.0) if mutual else -np.inf
-        )
+        row_limits[j] = -np.inf
+        if mutual:
+            row_limits[j] = _limit(distances[first + j, 0] * per_unit + row_slack, 0.0)
 
     for i in range(len(who)):
-        query = np.int64(who[i])
+        query: Any = np.int64(who[i])
         if in_floats:
             for j in range(width):
                 scores[j] = real_halves[j] - real_products[i, j]
@@ -89,13 +89,13 @@ def sift(
             cut = limit
 
 
-@kernel
+@row_kernel
 def _limit(radius: float, norm: float) -> np.float32:
     """The highest score of a row within this radius."""
     return np.float32((radius * radius * (1 + _ROUNDING) - norm * (1 - _ROUNDING)) / 2 + 1e-35)
 
 
-@kernel
+@row_kernel
 def _score_of_rank(scores: Floats, rank: int) -> Any:
     """A score that a few more than `rank` stay within. Counting vectorises; selecting does not."""
     low = high = scores[0]
