@@ -54,7 +54,7 @@ def choose(
     if name == "pixels":
         from unsupervised_core.encoders.pictures import describe_pixels
 
-        return previous or describe_pixels(sample)
+        return previous if previous and not job.refit else describe_pixels(sample)
     if name.lower().endswith(".onnx"):
         from unsupervised_core.encoders import onnx_file
 

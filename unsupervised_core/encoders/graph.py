@@ -94,5 +94,5 @@ class Graph:
         self._graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, None))
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid(FUSED, 1)]
         model = helper.make_model(self._graph, ir_version=10, opset_imports=opsets)
-        # Weights in a file of their own are mapped into memory, and so shared among workers.
+        # In a file of their own, weights escape protobuf's limit of 2 GB and can be memory-mapped.
         onnx.save_model(model, file, save_as_external_data=True, location="weights")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -53,15 +54,17 @@ class _Texts(Reporting):
         )
         self._prefix, self._limit = settings["prefix"], settings["max_tokens"]
         self._network.max_seq_length = self._limit
+        self._turn = threading.Lock()  # each call changes the tokenizer's settings
         tokenizer = self._network.tokenizer
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # GPT-2 has none
 
     def embed(self, batch: Sequence[str]) -> Embedded:
         texts = [text[: self._limit * CHARACTERS_A_TOKEN] for text in batch]
-        vectors = self._network.encode(
-            texts, prompt=self._prefix, batch_size=1, show_progress_bar=False
-        )
-        tokens = self._network.tokenizer([self._prefix + text for text in texts], verbose=False)
+        with self._turn:
+            vectors = self._network.encode(
+                texts, prompt=self._prefix, batch_size=1, show_progress_bar=False
+            )
+            tokens = self._network.tokenizer([self._prefix + text for text in texts], verbose=False)
         cut = sum(len(ids) > self._limit for ids in tokens["input_ids"])
         return Embedded(vectors, counts={f"texts cut at {self._limit} tokens": cut})
 

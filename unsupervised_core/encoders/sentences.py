@@ -17,7 +17,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.types import Floats
 
 ARCHITECTURES = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")
-TOKENS_A_CALL = 256  # enough rows for the matrix kernels, and few enough to stay in the cache
+TOKENS_A_CALL = 512  # enough rows for the matrix kernels, and few enough to stay in the cache
 CHARACTERS_A_TOKEN = 64  # far above any real mean, so a huge text need not be tokenised whole
 DEFAULT_TOKENS = 512
 

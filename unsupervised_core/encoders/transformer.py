@@ -31,6 +31,7 @@ class Layers:
     def __init__(self, graph: Graph, epsilon: float, one_item: bool) -> None:
         self._graph, self._epsilon, self._one_item = graph, epsilon, one_item
         self._rounded: dict[str, Levels] = {}
+        self._zeros: dict[int, str] = {}
 
     def norm(self, x: str, layer: Layer) -> str:
         # Not the fused SkipLayerNormalization, which takes eight times as long.
@@ -71,20 +72,24 @@ class Layers:
             self._rounded[x] = self._round(x, after_gelu)
         levels, step, zero = self._rounded[x]
         rounded, scale = quantise(weight.T)
-        if self._one_item:
-            inputs = levels, rounded, step, scale, zero, "", "" if bias is None else bias
-            return op("MatMulIntegerToFloat", *inputs, domain=FUSED)
-        y = op("MatMulIntegerToFloat", levels, rounded, np.float32(1), scale, zero, domain=FUSED)
-        y = op("Mul", y, step)
+        inputs = levels, rounded, step, scale, zero
+        if bias is not None and self._one_item:
+            return op("MatMulIntegerToFloat", *inputs, "", bias, domain=FUSED)
+        # The operator would add a bias before it applies the steps of single rows.
+        y = op("MatMulIntegerToFloat", *inputs, domain=FUSED)
         return y if bias is None else op("Add", y, bias)
 
     def _round(self, x: str, after_gelu: bool) -> Levels:
         op = self._graph.op
         if self._one_item:
             return Levels(*self._graph.ops(3, "DynamicQuantizeLinear", x))
-        zero, least = (GELU_ZERO, GELU_FLOOR / GELU_ZERO) if after_gelu else (128, 1e-20)
+        zero = GELU_ZERO if after_gelu else 128
         peak = op("ReduceMax", x if after_gelu else op("Abs", x), [1])
-        step = op("Max", op("Mul", peak, np.float32(1 / (255 - zero))), np.float32(least))
+        step = op("Mul", peak, np.float32(1 / (255 - zero)))
+        if after_gelu:
+            step = op("Max", step, np.float32(GELU_FLOOR / zero))
         steps = op("Reshape", step, [-1])
-        zeros = op("Expand", np.uint8(zero), op("Shape", steps))
-        return Levels(op("QuantizeLinear", x, steps, zeros, axis=0), step, np.uint8(zero))
+        if zero not in self._zeros:  # every layer has the same rows
+            self._zeros[zero] = op("Expand", np.uint8(zero), op("Shape", steps))
+        levels = op("QuantizeLinear", x, steps, self._zeros[zero], axis=0)
+        return Levels(levels, step, np.uint8(zero))
