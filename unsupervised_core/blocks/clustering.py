@@ -13,7 +13,7 @@ from unsupervised_core.blocks.chunks import Array, map_reduce, on_sample, thread
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.centroids import Centroids, in_metric
 from unsupervised_core.numerics.conscience import balance
-from unsupervised_core.numerics.kmeans import effort, train
+from unsupervised_core.numerics.kmeans import affordable_starts, train
 from unsupervised_core.numerics.passes import Stop, refine, too_few_rows, wins_all
 from unsupervised_core.numerics.screen import Reals
 from unsupervised_core.numerics.tally import Tally, distinct, merge, tally
@@ -53,7 +53,7 @@ def fit(
     rows = ChunkedRows(X, metric, progress)
     if n_rows < n_clusters:
         raise too_few_rows(n_clusters, rows.count_distinct(n_clusters) if n_rows else 0)
-    small = effort(n_rows, dims, n_clusters) > 0
+    small = affordable_starts(n_rows, dims, n_clusters) > 1
     if tolerance is None:
         tolerance = _SMALL_TOLERANCE if small and method == "kmeans" else _TOLERANCE
     stop = Stop(tolerance, max_passes)
@@ -65,12 +65,12 @@ def fit(
             )
         size = sample_rows(n_rows, dims * X.dtype.itemsize, n_clusters)
         begin = _Beginning(n_clusters, method, metric, seed, restarts, stop, size == n_rows, small)
-        progress("clustering a sample", 0, size)
+        progress("Clustering a sample", 0, size)
         centroids = on_sample(X, size, seed, begin)
-        progress("clustering a sample", size, size)
+        progress("Clustering a sample", size, size)
         if size == n_rows:
             return centroids
-        return finish(rows, centroids, stop, keep_places=method == "competitive")
+        return finish(rows, centroids, stop, keep_places=False)
 
 
 def sample_rows(n_rows: int, row_bytes: int, n_clusters: int) -> int:
@@ -92,7 +92,7 @@ class ChunkedRows:
     def tally(self, centroids: Centroids) -> Tally:
         total = map_reduce(self.X, partial(tally, centroids=centroids), merge)
         self.passes += 1
-        self.progress("clustering", self.passes, None, "passes")
+        self.progress("Clustering", self.passes, None, "passes")
         return total
 
     def count_distinct(self, limit: int) -> int:

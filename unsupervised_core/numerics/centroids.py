@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.int8 import ZERO, multiply
 from unsupervised_core.numerics.screen import (
     Reals,
@@ -17,6 +17,7 @@ from unsupervised_core.numerics.screen import (
     coded_screen,
     fill_keys,
     key_value,
+    new_keys,
     next_key,
     real_screen,
     round_vector,
@@ -177,7 +178,7 @@ def _centre_rows(rows: Reals, centre: Reals, centred: Reals, facts: Reals) -> No
         facts[i, 0], facts[i, 1], facts[i, 2] = 1, squared_distance(rows[i], centre), 0
 
 
-@kernel
+@row_kernel
 def measure(row: Reals, vector: Reals) -> float:
     """A squared distance, in float64 where it is beyond float32's range."""
     square = np.float64(squared_distance(row, vector))
@@ -200,7 +201,7 @@ def _decide(
     squares: Reals,
 ) -> int:
     count, mask = len(vectors), screen.mask
-    keys = np.empty(count, np.uint32)
+    keys = new_keys(count)
     measured = 0
     for i in range(len(rows)):
         fill_keys(products[i], facts[i, 0], facts[i, 1], screen, keys)

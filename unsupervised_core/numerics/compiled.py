@@ -7,8 +7,12 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# These let sums vectorise. The rest of `fastmath` would assume away infinity and NaN.
-_FREE_ORDER = {"reassoc", "contract", "nsz"}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    # These let sums vectorise. The rest of `fastmath` would assume away infinity and NaN.
+    "fastmath": {"reassoc", "contract", "nsz"},
+}
 
 
 def kernel(function: Function) -> Function:
@@ -17,8 +21,13 @@ def kernel(function: Function) -> Function:
     Numba keeps the machine code beside the source, or in the user's cache folder where the install
     is read-only. With neither writable, each process compiles for itself.
     """
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FREE_ORDER, "error_model": "numpy"}
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:
-        return cast(Function, numba.njit(**options)(function))
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def row_kernel(function: Function) -> Function:
+    """Mark a function that only kernels call. It becomes part of each, with no call left to pay."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**_OPTIONS, **options)(function))

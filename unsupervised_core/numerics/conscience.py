@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unsupervised_core.numerics.centroids import Centroids, in_metric
 from unsupervised_core.numerics.moves import Offers, relocate
@@ -19,14 +20,55 @@ from unsupervised_core.numerics.passes import (
 from unsupervised_core.numerics.screen import Reals
 from unsupervised_core.numerics.tally import Tally, move
 
-# The conscience acts outside these multiples of the fair share. Forcing exactly equal sizes would
-# cut up true groups for little gain.
-LOW, HIGH = 0.7, 1.15
-SLACK = 0.07
-RATE = 0.3
-UP, DOWN = 1.3, 0.5
-PATIENCE = 30
-RATIO = 3.0
+# The conscience acts outside these multiples of the fair share, and learning may end within the
+# slack of them. Forcing equal sizes would cut up true groups for little gain.
+_LOW, _HIGH, _SLACK = 0.7, 1.15, 0.07
+# A row at a centroid prefers it to the next by their squared distance. A fair share of wins too
+# many lowers the conscience by this much of that.
+_RATE = 0.3
+# A unit's rate grows while it errs on one side, and shrinks when it overshoots.
+_BOLDER, _MEEKER, _MAX_BOLDNESS = 1.3, 0.5, 1e6
+_PATIENCE = 30  # passes that may bring no more even state
+# In the first passes, a unit leaves its cluster for one so many times larger.
+_EARLY_PASSES, _FAR_LARGER = 20, 3
+# Rows are outliers when they are so few of a fair share, and would add so many times the inertia
+# of all rows to any other cluster. Filling up their unit would only tear a true group apart.
+_OUTLIER_SHARE, _OUTLIER_COST = 0.1, 100
+
+
+@dataclass(frozen=True)
+class _Standing:
+    """How the units fared in one pass."""
+
+    wins: NDArray[np.int64]  # (k,)
+    closest: NDArray[np.int64]  # (k,) each unit's closest rival
+    gaps: Reals  # (k,) and the squared distance to it
+    excused: NDArray[np.bool_]  # (k,) the units of outliers
+    fair: float
+
+    @classmethod
+    def of(cls, moved: Centroids, total: Tally) -> _Standing:
+        wins = total.counts
+        closest, gaps = closest_others(moved.vectors)
+        gaps = np.nan_to_num(gaps, posinf=0)  # a lone unit has no rival
+        few = wins <= max(1, _OUTLIER_SHARE * wins.mean())
+        excused = few & (wins * gaps > _OUTLIER_COST * total.errors.sum()) & (wins < wins.max())
+        return cls(wins, closest, gaps, excused, float(wins[~excused].mean()))
+
+    def bounds(self, slack: float) -> tuple[Reals, float]:
+        low = min((_LOW - slack) * self.fair, np.floor(self.fair))
+        high = max((_HIGH + slack) * self.fair, np.ceil(self.fair))
+        return np.where(self.excused, 0, low), high
+
+    def excess(self, bias: Reals) -> Reals:
+        """Wins beyond the bound that holds each unit, in fair shares."""
+        low, high = self.bounds(0)
+        target = np.select([bias < 0, bias > 0], [high, low], self.wins.clip(low, high))
+        return ((self.wins - target) / self.fair).clip(-1, 1)
+
+    def unevenness(self) -> float:
+        beyond = self.wins - self.wins.clip(*self.bounds(_SLACK))
+        return float(np.square(beyond).sum()) if self.wins.all() else np.inf
 
 
 def balance(rows: Rows, centroids: Centroids, stop: Stop, *, keep_places: bool) -> Centroids:
@@ -44,61 +86,71 @@ def balance(rows: Rows, centroids: Centroids, stop: Stop, *, keep_places: bool) 
         if step == 0:
             require_distinct(rows, total)
         moved = move(centroids, total)
-        unevenness = _unevenness(total)
+        standing = _Standing.of(moved, total)
+        early = not keep_places and step < _EARLY_PASSES
+        if early and (rescued := _reach_outliers(centroids, total)):
+            centroids = best = rescued
+            least = np.inf
+            continue
+        unevenness = standing.unevenness()
         waited = 0 if unevenness < 0.99 * least else waited + 1
         if unevenness <= least:
             best, least = centroids, unevenness
-        if waited > PATIENCE or (not unevenness and is_settled(centroids, moved, total, stop)):
+        if waited > _PATIENCE or (not unevenness and is_settled(centroids, moved, total, stop)):
             break
-        if not keep_places and step < 20 and (spread := _split_largest(moved, total)) is not None:
+        if early and (spread := _split_largest(moved, total, standing)):
             centroids = spread
             continue
-        excess = _excess(centroids, total.counts)
-        boldness *= np.select([excess * last > 0, excess * last < 0], [UP, DOWN], 1)
-        centroids, last = press(moved, total.counts, boldness.clip(max=1e6)), excess
+        excess = standing.excess(_bias(centroids))
+        boldness *= np.select([excess * last > 0, excess * last < 0], [_BOLDER, _MEEKER], 1)
+        boldness, last = boldness.clip(max=_MAX_BOLDNESS), excess
+        centroids = _press(moved, standing, boldness)
     return best if np.isfinite(least) else fill_empty(rows, best)
 
 
-def press(centroids: Centroids, wins: Reals, boldness: Reals | float) -> Centroids:
+def press(moved: Centroids, total: Tally, boldness: float) -> Centroids:
     """Lower each conscience in proportion to the wins above its share, or raise it if below."""
+    return _press(moved, _Standing.of(moved, total), boldness)
+
+
+def _press(moved: Centroids, standing: _Standing, boldness: Reals | float) -> Centroids:
+    before = _bias(moved)
+    bias = before - _RATE * boldness * standing.gaps * standing.excess(before)
+    bias[np.sign(bias) * np.sign(before) < 0] = 0  # between the bounds a conscience is at rest
+    limit = np.finfo(before.dtype).max
+    return replace(moved, bias=bias.clip(-limit, limit).astype(before.dtype))
+
+
+def _bias(centroids: Centroids) -> Reals:
     assert centroids.bias is not None
-    if len(wins) == 1:
-        return centroids
-    # A row at a centroid prefers it to the next by their squared distance, so that sets the scale.
-    rates = RATE * boldness * closest_others(centroids.vectors)[1]
-    bias = centroids.bias - rates * _excess(centroids, wins)
-    bias[np.sign(bias) * np.sign(centroids.bias) < 0] = 0
-    limit = np.finfo(centroids.bias.dtype).max
-    return replace(centroids, bias=bias.clip(-limit, limit).astype(centroids.bias.dtype))
+    return centroids.bias
 
 
-def _excess(centroids: Centroids, wins: Reals) -> Reals:
-    """Wins beyond the bound that holds each unit, in fair shares."""
-    assert centroids.bias is not None
-    low, high = _bounds(wins, 0)
-    target = np.select([centroids.bias < 0, centroids.bias > 0], [high, low], wins.clip(low, high))
-    return ((wins - target) / wins.mean()).clip(-1, 1)
-
-
-def _bounds(wins: Reals, slack: float) -> tuple[float, float]:
-    fair = wins.mean()
-    return min((LOW - slack) * fair, np.floor(fair)), max((HIGH + slack) * fair, np.ceil(fair))
-
-
-def _unevenness(total: Tally) -> float:
-    if not total.counts.all():
-        return np.inf
-    return float(np.square(total.counts - total.counts.clip(*_bounds(total.counts, SLACK))).sum())
-
-
-def _split_largest(centroids: Centroids, total: Tally) -> Centroids | None:
-    """Send the units of small clusters to the far larger ones, which they would reach slowly."""
-    vectors = centroids.vectors
-    step = (total.farthest - vectors) * 0.05
+def _split_largest(moved: Centroids, total: Tally, standing: _Standing) -> Centroids | None:
+    """Send the units of small clusters to far larger ones, which they would reach only slowly."""
+    nudge = (total.farthest - moved.vectors) / 20
+    halves = np.stack([moved.vectors - nudge, moved.vectors + nudge], axis=1)
     gains = np.where(total.relief > 0, total.counts, 0)
-    halves = np.stack([vectors - step, vectors + step], axis=1)
-    costs = np.maximum(RATIO * total.counts, 1.5 * total.counts.mean())
-    vectors, gain = relocate(vectors, Offers(gains, halves, costs, closest_others(vectors)[0]))
+    costs = np.maximum(_FAR_LARGER * total.counts, 1.5 * standing.fair)
+    costs[standing.excused] = np.inf
+    return _relocated(moved, Offers(gains, halves, costs, standing.closest))
+
+
+def _reach_outliers(centroids: Centroids, total: Tally) -> Centroids | None:
+    """Give a unit to far rows that a sample missed, if they hold nearly all of the error."""
+    rest = max(total.errors.sum() - total.relief.sum(), 0)
+    gains = np.where(total.relief > _OUTLIER_COST * rest, total.relief, 0)
+    if not gains.any():
+        return None
+    closest, gaps = closest_others(centroids.vectors)
+    halves = np.stack([centroids.vectors, total.farthest], axis=1)
+    costs = _OUTLIER_COST * total.counts * gaps
+    return _relocated(centroids, Offers(gains, halves, costs, closest))
+
+
+def _relocated(centroids: Centroids, offers: Offers) -> Centroids | None:
+    vectors, gain = relocate(centroids.vectors, offers)
     if not gain:
         return None
-    return replace(centroids, vectors=in_metric(vectors, centroids.metric))
+    bias = np.where((vectors != centroids.vectors).any(axis=1), 0, _bias(centroids))
+    return Centroids(np.array(in_metric(vectors, centroids.metric)), centroids.metric, bias)

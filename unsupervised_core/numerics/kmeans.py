@@ -7,24 +7,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unsupervised_core.numerics.centroids import Centroids
-from unsupervised_core.numerics.moves import appraise, relocate
+from unsupervised_core.numerics.moves import Offers, appraise, relocate
 from unsupervised_core.numerics.partition import Partition, divide, settle, total_error
 from unsupervised_core.numerics.sample import Sample, samples
 from unsupervised_core.numerics.screen import Reals
 from unsupervised_core.types import Metric
 
-NOISE = 0.005
-SEED_ROWS = 3
-FIRST = 8
-GROWTH = 3
-MIN_ROWS = 1024
-TOL = 3e-4
-TOL_EARLY = 2e-3
-OPT = 2.0
-CLEAR = 0.01
-SWEEPS = 30
-SMALL = 2e9
-TRIES = 6
+# Rounding that adds more than this share to the inertia calls for more bits.
+_MAX_NOISE = 0.005
+# Rows for each cluster that seeds are drawn from, and that the first batch has at least.
+_SEED_ROWS, _FIRST_ROWS, _MIN_ROWS = 3, 6, 1024
+# Each batch holds the last, so all the earlier ones together cost a third of the final one.
+_GROWTH = 4
+# Means of many rows hardly move, so half the shortlist will do for them.
+_SHORTLIST, _MANY_ROWS = 8, 256
+# Sweeps end when one saves less than this share of the inertia.
+_EARLY_TOLERANCE, _TOLERANCE, _FINE_TOLERANCE = 2e-3, 3e-4, 3e-5
+# A move gains more than its price says, since the neighbours adapt to it afterwards.
+_OPTIMISM = 1.5
+# A batch is repeated while its moves save this share of the inertia.
+_CLEAR_GAIN, _MAX_ROUNDS = 0.005, 20
+# Rows this many times the mean squared distance from their centroid may be a missed group.
+_STRAY = 8
+# The multiplications, or their like in time, that restarts may spend: about half a second.
+_BUDGET, _MAX_RESTARTS = 3.3e9, 8
 
 
 @dataclass(frozen=True)
@@ -39,75 +45,41 @@ class _TooCoarseError(Exception):
     """The sample's bits blur the clusters."""
 
 
-def effort(n_rows: int, dims: int, n_clusters: int) -> int:
-    """How many times over a fit of this size can be afforded; 0 for a large one."""
-    return min(int(SMALL / (n_rows * (dims + 32) * (n_clusters + 32))), 8)
+def affordable_starts(n_rows: int, dims: int, n_clusters: int) -> int:
+    """How many starts cost little. Data with more than one is small, and gets more care."""
+    work = n_rows * ((dims + 50) * (n_clusters + 100) + 30_000)
+    return min(max(int(_BUDGET / work), 1), _MAX_RESTARTS)
 
 
 def train(rows: Reals, n_clusters: int, metric: Metric, seed: int, restarts: int | None) -> Trained:
-    """Fit centroids to rows, and keep the best of several starts. Small data gets more of them."""
+    """Fit centroids to at least as many rows, and keep the best of `restarts` starts."""
     order = np.random.default_rng([seed, 1]).permutation(len(rows))
-    spare = effort(len(rows), rows.shape[1], n_clusters)
+    starts = affordable_starts(len(rows), rows.shape[1], n_clusters)
     for sample in samples(rows, order, metric):
-        fits = (
-            _fit(sample, n_clusters, np.random.default_rng([seed, 2, start]), spare > 0)
-            for start in range(restarts or max(spare, 1))
-        )
         try:
-            best = min(fits, key=total_error)
+            best = _best_start(sample, n_clusters, seed, restarts or starts, small=starts > 1)
             break
         except _TooCoarseError:
-            del sample, fits
-    witnesses = np.zeros(n_clusters, np.int64)
+            del sample  # before the next is made
     inward = np.argsort(-best.distances[:, 0])
+    witnesses = np.zeros(n_clusters, np.int64)
     witnesses[best.nearest[inward, 0]] = inward
     return Trained(Centroids(sample.restore(best.means), metric), rows[order[witnesses]])
 
 
-def _fit(sample: Sample, n_clusters: int, rng: np.random.Generator, thorough: bool) -> Partition:
-    if sample.values.dtype != np.float64 and not np.isfinite(sample.noise):
+def _best_start(sample: Sample, n_clusters: int, seed: int, starts: int, small: bool) -> Partition:
+    if not np.isfinite(sample.noise) and sample.values.dtype != np.float64:
         raise _TooCoarseError
-    means = _seed(sample, n_clusters, rng)
-    total = len(sample.values)
-    sizes = [total]
-    while sizes[0] // GROWTH >= max(FIRST * n_clusters, MIN_ROWS):
-        sizes.insert(0, sizes[0] // GROWTH)
-    for size in sizes:
-        for _ in range(20):
-            partition = _step(sample, size, means, TOL if size == total else TOL_EARLY)
-            if n_clusters == 1:
-                break
-            offers = appraise(partition)
-            _, gain = relocate(partition.means, offers, n_clusters)
-            means, _ = relocate(
-                partition.means, replace(offers, gains=offers.gains * OPT), n_clusters
-            )
-            if gain <= CLEAR * total_error(partition):
-                break
-    if thorough and n_clusters > 1:
-        partition = _step(sample, total, partition.means, TOL / 10)
-        limit = max(n_clusters // 8, 3)
-        while limit:
-            offers = appraise(partition)
-            means, _ = relocate(partition.means, replace(offers, gains=offers.gains * 100), limit)
-            trial = _step(sample, total, means, TOL / 10)
-            if total_error(trial) > total_error(partition) * (1 - 1e-4):
-                limit //= 2
-            partition = min(partition, trial, key=total_error)
-    return partition
-
-
-def _step(sample: Sample, size: int, means: Reals, tolerance: float) -> Partition:
-    partition = divide(sample, size, means)
-    settle(partition, tolerance, SWEEPS)
-    if sample.values.dtype != np.float64 and sample.noise * size > NOISE * total_error(partition):
-        raise _TooCoarseError
-    return partition
+    generators = (np.random.default_rng([seed, 2, start]) for start in range(starts))
+    fits = (_grow(sample, _seed(sample, n_clusters, rng)) for rng in generators)
+    if small and n_clusters > 1:
+        fits = (_try_moves(sample, partition) for partition in fits)
+    return min(fits, key=total_error)
 
 
 def _seed(sample: Sample, n_clusters: int, rng: np.random.Generator) -> Reals:
     """k-means++ in rounds: each draws half as many seeds again, by squared distance."""
-    size = min(len(sample.values), max(SEED_ROWS * n_clusters, MIN_ROWS))
+    size = min(len(sample.values), max(_SEED_ROWS * n_clusters, _MIN_ROWS))
     chosen = latest = rng.integers(size, size=1)
     squares = np.full(size, np.inf)
     while len(chosen) < n_clusters:
@@ -118,3 +90,60 @@ def _seed(sample: Sample, n_clusters: int, rng: np.random.Generator) -> Reals:
         latest = np.argsort(-squares / rng.exponential(size=size), kind="stable")[:wanted]
         chosen = np.concatenate([chosen, latest])
     return sample.values[chosen].astype(sample.real)
+
+
+def _grow(sample: Sample, means: Reals) -> Partition:
+    """Fit ever longer beginnings of the shuffled sample, with moves in between."""
+    total = len(sample.values)
+    sizes = [total]
+    while sizes[0] // _GROWTH >= max(_FIRST_ROWS * len(means), _MIN_ROWS):
+        sizes.insert(0, sizes[0] // _GROWTH)
+    gain = np.inf
+    for size in sizes:
+        calm = size == total and gain == 0
+        for _ in range(_MAX_ROUNDS):
+            partition = _step(sample, size, means, _EARLY_TOLERANCE if size < total else _TOLERANCE)
+            means, gain = partition.means, 0
+            if len(means) == 1 or (calm and not _has_strays(partition)):
+                break
+            offers = appraise(partition)
+            gain = relocate(means, offers)[1]
+            means = relocate(means, _hopeful(offers, _OPTIMISM))[0]
+            if gain <= _CLEAR_GAIN * total_error(partition):
+                gain = 0
+                break
+    return partition
+
+
+def _try_moves(sample: Sample, partition: Partition) -> Partition:
+    """Make the most promising moves whatever their price, and fewer once that stops paying."""
+    size = len(sample.values)
+    best = _step(sample, size, partition.means, _FINE_TOLERANCE)
+    offers, limit = appraise(best), max(len(best.means) // 8, 3)
+    while limit:
+        means, _ = relocate(best.means, _hopeful(offers, 100), limit)
+        trial = _step(sample, size, means, _FINE_TOLERANCE)
+        if total_error(trial) < total_error(best) * (1 - _TOLERANCE):
+            best, offers = trial, appraise(trial)
+        else:
+            limit //= 2
+    return best
+
+
+def _step(sample: Sample, size: int, means: Reals, tolerance: float) -> Partition:
+    many = size > _MANY_ROWS * len(means)
+    partition = divide(sample, size, means, _SHORTLIST // 2 if many else _SHORTLIST)
+    settle(partition, tolerance)
+    blurred = sample.noise * size > _MAX_NOISE * total_error(partition)
+    if blurred and sample.values.dtype != np.float64:
+        raise _TooCoarseError
+    return partition
+
+
+def _hopeful(offers: Offers, factor: float) -> Offers:
+    return replace(offers, gains=offers.gains * factor)
+
+
+def _has_strays(partition: Partition) -> bool:
+    squares = np.square(partition.distances[:, 0], dtype=np.float64)
+    return bool(squares[squares > _STRAY * squares.mean()].sum() > _CLEAR_GAIN * squares.sum())

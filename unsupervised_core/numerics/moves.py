@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.numerics.partition import Members, Partition, cluster_runs, members_of
+from unsupervised_core.numerics.compiled import kernel, row_kernel
+from unsupervised_core.numerics.partition import Partition
 from unsupervised_core.numerics.screen import Reals
-from unsupervised_core.numerics.threads import each
+from unsupervised_core.numerics.threads import each, spans
 
 _AXIS_ROWS, _AXIS_STEPS = 96, 2  # power steps on a few rows find a cluster's long axis well enough
+_PIECE_VALUES = 2**19  # enough work to be worth handing to a thread
 _CUTS = 32  # places along that axis where a cut is tried
 
 
@@ -26,18 +28,26 @@ class Offers:
     heirs: NDArray[np.int64]  # (k,) the cluster that would take most of its rows
 
 
+class _Members(NamedTuple):
+    """Cluster j holds `rows[starts[j] : starts[j + 1]]`."""
+
+    rows: NDArray[np.int64]
+    starts: NDArray[np.int64]
+
+
 def appraise(partition: Partition) -> Offers:
     """Price a split and a removal of every cluster."""
     count, dims = partition.means.shape
     gains, costs, heirs = np.zeros(count), np.zeros(count), np.arange(count)
     halves = np.empty((count, 2, dims), partition.means.dtype)
-    members = members_of(partition)
+    labels = partition.nearest[:, 0].astype(np.min_scalar_type(count))  # short ones sort faster
+    members = _Members(np.argsort(labels, kind="stable"), np.append(0, partition.counts.cumsum()))
 
     def price(run: slice) -> None:
         _price_splits(partition, members, run.start, run.stop, gains, halves)
         _price_removals(partition, members, run.start, run.stop, costs, heirs)
 
-    each(price, cluster_runs(partition))
+    each(price, spans(count, count * _PIECE_VALUES // partition.values.size + 1))
     return Offers(gains, halves, costs, heirs)
 
 
@@ -64,7 +74,7 @@ def relocate(means: Reals, offers: Offers, limit: int | None = None) -> tuple[Re
 
 @kernel
 def _price_removals(
-    p: Partition, members: Members, start: int, stop: int, costs: Reals, heirs: NDArray[np.int64]
+    p: Partition, members: _Members, start: int, stop: int, costs: Reals, heirs: NDArray[np.int64]
 ) -> None:
     votes = np.zeros(len(costs), np.int64)
     for cluster in range(start, stop):
@@ -85,7 +95,7 @@ def _price_removals(
 
 @kernel
 def _price_splits(
-    p: Partition, members: Members, start: int, stop: int, gains: Reals, halves: Reals
+    p: Partition, members: _Members, start: int, stop: int, gains: Reals, halves: Reals
 ) -> None:
     real = p.means.dtype.type
     dims = p.means.shape[1]
@@ -120,7 +130,7 @@ def _price_splits(
             halves[cluster, 1, j] = mean[j] + above * axis[j]
 
 
-@kernel
+@row_kernel
 def _along(row: Reals, mean: Reals, axis: Reals) -> float:
     total = mean.dtype.type(0)
     for j in range(len(mean)):
@@ -128,7 +138,7 @@ def _along(row: Reals, mean: Reals, axis: Reals) -> float:
     return total
 
 
-@kernel
+@row_kernel
 def _to_unit(vector: Reals, unit: Reals) -> None:
     total = 1e-300
     for j in range(len(vector)):
@@ -138,7 +148,7 @@ def _to_unit(vector: Reals, unit: Reals) -> None:
         unit[j] = vector[j] * scale
 
 
-@kernel
+@row_kernel
 def _best_cut(places: Reals) -> tuple[float, float, float]:
     """Cut numbers in two. Return the squared error that this saves, and the two means."""
     low, high, total = np.inf, -np.inf, 0.0

@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.sample import Sample
 from unsupervised_core.numerics.screen import Reals, squared_distance
 from unsupervised_core.numerics.threads import each, spans
 
-SHORTLIST = 8
 _PIECE_VALUES = 2**21  # enough work to be worth handing to a thread
-SWAY = 4.0
+_MAX_SWEEPS = 30
+# A mean's move changes a distance by up to its length, but in d dimensions most of it is sideways
+# to any one row. This many times 1/√d of it is allowed for; at half that, the inertia suffers.
+_SWAY = 8
 
 
 class Partition(NamedTuple):
@@ -36,45 +38,44 @@ class Partition(NamedTuple):
     curvature: float  # a squared step under cosine, else 0
 
 
-class Members(NamedTuple):
-    """Cluster j holds `rows[starts[j] : starts[j + 1]]`."""
-
-    rows: NDArray[np.int64]
-    starts: NDArray[np.int64]
-
-
-def divide(sample: Sample, n_rows: int, means: Reals) -> Partition:
+def divide(sample: Sample, n_rows: int, means: Reals, shortlist: int) -> Partition:
     """Give each of the first rows to the nearest mean, and move the means to their rows."""
-    nearest, distances = sample.shortlist(n_rows, means, SHORTLIST)
-    count = len(means)
+    nearest, distances = sample.shortlist(n_rows, means, shortlist)
+    values, count = sample.values[:n_rows], len(means)
+    # Each piece returns a (k, d) array, so it takes many rows for each cluster.
+    pieces = spans(n_rows, max(_PIECE_VALUES // values.shape[1] + 1, 16 * count))
+    parts = each(lambda run: _deviations(values[run], nearest[run], means), pieces)
+    counts, shifts, errors = (sum(column[1:], column[0]) for column in zip(*parts, strict=True))
+    shifts /= np.maximum(counts, 1).astype(means.dtype)[:, None]
     partition = Partition(
-        sample.values[:n_rows],
+        values,
         nearest,
         distances,
         np.zeros_like(distances),
-        means.copy(),
-        np.zeros(count, np.int64),
-        np.zeros(count),
+        means + shifts,
+        counts,
+        np.maximum(errors - counts * np.einsum("ij,ij->i", shifts, shifts), 0),
         np.zeros(count, np.float32),
         sample.step**2 if sample.metric == "cosine" else 0.0,
     )
-    members = members_of(partition)
-    each(lambda run: _average(partition, members, run.start, run.stop), cluster_runs(partition))
-    _add_travel(partition, means, _sway(partition))
+    _add_travel(partition, means)
     return partition
 
 
-def settle(partition: Partition, tolerance: float, max_sweeps: int) -> None:
+def settle(partition: Partition, tolerance: float) -> None:
     """Sweep the rows until a sweep gains less than this share of the inertia."""
     n_rows, dims = partition.values.shape
     wishes = np.empty(n_rows, np.int8)
     pieces = spans(n_rows, _PIECE_VALUES // (dims + 64) + 1)
-    for _ in range(max_sweeps):
-        before = partition.means.copy()
-        prices = _prices(partition)
-        each(lambda run: _wish(partition, prices, run.start, run.stop, wishes), pieces)  # noqa: B023
+
+    def wish(run: slice) -> None:
+        _wish(partition, prices, run.start, run.stop, wishes)
+
+    for _ in range(_MAX_SWEEPS):
+        before, prices = partition.means.copy(), _prices(partition)
+        each(wish, pieces)
         gain = _grant(partition, wishes)
-        _add_travel(partition, before, _sway(partition))
+        _add_travel(partition, before)
         if gain <= tolerance * partition.errors.sum():
             return
 
@@ -84,32 +85,13 @@ def total_error(partition: Partition) -> float:
     return float(_total_error(partition))
 
 
-def members_of(partition: Partition) -> Members:
-    """List each cluster's rows."""
-    return Members(*_sort_by_label(partition.nearest, len(partition.means)))
-
-
-def cluster_runs(partition: Partition) -> list[slice]:
-    """Cut the clusters into pieces for threads."""
-    count = len(partition.means)
-    return spans(count, count * _PIECE_VALUES // partition.values.size + 1)
-
-
-def _sway(partition: Partition) -> float:
-    """The share of a mean's move by which a distance is taken to change.
-
-    All of it is the worst case. In many dimensions most of a move is sideways to any one row.
-    """
-    return min(1.0, SWAY / partition.values.shape[1] ** 0.5)
-
-
-@kernel
+@row_kernel
 def _cost(count: int, error: float, curvature: float) -> float:
     """A cluster's inertia. On the sphere it is measured from the mean stretched to unit length."""
     return 2 * error / (1 + np.sqrt(max(1 - curvature * error / max(count, 1), 0.0)))
 
 
-@kernel
+@row_kernel
 def _change(p: Partition, cluster: int, square: float, rows: int) -> tuple[float, float]:
     """A cluster's error and its change of inertia, if a row at this distance joins or leaves."""
     count, error = p.counts[cluster], p.errors[cluster]
@@ -205,43 +187,27 @@ def _grant(p: Partition, wishes: NDArray[np.int8]) -> float:
 
 
 @kernel
-def _add_travel(p: Partition, before: Reals, sway: float) -> None:
+def _add_travel(p: Partition, before: Reals) -> None:
+    sway = min(1.0, _SWAY / np.sqrt(before.shape[1]))
     for j in range(len(before)):
         p.travel[j] += sway * np.sqrt(squared_distance(before[j], p.means[j]))
 
 
 @kernel
-def _sort_by_label(nearest: NDArray[np.int32], count: int) -> tuple[Any, Any]:
-    starts = np.zeros(count + 2, np.int64)
-    for i in range(len(nearest)):
-        starts[nearest[i, 0] + 2] += 1
-    for j in range(count):
-        starts[j + 2] += starts[j + 1]
-    rows = np.empty(len(nearest), np.int64)
-    for i in range(len(nearest)):
-        rows[starts[nearest[i, 0] + 1]] = i
-        starts[nearest[i, 0] + 1] += 1
-    return rows, starts[:-1]
-
-
-@kernel
-def _average(p: Partition, members: Members, start: int, stop: int) -> None:
-    """Set the means, counts and errors of some clusters from their rows."""
-    real = p.means.dtype.type
-    total = np.empty(p.means.shape[1], real)
-    for cluster in range(start, stop):
-        rows = members.rows[members.starts[cluster] : members.starts[cluster + 1]]
-        mean, error = p.means[cluster], 0.0
-        total[:] = 0
-        for i in rows:
-            row, square = p.values[i], real(0)
-            for j in range(len(row)):
-                difference = real(row[j]) - mean[j]
-                total[j] += difference
-                square += difference * difference
-            error += square
-        for j in range(len(mean)):
-            shift = total[j] / max(len(rows), 1)
-            mean[j] += shift
-            error -= shift * total[j]
-        p.counts[cluster], p.errors[cluster] = len(rows), max(error, 0.0)
+def _deviations(values: NDArray[Any], nearest: NDArray[np.int32], means: Reals) -> tuple[Any, ...]:
+    """By cluster: the rows, and the sums of their differences from the mean and of the squares."""
+    real = means.dtype.type
+    counts, shifts, errors = (
+        np.zeros(len(means), np.int64),
+        np.zeros_like(means),
+        np.zeros(len(means)),
+    )
+    for i in range(len(values)):
+        cluster, square = nearest[i, 0], real(0)
+        for j in range(values.shape[1]):
+            difference = real(values[i, j]) - means[cluster, j]
+            shifts[cluster, j] += difference
+            square += difference * difference
+        counts[cluster] += 1
+        errors[cluster] += square
+    return counts, shifts, errors

@@ -50,7 +50,8 @@ def refine(rows: Rows, centroids: Centroids, stop: Stop, *, keep_places: bool) -
         if not keep_places:
             heirs, gaps = closest_others(moved.vectors)
             costs = total.counts * gaps
-        halves = np.stack([moved.vectors, total.farthest], axis=1)
+        # A cluster that gives up its far rows stays put, since they dragged its mean.
+        halves = np.stack([centroids.vectors, total.farthest], axis=1)
         vectors, gain = relocate(moved.vectors, Offers(total.relief, halves, costs, heirs))
         if not gain and total.counts.all() and is_settled(centroids, moved, total, stop):
             # Centroids that fit from the start stay exactly as they are.

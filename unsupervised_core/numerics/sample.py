@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 
 from unsupervised_core.numerics.centroids import in_metric, middle
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.numerics.int8 import ZERO, Grid, multiply, quantise
+from unsupervised_core.numerics.int8 import ZERO, multiply
 from unsupervised_core.numerics.screen import (
     Reals,
     Screen,
     coded_screen,
     fill_keys,
     key_value,
+    new_keys,
     next_key,
     real_screen,
-    squared_distance,
     suits_8_bits,
     tile_rows,
 )
@@ -97,7 +97,6 @@ def _copy(
     real = np.dtype(np.float64 if dtype is np.float64 else np.float32)
     values: NDArray[Any] = np.empty((len(order), len(centre)), dtype)
     norms = np.empty(len(order), real)
-    grid = Grid((ZERO - origin).astype(np.float32), 1.0)
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     per_step = real.type(min(1 / step, float(np.finfo(real).max)))
@@ -105,46 +104,64 @@ def _copy(
     def copy(tile: slice) -> float:
         """Read in the rows' own order, which memory serves fastest, and scatter."""
         source = in_metric(rows[tile], metric)
-        centred, lengths = np.empty(source.shape, real), np.empty(len(source), real)
-        _centre(source, centre, per_step, centred, lengths)
-        if dtype is not np.uint8:
-            values[places[tile]], norms[places[tile]] = centred, lengths
-            return 4 * float(np.finfo(real).eps) * float(lengths.sum(dtype=np.float64))
-        return _scatter(quantise(centred, grid), lengths, origin, places[tile], values, norms)
+        if dtype is np.uint8:
+            zero = origin.astype(np.float32)
+            return _round(source, centre, per_step, zero, places[tile], values, norms)
+        return (
+            4
+            * float(np.finfo(real).eps)
+            * _centre(source, centre, per_step, places[tile], values, norms)
+        )
 
-    noise = sum(each(copy, spans(len(order), tile_rows(len(centre), 0)))) / len(order)
+    noise = sum(each(copy, spans(len(order), 4 * tile_rows(len(centre), 0)))) / len(order)
     return Sample(values, norms, order, centre, 1 / float(per_step), origin, noise, metric)
 
 
 @kernel
-def _centre(rows: Reals, centre: Reals, per_step: Any, centred: Reals, norms: Reals) -> None:
+def _centre(
+    rows: Reals,
+    centre: Reals,
+    per_step: Any,
+    places: NDArray[np.int64],
+    values: Reals,
+    norms: Reals,
+) -> float:
+    """Put rows in their places, and return the sum of their squared lengths."""
+    total = 0.0
     for i in range(len(rows)):
-        norm = norms.dtype.type(0)
+        place, norm = places[i], norms.dtype.type(0)
         for j in range(len(centre)):
             value = norms.dtype.type(rows[i, j] - centre[j]) * per_step
-            centred[i, j] = value
+            values[place, j] = value
             norm += value * value
-        norms[i] = norm
+        norms[place] = norm
+        total += norm
+    return total
 
 
 @kernel
-def _scatter(
-    codes: NDArray[np.uint8],
-    true_norms: Reals,
-    origin: NDArray[np.int32],
+def _round(
+    rows: Reals,
+    centre: Reals,
+    per_step: Any,
+    zero: Reals,
     places: NDArray[np.int64],
-    values: NDArray[np.uint8],
+    codes: NDArray[np.uint8],
     norms: Reals,
 ) -> float:
     """Put rows in their places, and return the squared error of rounding and clipping them."""
-    zero = origin.astype(np.float32)
-    noise = codes.size / 12
-    for i in range(len(codes)):
-        source, target = codes[i], values[places[i]]
-        for j in range(len(source)):
-            target[j] = source[j]
-        norms[places[i]] = norm = squared_distance(source, zero)
-        noise += (np.sqrt(true_norms[i]) - np.sqrt(norm)) ** 2
+    noise = 0.0
+    for i in range(len(rows)):
+        place, norm, miss = places[i], np.float32(0), np.float32(0)
+        for j in range(len(centre)):
+            value = np.float32(rows[i, j] - centre[j]) * per_step + zero[j]
+            code = np.rint(value if value > np.float32(0) else np.float32(0))
+            code = code if code < np.float32(255) else np.float32(255)
+            codes[place, j] = np.int32(code)
+            norm += (code - zero[j]) * (code - zero[j])
+            miss += (code - value) * (code - value)
+        norms[place] = norm
+        noise += miss
     return noise
 
 
@@ -152,7 +169,7 @@ def _scatter(
 def _rank(
     products: Reals, norms: Reals, screen: Screen, nearest: NDArray[np.int32], distances: Reals
 ) -> None:
-    keys = np.empty(products.shape[1], np.uint32)
+    keys = new_keys(products.shape[1])
     for i in range(len(products)):
         fill_keys(products[i], norms.dtype.type(1), norms[i], screen, keys)
         floor = np.uint32(0)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.int8 import MAX_DIMS, WEIGHT_LIMIT
 
 Reals: TypeAlias = NDArray[Any]  # float32, or float64 where an estimator was given that
@@ -67,10 +67,19 @@ def _mask(vectors: Reals) -> np.uint32:
 
 
 @kernel
+def new_keys(count: int) -> Keys:
+    """Room for keys, padded so that a search needs no scalar loop for the last few."""
+    keys = np.empty(-(-count // 32) * 32, np.uint32)
+    for j in range(count, len(keys)):
+        keys[j] = NO_KEY
+    return keys
+
+
+@row_kernel
 def fill_keys(products: Reals, scale: Any, norm: Any, screen: Screen, keys: Keys) -> None:
     """Turn one row's products into keys. `norm` is the row's squared length."""
     scales, zeros, norms, keep = screen.scales, screen.zeros, screen.norms, np.uint32(~screen.mask)
-    for j in range(len(keys)):
+    for j in range(len(products)):
         product = scales.dtype.type(zeros.dtype.type(products[j] - zeros[j]))
         estimate = np.float32(norm + norms[j] + scale * scales[j] * product)
         # An overflow says nothing about the distance, so that centroid comes first.
@@ -79,7 +88,7 @@ def fill_keys(products: Reals, scale: Any, norm: Any, screen: Screen, keys: Keys
         keys[j] = (bits & keep) | np.uint32(j)
 
 
-@kernel
+@row_kernel
 def next_key(keys: Keys, floor: Any) -> Any:
     """The least key that is at least `floor`. There must be one."""
     least = np.uint32(NO_KEY)
@@ -88,13 +97,13 @@ def next_key(keys: Keys, floor: Any) -> Any:
     return np.uint32(least + np.uint32(floor))
 
 
-@kernel
+@row_kernel
 def key_value(key: Any, mask: Any) -> Any:
     """The squared distance in a key, rounded down."""
     return np.uint32(key & ~mask).view(np.float32)
 
 
-@kernel
+@row_kernel
 def squared_distance(row: NDArray[Any], vector: Reals) -> Any:
     """Measured from differences, so that no offset costs precision."""
     total = vector.dtype.type(0)
@@ -104,7 +113,7 @@ def squared_distance(row: NDArray[Any], vector: Reals) -> Any:
     return total
 
 
-@kernel
+@row_kernel
 def round_vector(vector: Reals, limit: int, zero: int, codes: NDArray[Any]) -> tuple[Any, Any, Any]:
     """Round to `zero` ± `limit`. Return the step, and the squared lengths of result and error."""
     bits = np.uint32(0)  # the largest of integers vectorises; that of floats does not

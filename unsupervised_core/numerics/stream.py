@@ -50,5 +50,5 @@ def absorb(
         total = rows.tally(centroids)
     centroids = move(centroids, total, counts)
     if centroids.bias is not None:
-        centroids = press(centroids, total.counts, min(1, total.counts.mean() / _TRUSTED_WINS))
+        centroids = press(centroids, total, min(1, total.counts.mean() / _TRUSTED_WINS))
     return centroids, counts + total.counts

@@ -1,0 +1,38 @@
+import csv
+
+import numpy as np
+import pytest
+from sklearn.metrics import normalized_mutual_info_score
+
+from benchmarks import datasets
+from tests import needs
+from unsupervised_core.estimators.competitive import CompetitiveLearning
+from unsupervised_core.estimators.kmeans import KMeans
+
+
+@pytest.fixture(scope="module")
+def banking():
+    needs.model("sentence-transformers/all-MiniLM-L6-v2")
+    with needs.dataset("banking77/train.csv").open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    return datasets.embedded([row["text"] for row in rows]), [row["category"] for row in rows]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_banking_intents_are_found_and_even_clusters_lose_little(banking, seed):
+    X, intents = banking
+    plain = KMeans(77, metric="cosine", random_state=seed).fit_predict(X)
+    even = CompetitiveLearning(77, metric="cosine", random_state=seed).fit_predict(X)
+    score = normalized_mutual_info_score(intents, plain)
+    assert score >= 0.76
+    assert normalized_mutual_info_score(intents, even) == pytest.approx(score, abs=0.02)
+    sizes = np.bincount(even, minlength=77)
+    assert 0 < sizes.min() <= sizes.max() <= 1.25 * sizes.mean()
+
+
+def test_fashion_reaches_the_inertia_of_faiss():
+    if not datasets.FASHION.exists():
+        needs.missing("the Debian package dataset-fashion-mnist is not installed")
+    X = datasets.fashion()
+    # 20.430 is the mean squared distance after faiss.Kmeans(784, 100) with its defaults.
+    assert KMeans(100, random_state=0).fit(X).inertia_ / len(X) <= 1.002 * 20.430
