@@ -143,7 +143,7 @@ class Job(BaseModel):
             raise ValueError("--dims is the size of a learned code, so it needs --reduce.")
         if self.scheduler and (self.workers or self.memory_limit):
             raise ValueError(
-                "--workers and --memory-limit size a local cluster. Leave them out with --scheduler."
+                "--workers and --memory-limit size a local cluster. Drop them with --scheduler."
             )
         return self
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.codes import Codec, Layer
+from unsupervised_core.numerics.codes import Codec, Layer, centre_and_scale
 from unsupervised_core.types import Floats
 
 BATCH_ROWS = 128
@@ -41,10 +41,7 @@ def train(
     held = min(HELD_OUT_ROWS, int(HELD_OUT * len(rows)))
     judges, pupils = rows[order[:held]] if held else rows, order[held:]
 
-    # One scale for all columns keeps their proportions, which are the data's geometry.
-    shift = judges.mean(0, np.float64).astype(rows.dtype)
-    spread = float(np.sqrt(np.square(rows[order[:HELD_OUT_ROWS]] - shift, dtype=np.float64).mean()))
-    scale = np.full_like(shift, spread or 1)
+    shift, scale = centre_and_scale(rows, random)
     hidden = hidden or hidden_units(dims)
     layers = _new_layers([rows.shape[1], hidden, dims, hidden, rows.shape[1]], random)
     codec = best = Codec(shift, scale, layers[:2], layers[2:])

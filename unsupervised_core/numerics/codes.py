@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from unsupervised_core.types import Arrays, Floats
 
 Activation = Literal["linear", "relu", "logistic"]
+SCALING_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -77,3 +78,12 @@ class Codec:
             )
 
         return cls(arrays["shift"], arrays["scale"], layers("encoder"), layers("decoder"))
+
+
+def centre_and_scale(rows: NDArray[Any], random: np.random.Generator) -> tuple[NDArray[Any], ...]:
+    """A shift and a scale for training. One scale serves all columns, which keeps the geometry."""
+    some = rows[random.permutation(len(rows))[:SCALING_ROWS]]
+    shift = some.mean(0, np.float64).astype(rows.dtype)
+    return shift, np.full_like(
+        shift, np.sqrt(np.square(some - shift, dtype=np.float64).mean()) or 1
+    )

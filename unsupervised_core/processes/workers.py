@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import dask
 from dask.system import CPU_COUNT
@@ -11,7 +12,6 @@ from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
-from unsupervised_core import __version__
 from unsupervised_core.errors import InputError, WorkerError
 from unsupervised_core.job import Job
 from unsupervised_core.processes.tether import Tethered
@@ -79,7 +79,8 @@ def _check_workers(client: Client, address: str) -> None:
             f"The scheduler at {address} has had no worker for {WAIT_SECONDS} seconds. "
             f"Start one with: dask worker {address} --nworkers auto --nthreads 1"
         ) from None
+    own = version("unsupervised")
     for worker, found in client.run(installed).items():
-        if found != __version__:
+        if found != own:
             has = f"has unsupervised {found}" if found else "lacks the package unsupervised"
-            raise WorkerError(f"The worker {worker} {has}. Install version {__version__} on it.")
+            raise WorkerError(f"The worker {worker} {has}. Install version {own} on it.")

@@ -109,7 +109,7 @@ def _joined(
     with connect(temp_directory=spill, memory_limit=JOIN_MEMORY) as database:
         database.register("rows", rows)
         database.register("inputs", inputs)
-        joined = database.execute(
+        joined = database.sql(
             """
             select * exclude (line)
             from (select *, row_number() over () as line from rows) left join inputs using (id)

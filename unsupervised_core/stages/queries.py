@@ -22,6 +22,8 @@ from unsupervised_core.store.vectors import read_vectors
 from unsupervised_core.types import Encoder, Floats
 
 HOLDS = {"text": "texts", "image": "images", "table": "table rows", "vector": "vectors"}
+SPELLING = ("encoding", "separator", "header", "decimal", "date_order")  # as in the run's input
+WITNESSES = 8
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,12 @@ def make(
     files: Files, manifest: Manifest, kind: str, query: Any, custom: Encoder | None
 ) -> Queries:
     features = manifest.features
+    if custom is not None:
+        _check_encoder(files, manifest, custom)
     if kind == "id":
         return Queries(_stored_vector(files, manifest, query), itself=query)
     if kind == "input":
-        return _from_file(files, features, os.fspath(query), custom)
+        return _from_file(files, manifest, os.fspath(query), custom)
     if kind != features.layout.kind:
         held = features.layout.kind
         own = f"--{held}, " if held in ("text", "image") else ""
@@ -57,6 +61,21 @@ def make(
     return Queries(vectors)
 
 
+def _check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:
+    """An object has no name to go by, so it must give a few stored items their stored vectors."""
+    segment, features = manifest.segments[0], manifest.features
+    content = files.read_table(segment.content).slice(0, WITNESSES)
+    if features.encoder.settings["family"] != "object":
+        raise InputError(f"This store's encoder is {features.encoder.name}. Pass no other.")
+    found = embed(files, features, sources.load(content, features.layout), custom)
+    stored = read_vectors(files, segment.encoded)[:WITNESSES]
+    differs = np.linalg.norm(found.vectors - stored, axis=1) > 0.05 * np.linalg.norm(stored, axis=1)
+    if np.delete(differs, list(found.failures)).any():
+        raise InputError(
+            "This encoder is not the one that made the store's vectors. Pass that one."
+        )
+
+
 def _stored_vector(files: Files, manifest: Manifest, id: str) -> Floats:
     for segment in manifest.segments:
         at = pc.index(files.read_table(segment.features, ["id"])["id"], id).as_py()
@@ -65,8 +84,10 @@ def _stored_vector(files: Files, manifest: Manifest, id: str) -> Floats:
     raise InputError(f'No item has the id "{id}". The table items lists the ids.')
 
 
-def _from_file(files: Files, features: Features, location: str, custom: Encoder | None) -> Queries:
-    job = Job(inputs=[location], out=files.root, clusters=1)
+def _from_file(files: Files, manifest: Manifest, location: str, custom: Encoder | None) -> Queries:
+    features = manifest.features
+    spelling = {key: manifest.job[key] for key in SPELLING}
+    job = Job(inputs=[location], out=files.root, clusters=1, **spelling)
     inputs = sources.list_inputs(job)
     # Queries need the store's feature columns, but no ids.
     ids = "path" if features.layout.ids == "path" else "content"

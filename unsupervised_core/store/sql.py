@@ -20,4 +20,4 @@ def query(sql: str, parameters: Mapping[str, Any] | None = None, **tables: pa.Ta
     with connect() as database:
         for name, table in tables.items():
             database.register(name, table)
-        return database.execute(sql, parameters).to_arrow_table()
+        return database.sql(sql, params=parameters).to_arrow_table()

@@ -1,0 +1,129 @@
+import json
+import os
+import signal
+import sys
+import tomllib
+
+import psutil
+import pytest
+from sklearn.metrics import normalized_mutual_info_score
+
+import unsupervised_core as uc
+from tests.command import Command, unsupervised
+from tests.samples import blobs, by_id, texts, write_csv, write_vectors
+
+
+@pytest.fixture
+def quickly(scheduler):
+    return ["--no-prefect", "--no-report", "--scheduler", scheduler]
+
+
+def test_one_two_nine_ten_has_the_centres_worked_out_by_hand(tmp_path, quickly):
+    write_csv(tmp_path / "in.csv", x=[1, 2, 9, 10])
+    job = ["in.csv", "--out", "store", "--clusters", 2, "--features", "none"]
+    assert "4 items in 2 clusters" in unsupervised("run", *job, *quickly, cwd=tmp_path).stdout
+
+    status = json.loads(unsupervised("status", "store", "--json", cwd=tmp_path).stdout)
+    assert (status["inertia"], status["rows_in"], status["recall"]) == (1, 4, 1)
+    unsupervised("export", "store", "clusters", "--to", "c.jsonl", cwd=tmp_path)
+    rows = map(json.loads, (tmp_path / "c.jsonl").read_text().splitlines())
+    assert sorted(row["centroid"] for row in rows) == [[1.5], [9.5]]
+
+
+def test_the_demo_finds_the_digits_without_a_download(tmp_path):
+    env = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
+    unsupervised("demo", "--out", "store", "--no-prefect", cwd=tmp_path, env=env)
+    clusters = by_id(uc.open(tmp_path / "store"), "items", "cluster")
+    digits = [id.split("/")[0] for id in clusters]
+    assert len(digits) == 1797
+    assert normalized_mutual_info_score(digits, list(clusters.values())) > 0.7
+
+
+def test_init_writes_a_job_that_runs_from_anywhere_and_yields_to_flags(tmp_path, quickly):
+    write_vectors(tmp_path / "in.parquet", blobs(50)[0])
+    unsupervised("init", "in.parquet", "--to", "jobs/a.toml", "--neighbors", 3, cwd=tmp_path)
+    assert tomllib.loads((tmp_path / "jobs/a.toml").read_text()) == {
+        "inputs": ["../in.parquet"],
+        "out": "store",
+        "clusters": 5,
+        "neighbors": 3,
+        "id_column": "id",
+        "vector_column": "vector",
+    }
+    again = unsupervised("init", "in.parquet", "--to", "jobs/a.toml", cwd=tmp_path, status=2)
+    assert "exists already" in again.stderr
+
+    unsupervised("run", tmp_path / "jobs/a.toml", "--clusters", 3, *quickly, cwd="/")
+    job = uc.open(tmp_path / "jobs/store").manifest.job
+    assert (job["clusters"], job["neighbors"]) == (3, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "in.csv", "--out", "store"], "--clusters is required"),
+        (["run", "absent.csv", "--out", "store", "--clusters", 2], "absent.csv"),
+        (["run", "in.csv", "--out", "store", "--clusters", 2, "--text-column", "body"], "body"),
+        (["run", "in.csv", "--out", "store", "--clusters", 2, "--memory-limit", "1MB"], "Raise"),
+        (["run", "in.csv", "--out", "in.csv", "--clusters", 2], "is a file"),
+        (["status", "store"], "no committed run"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, arguments, message):
+    write_csv(tmp_path / "in.csv", text=texts(range(9)))
+    [line] = unsupervised(*arguments, cwd=tmp_path, status=2).stderr.splitlines()
+    assert message in line
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+
+
+def test_users_text_is_inert_in_the_terminal(tmp_path, quickly):
+    ids = ["\x1b[2J", "[bold]x[/nothing]", "\x1b]0;title\x07"]
+    write_vectors(tmp_path / "in.parquet", blobs(3)[0], ids)
+    job = ["in.parquet", "--out", "store", "--clusters", 3, "--id-column", "id"]
+    summary = unsupervised("run", *job, *quickly, cwd=tmp_path).stdout
+    hits = unsupervised("search", "store", "--id", ids[2], cwd=tmp_path).stdout
+    for printed in (summary, hits):
+        assert "\x1b" not in printed
+        assert r"\x1b[2J" in printed
+        assert ids[1] in printed
+
+
+def test_help_and_status_load_neither_prefect_nor_dask(run, tmp_path):
+    run(write_vectors(tmp_path / "in.parquet", blobs(9)[0]))
+    for arguments in (["--help"], ["run", "--help"], ["status", "store"]):
+        log = unsupervised(*arguments, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+        loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+        assert "click" in loaded
+        assert not loaded & {"prefect", "dask", "distributed", "numba"}
+
+
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 1)])
+def test_a_stopped_run_listened_on_loopback_and_leaves_no_process(tmp_path, sent, status):
+    write_csv(tmp_path / "in.csv", text=texts(range(30_000)))
+    job = ["in.csv", "--out", "store", "--clusters", 3, "--features", "word2vec"]
+    command = Command("run", *job, cwd=tmp_path)
+    command.wait_for("Reading")
+
+    sockets = [it for process in command.family() for it in process.net_connections()]
+    assert {it.laddr.ip for it in sockets if it.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    assert {it.raddr.ip for it in sockets if it.raddr} == {"127.0.0.1"}
+    os.kill(command.process.pid, sent)
+    command.finish(status, grace=60 if sent == signal.SIGKILL else 0)
+    assert not (tmp_path / "store/commits").exists()
+
+
+def test_a_script_needs_no_main_guard_and_may_have_its_own_encoder_and_flows_folder(tmp_path):
+    (tmp_path / "flows").mkdir()
+    (tmp_path / "flows/__init__.py").write_text("raise RuntimeError('the wrong flows')")
+    write_csv(
+        tmp_path / "in.csv", text=["a b c", "a b cd", "a much longer text", "a longer text too"]
+    )
+    (tmp_path / "script.py").write_text(
+        "import unsupervised_core as uc, unsupervised_flows\n"
+        "class Length:\n"
+        "    def encode(self, batch): return [[len(text)] for text in batch]\n"
+        "job = uc.Job(inputs='in.csv', out='s', clusters=2, features=Length(), metric='euclidean')\n"
+        "print(sorted(unsupervised_flows.organise(job).table('clusters')['centroid'].to_pylist()))\n"
+    )
+    done = Command("script.py", cwd=tmp_path, program=sys.executable).finish()
+    assert done.stdout == "[[5.5], [17.5]]\n"

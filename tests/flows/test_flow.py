@@ -1,0 +1,99 @@
+import socket
+import time
+
+import httpx
+import pytest
+from markdown_it import MarkdownIt
+from prefect import flow
+from prefect.client.orchestration import get_client
+from prefect.settings import get_current_settings
+
+import unsupervised_core as uc
+import unsupervised_flows
+from tests.command import unsupervised
+from tests.samples import blobs, write_vectors
+from unsupervised_flows.artifacts import as_markdown
+from unsupervised_flows.server import embedded_server
+from unsupervised_flows.summary import Cluster, Summary
+
+TASKS = ["plan", "read", "match", "features", "reduce", "cluster", "neighbors", "commit"]
+
+
+@pytest.fixture(scope="module")
+def server():
+    """The variables that point another process at a real Prefect server."""
+    with embedded_server():
+        api = get_current_settings().api
+        yield {
+            "PREFECT_API_URL": api.url,
+            "PREFECT_API_AUTH_STRING": api.auth_string.get_secret_value(),
+        }
+
+
+def recorded(out):
+    """The flow run for a store, with its tasks and artifacts."""
+    with get_client(sync_client=True) as client:
+        runs = [it for it in client.read_flow_runs() if it.name and "job" in it.parameters]
+        [run] = [it for it in runs if it.parameters["job"]["out"] == str(out)]
+        for _ in range(100):  # The server records tasks a few seconds late.
+            tasks = [it for it in client.read_task_runs() if it.flow_run_id == run.id]
+            if tasks and all(it.state.is_final() for it in tasks):
+                if run.state.is_failed() or len(tasks) == len(TASKS):
+                    break
+            time.sleep(0.2)
+        artifacts = [it for it in client.read_artifacts() if it.flow_run_id == run.id]
+    return run, sorted(tasks, key=lambda it: it.start_time), artifacts
+
+
+def test_a_configured_server_sees_a_task_a_stage_and_the_artifacts(server, scheduler, tmp_path):
+    write_vectors(tmp_path / "in.parquet", blobs(60)[0])
+    job = ["in.parquet", "--out", tmp_path / "s", "--clusters", 3, "--scheduler", scheduler]
+    assert "embedded" not in unsupervised("run", *job, cwd=tmp_path, env=server).stderr
+
+    run, tasks, artifacts = recorded(tmp_path / "s")
+    assert run.state.is_completed()
+    assert [task.name for task in tasks] == TASKS
+    assert {it.data for it in artifacts if it.type == "progress"} == {100}
+    [summary] = [it.data for it in artifacts if it.type == "markdown"]
+    assert "60 items in 3 clusters" in summary
+
+
+def test_a_missing_input_is_a_failed_flow_run(server, scheduler, tmp_path):
+    job = ["gone.csv", "--out", tmp_path / "s", "--clusters", 3, "--scheduler", scheduler]
+    unsupervised("run", *job, cwd=tmp_path, env=server, status=2)
+    run, _, _ = recorded(tmp_path / "s")
+    assert run.state.is_failed()
+    assert "gone.csv" in run.state.message
+
+
+def test_organise_is_a_subflow_and_equals_a_plain_run(server, scheduler, run, tmp_path):
+    file = write_vectors(tmp_path / "in.parquet", blobs(60)[0])
+
+    @flow
+    def nightly():
+        job = uc.Job(inputs=file, out=tmp_path / "s", clusters=2, scheduler=scheduler)
+        return unsupervised_flows.organise(job).table("items")
+
+    assert nightly().equals(run(file).table("items"))
+    assert recorded(tmp_path / "s")[0].parent_task_run_id
+
+
+def test_the_embedded_server_needs_its_password(server):
+    assert httpx.post(f"{server['PREFECT_API_URL']}/flow_runs/count").status_code == 401
+
+
+def test_a_server_that_is_down_is_named(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        env = {"PREFECT_API_URL": f"http://127.0.0.1:{closed.getsockname()[1]}/api"}
+        job = ["in.csv", "--out", "s", "--clusters", 3]
+        assert "--no-prefect" in unsupervised("run", *job, cwd=tmp_path, env=env, status=1).stderr
+
+
+def test_users_text_stays_text_in_the_summary_artifact():
+    hostile = "<script>x</script> ![a](b) | **c** `d` &lt;"
+    summary = Summary("1 item", (("Store", hostile),), (Cluster(0, 1, (hostile,)),))
+    tokens = MarkdownIt("commonmark").enable("table").parse(as_markdown(summary))
+    spans = [span for token in tokens for span in token.children or ()]
+    assert {span.type for span in spans} == {"text", "strong_open", "strong_close"}
+    assert sum(span.content.strip() == hostile for span in spans) == 2

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from tests.samples import blobs, by_id, write_vectors
+from unsupervised_core.stages import features
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_clusters_table_agrees_with_the_items(run, tmp_path, monkeypatch, metric):
+    monkeypatch.setattr(features, "SEGMENT_ROWS", 30)  # more than one level of merging
+    vectors, _ = blobs(300)
+    results = run(write_vectors(tmp_path / "in.parquet", vectors), clusters=3, metric=metric)
+
+    if metric == "cosine":
+        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    items = results.table("items").to_pandas()
+    for it in results.table("clusters").to_pylist():
+        members = items[items.cluster == it["cluster"]]
+        squares = np.square(vectors[members.row] - it["centroid"]).sum(1)
+        assert it["size"] == len(members) == 100
+        assert it["inertia"] == pytest.approx(squares.sum(), rel=1e-4)
+        expected = squares / 2 if metric == "cosine" else np.sqrt(squares)
+        assert members.distance.to_numpy() == pytest.approx(expected, rel=1e-3)
+        assert it["exemplars"] == members.nsmallest(5, "distance").id.tolist()
+
+
+@pytest.mark.parametrize("change", [{}, {"refit": True, "seed": 5}, {"method": "competitive"}])
+def test_cluster_ids_last_when_the_data_grows(run, tmp_path, change):
+    vectors, _ = blobs(600, groups=6)
+    first = run(write_vectors(tmp_path / "in.parquet", vectors[:540]), clusters=6)
+    second = run(write_vectors(tmp_path / "in.parquet", vectors), clusters=6, **change)
+    assert by_id(first, "items", "cluster").items() < by_id(second, "items", "cluster").items()
+
+
+def test_a_retired_id_is_never_used_again(run, tmp_path):
+    file = write_vectors(tmp_path / "in.parquet", blobs(400, groups=4)[0])
+    ids = [set(run(file, clusters=k).table("clusters")["cluster"].to_pylist()) for k in (4, 3, 4)]
+    assert ids[1] < ids[0] == {0, 1, 2, 3}
+    assert ids[2] == ids[1] | {4}
+
+
+def test_the_same_job_again_gives_the_same_tables(run, tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(500, 20))
+    file = write_vectors(tmp_path / "in.parquet", vectors)
+    first, second = run(file, clusters=9), run(file, clusters=9)
+    assert second.table("items").equals(first.table("items"))
+    assert second.files_of("neighbors") == first.files_of("neighbors")
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_the_smallest_inputs_work(run, tmp_path, rows):
+    results = run(write_vectors(tmp_path / "in.parquet", blobs(rows)[0]), clusters=rows)
+    assert results.table("clusters")["size"].to_pylist() == [1] * rows
+    lists = results.table("neighbors")["neighbor_ids"].to_pylist()
+    assert [len(it) for it in lists] == [rows - 1] * rows

@@ -1,0 +1,127 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import duckdb
+import fsspec
+import pandas as pd
+import polars as pl
+import pytest
+
+import unsupervised_core as uc
+from tests.samples import blobs, write_vectors
+from unsupervised_core.errors import ConflictError, StoreError
+from unsupervised_core.pipeline import Run
+from unsupervised_core.store.commits import head, publish
+from unsupervised_core.store.files import Files
+
+
+@pytest.fixture
+def file(tmp_path):
+    return write_vectors(tmp_path / "in.parquet", blobs(60)[0])
+
+
+@pytest.fixture(params=["local", "s3"])
+def out(request, tmp_path, bucket):
+    return f"{bucket}/store" if request.param == "s3" else str(tmp_path / "store")
+
+
+def test_other_tools_read_every_table_by_its_files_and_through_latest(run, file, tmp_path):
+    run(file)
+    tables = run(file, clusters=3).status()["tables"]
+    counts = {"items": 60, "features": 60, "neighbors": 60, "clusters": 3, "rejects": 0}
+    assert set(tables) == set(counts)
+    for name, files in tables.items():
+        latest = tmp_path / "store/latest" / name
+        assert len(duckdb.read_parquet(files).fetchall()) == counts[name]
+        assert len(duckdb.read_parquet(f"{latest}/*.parquet").fetchall()) == counts[name]
+        assert len(pd.read_parquet(latest)) == len(pl.read_parquet(files)) == counts[name]
+
+
+def test_a_job_on_s3_gives_the_local_tables(run, file, bucket):
+    fsspec.filesystem("s3").put_file(str(file), f"{bucket}/in/in.parquet")
+    local, remote = run(file), run(f"{bucket}/in", out=f"{bucket}/in/store")
+    again = run(f"{bucket}/in", out=f"{bucket}/in/store")
+
+    for name in ("features", "neighbors", "clusters"):
+        assert remote.table(name).equals(local.table(name))
+    assert again.status()["rows_reused"] == again.dataset("items").count_rows() == 60
+    assert again.search(id="v0").equals(local.search(id="v0"))
+
+
+def test_a_store_can_be_moved_and_keeps_its_earlier_runs(run, file, tmp_path):
+    first = run(file).commit.run
+    run(file, clusters=3)
+    (tmp_path / "store").rename(tmp_path / "moved")
+    assert len(uc.open(tmp_path / "moved").table("clusters")) == 3
+    assert len(uc.open(tmp_path / "moved", run=first).table("clusters")) == 2
+    assert len(uc.open(tmp_path / "moved").search(id="v0")) == 10
+
+
+def test_of_many_writers_exactly_one_commits(run, file, out):
+    results = run(file, out=out)
+
+    def attempt(number):
+        try:
+            rival = replace(results.manifest, run=f"rival-{number}")
+            return publish(Files.at(out), rival, base=results.commit.run).run
+        except ConflictError:
+            return None
+
+    with ThreadPoolExecutor(6) as pool:
+        [winner] = filter(None, pool.map(attempt, range(6)))
+    assert (head(results.files).number, head(results.files).run) == (2, winner)
+
+
+def test_the_slower_of_two_runs_is_told_and_harms_nothing(run, file, out, scheduler):
+    with Run(uc.Job(inputs=file, out=out, clusters=3, scheduler=scheduler)) as slow:
+        assert slow.plan.previous is None
+        winner = run(file, out=out)
+        with pytest.raises(ConflictError, match=winner.commit.run):
+            slow.execute()
+    current = uc.open(out)
+    assert current.commit.run == winner.commit.run
+    assert all(len(current.table(name)) == 60 for name in ("items", "features", "neighbors"))
+
+
+def test_a_run_builds_on_a_commit_that_only_added_peoples_work(run, file, tmp_path):
+    first = run(file)
+    commit = json.loads((tmp_path / "store/commits/000001.json").read_text())
+    commit["tables"]["labels"] = [{"path": "work/labels.parquet", "rows": 1, "size": 1}]
+    (tmp_path / "store/commits/000002.json").write_text(json.dumps(commit | {"number": 2}))
+
+    made = publish(first.files, replace(first.manifest, run="next"), base=first.commit.run)
+    assert (made.number, made.parent) == (3, 2)
+    assert made.tables["labels"][0].path == "work/labels.parquet"
+
+
+def test_a_damaged_or_missing_file_is_named(run, file):
+    results = run(file)
+    path = Path(results.status()["tables"]["features"][0])
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    for damage in (lambda: path.write_bytes(data), lambda: path.write_bytes(b""), path.unlink):
+        damage()
+        with pytest.raises(StoreError, match=path.name):
+            results.table("features")
+
+
+def test_a_newer_format_is_refused(run, file, tmp_path):
+    run(file)
+    commit = tmp_path / "store/commits/000001.json"
+    commit.write_text(json.dumps(json.loads(commit.read_text()) | {"format": 99}))
+    with pytest.raises(StoreError, match=r"format 99.*Upgrade"):
+        uc.open(tmp_path / "store")
+
+
+def test_somebodys_own_files_in_the_out_folder_are_left_alone(run, file, tmp_path):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "store/notes.txt").write_text("mine")
+    with pytest.raises(uc.InputError):
+        run(file, clusters=61)
+    assert [path.name for path in (tmp_path / "store").iterdir()] == ["notes.txt"]
+
+    (tmp_path / "store/scratch").mkdir()
+    with pytest.raises(uc.InputError, match='"scratch" of its own'):
+        run(file)
