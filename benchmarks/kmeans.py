@@ -1,7 +1,7 @@
 """k-means beside its peers: fit, then assign all rows, with equal threads and after a warm-up.
 
     python -m benchmarks.kmeans                  Fashion and WordNet, k=100 and k=1000
-    python -m benchmarks.kmeans --peers faiss    against faiss alone
+    python -m benchmarks.kmeans --peers          against faiss's defaults alone
     python -m benchmarks.kmeans --suite shapes   d=2, d=32 and k=10,000
     python -m benchmarks.kmeans --suite dask     on a Dask array, beside dask-ml
 
@@ -32,11 +32,6 @@ STEPS = (4, 6, 8, 11, 15, 20, 25)
 FLAT = {"hierarchical": False, "max_points_per_cluster": EVERY_ROW}
 # For each library, ladders of settings that take longer rung by rung.
 LADDERS = {
-    "faiss": [
-        [{"niter": n} for n in STEPS[:-1]],
-        [{"niter": n, "max_points_per_centroid": 512} for n in STEPS],
-        [{"niter": n, "kind": "SuperKmeans"} for n in STEPS[2:]],
-    ],
     "superkmeans": [
         [{}],
         [{"iters": n, "sampling_fraction": 1.0, **FLAT} for n in STEPS],
@@ -45,6 +40,11 @@ LADDERS = {
             [{"iters": n, "sampling_fraction": 1.0, "quantizer": name, **FLAT} for n in STEPS]
             for name in ("sq8", "rabitq")
         ),
+    ],
+    "faiss": [
+        [{"niter": n} for n in STEPS[:-1]],
+        [{"niter": n, "max_points_per_centroid": 512} for n in STEPS],
+        [{"niter": n, "kind": "SuperKmeans"} for n in STEPS[2:]],
     ],
     "sklearn": [[{"kind": "MiniBatchKMeans", "init": "random", "n_init": 1}]],
 }

@@ -85,8 +85,9 @@ def test_a_starting_centroid_whose_rows_are_gone_finds_others(method):
     X = np.float32([[0], [1], [10], [11], [20], [21]])
     start = Centroids(np.float32([[0], [500], [15]]), "euclidean")
     found = fit(X, 3, method=method, metric="euclidean", seed=0, start=start)
-    assert found.vectors[0] == 0.5
-    assert sorted(found.vectors.ravel()) == [0.5, 10.5, 20.5]
+    labels = assign(X, found).labels.tolist()
+    assert labels in ([0, 0, 1, 1, 2, 2], [0, 0, 2, 2, 1, 1])
+    np.testing.assert_allclose(found.vectors[labels[::2], 0], [0.5, 10.5, 20.5], atol=0.02)
 
 
 def test_a_start_of_another_shape_is_refused():

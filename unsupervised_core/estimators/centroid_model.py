@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -90,7 +91,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         """The inertia of X, negated so that more is better."""
         X = self._checked(X)
         with threads(thread_count()):
-            return -float(map_reduce(X, partial(_totals, self._centroids()), sum)[-1])
+            return -float(map_reduce(X, partial(_totals, self._centroids()), _add)[-1])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -152,7 +153,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             self.inertia_ = float(squares.sum())
             return np.bincount(self.labels_, minlength=len(centroids.vectors))
         self.labels_ = map_rows(X, partial(_labels, centroids), np.empty(0, np.int32))
-        totals = map_reduce(X, partial(_totals, centroids), sum)
+        totals = map_reduce(X, partial(_totals, centroids), _add)
         self.inertia_ = float(totals[-1])
         return totals[:-1].astype(np.int64)
 
@@ -161,10 +162,14 @@ def _labels(centroids: Centroids, rows: Reals) -> NDArray[np.int32]:
     return winners(rows, centroids)[0]
 
 
-def _totals(centroids: Centroids, rows: Reals) -> Any:
+def _totals(centroids: Centroids, rows: Reals) -> Reals:
     """(k + 1,): the clusters' sizes, then the inertia."""
     labels, squares = winners(rows, centroids)
     return np.append(np.bincount(labels, minlength=len(centroids.vectors)), squares.sum())
+
+
+def _add(totals: Sequence[Reals]) -> Reals:
+    return np.sum(totals, axis=0)
 
 
 def _distances(centroids: Centroids, rows: Reals) -> Reals:

@@ -59,6 +59,7 @@ class CompetitiveLearning(CentroidModel):
     """
 
     _method = "competitive"
+    _layer: Layer | None = None
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **CentroidModel._parameter_constraints,
         "batch_size": [COUNT, None],
@@ -105,7 +106,7 @@ class CompetitiveLearning(CentroidModel):
         if not self._is_classic():
             return super().partial_fit(X)
         self._validate_params()
-        first = getattr(self, "_layer", None) is None
+        first = self._layer is None
         X = checked_rows(self, X, reset=first, metric=self.metric)
         if first:
             self._layer = self._first_layer(X)
@@ -118,7 +119,7 @@ class CompetitiveLearning(CentroidModel):
         return self.batch_size is not None or self.similarity == "dot"
 
     def _fit(self, X: Array) -> Centroids:
-        self._layer: Layer | None = None
+        self._layer = None
         if not self._is_classic():
             return super()._fit(X)
         self._layer = self._first_layer(X)

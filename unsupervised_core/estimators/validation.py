@@ -63,7 +63,7 @@ def _checked_block(block: NDArray[Any], metric: Metric, block_info: Any = None) 
 
 
 def _checked(X: NDArray[Any], first_row: int, metric: Metric) -> NDArray[Any]:
-    rows = np.ascontiguousarray(X, _real_type(X.dtype)).view()
+    rows: NDArray[Any] = np.ascontiguousarray(X, _real_type(X.dtype)).view()
     rows.flags.writeable = False
     parts = spans(len(rows), chunk_rows(rows.shape[1]) // 4 + 1)
     faults = each(lambda part: _first_fault(rows[part], metric == "cosine"), parts)

@@ -13,6 +13,11 @@ _OPTIONS: dict[str, Any] = {
     # These let sums vectorise. The rest of `fastmath` would assume away infinity and NaN.
     "fastmath": {"reassoc", "contract", "nsz"},
 }
+_INLINED: dict[str, Any] = {
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Function) -> Function:
@@ -28,6 +33,9 @@ def kernel(function: Function) -> Function:
 
 
 def row_kernel(function: Function) -> Function:
-    """Mark a function that only kernels call. It becomes part of each, with no call left to pay."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+    """Mark a function that only kernels call. It becomes part of each, with no call left to pay.
+
+    Numba watches only a kernel's own file. After editing such a function, delete the `*.nbi` files
+    of the modules that import it.
+    """
+    return cast(Function, numba.njit(**_OPTIONS, **_INLINED)(function))

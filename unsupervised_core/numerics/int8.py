@@ -46,15 +46,15 @@ def multiply(codes: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
     It is exact on every CPU, runs on the calling thread, and releases the GIL. Two float arrays of
     one type are multiplied too: unlike BLAS, this needs no limit on the whole process's threads.
     """
-    return _session(codes.dtype.type).run(None, {"codes": codes, "weights": weights})[0]
+    return _session(codes.dtype.char).run(None, {"codes": codes, "weights": weights})[0]
 
 
 @cache
-def _session(dtype: type) -> Any:
+def _session(type_code: str) -> Any:
     import onnxruntime
     from onnx.parser import parse_model
 
-    left, right, result, operator = _OPERATORS[dtype]
+    left, right, result, operator = _OPERATORS[np.dtype(type_code).type]
     model = parse_model(f"""
         <ir_version: 8, opset_import: ["" : 13]>
         product ({left}[n, d] codes, {right}[d, k] weights) => ({result}[n, k] products) {{

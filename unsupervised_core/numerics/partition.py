@@ -92,7 +92,7 @@ def _cost(count: int, error: float, curvature: float) -> float:
 
 
 @row_kernel
-def _change(p: Partition, cluster: int, square: float, rows: int) -> tuple[float, float]:
+def _change(p: Partition, cluster: int, square: float, rows: Any) -> tuple[float, float]:
     """A cluster's error and its change of inertia, if a row at this distance joins or leaves."""
     count, error = p.counts[cluster], p.errors[cluster]
     changed = max(error + rows * square * count / max(count + rows, 1), 0.0)

@@ -78,7 +78,7 @@ def fill_empty(rows: Rows, centroids: Centroids) -> Centroids:
         donors = np.argsort(-total.relief, kind="stable")[: np.count_nonzero(total.relief)]
         empty = np.flatnonzero(total.counts == 0)[: len(donors)]
         if not len(empty) and centroids.bias is None:
-            raise too_few_rows(len(total.counts), np.count_nonzero(total.counts))
+            raise too_few_rows(len(total.counts), int(np.count_nonzero(total.counts)))
         vectors, bias = centroids.vectors.copy(), centroids.bias
         vectors[empty] = total.farthest[donors[: len(empty)]]
         if bias is not None:

@@ -94,7 +94,7 @@ def _copy(
     origin: NDArray[np.int32],
     dtype: type,
 ) -> Sample:
-    real = np.dtype(np.float64 if dtype is np.float64 else np.float32)
+    real: Any = np.dtype(np.float64 if dtype is np.float64 else np.float32)
     values: NDArray[Any] = np.empty((len(order), len(centre)), dtype)
     norms = np.empty(len(order), real)
     places = np.empty_like(order)
@@ -161,7 +161,7 @@ def _round(
             norm += (code - zero[j]) * (code - zero[j])
             miss += (code - value) * (code - value)
         norms[place] = norm
-        noise += miss
+        noise += float(miss)
     return noise
 
 

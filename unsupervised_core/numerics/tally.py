@@ -59,7 +59,9 @@ def move(centroids: Centroids, total: Tally, weights: Reals | None = None) -> Ce
     means = centroids.vectors + total.shifts / np.maximum(counts, 1)[:, None]
     if centroids.metric == "cosine":
         # Opposite rows have no mean direction.
-        means = np.where(means.any(axis=1)[:, None], in_metric(means, "cosine"), centroids.vectors)
+        means = np.where(
+            means.any(axis=1, keepdims=True), in_metric(means, "cosine"), centroids.vectors
+        )
     return replace(centroids, vectors=means.astype(centroids.vectors.dtype))
 
 
