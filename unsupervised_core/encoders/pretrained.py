@@ -16,6 +16,9 @@ from unsupervised_core.types import EncoderSpec, Kind
 
 # 8 bits hold where the probes' vectors, less their mean, keep this cosine to float32's.
 AGREEMENT = 0.97
+# The default image encoder's fast form: the same view in 14 by 14 patches instead of 16 by 16.
+# It runs a third faster, and clusters nearly as well (docs/features.md).
+FEWER_PATCHES = {"edge": 224, "crop": [196, 196]}
 # Roughly, the items that a core embeds in a second times the model's number of weights.
 PACE = {"text": 1e10, "image": 3.5e8}
 
@@ -37,6 +40,8 @@ def describe(name: str, model: Model, precision: str, measured: bool) -> Encoder
         settings |= engine.read_settings(model)
     if precision == "auto" and settings["engine"] == "onnx":
         small = settings | {"precision": "int8"}
+        if name == "dinov2":
+            small |= FEWER_PATCHES
         if measured or _agreement(model, small, settings) >= AGREEMENT:
             settings = small
     dims = open_model(model, settings).encode(probes.of(kind)[:1]).shape[1]
