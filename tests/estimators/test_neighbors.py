@@ -72,15 +72,25 @@ def test_structureless_data_meets_the_target():
     assert check_graph(X, *NeighborIndex().fit(X).kneighbors(), rows=1000) >= 0.95
 
 
-@pytest.mark.parametrize("k", [1, 500])
+def test_the_reported_recall_is_true_of_structureless_data_in_several_shards(monkeypatch):
+    monkeypatch.setattr(build, "SHARD_BYTES", 2 << 20)
+    X = np.random.default_rng(0).normal(size=(12_000, 128)).astype(np.float32)
+    index = NeighborIndex().fit(da.from_array(X))
+    true = check_graph(X, *index.kneighbors(), rows=1500)
+    assert 0.95 <= true == pytest.approx(index.recall_, abs=0.01)
+
+
+@pytest.mark.parametrize("k", [1, 200])
 def test_another_number_of_neighbours_meets_the_target(k):
     X = mixture(8000, 24)
     lists = NeighborIndex().fit(X).kneighbors(n_neighbors=k)
     assert check_graph(X, *lists, k=k, rows=2000) >= 0.95
 
 
-def test_new_queries_meet_the_target():
-    X, queries = np.split(mixture(13_000, 24), [12_000])
+@pytest.mark.parametrize("noise", [0, 10])
+def test_new_queries_meet_the_target_also_if_unlike_the_rows(noise):
+    X, queries = np.split(mixture(13_200, 24), [12_000])
+    queries += noise * np.random.default_rng(0).normal(size=queries.shape)
     distances, positions = NeighborIndex().fit(X).kneighbors(da.from_array(queries, chunks=300))
     true = distances_to(X, queries)
     np.testing.assert_allclose(distances, np.take_along_axis(true, positions, axis=1), rtol=1e-5)

@@ -35,6 +35,7 @@ class StoredIndex:
     dims: int
     metric: Metric
     neighbors: int  # the number that `reach` was measured for
+    recall: float  # and the target
     reach: float | None  # how far a query probes; None for an exact search
     districts: StoredFile
     shards: tuple[StoredShard, ...]

@@ -16,16 +16,16 @@ import pyarrow as pa
 
 from unsupervised_core.blocks.index.crew import Crew, call, share
 from unsupervised_core.blocks.index.homes import Guests
-from unsupervised_core.blocks.index.post import DirectPost, Post
+from unsupervised_core.blocks.index.post import Post
 from unsupervised_core.numerics.knn import heaps, tree
 from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.numerics.knn.records import NO_KEY, VACANT, Nearest, Queries, Shard
 from unsupervised_core.numerics.knn.scan import CellSearch
-from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.numerics.threads import each
 from unsupervised_core.types import Floats, Integers
 
+_NO_PLACES = np.empty(0, np.int32)
 _VISITOR_BYTES = 24 << 20  # served at once
-_GUEST_BYTES = 256 << 20  # of queries and their lists in one round
 
 
 @dataclass(frozen=True)
@@ -43,36 +43,7 @@ class _Outcome:
     sent: Any  # the requests to visit
 
 
-def answer_rows(
-    crew: Crew, post: Post, shards: Sequence[Any], plan: Plan, finish: Callable[[int, Found], Any]
-) -> list[Any]:
-    """Give every row of the index its neighbours. Return what `finish` makes of each shard's."""
-    return _answer(crew, post, shards, shards, plan, finish)
-
-
-def answer_guests(
-    crew: Crew, shards: Sequence[Any], plan: Plan, queries: Any
-) -> tuple[pa.Table, Floats]:
-    """The (q * k) names and (q, k) distances of the neighbours of one or more new queries."""
-    names, distances = [], []
-    for part in spans(len(queries), 1 + _GUEST_BYTES // (4 * queries.shape[1] + 24 * plan.k)):
-        vectors = plan.space.embed(np.asarray(queries[part]))
-        homes = plan.districts.homes(vectors, np.zeros(len(vectors), np.int64))
-        order = np.argsort(homes, kind="stable")
-        groups = [
-            share(Guests(Queries(vectors[rows], np.full(len(rows), NO_KEY))))
-            for rows in np.split(order, np.searchsorted(homes[order], range(1, len(shards))))
-        ]
-        results = _answer(crew, DirectPost(), shards, groups, plan, _without_home)
-        found = [result for result in crew.fetch(results) if result is not None]
-        back = np.argsort(order)
-        cells = (back[:, None] * plan.k + np.arange(plan.k)).reshape(-1)
-        names.append(pa.concat_tables(one.neighbors for one in found).take(cells))
-        distances.append(np.concatenate([one.distances for one in found])[back])
-    return pa.concat_tables(names), np.concatenate(distances)
-
-
-def _answer(
+def answer(
     crew: Crew,
     post: Post,
     shards: Sequence[Any],
@@ -80,9 +51,13 @@ def _answer(
     plan: Plan,
     finish: Callable[[int, Found], Any],
 ) -> list[Any]:
+    """Return what `finish` makes of the neighbours of each shard's group of queries.
+
+    A group is `Guests`, or the shard itself for its own rows.
+    """
     count, shared = len(shards), share(plan)
     tasks = [call(_at_home, post, shards[at], groups[at], at, shared) for at in range(count)]
-    outcomes = crew.run(tasks, "Searching shards")
+    outcomes = crew.run(tasks, "Finding neighbours")
     answers: list[Any] = [None] * count
     if count > 1:
         requests = post.deliver(crew, [outcome.sent for outcome in outcomes], count)
@@ -91,7 +66,7 @@ def _answer(
             call(_serve, post, shards[at], requests[at], lenders[at], at, shared)
             for at in range(count)
         ]
-        sent = crew.run(tasks, "Searching across shards")
+        sent = crew.run(tasks, "Looking across shards")
         answers = post.deliver(crew, sent, count)
     tasks = [
         call(_merge, post, shards[at], outcomes[at].kept, answers[at], at, shared, finish)
@@ -163,9 +138,6 @@ def _serve(post: Post, host: Any, mail: Any, lenders: Any, number: int, plan: Pl
     return post.send(f"answers-{number}", table, plan.districts.shards)
 
 
-_NO_PLACES = np.empty(0, np.int32)
-
-
 def _visitors(
     homes: Integers, queries: Integers, lenders: Any, plan: Plan
 ) -> Iterator[tuple[slice, Floats]]:
@@ -205,7 +177,3 @@ def _merge(
     heaps.put_in_order(nearest, keys)
     neighbors = names.take(nearest.places[:, : plan.k].reshape(-1))
     return finish(number, Found(own, neighbors, plan.space.report(nearest.distances[:, : plan.k])))
-
-
-def _without_home(number: int, found: Found) -> Found:
-    return Found(pa.table({}), found.neighbors, found.distances)

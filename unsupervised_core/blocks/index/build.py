@@ -17,7 +17,7 @@ from unsupervised_core.numerics.knn.districts import Districts, pack, scramble
 from unsupervised_core.numerics.knn.records import Queries
 from unsupervised_core.numerics.knn.space import Space
 from unsupervised_core.store.shards import from_points, to_points
-from unsupervised_core.types import Metric
+from unsupervised_core.types import Integers, Metric
 
 # A shard's rows and their neighbour lists. A task needs about four times as much at its peak.
 SHARD_BYTES = 96 << 20
@@ -26,9 +26,10 @@ _SHARD_ROWS = (1024, 1 << 18)  # above, comparing a query with every centroid wo
 _DISTRICTS_PER_SHARD, _ENOUGH_DISTRICTS = 12, 4096
 _ROWS_PER_DISTRICT = 48
 # Each costs an exhaustive search, and more of them allow a narrower margin and so fewer probes.
-_SURVEY_ROWS = (600, 2000)
+_SURVEY_ROWS = (800, 2000)
 _EXACT_ROWS = 6000  # up to here, a survey and probes cost what an exact search does
 _MERGE_FAN = 8
+_ORIGIN_ROWS = 256  # enough to tell an offset from a spread
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Layout:
 class Index:
     request: Request
     layout: Layout
+    shared_layout: Any  # the same, as tasks get it
     shards: Sequence[Any]  # what `Crew.run` gave for each
 
 
@@ -89,14 +91,15 @@ def build(
     request: Request,
 ) -> Index:
     """Index the rows that `read` gives for each part. How they are parted makes no difference."""
-    samples = crew.run([call(_draw, read, p, request) for p in parts], "Sampling", "parts")
-    [layout] = crew.fetch([call(_lay_out, request, *samples)])
-    del samples
-    count, shared = layout.districts.shards, share(layout)
+    samples = [call(_draw, read, part, request) for part in parts]
+    samples = crew.run(samples, "Sampling for the index", "parts")
+    shared = crew.leave(call(_lay_out, request, *samples))
+    [layout] = crew.fetch([shared])
+    count = layout.districts.shards
     tasks = [call(_send, post, read, part, at, shared) for at, part in enumerate(parts)]
-    mail = post.deliver(crew, crew.run(tasks, "Sharding", "parts"), count)
+    mail = post.deliver(crew, crew.run(tasks, "Sorting into shards", "parts"), count)
     tasks = [call(_arrange, post, mail[at], at, shelve, request) for at in range(count)]
-    return Index(request, layout, crew.run(tasks, "Indexing"))
+    return Index(request, layout, shared, crew.run(tasks, "Building the index"))
 
 
 def measure_reach(crew: Crew, index: Index, k: int, recall: float) -> reach.Reach:
@@ -104,7 +107,7 @@ def measure_reach(crew: Crew, index: Index, k: int, recall: float) -> reach.Reac
     request = index.request
     if recall == 1 or request.rows <= max(_EXACT_ROWS, 8 * k) or tree.suits(request.dims):
         return reach.EXACT
-    layout = share(index.layout)
+    layout = share(index.shared_layout)
     surveys = [call(_survey, shard, at, layout, k) for at, shard in enumerate(index.shards)]
     while len(surveys) > _MERGE_FAN:
         groups = [surveys[at : at + _MERGE_FAN] for at in range(0, len(surveys), _MERGE_FAN)]
@@ -113,27 +116,35 @@ def measure_reach(crew: Crew, index: Index, k: int, recall: float) -> reach.Reac
     return crew.fetch([call(_choose, layout, recall, *surveys)])[0]
 
 
+def _lots(keys: Integers, request: Request) -> NDArray[np.float64]:
+    """(2, n) shares: a low first lot puts a row in the survey, a low second one trains districts.
+
+    The lots are independent. Districts suit the rows that they were trained on in their own way, so
+    a survey with more or fewer of those than their share would misjudge the recall.
+    """
+    return np.stack([scramble(keys, request.seed + turn) / 2.0**64 for turn in (0, 2)])
+
+
 def _draw(read: Callable[[Any], Rows], part: Any, request: Request) -> Queries:
-    """The rows whose keys draw a low lot: somewhat more than are needed, and all of a few."""
+    """The rows with a low lot: somewhat more than are needed, and all of a few."""
     rows = read(part)
     keys = rows.names["key"].to_numpy()
-    wanted = 1.1 * (request.surveyed + _ROWS_PER_DISTRICT * request.districts) + 100
-    drawn = scramble(keys, request.seed) / 2.0**64 <= wanted / request.rows
+    wanted = np.array([[request.surveyed], [_ROWS_PER_DISTRICT * request.districts]])
+    drawn = (_lots(keys, request) <= (1.1 * wanted + 100) / request.rows).any(axis=0)
     return Queries(rows.vectors[drawn], keys[drawn])
 
 
 def _lay_out(request: Request, *samples: Queries) -> Layout:
     keys = np.concatenate([sample.keys for sample in samples])
-    order = np.argsort(scramble(keys, request.seed))
-    vectors = np.concatenate([sample.vectors for sample in samples])[order]
-    space = Space.around(vectors, request.metric)
-    drawn = Queries(space.embed(vectors), keys[order])
-    # Districts would fit the rows that they were trained on better than the rest.
-    sample, others = drawn[np.arange(request.surveyed)], drawn.vectors[request.surveyed :]
-    districts = Districts.single(request.dims)
+    vectors = np.concatenate([sample.vectors for sample in samples])
+    surveyed, training = np.argsort(_lots(keys, request), axis=1)
+    space = Space.around(vectors[surveyed[:_ORIGIN_ROWS]], request.metric)
+    drawn = Queries(space.embed(vectors), keys)
+    sample, districts = drawn[surveyed[: request.surveyed]], Districts.single(request.dims)
     if request.districts:
-        centroids = cells.train(others, np.arange(len(others)), request.districts)
-        districts = pack(centroids, others, request.shards)
+        rows = drawn.vectors[training[: _ROWS_PER_DISTRICT * request.districts]]
+        centroids = cells.train(rows, np.arange(len(rows)), request.districts)
+        districts = pack(centroids, rows, request.shards)
     return Layout(space, districts, sample)
 
 

@@ -42,6 +42,10 @@ class Crew:
         callbacks = [(None, None, None, count, None)]
         return list(dask.compute(*tasks, scheduler=self.scheduler, callbacks=callbacks))
 
+    def leave(self, task: Delayed) -> Any:
+        """Like `run`, for one task that is not worth reporting."""
+        return Crew(self.scheduler).run([task], "")[0]
+
     def fetch(self, results: Sequence[Any]) -> list[Any]:
         """Bring results, or those of tasks, to this process."""
         if not any(isinstance(result, Delayed) for result in results):

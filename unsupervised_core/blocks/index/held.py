@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from unsupervised_core.blocks.chunks import thread_count
 from unsupervised_core.blocks.index import build, homes
-from unsupervised_core.blocks.index.answer import Found, answer_guests, answer_rows
+from unsupervised_core.blocks.index.answer import Found, answer
 from unsupervised_core.blocks.index.crew import Crew, call
+from unsupervised_core.blocks.index.guests import answer_guests
 from unsupervised_core.blocks.index.post import DirectPost
 from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.numerics.knn.reach import Reach
@@ -64,7 +65,9 @@ class HeldIndex:
         distances = np.empty((rows, plan.k), np.float32)
         positions = np.empty((rows, plan.k), np.int64)
         with _crew(self.is_local) as crew:
-            results = answer_rows(crew, DirectPost(), self.index.shards, plan, _as_found)
+            results = answer(
+                crew, DirectPost(), self.index.shards, self.index.shards, plan, _as_found
+            )
             for found in crew.fetch(results):
                 own = found.home["key"].to_numpy()
                 distances[own] = found.distances
@@ -76,7 +79,7 @@ class HeldIndex:
         k = min(k, self.index.request.rows)
         plan = self._plan(k, self.reach(k).guests)
         with _crew(self.is_local) as crew:
-            names, distances = answer_guests(crew, self.index.shards, plan, queries)
+            names, distances = answer_guests(crew, self.index.shards, plan, queries, self.recall)
         return distances, names["key"].to_numpy().reshape(distances.shape).copy()
 
     def _plan(self, k: int, reach: float) -> Plan:

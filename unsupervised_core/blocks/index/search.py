@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.knn.districts import Districts
-from unsupervised_core.numerics.knn.leeway import Plan, leeway
+from unsupervised_core.numerics.knn.leeway import AMPLE, Plan, leeway
 from unsupervised_core.numerics.knn.space import Space
 from unsupervised_core.numerics.threads import spans, threads
 from unsupervised_core.store.arrays import read_arrays
@@ -22,7 +22,6 @@ from unsupervised_core.store.shards import StoredIndex, StoredShard, from_points
 from unsupervised_core.types import Floats, Integers
 
 _FEW = 16  # up to here, queries one by one take less time than loading the kernels does
-_LONE_MARGIN = 2.0  # a person waits for start-up, not for the probes, so these reach further
 
 
 @dataclass(frozen=True)
@@ -77,13 +76,13 @@ def _search_many(
     files: Files, index: StoredIndex, plan: Plan, queries: Floats
 ) -> tuple[pa.Table, Floats]:
     from unsupervised_core.blocks.chunks import thread_count
-    from unsupervised_core.blocks.index.answer import answer_guests
     from unsupervised_core.blocks.index.crew import Crew
+    from unsupervised_core.blocks.index.guests import answer_guests
     from unsupervised_core.blocks.index.homes import FiledShard
 
     shards = [FiledShard(files, shard) for shard in index.shards]
     with threads(thread_count()):
-        return answer_guests(Crew("sync"), shards, plan, queries)
+        return answer_guests(Crew("sync"), shards, plan, queries, index.recall)
 
 
 def _search_one(files: Files, index: StoredIndex, plan: Plan, query: Floats) -> pa.Table:
@@ -95,7 +94,7 @@ def _search_one(files: Files, index: StoredIndex, plan: Plan, query: Floats) -> 
     by_distance = np.argsort(cells.distances, kind="stable")
     first = by_distance[: 1 + np.searchsorted(np.cumsum(np.diff(cells.starts)[by_distance]), k)]
     best.probe(cells, first)
-    closest, reach = cells.distances.min(), _LONE_MARGIN * plan.reach
+    closest, reach = cells.distances.min(), AMPLE * plan.reach
     widest = leeway(cells.distances[by_distance] - closest, best.radius, reach)
     limit = closest + widest
     best.probe(cells, np.setdiff1d(cells.within(limit, best.radius), first))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.blocks.index import build, homes
-from unsupervised_core.blocks.index.answer import Found, answer_rows
+from unsupervised_core.blocks.index.answer import Found, answer
 from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.post import ScratchPost
 from unsupervised_core.numerics.knn.leeway import Plan
@@ -62,12 +62,13 @@ def build_graph(
     if n_neighbors:
         plan = Plan(space, districts, k, reach.rows)
         write = partial(_write, files, table_folder)
-        tables = crew.fetch(answer_rows(crew, post, index.shards, plan, write))
+        tables = crew.fetch(answer(crew, post, index.shards, index.shards, plan, write))
     arrays = {**vars(districts), "origin": space.origin}
     stored = StoredIndex(
         dims,
         metric,
         k,
+        recall,
         None if reach.guests == np.inf else reach.guests,
         write_arrays(files, f"{index_folder}/districts.safetensors", arrays),
         tuple(shard.stored for shard in crew.fetch(index.shards)),

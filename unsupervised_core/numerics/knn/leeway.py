@@ -10,7 +10,7 @@ The gap spares a query that lies deep inside a cell. The rank restrains one to w
 are about equally near, as is common among text embeddings. The widest gap probed is the leeway.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,10 @@ from numpy.typing import NDArray
 from unsupervised_core.numerics.knn.districts import Districts
 from unsupervised_core.numerics.knn.space import Space
 from unsupervised_core.types import Floats
+
+# Queries unlike the index's rows need more than the reach that was measured on those. Where queries
+# are few, this much more costs less than finding out.
+AMPLE = 2.5
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,9 @@ class Plan:
     districts: Districts
     k: int  # no more than exist
     reach: float  # infinite for an exact search
+
+    def widened(self, factor: float) -> "Plan":
+        return replace(self, reach=self.reach * factor)
 
 
 def leeway(home_gaps: Floats, scale: float, reach: float) -> float:

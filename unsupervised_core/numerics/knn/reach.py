@@ -133,8 +133,10 @@ def _least(needs: NDArray[np.float64], recall: float) -> float:
 
 def _lower_bound(recalls: Floats) -> float:
     # One query with no neighbour right stands for the rare kind of row that the sample missed.
-    cautious = np.append(recalls, 0)
-    return float(cautious.mean() - _STANDARD_ERRORS * cautious.std() / np.sqrt(len(cautious)))
+    misses = np.append(1 - recalls, 1)
+    # Most queries miss nothing and a few miss much. For such a mean, the margin is a factor.
+    error = misses.std() / np.sqrt(len(misses)) / misses.mean()
+    return float(1 - misses.mean() * np.exp(min(_STANDARD_ERRORS * error, 2)))
 
 
 def _share_probed(home: _Home, reach: float) -> float:

@@ -23,7 +23,7 @@ class Space:
     def around(cls, sample: NDArray[Any], metric: Metric) -> Space:
         origin = np.zeros(sample.shape[1], np.float32)
         if metric == "cosine" or sample.dtype != np.float32:
-            low, middle, high = np.quantile(_widen(sample[:256], metric), [0.05, 0.5, 0.95], axis=0)
+            low, middle, high = np.quantile(_widen(sample, metric), [0.05, 0.5, 0.95], axis=0)
             offset = high - low < np.abs(middle) / 4
             origin[offset] = middle[offset]
         return cls(metric, origin)
