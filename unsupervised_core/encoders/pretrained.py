@@ -34,7 +34,7 @@ def describe(name: str, model: Model, precision: str, measured: bool) -> Encoder
     _refuse_code(model)
     kind = kind_of(model)
     engine = sentences if kind == "text" else pictures
-    settings = {"family": "pretrained", "kind": kind, "precision": "float32"}
+    settings: dict[str, Any] = {"family": "pretrained", "kind": kind, "precision": "float32"}
     settings |= {"engine": "onnx" if engine.fits(model) else "torch"}
     if kind == "text" or settings["engine"] == "onnx":
         settings |= engine.read_settings(model)
