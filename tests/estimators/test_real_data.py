@@ -34,5 +34,5 @@ def test_fashion_reaches_the_inertia_of_faiss():
     if not datasets.FASHION.exists():
         needs.missing("the Debian package dataset-fashion-mnist is not installed")
     X = datasets.fashion()
-    # 20.430 is the mean squared distance after faiss.Kmeans(784, 100) with its defaults.
+    # faiss.Kmeans(784, 100) with its defaults has given 20.430 to 20.565, by machine.
     assert KMeans(100, random_state=0).fit(X).inertia_ / len(X) <= 1.002 * 20.430

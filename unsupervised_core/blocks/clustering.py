@@ -14,7 +14,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.centroids import Centroids, in_metric
 from unsupervised_core.numerics.conscience import balance
 from unsupervised_core.numerics.kmeans import affordable_starts, train
-from unsupervised_core.numerics.passes import Stop, refine, too_few_rows, wins_all
+from unsupervised_core.numerics.passes import Stop, refine, too_few_rows
 from unsupervised_core.numerics.screen import Reals
 from unsupervised_core.numerics.tally import Tally, distinct, merge, tally
 from unsupervised_core.numerics.threads import threads
@@ -116,10 +116,9 @@ class _Beginning:
     def __call__(self, sample: Reals) -> Centroids:
         trained = train(sample, self.n_clusters, self.metric, self.seed, self.restarts)
         centroids, rows = trained.centroids, ChunkedRows(sample, self.metric)
-        filled = wins_all(centroids, trained.witnesses)
-        if self.whole and (self.small or not filled):
+        if self.whole and (self.small or not trained.filled):
             centroids = refine(rows, centroids, self.stop, keep_places=False)
-        if self.method == "competitive" and (filled or self.whole):
+        if self.method == "competitive" and (trained.filled or self.whole):
             centroids = balance(rows, centroids, self.stop, keep_places=False)
         return centroids
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from unsupervised_core.numerics.centroids import Centroids
+from unsupervised_core.numerics.centroids import Centroids, winners
 from unsupervised_core.numerics.moves import Offers, appraise, relocate
 from unsupervised_core.numerics.partition import Partition, divide, settle, total_error
 from unsupervised_core.numerics.sample import Sample, samples
@@ -29,16 +30,17 @@ _OPTIMISM = 1.5
 _CLEAR_GAIN, _MAX_ROUNDS = 0.005, 20
 # Rows this many times the mean squared distance from their centroid may be a missed group.
 _STRAY = 8
+_WITNESSES = 8  # rows of a cluster that are tried before it counts as possibly empty
 # The multiplications, or their like in time, that restarts may spend: about half a second.
 _BUDGET, _MAX_RESTARTS = 3.3e9, 8
 
 
 @dataclass(frozen=True)
 class Trained:
-    """Centroids, and for each a row that it most likely wins."""
+    """The outcome of a fit on a sample."""
 
     centroids: Centroids
-    witnesses: Reals  # (k, d)
+    filled: bool  # each is proven to win a row
 
 
 class _TooCoarseError(Exception):
@@ -61,10 +63,8 @@ def train(rows: Reals, n_clusters: int, metric: Metric, seed: int, restarts: int
             break
         except _TooCoarseError:
             del sample  # before the next is made
-    inward = np.argsort(-best.distances[:, 0])
-    witnesses = np.zeros(n_clusters, np.int64)
-    witnesses[best.nearest[inward, 0]] = inward
-    return Trained(Centroids(sample.restore(best.means), metric), rows[order[witnesses]])
+    centroids = Centroids(sample.restore(best.means), metric)
+    return Trained(centroids, _is_filled(rows, order, best.nearest[:, 0], centroids))
 
 
 def _best_start(sample: Sample, n_clusters: int, seed: int, starts: int, small: bool) -> Partition:
@@ -138,6 +138,24 @@ def _step(sample: Sample, size: int, means: Reals, tolerance: float) -> Partitio
     if blurred and sample.values.dtype != np.float64:
         raise _TooCoarseError
     return partition
+
+
+def _is_filled(
+    rows: Reals, order: NDArray[np.int64], labels: NDArray[np.int32], centroids: Centroids
+) -> bool:
+    """Assign one row of each cluster exactly, then more rows of those that won none."""
+    unproven = np.ones(len(centroids.vectors), bool)
+    places = np.arange(len(labels))
+    for _ in range(_WITNESSES):
+        places = places[unproven[labels[places]]]
+        picks = np.full(len(unproven), -1)
+        picks[labels[places]] = np.arange(len(places))
+        picks = picks[picks >= 0]
+        unproven[winners(rows[order[places[picks]]], centroids)[0]] = False
+        if not unproven.any():
+            return True
+        places = np.delete(places, picks)
+    return False
 
 
 def _hopeful(offers: Offers, factor: float) -> Offers:
