@@ -62,4 +62,5 @@ def _as_task(name: str, work: Callable[[], Result]) -> Result:
         return work()
 
     run.__qualname__ = name  # Prefect tells tasks apart by it
-    return task(run, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)()
+    as_task = task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+    return as_task(run)()

@@ -40,10 +40,11 @@ def embedded_server() -> Iterator[None]:
         import_module("prefect.flow_engine")  # takes seconds, and so does the server
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
-        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL
 
-        updates = {PREFECT_API_URL: server.address, PREFECT_API_AUTH_STRING: password}
-        with temporary_settings(updates), _no_proxy_for_loopback():
+        with (
+            temporary_settings({"api.url": server.address, "api.auth_string": password}),
+            _no_proxy_for_loopback(),
+        ):
             try:
                 yield
             finally:

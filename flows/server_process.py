@@ -23,7 +23,8 @@ async def serve(parent: Parent) -> None:
         while not (server.started or serving.done()):
             await asyncio.sleep(0.02)
     if server.started:
-        await asyncio.to_thread(parent.serve, f"http://127.0.0.1:{listener.getsockname()[1]}/api")
+        parent.announce(f"http://127.0.0.1:{listener.getsockname()[1]}/api")
+        await asyncio.to_thread(parent.wait)
         server.should_exit = True
     await serving
 

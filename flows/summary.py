@@ -43,7 +43,9 @@ def summarise(results: Results) -> Summary:
     sizes = clusters["size"].to_pylist()
     largest = clusters.sort_by([("size", "descending"), ("cluster", "ascending")]).slice(0, LARGEST)
     reduced = f", reduced by {features.reduction.method}" if features.reduction else ""
-    stages = ", ".join(f"{name} {seconds:.1f}" for name, seconds in manifest.seconds.items())
+    stages = ", ".join(
+        f"{name} {took:.1f}" for name, took in manifest.seconds.items() if took >= 0.05
+    )
 
     facts = {
         "Rows": f"{counts.rows_in:,} read, {counts.rows_out:,} kept, "

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -95,5 +95,6 @@ class Run:
             raise
         finally:
             self._started.close()  # first, so that no task is still writing
-            space.end(keep_segments=usable)
+            with suppress(StoreError, OSError):  # Leftovers are harmless, and not the news.
+                space.end(keep_segments=usable)
         return Results(space.files, run=space.run)

@@ -122,7 +122,8 @@ def test_a_script_needs_no_main_guard_and_may_have_its_own_encoder_and_flows_fol
         "import unsupervised_core as uc, unsupervised_flows\n"
         "class Length:\n"
         "    def encode(self, batch): return [[len(text)] for text in batch]\n"
-        "job = uc.Job(inputs='in.csv', out='s', clusters=2, features=Length(), metric='euclidean')\n"
+        "job = uc.Job(inputs='in.csv', out='s', clusters=2, features=Length(),\n"
+        "    metric='euclidean')\n"
         "print(sorted(unsupervised_flows.organise(job).table('clusters')['centroid'].to_pylist()))\n"
     )
     done = Command("script.py", cwd=tmp_path, program=sys.executable).finish()

@@ -37,9 +37,8 @@ def recorded(out):
         [run] = [it for it in runs if it.parameters["job"]["out"] == str(out)]
         for _ in range(100):  # The server records tasks a few seconds late.
             tasks = [it for it in client.read_task_runs() if it.flow_run_id == run.id]
-            if tasks and all(it.state.is_final() for it in tasks):
-                if run.state.is_failed() or len(tasks) == len(TASKS):
-                    break
+            if run.state.is_failed() or sum(it.state.is_final() for it in tasks) == len(TASKS):
+                break
             time.sleep(0.2)
         artifacts = [it for it in client.read_artifacts() if it.flow_run_id == run.id]
     return run, sorted(tasks, key=lambda it: it.start_time), artifacts

@@ -61,8 +61,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             check_scalar(getattr(self, name), name, Integral, min_val=1)
         X = checked_rows(self, X, reset=True, metric="euclidean")
         seed = seed_of(self.random_state)
-        settings = {"hidden": self.hidden_units, "rounds": self.max_iter}
-        training = learn(X, seed, partial(train, dims=self.n_components, seed=seed, **settings))
+        fit = partial(
+            train, dims=self.n_components, seed=seed, hidden=self.hidden_units, rounds=self.max_iter
+        )
+        training = learn(X, seed, fit)
         self.codec_ = training.codec
         self.validation_errors_ = np.array(training.errors)
         self.n_iter_ = len(training.errors)

@@ -26,7 +26,9 @@ class Layer:
         if self.activation == "relu":
             return np.maximum(out, 0, out=out)
         if self.activation == "logistic":
-            return 0.5 + 0.5 * np.tanh(0.5 * out)  # the same curve, and it cannot overflow
+            np.tanh(out / 2, out=out)  # the same curve, and it cannot overflow
+            out += 1
+            out /= 2
         return out
 
 

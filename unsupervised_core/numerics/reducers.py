@@ -29,7 +29,7 @@ def fit_autoencoder(rows: Floats, dims: int, seed: int) -> Codec:
     return autoencoder.train(rows, dims, seed).codec
 
 
-REDUCERS: dict[str, Callable[[Floats, int, int], Codec]] = {
+REDUCERS: dict[str, Callable[..., Codec]] = {
     "autoencoder": fit_autoencoder,
     "pca": fit_pca,
     "rbm": rbm.train,

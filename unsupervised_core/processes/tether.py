@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -47,25 +48,24 @@ class Tethered:
         last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         raise UnsupervisedError(f"{self.title} did not start: {last or 'it was killed'}")
 
-    def release(self) -> None:
-        """Tell the child to stop, without waiting."""
-        assert self._process.stdin
-        if not self._process.stdin.closed:
-            with suppress(psutil.Error):
-                child = psutil.Process(self._process.pid)
-                self._family = [child, *child.children(recursive=True)]
-            self._process.stdin.close()
-
     def __enter__(self) -> Self:
-        self._family: list[psutil.Process] = []
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release()
+        assert self._process.stdin
+        family = []
+        with suppress(psutil.Error):
+            child = psutil.Process(self._process.pid)
+            family = [child, *child.children(recursive=True)]
+        self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(STOP_SECONDS)
-        for process in psutil.wait_procs(self._family, timeout=0.2)[1]:
+        # A helper of the child's ends a moment later, and then only waits for the system to reap it.
+        deadline = time.monotonic() + 1
+        for process in family:
             with suppress(psutil.Error):
+                while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                    time.sleep(0.005)
                 process.kill()
         with self._process, self._log:  # closes the pipes and reaps the child
             pass
@@ -78,12 +78,17 @@ class Parent:
         self._pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
-    def serve(self, address: str) -> None:
-        """Announce the address, and return once the parent is done or dead."""
+    def announce(self, address: str) -> None:
         with suppress(BrokenPipeError):
             self._pipe.write(f"{address}\n".encode())
-        sys.stdin.buffer.read()
 
-    def leave(self) -> NoReturn:
+    def wait(self) -> None:
+        """Return once the parent is done or dead."""
+        while os.read(sys.stdin.fileno(), 1):
+            pass
+
+    def leave(self, error: Exception | None = None) -> NoReturn:
         """End at once. The parent is waiting, and unloading large libraries takes a second."""
-        os._exit(0)
+        if error:
+            print(repr(error), file=sys.stderr, flush=True)
+        os._exit(1 if error else 0)

@@ -80,7 +80,8 @@ def _check_workers(client: Client, address: str) -> None:
             f"Start one with: dask worker {address} --nworkers auto --nthreads 1"
         ) from None
     own = version("unsupervised")
-    for worker, found in client.run(installed).items():
+    versions = {f"worker {worker}": found for worker, found in client.run(installed).items()}
+    for who, found in (versions | {"scheduler": client.run_on_scheduler(installed)}).items():
         if found != own:
             has = f"has unsupervised {found}" if found else "lacks the package unsupervised"
-            raise WorkerError(f"The worker {worker} {has}. Install version {own} on it.")
+            raise WorkerError(f"The {who} {has}. Install version {own} on it.")

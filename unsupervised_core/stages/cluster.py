@@ -114,7 +114,7 @@ def _table(model: Model, total: Members) -> pa.Table:
     features = model.features
     if total.sums.size and features.encoder_arrays:
         arrays = read_arrays(model.space.files, features.encoder_arrays)
-        means = total.sums / np.maximum(total.sizes, 1)[:, None]
+        means = (total.sums / np.maximum(total.sizes, 1)[:, None]).astype(np.float32)
         if (centres := encoders.in_own_units(features.encoder, arrays, means)) is not None:
             columns["center"] = centres.to_struct_array()
     return pa.table(columns).sort_by("cluster")

@@ -61,7 +61,9 @@ def features(context: Context, draft: Draft) -> Draft:
         draft,
         features=made,
         tables=tables,
-        segments=tuple(it.segment for it in (*intact, *written) if it.segment),
+        segments=tuple(
+            filter(None, [it.segment for it in intact] + [it.segment for it in written])
+        ),
         places=(*(it.fates for it in intact), *(it.places for it in written if it.segment)),
         rejects=draft.rejects + rejects,
         rows_changed=draft.rows_changed - failed,

@@ -90,8 +90,9 @@ def _from_file(files: Files, manifest: Manifest, location: str, custom: Encoder 
     job = Job(inputs=[location], out=files.root, clusters=1, **spelling)
     inputs = sources.list_inputs(job)
     # Queries need the store's feature columns, but no ids.
-    ids = "path" if features.layout.ids == "path" else "content"
-    layout = replace(features.layout, ids=ids, id_column=None)
+    layout = features.layout
+    if layout.ids == "column":
+        layout = replace(layout, ids="content", id_column=None)
     vectors, places = [], []
     for piece in sources.split(inputs, layout, job):
         for batch in sources.read(piece, layout, job):

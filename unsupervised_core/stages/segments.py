@@ -110,8 +110,11 @@ def gather(recipe: Recipe, spans: Sequence[Slice]) -> Gathered:
 
 
 def embed_share(recipe: Recipe, gathered: Gathered, number: int, shares: int) -> Share:
+    return _embed_rows(recipe, gathered, np.array_split(gathered.pending, shares)[number])
+
+
+def _embed_rows(recipe: Recipe, gathered: Gathered, mine: Integers) -> Share:
     features = recipe.features
-    mine = np.array_split(gathered.pending, shares)[number]
     if not len(mine):
         return Share(mine, np.empty((0, features.encoded_dims), np.float32))
     rows = gathered.rows.slice(mine[0], mine[-1] - mine[0] + 1)
@@ -128,7 +131,9 @@ def write(recipe: Recipe, gathered: Gathered, number: int, *shares: Share) -> Wr
     space, features, rows = recipe.space, recipe.features, gathered.rows
     vectors = _stored_vectors(recipe, gathered)
     failures: dict[int, str] = {}
-    for share in shares:
+    # After the loss of a worker, some shares may stem from an earlier split of the pending rows.
+    missed = np.setdiff1d(gathered.pending, np.concatenate([share.rows for share in shares]))
+    for share in (*shares, _embed_rows(recipe, gathered, missed)):
         vectors[share.rows] = share.vectors
         failures |= share.failures
     failures = directionless(features, vectors) | failures

@@ -9,7 +9,11 @@ import pyarrow as pa
 
 def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
     """Open a private database that downloads nothing and, like a task, uses one core."""
-    defaults = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
+    defaults: dict[str, Any] = {
+        "threads": 1,
+        "autoinstall_known_extensions": False,
+        "temp_directory": "",
+    }
     database = duckdb.connect(config=defaults | settings)
     database.execute("set enable_progress_bar = false")
     return database
