@@ -1,7 +1,7 @@
 """Run whole vector jobs larger than memory: `python -m benchmarks.scale FOLDER`.
 
-Each case is ROWS:FILES:WORKERS. The data is a mixture of Gaussians in 24 dimensions, mapped linearly
-to 128, as float32 in Parquet. Ten million rows need about 30 GB of disk in FOLDER.
+Each case is ROWS:FILES:WORKERS. The data is a mixture of Gaussians in 24 dimensions, mapped
+linearly to 128, as float32 in Parquet. Ten million rows need about 30 GB of disk in FOLDER.
 """
 
 import argparse

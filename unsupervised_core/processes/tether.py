@@ -60,7 +60,7 @@ class Tethered:
         self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(STOP_SECONDS)
-        # A helper of the child's ends a moment later, and then only waits for the system to reap it.
+        # The child's own helpers end a moment later. As zombies, they are the system's to reap.
         deadline = time.monotonic() + 1
         for process in family:
             with suppress(psutil.Error):

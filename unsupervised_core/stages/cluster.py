@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import delayed
 
 from unsupervised_core import encoders
 from unsupervised_core.blocks import clustering
 from unsupervised_core.blocks.stored import stored_array
+from unsupervised_core.blocks.tasks import call, merged, share
 from unsupervised_core.numerics.centroids import Centroids
 from unsupervised_core.numerics.lineage import carry_ids
 from unsupervised_core.stages import members
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.stages.members import Members, Model
-from unsupervised_core.stages.tasks import call, compute, fold
+from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.vectors import to_column
 from unsupervised_core.types import Integers
@@ -23,13 +23,13 @@ from unsupervised_core.types import Integers
 def cluster(context: Context, draft: Draft) -> Draft:
     space, previous = context.space, context.plan.previous
     model = _fit(context, draft)
-    shared = delayed(model, traverse=False)
+    shared = share(model)
     writes = [
         call(members.write_items, shared, segment, places, number)
         for number, (segment, places) in enumerate(zip(draft.segments, draft.places, strict=True))
     ]
     total: Members = compute(
-        [fold(members.merge_members, writes), *(call(bool, write) for write in writes)],
+        [merged(members.merge_members, writes), *(call(bool, write) for write in writes)],
         [0, *(places.rows for places in draft.places)],
         context.progress,
         "Assigning",
@@ -86,12 +86,12 @@ def _ids(context: Context, draft: Draft, centroids: Centroids) -> Integers:
     count, last = len(centroids.vectors), context.plan.previous
     if last is None:
         return np.arange(count)
-    shared = delayed(centroids, traverse=False)
+    shared = share(centroids)
     counts = [
         call(members.count_shared, context.space, shared, segment, places)
         for segment, places in zip(draft.segments, draft.places, strict=True)
     ]
-    pairs = fold(members.merge_shared, counts).compute()
+    pairs = merged(members.merge_shared, counts).compute()
     columns = [pairs[name].to_numpy() for name in ("label", "cluster", "items")]
     return carry_ids(np.stack(columns, axis=1), count, last.next_cluster)
 

@@ -7,13 +7,14 @@ from itertools import pairwise
 from math import ceil
 
 import numpy as np
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 
 from unsupervised_core import encoders, sources
+from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.stages import guard, segments
 from unsupervised_core.stages.context import Context, Draft, Part
 from unsupervised_core.stages.segments import Recipe, Slice, Written
-from unsupervised_core.stages.tasks import call, compute
+from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.manifest import Features
 from unsupervised_core.store.workspace import Workspace
@@ -106,7 +107,7 @@ def _make_segments(
 ) -> list[Written]:
     if not groups:
         return []
-    shared = delayed(recipe, traverse=False)
+    shared = share(recipe)
     writes: list[Delayed] = []
     ticks: list[Delayed] = []
     sizes: list[int] = []
@@ -117,7 +118,7 @@ def _make_segments(
         shares = [call(segments.embed_share, shared, gathered, n, count) for n in range(count)]
         writes.append(call(segments.write, shared, gathered, number, *shares))
         # Waiting on a share itself would pin its vectors in memory until the stage ends.
-        ticks += [call(bool, share) for share in shares]
+        ticks += [call(bool, it) for it in shares]
         sizes += [rows * (n + 1) // count - rows * n // count for n in range(count)]
     step = "Storing vectors" if recipe.features.encoder.name == "none" else "Embedding"
     results = compute(writes + ticks, [0] * len(writes) + sizes, context.progress, step)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from unsupervised_core.blocks.tasks import call
 from unsupervised_core.errors import BadRunError, InputError
 from unsupervised_core.stages.context import Context, Draft
-from unsupervised_core.stages.tasks import call
 from unsupervised_core.store import rejects
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.sql import query

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.blocks.exchange import exchange
+from unsupervised_core.blocks.tasks import call
 from unsupervised_core.stages import guard, ledger
 from unsupervised_core.stages.context import Context, Draft, Part
-from unsupervised_core.stages.tasks import call, compute
+from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.rejects import write_rejects

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from dask.delayed import delayed
-
 from unsupervised_core import sources
+from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.job import Job
 from unsupervised_core.stages.context import Context, Draft
-from unsupervised_core.stages.tasks import call, compute
+from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.rejects import write_rejects
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
@@ -22,7 +21,7 @@ class Staged:
 def read(context: Context, draft: Draft) -> Draft:
     job, layout = context.plan.job, draft.features.layout
     pieces = sources.split(list(context.plan.inputs), layout, job)
-    shared = [delayed(record, traverse=False) for record in (context.space, layout, job)]
+    shared = [share(record) for record in (context.space, layout, job)]
     staged: list[Staged] = compute(
         [call(stage_piece, *shared, piece, number) for number, piece in enumerate(pieces)],
         [piece.size for piece in pieces],

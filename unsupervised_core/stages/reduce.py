@@ -4,14 +4,13 @@ from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 
-from dask.delayed import delayed
-
 from unsupervised_core.blocks.learning import learn
 from unsupervised_core.blocks.stored import stored_array
+from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.codes import Codec
 from unsupervised_core.numerics.reducers import REDUCERS
 from unsupervised_core.stages.context import Context, Draft
-from unsupervised_core.stages.tasks import call, compute
+from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Reduction
@@ -27,7 +26,7 @@ def reduce(context: Context, draft: Draft) -> Draft:
     reduction, features = None, encoded
     if context.plan.job.reduce != "none":
         reduction = _kept(context) or _fit(context, draft)
-        codec = delayed(Codec.from_arrays(read_arrays(files, reduction.arrays)), traverse=False)
+        codec = share(Codec.from_arrays(read_arrays(files, reduction.arrays)))
         features = compute(
             [call(_write_codes, files, codec, file, reduction.fingerprint) for file in encoded],
             [file.rows for file in encoded],

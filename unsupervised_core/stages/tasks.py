@@ -1,14 +1,12 @@
 """Run a stage's tasks on the workers, and count them off."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 from distributed import Client, as_completed
 
 from unsupervised_core.types import Progress
-
-FAN_IN = 8
 
 
 def compute(
@@ -30,17 +28,3 @@ def compute(
         done += size_of[future.key]
         progress(step, done, total, unit)
     return list(client.gather(futures))
-
-
-def call(function: Callable[..., Any], *arguments: Any) -> Delayed:
-    """Make a task. Records go as they are: Dask would otherwise take each one apart."""
-    return delayed(function)(
-        *(a if isinstance(a, Delayed) else delayed(a, traverse=False) for a in arguments)
-    )
-
-
-def fold(merge: Callable[..., Any], tasks: Sequence[Delayed]) -> Delayed:
-    """Merge results a few at a time, in a tree that their number alone shapes."""
-    while len(tasks) > 1:
-        tasks = [call(merge, *tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
-    return tasks[0]

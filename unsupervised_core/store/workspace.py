@@ -75,7 +75,8 @@ class Workspace:
         else:
             files.remove(f"runs/{self.run}")
             files.remove(f"segments/{self.run}")
-            if self.first and not (numbers or keep_segments or files.names(SCRATCH)):
+            spare = keep_segments and files.names("segments")
+            if self.first and not (numbers or spare or files.names(SCRATCH)):
                 files.remove("segments")
                 files.remove(MARKER)
         if files.is_local:

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.blocks.index.crew import Crew, call, share
+from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.homes import Guests
 from unsupervised_core.blocks.index.post import Post
+from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.knn import heaps, tree
 from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.numerics.knn.records import NO_KEY, VACANT, Nearest, Queries, Shard

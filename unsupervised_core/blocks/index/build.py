@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unsupervised_core.blocks.index.crew import Crew, call, share
+from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.post import Post
+from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.knn import cells, reach, tree
 from unsupervised_core.numerics.knn.districts import Districts, pack, scramble
 from unsupervised_core.numerics.knn.records import Queries

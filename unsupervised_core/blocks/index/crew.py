@@ -1,24 +1,15 @@
 """Run one step of the index as a set of Dask tasks, and leave the results where they were made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import dask
 from dask.base import get_scheduler
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 
+from unsupervised_core.blocks.tasks import share
 from unsupervised_core.types import Progress, no_progress
-
-
-def call(function: Callable[..., Any], *arguments: Any) -> Delayed:
-    """Make a task. Dask would otherwise take each record among the arguments apart."""
-    return delayed(function)(*map(share, arguments))
-
-
-def share(value: Any) -> Delayed:
-    """A value as one node of a graph, however many tasks use it."""
-    return value if isinstance(value, Delayed) else delayed(value, traverse=False)
 
 
 @dataclass(frozen=True)

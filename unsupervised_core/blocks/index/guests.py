@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.blocks.index.answer import Found, answer
-from unsupervised_core.blocks.index.crew import Crew, share
+from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.homes import Guests
 from unsupervised_core.blocks.index.post import DirectPost
+from unsupervised_core.blocks.tasks import share
 from unsupervised_core.numerics.knn.leeway import AMPLE, Plan
 from unsupervised_core.numerics.knn.records import NO_KEY, Queries
 from unsupervised_core.numerics.threads import spans

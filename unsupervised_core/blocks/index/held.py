@@ -13,9 +13,10 @@ import pyarrow as pa
 from unsupervised_core.blocks.chunks import thread_count
 from unsupervised_core.blocks.index import build, homes
 from unsupervised_core.blocks.index.answer import Found, answer
-from unsupervised_core.blocks.index.crew import Crew, call
+from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.guests import answer_guests
 from unsupervised_core.blocks.index.post import DirectPost
+from unsupervised_core.blocks.tasks import call
 from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.numerics.knn.reach import Reach
 from unsupervised_core.numerics.threads import threads

@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.blocks.exchange import exchange
-from unsupervised_core.blocks.index.crew import Crew, call, share
+from unsupervised_core.blocks.index.crew import Crew
+from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.store import shards
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.files import Files
