@@ -62,6 +62,7 @@ class Result:
 class Case:
     title: str
     file: Path
+    dims: int
     k: int
     options: argparse.Namespace
 
@@ -101,6 +102,13 @@ def environment(library, options):
     return env
 
 
+def takes(settings, dims):
+    """Whether a peer accepts these settings for rows of this length."""
+    if settings.get("quantizer") == "rabitq":
+        return dims % 8 == 0
+    return settings.get("kind") != "SuperKmeans" or dims >= 32
+
+
 def race(case):
     """Our result, faiss's with its defaults, and the fastest peer's that reaches the bar."""
     with case.side("ours") as run:
@@ -110,6 +118,8 @@ def race(case):
     for library in case.options.peers:
         with case.side(library) as run:
             for ladder in LADDERS[library]:
+                if not takes(ladder[0], case.dims):
+                    continue
                 for settings in ladder:
                     result = run(settings)
                     if result.seconds > fastest.seconds:
@@ -175,8 +185,9 @@ def main():
     chosen = [(d, k) for d, k in cases if options.data in (None, d) and options.k in (None, k)]
     with tempfile.TemporaryDirectory() as folder:
         for number, (name, k) in enumerate(chosen):
-            case = Case(f"{name}, k={k}", Path(folder) / "rows.npy", k, options)
-            np.save(case.file, DATA[name]())
+            X = DATA[name]()
+            case = Case(f"{name}, k={k}", Path(folder) / "rows.npy", X.shape[1], k, options)
+            np.save(case.file, X)
             row = {"Data": case.title} | contest(case)
             if number == 0:
                 print("| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
