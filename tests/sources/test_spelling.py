@@ -95,10 +95,38 @@ def test_another_unit_is_not_taken_for_the_same(column):
         ("2 Jan 2024", "March 25, 2024"),
         ("2024-01-02T01:00:00+01:00", "2024-03-25 00:00:00Z"),
         ("1/2/2024 12:00 AM", "3/25/2024 0:00"),
+        ("2024-01-02 00:00:00+00", "2024-03-24 19:00:00.000-05"),
+        ("2024/01/02 1:00:00 AM GMT+1", "2024/03/24 8:30:00 PM GMT-3:30"),
+        ("2024-01-02 01:00:00 CET", "2024-03-24 17:00 PDT"),
+        ("Tue Jan 02 00:00:00 +0000 2024", "Mon Mar 25 02:00:00 EET 2024"),
+        ("Tue Jan  2 00:00:00 2024", "2024-03-25 05:30:00 +0530 IST"),
+        ("02/Jan/24 12:00 AM", "25/Mar/2024:01:00:00 +0100"),
+        ("Tue Jan 02 2024 09:00:00 GMT+0900 (Japan Standard Time)", "March 25, 2024 at 12:00 AM"),
     ],
 )
 def test_dates_become_unix_seconds(column, cells):
     assert column(*cells) == (DAYS, {})
+
+
+@pytest.mark.parametrize(
+    "cells", [("45293", "45376.0"), ("20240102", "20240325"), ("2024-01-02", "45376")]
+)
+def test_numbers_are_dates_only_under_a_name_that_says_so(read, write, cells):
+    rows = zip(cells, ("45293,45293", "45376,45376"), strict=True)
+    path = write("a.csv", "\n".join(["order_date,pay,sales_to_date", *map(",".join, rows)]))
+    got = read(path)
+    assert got.features == {"order_date": "date", "pay": "number", "sales_to_date": "number"}
+    assert [row["order_date"] for row in got["content"]] == DAYS
+
+
+def test_serials_stay_as_they_are_without_features(read, write):
+    got = read(write("a.csv", "date,x\n45293,1\n45376,5\n"), features="none")
+    assert got["content"] == [[45293, 1], [45376, 5]]
+
+
+def test_words_for_no_value_are_gaps_however_many(column):
+    values, reasons = column("1", "unknown", "Unknown", "TBD", "..", "Not available", "2")
+    assert (values, reasons) == ([1, None, None, None, None, None, 2], {})
 
 
 def test_an_open_date_order_gets_a_question(column):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import cells, identifiers, vectors
+from unsupervised_core.sources import cells, dates, identifiers, numbers, vectors
 from unsupervised_core.sources.profiles import Profile
 from unsupervised_core.sources.survey import Survey
 from unsupervised_core.types import Column, Kind
@@ -17,6 +17,10 @@ _TEXT_NAME = re.compile(
     re.IGNORECASE,
 )
 _LABEL_NAME = re.compile(r".*(name|address|label|category|class|author|street).*", re.IGNORECASE)
+_DATE_NAME = re.compile(
+    r"(?!.*to[ _-]?date)(?:(?i:(.*[ _.-])?(date|datetime|timestamp|datum|fecha|dob)"
+    r"|date[ _-](of[ _-])?[a-z]+|[a-z]+ed[ _-](at|on))|.*[a-z](Date|edAt|edOn))"
+)
 _SENTENCE_WORDS, _PHRASE_WORDS = 6, 3
 _FEW_CATEGORIES = 20
 # In fewer rows, values may all differ by chance.
@@ -84,6 +88,9 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
     if kind not in (None, "text"):
         return []
     words = [p for p in profiles if p.holds == "words" and not identifiers.is_identifier(p)]
+    words = [p for p in words if kind or not p.is_figures or _TEXT_NAME.fullmatch(p.name)] or (
+        words if len(profiles) == 1 else []
+    )
     measures = sum(
         p.holds in ("numbers", "dates")
         and not (identifiers.is_identifier(p) or identifiers.is_counter(p))
@@ -190,11 +197,20 @@ def _is_group_id(profile: Profile) -> bool:
     return identifiers.is_identifier(profile) and is_few
 
 
+def _is_numbered_dates(profile: Profile) -> bool:
+    """Whether a column named as a date holds a spreadsheet's serials, or days such as 20240131."""
+    if profile.holds not in ("numbers", "mixed", "words") or not _DATE_NAME.fullmatch(profile.name):
+        return False
+    seen = [cell for cell in profile.glimpse if not numbers.is_gap(cell)]
+    numbered = [cell for cell in seen if not dates.readings(cell)]
+    return bool(numbered) and None not in map(dates.from_number, numbered)
+
+
 def _role(profile: Profile, kind: Kind) -> str:
-    if profile.holds == "dates":
+    if profile.holds == "dates" or (kind == "table" and _is_numbered_dates(profile)):
         return "date"
     is_quantity = profile.holds in ("numbers", "nothing") and not (
-        profile.is_codes or _is_group_id(profile)
+        profile.is_codes or _is_group_id(profile) or identifiers.is_postcode(profile)
     )
     return "number" if is_quantity or kind == "vector" else "category"
 

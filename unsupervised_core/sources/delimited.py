@@ -1,6 +1,7 @@
 """Reads CSV, TSV and plain lines. Every cell stays text, so no late row can change a type."""
 
 import csv
+import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ from unsupervised_core.sources.records import (
 # On a tie the earlier one wins: a comma is the likeliest to be part of a value.
 _SEPARATORS = ("\t", ";", "|", ",")
 _ONE_COLUMN = "\x1f"
+_ONLY_NUMBERS = re.compile(r"(?:[-+.,;\d\s]|(?<=\d)[eE]|nan)*+")
 _HEAD_CHARS = 1 << 20
 # Each stray quote has the lines that it swallowed read again, which must not go on for ever.
 _MAX_LINES_READ_AGAIN = 5_000_000
@@ -145,7 +147,10 @@ def _dialect(lines: Sequence[str], file: InputFile, job: Job, separator: str | N
     if separator:
         separators = [separator]
     elif file.format == "document":
-        separators = (*_SEPARATORS, " ") if job.features in ("none", "table") else ("\t",)
+        is_table = job.features in ("none", "table") or (
+            job.features == "auto" and _is_matrix(lines)
+        )
+        separators = (*_SEPARATORS, " ") if is_table else ("\t",)
     text = "".join(lines)
     escapes = (None, "\\") if '\\"' in text else (None,)
     best, best_share = Dialect(separator or _ONE_COLUMN), 0.0
@@ -157,6 +162,11 @@ def _dialect(lines: Sequence[str], file: InputFile, job: Job, separator: str | N
             if (share := _regularity(lines, dialect)) > best_share:
                 best, best_share = dialect, share
     return best
+
+
+def _is_matrix(lines: Sequence[str]) -> bool:
+    """Whether the lines hold nothing but numbers, as those that `numpy.savetxt` writes do."""
+    return all(map(_ONLY_NUMBERS.fullmatch, lines[: headers.HEAD_ROWS]))
 
 
 def _regularity(lines: Sequence[str], dialect: Dialect) -> float:
@@ -205,6 +215,8 @@ def _chunks(
             broken.append(Broken(number, "a quote on this line is never closed", text))
         elif row == header.written and width > 1:
             broken.append(Broken(number, "the line repeats the header", text))
+        elif not number and headers.is_rule(row):
+            broken.append(Broken(number, "the line holds only dashes", text))
         elif len(row) == width or (len(row) > width and not headers.filled(row[width:])):
             good += row if len(row) == width else row[:width]
             numbers.append(number)

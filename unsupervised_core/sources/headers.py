@@ -14,6 +14,7 @@ HEAD_ROWS = 60  # enough to get past any title, and to see what each column hold
 _MAX_TITLE_ROWS = 30
 _SENTENCE_WORDS = 5
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
+_RULE = re.compile(r"[-=+_\s\u2013\u2014]+")
 
 Grid = Sequence[Sequence[str]]
 
@@ -36,6 +37,11 @@ def is_total(row: Sequence[str]) -> bool:
     """Whether a table's last row sums the others."""
     first, *rest = [cell.strip() for cell in row if cell.strip()] or [""]
     return bool(rest and _TOTAL.fullmatch(first)) and all(map(numbers.written, rest))
+
+
+def is_rule(row: Sequence[str]) -> bool:
+    """Whether a row is all dashes: a line drawn under the names, or units where none has one."""
+    return len(row) > 1 and bool(_RULE.fullmatch("".join(row)))
 
 
 def find(head: Grid, source: str, header: bool | None, expected: Expected) -> Header:

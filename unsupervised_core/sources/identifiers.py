@@ -14,9 +14,16 @@ from unsupervised_core.sources.survey import Survey
 _ID = re.compile(r"_?(id|uu?id|guid|key|pk)", re.IGNORECASE)
 _ID_OF = re.compile(r"(?i:.*[ _.-](id|uu?id|guid|key)|(id|uuid)[ _-].*)|.*[a-z](Id|ID|Key)")
 _NUMBER_OF = re.compile(r"(?i:sku|serial|.*[ _.-](no\.?|nr|number|code))|.*[a-z](No|Number|Code)")
+_DIALLED_OR_SCANNED = re.compile(
+    r"(.*[ _.-])?((tele)?phone|tel|mobile|fax|ean|upc|gtin|isbn|barcode|imei|ssn)"
+    r"[ _.-]?(\d\d?|no\.?|number|code)?",
+    re.IGNORECASE,
+)
+_POSTCODE = re.compile(r"(.*[ _.-])?(zip([ _-]?code)?|post(al)?[ _-]?code|plz)", re.IGNORECASE)
 _INDEX = re.compile(r"unnamed: ?0([._]\d)?|__index_level_\d+__|level_0", re.IGNORECASE)
 _COUNTER = re.compile(r"index|idx|i|n|#|no\.?|nr\.?|row([ _]?(number|num|no|nr))?", re.IGNORECASE)
 _SURE_COUNTER_ROWS = 8
+_LEAST_DIGITS = 7  # of a phone number or a bar code; a smaller "mobile" is a count
 _REPEATED_ID_SHARE, _EMPTY_ID_SHARE = 0.1, 0.02
 
 
@@ -33,9 +40,15 @@ def is_named_counter(profile: Profile) -> bool:
     return is_identifier(profile) or any(n.fullmatch(profile.name) for n in (_INDEX, _COUNTER))
 
 
+def is_postcode(profile: Profile) -> bool:
+    return bool(_POSTCODE.fullmatch(profile.name)) and all(map(str.isdigit, profile.glimpse))
+
+
 def is_serial(profile: Profile) -> bool:
-    """Whether the cells are all different, and are codes such as A-17 or an order's number."""
+    """Whether the cells are codes of single things: A-17, an order's number, a phone number."""
     if profile.holds == "numbers":
+        if _DIALLED_OR_SCANNED.fullmatch(profile.name):
+            return all(sum(map(str.isdigit, cell)) >= _LEAST_DIGITS for cell in profile.glimpse)
         is_named = bool(_NUMBER_OF.fullmatch(profile.name))
         return is_named and profile.distinct_share == 1 and all(map(str.isdigit, profile.glimpse))
     coded = sum(any(map(str.isdigit, cell)) for cell in profile.glimpse)

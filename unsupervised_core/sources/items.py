@@ -83,6 +83,8 @@ def _inputs(table: pa.Table, layout: Layout) -> dict[str, pa.Array]:
         elif cells.is_binary(kind):
             if role == "text" or (role != "image" and array.nbytes <= _BULKY_BYTES * count):
                 inputs[name] = cells.as_text(array)
+        elif pa.types.is_nested(kind) or pa.types.is_decimal256(kind):
+            inputs[name] = cells.as_text(array)
         else:
-            inputs[name] = cells.as_text(array) if pa.types.is_nested(kind) else array
+            inputs[name] = array
     return inputs

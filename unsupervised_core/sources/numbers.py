@@ -19,7 +19,11 @@ Mark = Literal[".", ","]
 
 GAPS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
 # These may be a category's name, but they are no number or date.
-_NO_VALUE = GAPS | {"none", "nil", "nat", "n.a.", "-nan", "missing", "?", ".", "-", "--", "\u2014"}
+_NO_VALUE = GAPS | {
+    *("none", "nil", "nat", "n.a.", "n.d.", "-nan", "missing", "unknown", "not available", "tbd"),
+    *("not applicable", "undefined", "(null)", "(blank)", "?", ".", "..", "...", "-", "--", "---"),
+    *("\u2013", "\u2014"),
+}
 _SHEET_ERROR = re.compile(r"#(div/0!|value!|ref!|name\?|num!|null!)")
 _FLAGS = {"true": 1.0, "false": 0.0}
 _PLAIN = r"^-?(\d{1,300}(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?$"

@@ -78,6 +78,11 @@ class Profile:
         return sum(counts) / max(1, len(counts))
 
     @cached_property
+    def is_figures(self) -> bool:
+        """Whether every cell is largely digits, as phone numbers and unusual timestamps are."""
+        return all(3 * sum(map(str.isdigit, cell)) > len(cell) for cell in self.glimpse)
+
+    @cached_property
     def is_plain_numbers(self) -> bool:
         try:
             self.distinct.cast(pa.float64())

@@ -171,8 +171,11 @@ def _rows(
     chunk: list[list[Any]], first: int, header: headers.Header, notes: Sequence[str], is_last: bool
 ) -> Rows:
     numbers, broken = np.arange(first, first + len(chunk)), []
+    if not first and chunk and headers.is_rule(top := _texts(chunk[0])):
+        broken.append(Broken(0, "the row holds only dashes", "".join(top)))
+        chunk, numbers = chunk[1:], numbers[1:]
     if is_last and chunk and headers.is_total(last := _texts(chunk[-1])):
-        broken = [Broken(int(numbers[-1]), "the row holds totals", "".join(last))]
+        broken.append(Broken(int(numbers[-1]), "the row holds totals", "".join(last)))
         chunk, numbers = chunk[:-1], numbers[:-1]
     columns = [[row[i] for row in chunk] for i in range(len(header.names))]
     table = pa.table([cells.column_of(_with_times(column)) for column in columns], header.names)
