@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import cells, dates, identifiers, numbers, vectors
+from unsupervised_core.sources import cells, identifiers, roles, vectors
 from unsupervised_core.sources.profiles import Profile
 from unsupervised_core.sources.survey import Survey
 from unsupervised_core.types import Column, Kind
@@ -17,14 +19,7 @@ _TEXT_NAME = re.compile(
     re.IGNORECASE,
 )
 _LABEL_NAME = re.compile(r".*(name|address|label|category|class|author|street).*", re.IGNORECASE)
-_DATE_NAME = re.compile(
-    r"(?!.*to[ _-]?date)(?:(?i:(.*[ _.-])?(date|datetime|timestamp|datum|fecha|dob)"
-    r"|date[ _-](of[ _-])?[a-z]+|[a-z]+ed[ _-](at|on))|.*[a-z](Date|edAt|edOn))"
-)
 _SENTENCE_WORDS, _PHRASE_WORDS = 6, 3
-_FEW_CATEGORIES = 20
-# In fewer rows, values may all differ by chance.
-_ROWS_TO_TELL = 10
 
 
 @dataclass
@@ -58,6 +53,8 @@ def choose(profiles: Sequence[Profile], kind: Kind | None, survey: Survey, job: 
         if has_prose:
             raise _either(survey, "image", pictures[0], texts[0])
         return Choice("image", [Column(pictures[0].name, "image")])
+    if kind is None and not (named or has_prose):
+        _check_images_are_found(profiles, survey)
     if kind == "text" or (texts and kind is None):
         if named and len(profiles) > 1:
             if kind is None and len(texts) < len(profiles):
@@ -69,10 +66,27 @@ def choose(profiles: Sequence[Profile], kind: Kind | None, survey: Survey, job: 
     return _of_cells(profiles, kind or "table", survey, job)
 
 
+def _check_images_are_found(profiles: Sequence[Profile], survey: Survey) -> None:
+    """A list of images and their labels must not be clustered by the labels."""
+    rest = [p for p in profiles if not identifiers.is_named_counter(p)]
+    lost = next((p for p in rest if p.holds == "words" and p.names_images), None)
+    if lost and len(rest) <= 2:
+        raise InputError(
+            f"{survey.title} names images in {cells.quoted(lost.name)}, such as "
+            f"{cells.quoted(lost.glimpse[0])}, that are not found from the table's folder. Mend "
+            "the paths, fetch URLs with --image-column, or name other columns with --columns."
+        )
+
+
 def of_vectors(profile: Profile, survey: Survey) -> Choice:
     where = f"The column {cells.quoted(profile.name)}"
     if not profile.lengths:
         raise InputError(f"{where} holds no lists of numbers. Name another with --vector-column.")
+    if profile.types == {pa.string()} and all("..." in cell for cell in profile.glimpse):
+        raise InputError(
+            f'{where} holds vectors that were printed with "..." for most of their numbers. '
+            "Write them again as lists, or as Parquet."
+        )
     dims = profile.lengths.most_common(1)[0][0]
     if dims > vectors.MAX_DIMS:
         raise InputError(
@@ -98,13 +112,15 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
     )
 
     def is_prose(profile: Profile) -> bool:
-        is_varied = profile.distinct_share > 0.5 or len(profile.distinct) > 10 * _FEW_CATEGORIES
+        is_varied = (
+            profile.distinct_share > 0.5 or len(profile.distinct) > 10 * roles.FEW_CATEGORIES
+        )
         is_label = bool(_LABEL_NAME.fullmatch(profile.name))
         if profile.filled_share < 0.5 or (is_label and (measures or profile.words < 8)):
             return False
         is_named = bool(_TEXT_NAME.fullmatch(profile.name))
         if profile.words >= _SENTENCE_WORDS:
-            return is_varied or is_named or len(profile.distinct) > _FEW_CATEGORIES
+            return is_varied or is_named or len(profile.distinct) > roles.FEW_CATEGORIES
         if profile.name.casefold() == "text":
             return True
         return is_varied and measures < 2 + is_named and profile.words >= _PHRASE_WORDS - is_named
@@ -115,7 +131,7 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
     varied = [p for p in words if len(p.distinct) > 1]
     if len(varied or words) == 1 and not any(p.holds == "flags" for p in profiles):
         return varied or words
-    is_large = survey.rows >= _ROWS_TO_TELL
+    is_large = survey.rows >= roles.ROWS_TO_TELL
     names = [p for p in varied if p.distinct_share > 0.5 and (p.words > 1.5 or is_large)]
     best = [
         p for p in names or varied if _TEXT_NAME.fullmatch(p.name) or p.words >= _SENTENCE_WORDS
@@ -126,7 +142,7 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
 def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, job: Job) -> Choice:
     """A table of numbers, dates and categories, or a vector of numbers as they are."""
     named = bool(job.columns)
-    reasons = {p.name: _unusable(p, kind, survey, named=named) for p in profiles}
+    reasons = {p.name: roles.unusable(p, kind, survey, named=named) for p in profiles}
     if named and (bad := next((name for name in reasons if reasons[name]), None)):
         raise InputError(
             f"--columns names {cells.quoted(bad)}, which cannot be used: {reasons[bad]}. "
@@ -134,7 +150,7 @@ def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, job: Job)
         )
     usable = [p for p in profiles if not reasons[p.name]]
     if not named:
-        reasons |= {p.name: _uninformative(p, kind, survey, job) for p in usable}
+        reasons |= {p.name: roles.uninformative(p, kind, survey, job) for p in usable}
     # Where nothing else is left, a column such as 1, 2, 3, 4 is the data, and so are equal rows.
     chosen = (
         [p for p in usable if not reasons[p.name]]
@@ -155,73 +171,8 @@ def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, job: Job)
             f"{survey.title} has nothing to cluster ({found or 'it has no other column'}). "
             "Name the columns to use with --columns, --text-column or --vector-column."
         )
-    columns = [_column(profile, kind) for profile in chosen]
+    columns = [roles.as_column(profile, kind) for profile in chosen]
     return Choice(kind, columns, len(columns) if kind == "vector" else None, left_out)
-
-
-def _unusable(profile: Profile, kind: Kind, survey: Survey, *, named: bool) -> str | None:
-    if profile.holds == "nothing" and (survey.is_complete or not named):
-        return "empty" if survey.is_complete else "empty in the first rows"
-    if profile.holds in ("vectors", "images", "other"):
-        return "lists, images or nested values"
-    if kind == "vector" and profile.holds in (("words",) if named else ("words", "dates")):
-        return "not numbers"
-    return None
-
-
-def _uninformative(profile: Profile, kind: Kind, survey: Survey, job: Job) -> str | None:
-    if identifiers.is_counter(profile):
-        return "row numbers"
-    is_category = kind == "table" and _is_group_id(profile)
-    if identifiers.is_serial(profile) or (identifiers.is_identifier(profile) and not is_category):
-        return "identifiers"
-    if survey.is_in_part(profile.sampled):
-        return "not in every file"
-    # A column that is constant in the first rows of a sorted file may vary further on.
-    is_constant = len(profile.distinct) == 1 and survey.is_complete
-    if is_constant and not (kind == "vector" and job.metric == "cosine"):  # it changes the angles
-        return "constant"
-    if kind == "vector" or _role(profile, kind) != "category":
-        return None
-    if profile.holds == "mixed" and len(profile.distinct) > _FEW_CATEGORIES:
-        return "numbers mixed with words"
-    count = len(profile.text)
-    if count >= _ROWS_TO_TELL and profile.distinct_share > (0.5 if count > 100 else 0.9):
-        return "nearly all different"
-    return None
-
-
-def _is_group_id(profile: Profile) -> bool:
-    """Whether the ids are those of a few groups, such as shops, and so categories."""
-    is_few = len(profile.distinct) <= _FEW_CATEGORIES and profile.distinct_share < 0.5
-    return identifiers.is_identifier(profile) and is_few
-
-
-def _is_numbered_dates(profile: Profile) -> bool:
-    """Whether a column named as a date holds a spreadsheet's serials, or days such as 20240131."""
-    if profile.holds not in ("numbers", "mixed", "words") or not _DATE_NAME.fullmatch(profile.name):
-        return False
-    seen = [cell for cell in profile.glimpse if not numbers.is_gap(cell)]
-    numbered = [cell for cell in seen if not dates.readings(cell)]
-    return bool(numbered) and None not in map(dates.from_number, numbered)
-
-
-def _role(profile: Profile, kind: Kind) -> str:
-    if profile.holds == "dates" or (kind == "table" and _is_numbered_dates(profile)):
-        return "date"
-    is_quantity = profile.holds in ("numbers", "nothing") and not (
-        profile.is_codes or _is_group_id(profile) or identifiers.is_postcode(profile)
-    )
-    return "number" if is_quantity or kind == "vector" else "category"
-
-
-def _column(profile: Profile, kind: Kind) -> Column:
-    match _role(profile, kind):
-        case "date":
-            return Column(profile.name, "date")
-        case "number":
-            return Column(profile.name, "number", unit=profile.unit)
-    return Column(profile.name, "category", spellings=profile.usual_spellings())
 
 
 def _question(

@@ -14,6 +14,9 @@ HEAD_ROWS = 60  # enough to get past any title, and to see what each column hold
 _MAX_TITLE_ROWS = 30
 _SENTENCE_WORDS = 5
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
+_NAME = re.compile(
+    r"\b(name|title|text|description|comment|feedback|response|answer)s?\b", re.IGNORECASE
+)
 _RULE = re.compile(r"[-=+_\s\u2013\u2014]+")
 
 Grid = Sequence[Sequence[str]]
@@ -162,7 +165,8 @@ def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
             for row in others
             for cell, other in zip(first, row, strict=False)
         )
-        verdict = None if recurs or any(map(_is_sentence, first)) else True
+        is_phrase = len(first) == 1 and len(first[0].split()) > 2 and not _NAME.search(first[0])
+        verdict = None if recurs or is_phrase or any(map(_is_sentence, first)) else True
     if verdict is None:
         raise InputError(
             f"The first row of {source}, {cells.listed(first, 3)}, may be a header or data. "

@@ -11,8 +11,11 @@ from unsupervised_core.sources import cells
 from unsupervised_core.sources.profiles import Profile
 from unsupervised_core.sources.survey import Survey
 
-_ID = re.compile(r"_?(id|uu?id|guid|key|pk)", re.IGNORECASE)
-_ID_OF = re.compile(r"(?i:.*[ _.-](id|uu?id|guid|key)|(id|uuid)[ _-].*)|.*[a-z](Id|ID|Key)")
+_ID = re.compile(r"_?(id|uu?id|guid|key|pk)(\.\$oid)?", re.IGNORECASE)
+_ID_OF = re.compile(
+    r"(?i:.*[ _.-](id|uu?id|guid|key)|(id|uuid)[ _-].*)|.*[a-z](Id|ID|Key)"
+    r"|(?i:(user|customer|client|account|order|product|item|ticket|session|record|doc)id)"
+)
 _NUMBER_OF = re.compile(r"(?i:sku|serial|.*[ _.-](no\.?|nr|number|code))|.*[a-z](No|Number|Code)")
 _DIALLED_OR_SCANNED = re.compile(
     r"(.*[ _.-])?((tele)?phone|tel|mobile|fax|ean|upc|gtin|isbn|barcode|imei|ssn)"
@@ -72,6 +75,16 @@ def is_counter(profile: Profile) -> bool:
     # Each file, and each row that could not be read, may break the count.
     breaks = len(set(profile.sampled.files)) - 1 + len(steps) // 20
     return int((steps != 1).sum()) <= min(breaks, len(steps) // 2) and not profile.is_codes
+
+
+def is_running_number(profile: Profile) -> bool:
+    """Whether the first column counts up from a number that is no age or year, such as 1001."""
+    if profile.sampled.position or profile.holds != "numbers" or not profile.is_plain_numbers:
+        return False
+    values = profile.text.cast(pa.float64()).to_numpy()
+    if len(values) < _SURE_COUNTER_ROWS or values[0] < 100 or 1500 <= values[0] < 2100:
+        return False
+    return bool((values == values[0] + np.arange(len(values))).all())
 
 
 def find_id(profiles: Sequence[Profile], survey: Survey) -> Profile | None:

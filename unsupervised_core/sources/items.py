@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.job import Job
-from unsupervised_core.sources import addresses, cells, contents, tables
+from unsupervised_core.sources import addresses, cells, contents, dates, tables
 from unsupervised_core.sources.batches import assemble, coalesced
 from unsupervised_core.sources.records import (
     Batch,
@@ -66,6 +66,16 @@ def _ids(given: pa.Array) -> pa.Array:
     return pa.array(texts, pa.string())
 
 
+def _has_far_dates(array: pa.Array) -> bool:
+    """Whether a date lies outside the years 1 to 9999, which are all that Python holds."""
+    try:
+        if dates.is_date(array.type):
+            pc.min_max(array).as_py()
+    except (OverflowError, ValueError):
+        return True
+    return False
+
+
 def _inputs(table: pa.Table, layout: Layout) -> dict[str, pa.Array]:
     """The original columns in types that any export can hold, without the bulky ones."""
     roles = {cells.name_key(column.name): column.role for column in layout.columns}
@@ -83,7 +93,7 @@ def _inputs(table: pa.Table, layout: Layout) -> dict[str, pa.Array]:
         elif cells.is_binary(kind):
             if role == "text" or (role != "image" and array.nbytes <= _BULKY_BYTES * count):
                 inputs[name] = cells.as_text(array)
-        elif pa.types.is_nested(kind) or pa.types.is_decimal256(kind):
+        elif pa.types.is_nested(kind) or pa.types.is_decimal256(kind) or _has_far_dates(array):
             inputs[name] = cells.as_text(array)
         else:
             inputs[name] = array

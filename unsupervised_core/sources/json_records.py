@@ -26,6 +26,8 @@ from unsupervised_core.sources.records import (
 MAX_NESTING = 32
 # Records with ever new keys would make a chunk grow with the square of its rows.
 MAX_KEYS = 5_000
+# An object with more lists of floats than this holds a vector for each key, and not columns.
+_MOST_LISTED_COLUMNS = 50
 _CHUNK_CELLS = 2_000_000
 _BLOCK_CHARS = 1 << 20
 _BETWEEN = re.compile(r"[\s,]*")
@@ -131,6 +133,8 @@ def _unwrapped(whole: dict[str, Any], file: InputFile) -> list[Any]:
             return [{"key": key} | record for key, record in whole.items()]
     lists = [k for k, v in whole.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
     if not lists and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
+        if len(values) > _MOST_LISTED_COLUMNS and all(v and type(v[0]) is float for v in values):
+            return [{"key": key, "vector": vector} for key, vector in whole.items()]
         return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
     if len(lists) > 1:
         raise InputError(

@@ -22,7 +22,7 @@ GAPS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
 _NO_VALUE = GAPS | {
     *("none", "nil", "nat", "n.a.", "n.d.", "-nan", "missing", "unknown", "not available", "tbd"),
     *("not applicable", "undefined", "(null)", "(blank)", "?", ".", "..", "...", "-", "--", "---"),
-    *("\u2013", "\u2014"),
+    *("\u2013", "\u2014", "0000-00-00", "0000-00-00 00:00:00"),
 }
 _SHEET_ERROR = re.compile(r"#(div/0!|value!|ref!|name\?|num!|null!)")
 _FLAGS = {"true": 1.0, "false": 0.0}
@@ -38,6 +38,8 @@ _SPELLINGS: dict[Mark, re.Pattern[str]] = {
     ),
     ",": re.compile(r"([0-9]*|[1-9][0-9]{0,2}([.' ][0-9]{3})+)(,[0-9]+)?"),
 }
+# Without its seconds, 3:45 may be hours or minutes.
+_ELAPSED = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _MAX_CHARS = 400
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -75,6 +77,10 @@ def written(text: str) -> Written | None:
     text = text.replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
     if text.casefold().lstrip("+-") in ("inf", "infinity"):
         return Written(dict.fromkeys(_SPELLINGS, float(text)), "")
+    if elapsed := _ELAPSED.fullmatch(text):
+        days, hours, minutes, rest = map(float, elapsed.groups("0"))
+        total = ((24 * days + hours) * 60 + minutes) * 60 + rest
+        return Written(dict.fromkeys(_SPELLINGS, total), "")
     bracketed = text.startswith("(") and text.endswith(")")
     if not (match := _WRITTEN.fullmatch(text[1:-1] if bracketed else text)):
         return None

@@ -24,6 +24,27 @@ _DISTINCT_LOOKED_AT = 5_000
 _STRAY_SHARE = 0.04
 _CODE = r"^\s*(0\d+|\d{17,})\s*$"  # a postcode or a serial number, and no quantity
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, Japanese, Chinese
+_TAGGED = re.compile(r"\[[^\[\]{}\"']*\]:? *[\w\[]")  # a sentence such as "[12] Printer down"
+_FLOATS = re.compile(r"\(?(?:[-+]?\d*\.\d+(?:[eE][-+]?\d+)?[,\s]+){3}[-+.,\deE\s]+\)?")
+_LEAST_MATRIX = 16  # numbers; fewer are the corners of a box or a shape
+_CAPTION_ROWS, _ROWS_BELOW_CAPTIONS = 2, 5
+
+
+def _is_nested(cell: str) -> bool:
+    is_opened = cell.startswith(("[", "{")) and not cell[1:].lstrip()[:1].isalpha()
+    return is_opened and not _TAGGED.match(cell)
+
+
+def _is_bare_vector(cell: str) -> bool:
+    return bool(_FLOATS.fullmatch(cell))
+
+
+def _below_captions(seen: list[str]) -> list[str]:
+    """Survey tools put the question and its code under the name of a column of numbers."""
+    top, rest = seen[:_CAPTION_ROWS], seen[_CAPTION_ROWS:]
+    is_typed = (numbers.written(cell) or dates.readings(cell) for cell in rest)
+    are_captions = len(set(top)) == _CAPTION_ROWS and min(map(len, top)) > 4
+    return rest if are_captions and len(rest) >= _ROWS_BELOW_CAPTIONS and all(is_typed) else seen
 
 
 @dataclass(frozen=True)
@@ -151,6 +172,9 @@ class Profile:
             return "images"
         if any(map(cells.is_number_list, self.types)):
             return "vectors" if self._has_one_length() else "other"
+        if any(map(vectors.is_matrix, self.types)):
+            is_long = min(self.lengths, default=0) >= _LEAST_MATRIX and len(self.lengths) == 1
+            return "vectors" if is_long else "other"
         if any(map(pa.types.is_nested, self.types)):
             return "other"
         if all(map(dates.is_date, self.types)):
@@ -166,17 +190,16 @@ class Profile:
             return "words"
         if {cell.casefold() for cell in seen} <= {"true", "false"}:
             return "flags"
-        if 2 * sum(
-            cell.startswith(("[", "{")) and not cell[1:].lstrip()[:1].isalpha() for cell in seen
-        ) > len(seen):
+        if 2 * sum(map(_is_bare_vector, seen)) > len(seen) and self._has_one_length():
+            return "vectors"
+        if 2 * sum(map(_is_nested, seen)) > len(seen):
             if self.lengths:
                 return "vectors" if self._has_one_length() else "other"
             if all(cell.endswith(("]", "}")) or len(cell) >= 2000 for cell in seen):
                 return "other"
-        if 2 * sum(format_of(cell) == "image" for cell in seen) > len(seen) and self._has_files(
-            seen
-        ):
+        if self.names_images and self._has_files(seen):
             return "images"
+        seen = _below_captions(seen)
         as_numbers = sum(bool(n and n.unit in ("", self.unit)) for n in map(numbers.written, seen))
         as_dates = sum(map(bool, map(dates.readings, seen)))
         typed = max(as_numbers, as_dates)
@@ -185,6 +208,10 @@ class Profile:
         if len(seen) - typed > max(typed > 2, _STRAY_SHARE * len(seen)):
             return "mixed"
         return "numbers" if as_numbers >= as_dates else "dates"
+
+    @cached_property
+    def names_images(self) -> bool:
+        return 2 * sum(format_of(cell) == "image" for cell in self.glimpse) > len(self.glimpse)
 
     @property
     def is_integer_lists(self) -> bool:

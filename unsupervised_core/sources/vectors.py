@@ -14,14 +14,25 @@ MAX_DIMS = 65_536
 _NUMBER = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity))$"
 # JSON's brackets, PostgreSQL's braces, or a tuple's parentheses.
 _BRACKETED = r"^\s*[\[{(][^:]*[\]})]\s*$"
+_BARE = r"^\s*[-+.\d][-+.\deE]*((\s*,\s*|\s+)[-+.\d][-+.\deE]*)+\s*$"
+
+
+def is_matrix(kind: pa.DataType) -> bool:
+    """Whether a cell holds lists of floats, as a model's output of shape (1, dims) does."""
+    inner = kind.value_type if cells.is_list(kind) else kind
+    return cells.is_list(inner) and pa.types.is_floating(inner.value_type)
 
 
 def as_lists(array: pa.Array) -> pa.Array:
     """The column as lists of numbers. A cell that is no list, or a word in one, becomes null."""
     if cells.is_number_list(array.type):
         return array
+    if is_matrix(array.type):
+        outer = array.cast(pa.list_(pa.list_(array.type.value_type.value_type)))
+        offsets = outer.values.offsets.take(outer.offsets)
+        return pa.ListArray.from_arrays(offsets, outer.values.values, mask=outer.is_null())
     text = cells.as_text(array)
-    text = pc.if_else(pc.match_substring_regex(text, _BRACKETED), text, None)
+    text = pc.if_else(pc.match_substring_regex(text, f"{_BRACKETED}|{_BARE}"), text, None)
     inner = pc.utf8_trim(text, "[]{}() \t\r\n")
     # NumPy prints an array with spaces, and pandas writes that to CSV.
     spaced = pc.invert(pc.match_substring(inner, ","))
