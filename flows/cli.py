@@ -12,7 +12,7 @@ import click
 import unsupervised_core as uc
 from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.job import Job
-from unsupervised_flows.options import given, job_options
+from unsupervised_flows.options import given, job_options, reading_options
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 run_option = click.option("--run", "run_id", metavar="ID", help="An earlier run; else the latest.")
@@ -107,9 +107,10 @@ def export(store: str, table: str, to: str, run_id: str | None, with_input: bool
 @click.option("--top", type=int, default=10, show_default=True, help="Items for each query.")
 @run_option
 @json_option
+@reading_options
 def search(store: str, run_id: str | None, as_json: bool, **query: Any) -> None:
     """Find the stored items nearest to a query."""
-    hits = uc.open(store, run_id).search(**query)
+    hits = uc.open(store, run_id).search(**given(query))
     if as_json:
         click.echo(json.dumps(hits.to_pylist(), indent=2))
     else:

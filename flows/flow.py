@@ -19,6 +19,7 @@ from unsupervised_flows.server import embedded_server, is_configured
 from unsupervised_flows.summary import inert
 
 Result = TypeVar("Result")
+SHOWN_INPUTS = 20
 
 # The command line's own run, which reports to its terminal. A flow's parameters go to the server,
 # so it cannot be one of them.
@@ -31,6 +32,14 @@ class _FlowWithServer(Flow[..., Results]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with nullcontext() if is_configured() else embedded_server():
             return super().__call__(*args, **kwargs)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """What the server shows of a job. It takes 512 kB, and a shell's glob can exceed that."""
+        if isinstance(job := parameters.get("job"), Job):
+            shown, more = job.recorded(), len(job.inputs) - SHOWN_INPUTS
+            shown["inputs"][SHOWN_INPUTS:] = [f"and {more:,} more"] * (more > 0)
+            parameters = {"job": shown}
+        return super().serialize_parameters(parameters)
 
 
 def _flow(function: Callable[..., Results]) -> Flow[..., Results]:

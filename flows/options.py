@@ -1,21 +1,29 @@
 """A job's settings as command-line flags."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 from click.core import ParameterSource
 
-from unsupervised_core.job import Job, flag
+from unsupervised_core.job import READING, Job, flag
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def job_options(command: Command) -> Command:
     """Give a command one flag for each of a job's settings. The job itself checks the values."""
-    for key, field in reversed(Job.model_fields.items()):
-        if key == "inputs":
-            continue
+    return _with_flags(command, [key for key in Job.model_fields if key != "inputs"])
+
+
+def reading_options(command: Command) -> Command:
+    """Give a command the flags that say how to read a file."""
+    return _with_flags(command, READING)
+
+
+def _with_flags(command: Command, keys: Sequence[str]) -> Command:
+    for key in reversed(keys):
+        field = Job.model_fields[key]
         kinds = list(_kinds(field.annotation))
         choices = [it for kind in kinds if get_origin(kind) is Literal for it in get_args(kind)]
         plain = field.is_required() or field.default in (None, ()) or bool in kinds

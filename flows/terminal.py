@@ -31,7 +31,9 @@ class _Amount(TextColumn):
         unit, elapsed = task.fields["unit"], task.finished_time or task.elapsed
         spell = filesize.decimal if unit == "bytes" else "{:,}".format
         of = "" if task.total is None or task.finished else f" of {spell(int(task.total))}"
-        text = f"{spell(int(task.completed))}{of}{'' if unit == 'bytes' else f' {unit}'}"
+        if (task.total or task.completed) == 1:
+            unit = unit.removesuffix("es" if unit == "passes" else "s")
+        text = f"{spell(int(task.completed))}{of}{'' if spell is filesize.decimal else f' {unit}'}"
         if elapsed and (rate := int(task.completed / elapsed)):
             text += f", {spell(rate)}/s"
         return Text(text, style="dim")
@@ -43,7 +45,7 @@ class Bars:
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._bars = Progress(
-            TextColumn("{task.description}", table_column=Column(min_width=20)),
+            TextColumn("{task.description}", table_column=Column(min_width=22)),
             BarColumn(bar_width=24),
             TimeRemainingColumn(elapsed_when_finished=True),
             _Amount(""),

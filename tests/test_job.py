@@ -41,3 +41,9 @@ def test_a_broken_job_file_is_refused_with_its_line(tmp_path):
     (tmp_path / "job.toml").write_text("clusters = 5\nout = store\n")
     with pytest.raises(uc.InputError, match="line 2"):
         uc.Job.from_file(tmp_path / "job.toml")
+
+
+def test_what_is_recorded_of_a_job_has_no_secret():
+    inputs = ["https://bob:hunter2@example.org/a.csv?sig=abc", "s3://bucket/day-?/a@b.csv"]
+    recorded = uc.Job(inputs=inputs, out="store", clusters=2).recorded()
+    assert recorded["inputs"] == ["https://example.org/a.csv", inputs[1]]

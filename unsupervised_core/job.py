@@ -1,6 +1,7 @@
 """A job: inputs and settings. The fields are the keys of a job file and the flags of `run`."""
 
 import os
+import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
@@ -22,6 +23,14 @@ from unsupervised_core.types import Encoder, Metric
 
 MAX_CLUSTERS = 1_000_000
 MAX_NEIGHBORS = 1_000
+READING = (
+    "encoding",
+    "separator",
+    "header",
+    "decimal",
+    "date_order",
+    "sheet",
+)  # how to read a file
 
 
 def _path_as_text(value: Any) -> Any:
@@ -147,6 +156,15 @@ class Job(BaseModel):
             )
         return self
 
+    def recorded(self) -> dict[str, Any]:
+        """The settings as a manifest or a Prefect server may keep them: JSON, with no secret."""
+        settings = self.model_dump(mode="json")
+        settings["inputs"] = [
+            without_secrets(it) if "://" in it else str(Path(it).expanduser().absolute())
+            for it in self.inputs
+        ]
+        return settings | {"out": without_secrets(self.out)}
+
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
         """Read a TOML job. Its relative paths start at the file's own folder."""
@@ -170,6 +188,12 @@ class Job(BaseModel):
         if isinstance(model, str) and ("/" in model or "." in model):
             settings["features"] = beside(model) if Path(beside(model)).exists() else model
         return cls(**settings | overrides)
+
+
+def without_secrets(location: str) -> str:
+    """Take the credentials out of a URL, and the query out of a web address, which may sign it."""
+    location = re.sub(r"(?<=://)[^/]*@", "", location)
+    return re.sub(r"(?i)(https?://[^?]*)\?.*", r"\1", location)
 
 
 def flag(key: str) -> str:

@@ -105,12 +105,14 @@ class Results:
         input: str | os.PathLike[str] | None = None,
         top: int = 10,
         encoder: Encoder | None = None,
+        **reading: Any,
     ) -> pa.Table:
         """Find the items nearest to one query, or to each item of the file `input`.
 
         Returns `id`, `distance`, `cluster` and `preview`, nearest first. For a file, these are
         followed by `query_source` and `query_row`.
-        A store made with an encoder object needs that `encoder` again.
+        A store made with an encoder object needs that `encoder` again. `reading` takes a job's
+        settings for how to read the file, such as `encoding`.
         """
         from unsupervised_core.stages import queries, search
 
@@ -120,7 +122,16 @@ class Results:
             raise InputError("Search for one thing: give --text, --image, --id or --input.")
         if top < 1:
             raise InputError(f"--top cannot be {top}. It should be at least 1.")
-        found = queries.make(self.files, self.manifest, *asked.popitem(), custom=encoder)
+        if encoder is not None:
+            queries.check_encoder(self.files, self.manifest, encoder)
+        if input is not None:
+            found = queries.from_file(
+                self.files, self.manifest, os.fspath(input), encoder, **reading
+            )
+        elif reading:
+            raise InputError(f"A search has no use for {', '.join(reading)} without --input.")
+        else:
+            found = queries.from_value(self.files, self.manifest, *asked.popitem(), custom=encoder)
         return search.search(self.files, self.manifest, found, top)
 
     def export(self, name: str, to: str | os.PathLike[str], *, with_input: bool = False) -> int:

@@ -128,3 +128,11 @@ def test_a_script_needs_no_main_guard_and_may_have_its_own_encoder_and_flows_fol
     )
     done = Command("script.py", cwd=tmp_path, program=sys.executable).finish()
     assert done.stdout == "[[5.5], [17.5]]\n"
+
+
+def test_s3_without_credentials_is_one_line(tmp_path, bucket, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    env = {"AWS_SHARED_CREDENTIALS_FILE": os.devnull, "AWS_CONFIG_FILE": os.devnull}
+    [line] = unsupervised("status", bucket, cwd=tmp_path, env=env, status=1).stderr.splitlines()
+    assert "credentials" in line

@@ -96,3 +96,12 @@ def test_users_text_stays_text_in_the_summary_artifact():
     spans = [span for token in tokens for span in token.children or ()]
     assert {span.type for span in spans} == {"text", "strong_open", "strong_close"}
     assert sum(span.content.strip() == hostile for span in spans) == 2
+
+
+def test_the_server_gets_neither_a_secret_nor_a_whole_shell_glob(server, scheduler, tmp_path):
+    inputs = ["gone.csv", "http://bob:hunter2@127.0.0.1/a.csv", *[f"{'x' * 200}.csv"] * 3000]
+    job = uc.Job(inputs=inputs, out=tmp_path / "s", clusters=2, scheduler=scheduler)
+    with pytest.raises(uc.InputError, match=r"gone\.csv"):
+        unsupervised_flows.organise(job)
+    shown = recorded(tmp_path / "s")[0].parameters["job"]["inputs"]
+    assert (shown[1], shown[-1]) == ("http://127.0.0.1/a.csv", "and 2,982 more")

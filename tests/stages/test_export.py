@@ -1,5 +1,6 @@
 import csv
 import json
+from decimal import Decimal
 
 import openpyxl
 import pandas as pd
@@ -89,3 +90,29 @@ def test_an_export_never_overwrites_the_input_or_the_store(results, tmp_path):
         with pytest.raises(uc.InputError, match=message):
             results.export(table, to)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("given", ["in", "in/*.parquet"])
+def test_a_file_inside_an_input_folder_or_glob_is_not_overwritten(run, tmp_path, given):
+    (tmp_path / "in").mkdir()
+    file = write_vectors(tmp_path / "in/a.parquet", blobs(8)[0])
+    with pytest.raises(uc.InputError, match="run's input"):
+        run(tmp_path / given).export("items", file)
+
+
+def test_a_parquet_inputs_types_come_back_as_they_were(run, tmp_path):
+    file = write_vectors(tmp_path / "in.parquet", blobs(2)[0])
+    extra = {
+        "when": pa.array([1, 10**18 + 1], pa.timestamp("ns", "Europe/Berlin")),
+        "price": pa.array([Decimal("1.10"), None]),
+        "tags": pa.array([["a"], []]),
+        "raw": pa.array([b"\xff", b""]),
+        "void": pa.nulls(2),
+    }
+    pq.write_table(pa.table(pq.read_table(file).to_pydict() | extra), file)
+    results = run(file)
+    for suffix in (".csv", ".xlsx", ".jsonl", ".parquet"):
+        results.export("items", tmp_path / f"out{suffix}", with_input=True)
+    # Lists and bytes are kept as text.
+    expected = pa.table(extra | {"tags": ['["a"]', "[]"], "raw": ["ff", ""]})
+    assert pq.read_table(tmp_path / "out.parquet").select(list(extra)) == expected

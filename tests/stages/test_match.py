@@ -84,3 +84,10 @@ def test_appending_a_file_of_the_same_name_does_not_replace_the_stored_one(run, 
     (tuesday / "5.png").replace(tuesday / "0.png")
     with pytest.raises(uc.InputError, match=r'"0.png".*monday.*tuesday'):
         run(tuesday, features="pixels", append=True)
+
+
+def test_a_later_row_that_corrects_only_another_column_wins(run, tmp_path):
+    columns = {"id": "xyxx", "text": texts([0, 1, 0, 0]), "tag": ["old", "b", "new", "new"]}
+    results = run(write_csv(tmp_path / "in.csv", **columns), features=Words(), id_column="id")
+    assert by_id(results, "items", "row") == {"x": 2, "y": 1}
+    assert results.table("rejects")["row"].to_pylist() == [0, 3]

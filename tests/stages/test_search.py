@@ -33,10 +33,10 @@ def test_an_image_finds_itself_from_a_file_or_a_folder(run, tmp_path):
     assert results.search(input=folder, top=1)["id"].to_pylist() == [f"{n}.png" for n in range(9)]
 
 
-def test_queries_are_read_with_the_jobs_own_settings(run, tmp_path):
+def test_a_file_of_queries_takes_a_jobs_reading_settings(run, tmp_path):
     (tmp_path / "in.csv").write_text("text\ncafé au lait\nrose garden\n", encoding="cp1252")
     results = run(tmp_path / "in.csv", features=Words(), encoding="cp1252")
-    hits = results.search(input=tmp_path / "in.csv", top=1, encoder=Words())
+    hits = results.search(input=tmp_path / "in.csv", top=1, encoder=Words(), encoding="cp1252")
     assert hits["preview"].to_pylist() == ["café au lait", "rose garden"]
 
 

@@ -125,3 +125,28 @@ def test_somebodys_own_files_in_the_out_folder_are_left_alone(run, file, tmp_pat
     (tmp_path / "store/scratch").mkdir()
     with pytest.raises(uc.InputError, match='"scratch" of its own'):
         run(file)
+
+
+def test_only_a_dead_runs_scratch_folder_is_cleared(run, file, tmp_path):
+    run(file)
+    for name in ("2024-notes", "20240101T000000Z-abcdef"):
+        (tmp_path / "store/scratch" / name).mkdir(parents=True)
+    run(file)
+    assert [path.name for path in (tmp_path / "store/scratch").iterdir()] == ["2024-notes"]
+
+
+@pytest.mark.parametrize("failure", [StoreError, KeyboardInterrupt])
+def test_a_commit_that_arrives_despite_a_failure_finds_its_files(run, file, monkeypatch, failure):
+    write, late = Files.write_bytes, []
+
+    def in_flight(files, path, data, exclusive=False):
+        if exclusive:
+            late.append((files, path, data))
+            raise failure
+        return write(files, path, data)
+
+    monkeypatch.setattr(Files, "write_bytes", in_flight)
+    with pytest.raises(failure):
+        run(file)
+    write(*late[0])
+    assert len(uc.open(late[0][0].root).search(id="v0")) == 10

@@ -13,6 +13,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import NoReturn, Self
 
 import psutil
@@ -28,13 +29,14 @@ class Tethered:
     def __init__(self, title: str, module: str, *arguments: str, env: Mapping[str, str]) -> None:
         self.title = title
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in __exit__)
+        path = [str(Path(entry).absolute()) for entry in sys.path]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             # With the parent's path, a worker can import a user's own encoder.
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **env},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(path), **env},
             start_new_session=True,  # Ctrl-C reaches the parent alone, which then stops the child
         )
 

@@ -3,7 +3,6 @@
 import platform
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.store import rejects
@@ -27,7 +26,7 @@ def commit(context: Context, draft: Draft) -> Draft:
     manifest = Manifest(
         run=space.run,
         started=space.started,
-        job=plan.job.model_dump(mode="json") | {"inputs": list(map(_absolute, plan.job.inputs))},
+        job=plan.job.recorded(),
         versions={"python": platform.python_version()} | {it: version(it) for it in LIBRARIES},
         features=draft.features,
         segments=draft.segments,
@@ -45,7 +44,3 @@ def commit(context: Context, draft: Draft) -> Draft:
     )
     publish(space.files, manifest, base=plan.previous.run if plan.previous else None)
     return draft
-
-
-def _absolute(location: str) -> str:
-    return location if "://" in location else str(Path(location).expanduser().absolute())

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pyarrow as pa
@@ -54,9 +55,17 @@ def _target(files: Files, manifest: Manifest, to: str, count: int) -> Path:
         )
     if any(target.is_relative_to(Path(files.url(folder)).resolve()) for folder in FOLDERS):
         raise InputError(f"{to} is among the store's own files. Choose another --to.")
-    if any(target == Path(location).resolve() for location in manifest.job["inputs"]):
-        raise InputError(f"{to} is the run's input, and would be lost. Choose another --to.")
+    if target.exists() and any(_covers(location, target) for location in manifest.job["inputs"]):
+        raise InputError(
+            f"{to} is part of the run's input, and would be lost. Choose another --to."
+        )
     return target
+
+
+def _covers(location: str, file: Path) -> bool:
+    """Whether an input, which is a file, a folder or a glob, takes in this file."""
+    pattern = Path(location).resolve()
+    return any(it == pattern or fnmatch(str(it), str(pattern)) for it in (file, *file.parents))
 
 
 def _stream(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchReader:
@@ -106,9 +115,10 @@ def _joined(
         while name.lower() in map(str.lower, names):
             name = f"input_{name}"
         names.append(name)
+    schema = pa.schema(zip(names, [*rows.schema.types, *inputs.schema.types[1:]], strict=True))
     with connect(temp_directory=spill, memory_limit=JOIN_MEMORY) as database:
         database.register("rows", rows)
-        database.register("inputs", inputs)
+        database.register("inputs", _opaque(inputs))
         joined = database.sql(
             """
             select * exclude (line)
@@ -116,5 +126,17 @@ def _joined(
             order by line
             """
         ).to_arrow_reader(BATCH_ROWS)
-        schema = pa.schema(zip(names, joined.schema.types, strict=True))
-        yield pa.RecordBatchReader.from_batches(schema, (it.rename_columns(names) for it in joined))
+        yield pa.RecordBatchReader.from_batches(schema, (_typed(it, schema) for it in joined))
+
+
+def _typed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    columns = zip(batch.columns, schema.types, strict=True)
+    return pa.record_batch(
+        [pa.nulls(len(it)) if kind == pa.null() else it.cast(kind) for it, kind in columns], schema
+    )
+
+
+def _opaque(rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    """Pass timestamps as integers. DuckDB would round those with a zone to microseconds."""
+    types = [pa.int64() if pa.types.is_timestamp(kind) else kind for kind in rows.schema.types]
+    return rows.cast(pa.schema(zip(rows.schema.names, types, strict=True)))

@@ -5,7 +5,7 @@ function here sees one bucket and none sees the whole. An entry's `fate` is one 
 
     fresh       an input row that must be stored: a new item, or an edited one with its old key
     repeat      an input row whose id and content another row has
-    superseded  an input row whose id a later row has
+    superseded  an input row whose id a later row has, with other cells
     kept        a stored row that the input still has, unchanged
     absent      a stored row that the input no longer has
     replaced    a stored row whose item goes on in a fresh row
@@ -63,18 +63,19 @@ def enter_stored(segment: pa.Table, part: int, rules: Rules) -> pa.Table:
 
 def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
     """Give input rows their ids, and the keys that those ids had. Bucket the result by content."""
+    # Of the rows of one id, the last decides what is stored. Its first exact copy stands for it.
     rows = query(
         """
-        select * exclude (id),
-            if($derived and row_number() over same > 1,
-               stem || '-' || row_number() over same, stem) as id,
-            $derived or row_number() over same = if($last, count(*) over same, 1) as wins,
-            hash = if($last, last(hash) over same, first(hash) over same) as agrees
-        from ledger where not stored
-        window same as (partition by stem order by part, position
-                        rows between unbounded preceding and unbounded following)
+        with numbered as (
+            select *, row_number() over same as nth, digest = last(digest) over same as agrees
+            from ledger where not stored
+            window same as (partition by stem order by part, position
+                            rows between unbounded preceding and unbounded following))
+        select * exclude (id), if($derived and nth > 1, stem || '-' || nth, stem) as id,
+            $derived or nth = min(nth) filter (agrees) over (partition by stem) as wins
+        from numbered
         """,
-        {"derived": rules.ids == "content", "last": rules.last_wins},
+        {"derived": rules.ids == "content"},
         ledger=ledger,
     )
     if rules.ids != "content" and not rules.last_wins:
@@ -133,7 +134,7 @@ def _refuse_two_contents(rows: pa.Table, ledger: pa.Table, rules: Rules) -> None
     clash = query(
         """
         with firsts as (
-            select id, hash, source, row, false as stored from rows where wins
+            select id, hash, source, row, false as stored from rows where nth = 1
             union all select id, hash, source, row, true from ledger where stored and $folders)
         select id, first.source, first.row, other.source as other_source, other.row as other_row
         from firsts first join rows other using (id)

@@ -22,7 +22,6 @@ from unsupervised_core.store.vectors import read_vectors
 from unsupervised_core.types import Encoder, Floats
 
 HOLDS = {"text": "texts", "image": "images", "table": "table rows", "vector": "vectors"}
-SPELLING = ("encoding", "separator", "header", "decimal", "date_order")  # as in the run's input
 WITNESSES = 8
 
 
@@ -33,16 +32,12 @@ class Queries:
     itself: str | None = None  # the id of the item that is the query
 
 
-def make(
+def from_value(
     files: Files, manifest: Manifest, kind: str, query: Any, custom: Encoder | None
 ) -> Queries:
     features = manifest.features
-    if custom is not None:
-        _check_encoder(files, manifest, custom)
     if kind == "id":
         return Queries(_stored_vector(files, manifest, query), itself=query)
-    if kind == "input":
-        return _from_file(files, manifest, os.fspath(query), custom)
     if kind != features.layout.kind:
         held = features.layout.kind
         own = f"--{held}, " if held in ("text", "image") else ""
@@ -61,7 +56,7 @@ def make(
     return Queries(vectors)
 
 
-def _check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:
+def check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:
     """An object has no name to go by, so it must give a few stored items their stored vectors."""
     segment, features = manifest.segments[0], manifest.features
     content = files.read_table(segment.content).slice(0, WITNESSES)
@@ -84,10 +79,11 @@ def _stored_vector(files: Files, manifest: Manifest, id: str) -> Floats:
     raise InputError(f'No item has the id "{id}". The table items lists the ids.')
 
 
-def _from_file(files: Files, manifest: Manifest, location: str, custom: Encoder | None) -> Queries:
+def from_file(
+    files: Files, manifest: Manifest, location: str, custom: Encoder | None, **reading: Any
+) -> Queries:
     features = manifest.features
-    spelling = {key: manifest.job[key] for key in SPELLING}
-    job = Job(inputs=[location], out=files.root, clusters=1, **spelling)
+    job = Job(inputs=[location], out=files.root, clusters=1, **reading)
     inputs = sources.list_inputs(job)
     # Queries need the store's feature columns, but no ids.
     layout = features.layout
@@ -110,7 +106,10 @@ def _from_file(files: Files, manifest: Manifest, location: str, custom: Encoder 
 
 def _refuse(rejects: pa.Table) -> None:
     for it in rejects.slice(0, 1).to_pylist():
-        raise InputError(f"{place(it['source'], it['row'])} cannot be a query: {it['reason']}.")
+        raise InputError(
+            f"{place(it['source'], it['row'])} cannot be a query: {it['reason'].rstrip('.')}. "
+            "Mend it, or take it out of --input."
+        )
 
 
 def _encode(

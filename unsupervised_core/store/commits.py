@@ -83,8 +83,10 @@ def publish(files: Files, manifest: Manifest, base: str | None) -> Commit:
         )
         try:
             _write(files, _commit_path(commit.number), commit)
-        except FileExistsError:
-            # An object store may retry a write that did arrive, and then refuse the retry.
+        except (FileExistsError, StoreError):
+            # On an object store, a write can arrive although it or its retry reports a failure.
+            if not files.exists(_commit_path(commit.number)):
+                raise
             if read_commit(files, commit.number).run != manifest.run:
                 continue
         if files.is_local:

@@ -4,10 +4,10 @@ import os
 import posixpath
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self
 
 import fsspec
 import pyarrow as pa
@@ -54,23 +54,24 @@ class Files:
         return posixpath.join(self.root, path)
 
     def exists(self, path: str) -> bool:
-        return bool(self.fs.exists(self.url(path)))
+        with self._explained(path, "reached", "Check the address and your access to it"):
+            return bool(self.fs.exists(self.url(path)))
 
     def names(self, folder: str) -> list[str]:
         """List a folder's entries in order; none if it is absent."""
-        try:
+        entries = []
+        with (
+            self._explained(folder, "listed", "Check the address and your access to it"),
+            suppress(FileNotFoundError, NotADirectoryError),
+        ):
             entries = self.fs.ls(self.url(folder), detail=False)
-        except FileNotFoundError:
-            return []
-        except OSError as error:
-            raise StoreError(
-                f"{self.url(folder)} cannot be listed: {error.strerror or error}. "
-                "Check the address and your access to it."
-            ) from error
         return sorted(posixpath.basename(entry.rstrip("/")) for entry in entries)
 
     def remove(self, path: str) -> None:
-        with suppress(FileNotFoundError):
+        with (
+            self._explained(path, "removed", "Check your access to it"),
+            suppress(FileNotFoundError),
+        ):
             self.fs.rm(self.url(path), recursive=True)
 
     def read_bytes(self, path: str) -> bytes:
@@ -98,19 +99,15 @@ class Files:
 
     def write_bytes(self, path: str, data: bytes, *, exclusive: bool = False) -> StoredFile:
         """Write a file whole or not at all. If `exclusive`, an existing one is FileExistsError."""
-        try:
+        remedy = "The last commit stays current; make room or grant access, then run again"
+        with self._explained(
+            path, "written", remedy, expected=FileExistsError if exclusive else ()
+        ):
             if self.is_local:
                 durable = not path.startswith(f"{SCRATCH}/")
                 _write_local(Path(self.url(path)), data, exclusive=exclusive, durable=durable)
             else:
                 self.fs.pipe_file(self.url(path), data, mode="create" if exclusive else "overwrite")
-        except OSError as error:
-            if exclusive and isinstance(error, FileExistsError):
-                raise
-            raise StoreError(
-                f"{self.url(path)} cannot be written: {error.strerror or error}. "
-                "The store is unchanged; make room or grant access, then run again."
-            ) from error
         return StoredFile(path, 0, len(data))
 
     def write_table(self, path: str, table: pa.Table) -> StoredFile:
@@ -136,19 +133,24 @@ class Files:
             return pa.OSFile(self.url(path))
         return self.fs.open(self.url(path), cache_type="none")
 
+    def _reading(self, path: str) -> AbstractContextManager[None]:
+        return self._explained(path, "read", "Check access to it, or restore it from a backup")
+
     @contextmanager
-    def _reading(self, path: str) -> Iterator[None]:
+    def _explained(self, path: str, verb: str, remedy: str, expected: Any = ()) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError as error:
-            raise StoreError(
-                f"The store's file {self.url(path)} is missing. Restore it from a backup."
-            ) from error
-        except (OSError, pa.ArrowInvalid) as error:
-            raise StoreError(
-                f"The store's file {self.url(path)} cannot be read: {str(error).rstrip('.')}. "
-                "Check access to it, or restore it from a backup."
-            ) from error
+        except expected:
+            raise
+        except Exception as error:
+            # S3's client has errors of its own, such as for absent credentials.
+            from_s3 = "botocore" in type(error).__module__
+            if not (from_s3 or isinstance(error, OSError | pa.ArrowInvalid)):
+                raise
+            cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+            if isinstance(error, FileNotFoundError) and verb == "read":
+                cause = "it is missing"
+            raise StoreError(f"{self.url(path)} cannot be {verb}: {cause}. {remedy}.") from error
 
 
 def _write_local(target: Path, data: bytes, *, exclusive: bool, durable: bool) -> None:

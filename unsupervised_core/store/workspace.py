@@ -1,5 +1,6 @@
 """The folders that one run writes in, from its first file to its commit or its failure."""
 
+import re
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,12 +13,13 @@ from unsupervised_core.store.commits import commit_numbers, read_commit
 from unsupervised_core.store.files import SCRATCH, Files
 
 MARKER = ".unsupervised"
+RUN_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{6}")
 FOLDERS = ("commits", "runs", "segments", "work", "latest", SCRATCH)
 
 
 def check_location(files: Files) -> None:
     """Refuse a place where a store would be mixed up with somebody's own files."""
-    if files.fs.isfile(files.root):
+    if files.is_local and Path(files.root).is_file():
         raise InputError(f"{files.root} is a file, and a store is a folder. Choose another --out.")
     names = files.names("")
     taken = [name for name in FOLDERS if name in names]
@@ -67,25 +69,20 @@ class Workspace:
         files = self.files
         files.remove(f"{SCRATCH}/{self.run}")
         numbers = commit_numbers(files)
-        if self._is_committed(numbers):
-            # Runs that began before this commit can no longer make their own.
-            for run in files.names(SCRATCH):
-                if run < self.run:
-                    files.remove(f"{SCRATCH}/{run}")
-        else:
+        if not files.exists(self.own("manifest.json")):
+            # With a manifest, a commit may be in flight even if this run was interrupted.
             files.remove(f"runs/{self.run}")
             files.remove(f"segments/{self.run}")
             spare = keep_segments and files.names("segments")
             if self.first and not (numbers or spare or files.names(SCRATCH)):
                 files.remove("segments")
                 files.remove(MARKER)
+        elif numbers and read_commit(files, numbers[-1]).run == self.run:
+            # Runs that began before this commit can no longer make their own.
+            for run in files.names(SCRATCH):
+                if RUN_ID.fullmatch(run) and run < self.run:
+                    files.remove(f"{SCRATCH}/{run}")
         if files.is_local:
             for folder in (SCRATCH, "runs", *([""] if self.first else [])):
                 with suppress(OSError):  # only if empty
                     Path(files.url(folder)).rmdir()
-
-    def _is_committed(self, numbers: list[int]) -> bool:
-        # An interrupt can arrive just after the commit, so only the store itself can tell.
-        return self.files.exists(self.own("manifest.json")) and any(
-            read_commit(self.files, number).run == self.run for number in reversed(numbers)
-        )
