@@ -125,3 +125,10 @@ def test_none_takes_numbers_as_they_are_and_fails_a_row_with_a_gap(choose):
 def test_none_refuses_categories(choose):
     with pytest.raises(InputError, match=r'"colour".*--exclude'):
         choose("none", layout_of(colour="category"))
+
+
+def test_a_centre_past_the_year_9999_can_still_be_written(fitted):
+    rows = rows_of(until=[0, 9e12])
+    spec, arrays, encoder = fitted(rows, until="date")
+    centres = encoders.in_own_units(spec, arrays, encoder.encode(rows)[1:])
+    assert centres["until"].to_pylist() == [datetime(9999, 12, 31, 23, 59, 59)]

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 # which each has a unit vector hashed from its name, so that they too lie apart from each other.
 COMMON_CATEGORIES = 64
 RARE_DIMS = 32
+# The years 1 to 9999 in Unix seconds. Python and spreadsheets hold no date outside them.
+DATE_RANGE = (-62_135_596_800, 253_402_300_799)
 
 
 def describe(layout: Layout) -> EncoderSpec:
@@ -159,6 +161,8 @@ class TableEncoder(Reporting):
         for (name, column), end in zip(self._columns.items(), ends, strict=True):
             cells = column.decode(centroids[:, end - column.dims : end])
             if self._roles[name] == "date":
-                cells = [cell if cell is None else round(cell) for cell in cells]
+                cells = [
+                    cell if cell is None else round(np.clip(cell, *DATE_RANGE)) for cell in cells
+                ]
             result[name] = pa.array(cells, types[self._roles[name]])
         return pa.table(result)
