@@ -18,6 +18,8 @@ check: .venv/.dev  ## Check style, types and layers.
 
 bench: .venv/.peers  ## Time k-means and the index beside their peers.
 	$(BIN)/python -m benchmarks.kmeans
+	$(BIN)/python -m benchmarks.kmeans --suite shapes --peers
+	$(BIN)/python -m benchmarks.kmeans --suite dask
 	$(BIN)/python -m benchmarks.neighbors
 
 pins: .venv/.product  ## Write constraints.txt again. ARGS=--upgrade moves to newer versions.

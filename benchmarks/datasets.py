@@ -22,7 +22,7 @@ def fashion() -> Floats:
 
 def wordnet() -> Floats:
     """The glosses of Princeton's WordNet, embedded with MiniLM: 117,659 x 384."""
-    return _cached("wordnet", WORDNET, "wordnet-base", lambda: embedded(_read_glosses()))
+    return _cached("wordnet", WORDNET, "wordnet-base", lambda: embedded(glosses()))
 
 
 def embedded(texts: list[str]) -> Floats:
@@ -54,7 +54,7 @@ def _read_fashion() -> Floats:
     return np.concatenate(pixels).reshape(-1, 784).astype(np.float32) / 255
 
 
-def _read_glosses() -> list[str]:
+def glosses() -> list[str]:
     return [
         line.partition("|")[2].strip()
         for part in ("noun", "verb", "adj", "adv")

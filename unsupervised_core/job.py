@@ -192,7 +192,7 @@ class Job(BaseModel):
 
 def without_secrets(location: str) -> str:
     """Take the credentials out of a URL, and the query out of a web address, which may sign it."""
-    location = re.sub(r"(?<=://)[^/]*@", "", location)
+    location = re.sub(r"(?<=://)[^/]*@", "", location)  # A local path has no "://".
     return re.sub(r"(?i)(https?://[^?]*)\?.*", r"\1", location)
 
 

@@ -1,7 +1,12 @@
+import http.server
+import shutil
 import tempfile
+import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -141,3 +146,32 @@ def test_word2vec_exports_its_words_and_embeds_queries(run, tmp_path):
     results = run(file, features="word2vec", clusters=3)
     assert {"garden", "wallet"} <= set(results.table("words")["word"].to_pylist())
     assert all("rose" in it for it in results.search(text="rose soil")["preview"].to_pylist())
+
+
+def test_columns_may_be_listed_with_commas_unless_one_is_named_so(run, tmp_path):
+    columns = {"a": [1.5, 2, 9], "b": [3.5, 1, 7], "c": [0.5, 4, 1], "b,c": [2.5, 8, 3]}
+    file = write_csv(tmp_path / "in.csv", **columns)
+    for number, (listed, names) in enumerate({"a, C": ["a", "c"], "b,c": ["b,c"]}.items()):
+        for embedded in (3, 0):
+            status = run(file, columns=listed, out=tmp_path / str(number)).status()
+            assert (status["columns"], status["rows_embedded"]) == (names, embedded)
+
+
+def test_an_encoder_that_cannot_travel_is_refused_at_once(run, tmp_path):
+    with pytest.raises(uc.InputError, match="cannot be sent to the workers"):
+        run(write_csv(tmp_path / "in.csv", text=texts(range(5))), features=Words(threading.Lock()))
+
+
+def test_a_signed_address_is_read_and_not_stored(run, tmp_path):
+    archive = shutil.make_archive(tmp_path / "shard", "tar", write_pictures(tmp_path / "photos", 4))
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=Path(archive).parent)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        results = run(
+            f"http://127.0.0.1:{server.server_port}/shard.tar?sig=S3CRET", features="pixels"
+        )
+        server.shutdown()
+    assert results.status()["rows_out"] == 4
+    for file in (tmp_path / "store").rglob("*.*"):
+        stored = pq.read_table(file).to_pylist() if file.suffix == ".parquet" else file.read_bytes()
+        assert "S3CRET" not in str(stored), file

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from unsupervised_core.encoders import probes
 from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint
-from unsupervised_core.errors import ModelError
+from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.types import Encoder, EncoderSpec, Layout
 
 WITNESSES = 16  # items whose vectors are remembered, to know the object by on a later night
@@ -58,6 +59,13 @@ def describe(
     checked, name = Checked(encoder), type(encoder).__qualname__
     fixed = _probes(layout)
     dims = checked.encode(sample[:2] or fixed).shape[1]
+    try:
+        cloudpickle.dumps(encoder)  # after a first call, in which it may have loaded a model
+    except Exception as error:
+        raise InputError(
+            f"The {name} object cannot be sent to the workers: {error}. Keep such parts out of "
+            "its attributes, and load them in a cached function of an importable module."
+        ) from None
 
     def answer(value: Any) -> str:
         return fingerprint(arrays={"vector": checked.encode([value])})

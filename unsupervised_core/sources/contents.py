@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
+from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.sources import addresses, cells, dates, numbers, streams, vectors
 from unsupervised_core.sources.records import InputFile, Rows, hash_of
 from unsupervised_core.types import Column, Layout
@@ -170,7 +170,9 @@ def _images(
     for row, (payload, path) in enumerate(zip(payloads, paths.to_pylist(), strict=True)):
         data, place = payload.as_py() or b"", None
         if data:
-            place = addresses.address(file.url, column=column, position=int(rows.numbers[row]))
+            place = addresses.address(
+                without_secrets(file.url), column=column, position=int(rows.numbers[row])
+            )
         elif not (path and path.strip()):
             faults[row] = "the row has no image"
         else:

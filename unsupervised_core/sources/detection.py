@@ -86,7 +86,7 @@ def _of_tables(
 
     def named(option: str, *, may_be_gone: bool = False) -> list[Profile]:
         value = getattr(job, option) or ()
-        names = [value] if isinstance(value, str) else value
+        names = [value] if isinstance(value, str) else cells.spread(value, profiles)
         found = (_find(name, option, profiles, sample, may_be_gone) for name in names)
         return list({p.name: p for group in found for p in group}.values())
 
@@ -136,11 +136,13 @@ def _keys(names: Sequence[str]) -> set[str]:
 def _stands(previous: Layout, job: Job, kind: Kind | None) -> bool:
     """Whether the job names no other features than the earlier run's."""
     before = [cells.name_key(column.name) for column in previous.columns]
-    if kind not in (None, previous.kind) or (before and set(before) <= _keys(job.exclude)):
+    excluded = _keys(cells.spread(job.exclude, before))
+    if kind not in (None, previous.kind) or (before and set(before) <= excluded):
         return False
     if job.columns:
-        return _keys(job.columns) - _keys(job.exclude) == set(before)
-    named = job.text_column or [name for name in (job.image_column, job.vector_column) if name]
+        return _keys(cells.spread(job.columns, before)) - excluded == set(before)
+    named = cells.spread(job.text_column, before)
+    named += [name for name in (job.image_column, job.vector_column) if name]
     return not named or list(map(cells.name_key, named)) == before
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
+from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.formats import format_of, format_of_content, is_about, is_junk
 from unsupervised_core.sources.records import InputFile
@@ -28,7 +28,7 @@ def list_inputs(job: Job) -> list[InputFile]:
             for identity, file in _files_of(location, job):
                 files.setdefault(identity, file)
         except OSError as error:
-            where = streams.printable(error.filename or _shown(location))
+            where = streams.printable(error.filename or without_secrets(location))
             raise InputError(
                 f"{where} cannot be listed: {streams.cause_of(error)}. Check access to it."
             ) from error
@@ -45,19 +45,11 @@ def _natural(path: str) -> list[Any]:
     return [key(name) for name in path.split("/")]
 
 
-def _shown(location: str) -> str:
-    """An address without the password or signature that it may carry."""
-    if streams.is_local(location):
-        return location
-    location = re.sub(r"(?<=://)[^/]*@", "", location, count=1)
-    return location.partition("?")[0] if location.startswith("http") else location
-
-
 def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:
     location, out = location.removeprefix("file://"), job.out
     local, is_web = streams.is_local(location), streams.is_web(location)
     url = os.path.abspath(Path(location).expanduser()) if local else location.rstrip("/")  # noqa: PTH100
-    shown = _shown(location)
+    shown = without_secrets(location)
     name = posixpath.basename(unquote(urlsplit(url).path) if is_web else url)
     # A shell's * also names the junk and the store that lie among the data.
     is_one_of_many = len(job.inputs) > 1 and Path(url).exists()
@@ -67,7 +59,7 @@ def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:
     if info.get("type") == "file":
         yield (
             info.get("real", url),
-            _describe(url, info, shown, posixpath.dirname(_shown(url)), name),
+            _describe(url, info, shown, posixpath.dirname(without_secrets(url)), name),
         )
         return
 
@@ -84,8 +76,8 @@ def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:
     below = {path[len(root) :].lstrip("/"): (path, info) for path, info in found}
     if not below:
         raise InputError(
-            f"{streams.printable(_shown(location))} {'matches' if pattern else 'holds'} no files "
-            "to read. Check the path, and that the disk is mounted."
+            f"{streams.printable(shown)} {'matches' if pattern else 'holds'} no files to read. "
+            "Check the path, and that the disk is mounted."
         )
     # Of two names for one file, the real one wins over a link.
     owners = {info.get("real", path): path for path, info in below.values() if not info.get("link")}
@@ -94,7 +86,7 @@ def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:
         identity = info.get("real", path)
         if owners.get(identity, path) == path:
             source = posixpath.join("" if shown == "." else shown, name)
-            yield identity, _describe(path, info, source, _shown(root), name, named=False)
+            yield identity, _describe(path, info, source, without_secrets(root), name, named=False)
 
 
 def _describe(
@@ -198,7 +190,7 @@ def _remote_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
         return {f"{root}/{n}".partition(folder)[0] for n in listed if folder in f"/{n}"}
 
     for table in holding("/_delta_log/"):
-        _refuse_versioned_table(_shown(table), True)
+        _refuse_versioned_table(without_secrets(table), True)
     stores = tuple(f"{s}/" for s in (holding("/commits/") & holding("/runs/")) | {out.rstrip("/")})
     for name, info in listed.items():
         url = f"{root}/{name}"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.job import Job
+from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.sources import addresses, archives, contents, streams, tables
 from unsupervised_core.sources.batches import assemble
 from unsupervised_core.sources.formats import format_of, is_about
@@ -69,12 +69,14 @@ def file_batches(piece: Piece, layout: Layout, job: Job) -> Iterator[Batch]:
 
 
 def _wholes(part: Part, layout: Layout, job: Job) -> Iterator[_Whole]:
-    file = part.file
+    # The store keeps an address for good. Where that must lack a secret, the bytes come along.
+    file, url = part.file, without_secrets(part.file.url)
 
     def whole(row: int, name: str, data: bytes, place: Any, *, stage: bool = False) -> _Whole:
         if layout.kind == "image":
             fault = None if data else "the file is empty"
-            return _Whole(file, row, name, place, hash_of(data), data if stage else None, fault)
+            payload = data if stage or url != file.url else None
+            return _Whole(file, row, name, place, hash_of(data), payload, fault)
         try:
             text = contents.plain_text(data.decode(streams.codec(job.encoding)))
         except UnicodeError:
@@ -90,7 +92,7 @@ def _wholes(part: Part, layout: Layout, job: Job) -> Iterator[_Whole]:
 
     if file.format != "archive":
         try:
-            yield whole(0, part.id, _bytes_of(file), addresses.address(file.url))
+            yield whole(0, part.id, _bytes_of(file), addresses.address(url))
         except streams.READ_ERRORS as error:
             yield failed(0, part.id, error)
         return
@@ -101,7 +103,7 @@ def _wholes(part: Part, layout: Layout, job: Job) -> Iterator[_Whole]:
                 continue
             name, row = f"{part.id}/{member.name}", member.position
             place = addresses.address(
-                file.url, member=member.name, position=row, offset=member.offset, size=member.size
+                url, member=member.name, position=row, offset=member.offset, size=member.size
             )
             try:
                 addresses.check_size(member.size)

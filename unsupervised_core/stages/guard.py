@@ -46,8 +46,8 @@ def check_night(context: Context, draft: Draft) -> None:
         if new.count > max(TOLERATED, job.max_rejected * changed):
             raise BadRunError(
                 f"{new.count:,} of {changed:,} new or changed rows were rejected, such as "
-                f"{new.example}. Mend the input, or let them pass with --max-rejected "
-                f"{_share_above(new.count, changed)}. {_outcome(context)}"
+                f"{new.example}. Mend the input, --exclude a column that is at fault, or let them "
+                f"pass with --max-rejected {_share_above(new.count, changed)}. {_outcome(context)}"
             )
 
     before = previous.counts.items if previous else 0

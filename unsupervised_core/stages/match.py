@@ -11,6 +11,7 @@ from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.stages import guard, ledger
 from unsupervised_core.stages.context import Context, Draft, Part
+from unsupervised_core.stages.memory import check_memory
 from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
@@ -91,6 +92,7 @@ def match(context: Context, draft: Draft) -> Draft:
         ),
     )
     guard.check_night(context, draft)
+    check_memory(plan, draft.counts.items)
     return draft
 
 

@@ -6,6 +6,7 @@ from unsupervised_core import sources
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.job import Job
 from unsupervised_core.stages.context import Context, Draft
+from unsupervised_core.stages.memory import check_memory, least_rows
 from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.rejects import write_rejects
 from unsupervised_core.store.workspace import Workspace
@@ -19,6 +20,7 @@ class Staged:
 
 
 def read(context: Context, draft: Draft) -> Draft:
+    check_memory(context.plan, least_rows(context.plan))
     job, layout = context.plan.job, draft.features.layout
     pieces = sources.split(list(context.plan.inputs), layout, job)
     shared = [share(record) for record in (context.space, layout, job)]
