@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub import snapshot_download
 from PIL import Image
 from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
@@ -24,7 +25,7 @@ from unsupervised_core.job import Job
 from unsupervised_core.types import Floats, Kind, Layout
 
 KINDS: dict[str, Kind] = {"minilm": "text", "dinov2": "image", "resnet": "image"}
-PRECISIONS = ("float32", "auto")
+EXPORT = "Xenova/all-MiniLM-L6-v2"  # a published float32 graph, to set beside our own
 SEEDS = 10  # one k-means run's NMI varies by as much as the difference under test
 
 
@@ -45,7 +46,11 @@ def compare(
     name: str, items: Sequence[Any], labels: Sequence[str], decode: Callable[[Any], Any]
 ) -> None:
     layout = Layout(KINDS[name], "content")
-    jobs = [Job(inputs="in", out="out", clusters=1, features=name, precision=p) for p in PRECISIONS]
+    choices = [(name, "float32"), (name, "auto")]
+    if name == "minilm":
+        folder = snapshot_download(EXPORT, allow_patterns=["onnx/model.onnx", "*.json"])
+        choices.insert(1, (f"{folder}/onnx/model.onnx", "float32"))
+    jobs = [Job(inputs="in", out="out", clusters=1, features=f, precision=p) for f, p in choices]
     specs = [encoders.choose(job, layout, []) for job in jobs]
     sides = [encoders.load(spec) for spec in specs]
     for side in sides:

@@ -14,13 +14,13 @@ _EXACT_IN_FLOAT = 2**53
 _SHOWN_CHARS = 40
 
 
-@lru_cache(maxsize=4096)
 def spread(names: Iterable[str], known: Container[str]) -> list[str]:
     """Read "a,b" as two names, unless it is one of the known keys itself."""
     lists = ([name] if name_key(name) in known else name.split(",") for name in names)
     return [name for parts in lists for name in parts if name.strip()]
 
 
+@lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """What two spellings of a column's name have in common."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
