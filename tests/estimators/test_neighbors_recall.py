@@ -19,8 +19,10 @@ def banking77():
 
 
 def wordnet():
+    """Every fourth gloss. All would take minutes to embed, so the benchmark measures those."""
+    glosses = datasets.glosses()[::4]
     needs.model(MINILM)
-    return datasets.wordnet()
+    return datasets.embedded(glosses)
 
 
 @pytest.mark.parametrize(
