@@ -51,7 +51,7 @@ def compare(
         folder = snapshot_download(EXPORT, allow_patterns=["onnx/model.onnx", "*.json"])
         choices.insert(1, (f"{folder}/onnx/model.onnx", "float32"))
     jobs = [Job(inputs="in", out="out", clusters=1, features=f, precision=p) for f, p in choices]
-    specs = [encoders.choose(job, layout, []) for job in jobs]
+    specs = [encoders.choose(job, layout, [decode(items[0])]) for job in jobs]
     sides = [encoders.load(spec) for spec in specs]
     for side in sides:
         side.encode([decode(items[0])])
