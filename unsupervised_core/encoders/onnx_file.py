@@ -72,6 +72,8 @@ def describe(file: Path, layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
         settings["max_tokens"] = _fixed(first.shape[-1], settings["max_tokens"])
     elif others or first.type != "tensor(string)":
         raise network.refuse("input_ids, or one input of strings")
+    if not sample:
+        raise InputError(f"The input has no usable item to try {file.name} on. Mend the input.")
     return EncoderSpec(
         name=str(file),
         description=f"the ONNX model {file.name}",
