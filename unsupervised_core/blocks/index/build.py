@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.post import Post
-from unsupervised_core.blocks.tasks import call, share
+from unsupervised_core.blocks.tasks import call, merged, share
 from unsupervised_core.numerics.knn import cells, reach, tree
 from unsupervised_core.numerics.knn.districts import Districts, pack, scramble
 from unsupervised_core.numerics.knn.records import Queries
@@ -29,7 +29,6 @@ _ROWS_PER_DISTRICT = 48
 # Each costs an exhaustive search, and more of them allow a narrower margin and so fewer probes.
 _SURVEY_ROWS = (800, 2000)
 _EXACT_ROWS = 6000  # up to here, a survey and probes cost what an exact search does
-_MERGE_FAN = 8
 _ORIGIN_ROWS = 256  # enough to tell an offset from a spread
 
 
@@ -110,11 +109,8 @@ def measure_reach(crew: Crew, index: Index, k: int, recall: float) -> reach.Reac
         return reach.EXACT
     layout = share(index.shared_layout)
     surveys = [call(_survey, shard, at, layout, k) for at, shard in enumerate(index.shards)]
-    while len(surveys) > _MERGE_FAN:
-        groups = [surveys[at : at + _MERGE_FAN] for at in range(0, len(surveys), _MERGE_FAN)]
-        surveys = [call(reach.merge, *group) for group in groups]
-    surveys = crew.run(surveys, "Measuring recall", "parts")
-    return crew.fetch([call(_choose, layout, recall, *surveys)])[0]
+    [survey] = crew.run([merged(reach.merge, surveys)], "Measuring recall", "parts")
+    return crew.fetch([call(_choose, layout, recall, survey)])[0]
 
 
 def _lots(keys: Integers, request: Request) -> NDArray[np.float64]:
@@ -174,5 +170,5 @@ def _survey(shard: Any, number: int, layout: Layout, k: int) -> reach.Survey:
     return reach.survey(shard.load(), number, layout.sample, k)
 
 
-def _choose(layout: Layout, recall: float, *surveys: reach.Survey) -> reach.Reach:
-    return reach.choose(reach.merge(*surveys), layout.sample, layout.districts, recall)
+def _choose(layout: Layout, recall: float, survey: reach.Survey) -> reach.Reach:
+    return reach.choose(survey, layout.sample, layout.districts, recall)
