@@ -12,14 +12,19 @@ import click
 import unsupervised_core as uc
 from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.job import Job
-from unsupervised_flows.options import given, job_options, reading_options
+from unsupervised_flows.commands.name import name
+from unsupervised_flows.commands.prune import prune
+from unsupervised_flows.commands.report import report
+from unsupervised_flows.commands.schedule import schedule
+from unsupervised_flows.options import given, job_options, json_option, reading_options, run_option
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-run_option = click.option("--run", "run_id", metavar="ID", help="An earlier run; else the latest.")
 prefect_option = click.option("--no-prefect", is_flag=True, help="Run the stages without Prefect.")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    commands=[name, prune, report, schedule],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(uc.__version__)
 def cli() -> None:
     """Turn a large unlabeled dataset into an organised one."""
@@ -29,7 +34,6 @@ def cli() -> None:
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
 @job_options
 @prefect_option
-@click.option("--no-report", is_flag=True, expose_value=False, help="Write tables and no page.")
 def run(inputs: tuple[str, ...], no_prefect: bool, **flags: Any) -> None:
     """Organise files, folders or globs, or run a job.toml."""
     settings = given(flags)

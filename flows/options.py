@@ -10,6 +10,9 @@ from unsupervised_core.job import READING, Job, flag
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+run_option = click.option("--run", "run_id", metavar="ID", help="An earlier run; else the latest.")
+
 
 def job_options(command: Command) -> Command:
     """Give a command one flag for each of a job's settings. The job itself checks the values."""
@@ -32,6 +35,7 @@ def _with_flags(command: Command, keys: Sequence[str]) -> Command:
             names = f"{flag(key)}/{flag(f'no_{key}')}"
             command = click.option(names, key, default=None, help=about)(command)
         else:
+            choices += ["N"] * bool(choices and int in kinds)
             metavar = f"[{'|'.join(choices)}]" if choices else "TEXT" if str in kinds else "N"
             many = get_origin(field.annotation) is tuple
             command = click.option(flag(key), multiple=many, metavar=metavar, help=about)(command)

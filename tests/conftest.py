@@ -3,9 +3,12 @@ import tempfile
 import uuid
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import unsupervised_core as uc  # first, since it switches the other libraries' telemetry off
+from tests import needs
+from tests.command import unsupervised
 
 # No test may reach the developer's own Prefect server, database or cloud account.
 for name in [name for name in os.environ if name.startswith(("PREFECT_API", "AWS_"))]:
@@ -66,7 +69,41 @@ def run(scheduler, tmp_path):
     """Run a job into this test's store."""
 
     def run(inputs, **job):
-        defaults = {"out": tmp_path / "store", "clusters": 2, "scheduler": scheduler}
-        return uc.run(uc.Job(inputs=inputs, **defaults | job))
+        defaults = {"out": tmp_path / "store", "clusters": 2, "report": False}
+        return uc.run(uc.Job(inputs=inputs, **defaults | {"scheduler": scheduler} | job))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory, worker_id):
+    """Fill a folder once for all of pytest's processes. Tests copy what they change."""
+    base = tmp_path_factory.getbasetemp()
+    base = base if worker_id == "master" else base.parent
+
+    def once(name, fill):
+        with FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                (base / name).mkdir(exist_ok=True)
+                fill(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return once
+
+
+@pytest.fixture(scope="session")
+def banking(once):
+    """The store of banking77, run from the command with nothing configured."""
+    file = needs.dataset("banking77/train.csv")
+    needs.model("sentence-transformers/all-MiniLM-L6-v2")
+    job = ["run", file, "--out", "store", "--clusters", 77]
+    return once("banking", lambda folder: unsupervised(*job, cwd=folder)) / "store"
+
+
+@pytest.fixture(scope="session")
+def caltech(once, scheduler):
+    """The store of caltech50."""
+    job = {"inputs": needs.dataset("caltech50"), "clusters": 50, "scheduler": scheduler}
+    needs.model("facebook/dinov2-small")
+    return once("caltech", lambda folder: uc.run(uc.Job(out=folder / "store", **job))) / "store"

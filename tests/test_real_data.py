@@ -16,16 +16,6 @@ from tests.samples import by_id, write_vectors
 from unsupervised_core.store.vectors import to_matrix
 
 
-@pytest.fixture(scope="module")
-def banking(tmp_path_factory):
-    """The store of the main job, run with nothing configured."""
-    file = needs.dataset("banking77/train.csv")
-    needs.model("sentence-transformers/all-MiniLM-L6-v2")
-    folder = tmp_path_factory.mktemp("banking")
-    unsupervised("run", file, "--out", "store", "--clusters", 77, cwd=folder)
-    return folder / "store"
-
-
 def banking_nmi(results):
     rows = duckdb.read_parquet(results.status()["tables"]["items"]).df()
     truth = pd.read_csv(needs.dataset("banking77/train.csv")).category
@@ -79,10 +69,9 @@ def test_one_worker_gives_the_tables_of_two(run, tmp_path):
         assert one.table(name).equals(two.table(name))
 
 
-def test_photos_cluster_by_object_and_an_image_finds_its_kind(run):
+def test_photos_cluster_by_object_and_an_image_finds_its_kind(caltech):
     folder = needs.dataset("caltech50")
-    needs.model("facebook/dinov2-small")
-    results = run(folder, clusters=50)
+    results = uc.open(caltech)
 
     clusters = by_id(results, "items", "cluster")
     kinds = [id.split("/")[0] for id in clusters]

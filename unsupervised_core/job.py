@@ -66,7 +66,9 @@ class Job(BaseModel):
     )
     out: Location = Field(description="The store: a folder or an s3:// prefix.")
 
-    clusters: int = Field(ge=1, le=MAX_CLUSTERS, description="The number of clusters.")
+    clusters: Annotated[int, Field(ge=1, le=MAX_CLUSTERS)] | Literal["auto"] = Field(
+        default="auto", description="The number of clusters; auto finds it from the data."
+    )
     method: Literal["kmeans", "competitive"] = Field(
         default="kmeans", description="competitive gives clusters of even size."
     )
@@ -83,6 +85,14 @@ class Job(BaseModel):
     refit: bool = Field(
         default=False, description="Fit from scratch instead of continuing from the last run."
     )
+
+    duplicate_distance: float | None = Field(
+        default=None,
+        ge=0,
+        description="Items this near are duplicates; by default what suits the encoder.",
+    )
+    report: bool = Field(default=True, description="Draw the map and write the HTML report.")
+    map_dims: int = Field(default=2, ge=2, le=3, description="The map's dimensions: 2 or 3.")
 
     features: Features = Field(
         default="auto",
@@ -130,6 +140,18 @@ class Job(BaseModel):
         default=0.1, description="Fail if the input lost more than this share of the items."
     )
 
+    max_unchanged_days: float | None = Field(
+        default=None, gt=0, description="Fail if no item has changed for more days than this."
+    )
+    keep: int | None = Field(
+        default=None, ge=1, description="Prune all but this many runs; by default none."
+    )
+    webhook: str | None = Field(
+        default=None, description="A URL that gets each run's summary or failure, or env:NAME."
+    )
+    cron: str | None = Field(default=None, description="When `unsupervised schedule` runs it.")
+    timezone: str | None = Field(default=None, description="The time zone of that cron.")
+
     workers: int | None = Field(
         default=None, ge=1, description="Local worker processes; by default one a core."
     )
@@ -144,7 +166,9 @@ class Job(BaseModel):
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            raise InputError(" ".join(map(_explain, error.errors()))) from None
+            # A setting of several types fails once for each. The first is the likeliest meant.
+            firsts = {it["loc"][:1]: it for it in reversed(error.errors())}
+            raise InputError(" ".join(map(_explain, reversed(firsts.values())))) from None
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -163,7 +187,9 @@ class Job(BaseModel):
             without_secrets(it) if "://" in it else str(Path(it).expanduser().absolute())
             for it in self.inputs
         ]
-        return settings | {"out": without_secrets(self.out)}
+        # Whoever knows a webhook's path can post to it.
+        hook = self.webhook and re.sub(r"(://[^/?#]*).*", r"\1/…", without_secrets(self.webhook))
+        return settings | {"out": without_secrets(self.out), "webhook": hook}
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:

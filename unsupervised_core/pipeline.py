@@ -15,17 +15,33 @@ from unsupervised_core.stages.cluster import cluster
 from unsupervised_core.stages.commit import commit
 from unsupervised_core.stages.context import Context, Draft, Plan, Stage
 from unsupervised_core.stages.features import features
+from unsupervised_core.stages.inspect import inspect
 from unsupervised_core.stages.match import match
+from unsupervised_core.stages.names import names
 from unsupervised_core.stages.neighbors import neighbors
 from unsupervised_core.stages.plan import describe, make_plan
 from unsupervised_core.stages.read import read
 from unsupervised_core.stages.reduce import reduce
+from unsupervised_core.stages.report import report
+from unsupervised_core.stages.sketch import sketch
 from unsupervised_core.store.commits import check_unmoved
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
 
-STAGES: tuple[Stage, ...] = (read, match, features, reduce, cluster, neighbors, commit)
+STAGES: tuple[Stage, ...] = (
+    read,
+    match,
+    features,
+    reduce,
+    cluster,
+    sketch,
+    neighbors,
+    inspect,
+    names,
+    report,
+    commit,
+)
 
 
 def run(job: Job, progress: Progress = no_progress) -> Results:

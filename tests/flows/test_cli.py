@@ -61,7 +61,7 @@ def test_init_writes_a_job_that_runs_from_anywhere_and_yields_to_flags(tmp_path,
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["run", "in.csv", "--out", "store"], "--clusters is required"),
+        (["run", "in.csv"], "--out is required"),
         (["run", "absent.csv", "--out", "store", "--clusters", 2], "absent.csv"),
         (["run", "in.csv", "--out", "store", "--clusters", 2, "--text-column", "body"], "body"),
         (["run", "in.csv", "--out", "store", "--clusters", 2, "--memory-limit", "1MB"], "Raise"),

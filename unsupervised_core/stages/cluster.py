@@ -16,6 +16,7 @@ from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.stages.members import Members, Model
 from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.clustering import Clustering
 from unsupervised_core.store.vectors import to_column
 from unsupervised_core.types import Integers
 
@@ -41,9 +42,12 @@ def cluster(context: Context, draft: Draft) -> Draft:
     clusters = space.files.write_table(space.own("clusters/00000.parquet"), _table(model, total))
     return replace(
         draft,
-        centroids=write_arrays(space.files, space.own("centroids.safetensors"), arrays),
-        next_cluster=max(int(model.ids.max()) + 1, previous.next_cluster if previous else 0),
-        tables={**draft.tables, "items": total.items, "clusters": (clusters,)},
+        clustering=Clustering(
+            write_arrays(space.files, space.own("centroids.safetensors"), arrays),
+            max(int(model.ids.max()) + 1, previous.clustering.next_id if previous else 0),
+        ),
+        assigned=total.items,
+        tables={**draft.tables, "clusters": (clusters,)},
         counts=replace(draft.counts, clusters=len(model.ids), inertia=float(total.inertia.sum())),
     )
 
@@ -76,7 +80,7 @@ def _last_model(context: Context, draft: Draft) -> Model | None:
         or any(getattr(job, name) != last.job[name] for name in ("clusters", "method", "seed"))
     ):
         return None
-    arrays = read_arrays(context.space.files, last.centroids)
+    arrays = read_arrays(context.space.files, last.clustering.centroids)
     centroids = Centroids(arrays["vectors"], features.metric, arrays.get("bias"))
     return Model(context.space, features, centroids, arrays["ids"])
 
@@ -93,7 +97,7 @@ def _ids(context: Context, draft: Draft, centroids: Centroids) -> Integers:
     ]
     pairs = merged(members.merge_shared, counts).compute()
     columns = [pairs[name].to_numpy() for name in ("label", "cluster", "items")]
-    return carry_ids(np.stack(columns, axis=1), count, last.next_cluster)
+    return carry_ids(np.stack(columns, axis=1), count, last.clustering.next_id)
 
 
 def _table(model: Model, total: Members) -> pa.Table:

@@ -21,24 +21,26 @@ def commit(context: Context, draft: Draft) -> Draft:
     items = sum(file.rows for file in draft.tables["items"])
     if counts.rows_in != counts.rows_out + counts.rows_rejected or counts.items != items:
         raise AssertionError(f"Rows went missing, so nothing was committed: {counts}")
-    assert draft.centroids
+    assert draft.clustering
     assert draft.index
     manifest = Manifest(
         run=space.run,
         started=space.started,
+        changed=space.started,
         job=plan.job.recorded(),
         versions={"python": platform.python_version()} | {it: version(it) for it in LIBRARIES},
         features=draft.features,
         segments=draft.segments,
-        centroids=draft.centroids,
+        clustering=draft.clustering,
         index=draft.index,
+        findings=draft.findings,
+        page=draft.page,
         tables={
             **draft.tables,
             "features": tuple(segment.features for segment in draft.segments),
             "rejects": rejected,
         },
         next_key=draft.next_key,
-        next_cluster=draft.next_cluster,
         counts=counts,
         seconds=draft.seconds,
     )

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from unsupervised_core.job import Job
 from unsupervised_core.sources import InputFile
+from unsupervised_core.store.clustering import Clustering
+from unsupervised_core.store.findings import Findings
 from unsupervised_core.store.manifest import Counts, Features, Manifest, Segment
+from unsupervised_core.store.page import Page
 from unsupervised_core.store.shards import StoredIndex
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, StoredFile
@@ -80,10 +83,16 @@ class Draft:
     segments: tuple[Segment, ...] = ()
     places: tuple[StoredFile, ...] = ()  # of each segment: key, id, source, row, last cluster
     # cluster
-    centroids: StoredFile | None = None
-    next_cluster: int = 0
+    clustering: Clustering | None = None
+    assigned: tuple[StoredFile, ...] = ()  # of each segment: `items` so far, in scratch
+    # sketch
+    sketch: Any = None  # the map's tasks, which go on beside the stages that follow
     # neighbors
     index: StoredIndex | None = None
+    # inspect
+    findings: Findings = field(default_factory=Findings)
+    # report
+    page: Page | None = None
 
     def repeats_run(self, last: Manifest, job: Job, *settings: str) -> bool:
         """Whether a step that depends on the features and these settings would repeat `last`."""

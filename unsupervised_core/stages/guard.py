@@ -59,7 +59,7 @@ def check_night(context: Context, draft: Draft) -> None:
             f"{_outcome(context)}"
         )
 
-    if job.clusters > counts.items:
+    if job.clusters != "auto" and job.clusters > counts.items:
         raise InputError(
             f"{job.clusters:,} clusters need as many distinct items, and there are only "
             f"{counts.items:,} items. Lower --clusters."

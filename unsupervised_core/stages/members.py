@@ -68,7 +68,7 @@ def write_items(model: Model, segment: Segment, places: StoredFile, number: int)
     nearest = query(_NEAREST, candidates=pa.table(columns))
     examples = previews(content.take(nearest["at"]), model.features.layout)
     return Members(
-        items=(files.write_table(model.space.own(f"items/{number:05d}.parquet"), items),),
+        items=(files.write_table(model.space.scratch(f"items-{number:05d}.parquet"), items),),
         sizes=np.bincount(found.labels, minlength=count),
         inertia=np.bincount(found.labels, squares, count).astype(np.float64),
         sums=sums,

@@ -14,6 +14,7 @@ from unsupervised_core.stages.context import Plan
 IDLE_BYTES = 500 << 20  # the libraries, and what the allocators keep between tasks
 USABLE = 0.9  # of a worker's limit; Dask ends it at 0.95
 TALLIES = 6  # held at once by a merge, each with a float64 sum for every centroid
+AUTO_CLUSTERS = 256  # enough to fill the largest sample
 _WIDEST_NUMBER = 24  # bytes, written out as text
 
 
@@ -28,11 +29,12 @@ def peaks(job: Job, rows: int, encoded_dims: int, threads: int) -> dict[str, int
     """The bytes that each costly step adds to an idle worker."""
     reduced = job.reduce != "none"
     dims = (job.dims or 1) if reduced else encoded_dims
-    sample = clustering.sample_rows(rows, 4 * dims, job.clusters) * 4 * dims
+    clusters = AUTO_CLUSTERS if job.clusters == "auto" else job.clusters
+    sample = clustering.sample_rows(rows, 4 * dims, clusters) * 4 * dims
     shard = min(SHARD_BYTES, rows * (4 * dims + 24 * job.neighbors))
     return {
         "clustering a sample": 3 * sample,
-        f"adding up {job.clusters:,} clusters": TALLIES * 8 * min(job.clusters, rows) * dims,
+        f"adding up {clusters:,} clusters": TALLIES * 8 * min(clusters, rows) * dims,
         "searching shards": 4 * shard * threads,
         f"training {job.reduce}": 3 * min(learning.SAMPLE_BYTES, 4 * rows * encoded_dims) * reduced,
     }

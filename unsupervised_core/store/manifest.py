@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from unsupervised_core.store.clustering import Clustering
+from unsupervised_core.store.findings import Findings
+from unsupervised_core.store.page import Page
 from unsupervised_core.store.shards import StoredIndex
 from unsupervised_core.types import EncoderSpec, Layout, Metric, StoredFile
 
@@ -79,15 +82,17 @@ class Manifest:
 
     run: str
     started: datetime
+    changed: datetime  # the start of the last run in which an item came, went or was edited
     job: Mapping[str, Any]
     versions: Mapping[str, str]
     features: Features
     segments: tuple[Segment, ...]
-    centroids: StoredFile  # safetensors: vectors, ids and perhaps bias
+    clustering: Clustering
     index: StoredIndex
+    findings: Findings
+    page: Page | None
     tables: Mapping[str, tuple[StoredFile, ...]]  # `items` has one file a segment, row for row
     next_key: int
-    next_cluster: int
     counts: Counts
     seconds: Mapping[str, float]
     format: int = FORMAT
