@@ -82,8 +82,9 @@ def test_files_and_relays_change_nothing(files, index_rows, monkeypatch):
 def test_duckdb_reads_the_table(files, index_rows):
     graph = index_rows(np.array([[1], [2], [9]], np.float32))
     found = duckdb.read_parquet([files.url(file.path) for file in graph.tables]).order("id")
-    assert [str(kind) for kind in found.types] == ["VARCHAR", "VARCHAR[]", "FLOAT[]"]
-    assert found.fetchall()[0] == ("item-0", ["item-1", "item-2"], [1, 8])
+    kinds = ["VARCHAR", "VARCHAR[]", "FLOAT[]", "BIGINT", "BIGINT[]"]
+    assert [str(kind) for kind in found.types] == kinds
+    assert found.fetchall()[0] == ("item-0", ["item-1", "item-2"], [1, 8], 5, [8, 11])
 
 
 def test_the_record_lists_its_files_and_survives_json(files, index_rows):

@@ -100,9 +100,12 @@ def _read(files: Files, part: _Part) -> build.Rows:
 def _write(files: Files, folder: str, number: int, found: Found) -> StoredFile:
     rows, k = found.distances.shape
     offsets = pa.array(np.arange(rows + 1) * k, pa.int32())
+    keys, ids = (found.neighbors[name].combine_chunks() for name in ("key", "id"))
     columns = {
         "id": found.home["id"],
-        "neighbor_ids": pa.ListArray.from_arrays(offsets, found.neighbors["id"].combine_chunks()),
+        "neighbor_ids": pa.ListArray.from_arrays(offsets, ids),
         "distances": pa.ListArray.from_arrays(offsets, pa.array(found.distances.reshape(-1))),
+        "key": found.home["key"],
+        "neighbor_keys": pa.ListArray.from_arrays(offsets, keys),
     }
     return files.write_table(f"{folder}/part-{number:05}.parquet", pa.table(columns))
