@@ -53,3 +53,18 @@ def test_the_smallest_inputs_work(run, tmp_path, rows):
     assert results.table("clusters")["size"].to_pylist() == [1] * rows
     lists = results.table("neighbors")["neighbor_ids"].to_pylist()
     assert [len(it) for it in lists] == [rows - 1] * rows
+
+
+def test_auto_finds_the_groups_and_keeps_its_evidence_on_later_nights(run, tmp_path):
+    vectors, _ = blobs(440, groups=4)
+    first = run(write_vectors(tmp_path / "in.parquet", vectors[:400]), clusters="auto")
+    second = run(write_vectors(tmp_path / "in.parquet", vectors), clusters="auto")
+    record = first.manifest.clustering
+    assert max(record.trials, key=lambda it: it.score).clusters == record.chosen == 4
+    assert second.manifest.clustering.trials == record.trials
+    assert first.table("changes")["event"].to_pylist() == ["born"] * 4
+    changes = second.table("changes", ["event", "items", "size_before", "size"]).to_pylist()
+    assert changes == [{"event": "grew", "items": 10, "size_before": 100, "size": 110}] * 4
+    sizes = second.table("sizes")
+    assert sizes["run"].to_pylist() == [first.manifest.run] * 4 + [second.manifest.run] * 4
+    assert sizes["size"].to_pylist() == [100] * 4 + [110] * 4

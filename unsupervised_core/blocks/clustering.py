@@ -12,6 +12,7 @@ import numpy as np
 from unsupervised_core.blocks.chunks import Array, map_reduce, on_sample, thread_count
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.centroids import Centroids, in_metric
+from unsupervised_core.numerics.choice import Choice, choose
 from unsupervised_core.numerics.conscience import balance
 from unsupervised_core.numerics.kmeans import affordable_starts, train
 from unsupervised_core.numerics.passes import Stop, refine, too_few_rows
@@ -29,6 +30,8 @@ _MAX_SAMPLE_BYTES = 2**28
 # Passes over small data cost next to nothing, so they go on until the rows all but stop moving.
 _TOLERANCE, _SMALL_TOLERANCE = 1e-3, 1e-5
 MAX_PASSES = 300
+# Choosing takes some thirty fits, so their sample is small: yet 8 rows a cluster at the least.
+_CHOICE_VALUES, _MIN_CHOICE_ROWS, _MAX_CHOICE_ROWS = 2**21, 2**11, 2**14
 
 
 def fit(
@@ -55,7 +58,7 @@ def fit(
         raise too_few_rows(n_clusters, rows.count_distinct(n_clusters) if n_rows else 0)
     small = affordable_starts(n_rows, dims, n_clusters) > 1
     if tolerance is None:
-        tolerance = _SMALL_TOLERANCE if small and method == "kmeans" else _TOLERANCE
+        tolerance = default_stop(n_rows, dims, n_clusters, method).tolerance
     stop = Stop(tolerance, max_passes)
     finish = balance if method == "competitive" else refine
     with threads(thread_count()):
@@ -71,6 +74,22 @@ def fit(
         if size == n_rows:
             return centroids
         return finish(rows, centroids, stop, keep_places=False)
+
+
+def default_stop(n_rows: int, dims: int, n_clusters: int, method: Method) -> Stop:
+    small = method == "kmeans" and affordable_starts(n_rows, dims, n_clusters) > 1
+    return Stop(_SMALL_TOLERANCE if small else _TOLERANCE, MAX_PASSES)
+
+
+def choose_count(X: Array, metric: Metric, seed: int, progress: Progress = no_progress) -> Choice:
+    """Choose the number of clusters on a bounded sample, where the data is."""
+    n_rows, dims = X.shape
+    size = min(n_rows, max(min(_CHOICE_VALUES // dims, _MAX_CHOICE_ROWS), _MIN_CHOICE_ROWS))
+    progress("Choosing the number of clusters", 0, size)
+    with threads(thread_count()):
+        choice = on_sample(X, size, seed, partial(choose, metric=metric, seed=seed))
+    progress("Choosing the number of clusters", size, size)
+    return choice
 
 
 def sample_rows(n_rows: int, row_bytes: int, n_clusters: int) -> int:

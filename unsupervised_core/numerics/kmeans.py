@@ -67,6 +67,23 @@ def train(rows: Reals, n_clusters: int, metric: Metric, seed: int, restarts: int
     return Trained(centroids, _is_filled(rows, order, best.nearest[:, 0], centroids))
 
 
+class Drafts:
+    """Quick Euclidean fits of any size to the same shuffled rows, which are copied only once."""
+
+    def __init__(self, rows: Reals, seed: int) -> None:
+        self._samples = samples(rows, np.arange(len(rows)), "euclidean")
+        self._sample, self._seed = next(self._samples), seed
+
+    def labels(self, n_clusters: int) -> NDArray[np.int64]:
+        """Each row's cluster after one start."""
+        while True:
+            try:
+                best = _best_start(self._sample, n_clusters, self._seed, 1, small=False)
+                return best.nearest[:, 0].astype(np.int64)
+            except _TooCoarseError:
+                self._sample = next(self._samples)
+
+
 def _best_start(sample: Sample, n_clusters: int, seed: int, starts: int, small: bool) -> Partition:
     if not np.isfinite(sample.noise) and sample.values.dtype != np.float64:
         raise _TooCoarseError

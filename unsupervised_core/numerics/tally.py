@@ -30,7 +30,11 @@ class Tally:
 def tally(rows: Reals, centroids: Centroids) -> Tally:
     """Sum and count the rows that each centroid wins."""
     rows = np.asarray(rows, np.result_type(rows.dtype, centroids.vectors.dtype))
-    labels, squares = winners(rows, centroids)
+    return tally_of(rows, centroids, *winners(rows, centroids))
+
+
+def tally_of(rows: Reals, centroids: Centroids, labels: NDArray[np.int32], squares: Reals) -> Tally:
+    """Sum and count rows whose winners are known."""
     vectors = np.array(centroids.vectors, rows.dtype, order="C")
     count = len(vectors)
     total = Tally(

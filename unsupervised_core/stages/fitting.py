@@ -1,0 +1,107 @@
+"""Find this run's centroids: from scratch, or by continuing from the last run's."""
+
+from dataclasses import dataclass
+
+from unsupervised_core.blocks import clustering
+from unsupervised_core.blocks.stored import stored_array
+from unsupervised_core.numerics.centroids import Centroids
+from unsupervised_core.numerics.choice import Choice
+from unsupervised_core.stages.context import Context, Draft
+from unsupervised_core.stages.members import Past
+from unsupervised_core.store.arrays import read_arrays
+
+# `auto` chooses again once the items are this many times more, or fewer, than at its last choice.
+_RECHOOSE = 2
+# Scores are flat around the best, so a choice within this factor is no reason to start over.
+_SAME_COUNT = 1.5
+
+
+@dataclass(frozen=True)
+class Fitted:
+    centroids: Centroids
+    choice: Choice | None  # if this run made one
+
+
+def read_past(context: Context, draft: Draft) -> Past | None:
+    """The last run's clusters, unless its features were of another kind."""
+    last, features = context.plan.previous, draft.features
+    if last is None or last.features.fingerprint != features.fingerprint:
+        return None
+    if last.features.metric != features.metric:
+        return None
+    arrays = read_arrays(context.space.files, last.clustering.centroids)
+    centroids = Centroids(arrays["vectors"], features.metric, arrays.get("bias"))
+    return Past(centroids, arrays["ids"], last.clustering.limit)
+
+
+def fit(context: Context, draft: Draft, past: Past | None) -> Fitted:
+    job, last, metric = context.plan.job, context.plan.previous, draft.features.metric
+    if last and past and not _continues(context, past):
+        past = None
+    if last and past and draft.repeats_run(last, job, "clusters"):
+        return Fitted(past.centroids, None)
+    vectors = [segment.features for segment in draft.segments]
+    X = stored_array(context.space.files, vectors, draft.features.dims)
+
+    choice, start = None, None
+    if job.clusters != "auto":
+        count = job.clusters
+    elif past and not _outgrown(context, draft):
+        count = len(past.ids)
+    else:
+        choice = clustering.choose_count(X, metric, job.seed, context.progress)
+        count = choice.count
+        if choice.means is not None and job.method == "kmeans":
+            start = Centroids(choice.means, metric)
+        if past and not _agrees(choice, len(past.ids)):
+            past = None
+    if past:
+        return Fitted(_continue(context, draft, past), choice)
+    centroids = clustering.fit(
+        X,
+        count,
+        method=job.method,
+        metric=metric,
+        seed=job.seed,
+        start=start,
+        progress=context.progress,
+    )
+    return Fitted(centroids, choice)
+
+
+def _continues(context: Context, past: Past) -> bool:
+    job, last = context.plan.job, context.plan.previous
+    return (
+        last is not None
+        and not job.refit
+        and all(getattr(job, name) == last.job[name] for name in ("method", "seed"))
+        # Writing down the number that `auto` found changes nothing.
+        and job.clusters in (last.job["clusters"], len(past.ids))
+    )
+
+
+def _outgrown(context: Context, draft: Draft) -> bool:
+    last, items = context.plan.previous, draft.counts.items
+    then = last.clustering.chosen_from if last else None
+    replaced = _RECHOOSE * draft.counts.items_new >= items
+    return not then or replaced or not then / _RECHOOSE < items < then * _RECHOOSE
+
+
+def _agrees(choice: Choice, count: int) -> bool:
+    if choice.means is not None:
+        return choice.count == count
+    return count / _SAME_COUNT < choice.count < count * _SAME_COUNT
+
+
+def _continue(context: Context, draft: Draft, past: Past) -> Centroids:
+    job = context.plan.job
+    vectors = [segment.features for segment in draft.segments]
+    return clustering.fit(
+        stored_array(context.space.files, vectors, draft.features.dims),
+        len(past.ids),
+        method=job.method,
+        metric=past.centroids.metric,
+        seed=job.seed,
+        start=past.centroids,
+        progress=context.progress,
+    )
