@@ -70,7 +70,7 @@ def init(inputs: tuple[str, ...], to: str, **flags: Any) -> None:
     layout = write_job({"inputs": inputs, **given(flags)}, Path(to))
     for note in layout.notes:
         click.echo(inert(note), err=True)
-    click.echo(f"Wrote {to}. Set its number of clusters, then: unsupervised run {to}")
+    click.echo(f"Wrote {to}. Run it with: unsupervised run {to}")
 
 
 @cli.command()

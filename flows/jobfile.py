@@ -12,21 +12,16 @@ from unsupervised_core.job import Job
 from unsupervised_core.types import Layout
 from unsupervised_flows.summary import inert
 
-FIRST_CLUSTERS = 20  # few enough to read through
-ITEMS_A_CLUSTER = 10  # lowers that for a small input
-
 
 def write_job(settings: dict[str, Any], path: Path) -> Layout:
     """Detect what the inputs hold, and write that down with every other setting beside it."""
     if path.exists():
         raise InputError(f"{path} exists already. Remove it, or choose another name with --to.")
-    job = Job(**{"out": path.parent / "store", "clusters": 1} | settings)
+    job = Job(**{"out": path.parent / "store"} | settings)
     inputs = sources.list_inputs(job)
     layout = sources.detect(inputs, job, None)
-    seen = len(sources.sample(inputs, layout, job, FIRST_CLUSTERS * ITEMS_A_CLUSTER))
 
-    chosen = {"clusters": max(1, seen // ITEMS_A_CLUSTER), **_columns(layout)}
-    chosen |= job.model_dump(mode="json", include=set(settings))
+    chosen = _columns(layout) | job.model_dump(mode="json", include=set(settings))
     chosen |= {"inputs": [_from(path, it) for it in job.inputs], "out": _from(path, job.out)}
     if isinstance(job.features, str) and "features" in chosen and Path(job.features).exists():
         chosen["features"] = os.path.join(".", _from(path, job.features))  # noqa: PTH118

@@ -23,6 +23,11 @@ from unsupervised_core.types import Encoder, Metric
 
 MAX_CLUSTERS = 1_000_000
 MAX_NEIGHBORS = 1_000
+# Where, when and under what watch a job runs. None of these changes its tables.
+OPERATING = (
+    *("out", "workers", "memory_limit", "scheduler", "cron", "timezone", "webhook", "keep"),
+    *("max_rejected", "max_lost", "max_unchanged_days"),
+)
 READING = (
     "encoding",
     "separator",

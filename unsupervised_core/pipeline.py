@@ -1,8 +1,11 @@
-"""The one list of stages, and the run that takes a job through them."""
+"""The run that takes a job through its stages.
+
+The stages take seconds to import, so that waits until the local cluster is starting.
+"""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,37 +14,12 @@ from unsupervised_core.errors import InputError, StoreError, WorkerError
 from unsupervised_core.job import Job
 from unsupervised_core.processes.workers import connect, start_local_cluster
 from unsupervised_core.results import Results
-from unsupervised_core.stages.cluster import cluster
-from unsupervised_core.stages.commit import commit
 from unsupervised_core.stages.context import Context, Draft, Plan, Stage
-from unsupervised_core.stages.features import features
-from unsupervised_core.stages.inspect import inspect
-from unsupervised_core.stages.match import match
-from unsupervised_core.stages.names import names
-from unsupervised_core.stages.neighbors import neighbors
 from unsupervised_core.stages.plan import describe, make_plan
-from unsupervised_core.stages.read import read
-from unsupervised_core.stages.reduce import reduce
-from unsupervised_core.stages.report import report
-from unsupervised_core.stages.sketch import sketch
 from unsupervised_core.store.commits import check_unmoved
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
-
-STAGES: tuple[Stage, ...] = (
-    read,
-    match,
-    features,
-    reduce,
-    cluster,
-    sketch,
-    neighbors,
-    inspect,
-    names,
-    report,
-    commit,
-)
 
 
 def run(job: Job, progress: Progress = no_progress) -> Results:
@@ -89,15 +67,12 @@ class Run:
         plan = self.plan
         space = Workspace.begin(Files.at(self.job.out))
         context, draft = Context(plan, space, self.progress), Draft(plan.features)
-        usable = True
+        from unsupervised_core.stages.sequence import STAGES, stages_of
+
+        usable, stages = True, stages_of(plan)
         try:
-            with connect(self._local.address if self._local else str(self.job.scheduler)) as client:
-                if not all(client.run(space.files.exists, space.sign).values()):
-                    raise WorkerError(
-                        f"A worker cannot see the store {space.files.root}. Put the input and the "
-                        "store where all workers reach them: a shared folder, or S3."
-                    )
-                for stage in STAGES:
+            with self._workers(space) if stages is STAGES else nullcontext():
+                for stage in stages:
                     began = time.perf_counter()
                     draft = through(stage, context, draft)
                     took = round(time.perf_counter() - began, 3)
@@ -114,3 +89,13 @@ class Run:
             with suppress(StoreError, OSError):  # Leftovers are harmless, and not the news.
                 space.end(keep_segments=usable)
         return Results(space.files, run=space.run)
+
+    @contextmanager
+    def _workers(self, space: Workspace) -> Iterator[None]:
+        with connect(self._local.address if self._local else str(self.job.scheduler)) as client:
+            if not all(client.run(space.files.exists, space.sign).values()):
+                raise WorkerError(
+                    f"A worker cannot see the store {space.files.root}. Put the input and the "
+                    "store where all workers reach them: a shared folder, or S3."
+                )
+            yield

@@ -196,5 +196,5 @@ def test_a_sample_comes_from_all_over_the_input(job_for, table, tmp_path):
         table(f"in/{part}.csv", text=[f"file {part} has this row {i}" for i in range(100)])
     job = job_for(tmp_path / "in")
     files = sources.list_inputs(job)
-    texts = sources.sample(files, sources.detect(files, job, None), job, rows=6)
+    texts = list(sources.Sample(files, sources.detect(files, job, None), job, rows=6))
     assert texts == [f"file {part} has this row {i}" for part in range(3) for i in (0, 99)]

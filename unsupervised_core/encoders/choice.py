@@ -58,7 +58,7 @@ def choose(
     if name.lower().endswith(".onnx"):
         from unsupervised_core.encoders import onnx_file
 
-        return onnx_file.describe(Path(name), layout, sample)
+        return onnx_file.describe(Path(name), layout, sample, previous)
     try:
         spec = _pretrained(name, job, layout, previous)
     except (InputError, ModelError) as error:
@@ -66,6 +66,8 @@ def choose(
             raise
         why = "The texts are mostly not English, so they get a multilingual model"
         raise ModelError(f"{why} (--features minilm overrules that). {error}") from None
+    if previous and previous.fingerprint == spec.fingerprint and not job.refit:
+        return replace(spec, description=previous.description)
     if PUBLISHED.get(name, name) == PUBLISHED["minilm"] and mostly_foreign(sample):
         advice = f"which knows only English; for these texts use --features {MULTILINGUAL}"
         return replace(spec, description=f"{spec.description}, {advice}")

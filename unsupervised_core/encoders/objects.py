@@ -56,8 +56,13 @@ def describe(
     Fixed probes alone would not do, since two objects fitted to the user's data may agree on
     whatever is foreign to it. Items alone would not either, since they change by the night.
     """
-    checked, name = Checked(encoder), type(encoder).__qualname__
-    fixed = _probes(layout)
+    name, fixed = type(encoder).__qualname__, _probes(layout)
+    # The images of a later night would have to be fetched, and no real encoder is blind to noise.
+    if previous and layout.kind == "image":
+        identity, vouched = _identity(encoder, previous.dims, fixed)
+        if vouched and previous.settings.get("identity") == fingerprint(identity):
+            return previous
+    checked = Checked(encoder)
     dims = checked.encode(sample[:2] or fixed).shape[1]
     try:
         cloudpickle.dumps(encoder)  # after a first call, in which it may have loaded a model
@@ -67,24 +72,15 @@ def describe(
             "its attributes, and load them in a cached function of an importable module."
         ) from None
 
-    def answer(value: Any) -> str:
-        return fingerprint(arrays={"vector": checked.encode([value])})
-
-    identity = [name, dims]
+    identity, vouched = _identity(encoder, dims, fixed)
     witnesses = {}
-    if declared := getattr(encoder, "fingerprint", None):
-        identity.append(str(declared() if callable(declared) else declared))
-    else:
+    if not getattr(encoder, "fingerprint", None):
         items = {_key(value): value for value in sample}
-        witnesses = {key: answer(items[key]) for key in sorted(items)[:WITNESSES]}
-        try:
-            identity.append([answer(value) for value in fixed])
-        except ModelError:  # it knows only the user's data, so only witnesses can vouch for it
-            fixed = []
+        witnesses = {key: _answer(checked, items[key]) for key in sorted(items)[:WITNESSES]}
         if previous and previous.settings.get("identity") == fingerprint(identity):
             earlier = previous.settings["witnesses"]
-            same = [answer(items[key]) == earlier[key] for key in earlier if key in items]
-            if all(same) and (same or fixed):
+            same = [_answer(checked, items[key]) == earlier[key] for key in earlier if key in items]
+            if all(same) and (same or vouched):
                 return previous
     return EncoderSpec(
         name=f"<{name} object>",
@@ -95,6 +91,21 @@ def describe(
         task_rows={"image": 64, "text": 512}.get(layout.kind, 8192),
         settings={"family": "object", "identity": fingerprint(identity), "witnesses": witnesses},
     )
+
+
+def _identity(encoder: Encoder, dims: int | None, fixed: list[Any]) -> tuple[list[Any], bool]:
+    """What is known of an object without the user's data, and whether that is more than a name."""
+    identity: list[Any] = [type(encoder).__qualname__, dims]
+    if declared := getattr(encoder, "fingerprint", None):
+        return [*identity, str(declared() if callable(declared) else declared)], True
+    try:
+        return [*identity, [_answer(Checked(encoder, dims), value) for value in fixed]], True
+    except ModelError:  # it knows only the user's data, so only witnesses can vouch for it
+        return identity, False
+
+
+def _answer(checked: Checked, value: Any) -> str:
+    return fingerprint(arrays={"vector": checked.encode([value])})
 
 
 def _probes(layout: Layout) -> list[Any]:

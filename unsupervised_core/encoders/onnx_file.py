@@ -52,7 +52,9 @@ def _batch(value: Any, entry: Any) -> Any:
     return np.array([value] * size, dtype)
 
 
-def describe(file: Path, layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
+def describe(
+    file: Path, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None
+) -> EncoderSpec:
     network, model = Network(file), _model(file)
     settings: dict[str, Any] = {"family": "onnx", "kind": layout.kind}
     first, *others = network.inputs.values()
@@ -72,6 +74,8 @@ def describe(file: Path, layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
         settings["max_tokens"] = _fixed(first.shape[-1], settings["max_tokens"])
     elif others or first.type != "tensor(string)":
         raise network.refuse("input_ids, or one input of strings")
+    if previous and previous.fingerprint == fingerprint(model.revision, settings):
+        return previous
     if not sample:
         raise InputError(f"The input has no usable item to try {file.name} on. Mend the input.")
     return EncoderSpec(

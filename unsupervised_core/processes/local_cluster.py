@@ -1,6 +1,7 @@
 """The program that hosts a local Dask cluster: `python -m ... WORKERS MEMORY_LIMIT`."""
 
 import multiprocessing
+import multiprocessing.forkserver
 import sys
 import tempfile
 import threading
@@ -9,11 +10,18 @@ from typing import Any
 
 from unsupervised_core.processes.tether import Parent
 
+PRELOAD = "unsupervised_core.stages.sequence"  # while the client is still checking the job
+# One process then imports the libraries for all workers. Elsewhere a fork after that is not safe.
+FORKS = sys.platform == "linux"
+
 
 def start(parent: Parent, workers: int, memory_limit: int, spill: str, started: list[Any]) -> None:
     try:
+        import dask
         from distributed import LocalCluster
 
+        if FORKS:
+            dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -22,7 +30,7 @@ def start(parent: Parent, workers: int, memory_limit: int, spill: str, started: 
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             local_directory=spill,
-            preload=["unsupervised_core.pipeline"],  # while the client is still checking the job
+            preload=[PRELOAD],
         )
     except Exception as error:
         parent.leave(error)
@@ -32,6 +40,9 @@ def start(parent: Parent, workers: int, memory_limit: int, spill: str, started: 
 
 def main(workers: str, memory_limit: str) -> None:
     parent, started = Parent(), list[Any]()
+    if FORKS:
+        multiprocessing.set_forkserver_preload([PRELOAD])
+        multiprocessing.forkserver.ensure_running()
     with tempfile.TemporaryDirectory(prefix="unsupervised-", ignore_cleanup_errors=True) as spill:
         arguments = parent, int(workers), int(memory_limit), spill, started
         threading.Thread(target=start, args=arguments, daemon=True).start()

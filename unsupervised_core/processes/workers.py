@@ -20,6 +20,13 @@ from unsupervised_core.processes.tether import Tethered
 LEAST_MEMORY = 768 << 20
 AMPLE_MEMORY = 1536 << 20
 WAIT_SECONDS = 120  # for a given scheduler's first worker
+# The libraries read these once, when they load.
+WORKER_ENV = {
+    **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
+    # With Dask's own setting, each freed array goes back to the system, and the next faults in.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 
 def start_local_cluster(job: Job) -> Tethered:
@@ -38,7 +45,7 @@ def start_local_cluster(job: Job) -> Tethered:
             + ("Lower --workers." if limit is None else "Raise --memory-limit.")
         )
     module = f"{__package__}.local_cluster"
-    return Tethered("The local Dask cluster", module, str(workers), str(each), env={})
+    return Tethered("The local Dask cluster", module, str(workers), str(each), env=WORKER_ENV)
 
 
 @contextmanager

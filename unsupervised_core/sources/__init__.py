@@ -7,7 +7,7 @@ pieces, and later load the items that need a vector.
 from unsupervised_core.sources.detection import detect
 from unsupervised_core.sources.items import read
 from unsupervised_core.sources.listing import list_inputs
-from unsupervised_core.sources.loading import load, open_image, sample
+from unsupervised_core.sources.loading import Sample, load, open_image
 from unsupervised_core.sources.pieces import split
 from unsupervised_core.sources.records import Batch, InputFile, Piece, Unreadable, concat
 
@@ -15,6 +15,7 @@ __all__ = [
     "Batch",
     "InputFile",
     "Piece",
+    "Sample",
     "Unreadable",
     "concat",
     "detect",
@@ -22,6 +23,5 @@ __all__ = [
     "load",
     "open_image",
     "read",
-    "sample",
     "split",
 ]

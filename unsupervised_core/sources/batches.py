@@ -27,7 +27,8 @@ def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
     def joined() -> Batch:
         items = concat(batch.items for batch in held)
         rejects = pa.concat_tables(batch.rejects for batch in held)
-        return Batch(items.combine_chunks(), rejects.combine_chunks())
+        lasting = all(batch.lasting for batch in held)
+        return Batch(items.combine_chunks(), rejects.combine_chunks(), lasting)
 
     for batch in batches:
         count, weight = len(batch.items) + len(batch.rejects), batch.items.nbytes
@@ -82,4 +83,4 @@ def assemble(
         keep = np.ones(len(items), bool)
         keep[list(found.faults)] = False
         items = items.filter(keep)
-    return Batch(items, rejects)
+    return Batch(items, rejects, found.lasting)

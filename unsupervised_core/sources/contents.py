@@ -26,6 +26,7 @@ class Contents:
     hashes: list[bytes]
     faults: dict[int, str]
     payloads: pa.Array | None = None
+    lasting: bool = True  # as in a Batch
 
 
 def content_type(layout: Layout) -> pa.DataType:
@@ -166,7 +167,7 @@ def _images(
     array: pa.Array, rows: Rows, file: InputFile, column: str, *, follow_urls: bool
 ) -> Contents:
     payloads, paths = addresses.image_cells(array)
-    places, hashes, faults = [], [], {}
+    places, hashes, faults, lasting = [], [], {}, True
     for row, (payload, path) in enumerate(zip(payloads, paths.to_pylist(), strict=True)):
         data, place = payload.as_py() or b"", None
         if data:
@@ -176,6 +177,7 @@ def _images(
         elif not (path and path.strip()):
             faults[row] = "the row has no image"
         else:
+            lasting = False  # The image can change while the table stays the same.
             try:
                 url = addresses.locate(path, file, follow_urls=follow_urls)
                 data, place = addresses.read_file(url), addresses.address(url)
@@ -184,4 +186,4 @@ def _images(
         places.append(place)
         hashes.append(hash_of(data))
     kept = payloads.cast(pa.large_binary()) if payloads.null_count < len(payloads) else None
-    return Contents(pa.array(places, addresses.ADDRESS), hashes, faults, kept)
+    return Contents(pa.array(places, addresses.ADDRESS), hashes, faults, kept, lasting)

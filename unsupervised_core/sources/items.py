@@ -1,6 +1,7 @@
 """Reads a piece into batches of items and rejects."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -54,7 +55,7 @@ def row_batch(rows: Rows, file: InputFile, layout: Layout, job: Job) -> Batch:
         (file.source, line.row, None, line.reason, hash_of(line.text.encode(errors="replace")))
         for line in rows.broken
     )
-    return Batch(batch.items, pa.concat_tables([batch.rejects, broken]).sort_by("row"))
+    return replace(batch, rejects=pa.concat_tables([batch.rejects, broken]).sort_by("row"))
 
 
 def _ids(given: pa.Array) -> pa.Array:

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import stat
+import time
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +16,10 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.formats import format_of, format_of_content, is_about, is_junk
-from unsupervised_core.sources.records import InputFile
+from unsupervised_core.sources.records import InputFile, hash_of
+
+# A disk's clock may tick this slowly, so a younger file can change again and keep its times.
+SETTLE_SECONDS = 2
 
 Found = tuple[str, Mapping[str, Any]]  # a file's address, and its details as fsspec gives them
 
@@ -108,12 +112,24 @@ def _describe(
         name=streams.printable(name),
         named=named,
         modified=modified.timestamp() if isinstance(modified, datetime) else float(modified),
+        stamp=_stamp(url, source, info),
     )
+
+
+def _stamp(url: str, source: str, info: Mapping[str, Any]) -> bytes | None:
+    """A web server's word is not taken: it may derive its ETag from a time in whole seconds."""
+    etag = None if streams.is_web(url) else info.get("ETag") or info.get("etag")
+    if not (mark := info.get("mark") or etag):
+        return None
+    return hash_of(ascii((url, source, info["size"], mark, str(info.get("LastModified")))).encode())
 
 
 def _local_info(path: str, real: str | None = None, *, link: bool = False) -> dict[str, Any]:
     status = os.stat(path)  # noqa: PTH116
+    # A copy can keep the old modification time, but not the time of the last change.
+    settled = time.time() - max(status.st_ctime, status.st_mtime) > SETTLE_SECONDS
     return {
+        "mark": settled and (status.st_ino, status.st_mtime_ns, status.st_ctime_ns),
         "size": status.st_size,
         "mtime": status.st_mtime,
         "type": {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}.get(stat.S_IFMT(status.st_mode)),

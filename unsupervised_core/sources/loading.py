@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,8 +59,27 @@ def open_image(location: str | os.PathLike[str]) -> Image:
     return image
 
 
-def sample(files: Sequence[InputFile], layout: Layout, job: Job, rows: int = 200) -> list[Any]:
-    """Load a few items from all over the input. An image is cut down to a thumbnail."""
+@dataclass
+class Sample(Sequence[Any]):
+    """A few items from all over the input, loaded when first used: a later night may need none."""
+
+    files: Sequence[InputFile]
+    layout: Layout
+    job: Job
+    rows: int = 200
+
+    @cached_property
+    def _values(self) -> list[Any]:
+        return _load_sample(self.files, self.layout, self.job, self.rows)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, which: Any) -> Any:
+        return self._values[which]
+
+
+def _load_sample(files: Sequence[InputFile], layout: Layout, job: Job, rows: int) -> list[Any]:
     files = selection.chosen(files, selection.family_of(layout))
     is_each_one = layout.ids == "path" and all(file.format != "archive" for file in files)
     picked = spread(

@@ -46,6 +46,8 @@ class InputFile:
     name: str  # the path below that folder
     named: bool = False  # the job names this very file
     modified: float = 0.0
+    stamp: bytes | None = None  # If there is one, an equal stamp proves an equal place and content.
+    hash: bytes | None = None  # of an image that an earlier run read under this stamp
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class Batch:
 
     items: pa.Table
     rejects: pa.Table
+    lasting: bool = True  # whether files with the same stamps are sure to give the same batch
 
 
 @dataclass(frozen=True)

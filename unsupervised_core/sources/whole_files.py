@@ -36,6 +36,7 @@ class _Whole:
     hash: bytes = hash_of(b"")
     payload: bytes | None = None
     fault: str | None = None
+    unread: bool = False  # which another attempt may mend
 
 
 def file_batches(piece: Piece, layout: Layout, job: Job) -> Iterator[Batch]:
@@ -55,6 +56,7 @@ def file_batches(piece: Piece, layout: Layout, job: Job) -> Iterator[Batch]:
             [whole.hash for whole in chunk],
             {row: whole.fault for row, whole in enumerate(chunk) if whole.fault},
             payloads if payloads.null_count < len(chunk) else None,
+            lasting=not any(whole.unread for whole in chunk),
         )
         values = [tables.partitions(whole.file) for whole in chunk]
         names = dict.fromkeys(name for partition in values for name in partition)
@@ -88,8 +90,11 @@ def _wholes(part: Part, layout: Layout, job: Job) -> Iterator[_Whole]:
 
     def failed(row: int, name: str, error: Exception) -> _Whole:
         fault = f"the file cannot be read: {streams.cause_of(error)}"
-        return _Whole(file, row, name, hash=hash_of(name.encode()), fault=fault)
+        return _Whole(file, row, name, hash=hash_of(name.encode()), fault=fault, unread=True)
 
+    if file.hash and url == file.url:
+        yield _Whole(file, 0, part.id, addresses.address(url), file.hash)
+        return
     if file.format != "archive":
         try:
             yield whole(0, part.id, _bytes_of(file), addresses.address(url))

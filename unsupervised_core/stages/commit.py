@@ -13,7 +13,7 @@ LIBRARIES = ("unsupervised", "dask", "numba", "numpy", "onnxruntime", "pillow", 
 
 
 def commit(context: Context, draft: Draft) -> Draft:
-    plan, space = context.plan, context.space
+    plan, space, last = context.plan, context.space, context.plan.previous
     rejected = draft.rejects + draft.repeats or (
         space.files.write_table(space.own("rejects/none.parquet"), rejects.SCHEMA.empty_table()),
     )
@@ -26,9 +26,10 @@ def commit(context: Context, draft: Draft) -> Draft:
     manifest = Manifest(
         run=space.run,
         started=space.started,
-        changed=space.started,
+        changed=last.changed if last and not counts.items_changed else space.started,
         job=plan.job.recorded(),
         versions={"python": platform.python_version()} | {it: version(it) for it in LIBRARIES},
+        listing=draft.listing,
         features=draft.features,
         segments=draft.segments,
         clustering=draft.clustering,
@@ -44,5 +45,5 @@ def commit(context: Context, draft: Draft) -> Draft:
         counts=counts,
         seconds=draft.seconds,
     )
-    publish(space.files, manifest, base=plan.previous.run if plan.previous else None)
+    publish(space.files, manifest, base=last.run if last else None)
     return draft

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import blake2b
 from typing import Any, TypeAlias
 
 from unsupervised_core.job import Job
 from unsupervised_core.sources import InputFile
 from unsupervised_core.store.clustering import Clustering
 from unsupervised_core.store.findings import Findings
+from unsupervised_core.store.listing import Listing
 from unsupervised_core.store.manifest import Counts, Features, Manifest, Segment
 from unsupervised_core.store.page import Page
 from unsupervised_core.store.shards import StoredIndex
@@ -23,6 +26,13 @@ class Plan:
     inputs: tuple[InputFile, ...]
     features: Features
     previous: Manifest | None
+
+    @cached_property
+    def digest(self) -> str | None:
+        """Stands for the input's files, if each has a stamp."""
+        stamps = [file.stamp for file in self.inputs if file.stamp]
+        whole = len(stamps) == len(self.inputs)
+        return blake2b(b"".join(stamps), digest_size=16).hexdigest() if whole else None
 
     @property
     def reuses_vectors(self) -> bool:
@@ -52,6 +62,14 @@ class Context:
 
 
 @dataclass(frozen=True)
+class StagedBatch:
+    """Rows of the input in scratch, in two files: matching needs only a little of each row."""
+
+    entries: StoredFile  # source, row, id, hash, digest
+    content: StoredFile  # hash, digest, and the other columns
+
+
+@dataclass(frozen=True)
 class Part:
     """A file of rows, and what becomes of them: a batch of the input, or an old segment."""
 
@@ -72,7 +90,8 @@ class Draft:
     seconds: Mapping[str, float] = field(default_factory=dict)
     tables: Mapping[str, tuple[StoredFile, ...]] = field(default_factory=dict)
     # read
-    batches: tuple[StoredFile, ...] = ()
+    listing: Listing = field(default_factory=Listing)
+    batches: tuple[StagedBatch, ...] = ()
     rejects: tuple[StoredFile, ...] = ()
     # match
     parts: tuple[Part, ...] = ()

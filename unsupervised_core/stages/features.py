@@ -23,6 +23,8 @@ from unsupervised_core.types import StoredFile
 # A segment is the chunk of every later step, so these set the memory of a task.
 SEGMENT_ROWS = 65_536
 SEGMENT_BYTES = 32 << 20
+# Each night adds a segment. Joining a week's small ones copies at most two full segments.
+SMALL, MOST_SMALL = 0.25, 8
 # What an encoder that learns from the data sees at most, drawn evenly from the input.
 FIT_ROWS = {"text": 1_000_000, "table": 200_000}
 FIT_BYTES = 64 << 20  # as stored, so several times that in memory
@@ -36,17 +38,15 @@ def features(context: Context, draft: Draft) -> Draft:
         fitting = call(_fit_encoder, space, made, parts, plan.job.seed)
         [made] = compute([fitting], [draft.counts.items], context.progress, "Fitting the encoder")
 
-    def is_intact(part: Part) -> bool:
-        return bool(plan.keeps_segments and part.segment and part.fates.rows == part.content.rows)
-
     recipe = Recipe(
         space,
         made,
         custom=None if isinstance(plan.job.features, str) else plan.job.features,
         donors=tuple(it.encoded for it in plan.previous.segments) if plan.previous else (),
     )
-    intact = [part for part in parts if is_intact(part)]
-    groups = list(pack([part for part in parts if not is_intact(part)], made.encoded_dims))
+    intact = _staying(parts, made.encoded_dims) if plan.keeps_segments else []
+    listed = {part.content for part in intact}
+    groups = list(pack([part for part in parts if part.content not in listed], made.encoded_dims))
     written = _make_segments(context, recipe, groups)
 
     tables = dict(draft.tables)
@@ -75,6 +75,7 @@ def features(context: Context, draft: Draft) -> Draft:
             rows_reused=counts.items - failed - embedded,
             items=counts.items - failed,
             items_new=sum(it.items_new for it in written),
+            items_edited=sum(it.items_edited for it in written),
             items_removed=counts.items_removed + sum(it.items_removed for it in written),
             remarks=dict(sum((it.remarks for it in written), Counter())),
         ),
@@ -83,9 +84,26 @@ def features(context: Context, draft: Draft) -> Draft:
     return draft
 
 
+def _staying(parts: Sequence[Part], dims: int) -> list[Part]:
+    """The old segments that this run lists again: whole ones, unless small ones have piled up."""
+    whole = [part for part in parts if part.segment and part.fates.rows == part.content.rows]
+    large = [
+        part
+        for part in whole
+        if max(part.content.rows / _most_rows(dims), part.content.size / SEGMENT_BYTES) >= SMALL
+    ]
+    # A night that writes no segment compacts none, so that it changes nothing at all.
+    piled = len(whole) - len(large) >= MOST_SMALL and len(whole) < len(parts)
+    return large if piled else whole
+
+
+def _most_rows(dims: int) -> int:
+    return max(1, min(SEGMENT_ROWS, SEGMENT_BYTES // (4 * dims)))
+
+
 def pack(parts: Sequence[Part], dims: int) -> Iterator[list[Slice]]:
     """Group rows into segments. The cuts depend on the data alone."""
-    most = max(1, min(SEGMENT_ROWS, SEGMENT_BYTES // (4 * dims)))
+    most = _most_rows(dims)
     group: list[Slice] = []
     rows = size = 0
     for part in parts:
@@ -110,18 +128,24 @@ def _make_segments(
     shared = share(recipe)
     writes: list[Delayed] = []
     ticks: list[Delayed] = []
+    write_sizes: list[int] = []
     sizes: list[int] = []
     for number, spans in enumerate(groups):
         rows = sum(min(span.stop - span.start, span.part.to_embed) for span in spans)
-        count = max(1, ceil(rows / recipe.features.encoder.task_rows))
+        count = ceil(rows / recipe.features.encoder.task_rows)
+        if count <= 1:
+            writes.append(call(segments.make, shared, spans, number))
+            write_sizes.append(rows)
+            continue
         gathered = call(segments.gather, shared, spans)
         shares = [call(segments.embed_share, shared, gathered, n, count) for n in range(count)]
         writes.append(call(segments.write, shared, gathered, number, *shares))
+        write_sizes.append(0)
         # Waiting on a share itself would pin its vectors in memory until the stage ends.
         ticks += [call(bool, it) for it in shares]
         sizes += [rows * (n + 1) // count - rows * n // count for n in range(count)]
     step = "Storing vectors" if recipe.features.encoder.name == "none" else "Embedding"
-    results = compute(writes + ticks, [0] * len(writes) + sizes, context.progress, step)
+    results = compute(writes + ticks, write_sizes + sizes, context.progress, step)
     return results[: len(writes)]
 
 

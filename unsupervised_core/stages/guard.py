@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 import pyarrow as pa
 
@@ -58,6 +59,15 @@ def check_night(context: Context, draft: Draft) -> None:
             f"now, pass --max-lost {_share_above(counts.items_removed, before)}. "
             f"{_outcome(context)}"
         )
+
+    if previous and job.max_unchanged_days and not counts.items_changed:
+        days = (context.space.started - previous.changed) / timedelta(days=1)
+        if days > job.max_unchanged_days:
+            raise BadRunError(
+                f"No item has changed since {previous.changed:%Y-%m-%d %H:%M} UTC, {days:,.1f} "
+                "days ago. Check whatever writes the input, or raise --max-unchanged-days. "
+                f"{_outcome(context)}"
+            )
 
     if job.clusters != "auto" and job.clusters > counts.items:
         raise InputError(

@@ -66,14 +66,18 @@ def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
     # Of the rows of one id, the last decides what is stored. Its first exact copy stands for it.
     rows = query(
         """
-        with numbered as (
+        with input as not materialized (select * exclude (id) from ledger where not stored),
+        repeated as (select stem from input group by stem having count(*) > 1),
+        numbered as (
             select *, row_number() over same as nth, digest = last(digest) over same as agrees
-            from ledger where not stored
+            from input semi join repeated using (stem)
             window same as (partition by stem order by part, position
                             rows between unbounded preceding and unbounded following))
-        select * exclude (id), if($derived and nth > 1, stem || '-' || nth, stem) as id,
+        select *, if($derived and nth > 1, stem || '-' || nth, stem) as id,
             $derived or nth = min(nth) filter (agrees) over (partition by stem) as wins
         from numbered
+        union all
+        select *, 1, true, stem, true from input anti join repeated using (stem)
         """,
         {"derived": rules.ids == "content"},
         ledger=ledger,
@@ -86,14 +90,16 @@ def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
         select *, (hash(hash) % $buckets)::int as bucket from (
             select now.part, now.position, now.stored, old.key, now.id, now.hash, now.digest,
                 now.source, now.row, old.cluster,
-                case when wins then 'fresh' when agrees then 'repeat' else 'superseded' end as fate
+                case when wins then 'fresh' when agrees then 'repeat' else 'superseded' end as fate,
+                coalesce(old.digest != now.digest, false) as edited
             from rows now left join old using (id)
             where not (wins and $keep and old.digest is not distinct from now.digest)
             union all
             select old.part, old.position, old.stored, old.key, old.id, old.hash, old.digest,
                 coalesce(now.source, old.source), coalesce(now.row, old.row), old.cluster,
                 case when now.id is null then 'absent'
-                     when $keep and old.digest = now.digest then 'kept' else 'replaced' end
+                     when $keep and old.digest = now.digest then 'kept' else 'replaced' end,
+                false
             from old left join (select * from rows where wins) now using (id))
         """,
         {"buckets": rules.buckets, "keep": rules.keep_rows},
@@ -104,6 +110,8 @@ def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
 
 def match_content(ledger: pa.Table, rules: Rules) -> pa.Table:
     """Find each row a stored vector of the same content, and a renamed file its old key."""
+    if not ledger["stored"].combine_chunks().true_count:
+        return _unmatched(ledger)
     return query(
         """
         with donors as (
@@ -120,6 +128,7 @@ def match_content(ledger: pa.Table, rules: Rules) -> pa.Table:
             coalesce(it.key, renamed.key) as key,
             coalesce(it.cluster, renamed.cluster) as cluster,
             if(it.stored and renamed.part is not null, 'replaced', it.fate) as fate,
+            it.edited or renamed.part is not null as edited,
             if(it.stored and $reuse, it.part, donors.place.part) as donor_segment,
             if(it.stored and $reuse, it.position, donors.place.position) as donor_position
         from ledger it left join donors using (hash) left join renamed using (part, position)
@@ -127,6 +136,24 @@ def match_content(ledger: pa.Table, rules: Rules) -> pa.Table:
         {"reuse": rules.reuse_vectors, "renames": rules.ids == "path" and not rules.append},
         ledger=ledger,
     )
+
+
+def _unmatched(ledger: pa.Table) -> pa.Table:
+    """What `match_content` makes of a bucket without stored rows, such as on a first night."""
+    names = [
+        "part",
+        "position",
+        "id",
+        "digest",
+        "source",
+        "row",
+        "key",
+        "cluster",
+        "fate",
+        "edited",
+    ]
+    table = ledger.select(names).append_column("donor_segment", pa.nulls(len(ledger), pa.int32()))
+    return table.append_column("donor_position", pa.nulls(len(ledger), pa.int64()))
 
 
 def _refuse_two_contents(rows: pa.Table, ledger: pa.Table, rules: Rules) -> None:

@@ -6,6 +6,7 @@ from math import ceil
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from distributed import Client
 
 from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.tasks import call
@@ -16,6 +17,7 @@ from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.rejects import write_rejects
+from unsupervised_core.store.staging import read_staged
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import StoredFile
 
@@ -31,17 +33,18 @@ class Settled:
     repeats: tuple[StoredFile, ...]
     tally: Counter[str]
     new_keys: int
+    edited: int
     to_embed: int
 
 
 def match(context: Context, draft: Draft) -> Draft:
     plan, space = context.plan, context.space
-    guard.check_any_items(context, draft, sum(batch.rows for batch in draft.batches))
+    guard.check_any_items(context, draft, sum(batch.entries.rows for batch in draft.batches))
     job, previous = plan.job, plan.previous
     segments = previous.segments if previous else ()
     items = previous.tables["items"] if previous else ()
-    contents = [segment.content for segment in segments] + list(draft.batches)
-    buckets = ceil(sum(file.rows for file in contents) / BUCKET_ROWS)
+    contents = [segment.content for segment in segments] + [it.content for it in draft.batches]
+    buckets = _buckets(sum(file.rows for file in contents))
     rules = ledger.Rules(
         buckets,
         ids=draft.features.layout.ids,
@@ -55,11 +58,11 @@ def match(context: Context, draft: Draft) -> Draft:
         call(_enter_segment, space.files, segment, items[part], part, rules)
         for part, segment in enumerate(segments)
     ] + [
-        call(_enter_batch, space.files, batch, part, rules)
+        call(_enter_batch, space.files, batch.entries, part, rules)
         for part, batch in enumerate(draft.batches, start=len(segments))
     ]
     entries = [call(ledger.match_ids, it, rules) for it in exchange(entries, buckets, by="bucket")]
-    if previous:  # Otherwise no entry has anything to learn from another bucket.
+    if previous:  # Otherwise no entry has anything to learn from its content.
         entries = exchange(entries, buckets, by="bucket")
     entries = [call(ledger.match_content, it, rules) for it in entries]
     settled: list[Settled] = compute(
@@ -88,6 +91,8 @@ def match(context: Context, draft: Draft) -> Draft:
             draft.counts,
             rows_out=tally["fresh"] + tally["kept"],
             items=sum(part.fates.rows for part in parts),
+            items_new=sum(part.new_keys for part in parts),
+            items_edited=sum(it.edited for it in settled),
             items_removed=0 if job.append else tally["absent"],
         ),
     )
@@ -96,9 +101,15 @@ def match(context: Context, draft: Draft) -> Draft:
     return draft
 
 
-def _enter_batch(files: Files, batch: StoredFile, part: int, rules: ledger.Rules) -> pa.Table:
-    rows = files.read_table(batch, ["source", "row", "id", "hash", "digest"])
-    return ledger.enter_input(rows, part, rules)
+def _buckets(rows: int) -> int:
+    """Their number changes no result, so it may suit the workers: an even share for each."""
+    least = ceil(rows / BUCKET_ROWS)
+    threads = min(least, sum(Client.current().nthreads().values())) or 1
+    return ceil(least / threads) * threads
+
+
+def _enter_batch(files: Files, entries: StoredFile, part: int, rules: ledger.Rules) -> pa.Table:
+    return ledger.enter_input(read_staged(files, entries), part, rules)
 
 
 def _enter_segment(
@@ -129,5 +140,6 @@ def _settle(space: Workspace, entries: pa.Table, part: int, append: bool) -> Set
             {it["values"]: it["counts"] for it in entries["fate"].value_counts().tolist()}
         ),
         new_keys=live["key"].null_count,
+        edited=live["edited"].combine_chunks().true_count,
         to_embed=live["donor_segment"].null_count,
     )

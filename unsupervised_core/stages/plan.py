@@ -26,7 +26,7 @@ def make_plan(job: Job) -> Plan:
                 "--append cannot keep them. Use the same columns, or another --out."
             )
         last = None
-    sample = sources.sample(inputs, layout, job)
+    sample = sources.Sample(inputs, layout, job)
     encoder = encoders.choose(job, layout, sample, last.encoder if last else None)
     same_encoder = last is not None and last.encoder.fingerprint == encoder.fingerprint
     features = Features(

@@ -83,7 +83,7 @@ def from_file(
     files: Files, manifest: Manifest, location: str, custom: Encoder | None, **reading: Any
 ) -> Queries:
     features = manifest.features
-    job = Job(inputs=[location], out=files.root, clusters=1, **reading)
+    job = Job(inputs=[location], out=files.root, **reading)
     inputs = sources.list_inputs(job)
     # Queries need the store's feature columns, but no ids.
     layout = features.layout

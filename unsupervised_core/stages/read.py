@@ -1,29 +1,39 @@
-"""Read the input once, into batches in the run's scratch folder."""
+"""Read the input once, into batches in the run's scratch folder. Known images are not fetched."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+
+import pyarrow as pa
 
 from unsupervised_core import sources
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.job import Job
-from unsupervised_core.stages.context import Context, Draft
+from unsupervised_core.stages.context import Context, Draft, StagedBatch
 from unsupervised_core.stages.memory import check_memory, least_rows
 from unsupervised_core.stages.tasks import compute
+from unsupervised_core.store.listing import Listing, read_hashes, write_hashes
 from unsupervised_core.store.rejects import write_rejects
+from unsupervised_core.store.staging import write_staged
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
 
 
 @dataclass(frozen=True)
 class Staged:
-    batches: tuple[StoredFile, ...]
+    batches: tuple[StagedBatch, ...]
     rejects: tuple[StoredFile, ...]
+    lasting: bool  # as in a Batch
+    hashes: Mapping[bytes, bytes]  # of image files, by their stamps
 
 
 def read(context: Context, draft: Draft) -> Draft:
-    check_memory(context.plan, least_rows(context.plan))
-    job, layout = context.plan.job, draft.features.layout
-    pieces = sources.split(list(context.plan.inputs), layout, job)
-    shared = [share(record) for record in (context.space, layout, job)]
+    plan, space = context.plan, context.space
+    check_memory(plan, least_rows(plan))
+    job, layout = plan.job, draft.features.layout
+    known = read_hashes(space.files, plan.previous.listing) if plan.previous else {}
+    inputs = [replace(it, hash=known[it.stamp]) if it.stamp in known else it for it in plan.inputs]
+    pieces = sources.split(inputs, layout, job)
+    shared = [share(record) for record in (space, layout, job)]
     staged: list[Staged] = compute(
         [call(stage_piece, *shared, piece, number) for number, piece in enumerate(pieces)],
         [piece.size for piece in pieces],
@@ -33,20 +43,44 @@ def read(context: Context, draft: Draft) -> Draft:
     )
     batches = tuple(file for piece in staged for file in piece.batches)
     rejects = tuple(file for piece in staged for file in piece.rejects)
-    rows_in = sum(file.rows for file in batches + rejects)
+    rows_in = sum(batch.entries.rows for batch in batches) + sum(file.rows for file in rejects)
+    hashes = {stamp: it for piece in staged for stamp, it in piece.hashes.items()}
     return replace(
-        draft, batches=batches, rejects=rejects, counts=replace(draft.counts, rows_in=rows_in)
+        draft,
+        listing=Listing(
+            digest=plan.digest if all(piece.lasting for piece in staged) else None,
+            images=write_hashes(space.files, space.own("images.parquet"), hashes),
+        ),
+        batches=batches,
+        rejects=rejects,
+        counts=replace(draft.counts, rows_in=rows_in),
     )
 
 
 def stage_piece(
     space: Workspace, layout: Layout, job: Job, piece: sources.Piece, number: int
 ) -> Staged:
-    batches: list[StoredFile] = []
+    batches: list[StagedBatch] = []
     rejects: list[StoredFile] = []
+    lasting, hashes = True, dict[bytes, bytes]()
+    images = [part.file for part in piece.parts if part.file.format == "image"]
+    stamps = {file.source: file.stamp for file in images if file.stamp}
     for count, batch in enumerate(sources.read(piece, layout, job)):
-        name = f"read-{number:05d}-{count:05d}.parquet"
+        name = f"read-{number:05d}-{count:05d}"
         if len(batch.items):
-            batches.append(space.files.write_table(space.scratch(name), batch.items))
-        rejects += write_rejects(space.files, space.own(f"rejects/{name}"), batch.rejects)
-    return Staged(tuple(batches), tuple(rejects))
+            batches.append(_stage(space, name, batch.items))
+        rejects += write_rejects(space.files, space.own(f"rejects/{name}.parquet"), batch.rejects)
+        lasting &= batch.lasting
+        if stamps:
+            rows = batch.items.select(["source", "hash"]).to_pylist()
+            hashes |= {stamps[it["source"]]: it["hash"] for it in rows if it["source"] in stamps}
+    return Staged(tuple(batches), tuple(rejects), lasting, hashes)
+
+
+def _stage(space: Workspace, name: str, items: pa.Table) -> StagedBatch:
+    entries = items.select(["source", "row", "id", "hash", "digest"])
+    content = items.drop_columns(["source", "row", "id"])
+    return StagedBatch(
+        write_staged(space.files, space.scratch(f"{name}-entries.arrow"), entries),
+        write_staged(space.files, space.scratch(f"{name}-content.arrow"), content),
+    )

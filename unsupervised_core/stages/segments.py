@@ -16,6 +16,7 @@ from unsupervised_core.stages.embedding import directionless, embed
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
 from unsupervised_core.store.rejects import write_rejects
+from unsupervised_core.store.staging import read_staged
 from unsupervised_core.store.vectors import read_vectors, to_column, to_matrix
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Encoder, Floats, Integers, StoredFile
@@ -71,6 +72,7 @@ class Written:
     rejects: tuple[StoredFile, ...]
     embedded: int
     items_new: int
+    items_edited: int
     items_removed: int
     remarks: Counter[str]
 
@@ -82,7 +84,7 @@ def load_rows(files: Files, span: Slice) -> pa.Table:
     new_keys = part.first_key - 1 + np.cumsum(fates["key"].is_null().to_numpy())
     fates = fates.drop_columns("key").append_column("key", pc.coalesce(fates["key"], new_keys))
     fates = fates.slice(span.start, span.stop - span.start)
-    rows = files.read_table(part.content)
+    rows = files.read_table(part.content) if part.segment else read_staged(files, part.content)
     if part.segment and "content" not in rows.column_names:
         rows = rows.append_column("content", files.read_table(part.segment.encoded)["vector"])
     if len(fates) < len(rows):
@@ -96,8 +98,8 @@ def gather(recipe: Recipe, spans: Sequence[Slice]) -> Gathered:
     rows = sources.concat([load_rows(files, span) for span in spans])
     name = blake2b(features.encoder.fingerprint.encode(), digest_size=12)
     name.update(rows["key"].to_numpy().tobytes())
-    name.update("\0".join(rows["id"].to_pylist()).encode())
-    name.update(b"".join(rows["digest"].to_pylist()))
+    name.update(_joined(rows["id"]))
+    name.update(_joined(rows["digest"]))
     folder = f"segments/{name.hexdigest()}"
 
     pending = rows["donor_segment"].is_null().to_numpy()
@@ -107,6 +109,17 @@ def gather(recipe: Recipe, spans: Sequence[Slice]) -> Gathered:
         done = files.read_table(finished, ["key"])["key"].to_numpy()
         pending = pending & ~np.isin(rows["key"].to_numpy(), done)
     return Gathered(rows, folder, finished, np.flatnonzero(pending))
+
+
+def _joined(column: pa.ChunkedArray) -> pa.Buffer:
+    values = column.cast(pa.large_binary()).combine_chunks()
+    whole = pa.LargeListArray.from_arrays([0, len(values)], values)
+    return pc.binary_join(whole, pa.scalar(b"\0", pa.large_binary()))[0].as_buffer()
+
+
+def make(recipe: Recipe, spans: Sequence[Slice], number: int) -> Written:
+    """All three steps in one task, where there is too little embedding to share."""
+    return write(recipe, gather(recipe, spans), number)
 
 
 def embed_share(recipe: Recipe, gathered: Gathered, number: int, shares: int) -> Share:
@@ -132,8 +145,10 @@ def write(recipe: Recipe, gathered: Gathered, number: int, *shares: Share) -> Wr
     vectors = _stored_vectors(recipe, gathered)
     failures: dict[int, str] = {}
     # After the loss of a worker, some shares may stem from an earlier split of the pending rows.
-    missed = np.setdiff1d(gathered.pending, np.concatenate([share.rows for share in shares]))
-    for share in (*shares, _embed_rows(recipe, gathered, missed)):
+    shared = np.concatenate([gathered.pending[:0], *(share.rows for share in shares)])
+    missed = gathered.pending[~np.isin(gathered.pending, shared)]
+    shares = (*shares, _embed_rows(recipe, gathered, missed))
+    for share in shares:
         vectors[share.rows] = share.vectors
         failures |= share.failures
     failures = directionless(features, vectors) | failures
@@ -147,7 +162,7 @@ def write(recipe: Recipe, gathered: Gathered, number: int, *shares: Share) -> Wr
             "Restore it, or keep the last run's --features and --metric."
         )
     if len(failed):
-        good = np.setdiff1d(np.arange(len(rows)), failed)
+        good = np.delete(np.arange(len(rows)), failed)
         rows, vectors = rows.take(good), vectors[good]
     return Written(
         segment=_write_files(recipe, gathered.folder, rows, vectors) if len(rows) else None,
@@ -157,8 +172,9 @@ def write(recipe: Recipe, gathered: Gathered, number: int, *shares: Share) -> Wr
         rejects=write_rejects(
             space.files, space.own(f"rejects/features-{number:05d}.parquet"), rejected
         ),
-        embedded=len(np.setdiff1d(gathered.pending, failed)),
+        embedded=int((~np.isin(gathered.pending, failed)).sum()),
         items_new=rows["cluster"].null_count,
+        items_edited=rows["edited"].combine_chunks().true_count,
         items_removed=len(rejected) - rejected["cluster"].null_count,
         remarks=sum((Counter(share.remarks) for share in shares), Counter()),
     )

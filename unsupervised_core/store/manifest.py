@@ -7,6 +7,7 @@ from typing import Any
 
 from unsupervised_core.store.clustering import Clustering
 from unsupervised_core.store.findings import Findings
+from unsupervised_core.store.listing import Listing
 from unsupervised_core.store.page import Page
 from unsupervised_core.store.shards import StoredIndex
 from unsupervised_core.types import EncoderSpec, Layout, Metric, StoredFile
@@ -69,11 +70,16 @@ class Counts:
     rows_reused: int = 0
     items: int = 0  # rows_out, and those that --append kept
     items_new: int = 0
+    items_edited: int = 0  # in any column, or renamed
     items_removed: int = 0
     clusters: int = 0
     inertia: float = 0.0
     recall: float | None = None
     remarks: Mapping[str, int] = field(default_factory=dict)  # {"gaps filled": 12}
+
+    @property
+    def items_changed(self) -> int:
+        return self.items_new + self.items_edited + self.items_removed
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,7 @@ class Manifest:
     changed: datetime  # the start of the last run in which an item came, went or was edited
     job: Mapping[str, Any]
     versions: Mapping[str, str]
+    listing: Listing
     features: Features
     segments: tuple[Segment, ...]
     clustering: Clustering

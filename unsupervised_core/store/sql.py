@@ -1,6 +1,7 @@
 """Joins and windows over Arrow tables, through DuckDB."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import duckdb
@@ -21,7 +22,11 @@ def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
 
 def query(sql: str, parameters: Mapping[str, Any] | None = None, **tables: pa.Table) -> pa.Table:
     """Run a query over the named tables. Values go in as `$parameters`, never as SQL."""
-    with connect() as database:
+    with _database().cursor() as cursor:  # What it registers is its own.
+        cursor.execute("set enable_progress_bar = false")
         for name, table in tables.items():
-            database.register(name, table)
-        return database.sql(sql, params=parameters).to_arrow_table()
+            cursor.register(name, table)
+        return cursor.sql(sql, params=parameters).to_arrow_table()
+
+
+_database = cache(connect)  # Opening one takes longer than most queries.

@@ -1,0 +1,52 @@
+"""The night on which neither the input nor the job has changed. It needs no workers."""
+
+from dataclasses import replace
+
+from unsupervised_core import __version__
+from unsupervised_core.job import OPERATING
+from unsupervised_core.stages import guard
+from unsupervised_core.stages.context import Context, Draft, Plan
+
+
+def is_unchanged(plan: Plan) -> bool:
+    """Whether all the stages would only arrive at the last run's tables."""
+    last, job = plan.previous, plan.job.recorded()
+    return bool(
+        last
+        and plan.digest
+        and plan.digest == last.listing.digest
+        and plan.keeps_segments
+        and not plan.job.refit
+        and last.versions["unsupervised"] == __version__
+        and all(last.job.get(key) == job[key] for key in job.keys() - {*OPERATING, "refit"})
+    )
+
+
+def carry_over(context: Context, draft: Draft) -> Draft:
+    """List the last run's files again."""
+    last = context.plan.previous
+    assert last
+    counts = replace(
+        last.counts,
+        rows_embedded=0,
+        rows_reused=last.counts.items,
+        items_new=0,
+        items_edited=0,
+        items_removed=0,
+        remarks={},
+    )
+    draft = Draft(
+        last.features,
+        counts,
+        tables=last.tables,
+        listing=last.listing,
+        repeats=last.tables["rejects"],  # none of them is new
+        next_key=last.next_key,
+        segments=last.segments,
+        clustering=last.clustering,
+        index=last.index,
+        findings=last.findings,
+        page=last.page,
+    )
+    guard.check_night(context, draft)
+    return draft
