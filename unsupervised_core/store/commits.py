@@ -1,24 +1,28 @@
 """Commits: the one step that publishes anything."""
 
 import json
-import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
+import pyarrow as pa
 from pydantic import TypeAdapter
 
-from unsupervised_core.errors import ConflictError, StoreError
+from unsupervised_core.errors import ConflictError, InputError, StoreError
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.latest import link_latest
 from unsupervised_core.store.manifest import FORMAT, Manifest
+from unsupervised_core.store.named import show_names
 from unsupervised_core.types import StoredFile
 
 Record = TypeVar("Record")
+
+WORK = "work"
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,10 @@ class Commit:
     number: int
     parent: int | None
     created: datetime
+    finished: datetime  # when its run first committed
     run: str
     tables: Mapping[str, tuple[StoredFile, ...]]
+    work: str | None = None  # the table that a person changed; None in a run's own commit
     format: int = FORMAT
 
 
@@ -65,60 +71,82 @@ def check_unmoved(files: Files, base: str | None) -> Commit | None:
 
 def publish(files: Files, manifest: Manifest, base: str | None) -> Commit:
     """Commit a run that was built on the run `base`, unless another got there first."""
-    _write(files, f"runs/{manifest.run}/manifest.json", manifest)
+    files.write_bytes(f"runs/{manifest.run}/manifest.json", _json(manifest))
     while True:
         parent = check_unmoved(files, base)
         # People's work belongs to no run, and carries over from whichever commit is newest.
-        work = {
-            name: table
-            for name, table in (parent.tables if parent else {}).items()
-            if table and table[0].path.startswith("work/")
-        }
+        kept = {name: it for name, it in (parent.tables if parent else {}).items() if _is_work(it)}
+        now = datetime.now(UTC)
         commit = Commit(
             number=parent.number + 1 if parent else 1,
             parent=parent.number if parent else None,
-            created=datetime.now(UTC),
+            created=now,
+            finished=now,
             run=manifest.run,
-            tables={**work, **manifest.tables},
+            tables=show_names(files, manifest.run, {**kept, **manifest.tables}),
         )
-        try:
-            _write(files, _commit_path(commit.number), commit)
-        except (FileExistsError, StoreError):
-            # On an object store, a write can arrive although it or its retry reports a failure.
-            if not files.exists(_commit_path(commit.number)):
-                raise
-            if read_commit(files, commit.number).run != manifest.run:
-                continue
-        if files.is_local:
-            with suppress(OSError):  # The links are a convenience that some disks don't offer.
-                _link_latest(Path(files.root), manifest)
-        return commit
+        if _create(files, commit):
+            return commit
 
 
-def _link_latest(root: Path, manifest: Manifest) -> None:
-    """Make `latest/<table>/*.parquet` name every table, those in shared segments too."""
-    run = Path("runs", manifest.run)
-    for name, table in manifest.tables.items():
-        for number, file in enumerate(table):
-            if not Path(file.path).is_relative_to(run):
-                link = root / run / name / f"{number:05d}.parquet"
-                link.parent.mkdir(exist_ok=True)
-                link.symlink_to(os.path.relpath(root / file.path, link.parent))
-    pointer = root / f".latest.{secrets.token_hex(4)}"
-    pointer.symlink_to(run)
+def commit_work(files: Files, name: str, edit: Callable[[Commit], pa.Table]) -> Commit:
+    """Replace a table of people's work, in a commit of its own that keeps the current run.
+
+    `edit` makes the whole table from the newest commit. It is called again whenever another writer
+    gets in first, so nobody's work is lost.
+    """
+    while True:
+        if (parent := head(files)) is None:
+            raise InputError(
+                f"{files.root} holds no committed run. Give the folder that was a run's --out."
+            )
+        number = parent.number + 1
+        path = f"{WORK}/{name}/{number:06d}-{secrets.token_hex(4)}.parquet"
+        tables = {**parent.tables, name: (files.write_table(path, edit(parent)),)}
+        commit = replace(
+            parent,
+            number=number,
+            parent=parent.number,
+            created=datetime.now(UTC),
+            tables=show_names(files, parent.run, tables),
+            work=name,
+        )
+        if _create(files, commit):
+            return commit
+        files.remove(path)
+
+
+def _is_work(table: tuple[StoredFile, ...]) -> bool:
+    return bool(table) and table[0].path.startswith(f"{WORK}/")
+
+
+def _create(files: Files, commit: Commit) -> bool:
+    """Create a commit's file, unless another writer took its number."""
+    path, data = _commit_path(commit.number), _json(commit)
     try:
-        pointer.replace(root / "latest")
-    finally:
-        pointer.unlink(missing_ok=True)
+        files.write_bytes(path, data, exclusive=True)
+    except (FileExistsError, StoreError):
+        # On an object store, a write can arrive although it or its retry reports a failure.
+        if not files.exists(path):
+            raise
+        if files.read_bytes(path) != data:
+            return False
+    if files.is_local:
+        with suppress(OSError):  # The links are a convenience that some disks don't offer.
+            # A writer that was slow to link must not leave `latest` behind a newer commit.
+            newest: Commit | None = commit
+            while newest:
+                link_latest(Path(files.root), newest.number, newest.run, newest.tables)
+                newest = head(files) if commit_numbers(files)[-1] > newest.number else None
+    return True
 
 
 def _commit_path(number: int) -> str:
     return f"commits/{number:06d}.json"
 
 
-def _write(files: Files, path: str, record: Commit | Manifest) -> None:
-    data = TypeAdapter(type(record)).dump_json(record, indent=1)
-    files.write_bytes(path, data, exclusive=isinstance(record, Commit))
+def _json(record: Commit | Manifest) -> bytes:
+    return TypeAdapter(type(record)).dump_json(record, indent=1)
 
 
 def _read(files: Files, path: str, kind: type[Record]) -> Record:

@@ -1,0 +1,74 @@
+"""Find items of the same content, which needs no neighbours, and tell them their group.
+
+Such items share a `form`: their content's hash, or for texts the hash of their plain form. A
+segment posts each of its forms once, so a million copies weigh no more than one. The oldest item of
+a form stands for the others in the search for near duplicates, and its verdict is theirs.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.blocks.findings.scene import Chunk, Scene, places_in
+from unsupervised_core.types import Integers
+
+
+def read_forms(scene: Scene, chunk: Chunk) -> pa.Table:
+    """A segment's `key`, `hash` and `form`."""
+    rows = scene.files.read_table(chunk.segment.content, ["key", "hash"])
+    if scene.layout.kind == "text" and chunk.signatures:
+        return rows.append_column("form", scene.files.read_table(chunk.signatures)["signature"])
+    return rows.append_column("form", rows["hash"])
+
+
+def send_by_form(scene: Scene, name: str, table: pa.Table) -> Any:
+    forms = table["form"].combine_chunks()
+    width = forms.type.byte_width
+    words = np.frombuffer(forms.buffers()[1] or b"", "<u4")[forms.offset * width // 4 :]
+    return scene.send(
+        name, table, words[:: width // 4][: len(forms)] % scene.buckets, scene.buckets
+    )
+
+
+def enter(scene: Scene, chunk: Chunk) -> Any:
+    rows = read_forms(scene, chunk)
+    forms, _, oldest, counts = _by_form(rows, np.ones(len(rows)))
+    segment = np.full(len(forms), chunk.number, np.int32)
+    entries = pa.table({"form": forms, "key": oldest, "count": counts, "segment": segment})
+    return send_by_form(scene, f"forms-{chunk.number}", entries)
+
+
+def meet(scene: Scene, bucket: int, mail: Any) -> Any:
+    """Tell each segment the oldest `key` and the `count` of its forms that several items have."""
+    if (entries := scene.open(mail)) is None:
+        return None
+    _, which, oldest, counts = _by_form(entries, entries["count"].to_numpy())
+    shared = np.flatnonzero(counts[which] > 1)
+    if not len(shared):
+        return None
+    columns = {"key": oldest[which[shared]], "count": counts[which[shared]]}
+    table = pa.table({"form": entries["form"].take(shared), **columns})
+    to = entries["segment"].to_numpy()[shared]
+    return scene.send(f"shared-{bucket}", table, to, scene.segments)
+
+
+def pass_on(scene: Scene, bucket: int, entered: Any, judged: Any) -> Any:
+    """Send each form's verdict to the segments that have the form."""
+    entries, verdicts = scene.open(entered), scene.open(judged)
+    if entries is None or verdicts is None:
+        return None
+    # An item may have been told to keep itself before it was found to follow an older one.
+    verdicts = verdicts.sort_by("kept_key")
+    places = places_in(verdicts, "form", entries["form"])
+    to = entries["segment"].to_numpy()[places >= 0]
+    return scene.send(f"told-{bucket}", verdicts.take(places[places >= 0]), to, scene.segments)
+
+
+def _by_form(rows: pa.Table, counts: Any) -> tuple[pa.Array, Integers, Integers, Integers]:
+    """The distinct forms, each row's place among them, and their least keys and summed counts."""
+    encoded = rows["form"].combine_chunks().dictionary_encode()
+    which = encoded.indices.to_numpy()
+    oldest = np.full(len(encoded.dictionary), np.iinfo(np.int64).max)
+    np.minimum.at(oldest, which, rows["key"].to_numpy())
+    return encoded.dictionary, which, oldest, np.bincount(which, counts).astype(np.int64)

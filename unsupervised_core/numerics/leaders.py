@@ -1,0 +1,77 @@
+"""Group rows around leaders: each joins a near leader that came before it, or becomes one.
+
+A member is near its leader itself, so a chain of small steps does not make one group. Rows that
+come later never change what became of the earlier ones.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unsupervised_core.numerics.threads import spans
+from unsupervised_core.types import Floats, Integers, Metric
+
+Points: TypeAlias = NDArray[np.float64]
+
+_BLOCK = 256  # rows that meet the leaders in one product
+TRIES = 8  # leaders that a row is checked against. A copy's original is among its very nearest.
+_ROUNDING = 1e-13  # of a float64 product, as a share of the squared lengths
+
+
+def to_points(vectors: Floats, metric: Metric) -> Points:
+    """Rows whose Euclidean distances order them as the metric does."""
+    points = vectors.astype(np.float64)
+    if metric == "cosine":
+        lengths = np.linalg.norm(points, axis=1, keepdims=True)
+        points /= np.where(lengths > 0, lengths, 1)
+    return points
+
+
+def to_length(distances: Any, metric: Metric) -> Any:
+    """The Euclidean distances between points that lie so far apart in the metric."""
+    return np.sqrt(2 * distances) if metric == "cosine" else distances
+
+
+def to_distance(lengths: Any, metric: Metric) -> Any:
+    return lengths**2 / 2 if metric == "cosine" else lengths
+
+
+def squared_lengths(these: Points, those: Points) -> Points:
+    """(a, b) squared distances, through a product."""
+    squares = these @ those.T
+    squares *= -2
+    squares += np.einsum("ij,ij->i", these, these)[:, None]
+    squares += np.einsum("ij,ij->i", those, those)
+    return squares
+
+
+def follow(
+    points: Points, radius: float, marks: Integers, alike: Callable[[int, int], bool]
+) -> Integers:
+    """Each row's leader: the nearest earlier one within the radius, else the row itself.
+
+    A leader and its member have the same mark, and `alike(leader, member)` holds.
+    """
+    leaders = np.arange(len(points))
+    known, known_points = np.empty(0, np.int64), np.empty_like(points)
+    for block in spans(len(points), _BLOCK):
+        rows, count = np.arange(block.start, block.stop), len(known)
+        met = np.concatenate([known, rows])
+        known_points[count : len(met)] = points[block]
+        squares = squared_lengths(points[block], known_points[: len(met)])
+        slack = _ROUNDING * np.einsum("ij,ij->i", points[block], points[block])
+        near = (squares <= (radius**2 + slack)[:, None]) & (marks[block, None] == marks[met])
+        near[:, count:] &= np.tri(len(rows), k=-1, dtype=bool)
+        for at in np.flatnonzero(near.any(axis=1)).tolist():
+            row, places = block.start + at, np.flatnonzero(near[at])
+            for leader in met[places[np.argsort(squares[at, places], kind="stable")[:TRIES]]]:
+                if np.linalg.norm(points[row] - points[leader]) <= radius and alike(leader, row):
+                    leaders[row] = leader
+                    near[:, count + at] = False
+                    break
+        new = rows[leaders[block] == rows]
+        known = np.concatenate([known, new])
+        known_points[count : len(known)] = points[new]
+    return leaders
