@@ -29,8 +29,10 @@ def out(request, tmp_path, bucket):
 
 def test_other_tools_read_every_table_by_its_files_and_through_latest(run, file, tmp_path):
     run(file)
-    tables = run(file, clusters=3).status()["tables"]
+    results = run(file, clusters=3)
+    tables = results.status()["tables"]
     counts = {"items": 60, "features": 60, "neighbors": 60, "clusters": 3, "rejects": 0}
+    counts |= {"duplicates": 0, "sizes": 5, "changes": len(results.table("changes"))}
     assert set(tables) == set(counts)
     for name, files in tables.items():
         latest = tmp_path / "store/latest" / name
