@@ -1,7 +1,7 @@
 """The Prefect flow: one task a stage."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from prefect import Flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
+from unsupervised_core.errors import UnsupervisedError
 from unsupervised_core.job import Job
 from unsupervised_core.pipeline import Run
 from unsupervised_core.results import Results
@@ -49,7 +50,7 @@ def _flow(function: Callable[..., Results]) -> Flow[..., Results]:
 @_flow
 def organise(job: Job) -> Results:
     """Read, embed, cluster and index a job's input, and commit the tables to its store."""
-    with terminal_run.get() or Run(job) as run:
+    with _without_causes(), terminal_run.get() or Run(job) as run:
         for line in describe(_as_task("plan", lambda: run.plan)):
             get_run_logger().info("%s", inert(line))
         results = run.execute(_stage_as_task)
@@ -60,6 +61,15 @@ def organise(job: Job) -> Results:
     return results
 
 
+@contextmanager
+def _without_causes() -> Iterator[None]:
+    """Prefect logs an error with its causes. Ours names no secret, but a library's quotes URLs."""
+    try:
+        yield
+    except UnsupervisedError as error:
+        raise error from None
+
+
 def _stage_as_task(stage: Stage, context: Context, draft: Draft) -> Draft:
     watched = replace(context, progress=ProgressArtifacts(context.progress))
     return _as_task(stage.__name__, lambda: stage(watched, draft))
@@ -68,7 +78,8 @@ def _stage_as_task(stage: Stage, context: Context, draft: Draft) -> Draft:
 def _as_task(name: str, work: Callable[[], Result]) -> Result:
     # No arguments: Prefect would walk through every file and segment that they list.
     def run() -> Result:
-        return work()
+        with _without_causes():
+            return work()
 
     run.__qualname__ = name  # Prefect tells tasks apart by it
     as_task = task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)

@@ -1,4 +1,4 @@
-"""A Prefect server for one run, where none is configured.
+"""Reach the configured Prefect server, or start one on loopback.
 
 Prefect's own temporary server has no password, and outlives a parent that is killed.
 """
@@ -11,7 +11,12 @@ from importlib import import_module
 
 from prefect.settings import get_current_settings, temporary_settings
 
+from unsupervised_core.errors import UnsupervisedError
+from unsupervised_core.job import without_secrets
 from unsupervised_core.processes.tether import Tethered
+
+SERVER_MODULE = f"{__package__}.server_process"
+USER = "unsupervised"
 
 
 def is_configured() -> bool:
@@ -21,40 +26,66 @@ def is_configured() -> bool:
     return bool(get_current_settings().api.url or FlowRunContext.get() or TaskRunContext.get())
 
 
-@contextmanager
-def embedded_server() -> Iterator[None]:
-    """Serve on loopback from Prefect's usual database, so its UI can show the run later."""
-    password = f"unsupervised:{secrets.token_urlsafe()}"
-    settings = get_current_settings().to_environment_variables(exclude_unset=True) | {
-        "PREFECT_SERVER_API_AUTH_STRING": password,
+def check_server(otherwise: str) -> None:
+    """Fail unless the configured server answers. `otherwise` says how to do without it."""
+    from prefect.client.orchestration import get_client
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.read_flows(limit=1)  # Unlike the health check, this needs the password.
+    except Exception as error:
+        address = without_secrets(str(get_current_settings().api.url))
+        raise UnsupervisedError(
+            f"The Prefect server at {address} cannot be used: {first_line(error)}. "
+            f"Check PREFECT_API_URL and its credentials, or {otherwise}."
+        ) from None
+
+
+def first_line(error: Exception) -> str:
+    return without_secrets(str(error).partition("\n")[0]).rstrip(".") or type(error).__name__
+
+
+def server_settings(login: str) -> dict[str, str]:
+    """The user's own settings, and what every server that we start needs."""
+    return get_current_settings().to_environment_variables(exclude_unset=True) | {
+        "PREFECT_SERVER_API_AUTH_STRING": login,
         "PREFECT_SERVER_API_BASE_PATH": "/api",
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": "http://127.0.0.1",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",  # half of a first start's time
-        "PREFECT_SERVER_UI_ENABLED": "false",
         # Task runs are written in batches, the last of them at shutdown.
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "100",
     }
-    module = f"{__package__}.server_process"
-    with Tethered("The embedded Prefect server", module, env=settings) as server:
-        import_module("prefect.flow_engine")  # takes seconds, and so does the server
-        from prefect.events.worker import EventsWorker
-        from prefect.logging.handlers import APILogWorker
 
+
+@contextmanager
+def embedded_server() -> Iterator[None]:
+    """Serve one run from Prefect's usual database, so its UI can show the run later."""
+    login = f"{USER}:{secrets.token_urlsafe()}"
+    settings = server_settings(login) | {"PREFECT_SERVER_UI_ENABLED": "false"}
+    with Tethered("The embedded Prefect server", SERVER_MODULE, env=settings) as server:
+        import_module("prefect.flow_engine")  # takes seconds, and so does the server
         with (
-            temporary_settings({"api.url": server.address, "api.auth_string": password}),
-            _no_proxy_for_loopback(),
+            temporary_settings({"api.url": server.address, "api.auth_string": login}),
+            no_proxy_for_loopback(),
         ):
             try:
                 yield
             finally:
-                # These send in the background, and would look for the server at exit.
-                EventsWorker.drain_all(timeout=10, at_exit=False)
-                APILogWorker.drain_all(timeout=10, at_exit=False)
+                flush()
+
+
+def flush() -> None:
+    """Send the events and logs that wait in the background, while there is still a server."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    EventsWorker.drain_all(timeout=10, at_exit=False)
+    APILogWorker.drain_all(timeout=10, at_exit=False)
 
 
 @contextmanager
-def _no_proxy_for_loopback() -> Iterator[None]:
+def no_proxy_for_loopback() -> Iterator[None]:
     before = os.environ.get("no_proxy")
     exempt = before or os.environ.get("NO_PROXY", "")
     os.environ["no_proxy"] = exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")

@@ -1,12 +1,16 @@
-"""The program that hosts an embedded Prefect server: `python -m ...`."""
+"""The program that hosts a Prefect server on loopback: `python -m ... [PORT]`.
+
+With a port it is a full server, which schedules runs and has a UI. Without, it serves one run.
+"""
 
 import asyncio
 import socket
+import sys
 
 from unsupervised_core.processes.tether import Parent
 
 
-async def serve(parent: Parent) -> None:
+async def serve(parent: Parent, port: int | None = None) -> None:
     import uvicorn
     from filelock import FileLock
     from prefect.server.api.server import create_app
@@ -14,10 +18,13 @@ async def serve(parent: Parent) -> None:
 
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)
-    listener = socket.create_server(("127.0.0.1", 0))
+    try:
+        listener = socket.create_server(("127.0.0.1", port or 0))
+    except OSError:  # Another schedule's server may have it.
+        listener = socket.create_server(("127.0.0.1", 0))
     # Two first runs at once must not both create the database.
     with FileLock(home / "unsupervised-start.lock"):
-        app = create_app(ephemeral=True, final=True)
+        app = create_app(ephemeral=port is None, final=True)
         server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2))
         serving = asyncio.create_task(server.serve([listener]))
         while not (server.started or serving.done()):
@@ -31,5 +38,5 @@ async def serve(parent: Parent) -> None:
 
 if __name__ == "__main__":
     parent = Parent()
-    asyncio.run(serve(parent))
+    asyncio.run(serve(parent, *map(int, sys.argv[1:])))
     parent.leave()

@@ -1,0 +1,1 @@
+"""Serve a job file as a Prefect deployment."""

@@ -1,0 +1,70 @@
+"""The program that executes one scheduled flow run: `python -m ... FLOW_RUN ORDER`."""
+
+import json
+import signal
+import sys
+import threading
+import time
+from typing import Any
+from uuid import UUID
+
+from unsupervised_core.errors import UnsupervisedError
+from unsupervised_core.processes.tether import STOP_SECONDS, Parent
+from unsupervised_flows.scheduling.order import Order
+
+
+def execute(parent: Parent, flow_run: UUID, order: Order) -> None:
+    from prefect import flow
+    from prefect.flow_engine import load_flow_run, run_flow
+    from prefect.states import Completed, Failed, State
+
+    from unsupervised_flows.flow import organise
+    from unsupervised_flows.server import flush
+    from unsupervised_flows.summary import counted, inert
+
+    def ending(state: State) -> State:
+        # The schedule hears it first, and tells the server later if that is down now.
+        parent.announce(json.dumps([state.type.value, state.message]))
+        return state
+
+    @flow(name=organise.name, persist_result=False)
+    def from_file(job_file: str) -> Any:
+        try:
+            manifest = organise.fn(order.job()).manifest
+        except (UnsupervisedError, OSError) as error:
+            return ending(Failed(message=inert(str(error))))
+        except Exception as error:
+            ending(Failed(message=inert(repr(error))))
+            raise
+        counts = manifest.counts
+        message = (
+            f"Committed run {manifest.run}: {counted(counts.items, 'item')} in "
+            f"{counted(counts.clusters, 'cluster')}; {counts.items_new:,} new, "
+            f"{counts.items_removed:,} removed, {counts.rows_rejected:,} rejected."
+        )
+        return ending(Completed(message=message))
+
+    try:
+        parameters = {"job_file": order.job_file}
+        run_flow(from_file, load_flow_run(flow_run), parameters, return_type="state")
+    finally:
+        flush()
+
+
+def end_with(parent: Parent) -> None:
+    """Interrupt the run once the schedule stops or dies, and don't let it linger."""
+    parent.wait()
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    time.sleep(STOP_SECONDS)
+    parent.leave()
+
+
+if __name__ == "__main__":
+    parent = Parent()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
+    threading.Thread(target=end_with, args=[parent], daemon=True).start()
+    try:
+        execute(parent, UUID(sys.argv[1]), Order(**json.loads(sys.argv[2])))
+    except Exception as error:
+        parent.leave(error)
+    parent.leave()
