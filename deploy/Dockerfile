@@ -1,0 +1,25 @@
+# From the repository's root: docker build --file deploy/Dockerfile --tag unsupervised:0.1.0 .
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY . .
+RUN python -m venv /opt/unsupervised \
+    && /opt/unsupervised/bin/pip install --no-cache-dir --constraint constraints.txt ".[s3]"
+
+FROM python:3.11-slim
+COPY --from=build /opt/unsupervised /opt/unsupervised
+# Any user id may write the caches, so a container can run as whoever owns the data.
+RUN useradd --uid 1000 --home-dir /cache --no-create-home unsupervised \
+    && install -d -m 1777 /cache \
+    && install -d -o 1000 -g 1000 /data
+ENV PATH=/opt/unsupervised/bin:$PATH \
+    USER=unsupervised \
+    HOME=/cache \
+    HF_HOME=/cache/models \
+    UNSUPERVISED_CACHE=/cache/unsupervised \
+    NUMBA_CACHE_DIR=/cache/kernels \
+    PREFECT_HOME=/cache/prefect \
+    PREFECT_SERVER_UI_STATIC_DIRECTORY=/cache/prefect-ui \
+    DO_NOT_TRACK=1
+USER 1000:1000
+WORKDIR /data
+CMD ["unsupervised", "--help"]
