@@ -11,6 +11,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 import pyarrow as pa
 
+from unsupervised_core.retries import patiently
 from unsupervised_core.sources import archives, cells, columnar, streams
 from unsupervised_core.sources.records import InputFile
 
@@ -57,15 +58,21 @@ def check_size(size: int) -> None:
 
 def read_file(url: str) -> bytes:
     if streams.is_local(url):
-        if Path(url).exists() and not Path(url).is_file():
-            raise OSError("it is not a regular file")
-        check_size(size := Path(url).stat().st_size)
-        with Path(url).open("rb") as stream:
-            return stream.read(size + 1)
+        with streams.outages(url):
+            return _read_local(Path(url))
     with streams.open_raw(url, MAX_FILE_BYTES) as stream:
         check_size(size := stream.seek(0, os.SEEK_END))
         stream.seek(0)
         return stream.read(size)
+
+
+@patiently
+def _read_local(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise OSError("it is not a regular file")
+    check_size(size := path.stat().st_size)
+    with path.open("rb") as stream:
+        return stream.read(size + 1)
 
 
 def image_cells(array: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -10,14 +10,16 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 import fsspec
 import pyarrow as pa
 
-from unsupervised_core.errors import InputError
+from unsupervised_core.errors import InputError, UnsupervisedError
+from unsupervised_core.job import without_secrets
+from unsupervised_core.retries import client_settings, is_transient
 from unsupervised_core.sources.records import MAX_LINE_CHARS, InputFile, Part
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
@@ -35,6 +37,10 @@ READ_ERRORS = (
 ENCODING_ADVICE = "Name its encoding with --encoding, such as cp1252 or utf-16"
 
 
+class OutageError(UnsupervisedError):
+    """Storage kept failing. This is none of READ_ERRORS, so it fails the run and rejects no row."""
+
+
 def is_local(url: str) -> bool:
     return "://" not in url
 
@@ -45,6 +51,10 @@ def printable(name: str) -> str:
 
 
 def filesystem(url: str) -> fsspec.AbstractFileSystem:
+    if is_web(url):
+        from unsupervised_core.sources.web import Web
+
+        return Web()
     # By protocol alone: `url_to_fs` would take a "::" in a name for a chain of file systems.
     protocol = "file" if is_local(url) else url.partition("://")[0]
     try:
@@ -56,7 +66,7 @@ def filesystem(url: str) -> fsspec.AbstractFileSystem:
         ) from None
     except ValueError:
         raise InputError(f"{protocol}:// is no known kind of address. Check the input.") from None
-    return kind(**kind._get_kwargs_from_urls(url), use_listings_cache=False)
+    return kind(**kind._get_kwargs_from_urls(url), **client_settings(url))
 
 
 def version_of(info: Mapping[str, Any]) -> str:
@@ -64,38 +74,71 @@ def version_of(info: Mapping[str, Any]) -> str:
     return f"{info.get('size')}-{next((info[mark] for mark in marks if info.get(mark)), '')}"
 
 
-class _Download(io.RawIOBase):
-    """A web server's answer, read once from its start."""
+class _Remote(io.RawIOBase):
+    """A remote file whose reads fail with our own errors."""
 
     def __init__(self, url: str) -> None:
-        self._file = None
-        with remote_errors():
-            self._file = filesystem(url).open(url, "rb", block_size=0)
+        self._url = url
+        self._file: Any = io.BytesIO()
+        if is_web(url):
+            from unsupervised_core.sources.web import Download
+
+            self._file = Download(url)
+        else:
+            with remote_errors(url):
+                self._file = filesystem(url).open(url, "rb", block_size=4 << 20)
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return bool(self._file.seekable())
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return int(self._file.seek(offset, whence))
+
     def readinto(self, buffer: Any) -> int:
-        with remote_errors():
-            return int(self._file.readinto(buffer)) if self._file else 0
+        with remote_errors(self._url):
+            return int(self._file.readinto(buffer))
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        self._file.close()
         super().close()
 
 
 @contextmanager
-def remote_errors() -> Iterator[None]:
-    """Each protocol's client has errors of its own, which may quote a signed address."""
+def outages(url: str | None) -> Iterator[None]:
+    """Fail the run for an error that has outlasted the retries, and is no fault of the file."""
     try:
         yield
-    except InputError:
+    except Exception as error:
+        if not is_transient(error):
+            raise
+        # fsspec calls a file missing whenever its web server fails.
+        cause = isinstance(error, FileNotFoundError) and error.__cause__
+        raise OutageError(
+            f"{printable(without_secrets(url)) if url else 'The input'} cannot be read after "
+            f"several tries: {_unsigned(cause or error)}. Run again once its storage answers, or "
+            "take it out of the input if it is gone for good."
+        ) from None
+
+
+@contextmanager
+def remote_errors(url: str | None = None) -> Iterator[None]:
+    """Each protocol's client has errors of its own, which may quote a signed address."""
+    try:
+        with outages(url):
+            yield
+    except UnsupervisedError:
         raise
     except FileNotFoundError as error:
         raise FileNotFoundError("it does not exist, or its server is out of reach") from error
     except Exception as error:
-        raise OSError(re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", cause_of(error))) from error
+        raise OSError(_unsigned(error)) from error
+
+
+def _unsigned(error: BaseException) -> str:
+    return re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", cause_of(error))
 
 
 def is_web(url: str) -> bool:
@@ -107,11 +150,10 @@ def open_raw(url: str, enough: float = math.inf) -> IO[bytes]:
     if is_local(url):
         return Path(url).open("rb")
     if not is_web(url):
-        with remote_errors():
-            return filesystem(url).open(url, "rb", block_size=4 << 20)
+        return io.BufferedReader(_Remote(url))
     # Many web servers cannot send a range, so the file is fetched to a nameless local one.
     copy = tempfile.TemporaryFile()  # noqa: SIM115
-    with _Download(url) as remote:
+    with _Remote(url) as remote:
         while copy.tell() <= enough and (block := remote.read(1 << 20)):
             copy.write(block)
     copy.seek(0)
@@ -150,8 +192,12 @@ def changed(file: InputFile) -> InputError:
 
 def check_unchanged(part: Part) -> None:
     """The stretches of one file must come from one version of it, or rows would be misplaced."""
+    if part.is_whole:
+        return
     url = part.file.url
-    if not part.is_whole and version_of(filesystem(url).info(url)) != part.file.version:
+    with nullcontext() if is_local(url) else remote_errors(url):
+        version = version_of(filesystem(url).info(url))
+    if version != part.file.version:
         raise changed(part.file)
 
 
@@ -164,7 +210,7 @@ def unpacked(stream: IO[bytes], compression: str | None) -> IO[bytes]:
 @contextmanager
 def open_bytes(file: InputFile) -> Iterator[IO[bytes]]:
     """Open the file's content, unpacked if its name says that it is compressed."""
-    raw = io.BufferedReader(_Download(file.url)) if is_web(file.url) else open_raw(file.url)
+    raw = io.BufferedReader(_Remote(file.url)) if is_web(file.url) else open_raw(file.url)
     with raw, unpacked(raw, compression_of(file.name)) as stream:
         yield stream
 

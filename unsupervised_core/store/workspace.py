@@ -1,20 +1,32 @@
 """The folders that one run writes in, from its first file to its commit or its failure."""
 
+import posixpath
 import re
 import secrets
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from unsupervised_core.errors import InputError
-from unsupervised_core.store.commits import commit_numbers, read_commit
+from unsupervised_core.errors import InputError, StoreError
+from unsupervised_core.store import signs
+from unsupervised_core.store.commits import check_unmoved, commit_numbers, head
 from unsupervised_core.store.files import SCRATCH, Files
 
 MARKER = ".unsupervised"
 RUN_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{6}")
-FOLDERS = ("commits", "runs", "segments", "work", "latest", SCRATCH)
+FOLDERS = ("commits", "runs", "segments", "work", "history", "latest", SCRATCH)
+
+
+def new_id(moment: datetime) -> str:
+    return f"{moment:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+
+
+def is_store(files: Files) -> bool:
+    return files.exists(MARKER) or bool(commit_numbers(files))
 
 
 def check_location(files: Files) -> None:
@@ -37,20 +49,64 @@ class Workspace:
     run: str
     started: datetime
     first: bool  # whether this run founded the store
+    base: str | None = None  # the run that was current when this one began
+    condemned: frozenset[str] = frozenset()  # what a prune was about to remove then
 
     @classmethod
     def begin(cls, files: Files) -> Self:
-        now = datetime.now(UTC)
-        first = not files.exists(MARKER) and not commit_numbers(files)
+        now, last = datetime.now(UTC), head(files)
+        run, base = new_id(now), last.run if last else None
+        first = last is None and not files.exists(MARKER)
         files.write_bytes(MARKER, b"This folder is a store. `unsupervised status` describes it.\n")
-        space = cls(files, f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}", now, first)
-        files.write_bytes(space.sign, b"")
-        return space
+        # In this order: a prune whose notice is not there yet will see the sign.
+        signs.put(files, run, signs.STARTED, base)
+        return cls(files, run, now, first, base, signs.condemned(files))
 
     @property
     def sign(self) -> str:
         """A file that exists while the run is at work."""
-        return self.scratch("started")
+        return self.scratch(signs.STARTED)
+
+    @contextmanager
+    def heartbeat(self) -> Iterator[None]:
+        """Tell every prune that this run is alive, however long it takes."""
+        stop = threading.Event()
+
+        def beat() -> None:
+            while not stop.wait(signs.BEAT_SECONDS):
+                with suppress(StoreError):  # Many beats may fail before the run counts as dead.
+                    signs.put(self.files, self.run, signs.HEARTBEAT, self.base)
+
+        thread = threading.Thread(target=beat, name="heartbeat", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def seal(self, base: str | None) -> None:
+        """Make sure that no prune has taken this run's files, or will. Its commit comes next."""
+        # In this order: a prune takes the first sign away, and then looks for the second.
+        signs.put(self.files, self.run, signs.COMMITTING, base)
+        self.check_alive()
+
+    def check_alive(self) -> None:
+        """Fail with the reason if another run or a prune has cleared this run away."""
+        if not self.files.exists(self.sign):
+            check_unmoved(self.files, self.base)
+            raise StoreError(
+                f"Run {self.run} gave no sign of life for {signs.SILENT_SECONDS // 60} minutes, "
+                "so a prune removed its files. The last commit stays current; run again."
+            )
+
+    def reusable(self, path: str) -> str:
+        """Where to find or write a file or folder that is named by its content.
+
+        That is `path`, unless a prune may be about to remove what lies there.
+        """
+        stem, suffix = posixpath.splitext(path)
+        return f"{stem}-{self.run}{suffix}" if path in self.condemned else path
 
     def own(self, name: str) -> str:
         """A path for this run's tables."""
@@ -67,20 +123,28 @@ class Workspace:
     def end(self, *, keep_segments: bool) -> None:
         """Remove what no commit needs. Finished segments can spare the next run their work."""
         files = self.files
+        # With a manifest, a commit may be in flight even if this run was interrupted.
+        published = files.exists(self.own("manifest.json"))
+        current = last.run if (last := head(files)) else None
+        if published and signs.read(files, self.run) == signs.Sign(current, committing=True):
+            for file in files.walk(f"{SCRATCH}/{self.run}"):
+                if file.path != self.scratch(signs.COMMITTING):
+                    files.unlink(file.path)
+            return
         files.remove(f"{SCRATCH}/{self.run}")
-        numbers = commit_numbers(files)
-        if not files.exists(self.own("manifest.json")):
-            # With a manifest, a commit may be in flight even if this run was interrupted.
+        if not published:
             files.remove(f"runs/{self.run}")
             files.remove(f"segments/{self.run}")
             spare = keep_segments and files.names("segments")
-            if self.first and not (numbers or spare or files.names(SCRATCH)):
-                files.remove("segments")
-                files.remove(MARKER)
-        elif numbers and read_commit(files, numbers[-1]).run == self.run:
+            if self.first and not (last or spare or files.names(SCRATCH)):
+                for path in ("segments", "history", MARKER):
+                    files.remove(path)
+        elif current == self.run:
             # Runs that began before this commit can no longer make their own.
-            for run in files.names(SCRATCH):
-                if RUN_ID.fullmatch(run) and run < self.run:
+            for run in filter(RUN_ID.fullmatch, files.names(SCRATCH)):
+                # Another machine's clock may be behind, so an earlier id is not enough.
+                sign = signs.read(files, run)
+                if run < self.run and (sign is None or sign.base in (self.base, None)):
                     files.remove(f"{SCRATCH}/{run}")
         if files.is_local:
             for folder in (SCRATCH, "runs", *([""] if self.first else [])):

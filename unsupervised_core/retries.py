@@ -1,0 +1,92 @@
+"""Which failures of storage may pass, and how long to wait for that."""
+
+import errno
+import os
+import socket
+import ssl
+from collections.abc import Iterator
+from typing import Any
+
+import fsspec.config
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+
+ATTEMPTS = 5
+FIRST_WAIT = 0.5  # seconds; it doubles, so the waits outlast a server's restart
+# The S3 client's own three attempts are over in a tenth of a second. These last about as long
+# as the others.
+S3_ATTEMPTS = 9
+
+# What a network disk or a crowded machine reports, of a file that is sound.
+_ERRNOS = {
+    errno.EAGAIN,
+    errno.EHOSTDOWN,
+    errno.EHOSTUNREACH,
+    errno.EIO,
+    errno.EMFILE,
+    errno.ENETDOWN,
+    errno.ENETUNREACH,
+    errno.ENFILE,
+    errno.ENOTCONN,
+    errno.ESTALE,
+}
+_STATUSES = {408, 429, 500, 502, 503, 504}
+# A lost connection or a cut-off answer, by name since botocore is optional and slow to import.
+_BROKEN = {
+    "ClientConnectionError",
+    "ClientPayloadError",
+    "ConnectionError",
+    "HTTPClientError",
+    "IncompleteReadError",
+    "ResponseParserError",
+    "TimeoutError",
+}
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same request may succeed later. The clients wrap what really happened."""
+    causes = list(_causes(error))
+    for cause in causes:
+        if status := _status(cause):
+            return status in _STATUSES
+        if isinstance(cause, socket.gaierror):
+            return cause.errno == socket.EAI_AGAIN
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return False
+    return any(
+        getattr(cause, "errno", None) in _ERRNOS
+        or not _BROKEN.isdisjoint(kind.__name__ for kind in type(cause).__mro__)
+        for cause in causes
+    )
+
+
+# Makes a function try again. The S3 client has retries of its own, and needs none of these.
+patiently = retry(
+    retry=retry_if_exception(is_transient),
+    stop=stop_after_attempt(ATTEMPTS),
+    wait=lambda state: wait_exponential_jitter(multiplier=FIRST_WAIT, jitter=FIRST_WAIT)(state),
+    reraise=True,
+)
+
+
+def client_settings(url: str) -> dict[str, Any]:
+    """What to open a file system with. Other processes write too, so no listing is cached."""
+    settings: dict[str, Any] = {"use_listings_cache": False}
+    if url.startswith(("s3://", "s3a://")) and "AWS_MAX_ATTEMPTS" not in os.environ:
+        # These replace the ones that fsspec is configured with.
+        own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        settings["config_kwargs"] = {"retries": {"total_max_attempts": S3_ATTEMPTS}} | own
+    return settings
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def _status(error: BaseException) -> int | None:
+    if isinstance(response := getattr(error, "response", None), dict):  # botocore's
+        if response.get("Error", {}).get("Code") == "RequestTimeout":  # S3 sends it as 400
+            return 408
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return getattr(error, "status", None)

@@ -1,0 +1,158 @@
+"""Which of a store's files nothing needs any more. This only reads."""
+
+import posixpath
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from unsupervised_core.errors import StoreError
+from unsupervised_core.store import signs
+from unsupervised_core.store.commits import Commit, commit_numbers, read_commit, read_manifest
+from unsupervised_core.store.files import SCRATCH, Files, Found, is_missing
+from unsupervised_core.store.history import FAILURE, HISTORY, was_pruned
+from unsupervised_core.store.workspace import RUN_ID
+from unsupervised_core.types import StoredFile
+
+# How long unfinished work waits for someone to take it up: a long weekend, with room to spare.
+GRACE_SECONDS = 7 * 24 * 3600
+
+# What a run writes outside scratch, whole or half. Any other file there is somebody's own.
+_WRITTEN = r".+\.(?:parquet|safetensors|json|html)(?:\.[0-9a-f]{8})?"
+_OF_RUN = re.compile(
+    rf"(?:runs|segments)/({RUN_ID.pattern})/{_WRITTEN}|{SCRATCH}/({RUN_ID.pattern})/.+"
+)
+_SEGMENT = re.compile(rf"segments/[0-9a-f]{{24}}(?:-{RUN_ID.pattern})?/{_WRITTEN}")
+
+
+@dataclass(frozen=True)
+class Garbage:
+    kept: tuple[str, ...]  # runs, newest first
+    needed: frozenset[str]  # the files that they list
+    old: tuple[Commit, ...]  # of the committed runs that are to go
+    at_work: tuple[str, ...]  # runs that may still commit
+    silent: Mapping[str, signs.Sign]  # those of them that seem dead
+    of_runs: Mapping[str, Sequence[Found]]  # what no other run takes up, by the run that wrote it
+    segments: tuple[Found, ...]  # what no kept run lists, but any run may take up
+    records: tuple[Found, ...]  # of old failures and of killed prunes
+
+
+def listing(files: Files) -> list[Found]:
+    return [it for folder in ("runs", "segments", SCRATCH, HISTORY) for it in files.walk(folder)]
+
+
+def survey(files: Files, found: Sequence[Found], keep: int) -> Garbage:
+    """Judge files that were listed before this call."""
+    now = time.time()
+    modified = {file.path: file.modified for file in found}
+    # Signs before commits: a run that ends in between is then seen in one or the other.
+    signed = {run: signs.read(files, run) for run in filter(RUN_ID.fullmatch, files.names(SCRATCH))}
+    kept, needed, old = _reach(files, keep, modified)
+    current = kept[0].run if kept else None
+    at_work = {run: sign for run, sign in signed.items() if sign and sign.base == current}
+
+    def is_silent(run: str, sign: signs.Sign) -> bool:
+        names = (signs.COMMITTING,) if sign.committing else (signs.STARTED, signs.HEARTBEAT)
+        times = (modified.get(f"{SCRATCH}/{run}/{name}") for name in names)
+        last = max(filter(None, times), default=now)
+        return now - last > (GRACE_SECONDS if sign.committing else signs.SILENT_SECONDS)
+
+    # What a killed run finished since the last commit saves the next run its work.
+    since = modified.get(_manifest(current), now) if current else 0
+    expiry = now - GRACE_SECONDS
+    # Copying a store changes its files' times, so the old runs' own lists count for more.
+    spent = {path for commit in old for path in _old_paths(files, commit)}
+
+    of_runs, segments, records = defaultdict(list), [], []
+    kept_runs = {commit.run for commit in kept}
+    for file in found:
+        folder, name = posixpath.split(file.path)
+        if file.path in needed:
+            continue
+        if owned := _OF_RUN.fullmatch(file.path):
+            if owned[1] not in kept_runs:
+                of_runs[owned[1] or owned[2]].append(file)
+        elif _SEGMENT.fullmatch(file.path):
+            if file.modified <= max(since, expiry) or file.path in spent:
+                segments.append(file)
+        elif folder == HISTORY and (failure := FAILURE.fullmatch(name)):
+            if kept and failure[1] < kept[-1].run:
+                records.append(file)
+        elif folder == SCRATCH and signs.NOTICE.fullmatch(name) and file.modified < expiry:
+            records.append(file)
+    return Garbage(
+        kept=tuple(commit.run for commit in kept),
+        needed=frozenset(needed),
+        old=tuple(old),
+        at_work=tuple(at_work),
+        silent={run: sign for run, sign in at_work.items() if is_silent(run, sign)},
+        of_runs=of_runs,
+        segments=tuple(segments),
+        records=tuple(records),
+    )
+
+
+def listed_paths(record: Any) -> Iterator[str]:
+    """Every file that a commit or a manifest lists, however deep."""
+    if isinstance(record, StoredFile):
+        yield record.path
+    elif is_dataclass(record):
+        yield from listed_paths([getattr(record, field.name) for field in fields(record)])
+    elif isinstance(record, Mapping):
+        yield from listed_paths(list(record.values()))
+    elif isinstance(record, list | tuple | set | frozenset):
+        for part in record:
+            yield from listed_paths(part)
+
+
+def _reach(
+    files: Files, keep: int, present: Mapping[str, float]
+) -> tuple[list[Commit], set[str], list[Commit]]:
+    """The kept runs' commits, the files that they need, and the older runs' commits."""
+    kept: list[Commit] = []
+    old: list[Commit] = []
+    needed: set[str] = set()
+    linked = _linked_run(files)
+    commits = (read_commit(files, number) for number in reversed(commit_numbers(files)))
+    for run, group in groupby(commits, lambda commit: commit.run):
+        if len(kept) >= keep and _manifest(run) not in present:
+            break  # Earlier prunes got this far.
+        own = list(group)
+        # `latest` lags if a run was killed just after its commit.
+        if len(kept) >= keep and run != linked:
+            old.append(own[-1])
+            continue
+        try:
+            needed.update(listed_paths([own, read_manifest(files, run)]))
+        except StoreError as error:
+            if not (is_missing(error) and was_pruned(files, run)):
+                raise
+            if kept:
+                break
+            if read_commit(files, commit_numbers(files)[-1]).run == run:
+                raise
+            return _reach(files, keep, present)  # A newer run and its prune have overtaken us.
+        kept.append(own[-1])
+    return kept, needed, old
+
+
+def _old_paths(files: Files, commit: Commit) -> Iterator[str]:
+    with suppress(StoreError):  # A run that is to go may be damaged.
+        yield from listed_paths(read_manifest(files, commit.run))
+
+
+def _linked_run(files: Files) -> str | None:
+    """`latest` names a run's folder, or the view of a commit."""
+    if not (files.is_local and (link := Path(files.url("latest"))).is_symlink()):
+        return None
+    name = link.readlink().name
+    return read_commit(files, int(name)).run if name.isdecimal() else name
+
+
+def _manifest(run: str) -> str:
+    return f"runs/{run}/manifest.json"

@@ -1,0 +1,158 @@
+"""A store's past: its runs, pruned or not, and the attempts that failed."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cache, partial
+from itertools import islice
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from unsupervised_core.errors import InputError, StoreError, UnsupervisedError
+from unsupervised_core.job import without_secrets
+from unsupervised_core.store.commits import Commit, commit_numbers, head, read_commit, read_manifest
+from unsupervised_core.store.files import Files, is_missing
+from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.workspace import RUN_ID, is_store, new_id
+
+HISTORY = "history"
+FAILURE = re.compile(rf"({RUN_ID.pattern})\.failed\.json")
+MESSAGE_CHARS = 2_000  # An error may quote a whole cell.
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One line of the history. What is not known is None."""
+
+    run: str
+    status: Literal["committed", "failed"]
+    finished: datetime
+    seconds: float | None = None
+    items: int | None = None
+    items_new: int | None = None
+    items_removed: int | None = None
+    clusters: int | None = None
+    pruned: bool = False
+    message: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"finished": self.finished.isoformat(timespec="seconds")}
+
+
+def history(files: Files, limit: int = 10) -> list[Attempt]:
+    """The last runs and failed attempts, newest first. It reads about three files for each."""
+    commits = list(islice(_first_commits(files), limit))
+    failed = list(filter(FAILURE.fullmatch, files.names(HISTORY)))[::-1][:limit]
+    attempts = [
+        *files.each(partial(_committed, files), commits),
+        *files.each(partial(_read, files), failed),
+    ]
+    runs = {commit.run for commit in commits}
+    # A run that was interrupted may have committed all the same.
+    known = [it for it in attempts if it and (it.status == "committed" or it.run not in runs)]
+    return sorted(known, key=lambda it: it.finished, reverse=True)[:limit]
+
+
+def last_good_age(files: Files) -> timedelta | None:
+    """The time since the current run committed. Naming a cluster doesn't renew it."""
+    commit = next(_first_commits(files), None)
+    return max(timedelta(), datetime.now(UTC) - commit.created) if commit else None
+
+
+def record_failure(
+    files: Files, error: BaseException, started: datetime, run: str | None = None
+) -> None:
+    """Leave word of a failed attempt, if the store exists and can be written."""
+    now = datetime.now(UTC)
+    seconds = round((now - started).total_seconds(), 3)
+    attempt = Attempt(run or new_id(started), "failed", now, seconds, message=message_of(error))
+    with suppress(StoreError):
+        if is_store(files):
+            _write(files, f"{attempt.run}.failed.json", attempt)
+
+
+def message_of(error: BaseException) -> str:
+    """Say why a run failed, briefly and with no address's secrets."""
+    if not isinstance(error, Exception):
+        return "The run was interrupted."
+    text = str(error)[: 2 * MESSAGE_CHARS]
+    if not isinstance(error, UnsupervisedError):
+        text = f"{type(error).__name__}: {text}"
+    text = re.sub(r"://\S+|https?://\S+", lambda it: without_secrets(it[0]), text)
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= MESSAGE_CHARS else f"{text[: MESSAGE_CHARS - 1]}…"
+
+
+def record_pruned(files: Files, commit: Commit, manifest: Manifest) -> None:
+    """Keep a run's line of the history, which its manifest has given so far."""
+    _write(files, f"{commit.run}.json", replace(_attempt(commit, manifest), pruned=True))
+
+
+def was_pruned(files: Files, run: str) -> bool:
+    return files.exists(f"{HISTORY}/{run}.json")
+
+
+def open_manifest(files: Files, run: str) -> Manifest:
+    """Read a committed run's manifest, or say that the run was pruned."""
+    try:
+        return read_manifest(files, run)
+    except StoreError as error:
+        if is_missing(error) and (last := head(files)) and last.run != run:
+            raise InputError(
+                f"Run {run} of {files.root} was pruned, and its tables are gone. "
+                "`unsupervised status` lists the runs that are left."
+            ) from None
+        raise
+
+
+def _first_commits(files: Files) -> Iterator[Commit]:
+    """The commit of each run, newest first, past any number that only added people's work."""
+    numbers = commit_numbers(files)[::-1]
+    commit = cache(lambda back: read_commit(files, numbers[back]))
+    at = 0
+    while at < len(numbers):
+        run, step = commit(at).run, 1
+        while at + step < len(numbers) and commit(at + step).run == run:
+            step *= 2
+        among = range(at + step // 2 + 1, min(at + step, len(numbers)))
+        at = among.start + bisect_left(among, True, key=lambda back: commit(back).run != run)
+        yield commit(at - 1)
+
+
+def _committed(files: Files, commit: Commit) -> Attempt:
+    try:
+        return _attempt(commit, read_manifest(files, commit.run))
+    except StoreError as error:
+        bare = Attempt(commit.run, "committed", commit.created)
+        if is_missing(error):
+            return _read(files, f"{commit.run}.json") or replace(bare, pruned=True)
+        return replace(bare, message=str(error))
+
+
+def _attempt(commit: Commit, manifest: Manifest) -> Attempt:
+    counts = manifest.counts
+    return Attempt(
+        run=commit.run,
+        status="committed",
+        finished=commit.created,
+        seconds=round((commit.created - manifest.started).total_seconds(), 3),
+        items=counts.items,
+        items_new=counts.items_new,
+        items_removed=counts.items_removed,
+        clusters=counts.clusters,
+    )
+
+
+def _write(files: Files, name: str, attempt: Attempt) -> None:
+    files.write_bytes(f"{HISTORY}/{name}", TypeAdapter(Attempt).dump_json(attempt, indent=1))
+
+
+def _read(files: Files, name: str) -> Attempt | None:
+    try:
+        return TypeAdapter(Attempt).validate_json(files.read_if_present(f"{HISTORY}/{name}") or b"")
+    except ValidationError:  # A lost line must not hide the others.
+        return None
