@@ -244,7 +244,7 @@ def _walk_local(root: str, folder: str) -> Iterator[Found]:
             else:
                 with suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
-                    yield Found(path, status.st_size, status.st_mtime)
+                    yield Found(path, 0 if entry.is_symlink() else status.st_size, status.st_mtime)
 
 
 @patiently

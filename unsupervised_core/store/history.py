@@ -43,6 +43,9 @@ class Attempt:
         return asdict(self) | {"finished": self.finished.isoformat(timespec="seconds")}
 
 
+_JSON = TypeAdapter(Attempt)
+
+
 def history(files: Files, limit: int = 10) -> list[Attempt]:
     """The last runs and failed attempts, newest first. It reads about three files for each."""
     commits = list(islice(_first_commits(files), limit))
@@ -148,11 +151,11 @@ def _attempt(commit: Commit, manifest: Manifest) -> Attempt:
 
 
 def _write(files: Files, name: str, attempt: Attempt) -> None:
-    files.write_bytes(f"{HISTORY}/{name}", TypeAdapter(Attempt).dump_json(attempt, indent=1))
+    files.write_bytes(f"{HISTORY}/{name}", _JSON.dump_json(attempt, indent=1))
 
 
 def _read(files: Files, name: str) -> Attempt | None:
     try:
-        return TypeAdapter(Attempt).validate_json(files.read_if_present(f"{HISTORY}/{name}") or b"")
+        return _JSON.validate_json(files.read_if_present(f"{HISTORY}/{name}") or b"")
     except ValidationError:  # A lost line must not hide the others.
         return None

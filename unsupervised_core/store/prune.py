@@ -44,7 +44,7 @@ class Pruned:
         lines = [f"{freed}. Runs: {len(self.kept):,} kept, {len(self.runs):,} pruned."]
         lines += [f"Run {run} may still be at work, so its files stay." for run in self.at_work]
         if self.waiting:
-            lines.append(f"Another {decimal(self.waiting)} of segments can go once it has ended.")
+            lines.append(f"Up to {decimal(self.waiting)} of segments can go once it has ended.")
         return "\n".join(lines)
 
 

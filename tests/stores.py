@@ -1,0 +1,80 @@
+"""Stores made by hand, far quicker than by runs, and an account of what they list."""
+
+import json
+import re
+from dataclasses import replace
+
+import fsspec
+
+import unsupervised_core as uc
+from tests.samples import blobs, write_vectors
+from unsupervised_core.store.commits import head, publish, read_manifest
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.types import StoredFile
+
+
+def first_run(once, scheduler):
+    """A real store of one run, to be copied."""
+
+    def fill(folder):
+        file = write_vectors(folder / "in.parquet", blobs(30)[0])
+        job = {"clusters": 2, "neighbors": 0, "report": False, "scheduler": scheduler}
+        uc.run(uc.Job(inputs=file, out=folder / "store", **job))
+
+    return once("first-run", fill) / "store"
+
+
+def copy(store, to):
+    files = Files.at(to)
+    for path in store.rglob("*"):
+        if path.is_file() and not path.is_symlink():
+            files.write_bytes(str(path.relative_to(store)), path.read_bytes())
+    return files
+
+
+class Night:
+    """A run that keeps the last one's files, but for a table of the segments that it uses."""
+
+    def __init__(self, files):
+        self.files, self.last = files, read_manifest(files, head(files).run)
+        self.space, self.used = Workspace.begin(files), []
+        self.run = self.space.run
+        self.own = files.write_bytes(self.space.own("own/00000.parquet"), b"own")
+        files.write_bytes(self.space.scratch("batch.parquet"), b"scratch")
+
+    def use(self, number):
+        """Write a segment, or take up the one that is there."""
+        path = f"{self.space.reusable(f'segments/{number:024x}')}/vectors-0.parquet"
+        if not self.files.exists(path):
+            self.files.write_bytes(path, b"vectors")
+        self.used.append(StoredFile(path, 0, 7))
+        return self
+
+    def commit(self, **changes):
+        tables = {**self.last.tables, "own": (self.own,), "used": tuple(self.used)}
+        changes = {"run": self.run, "started": self.space.started, "tables": tables} | changes
+        try:
+            self.space.seal(self.last.run)
+            publish(self.files, replace(self.last, **changes), self.last.run)
+        finally:
+            self.space.end(keep_segments=True)
+        return self
+
+
+def contents(root):
+    """The path of every file that is not a link."""
+    fs, start = fsspec.url_to_fs(str(root), use_listings_cache=False)
+    found = fs.find(start, detail=True)
+    return {name[len(start) + 1 :] for name, it in found.items() if not it.get("islink")}
+
+
+def listed(root, run):
+    """A run's manifest and every path in its text."""
+    manifest = f"runs/{run}/manifest.json"
+    text = json.dumps(json.loads(Files.at(root).read_bytes(manifest)))
+    return {manifest, *re.findall(r'"path": "((?:runs|segments)/[^"]+)"', text)}
+
+
+def bulk(root):
+    return {it for it in contents(root) if it.startswith(("runs/", "segments/", "scratch/"))}

@@ -1,0 +1,121 @@
+import base64
+import json
+import logging
+import re
+import socket
+import threading
+
+import pytest
+
+import unsupervised_core as uc
+from tests import stores
+from tests.faults import serve
+from unsupervised_core import webhook
+from unsupervised_core.errors import BadRunError
+from unsupervised_core.webhook import Webhook
+
+ERROR = BadRunError("The input has no rows.")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(webhook, "FIRST_WAIT", 0.001)
+    with serve(lambda request: (200, {}, b"ok")) as server:
+        yield server
+
+
+def hook(url):
+    return Webhook.of(uc.Job(inputs="in.csv", out="store", webhook=url))
+
+
+def test_a_summary_is_posted_once_and_its_address_is_logged_nowhere(
+    server, once, scheduler, monkeypatch, caplog, capsys
+):
+    results = uc.open(stores.first_run(once, scheduler))
+    monkeypatch.setenv("HOOK", server.url.replace("://", "://me:p%40ss@") + "/secret\n")
+    with caplog.at_level(logging.DEBUG):
+        hook("env:HOOK").committed(results)
+
+    [post] = server.seen
+    body = json.loads(post.body)
+    assert (post.method, post.path) == ("POST", "/secret")
+    assert post.headers["Content-Type"] == "application/json"
+    assert base64.b64decode(post.headers["Authorization"].split()[1]) == b"me:p@ss"
+    assert (body["status"], body["run"]) == ("committed", results.commit.run)
+    assert (body["counts"]["items_new"], body["counts"]["clusters"]) == (30, 2)
+    assert "30 items in 2 clusters: 30 new, 0 removed" in body["text"]
+    assert "secret" not in caplog.text + repr(hook("env:HOOK"))
+    assert capsys.readouterr() == ("", "")
+
+
+def test_the_inputs_text_stays_inert(server):
+    quoted = "<!channel> @everyone <https://a.test|x> [x](//b.test) www.c.test \x1b[2J\u202e\n# x"
+    hook(server.url).failed(BadRunError(f'The id "{quoted}" is in rows.csv twice.'))
+    body = json.loads(server.seen[0].body)
+    assert body["status"] == "failed"
+    assert "is in rows.csv twice" in body["error"]
+    for text in (body["text"], body["error"]):
+        assert not re.search(r"[<>\x1b\u202e\n]|@\w|://|\]\(", text)
+    assert "c.test" not in body["text"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "posts", "said"),
+    [([503, "drop"], 3, ""), ([500] * 9, 3, "status 500"), ([404] * 9, 1, "status 404")],
+)
+def test_only_a_passing_fault_is_tried_again(server, capsys, faults, posts, said):
+    server.fail(faults, "POST")
+    hook(f"{server.url}/secret").failed(ERROR)
+    warning = capsys.readouterr().err
+    assert (len(server.seen), bool(warning)) == (posts, bool(said))
+    assert said in warning
+    assert "secret" not in warning
+
+
+@pytest.mark.parametrize("status", [302, 307])
+def test_a_redirect_is_not_followed(server, capsys, status):
+    server.answer = lambda request: (status, {"Location": f"{server.url}/elsewhere"}, b"")
+    hook(server.url).failed(ERROR)
+    assert len(server.seen) == 1
+    assert "redirects are not followed" in capsys.readouterr().err
+
+
+def test_a_hook_that_hangs_or_refuses_is_given_up(server, monkeypatch, capsys):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hook(f"http://127.0.0.1:{closed.getsockname()[1]}/secret").failed(ERROR)
+    assert "ConnectionRefusedError" in capsys.readouterr().err
+
+    monkeypatch.setattr(webhook, "DEADLINE", 0.1)
+    released = threading.Event()
+    server.fault = lambda request: released.wait(30) and "drop"
+    hook(server.url).failed(ERROR)
+    server.fault = lambda request: None
+    released.set()
+    assert "no answer within" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "",
+        "host/secret",
+        "file:///secret",
+        "https:///secret",
+        "http://h:x/secret",
+        "http://h/secret x",
+    ],
+)
+def test_a_bad_address_is_refused_and_not_repeated(url, monkeypatch):
+    monkeypatch.setenv("HOOK", url)
+    for setting in (url, "env:HOOK"):
+        with pytest.raises(uc.InputError, match="--webhook") as caught:
+            hook(setting)
+        assert "secret" not in str(caught.value)
+
+
+def test_an_unset_variable_is_named(monkeypatch):
+    monkeypatch.delenv("HOOK", raising=False)
+    with pytest.raises(uc.InputError, match=r"HOOK.* is not set"):
+        hook("env:HOOK")
+    assert hook(None) is None
