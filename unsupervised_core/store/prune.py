@@ -120,6 +120,6 @@ def _remove_segments(
 
 def _remove_empty_folders(root: Path, removed: Sequence[Found]) -> None:
     folders = {it for file in removed for it in Path(file.path).parents if len(it.parts) > 1}
-    for folder in [*sorted(folders, reverse=True), SCRATCH]:
+    for folder in [*sorted(folders, reverse=True), Path(SCRATCH)]:
         with suppress(OSError):  # only if empty
             (root / folder).rmdir()

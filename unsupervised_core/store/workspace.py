@@ -140,13 +140,20 @@ class Workspace:
                 for path in ("segments", "history", MARKER):
                     files.remove(path)
         elif current == self.run:
-            # Runs that began before this commit can no longer make their own.
-            for run in filter(RUN_ID.fullmatch, files.names(SCRATCH)):
-                # Another machine's clock may be behind, so an earlier id is not enough.
-                sign = signs.read(files, run)
-                if run < self.run and (sign is None or sign.base in (self.base, None)):
-                    files.remove(f"{SCRATCH}/{run}")
+            self._clear_outrun()
         if files.is_local:
             for folder in (SCRATCH, "runs", *([""] if self.first else [])):
                 with suppress(OSError):  # only if empty
                     Path(files.url(folder)).rmdir()
+
+    def _clear_outrun(self) -> None:
+        """Runs that began before this one's commit can no longer make their own."""
+        files = self.files
+        others = {
+            run: signs.read(files, run) for run in filter(RUN_ID.fullmatch, files.names(SCRATCH))
+        }
+        # Signs, not ids, tell when a run began: another machine's clock may be behind.
+        if others and (last := head(files)) and last.run == self.run:
+            for run, sign in others.items():
+                if sign.base != self.run if sign else run < self.run:
+                    files.remove(f"{SCRATCH}/{run}")
