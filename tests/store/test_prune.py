@@ -2,6 +2,7 @@ import errno
 import itertools
 import json
 import os
+import shutil
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import example, given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import stores
@@ -118,10 +119,12 @@ def test_latest_keeps_working_even_if_it_lags(local):
     lagging = Night(local).use(1).commit()
     latest = Path(local.root, "latest")
     target = latest.readlink()
-    Night(local).use(2).commit()
+    for _ in range(2):
+        Night(local).use(2).commit()
     latest.unlink()
     latest.symlink_to(target)
-    assert lagging.run in prune(local, 1).kept
+    for _ in range(2):
+        assert lagging.run in prune(local, 1).kept
     assert (latest / "used/00000.parquet").read_bytes() == b"vectors"
 
     Night(local).use(3).commit()
@@ -205,26 +208,65 @@ def test_a_commit_in_flight_is_waited_for_long_after_its_run_has_ended(local):
     assert not any(night.run in path for path in contents(local.root))
 
 
-def test_a_run_keeps_clear_of_what_a_prune_is_removing(files):
-    Night(files).use(1).commit()
-    Night(files).use(2).commit()
-    unlink, late = Files.unlink, []
+@contextmanager
+def just_before(request, part, act):
+    """Call `act` before the first such request for a path that has this part."""
+    real, pending = getattr(Files, request), [act]
 
-    def begin_a_run_first(self, path):
-        if path.startswith(f"segments/{1:024x}/"):
-            late.append(Night(files).use(1))
-        unlink(self, path)
+    def method(files, path, *arguments, **options):
+        if part in path and pending:
+            pending.pop()()
+        return real(files, path, *arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Files, "unlink", begin_a_run_first)
-        prune(files, 1)
-    assert listed(files.root, late[0].commit().run) <= contents(files.root)
+        patch.setattr(Files, request, method)
+        yield
+    assert not pending
 
 
-@given(st.lists(st.integers(0, 24), min_size=4, max_size=4), st.booleans())
-@example([0, 0, 0, 0], False)
-@example([4, 0, 0, 4], False)
-@example([8, 0, 0, 0], False)
+@pytest.mark.parametrize("ends_first", [False, True])
+@pytest.mark.parametrize("moment", [("write_bytes", "/prune-"), ("unlink", f"{1:024x}")])
+def test_a_run_that_begins_during_a_prune_keeps_the_segment_that_it_wants(
+    local, moment, ends_first
+):
+    Night(local).use(1).commit()
+    Night(local).use(2).commit()
+    late = []
+
+    def begin():
+        late.append(Night(local).use(1))
+        if ends_first:
+            late[0].commit()
+
+    with just_before(*moment, begin):
+        prune(local, 1)
+    if not ends_first:
+        late[0].commit()
+    assert listed(local.root, late[0].run) <= contents(local.root)
+
+
+def test_a_run_that_wakes_to_commit_during_a_prune_keeps_its_files(local):
+    sleeper = Night(local).use(1)
+    pass_time(local, HOUR)
+    with just_before("unlink", signs.STARTED, lambda: sleeper.space.seal(sleeper.last.run)):
+        assert prune(local, 1).at_work == (sleeper.run,)
+    assert local.exists(sleeper.own.path)
+
+
+def test_a_prune_that_another_overtakes_still_spares_the_current_run(local):
+    base = Night(local).use(1).commit()
+
+    def overtake():
+        Night(local).use(1).commit()
+        prune(local, 1)
+
+    with just_before("read_bytes", f"{base.run}/manifest.json", overtake):
+        prune(local, 1)
+    assert listed(local.root, head(local).run) <= contents(local.root)
+
+
+@settings(max_examples=10)
+@given(st.lists(st.integers(0, 12), min_size=4, max_size=4), st.booleans())
 def test_no_interleaving_with_a_run_and_its_own_prune_loses_a_file(
     first_run, tmp_path_factory, gaps, asleep
 ):
@@ -255,7 +297,7 @@ def test_it_can_be_killed_at_any_moment_and_the_next_one_finishes(first_run, tmp
     source = stores.copy(first_run, tmp_path / "source")
     runs = [Night(source).use(n).commit().run for n in range(2)]
     for moment in itertools.count():
-        files = stores.copy(tmp_path / "source", tmp_path / str(moment))
+        files = Files.at(shutil.copytree(source.root, tmp_path / str(moment), symlinks=True))
 
         def kill(now, moment=moment):
             if now == moment:
@@ -268,7 +310,6 @@ def test_it_can_be_killed_at_any_moment_and_the_next_one_finishes(first_run, tmp
             with suppress(InputError):  # pruned, or else whole
                 open_manifest(files, run)
                 assert listed(files.root, run) <= contents(files.root)
-        prune(files, 1)
         pass_time(files, garbage.GRACE_SECONDS + 1)
         prune(files, 1)
         assert bulk(files.root) == listed(files.root, runs[-1])

@@ -27,6 +27,7 @@ _WRITTEN = r".+\.(?:parquet|safetensors|json|html)(?:\.[0-9a-f]{8})?"
 _OF_RUN = re.compile(
     rf"(?:runs|segments)/({RUN_ID.pattern})/{_WRITTEN}|{SCRATCH}/({RUN_ID.pattern})/.+"
 )
+_MANIFEST = re.compile(rf"runs/({RUN_ID.pattern})/manifest\.json")
 _SEGMENT = re.compile(rf"segments/[0-9a-f]{{24}}(?:-{RUN_ID.pattern})?/{_WRITTEN}")
 
 
@@ -117,27 +118,33 @@ def _reach(
     kept: list[Commit] = []
     old: list[Commit] = []
     needed: set[str] = set()
-    linked = _linked_run(files)
+    linked = _linked_run(files)  # It lags if a run was killed just after its commit.
+    whole = {found[1] for path in present if (found := _MANIFEST.fullmatch(path))}
     commits = (read_commit(files, number) for number in reversed(commit_numbers(files)))
     for run, group in groupby(commits, lambda commit: commit.run):
-        if len(kept) >= keep and _manifest(run) not in present:
-            break  # Earlier prunes got this far.
+        is_kept = len(kept) < keep or run == linked
+        if not is_kept and run not in whole:
+            # Earlier prunes got this far, unless they spared an older run. Ids start with a time.
+            if all(other.partition("-")[0] > run for other in whole):
+                break
+            continue
+        whole.discard(run)
         own = list(group)
-        # `latest` lags if a run was killed just after its commit.
-        if len(kept) >= keep and run != linked:
+        if not is_kept:
             old.append(own[-1])
             continue
         try:
             needed.update(listed_paths([own, read_manifest(files, run)]))
+            kept.append(own[-1])
         except StoreError as error:
             if not (is_missing(error) and was_pruned(files, run)):
                 raise
             if kept:
-                break
-            if read_commit(files, commit_numbers(files)[-1]).run == run:
+                keep = len(kept)
+            elif read_commit(files, commit_numbers(files)[-1]).run == run:
                 raise
-            return _reach(files, keep, present)  # A newer run and its prune have overtaken us.
-        kept.append(own[-1])
+            else:  # A newer run and its prune have overtaken this one.
+                return _reach(files, keep, present)
     return kept, needed, old
 
 
