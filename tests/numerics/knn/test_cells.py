@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.brute_force import distances_to, mixture
-from unsupervised_core.numerics.knn import cells, rounding
-from unsupervised_core.numerics.knn.districts import pack
+from unsupervised_core.numerics.knn import cells, rounding, routes
+from unsupervised_core.numerics.knn.packing import pack
 
 
 def test_copies_beyond_those_that_a_list_can_hold_are_no_candidates():
@@ -42,6 +42,6 @@ def test_rounding_moves_a_distance_by_no_more_than_the_errors(dims, exponent, of
 def test_shards_are_even_and_no_row_is_nearer_than_half_its_shards_gap():
     X = mixture(4000, 12)
     districts = pack(X[:96], X, shards=8)
-    homes = districts.homes(X, np.arange(len(X)))
+    homes = routes.homes(districts, X, np.arange(len(X)))
     assert np.bincount(homes).max() <= 1.25 * len(X) / 8
     assert (districts.gaps(X[:200])[:, homes] / 2 <= distances_to(X, X[:200]) + 1e-6).all()

@@ -18,11 +18,10 @@ from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.homes import Guests
 from unsupervised_core.blocks.index.post import Post
 from unsupervised_core.blocks.tasks import call, share
-from unsupervised_core.numerics.knn import heaps, tree
+from unsupervised_core.numerics.knn import heaps, routes, tree
 from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.numerics.knn.records import NO_KEY, VACANT, Nearest, Queries, Shard
 from unsupervised_core.numerics.knn.scan import CellSearch
-from unsupervised_core.numerics.threads import each
 from unsupervised_core.types import Floats, Integers
 
 _NO_PLACES = np.empty(0, np.int32)
@@ -98,15 +97,8 @@ def _at_home(post: Post, home: Any, group: Any, number: int, plan: Plan) -> _Out
     kept = post.keep(f"nearest-{number}", vars(nearest))
     if plan.districts.shards == 1:
         return _Outcome(kept, None)
-    # No row of a shard is nearer than half of its gap, whatever the reach.
-    widest = np.minimum(bearings.leeways, nearest.radii * np.float64(2.0001))
-
-    def visits(tile: slice) -> Integers:
-        wanted = plan.districts.gaps(vectors[tile]) < widest[tile, None]
-        wanted[:, number] = False
-        return (np.argwhere(wanted) + np.array([tile.start, 0])).astype(np.int32)
-
-    pairs = np.concatenate(each(visits, plan.districts.tiles(len(vectors)))).T
+    widest = np.minimum(bearings.leeways, nearest.radii * np.float64(routes.GAPS_PER_RADIUS))
+    pairs = routes.visits(plan.districts, vectors, number, widest)
     requests = _requests(number, pairs, bearings.limits, nearest.radii)
     return _Outcome(kept, post.send(f"requests-{number}", requests, plan.districts.shards))
 

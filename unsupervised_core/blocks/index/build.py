@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from unsupervised_core.blocks.index import surveys
 from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.post import Post
-from unsupervised_core.blocks.tasks import call, merged, share
-from unsupervised_core.numerics.knn import cells, reach, tree
-from unsupervised_core.numerics.knn.districts import Districts, pack, scramble
+from unsupervised_core.blocks.tasks import call, share
+from unsupervised_core.numerics.knn import cells, reach, routes, tree
+from unsupervised_core.numerics.knn.districts import Districts, scramble
+from unsupervised_core.numerics.knn.packing import pack
 from unsupervised_core.numerics.knn.records import Queries
 from unsupervised_core.numerics.knn.space import Space
 from unsupervised_core.store.shards import from_points, to_points
@@ -26,8 +28,6 @@ _SHARD_ROWS = (1024, 1 << 18)  # above, comparing a query with every centroid wo
 # Finer districts mean fewer needless visits. Every row meets every district, hence the bound.
 _DISTRICTS_PER_SHARD, _ENOUGH_DISTRICTS = 12, 4096
 _ROWS_PER_DISTRICT = 48
-# Each costs an exhaustive search, and more of them allow a narrower margin and so fewer probes.
-_SURVEY_ROWS = (800, 2000)
 _EXACT_ROWS = 6000  # up to here, a survey and probes cost what an exact search does
 _ORIGIN_ROWS = 256  # enough to tell an offset from a spread
 
@@ -62,16 +62,11 @@ class Request:
             return 0
         return max(2 * self.shards, min(_DISTRICTS_PER_SHARD * self.shards, _ENOUGH_DISTRICTS))
 
-    @property
-    def surveyed(self) -> int:
-        return min(self.rows // 2, int(np.clip(self.rows // 200, *_SURVEY_ROWS)))
-
 
 @dataclass(frozen=True)
 class Layout:
     space: Space
     districts: Districts
-    sample: Queries  # rows whose true neighbours decide the reach
 
 
 @dataclass(frozen=True)
@@ -107,17 +102,19 @@ def measure_reach(crew: Crew, index: Index, k: int, recall: float) -> reach.Reac
     request = index.request
     if recall == 1 or request.rows <= max(_EXACT_ROWS, 8 * k) or tree.suits(request.dims):
         return reach.EXACT
-    layout = share(index.shared_layout)
-    surveys = [call(_survey, shard, at, layout, k) for at, shard in enumerate(index.shards)]
-    [survey] = crew.run([merged(reach.merge, surveys)], "Measuring recall", "parts")
-    return crew.fetch([call(_choose, layout, recall, survey)])[0]
+    draw, districts = surveys.Draw(request.rows, request.seed), share(index.shared_layout).districts
+    tasks = [call(surveys.begin, shard, at, k, draw) for at, shard in enumerate(index.shards)]
+    survey = surveys.finish(
+        crew, index.shards, districts, crew.run(tasks, "Sampling neighbours"), k
+    )
+    return crew.fetch([call(reach.choose, survey, districts, recall)])[0]
 
 
 def _lots(keys: Integers, request: Request) -> NDArray[np.float64]:
-    """(2, n) shares: a low first lot puts a row in the survey, a low second one trains districts.
+    """(2, n) shares: a row with a low first lot sets the origin, with a low second the districts.
 
-    The lots are independent. Districts suit the rows that they were trained on in their own way, so
-    a survey with more or fewer of those than their share would misjudge the recall.
+    The survey's lots are independent of the second. Districts suit the rows that they were trained
+    on in their own way, so more or fewer of those than their share would misjudge the recall.
     """
     return np.stack([scramble(keys, request.seed + turn) / 2.0**64 for turn in (0, 2)])
 
@@ -126,7 +123,7 @@ def _draw(read: Callable[[Any], Rows], part: Any, request: Request) -> Queries:
     """The rows with a low lot: somewhat more than are needed, and all of a few."""
     rows = read(part)
     keys = rows.names["key"].to_numpy()
-    wanted = np.array([[request.surveyed], [_ROWS_PER_DISTRICT * request.districts]])
+    wanted = np.array([[_ORIGIN_ROWS], [_ROWS_PER_DISTRICT * request.districts]])
     drawn = (_lots(keys, request) <= (1.1 * wanted + 100) / request.rows).any(axis=0)
     return Queries(rows.vectors[drawn], keys[drawn])
 
@@ -134,21 +131,21 @@ def _draw(read: Callable[[Any], Rows], part: Any, request: Request) -> Queries:
 def _lay_out(request: Request, *samples: Queries) -> Layout:
     keys = np.concatenate([sample.keys for sample in samples])
     vectors = np.concatenate([sample.vectors for sample in samples])
-    surveyed, training = np.argsort(_lots(keys, request), axis=1)
-    space = Space.around(vectors[surveyed[:_ORIGIN_ROWS]], request.metric)
-    drawn = Queries(space.embed(vectors), keys)
-    sample, districts = drawn[surveyed[: request.surveyed]], Districts.single(request.dims)
+    central, training = np.argsort(_lots(keys, request), axis=1)
+    space = Space.around(vectors[central[:_ORIGIN_ROWS]], request.metric)
+    districts = Districts.single(request.dims)
     if request.districts:
-        rows = drawn.vectors[training[: _ROWS_PER_DISTRICT * request.districts]]
+        rows = space.embed(vectors[training[: _ROWS_PER_DISTRICT * request.districts]])
+        del vectors
         centroids = cells.train(rows, np.arange(len(rows)), request.districts)
         districts = pack(centroids, rows, request.shards)
-    return Layout(space, districts, sample)
+    return Layout(space, districts)
 
 
 def _send(post: Post, read: Callable[[Any], Rows], part: Any, number: int, layout: Layout) -> Any:
     rows = read(part)
     vectors = layout.space.embed(rows.vectors)
-    homes = layout.districts.homes(vectors, rows.names["key"].to_numpy())
+    homes = routes.homes(layout.districts, vectors, rows.names["key"].to_numpy())
     table = rows.names.append_column("to", pa.array(homes.astype(np.int32)))
     table = table.append_column("point", to_points(vectors))
     return post.send(f"rows-{number}", table, layout.districts.shards)
@@ -163,12 +160,4 @@ def _arrange(
     del table
     arranged = cells.arrange(vectors, names["key"].to_numpy(), request.neighbors, request.seed)
     del vectors
-    return shelve(number, arranged.shard, arranged.radii, names.take(arranged.order))
-
-
-def _survey(shard: Any, number: int, layout: Layout, k: int) -> reach.Survey:
-    return reach.survey(shard.load(), number, layout.sample, k)
-
-
-def _choose(layout: Layout, recall: float, survey: reach.Survey) -> reach.Reach:
-    return reach.choose(survey, layout.sample, layout.districts, recall)
+    return shelve(number, arranged.shard, names.take(arranged.order))

@@ -11,6 +11,7 @@ from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.homes import Guests
 from unsupervised_core.blocks.index.post import DirectPost
 from unsupervised_core.blocks.tasks import share
+from unsupervised_core.numerics.knn import routes
 from unsupervised_core.numerics.knn.leeway import AMPLE, Plan
 from unsupervised_core.numerics.knn.records import NO_KEY, Queries
 from unsupervised_core.numerics.threads import spans
@@ -49,7 +50,7 @@ def _answer_guests(
     names, distances = [], []
     for part in spans(len(queries), 1 + _GUEST_BYTES // (4 * queries.shape[1] + 24 * plan.k)):
         vectors = plan.space.embed(np.asarray(queries[part]))
-        homes = plan.districts.homes(vectors, np.zeros(len(vectors), np.int64))
+        homes = routes.homes(plan.districts, vectors, np.zeros(len(vectors), np.int64))
         order = np.argsort(homes, kind="stable")
         groups = [
             share(Guests(Queries(vectors[rows], np.full(len(rows), NO_KEY))))

@@ -51,6 +51,7 @@ class FiledShard:
             table["copy"].to_numpy(),
             cells["centroids"],
             cells["starts"],
+            cells["radii"],
         )
         return Shard(*(np.require(array, requirements=["W", "A"]) for array in arrays))
 
@@ -76,16 +77,14 @@ class Guests:
         return self.queries.vectors[places]
 
 
-def hold(number: int, shard: Shard, radii: Floats, names: pa.Table) -> HeldShard:
+def hold(number: int, shard: Shard, names: pa.Table) -> HeldShard:
     return HeldShard(shard)
 
 
-def file(
-    files: Files, folder: str, number: int, shard: Shard, radii: Floats, names: pa.Table
-) -> FiledShard:
+def file(files: Files, folder: str, number: int, shard: Shard, names: pa.Table) -> FiledShard:
     table = names.cast(_NAMES).append_column("copy", pa.array(shard.copies))
     table = table.append_column("point", shards.to_points(shard.vectors))
-    cells: Arrays = {"centroids": shard.centroids, "starts": shard.starts, "radii": radii}
+    cells: Arrays = {"centroids": shard.centroids, "starts": shard.starts, "radii": shard.radii}
     stored = shards.StoredShard(
         shards.write_shard(files, f"{folder}/shard-{number:05}.parquet", table),
         write_arrays(files, f"{folder}/cells-{number:05}.safetensors", cells),

@@ -27,7 +27,6 @@ _TASK_ROWS = 2048
 class Arrangement:
     shard: Shard
     order: Integers  # (n,) the given row at each place of the shard
-    radii: Floats  # (cells,) the distance from a centroid to its farthest row
 
 
 def arrange(rows: Floats, keys: Integers, k: int, seed: int) -> Arrangement:
@@ -58,7 +57,7 @@ def arrange(rows: Floats, keys: Integers, k: int, seed: int) -> Arrangement:
         _fill(rows, order, bounds, vectors, centroids[cells], radii[cells])
 
     each(fill, spans(len(centroids), 32))
-    return Arrangement(Shard(vectors, keys[order], copies[order], centroids, starts), order, radii)
+    return Arrangement(Shard(vectors, keys[order], copies[order], centroids, starts, radii), order)
 
 
 def train(rows: Floats, shuffled: Integers, count: int) -> Floats:
@@ -84,7 +83,7 @@ def _label(rows: Floats, which: Integers | None, centroids: Floats, grid: int8.G
 
     def label(part: slice) -> Places:
         chosen = rows[part] if which is None else rows[which[part]]
-        return signposts.distances(chosen, round_rows(chosen, grid))[1]
+        return signposts.distances(chosen, round_rows(chosen, grid)).labels
 
     parts = spans(len(rows if which is None else which), _TASK_ROWS)
     return np.concatenate(each(label, parts))

@@ -13,8 +13,6 @@ from unsupervised_core.numerics.threads import spans
 from unsupervised_core.types import Floats, Integers
 
 _TILE = 1 << 20  # distances computed at once
-_OVERFILL = 1.25  # districts come whole, so a shard may exceed its share by this much
-_UNDERFILL = 0.05  # the rows of a shard smaller than this share go to the others
 
 
 class Ruler:
@@ -52,16 +50,6 @@ class Districts:
     def shards(self) -> int:
         return int(self.firsts[-1] + self.spreads[-1])
 
-    def homes(self, rows: Floats, keys: Integers) -> Integers:
-        """The shard of each row."""
-        labels = np.zeros(len(rows), np.int64)
-        if self.shards > 1:
-            ruler = Ruler(self.centroids)
-            for tile in self.tiles(len(rows)):
-                labels[tile] = ruler.squares(rows[tile]).argmin(axis=1)
-        turns = (scramble(keys, 0) >> np.uint64(1)).astype(np.int64)
-        return self.firsts[labels] + turns % self.spreads[labels]
-
     def gaps(self, rows: Floats) -> NDArray[np.float64]:
         """(n, shards): how much farther than a row's nearest district each shard's nearest is.
 
@@ -77,42 +65,9 @@ class Districts:
         return spans(count, max(64, _TILE // max(*self.centroids.shape, self.shards)))
 
 
-def pack(centroids: Floats, sample: Floats, shards: float) -> Districts:
-    """Group neighbouring centroids into about `shards` shards with equal shares of the sample."""
-    centroids = np.unique(centroids, axis=0)
-    while True:
-        apart = Districts(centroids, np.arange(len(centroids)), np.ones(len(centroids), np.int64))
-        labels = apart.homes(sample, np.zeros(len(sample), np.int64))
-        loads = np.bincount(labels, minlength=len(centroids)) * shards / len(sample)
-        groups = _bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
-        filled = [group for group in groups if loads[group].sum() >= _UNDERFILL]
-        if len(filled) == len(groups):
-            break
-        centroids = centroids[np.concatenate(filled)]
-    spreads = np.array([np.ceil(loads[group].sum() / _OVERFILL) for group in groups], np.int64)
-    sizes = [len(group) for group in groups]
-    firsts = np.repeat(np.cumsum(spreads) - spreads, sizes)
-    return Districts(centroids[np.concatenate(groups)], firsts, np.repeat(spreads, sizes))
-
-
 def scramble(keys: Integers, seed: int) -> NDArray[np.uint64]:
     """A random-looking number for each key, distinct for distinct keys (SplitMix64)."""
     mixed = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))
-
-
-def _bisect(members: Integers, centroids: NDArray[Any], loads: NDArray[Any]) -> list[Integers]:
-    """Halve a group across its longest axis until each part fits a shard or is one district."""
-    load = loads[members].sum()
-    if load <= _OVERFILL or len(members) == 1:
-        return [members]
-    centred = centroids[members] - centroids[members].mean(axis=0)
-    along = centred @ centred[np.abs(centred).sum(axis=1).argmax()]
-    for _ in range(8):  # power iteration
-        along = centred @ (centred.T @ (along / np.abs(along).max()))
-    members = members[np.argsort(along, kind="stable")]
-    parts = max(2, round(load))
-    cut = 1 + np.abs(np.cumsum(loads[members])[:-1] - load * (parts // 2) / parts).argmin()
-    return _bisect(members[:cut], centroids, loads) + _bisect(members[cut:], centroids, loads)

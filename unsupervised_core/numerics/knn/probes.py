@@ -29,43 +29,45 @@ class Batch:
     rounded: Rounded
     closest: Floats  # (q,) the distance to the nearest centroid
     nearest: Nearest
+    exact: bool  # whether to allow for the worst rounding, and not just for the likely
+    back: Nearest | None = None  # the heaps of the shard's rows, if the queries are offered to them
 
 
 class Prober:
     """A shard's cells, ready to be probed."""
 
-    def __init__(self, shard: Shard, rounded: Rounded, step: float, k: int, exact: bool) -> None:
+    def __init__(self, shard: Shard, rounded: Rounded, step: float, k: int) -> None:
         self._shard, self._per_step = shard, 1 / step
         self._cells = [slice(*ends) for ends in zip(shard.starts[:-1], shard.stops(k), strict=True)]
         self._targets = each(lambda cell: Targets.of(rounded[cell]), self._cells)
         # Rounding errors point every way, so little of their length lies along a distance: this
         # is three standard deviations, and what they add at right angles while they are trusted.
-        likely = 2.1 / np.sqrt(shard.vectors.shape[1]) + TRUSTED_ERROR / 4
-        self._caution = 1.0 if exact else min(1.0, likely)
+        self._caution = min(1.0, 2.1 / np.sqrt(shard.vectors.shape[1]) + TRUSTED_ERROR / 4)
 
-    def probe(self, batch: Batch, cell: int, who: Places, mutual: bool = False) -> None:
-        """Offer a cell's rows to some queries. If `mutual`, the batch is the shard: offer back."""
+    def probe(self, batch: Batch, cell: int, who: Places) -> None:
+        """Offer a cell's rows to some queries."""
         if width := len(self._targets[cell].halves):
             for tile in spans(len(who), max(256, TILE // width)):
-                doubtful = self._in_8_bits(batch, cell, who[tile], mutual)
+                doubtful = self._in_8_bits(batch, cell, who[tile])
                 if len(doubtful):
-                    self._in_floats(batch, cell, doubtful, mutual)
+                    self._in_floats(batch, cell, doubtful)
 
-    def _in_8_bits(self, batch: Batch, cell: int, who: Places, mutual: bool) -> Places:
+    def _in_8_bits(self, batch: Batch, cell: int, who: Places) -> Places:
         """Serve the queries whose errors are small beside their distances. Return the others."""
         targets, rounded = self._targets[cell], batch.rounded
         parted, norms, slacks = np.empty_like(who), np.empty(len(who)), np.empty(len(who))
         codes = np.empty((len(who), rounded.codes.shape[1]), np.uint8)
         given = who, rounded.codes, rounded.norms, rounded.errors
         radii = batch.nearest.distances, batch.closest, TRUSTED_ERROR * self._per_step
-        kept = _gather(*given, *radii, targets.error, self._caution, parted, codes, norms, slacks)
+        caution = 1.0 if batch.exact else self._caution
+        kept = _gather(*given, *radii, targets.error, caution, parted, codes, norms, slacks)
         if kept:
             products = int8.multiply(codes[:kept], targets.weights)
             rough = products, targets.halves, False, parted[:kept], norms, slacks, self._per_step
-            self._sift(batch, cell, mutual, rough)
+            self._sift(batch, cell, rough)
         return parted[kept:]
 
-    def _in_floats(self, batch: Batch, cell: int, who: Places, mutual: bool) -> None:
+    def _in_floats(self, batch: Batch, cell: int, who: Places) -> None:
         rows, centre = self._shard.vectors[self._cells[cell]], self._shard.centroids[cell]
         with np.errstate(over="ignore", invalid="ignore"):
             left, right = batch.queries.vectors[who] - centre, rows - centre
@@ -76,12 +78,13 @@ class Prober:
             norms[norms > 1e37], squares[squares > 1e37] = np.nan, np.nan
         bits = products.view(np.int32), (squares / 2).view(np.int32)
         rough = *bits, True, who, norms.astype(np.float64), np.zeros(len(who)), 1.0
-        self._sift(batch, cell, mutual, rough)
+        self._sift(batch, cell, rough)
 
-    def _sift(self, batch: Batch, cell: int, mutual: bool, rough: tuple[Any, ...]) -> None:
+    def _sift(self, batch: Batch, cell: int, rough: tuple[Any, ...]) -> None:
         queries, shard, nearest = batch.queries, self._shard, batch.nearest
         rows = shard.vectors, shard.keys, self._cells[cell].start
-        heaps = nearest.distances, nearest.places
+        mutual, back = batch.back is not None, batch.back or nearest
+        heaps = nearest.distances, nearest.places, back.distances, back.places
         arguments: tuple[Any, ...] = (*rough, mutual, queries.vectors, queries.keys, *rows, *heaps)
         sift(*arguments)
 

@@ -25,6 +25,7 @@ class Shard:
     copies: Places  # (n,) how many rows with a smaller key hold the same vector
     centroids: Floats  # (cells, d)
     starts: Integers  # (cells + 1,)
+    radii: Floats  # (cells,) the distance from a centroid to its farthest row
 
     def cells_of(self, places: NDArray[Any]) -> Integers:
         return np.searchsorted(self.starts, places, side="right") - 1

@@ -54,6 +54,19 @@ class Targets:
 
 
 @dataclass(frozen=True)
+class Sightings:
+    """Rough distances from some rows to some centroids."""
+
+    distances: Floats  # (n, centroids)
+    labels: Places  # (n,) the centroid that seems nearest
+    slacks: Floats  # (n,) no distance of a row is off by more, apart from float32's last digit
+
+    @property
+    def closest(self) -> Floats:
+        return self.distances[np.arange(len(self.labels)), self.labels]
+
+
+@dataclass(frozen=True)
 class Signposts:
     """Centroids, prepared for the question how far each is from many rows."""
 
@@ -67,8 +80,7 @@ class Signposts:
         targets = Targets.of(round_rows(centroids, grid))
         return cls(len(centroids), grid, targets, Ruler(centroids, int8.multiply))
 
-    def distances(self, rows: Floats, rounded: Rounded) -> tuple[Floats, Places]:
-        """Rough (n, centroids) distances, and each row's nearest centroid."""
+    def distances(self, rows: Floats, rounded: Rounded) -> Sightings:
         found = np.empty((len(rows), self.count), np.float32)
         labels = np.empty(len(rows), np.int32)
         step = np.float32(self.grid.step)
@@ -77,12 +89,15 @@ class Signposts:
             norms = rounded.norms[tile]
             _to_distances(products, self.targets.halves, norms, step, found[tile], labels[tile])
         closest = found[np.arange(len(rows)), labels] / np.float64(step)
-        doubtful = np.flatnonzero(rounded.errors + self.targets.error > TRUSTED_ERROR * closest)
+        errors = rounded.errors + self.targets.error
+        doubtful = np.flatnonzero(errors > TRUSTED_ERROR * closest)
+        errors += 1  # `halves` are rounded down
+        errors[doubtful] = 0
         for tile in spans(len(doubtful), max(256, 8 * TILE // self.count)):
             which = doubtful[tile]
             squares = self.ruler.squares(rows[which])
             labels[which], found[which] = squares.argmin(axis=1), np.sqrt(np.maximum(squares, 0))
-        return found, labels
+        return Sightings(found, labels, (errors * step).astype(np.float32))
 
 
 def grid_for(rows: Floats) -> int8.Grid:

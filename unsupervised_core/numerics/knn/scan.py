@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.numerics.knn.marks import Marks, list_marked, mark, narrow, rule_out
 from unsupervised_core.numerics.knn.probes import Batch, Prober
 from unsupervised_core.numerics.knn.records import VACANT, Bearings, Nearest, Queries, Shard
-from unsupervised_core.numerics.knn.rounding import Signposts, grid_for, round_rows
+from unsupervised_core.numerics.knn.rounding import Sightings, Signposts, grid_for, round_rows
 from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats, Integers
-
-Marks: TypeAlias = NDArray[np.uint8]  # (cells, q / 8) one bit for each query that probes a cell
 
 # Distances from a batch of queries to the centroids. A larger batch makes taller products.
 _BATCH_DISTANCES, _BATCH_ROWS = 8 << 20, 1 << 14
@@ -32,7 +32,13 @@ class CellSearch:
         self._grid = grid_for(shard.vectors)
         self._rounded = round_rows(shard.vectors, self._grid)
         self._signposts = Signposts.of(shard.centroids, self._grid)
-        self._prober = Prober(shard, self._rounded, self._grid.step, k, exact)
+        self._prober, self._exact = Prober(shard, self._rounded, self._grid.step, k), exact
+
+    def exactly(self) -> CellSearch:
+        """The same search, but one that loses no row of a probed cell to rounding."""
+        twin = copy(self)
+        twin._exact = True
+        return twin
 
     def of_rows(self, reach: float) -> tuple[Nearest, Bearings]:
         """Search for the shard's own rows. A row that probes a cell is offered to its rows too."""
@@ -43,23 +49,24 @@ class CellSearch:
 
         def start(part: slice) -> None:
             own, rounded = cells[part], self._rounded[part]
-            batch, to_cells, _ = self._batch(queries[part], nearest[part], rounded)
+            batch, seen = self._batch(queries[part], nearest[part], rounded)
+            to_cells = seen.distances
             self._probe_first(batch, to_cells, own)
             limits = _take_bearings(batch, to_cells, reach, bearings[part])
             if reach == np.inf:  # one of a pair of cells is enough
                 to_cells[np.arange(self._count) < own[:, None]] = np.nan
             to_cells[np.arange(len(own)), own] = np.nan
             limits[(shard.copies[part] > self._k) & (batch.nearest.radii == 0)] = -1
-            _mark(to_cells, limits, marks, part.start)
+            mark(to_cells, limits, marks, part.start)
 
         each(start, spans(rows, _OWN_BATCH))
-        whole = Batch(queries, self._rounded, bearings.closest, nearest)
+        whole = Batch(queries, self._rounded, bearings.closest, nearest, self._exact, nearest)
         teams = spans(self._count, max(16, -(-self._count // _TEAMS)))
 
         def play(match: tuple[int, int]) -> None:
             for hosts, guests in dict.fromkeys([match, match[::-1]]):
                 who = slice(shard.starts[teams[guests].start], shard.starts[teams[guests].stop])
-                self._probe_marked(whole, marks, teams[hosts], who, mutual=True)
+                self._probe_marked(whole, marks, teams[hosts], who)
 
         for matches in _rounds(len(teams)):
             each(play, matches)
@@ -70,11 +77,11 @@ class CellSearch:
         nearest, bearings = Nearest.none(len(queries), self._k), Bearings.blank(len(queries))
 
         def search(part: slice) -> None:
-            batch, to_cells, labels = self._batch(queries[part], nearest[part])
-            self._probe_first(batch, to_cells, labels)
-            limits = _take_bearings(batch, to_cells, reach, bearings[part])
-            to_cells[np.arange(len(labels)), labels] = np.nan
-            self._probe_within(batch, to_cells, limits)
+            batch, seen = self._batch(queries[part], nearest[part])
+            self._probe_first(batch, seen.distances, seen.labels)
+            limits = _take_bearings(batch, seen.distances, reach, bearings[part])
+            seen.distances[np.arange(len(limits)), seen.labels] = np.nan
+            self._probe_within(batch, seen, limits)
 
         each(search, self._parts(len(queries)))
         return nearest, bearings
@@ -84,23 +91,31 @@ class CellSearch:
         nearest = Nearest.within(bounds, self._k)
 
         def search(part: slice) -> None:
-            batch, to_cells, _ = self._batch(queries[part], nearest[part])
-            self._probe_within(batch, to_cells, limits[part].copy())
+            self._probe_within(*self._batch(queries[part], nearest[part]), limits[part].copy())
 
         each(search, self._parts(len(queries)))
         return nearest
 
+    def of_newcomers(
+        self, queries: Queries, limits: Floats, bounds: Floats, radii: Floats
+    ) -> tuple[Nearest, Nearest]:
+        """As `of_visitors`, and for each of the shard's rows the queries within its radius."""
+        nearest, back = Nearest.within(bounds, self._k), Nearest.within(radii, self._k)
+        batch, seen = self._batch(queries, nearest)
+        self._probe_within(replace(batch, back=back), seen, limits.copy())
+        return nearest, back
+
     def to_cells(self, vectors: Floats) -> Floats:
         """The (q, cells) distances that decide which cells a query probes."""
-        return self._signposts.distances(vectors, round_rows(vectors, self._grid))[0]
+        return self._signposts.distances(vectors, round_rows(vectors, self._grid)).distances
 
     def first_look(self, places: Integers) -> tuple[Floats, Floats]:
         """`to_cells` and the scales of some of the shard's rows, as `of_rows` finds them."""
         queries = Queries(self._shard.vectors[places], self._shard.keys[places])
         nearest = Nearest.none(len(places), self._k)
-        batch, to_cells, _ = self._batch(queries, nearest, self._rounded[places])
-        self._probe_first(batch, to_cells, self._shard.cells_of(places))
-        return to_cells, nearest.radii
+        batch, seen = self._batch(queries, nearest, self._rounded[places])
+        self._probe_first(batch, seen.distances, self._shard.cells_of(places))
+        return seen.distances, nearest.radii
 
     def _parts(self, count: int) -> list[slice]:
         parts = -(-count // min(_BATCH_ROWS, 1 + _BATCH_DISTANCES // self._count))
@@ -109,11 +124,10 @@ class CellSearch:
 
     def _batch(
         self, queries: Queries, nearest: Nearest, rounded: Any = None
-    ) -> tuple[Batch, Floats, NDArray[Any]]:
+    ) -> tuple[Batch, Sightings]:
         rounded = rounded or round_rows(queries.vectors, self._grid)
-        to_cells, labels = self._signposts.distances(queries.vectors, rounded)
-        closest = to_cells[np.arange(len(queries)), labels]
-        return Batch(queries, rounded, closest, nearest), to_cells, labels
+        seen = self._signposts.distances(queries.vectors, rounded)
+        return Batch(queries, rounded, seen.closest, nearest, self._exact), seen
 
     def _probe_first(self, batch: Batch, to_cells: Floats, cells: NDArray[Any]) -> None:
         """Probe these cells, then the nearest ones until each query has k rows or has seen all."""
@@ -132,18 +146,20 @@ class CellSearch:
         for cell, ends in zip(distinct.tolist(), pairwise([*starts, len(who)]), strict=True):
             self._prober.probe(batch, cell, who[order[slice(*ends)]])
 
-    def _probe_within(self, batch: Batch, to_cells: Floats, limits: Floats) -> None:
+    def _probe_within(self, batch: Batch, seen: Sightings, limits: Floats) -> None:
+        shard, cell_bounds = self._shard, np.zeros(self._count, np.float32)
+        if batch.back:
+            cell_bounds = np.maximum.reduceat(batch.back.radii, shard.starts[:-1])
+        rule_out(seen.distances, seen.slacks, shard.radii, batch.nearest.radii.copy(), cell_bounds)
         marks = np.zeros((self._count, -(-len(limits) // 8)), np.uint8)
-        _mark(to_cells, limits, marks, 0)
-        self._probe_marked(batch, marks, slice(0, self._count), slice(0, len(limits)), mutual=False)
+        mark(seen.distances, limits, marks, 0)
+        self._probe_marked(batch, marks, slice(0, self._count), slice(0, len(limits)))
 
-    def _probe_marked(
-        self, batch: Batch, marks: Marks, cells: slice, queries: slice, mutual: bool
-    ) -> None:
+    def _probe_marked(self, batch: Batch, marks: Marks, cells: slice, queries: slice) -> None:
         who = np.empty(queries.stop - queries.start + 1, np.int32)
         for cell in range(cells.start, cells.stop):
-            if count := _list_marked(marks[cell], queries.start, queries.stop, who):
-                self._prober.probe(batch, cell, who[:count], mutual)
+            if count := list_marked(marks[cell], queries.start, queries.stop, who):
+                self._prober.probe(batch, cell, who[:count])
 
 
 def _rounds(teams: int) -> Iterator[list[tuple[int, int]]]:
@@ -162,42 +178,5 @@ def _take_bearings(batch: Batch, to_cells: Floats, reach: float, bearings: Beari
     """Fill in the bearings, and return the distance up to which centroids are probed."""
     bearings.closest[:] = batch.closest
     if reach < np.inf:
-        _narrow(to_cells, batch.closest, batch.nearest.radii * np.float32(reach), bearings.leeways)
+        narrow(to_cells, batch.closest, batch.nearest.radii * np.float32(reach), bearings.leeways)
     return bearings.limits
-
-
-@kernel
-def _narrow(to_cells: Floats, closest: Floats, widest: Floats, leeways: Floats) -> None:
-    """Solve the rule of `leeway.py` by bisection, which unlike sorting vectorises."""
-    for query in range(len(closest)):
-        low, high = np.float32(0), widest[query]
-        for _ in range(10 if high < np.inf else 0):
-            gap = np.float32(0.5) * (low + high)
-            limit, rank = closest[query] + gap, np.int32(0)
-            for cell in range(to_cells.shape[1]):
-                rank = np.int32(rank + (to_cells[query, cell] < limit))
-            if gap * np.sqrt(1.0 + rank) <= widest[query]:
-                low = gap
-            else:
-                high = gap
-        leeways[query] = high
-
-
-@kernel
-def _mark(to_cells: Floats, limits: Floats, marks: Marks, first: int) -> None:
-    for query in range(to_cells.shape[0]):
-        limit, byte, bit = limits[query], (first + query) >> 3, 1 << ((first + query) & 7)
-        for cell in range(to_cells.shape[1]):
-            if to_cells[query, cell] <= limit:
-                marks[cell, byte] |= bit
-
-
-@kernel
-def _list_marked(marks: Marks, start: int, stop: int, who: NDArray[np.int32]) -> int:
-    count = 0
-    for byte in range(start >> 3, (stop + 7) >> 3):
-        if marks[byte]:
-            for query in range(max(start, 8 * byte), min(stop, 8 * byte + 8)):
-                who[count] = query
-                count += (marks[byte] >> (query & 7)) & 1
-    return count

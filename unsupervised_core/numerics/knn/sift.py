@@ -30,13 +30,16 @@ def sift(
     first: int,
     distances: Floats,
     places: Places,
+    row_distances: Floats,
+    row_places: Places,
 ) -> None:
     """Measure the rows of a cell that a rough product cannot rule out, and keep the nearest.
 
     In the product's units, norms[i] + 2 * (halves[j] - products[i, j]) is the rough squared
     distance from query who[i] to row first + j. Its root overshoots by at most slacks[i]. If
     `in_floats`, the first two arrays hold the bits of float32 values, which spares a second
-    compilation. If `mutual`, the queries are the rows, and each pair serves both of its ends.
+    compilation. If `mutual`, each pair serves both of its ends: the last two arrays are the rows'
+    heaps, which are the queries' too where the queries are the rows.
     """
     width, k = products.shape[1], distances.shape[1]
     real_products, real_halves = products.view(np.float32), halves.view(np.float32)
@@ -50,7 +53,7 @@ def sift(
     for j in range(width):
         row_limits[j] = -np.inf
         if mutual:
-            row_limits[j] = _limit(distances[first + j, 0] * per_unit + row_slack, 0.0)
+            row_limits[j] = _limit(row_distances[first + j, 0] * per_unit + row_slack, 0.0)
 
     for i in range(len(who)):
         query: Any = np.int64(who[i])
@@ -76,14 +79,14 @@ def sift(
                     row = first + j
                     out = not (scores[j] > limit or holds(places, query, row))
                     back = mutual and not scores[j] + half_norm > row_limits[j]
-                    back = back and not holds(places, row, query)
+                    back = back and not holds(row_places, row, query)
                     if not (out or back):
                         continue
                     found = distance(queries, query, rows, row)
                     if out and push(distances, places, query, found, row, keys):
                         limit = _limit(distances[query, 0] * per_unit + slacks[i], norms[i])
-                    if back and push(distances, places, row, found, query, keys):
-                        row_limits[j] = _limit(distances[row, 0] * per_unit + row_slack, 0.0)
+                    if back and push(row_distances, row_places, row, found, query, own_keys):
+                        row_limits[j] = _limit(row_distances[row, 0] * per_unit + row_slack, 0.0)
             if not cut < limit:
                 break
             cut = limit
