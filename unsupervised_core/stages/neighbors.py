@@ -1,32 +1,32 @@
-"""Build the index, and write the table `neighbors`."""
+"""Build or update the index, and the table `neighbors`."""
 
 from dataclasses import replace
 
-from unsupervised_core.blocks.index.stored import Graph, build_graph
+from unsupervised_core.blocks.index.crew import Crew
+from unsupervised_core.blocks.index.stored import Graph, Settings, Site, build_graph
+from unsupervised_core.blocks.index.update import update_graph
 from unsupervised_core.stages.context import Context, Draft
 
 
 def neighbors(context: Context, draft: Draft) -> Draft:
-    job, last, space = context.plan.job, context.plan.previous, context.space
-    if last and draft.repeats_run(last, job, "neighbors", "recall"):
-        graph = Graph(last.index, last.tables.get("neighbors", ()), last.counts.recall or 0.0)
+    job, last, space, made = context.plan.job, context.plan.previous, context.space, draft.features
+    crew = Crew(progress=context.progress)
+    folders = space.shared("index"), space.shared("neighbors"), space.scratch("neighbors")
+    site = Site(space.files, *folders)
+    settings = Settings(made.dims, made.metric, job.neighbors, job.recall, job.seed)
+    if (
+        last
+        and not job.refit
+        and (last.features.fingerprint, last.features.metric) == (made.fingerprint, made.metric)
+        and all(getattr(job, name) == last.job[name] for name in ("neighbors", "recall", "seed"))
+    ):
+        graph = Graph(last.index, last.tables.get("neighbors", ()), last.counts.recall)
+        graph = update_graph(crew, site, settings, graph, last.segments, draft.segments)
     else:
-        graph = build_graph(
-            space.files,
-            [segment.features for segment in draft.segments],
-            dims=draft.features.dims,
-            metric=draft.features.metric,
-            n_neighbors=job.neighbors,
-            recall=job.recall,
-            seed=job.seed,
-            index_folder=space.shared("index"),
-            table_folder=space.shared("neighbors"),
-            scratch_folder=space.scratch("neighbors"),
-            progress=context.progress,
-        )
+        graph = build_graph(crew, site, settings, [it.features for it in draft.segments])
     return replace(
         draft,
         index=graph.index,
         tables={**draft.tables, **({"neighbors": graph.tables} if job.neighbors else {})},
-        counts=replace(draft.counts, recall=graph.recall if job.neighbors else None),
+        counts=replace(draft.counts, recall=graph.recall),
     )

@@ -39,6 +39,9 @@ class StoredIndex:
     reach: float | None  # how far a query probes; None for an exact search
     districts: StoredFile
     shards: tuple[StoredShard, ...]
+    radii: tuple[float, ...] = ()  # of each shard, the farthest neighbour that its rows list
+    updates: int = 0  # since it was built
+    growth: int = 0  # the rows that those added, less those that they removed
 
     @property
     def rows(self) -> int:
@@ -57,7 +60,8 @@ class StoredIndex:
             StoredShard(StoredFile(**shard["rows"]), StoredFile(**shard["cells"]))
             for shard in record["shards"]
         )
-        return cls(**{**record, "districts": StoredFile(**record["districts"]), "shards": shards})
+        parts = {"districts": StoredFile(**record["districts"]), "radii": tuple(record["radii"])}
+        return cls(**{**record, **parts, "shards": shards})
 
 
 def to_points(vectors: Floats) -> pa.FixedSizeBinaryArray:

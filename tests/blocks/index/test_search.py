@@ -26,7 +26,7 @@ def recall_of(hits, X, queries, metric="euclidean"):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_queries_find_their_nearest_items(files, index_rows, metric, count):
     X, queries = np.split(mixture(8000 + count, 24), [8000])
-    index = index_rows(X, metric=metric, n_neighbors=0).index
+    index = index_rows(X, metric=metric, neighbors=0).index
     for top in (1, 10, 300):
         hits = search(files, index, queries, top)
         assert hits.keys.shape == (count, top)
@@ -37,7 +37,7 @@ def test_queries_find_their_nearest_items(files, index_rows, metric, count):
 @pytest.mark.parametrize("dims", [2, 24])
 def test_an_exact_index_is_searched_exactly(files, index_rows, dims, count):
     X, queries = mixture(5000, dims), mixture(count, dims, seed=1)
-    index = index_rows(X, n_neighbors=0, recall=1).index
+    index = index_rows(X, neighbors=0, recall=1).index
     assert recall_of(search(files, index, queries, 25), X, queries) == 1
 
 
@@ -45,7 +45,7 @@ def test_an_exact_index_is_searched_exactly(files, index_rows, dims, count):
 @pytest.mark.parametrize("rows", [1, 3, 2500])
 def test_asking_for_more_than_exist_gives_all(files, index_rows, rows, count):
     X, queries = mixture(rows, 16), mixture(count, 16, seed=1)
-    hits = search(files, index_rows(X, n_neighbors=0).index, queries, 10**9)
+    hits = search(files, index_rows(X, neighbors=0).index, queries, 10**9)
     assert hits.keys.shape == (count, rows)
     assert recall_of(hits, X, queries) == 1
 
@@ -54,7 +54,7 @@ def test_asking_for_more_than_exist_gives_all(files, index_rows, rows, count):
 def test_more_copies_are_found_than_the_graph_lists(files, index_rows, count):
     X = mixture(7000, 16)
     X[100:200] = X[100]
-    hits = search(files, index_rows(X, n_neighbors=0).index, np.tile(X[100], (count, 1)), 60)
+    hits = search(files, index_rows(X, neighbors=0).index, np.tile(X[100], (count, 1)), 60)
     assert hits.ids[-1] == [f"item-{row}" for row in range(100, 160)]
 
 
@@ -62,7 +62,7 @@ def test_more_copies_are_found_than_the_graph_lists(files, index_rows, count):
 def test_only_the_probed_shards_are_read(files, index_rows, count):
     X = mixture(8000, 16)
     X[4000:] += 1000
-    index = index_rows(X, n_neighbors=0).index
+    index = index_rows(X, neighbors=0).index
     far = [s for s in index.shards if min(files.read_table(s.rows)["key"].to_pylist()) > 12_002]
     assert far
     for shard in far:
@@ -74,7 +74,7 @@ def test_only_the_probed_shards_are_read(files, index_rows, count):
 
 
 def test_a_lone_query_loads_no_heavy_library(files, index_rows):
-    index = index_rows(mixture(50, 16), n_neighbors=0).index
+    index = index_rows(mixture(50, 16), neighbors=0).index
     script = f"""
 import sys, numpy
 from unsupervised_core.blocks.index.search import Files, StoredIndex, search

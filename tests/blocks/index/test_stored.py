@@ -49,7 +49,7 @@ def test_few_items_have_short_lists(files, index_rows, rows):
 
 def test_lists_are_full_when_they_outgrow_cells_and_shards(files, index_rows):
     X = mixture(2500, 16)
-    graph = index_rows(X, n_neighbors=1000)
+    graph = index_rows(X, neighbors=1000)
     assert min(shard.rows.rows for shard in graph.index.shards) < 1000
     assert check_graph(X, *lists_of(files, graph), k=1000) >= 0.95
 
@@ -88,7 +88,7 @@ def test_duckdb_reads_the_table(files, index_rows):
 
 
 def test_the_record_lists_its_files_and_survives_json(files, index_rows):
-    index = index_rows(mixture(7000, 16), n_neighbors=0).index
+    index = index_rows(mixture(7000, 16), neighbors=0).index
     assert StoredIndex.from_json(json.loads(json.dumps(index.to_json(), allow_nan=False))) == index
     assert sorted(f.path for f in index.files) == [
         f"run/index/{n}" for n in files.names("run/index")

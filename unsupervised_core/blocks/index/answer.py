@@ -117,7 +117,7 @@ def _serve(post: Post, host: Any, mail: Any, lenders: Any, number: int, plan: Pl
         homes, queries, limits, bounds = (
             requests[name].to_numpy() for name in ("home", "query", "limit", "bound")
         )
-        for part, vectors in _visitors(homes, queries, lenders, plan):
+        for part, vectors in borrow(homes, queries, lenders, plan):
             visitors = Queries(vectors, np.full(len(vectors), NO_KEY))
             nearest = searcher.of_visitors(visitors, limits[part], bounds[part])
             found = nearest.places != VACANT
@@ -131,7 +131,7 @@ def _serve(post: Post, host: Any, mail: Any, lenders: Any, number: int, plan: Pl
     return post.send(f"answers-{number}", table, plan.districts.shards)
 
 
-def _visitors(
+def borrow(
     homes: Integers, queries: Integers, lenders: Any, plan: Plan
 ) -> Iterator[tuple[slice, Floats]]:
     """Fetch the visitors' vectors home by home, and yield them once enough have gathered."""

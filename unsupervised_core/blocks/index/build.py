@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from unsupervised_core.blocks.index import surveys
 from unsupervised_core.blocks.index.crew import Crew
+from unsupervised_core.blocks.index.layout import Layout
 from unsupervised_core.blocks.index.post import Post
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.knn import cells, reach, routes, tree
@@ -28,7 +29,7 @@ _SHARD_ROWS = (1024, 1 << 18)  # above, comparing a query with every centroid wo
 # Finer districts mean fewer needless visits. Every row meets every district, hence the bound.
 _DISTRICTS_PER_SHARD, _ENOUGH_DISTRICTS = 12, 4096
 _ROWS_PER_DISTRICT = 48
-_EXACT_ROWS = 6000  # up to here, a survey and probes cost what an exact search does
+_EXACT_ROWS = 6000
 _ORIGIN_ROWS = 256  # enough to tell an offset from a spread
 
 
@@ -52,21 +53,20 @@ class Request:
     shard_bytes: int
 
     @property
-    def shards(self) -> int:
+    def shard_rows(self) -> int:
         rows = self.shard_bytes // (4 * self.dims + 24 * self.neighbors + 64)
-        return -(-self.rows // int(np.clip(rows, *_SHARD_ROWS)))
+        return int(np.clip(rows, *_SHARD_ROWS))
+
+    @property
+    def shards(self) -> int:
+        count = -(-self.rows // self.shard_rows)
+        return count + count % 2 * (count > 1)  # so that two workers end each step together
 
     @property
     def districts(self) -> int:
         if self.shards == 1:
             return 0
         return max(2 * self.shards, min(_DISTRICTS_PER_SHARD * self.shards, _ENOUGH_DISTRICTS))
-
-
-@dataclass(frozen=True)
-class Layout:
-    space: Space
-    districts: Districts
 
 
 @dataclass(frozen=True)
@@ -91,16 +91,21 @@ def build(
     shared = crew.leave(call(_lay_out, request, *samples))
     [layout] = crew.fetch([shared])
     count = layout.districts.shards
-    tasks = [call(_send, post, read, part, at, shared) for at, part in enumerate(parts)]
+    tasks = [call(send, post, read, part, at, shared) for at, part in enumerate(parts)]
     mail = post.deliver(crew, crew.run(tasks, "Sorting into shards", "parts"), count)
     tasks = [call(_arrange, post, mail[at], at, shelve, request) for at in range(count)]
     return Index(request, layout, shared, crew.run(tasks, "Building the index"))
 
 
+def is_small(rows: int, k: int) -> bool:
+    """Whether a survey and probes would cost what an exact search does."""
+    return rows <= max(_EXACT_ROWS, 8 * k)
+
+
 def measure_reach(crew: Crew, index: Index, k: int, recall: float) -> reach.Reach:
     """How far a query must probe to find this share of its k nearest."""
     request = index.request
-    if recall == 1 or request.rows <= max(_EXACT_ROWS, 8 * k) or tree.suits(request.dims):
+    if recall == 1 or is_small(request.rows, k) or tree.suits(request.dims):
         return reach.EXACT
     draw, districts = surveys.Draw(request.rows, request.seed), share(index.shared_layout).districts
     tasks = [call(surveys.begin, shard, at, k, draw) for at, shard in enumerate(index.shards)]
@@ -142,7 +147,8 @@ def _lay_out(request: Request, *samples: Queries) -> Layout:
     return Layout(space, districts)
 
 
-def _send(post: Post, read: Callable[[Any], Rows], part: Any, number: int, layout: Layout) -> Any:
+def send(post: Post, read: Callable[[Any], Rows], part: Any, number: int, layout: Layout) -> Any:
+    """Post a part's rows to their shards."""
     rows = read(part)
     vectors = layout.space.embed(rows.vectors)
     homes = routes.homes(layout.districts, vectors, rows.names["key"].to_numpy())

@@ -77,11 +77,13 @@ class _Parcel:
     stride: int  # row group i holds the rows with to // stride == addresses[i]
     addresses: tuple[int, ...]
     sizes: tuple[int, ...]  # bytes
+    rows: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class _Mail:
     pieces: tuple[tuple[StoredFile, int], ...]  # row groups
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,8 @@ class ScratchPost:
                 writer.write_table(piece, row_group_size=len(piece))
                 sizes.append(piece.nbytes)
         file = shards.write_buffer(self.files, path, sink.getvalue(), len(table))
-        return _Parcel(file, stride, tuple(addresses.tolist()), tuple(sizes))
+        counts = np.diff(starts, append=len(order)).tolist()
+        return _Parcel(file, stride, tuple(addresses.tolist()), tuple(sizes), tuple(counts))
 
 
 Post = DirectPost | ScratchPost
@@ -153,7 +156,8 @@ def _by_address(parcels: Sequence[_Parcel]) -> dict[int, _Pieces]:
 
 
 def _mail(pieces: _Pieces) -> _Mail:
-    return _Mail(tuple((parcel.file, group) for parcel, group in pieces))
+    rows = sum(parcel.rows[group] for parcel, group in pieces)
+    return _Mail(tuple((parcel.file, group) for parcel, group in pieces), rows)
 
 
 def _loads(pieces: _Pieces) -> Iterator[_Mail]:

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from unsupervised_core.blocks.index.layout import Layout
 from unsupervised_core.errors import InputError
-from unsupervised_core.numerics.knn.districts import Districts
 from unsupervised_core.numerics.knn.leeway import AMPLE, Plan, leeway
-from unsupervised_core.numerics.knn.space import Space
 from unsupervised_core.numerics.threads import spans, threads
 from unsupervised_core.store.arrays import read_arrays
 from unsupervised_core.store.files import Files
@@ -39,17 +38,16 @@ def search(files: Files, index: StoredIndex, queries: Floats, top: int) -> Hits:
     top = min(top, index.rows)
     if not len(queries):
         return Hits(np.empty((0, top), np.int64), [], np.empty((0, top), np.float32))
-    arrays = dict(read_arrays(files, index.districts))
-    space, districts = Space(index.metric, arrays.pop("origin")), Districts(**arrays)
+    layout = Layout.read(files, index)
     # The reach holds for no fewer neighbours than it was measured for. More of them lie in cells
     # of a higher rank, which the rule of `leeway.py` holds back.
     k = max(top, index.neighbors)
     reach = (index.reach or np.inf) * (k / max(1, index.neighbors)) ** 0.25
-    plan = Plan(space, districts, k, reach)
+    plan = Plan(layout.space, layout.districts, k, reach)
     if len(queries) <= _FEW:
-        points = space.embed(queries)
+        points = plan.space.embed(queries)
         names = pa.concat_tables(_search_one(files, index, plan, point) for point in points)
-        distances = space.report(names["distance"].to_numpy().reshape(-1, k))
+        distances = plan.space.report(names["distance"].to_numpy().reshape(-1, k))
     else:
         names, distances = _search_many(files, index, plan, queries)
     keys, ids = (names[name].to_numpy().reshape(-1, k)[:, :top] for name in ("key", "id"))

@@ -1,4 +1,4 @@
-"""The index and the `neighbors` table of a store."""
+"""Build the index and the `neighbors` table of a store."""
 
 from __future__ import annotations
 
@@ -9,16 +9,15 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.blocks.index import build, homes
-from unsupervised_core.blocks.index.answer import Found, answer
+from unsupervised_core.blocks.index import build, homes, lists
+from unsupervised_core.blocks.index.answer import answer
 from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.post import ScratchPost
 from unsupervised_core.numerics.knn.leeway import Plan
-from unsupervised_core.store.arrays import write_arrays
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.shards import StoredIndex
 from unsupervised_core.store.vectors import to_matrix
-from unsupervised_core.types import Metric, Progress, StoredFile, no_progress
+from unsupervised_core.types import Metric, StoredFile
 
 _SEARCH_NEIGHBORS = 10  # an index without a graph is tuned for so many
 _PART_BYTES = 32 << 20  # small files are read together, so that they don't make small tasks
@@ -28,84 +27,75 @@ _PART_BYTES = 32 << 20  # small files are read together, so that they don't make
 class Graph:
     index: StoredIndex
     tables: tuple[StoredFile, ...]  # `neighbors`, one file a shard
-    recall: float  # measured on a sample
-
-
-def build_graph(
-    files: Files,
-    features: Sequence[StoredFile],
-    *,
-    dims: int,
-    metric: Metric,
-    n_neighbors: int,
-    recall: float,
-    seed: int,
-    index_folder: str,
-    table_folder: str,
-    scratch_folder: str,
-    progress: Progress = no_progress,
-) -> Graph:
-    """Index the features (`key`, `id`, `vector`) and list every item's neighbours.
-
-    It computes with Dask's current scheduler. With `n_neighbors=0` it builds only the index.
-    """
-    rows = sum(file.rows for file in features)
-    k = min(n_neighbors or _SEARCH_NEIGHBORS, rows - 1)
-    crew, post = Crew(progress=progress), ScratchPost(files, scratch_folder)
-    request = build.Request(rows, dims, metric, k, seed, build.SHARD_BYTES)
-    read, shelve = partial(_read, files), partial(homes.file, files, index_folder)
-    index = build.build(crew, post, _parts(features, dims), read, shelve, request)
-    reach = build.measure_reach(crew, index, k, recall)
-
-    space, districts = index.layout.space, index.layout.districts
-    tables = []
-    if n_neighbors:
-        plan = Plan(space, districts, k, reach.rows)
-        write = partial(_write, files, table_folder)
-        tables = crew.fetch(answer(crew, post, index.shards, index.shards, plan, write))
-    arrays = {**vars(districts), "origin": space.origin}
-    stored = StoredIndex(
-        dims,
-        metric,
-        k,
-        recall,
-        None if reach.guests == np.inf else reach.guests,
-        write_arrays(files, f"{index_folder}/districts.safetensors", arrays),
-        tuple(shard.stored for shard in crew.fetch(index.shards)),
-    )
-    return Graph(stored, tuple(tables), reach.recall)
+    recall: float | None  # measured on a sample; None without lists
 
 
 @dataclass(frozen=True)
-class _Part:
-    files: list[StoredFile]
+class Settings:
+    dims: int
+    metric: Metric
+    neighbors: int  # 0 for only the index
+    recall: float
+    seed: int
+
+    def request(self, rows: int) -> build.Request:
+        k = min(self.neighbors or _SEARCH_NEIGHBORS, rows - 1)
+        return build.Request(rows, self.dims, self.metric, k, self.seed, build.SHARD_BYTES)
 
 
-def _parts(features: Sequence[StoredFile], dims: int) -> list[_Part]:
-    parts, size = [], _PART_BYTES
-    for file in features:
-        if size + file.rows * (4 * dims + 64) > _PART_BYTES:
-            parts.append(_Part([]))
-            size = 0
-        parts[-1].files.append(file)
-        size += file.rows * (4 * dims + 64)
-    return parts
+@dataclass(frozen=True)
+class Site:
+    """The folders that one run writes in. They hold nothing else."""
+
+    files: Files
+    index: str
+    table: str
+    scratch: str
+
+    @property
+    def post(self) -> ScratchPost:
+        return ScratchPost(self.files, self.scratch)
 
 
-def _read(files: Files, part: _Part) -> build.Rows:
-    table = pa.concat_tables(files.read_table(file, ["key", "id", "vector"]) for file in part.files)
+def build_graph(
+    crew: Crew, site: Site, settings: Settings, features: Sequence[StoredFile]
+) -> Graph:
+    """Index the features (`key`, `id`, `vector`) and list every item's neighbours."""
+    files, post, request = site.files, site.post, settings.request(sum(it.rows for it in features))
+    shelve, parts = partial(homes.file, files, site.index), _parts(features, settings.dims)
+    index = build.build(crew, post, parts, partial(read, files), shelve, request)
+    reach = build.measure_reach(crew, index, request.neighbors, settings.recall)
+
+    listed: list[lists.Listed] = []
+    if settings.neighbors:
+        plan = Plan(index.layout.space, index.layout.districts, request.neighbors, reach.rows)
+        write = partial(lists.write, files, site.table)
+        listed = crew.fetch(answer(crew, post, index.shards, index.shards, plan, write))
+    stored = StoredIndex(
+        settings.dims,
+        settings.metric,
+        request.neighbors,
+        settings.recall,
+        None if reach.guests == np.inf else reach.guests,
+        index.layout.write(files, site.index),
+        tuple(shard.stored for shard in crew.fetch(index.shards)),
+        tuple(it.radius for it in listed),
+    )
+    return Graph(stored, tuple(it.file for it in listed), reach.recall if listed else None)
+
+
+def read(files: Files, features: Sequence[StoredFile]) -> build.Rows:
+    table = pa.concat_tables(files.read_table(file, ["key", "id", "vector"]) for file in features)
     return build.Rows(table.select(["key", "id"]), to_matrix(table["vector"]))
 
 
-def _write(files: Files, folder: str, number: int, found: Found) -> StoredFile:
-    rows, k = found.distances.shape
-    offsets = pa.array(np.arange(rows + 1) * k, pa.int32())
-    keys, ids = (found.neighbors[name].combine_chunks() for name in ("key", "id"))
-    columns = {
-        "id": found.home["id"],
-        "neighbor_ids": pa.ListArray.from_arrays(offsets, ids),
-        "distances": pa.ListArray.from_arrays(offsets, pa.array(found.distances.reshape(-1))),
-        "key": found.home["key"],
-        "neighbor_keys": pa.ListArray.from_arrays(offsets, keys),
-    }
-    return files.write_table(f"{folder}/part-{number:05}.parquet", pa.table(columns))
+def _parts(features: Sequence[StoredFile], dims: int) -> list[list[StoredFile]]:
+    parts: list[list[StoredFile]] = []
+    size = _PART_BYTES
+    for file in features:
+        if size + file.rows * (4 * dims + 64) > _PART_BYTES:
+            parts.append([])
+            size = 0
+        parts[-1].append(file)
+        size += file.rows * (4 * dims + 64)
+    return parts

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.knn import heaps, tree
 from unsupervised_core.numerics.knn.districts import scramble
-from unsupervised_core.numerics.knn.records import Places, Shard
+from unsupervised_core.numerics.knn.records import Places, Queries, Shard
 from unsupervised_core.numerics.knn.rounding import Signposts, grid_for, round_rows
 from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats, Integers
@@ -21,6 +22,9 @@ CELL_ROWS = 192
 # Rows for each centroid in each of Lloyd's steps. Better centroids cost more than they save.
 _STEPS = (8, 16, 16, 32)
 _TASK_ROWS = 2048
+# Cells are cut afresh once their number is off by this factor, or one has grown to so many times
+# the usual size, or rows enough for half a cell arrive where no cell has any.
+_DRIFT, _OVERGROWN, _STRAYS = 1.25, 4, CELL_ROWS // 2
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ def arrange(rows: Floats, keys: Integers, k: int, seed: int) -> Arrangement:
     """Order rows by cell. The order in which they are given makes no difference."""
     copies = _count_copies(rows, keys)
     distinct = np.flatnonzero(copies == 0)
-    count = max(1, len(distinct) // max(CELL_ROWS, 2 * k))
+    count = max(1, len(distinct) // _cell_rows(k))
     if count == 1:
         labels = np.zeros(len(rows), np.int32)
     elif tree.suits(rows.shape[1]):
@@ -44,7 +48,36 @@ def arrange(rows: Floats, keys: Integers, k: int, seed: int) -> Arrangement:
         shuffled = distinct[np.argsort(scramble(keys[distinct], seed + 1))]
         grid = grid_for(rows[shuffled[:2048]])
         labels = _label(rows, None, train(rows, shuffled, count), grid)
+    return _by_cell(rows, keys, copies, labels)
 
+
+def amend(shard: Shard, stays: NDArray[np.bool_], new: Queries, k: int, seed: int) -> Arrangement:
+    """Put new rows into their nearest cells. The order counts the rows that stay, then the new."""
+    kept = np.flatnonzero(stays)
+    keys = np.concatenate([shard.keys[kept], new.keys])
+    rows = np.empty((len(keys), shard.vectors.shape[1]), np.float32)
+    np.take(shard.vectors, kept, axis=0, out=rows[: len(kept)], mode="clip")  # "raise" would copy
+    rows[len(kept) :] = new.vectors
+    joined, strays = np.empty(0, np.int32), 0
+    if len(new):
+        joined = _label(rows[len(kept) :], None, shard.centroids, grid_for(rows))
+        apart = np.linalg.norm(new.vectors - shard.centroids[joined], axis=1)
+        strays = np.count_nonzero(apart > shard.radii[joined])
+    labels, copies = np.concatenate([shard.cells_of(kept), joined]), _count_copies(rows, keys)
+
+    sizes = np.bincount(labels[copies == 0], minlength=len(shard.centroids))
+    drift = max(1, sizes.sum() // _cell_rows(k)) / len(sizes)
+    overgrown = (sizes[joined] > _OVERGROWN * _cell_rows(k)).any()
+    if overgrown or strays >= _STRAYS or not 1 / _DRIFT <= drift <= _DRIFT:
+        return arrange(rows, keys, k, seed)
+    return _by_cell(rows, keys, copies, labels)
+
+
+def _cell_rows(k: int) -> int:
+    return max(CELL_ROWS, 2 * k)
+
+
+def _by_cell(rows: Floats, keys: Integers, copies: Places, labels: NDArray[Any]) -> Arrangement:
     order = np.lexsort((keys, copies, labels))
     sizes = np.bincount(labels)
     starts = np.concatenate([[0], np.cumsum(sizes[sizes > 0])])

@@ -10,7 +10,7 @@ from unsupervised_core.types import Floats, Integers
 
 
 def offer(nearest: Nearest, who: Places, distances: Floats, first: int, keys: Integers) -> None:
-    """Offer the row at place `first + i` to the query `who[i]`."""
+    """Offer the row at place `first + i` to the query `who[i]`, unless that holds its key."""
     _offer(nearest.distances, nearest.places, who, distances, first, keys)
 
 
@@ -108,7 +108,13 @@ def _offer(
 ) -> None:
     for i in range(len(who)):
         query: Any = np.int64(who[i])
-        push(distances, places, query, found[i], first + i, keys)
+        if found[i] > distances[query, 0]:
+            continue
+        held = False
+        for place in places[query]:
+            held |= place != VACANT and keys[place] == keys[first + i]
+        if not held:
+            push(distances, places, query, found[i], first + i, keys)
 
 
 @kernel

@@ -105,6 +105,14 @@ class CellSearch:
         self._probe_within(replace(batch, back=back), seen, limits.copy())
         return nearest, back
 
+    def bearings(self, queries: Queries, scales: Floats, reach: float) -> Bearings:
+        """The bearings that queries would take if their first cells gave them these scales."""
+        bearings = Bearings.blank(len(queries))
+        for part in self._parts(len(queries)):
+            batch, seen = self._batch(queries[part], Nearest.within(scales[part], 1))
+            _take_bearings(batch, seen.distances, reach, bearings[part])
+        return bearings
+
     def to_cells(self, vectors: Floats) -> Floats:
         """The (q, cells) distances that decide which cells a query probes."""
         return self._signposts.distances(vectors, round_rows(vectors, self._grid)).distances

@@ -43,6 +43,10 @@ class Space:
         """Distances in the metric: between unit vectors, half the square is 1 - cosine."""
         return np.minimum(distances * distances / 2, 2) if self.metric == "cosine" else distances
 
+    def restore(self, reported: Floats) -> Floats:
+        """Undo `report`. The root of a rounded square is the number itself, to the last bit."""
+        return np.sqrt(2 * reported) if self.metric == "cosine" else reported
+
 
 def _widen(rows: NDArray[Any], metric: Metric) -> NDArray[np.float64]:
     wide = rows.astype(np.float64, order="C")
