@@ -166,7 +166,7 @@ def _merge(
     keys = names["key"].to_numpy().copy()
     if answers is not None:
         who, distances = (answers[name].to_numpy().copy() for name in ("query", "distance"))
-        heaps.offer(nearest, who, distances, len(own), keys)
+        heaps.offer(nearest, who, distances, len(own), keys, repeats=False)
     heaps.put_in_order(nearest, keys)
     neighbors = names.take(nearest.places[:, : plan.k].reshape(-1))
     return finish(number, Found(own, neighbors, plan.space.report(nearest.distances[:, : plan.k])))

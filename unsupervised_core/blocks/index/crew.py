@@ -49,7 +49,7 @@ class Crew:
         from distributed import as_completed, futures_of
 
         results = client.persist(list(tasks))
-        for done, future in enumerate(as_completed(futures_of(results)), 1):
+        for done, future in enumerate(as_completed(futures_of(results), client.loop), 1):
             if future.status != "finished":
                 future.result()
             self.progress(step, done, len(tasks), unit)

@@ -94,7 +94,7 @@ class Carried:
         keys = names["key"].to_numpy().copy()
         if offers is not None:
             who, found = (offers[name].to_numpy().copy() for name in ("place", "distance"))
-            heaps.offer(nearest, who, found, first, keys)
+            heaps.offer(nearest, who, found, first, keys, repeats=True)
         heaps.put_in_order(nearest, keys)
         return Found(home, names.take(places.reshape(-1)), self._plan.space.report(distances))
 

@@ -9,9 +9,11 @@ from unsupervised_core.numerics.knn.records import VACANT, Nearest, Places
 from unsupervised_core.types import Floats, Integers
 
 
-def offer(nearest: Nearest, who: Places, distances: Floats, first: int, keys: Integers) -> None:
-    """Offer the row at place `first + i` to the query `who[i]`, unless that holds its key."""
-    _offer(nearest.distances, nearest.places, who, distances, first, keys)
+def offer(
+    nearest: Nearest, who: Places, distances: Floats, first: int, keys: Integers, repeats: bool
+) -> None:
+    """Offer the row at place `first + i` to the query `who[i]`. If `repeats`, it may have it."""
+    _offer(nearest.distances, nearest.places, who, distances, first, keys, repeats)
 
 
 def put_in_order(nearest: Nearest, keys: Integers) -> None:
@@ -104,15 +106,20 @@ def _sink(
 
 @kernel
 def _offer(
-    distances: Floats, places: Places, who: Places, found: Floats, first: int, keys: Integers
+    distances: Floats,
+    places: Places,
+    who: Places,
+    found: Floats,
+    first: int,
+    keys: Integers,
+    repeats: bool,
 ) -> None:
     for i in range(len(who)):
         query: Any = np.int64(who[i])
-        if found[i] > distances[query, 0]:
-            continue
         held = False
-        for place in places[query]:
-            held |= place != VACANT and keys[place] == keys[first + i]
+        for at in range(places.shape[1] if repeats else 0):
+            if places[query, at] != VACANT:
+                held |= keys[places[query, at]] == keys[first + i]
         if not held:
             push(distances, places, query, found[i], first + i, keys)
 
