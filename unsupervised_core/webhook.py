@@ -111,7 +111,7 @@ def _summary(results: Results, store: str) -> dict[str, Any]:
         "text": _chat_line(text),
         "store": store,
         "run": manifest.run,
-        "seconds": round((results.commit.created - manifest.started).total_seconds(), 3),
+        "seconds": round((results.commit.finished - manifest.started).total_seconds(), 3),
         "counts": {key: it for key, it in asdict(counts).items() if key != "remarks"},
         "events": events,
         "changes": largest,

@@ -52,8 +52,10 @@ def test_a_thousand_commits_take_few_reads_and_names_do_not_renew_a_run(
     commit, now = json.loads(files.read_bytes("commits/000001.json")), datetime.now(UTC)
     runs = [f"run-{n}" for n in range(500)] + ["named"] * 3 + ["last"] * 497
     for number, run in enumerate(runs, 1):
-        created = (now - timedelta(hours=1001 - number)).isoformat()
-        changes = {"number": number, "run": run, "created": created}
+        created, finished = (
+            str(now - timedelta(hours=1000 - it)) for it in (number - 1, runs.index(run))
+        )
+        changes = {"number": number, "run": run, "created": created, "finished": finished}
         (tmp_path / f"commits/{number:06d}.json").write_text(json.dumps(commit | changes))
     reads, read = [], Files.read_bytes
     monkeypatch.setattr(Files, "read_bytes", lambda *it: reads.append(it) or read(*it))

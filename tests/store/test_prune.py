@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
@@ -21,6 +22,7 @@ from unsupervised_core.store import garbage, signs
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest, record_failure
+from unsupervised_core.store.names import set_name
 from unsupervised_core.store.prune import prune
 from unsupervised_flows.cli import cli
 
@@ -128,7 +130,9 @@ def test_latest_keeps_working_even_if_it_lags(local):
     assert (latest / "used/00000.parquet").read_bytes() == b"vectors"
 
     Night(local).use(3).commit()
+    set_name(local, 0, "Mine")
     prune(local, 1)
+    assert "Mine" in pq.read_table(latest / "clusters")["name"].to_pylist()
     assert all(path.exists() for path in Path(local.root).rglob("*"))
     assert all(any(it.iterdir()) for it in Path(local.root).rglob("*") if it.is_dir())
 

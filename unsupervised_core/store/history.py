@@ -48,7 +48,7 @@ _JSON = TypeAdapter(Attempt)
 
 def history(files: Files, limit: int = 10) -> list[Attempt]:
     """The last runs and failed attempts, newest first. It reads about three files for each."""
-    commits = list(islice(_first_commits(files), limit))
+    commits = list(islice(_one_of_each_run(files), limit))
     failed = list(filter(FAILURE.fullmatch, files.names(HISTORY)))[::-1][:limit]
     attempts = [
         *files.each(partial(_committed, files), commits),
@@ -62,8 +62,8 @@ def history(files: Files, limit: int = 10) -> list[Attempt]:
 
 def last_good_age(files: Files) -> timedelta | None:
     """The time since the current run committed. Naming a cluster doesn't renew it."""
-    commit = next(_first_commits(files), None)
-    return max(timedelta(), datetime.now(UTC) - commit.created) if commit else None
+    commit = head(files)
+    return max(timedelta(), datetime.now(UTC) - commit.finished) if commit else None
 
 
 def record_failure(
@@ -112,25 +112,25 @@ def open_manifest(files: Files, run: str) -> Manifest:
         raise
 
 
-def _first_commits(files: Files) -> Iterator[Commit]:
-    """The commit of each run, newest first, past any number that only added people's work."""
+def _one_of_each_run(files: Files) -> Iterator[Commit]:
+    """A commit of each run, newest first. It gallops past those that only added people's work."""
     numbers = commit_numbers(files)[::-1]
     commit = cache(lambda back: read_commit(files, numbers[back]))
     at = 0
     while at < len(numbers):
+        yield commit(at)
         run, step = commit(at).run, 1
         while at + step < len(numbers) and commit(at + step).run == run:
             step *= 2
         among = range(at + step // 2 + 1, min(at + step, len(numbers)))
         at = among.start + bisect_left(among, True, key=lambda back: commit(back).run != run)
-        yield commit(at - 1)
 
 
 def _committed(files: Files, commit: Commit) -> Attempt:
     try:
         return _attempt(commit, read_manifest(files, commit.run))
     except StoreError as error:
-        bare = Attempt(commit.run, "committed", commit.created)
+        bare = Attempt(commit.run, "committed", commit.finished)
         if is_missing(error):
             return _read(files, f"{commit.run}.json") or replace(bare, pruned=True)
         return replace(bare, message=str(error))
@@ -141,8 +141,8 @@ def _attempt(commit: Commit, manifest: Manifest) -> Attempt:
     return Attempt(
         run=commit.run,
         status="committed",
-        finished=commit.created,
-        seconds=round((commit.created - manifest.started).total_seconds(), 3),
+        finished=commit.finished,
+        seconds=round((commit.finished - manifest.started).total_seconds(), 3),
         items=counts.items,
         items_new=counts.items_new,
         items_removed=counts.items_removed,
