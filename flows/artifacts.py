@@ -8,6 +8,7 @@ from uuid import UUID
 from prefect.artifacts import (
     create_markdown_artifact,
     create_progress_artifact,
+    create_table_artifact,
     update_progress_artifact,
 )
 
@@ -16,6 +17,7 @@ from unsupervised_core.types import Progress
 from unsupervised_flows.summary import Summary, inert, summarise
 
 UPDATE_SECONDS = 2  # Each update is a request to the server.
+MOST_CHANGES = 200  # Births, splits and merges come first.
 
 
 class ProgressArtifacts:
@@ -46,14 +48,21 @@ def publish_summary(results: Results) -> None:
         key="unsupervised-summary",
         description=f"Run {results.commit.run}",
     )
+    if results.manifest.builds_on and len(changes := results.table("changes")):
+        create_table_artifact(
+            changes.slice(0, MOST_CHANGES).to_pylist(),
+            key="unsupervised-changes",
+            description=f"The clusters that changed in run {results.commit.run}",
+        )
 
 
 def as_markdown(summary: Summary) -> str:
     lines = [f"# {_literal(summary.headline)}", ""]
     lines += [f"- **{name}:** {_literal(fact)}" for name, fact in summary.facts]
-    lines += ["", "| Cluster | Items | Nearest to its centre |", "|--:|--:|---|"]
+    lines += ["", "| Cluster | Items | Name | Nearest to its centre |", "|--:|--:|---|---|"]
     lines += [
-        f"| {it.id} | {it.size:,} | {' · '.join(map(_literal, it.examples))} |"
+        f"| {it.id} | {it.size:,} | {_literal(it.name)} "
+        f"| {' · '.join(map(_literal, it.examples))} |"
         for it in summary.largest
     ]
     return "\n".join(lines) + "\n"

@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from unsupervised_core.results import Results
+from unsupervised_core.store.findings import Findings
+from unsupervised_flows.news import news
 
 LARGEST = 8  # clusters shown
 EXAMPLES = 2  # for each
@@ -16,6 +18,7 @@ _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff
 @dataclass(frozen=True)
 class Cluster:
     id: int
+    name: str
     size: int
     examples: tuple[str, ...]
 
@@ -39,10 +42,11 @@ def counted(number: int, noun: str) -> str:
 def summarise(results: Results) -> Summary:
     manifest, counts = results.manifest, results.manifest.counts
     features = manifest.features
-    clusters = results.table("clusters", ["cluster", "size", "examples"])
+    clusters = results.table("clusters", ["cluster", "name", "size", "examples"])
     sizes = clusters["size"].to_pylist()
     largest = clusters.sort_by([("size", "descending"), ("cluster", "ascending")]).slice(0, LARGEST)
     reduced = f", reduced by {features.reduction.method}" if features.reduction else ""
+    chosen = ", their number found from the data" if manifest.job["clusters"] == "auto" else ""
     stages = ", ".join(
         f"{name} {took:.1f}" for name, took in manifest.seconds.items() if took >= 0.05
     )
@@ -51,31 +55,38 @@ def summarise(results: Results) -> Summary:
         "Rows": f"{counts.rows_in:,} read, {counts.rows_out:,} kept, "
         f"{counts.rows_rejected:,} rejected",
         "Rejected": _reasons(results),
-        "Changes": f"{counted(counts.items_new, 'new item')}, {counts.items_removed:,} removed"
-        if results.commit.parent
-        else "",
+        **news(results),
         "Features": f"{features.encoder.description}{reduced}: {counted(features.dims, 'number')} "
         f"an item; {counts.rows_embedded:,} made, {counts.rows_reused:,} reused",
         "Noted": ", ".join(f"{number:,} {what}" for what, number in counts.remarks.items()),
-        "Clusters": f"{manifest.job['method']}, {features.metric}: sizes {min(sizes):,} to "
+        "Clusters": f"{manifest.job['method']}, {features.metric}{chosen}: sizes {min(sizes):,} to "
         f"{max(sizes):,}, inertia {counts.inertia:,.6g}",
         "Neighbours": ""
         if counts.recall is None
         else f"{min(manifest.job['neighbors'], counts.items - 1):,} an item, "
         f"measured recall {counts.recall:.3f}",
+        "Duplicates": _duplicates(manifest.findings),
         "Seconds": stages,
-        "Run": f"{manifest.run}, committed {results.commit.created.astimezone():%Y-%m-%d %H:%M %Z}",
+        "Run": f"{manifest.run}, committed {results.commit.finished.astimezone():%Y-%m-%d %H:%M %Z}",
         "Tables": ", ".join(sorted(results.commit.tables)),
         "Store": results.files.root,
+        "Report": results.status()["report"] or "",
     }
     return Summary(
         headline=f"{counted(counts.items, 'item')} in {counted(counts.clusters, 'cluster')}",
         facts=tuple((name, fact) for name, fact in facts.items() if fact),
         largest=tuple(
-            Cluster(it["cluster"], it["size"], tuple(it["examples"][:EXAMPLES]))
+            Cluster(it["cluster"], it["name"], it["size"], tuple(it["examples"][:EXAMPLES]))
             for it in largest.to_pylist()
         ),
     )
+
+
+def _duplicates(findings: Findings) -> str:
+    if not findings.duplicates:
+        return ""
+    groups = counted(findings.duplicate_groups, "group")
+    return f"{counted(findings.duplicates, 'item')} to spare, in {groups}"
 
 
 def _reasons(results: Results) -> str:

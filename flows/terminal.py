@@ -91,14 +91,20 @@ def show_summary(results: Results, store: str) -> None:
         facts.add_row(name, inert(fact))
     out.print(facts)
 
-    clusters = _table("Cluster", "Items", text=["Nearest to its centre"])
+    clusters = _table("Cluster", "Items", text=["Name", "Nearest to its centre"])
     for it in summary.largest:
-        clusters.add_row(str(it.id), f"{it.size:,}", "\n".join(map(inert, it.examples)))
+        clusters.add_row(
+            str(it.id), f"{it.size:,}", inert(it.name), "\n".join(map(inert, it.examples))
+        )
     out.print(clusters)
     if hidden := results.manifest.counts.clusters - len(summary.largest):
         out.print(f"The table clusters has the other {hidden:,}.")
     export = f"unsupervised export {shlex.quote(store)} items --to items.csv --with-input"
-    out.print(inert(f"Next: {export}"), soft_wrap=True)
+    out.print(inert(f"Export the items: {export}"), soft_wrap=True)
+    if results.manifest.page:
+        out.print(
+            inert(f"Open the report:  unsupervised report {shlex.quote(store)}"), soft_wrap=True
+        )
 
 
 def show_hits(hits: pa.Table) -> None:

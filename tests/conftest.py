@@ -46,6 +46,21 @@ def s3_server():
 
 
 @pytest.fixture
+def s3_requests(s3_server, monkeypatch):
+    """The method and path of each request that the S3 server gets, from any process."""
+    from moto.moto_server.werkzeug_app import DomainDispatcherApplication as Server
+
+    requests, serve = [], Server.__call__
+
+    def recording(server, environ, respond):
+        requests.append((environ["REQUEST_METHOD"], environ["PATH_INFO"]))
+        return serve(server, environ, respond)
+
+    monkeypatch.setattr(Server, "__call__", recording)
+    return requests
+
+
+@pytest.fixture
 def bucket(s3_server):
     """The URL of an empty bucket."""
     import boto3
@@ -73,6 +88,12 @@ def run(scheduler, tmp_path):
         return uc.run(uc.Job(inputs=inputs, **defaults | {"scheduler": scheduler} | job))
 
     return run
+
+
+@pytest.fixture(params=["local", "s3"])
+def place(request, tmp_path):
+    """An empty folder or prefix, to write to through fsspec."""
+    return str(tmp_path) if request.param == "local" else request.getfixturevalue("bucket")
 
 
 @pytest.fixture(scope="session")

@@ -76,8 +76,10 @@ class Results:
             "store": self.files.root,
             "commit": self.commit.number,
             "started": manifest.started.isoformat(timespec="seconds"),
-            "finished": self.commit.created.isoformat(timespec="seconds"),
+            "finished": self.commit.finished.isoformat(timespec="seconds"),
             **asdict(manifest.counts),
+            **self._findings(),
+            "changed": manifest.changed.isoformat(timespec="seconds"),
             "method": manifest.job["method"],
             "metric": features.metric,
             "features": features.encoder.name,
@@ -93,6 +95,16 @@ class Results:
                 name: [self.files.url(file.path) for file in table]
                 for name, table in sorted(self.commit.tables.items())
             },
+        }
+
+    def _findings(self) -> dict[str, Any]:
+        findings, novelty = self.manifest.findings, self.manifest.clustering.novelty
+        page = self.manifest.page
+        return {
+            "duplicates": findings.duplicates,
+            "duplicate_groups": findings.duplicate_groups,
+            "novelty": asdict(novelty) if novelty else None,
+            "report": self.files.url(page.html.path) if page and page.html else None,
         }
 
     def search(
@@ -133,6 +145,15 @@ class Results:
         else:
             found = queries.from_value(self.files, self.manifest, *asked.popitem(), custom=encoder)
         return search.search(self.files, self.manifest, found, top)
+
+    def name(self, cluster: int, name: str) -> Results:
+        """Name a cluster of the store's latest run for good, and return the store with that name.
+
+        An empty name restores the automatic one.
+        """
+        from unsupervised_core.store.names import set_name
+
+        return Results(self.files, set_name(self.files, cluster, name).run)
 
     def export(self, name: str, to: str | os.PathLike[str], *, with_input: bool = False) -> int:
         """Write a table as one .parquet, .csv, .jsonl or .xlsx file, and count its rows."""

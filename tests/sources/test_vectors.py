@@ -187,3 +187,15 @@ def test_the_parquet_suite_gives_its_expected_values(read):
         columns = [got[name] for name in got.items.column_names if name.startswith("input.")]
         rows = [["" if v is None else str(v) for v in row] for row in zip(*columns, strict=True)]
         assert rows == expected, path.name
+
+
+@pytest.mark.parametrize("group_rows", [100, 61])
+def test_a_huge_row_group_is_shared_and_each_row_read_once(
+    read, tmp_path, small_pieces, group_rows
+):
+    given = np.random.default_rng(0).random((100, 8), np.float32)
+    pq.write_table(pa.table({"v": list(given)}), tmp_path / "a.parquet", row_group_size=group_rows)
+    got = read(tmp_path / "a.parquet")
+    assert len(got.pieces) > 2
+    assert np.array_equal(got.load(), given)
+    assert got["row"] == list(range(100))

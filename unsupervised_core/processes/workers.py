@@ -84,7 +84,7 @@ def _check_workers(client: Client, address: str) -> None:
     except TimeoutError:
         raise WorkerError(
             f"The scheduler at {address} has had no worker for {WAIT_SECONDS} seconds. "
-            f"Start one with: dask worker {address} --nworkers auto --nthreads 1"
+            f"Start one with: dask worker {address} --nworkers CORES --nthreads 1"
         ) from None
     own = version("unsupervised")
     versions = {f"worker {worker}": found for worker, found in client.run(installed).items()}

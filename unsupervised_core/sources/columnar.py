@@ -1,6 +1,7 @@
 """Reads Parquet files and NumPy arrays, a bounded number of rows at a time."""
 
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,19 +44,26 @@ def open_parquet(url: str) -> Iterator[pq.ParquetFile]:
 def scan_parquet(part: Part, job: Job, _: Expected) -> Iterator[Rows]:
     with open_parquet(part.file.url) as parquet:
         streams.check_unchanged(part)
-        yield from chunks(parquet, slice(part.start, part.stop), part.first_row)
+        yield from chunks(parquet, slice(part.start, part.stop), part.first_row, part.rows)
 
 
-def chunks(parquet: pq.ParquetFile, stretch: slice, first: int) -> Iterator[Rows]:
+def chunks(
+    parquet: pq.ParquetFile, stretch: slice, first: int, only: range | None = None
+) -> Iterator[Rows]:
     """The rows of a stretch of row groups, numbered from `first`."""
+    only = only or range(sys.maxsize)
     groups = range(parquet.num_row_groups)[stretch]
     filled = [group for group in groups if parquet.metadata.row_group(group).num_rows]
     if not filled:
         yield Rows(_plain_table(parquet.schema_arrow.empty_table()), np.arange(0))
         return
     for batch in parquet.iter_batches(_chunk_rows(parquet, filled), filled, use_threads=False):
-        yield Rows(_plain_table(batch), np.arange(first, first + len(batch)))
+        start, stop = max(first, only.start), min(first + len(batch), only.stop)
+        if start < stop:
+            yield Rows(_plain_table(batch[start - first : stop - first]), np.arange(start, stop))
         first += len(batch)
+        if first >= only.stop:
+            return
 
 
 def _chunk_rows(parquet: pq.ParquetFile, groups: list[int]) -> int:

@@ -4,6 +4,8 @@ import io
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,6 +24,9 @@ from unsupervised_core.types import Layout
 
 PIECE_BYTES = 32 << 20
 PIECE_FILES = 256
+# A file of a few huge row groups is read by up to so many tasks. No more, since each must decode
+# the rows ahead of its own, which is about a fifth of the work on them.
+SHARERS = 4
 
 Sized = tuple[Part, int]
 
@@ -54,7 +59,11 @@ def _stretches(whole: Part, layout: Layout, job: Job) -> Iterable[Sized]:
         with columnar.open_parquet(file.url) as parquet:
             groups = list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
         total = max(1, sum(group.total_byte_size for group in groups))
-        return _runs(whole, [(g.total_byte_size * file.size // total, g.num_rows) for g in groups])
+        units = [(g.total_byte_size * file.size // total, g.num_rows) for g in groups]
+        runs = _runs(whole, units)
+        ends = [*(part.first_row for part, _ in runs[1:]), sum(rows for _, rows in units)]
+        ways = max(1, SHARERS // len(runs))
+        return [it for run, end in zip(runs, ends, strict=True) for it in _shares(*run, end, ways)]
     if file.format == "archive" and archives.is_zip(file.name):
         with streams.open_raw(file.url) as stream, zipfile.ZipFile(stream) as archive:
             return _runs(whole, [(info.compress_size, 1) for info in archive.infolist()])
@@ -86,6 +95,16 @@ def _runs(whole: Part, units: Sequence[tuple[int, int]]) -> list[Sized]:
             start, first, size = position, rows, 0
         size, rows = size + unit_size, rows + unit_rows
     return [*runs, (Part(whole.file, whole.id, start, len(units), first), size)]
+
+
+def _shares(part: Part, size: int, end: int, most: int) -> list[Sized]:
+    """Cut a run of row groups that is far larger than a piece."""
+    rows = range(part.first_row, end)
+    ways = min(most, size // (2 * PIECE_BYTES), len(rows))
+    if ways < 2:
+        return [(part, size)]
+    cuts = pairwise(len(rows) * way // ways for way in range(ways + 1))
+    return [(replace(part, rows=rows[start:stop]), size // ways) for start, stop in cuts]
 
 
 def _lines(file: InputFile, dialect: delimited.Dialect | None, skip: int) -> Iterator[Sized]:

@@ -16,7 +16,8 @@ CHUNK_BYTES = 8 << 20
 MAX_LINE_CHARS = 64 << 20
 MAX_COLUMNS = 100_000
 
-HASH = pa.binary(16)
+HASH_BYTES = 16
+HASH = pa.binary(HASH_BYTES)
 INPUT = "input."
 REJECTS = pa.schema(
     {
@@ -60,6 +61,7 @@ class Part:
     stop: int | None = None
     first_row: int = 0
     checksum: int | None = None  # of a stretch of bytes
+    rows: range | None = None  # the share of one row group, as places in the file
 
     @property
     def is_whole(self) -> bool:
@@ -119,7 +121,7 @@ class Unreadable:
 
 
 def hash_of(data: bytes | memoryview) -> bytes:
-    return blake2b(data, digest_size=HASH.byte_width).digest()
+    return blake2b(data, digest_size=HASH_BYTES).digest()
 
 
 def rejects_table(rejects: Iterable[tuple[str, int, str | None, str, bytes]]) -> pa.Table:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from unsupervised_core import __version__
 from unsupervised_core.job import OPERATING
 from unsupervised_core.stages import guard
+from unsupervised_core.stages.changes import quiet_night
 from unsupervised_core.stages.context import Context, Draft, Plan
 
 
@@ -38,15 +39,14 @@ def carry_over(context: Context, draft: Draft) -> Draft:
     draft = Draft(
         last.features,
         counts,
-        tables=last.tables,
         listing=last.listing,
         repeats=last.tables["rejects"],  # none of them is new
         next_key=last.next_key,
         segments=last.segments,
-        clustering=last.clustering,
         index=last.index,
         findings=last.findings,
         page=last.page,
     )
     guard.check_night(context, draft)
-    return draft
+    clustering, tables = quiet_night(context.space, last)
+    return replace(draft, clustering=clustering, tables={**last.tables, **tables})

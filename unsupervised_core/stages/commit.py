@@ -13,6 +13,13 @@ LIBRARIES = ("unsupervised", "dask", "numba", "numpy", "onnxruntime", "pillow", 
 
 
 def commit(context: Context, draft: Draft) -> Draft:
+    manifest = manifest_of(context, draft)
+    publish(context.space.files, manifest, base=manifest.builds_on)
+    return draft
+
+
+def manifest_of(context: Context, draft: Draft) -> Manifest:
+    """The run as it would be committed now."""
     plan, space, last = context.plan, context.space, context.plan.previous
     rejected = draft.rejects + draft.repeats or (
         space.files.write_table(space.own("rejects/none.parquet"), rejects.SCHEMA.empty_table()),
@@ -23,8 +30,9 @@ def commit(context: Context, draft: Draft) -> Draft:
         raise AssertionError(f"Rows went missing, so nothing was committed: {counts}")
     assert draft.clustering
     assert draft.index
-    manifest = Manifest(
+    return Manifest(
         run=space.run,
+        builds_on=last.run if last else None,
         started=space.started,
         changed=last.changed if last and not counts.items_changed else space.started,
         job=plan.job.recorded(),
@@ -45,5 +53,3 @@ def commit(context: Context, draft: Draft) -> Draft:
         counts=counts,
         seconds=draft.seconds,
     )
-    publish(space.files, manifest, base=last.run if last else None)
-    return draft

@@ -17,6 +17,7 @@ from unsupervised_core.store.workspace import FOLDERS
 from unsupervised_core.types import StoredFile
 
 BATCH_ROWS = 8192
+INTERNAL = ("key", "neighbor_keys", "digest")
 JOIN_MEMORY = "1GB"  # beyond it, the join spills to disk
 
 
@@ -75,7 +76,7 @@ def _stream(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchReader:
                 yield from parquet.iter_batches(BATCH_ROWS, columns=schema.names)
 
     with files.parquet(table[0]) as parquet:
-        own = [field for field in parquet.schema_arrow if field.name not in ("key", "digest")]
+        own = [field for field in parquet.schema_arrow if field.name not in INTERNAL]
     schema = pa.schema(own)
     return pa.RecordBatchReader.from_batches(schema, batches())
 

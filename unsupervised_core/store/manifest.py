@@ -102,4 +102,5 @@ class Manifest:
     next_key: int
     counts: Counts
     seconds: Mapping[str, float]
+    builds_on: str | None = None  # the run before
     format: int = FORMAT
