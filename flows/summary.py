@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from unsupervised_core.results import Results
 from unsupervised_core.store.findings import Findings
-from unsupervised_flows.news import news
+from unsupervised_flows.news import local_time, news
 
 LARGEST = 8  # clusters shown
 EXAMPLES = 2  # for each
@@ -67,7 +67,7 @@ def summarise(results: Results) -> Summary:
         f"measured recall {counts.recall:.3f}",
         "Duplicates": _duplicates(manifest.findings),
         "Seconds": stages,
-        "Run": f"{manifest.run}, committed {results.commit.finished.astimezone():%Y-%m-%d %H:%M %Z}",
+        "Run": f"{manifest.run}, committed {local_time(results.commit.finished)}",
         "Tables": ", ".join(sorted(results.commit.tables)),
         "Store": results.files.root,
         "Report": results.status()["report"] or "",
