@@ -16,13 +16,14 @@ from unsupervised_flows.commands.name import name
 from unsupervised_flows.commands.prune import prune
 from unsupervised_flows.commands.report import report
 from unsupervised_flows.commands.schedule import schedule
+from unsupervised_flows.commands.status import status
 from unsupervised_flows.options import given, job_options, json_option, reading_options, run_option
 
 prefect_option = click.option("--no-prefect", is_flag=True, help="Run the stages without Prefect.")
 
 
 @click.group(
-    commands=[name, prune, report, schedule],
+    commands=[name, prune, report, schedule, status],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(uc.__version__)
@@ -75,21 +76,6 @@ def init(inputs: tuple[str, ...], to: str, **flags: Any) -> None:
 
 @cli.command()
 @click.argument("store")
-@run_option
-@json_option
-def status(store: str, run_id: str | None, as_json: bool) -> None:
-    """Describe a store's latest run."""
-    results = uc.open(store, run_id)
-    if as_json:
-        click.echo(json.dumps(results.status(), indent=2))
-    else:
-        from unsupervised_flows.terminal import show_summary
-
-        show_summary(results, store)
-
-
-@cli.command()
-@click.argument("store")
 @click.argument("table")
 @click.option("--to", required=True, metavar="FILE", help="A .parquet, .csv, .jsonl or .xlsx file.")
 @run_option
@@ -137,6 +123,7 @@ def _run(job: Job, no_prefect: bool) -> None:
         if no_prefect:
             results = it.execute()
         else:
+            it.start_workers()  # while Prefect loads
             from unsupervised_flows.launch import run_as_flow
 
             results = run_as_flow(it, bars.say)

@@ -1,5 +1,6 @@
 """What a night changed, in a few lines."""
 
+from datetime import datetime
 from typing import Any
 
 from unsupervised_core.results import Results
@@ -16,6 +17,10 @@ TITLES = {
 }
 
 
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"
+
+
 def news(results: Results) -> dict[str, str]:
     """Lines by their titles. A store's first run has none."""
     counts, novelty = results.manifest.counts, results.manifest.clustering.novelty
@@ -23,7 +28,7 @@ def news(results: Results) -> dict[str, str]:
         return {}
     changes = results.table("changes").to_pylist()
     if not (counts.items_changed or changes):
-        since = f"{results.manifest.changed.astimezone():%Y-%m-%d %H:%M %Z}"
+        since = local_time(results.manifest.changed)
         return {"Changes": f"Nothing changed. The items are those of {since}."}
     clusters = results.table("clusters", ["cluster", "name"]).to_pydict()
     names = dict(zip(clusters["cluster"], clusters["name"], strict=True))

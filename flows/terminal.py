@@ -1,6 +1,8 @@
 """What the commands show: progress on stderr, results on stdout."""
 
 import shlex
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, Self
 
 import pyarrow as pa
@@ -11,7 +13,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from unsupervised_core.results import Results
-from unsupervised_flows.summary import inert, summarise
+from unsupervised_core.store.history import Attempt
+from unsupervised_flows.news import local_time
+from unsupervised_flows.summary import counted, inert, summarise
 
 LOG_WIDTH = 160  # where the output is a file or a pipe
 
@@ -105,6 +109,30 @@ def show_summary(results: Results, store: str) -> None:
         out.print(
             inert(f"Open the report:  unsupervised report {shlex.quote(store)}"), soft_wrap=True
         )
+
+
+def show_history(attempts: Sequence[Attempt], age: timedelta) -> None:
+    out = console()
+    out.print(f"\nThe last good run is {_spell(age)} old.", style="bold")
+    if attempts and attempts[0].status == "failed":
+        out.print("The last attempt failed.", style="bold red")
+    table = _table("Finished", "Seconds", "Items", "New", "Removed", "Clusters", text=["Run"])
+    for it in attempts:
+        numbers = it.seconds, it.items, it.items_new, it.items_removed, it.clusters
+        outcome = " failed" * (it.status == "failed") + " (pruned)" * it.pruned
+        table.add_row(
+            local_time(it.finished),
+            *("" if number is None else f"{number:,.0f}" for number in numbers),
+            f"{it.run}{outcome}" + (f": {inert(it.message)}" if it.message else ""),
+        )
+    out.print(table)
+
+
+def _spell(age: timedelta) -> str:
+    for unit, seconds in ("day", 86_400), ("hour", 3600), ("minute", 60):
+        if (count := int(age.total_seconds() // seconds)) >= 2:
+            return counted(count, unit)
+    return counted(int(age.total_seconds()), "second")
 
 
 def show_hits(hits: pa.Table) -> None:

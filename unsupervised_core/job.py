@@ -193,7 +193,8 @@ class Job(BaseModel):
             for it in self.inputs
         ]
         # Whoever knows a webhook's path can post to it.
-        hook = self.webhook and re.sub(r"(://[^/?#]*).*", r"\1/…", without_secrets(self.webhook))
+        shown = re.match(r"env:\w+$|https?://[^/?#]*", without_secrets(self.webhook or ""))
+        hook = self.webhook and (shown[0] if shown else "…")
         return settings | {"out": without_secrets(self.out), "webhook": hook}
 
     @classmethod

@@ -3,23 +3,31 @@
 The stages take seconds to import, so that waits until the local cluster is starting.
 """
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from unsupervised_core.errors import InputError, StoreError, WorkerError
 from unsupervised_core.job import Job
+from unsupervised_core.processes.tether import Tethered
 from unsupervised_core.processes.workers import connect, start_local_cluster
 from unsupervised_core.results import Results
 from unsupervised_core.stages.context import Context, Draft, Plan, Stage
 from unsupervised_core.stages.plan import describe, make_plan
 from unsupervised_core.store.commits import check_unmoved
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.history import record_failure
+from unsupervised_core.store.prune import prune
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
+from unsupervised_core.webhook import Webhook
+
+Through: TypeAlias = Callable[[Stage, Context, Draft], Draft]
 
 
 def run(job: Job, progress: Progress = no_progress) -> Results:
@@ -32,8 +40,16 @@ def _directly(stage: Stage, context: Context, draft: Draft) -> Draft:
     return stage(context, draft)
 
 
+def _to_stderr(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
 class Run:
-    """One execution of a job. Leaving its `with` block stops whatever it started."""
+    """One execution of a job.
+
+    Leaving its `with` block stops whatever it started. An error that leaves it before the commit
+    goes into the store's history, and to the job's webhook.
+    """
 
     def __init__(
         self, job: Job, progress: Progress = no_progress, say: Callable[[str], None] | None = None
@@ -41,54 +57,87 @@ class Run:
         self.job = job
         self.progress = progress
         self._say = say
+        self._webhook = Webhook.of(job, say or _to_stderr)
+        self._began = datetime.now(UTC)
         self._started = ExitStack()
+        self._local: Tethered | None = None
+        self._id: str | None = None
+        self._ended = False
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
         self._started.close()
+        if error and not self._ended:
+            self._ended = True
+            with suppress(InputError):  # --out may be the very fault
+                record_failure(Files.at(self.job.out), error, self._began, self._id)
+            if self._webhook:
+                self._webhook.failed(error, self._id)
+
+    def start_workers(self) -> None:
+        """Start the local cluster in the background, if the job needs one."""
+        if not (self.job.scheduler or self._local):
+            self._local = self._started.enter_context(start_local_cluster(self.job))
 
     @cached_property
     def plan(self) -> Plan:
         """Check the job, while a local cluster starts."""
-        job = self.job
-        self._local = (
-            None if job.scheduler else self._started.enter_context(start_local_cluster(job))
-        )
-        plan = make_plan(job)
+        self.start_workers()
+        plan = make_plan(self.job)
         if self._say:
             for line in describe(plan):
                 self._say(line)
         return plan
 
-    def execute(self, through: Callable[[Stage, Context, Draft], Draft] = _directly) -> Results:
+    def execute(self, through: Through = _directly) -> Results:
         """Run every stage. `through` makes each call, so that an orchestrator can watch it."""
-        plan = self.plan
+        plan, usable = self.plan, True
         space = Workspace.begin(Files.at(self.job.out))
-        context, draft = Context(plan, space, self.progress), Draft(plan.features)
-        from unsupervised_core.stages.sequence import STAGES, stages_of
-
-        usable, stages = True, stages_of(plan)
+        self._id = space.run
         try:
-            with self._workers(space) if stages is STAGES else nullcontext():
-                for stage in stages:
-                    began = time.perf_counter()
-                    draft = through(stage, context, draft)
-                    took = round(time.perf_counter() - began, 3)
-                    draft = replace(draft, seconds={**draft.seconds, stage.__name__: took})
+            with space.heartbeat():
+                self._run_stages(Context(plan, space, self.progress), through)
+            self._ended = True
         except InputError:
             usable = False
             raise
         except StoreError:
-            # The winner of two runs clears the other's scratch files, so say what really happened.
+            # A rival run or a prune may have cleared files away, so say what really happened.
             check_unmoved(space.files, plan.previous.run if plan.previous else None)
+            space.check_alive()
             raise
         finally:
             self._started.close()  # first, so that no task is still writing
             with suppress(StoreError, OSError):  # Leftovers are harmless, and not the news.
                 space.end(keep_segments=usable)
-        return Results(space.files, run=space.run)
+        results = Results(space.files, run=space.run)
+        if self._webhook:
+            self._webhook.committed(results)
+        if self.job.keep:
+            self._prune(space.files, self.job.keep)
+        return results
+
+    def _run_stages(self, context: Context, through: Through) -> None:
+        from unsupervised_core.stages.sequence import STAGES, stages_of
+
+        stages, draft = stages_of(context.plan), Draft(context.plan.features)
+        with self._workers(context.space) if stages is STAGES else nullcontext():
+            for stage in stages:
+                began = time.perf_counter()
+                draft = through(stage, context, draft)
+                took = round(time.perf_counter() - began, 3)
+                draft = replace(draft, seconds={**draft.seconds, stage.__name__: took})
+
+    def _prune(self, files: Files, keep: int) -> None:
+        try:
+            freed = prune(files, keep)
+        except StoreError as error:  # The run is committed all the same.
+            (self._say or _to_stderr)(f"Old runs were not pruned. {error}")
+        else:
+            if self._say:
+                self._say(freed.describe())
 
     @contextmanager
     def _workers(self, space: Workspace) -> Iterator[None]:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.store.commits import commit_numbers, read_commit, read_manifest
+from unsupervised_core.store.commits import commit_numbers, read_commit
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.history import history, open_manifest
 from unsupervised_core.types import StoredFile
 
 if TYPE_CHECKING:
@@ -37,10 +38,12 @@ class Results:
         commits = (read_commit(files, number) for number in reversed(numbers))
         commit = next((it for it in commits if run in (None, it.run)), None)
         if commit is None:
-            raise InputError(f'{files.root} has no run "{run}". Its runs/ folder lists them.')
+            raise InputError(
+                f'{files.root} has no run "{run}". `unsupervised status` lists the last ones.'
+            )
         self.files = files
         self.commit = commit
-        self.manifest = read_manifest(files, commit.run)
+        self.manifest = open_manifest(files, commit.run)
 
     def __repr__(self) -> str:
         counts = self.manifest.counts
@@ -96,6 +99,10 @@ class Results:
                 for name, table in sorted(self.commit.tables.items())
             },
         }
+
+    def history(self, limit: int = 10) -> list[dict[str, Any]]:
+        """The store's last runs and failed attempts, newest first, in JSON values."""
+        return [attempt.to_json() for attempt in history(self.files, limit)]
 
     def _findings(self) -> dict[str, Any]:
         findings, novelty = self.manifest.findings, self.manifest.clustering.novelty

@@ -14,6 +14,7 @@ LIBRARIES = ("unsupervised", "dask", "numba", "numpy", "onnxruntime", "pillow", 
 
 def commit(context: Context, draft: Draft) -> Draft:
     manifest = manifest_of(context, draft)
+    context.space.seal(manifest.builds_on)
     publish(context.space.files, manifest, base=manifest.builds_on)
     return draft
 

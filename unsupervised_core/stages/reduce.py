@@ -12,23 +12,23 @@ from unsupervised_core.numerics.reducers import REDUCERS
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.arrays import read_arrays, write_arrays
-from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Reduction
 from unsupervised_core.store.vectors import to_column, to_matrix
+from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import StoredFile
 
 DEFAULT_DIMS = {"autoencoder": 32, "pca": 32, "rbm": 128}
 
 
 def reduce(context: Context, draft: Draft) -> Draft:
-    files = context.space.files
+    space = context.space
     encoded = [segment.encoded for segment in draft.segments]
     reduction, features = None, encoded
     if context.plan.job.reduce != "none":
         reduction = _kept(context) or _fit(context, draft)
-        codec = share(Codec.from_arrays(read_arrays(files, reduction.arrays)))
+        codec = share(Codec.from_arrays(read_arrays(space.files, reduction.arrays)))
         features = compute(
-            [call(_write_codes, files, codec, file, reduction.fingerprint) for file in encoded],
+            [call(_write_codes, space, codec, file, reduction.fingerprint) for file in encoded],
             [file.rows for file in encoded],
             context.progress,
             "Applying the code",
@@ -70,8 +70,11 @@ def _fit(context: Context, draft: Draft) -> Reduction:
     return Reduction(job.reduce, dims, fingerprint.hexdigest(), stored)
 
 
-def _write_codes(files: Files, codec: Codec, encoded: StoredFile, fingerprint: str) -> StoredFile:
-    path = encoded.path.replace("/vectors-", f"/codes-{fingerprint}-")
+def _write_codes(
+    space: Workspace, codec: Codec, encoded: StoredFile, fingerprint: str
+) -> StoredFile:
+    files = space.files
+    path = space.reusable(encoded.path.replace("/vectors-", f"/codes-{fingerprint}-"))
     if files.exists(path):
         return files.describe(path)
     rows = files.read_table(encoded)

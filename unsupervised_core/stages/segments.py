@@ -100,7 +100,7 @@ def gather(recipe: Recipe, spans: Sequence[Slice]) -> Gathered:
     name.update(rows["key"].to_numpy().tobytes())
     name.update(_joined(rows["id"]))
     name.update(_joined(rows["digest"]))
-    folder = f"segments/{name.hexdigest()}"
+    folder = recipe.space.reusable(f"segments/{name.hexdigest()}")
 
     pending = rows["donor_segment"].is_null().to_numpy()
     attempts = [name for name in files.names(folder) if name.startswith("vectors-")]
