@@ -1,8 +1,8 @@
 """The night on which neither the input nor the job has changed. It needs no workers."""
 
 from dataclasses import replace
+from importlib.metadata import version
 
-from unsupervised_core import __version__
 from unsupervised_core.job import OPERATING
 from unsupervised_core.stages import guard
 from unsupervised_core.stages.changes import quiet_night
@@ -18,7 +18,7 @@ def is_unchanged(plan: Plan) -> bool:
         and plan.digest == last.listing.digest
         and plan.keeps_segments
         and not plan.job.refit
-        and last.versions["unsupervised"] == __version__
+        and last.versions["unsupervised"] == version("unsupervised")
         and all(last.job.get(key) == job[key] for key in job.keys() - {*OPERATING, "refit"})
     )
 
