@@ -8,6 +8,7 @@ demo: .venv/.product  ## Organise scikit-learn's handwritten digits.
 	$(BIN)/unsupervised demo --out demo-store
 
 test: .venv/.dev  ## Run the tests. ARGS goes to pytest.
+	$(BIN)/python -m compileall -q unsupervised_core flows
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 check: .venv/.dev  ## Check style, types and layers.

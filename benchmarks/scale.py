@@ -5,8 +5,8 @@ linearly to 128, as float32 in Parquet. Ten million rows need about 30 GB of dis
 """
 
 import argparse
+import os
 import shutil
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -26,7 +26,7 @@ from unsupervised_core.store.vectors import to_column, to_matrix
 LATENT, DIMS, GROUPS, SPREAD = 24, 128, 1000, 3
 ROW_GROUP = 1 << 20  # Arrow's default: 512 MB here
 CHECKED_ROWS = 1000
-STAGES = ("read", "match", "features", "cluster", "neighbors")
+STAGES = ("read", "match", "features", "cluster", "neighbors", "inspect", "report")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def write_input(folder: Path, rows: int, files: int) -> None:
 
 def watch(command: list[str]) -> Usage:
     began, peaks = time.perf_counter(), {}
-    client = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    client = psutil.Popen(command, stdout=sys.stderr)
     while client.poll() is None:
         with suppress(psutil.Error):
             for process in (client, *client.children(recursive=True)):
@@ -100,6 +100,7 @@ def main() -> None:
         write_input(folder / "input", rows, files)
         job = f"--clusters 1000 --workers {workers} --memory-limit 1.5GiB --no-prefect".split()
         places = [str(folder / "input"), "--out", str(folder / "store")]
+        os.sync()  # so that writing the input takes nothing from the job
         usage = watch([sys.executable, "-m", "unsupervised_flows", "run", *places, *job])
         results = uc.open(folder / "store")
         cells = [f"{rows:,}", f"{files:,}", workers, f"{usage.seconds:.0f}"]

@@ -20,7 +20,12 @@ def main() -> None:
         times = []
         for workers in (1, 2):
             job = uc.Job(
-                inputs=file, out=f"{folder}/{workers}", clusters=1, neighbors=0, workers=workers
+                inputs=file,
+                out=f"{folder}/{workers}",
+                clusters=1,
+                neighbors=0,
+                report=False,
+                workers=workers,
             )
             times.append(took := uc.run(job).manifest.seconds["features"])
             print(f"| {workers} | {took:.1f} | {TEXTS / took:.0f} | {times[0] / took:.2f} |")

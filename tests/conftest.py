@@ -2,6 +2,7 @@ import os
 import tempfile
 import uuid
 
+import numpy as np
 import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 import unsupervised_core as uc  # first, since it switches the other libraries' telemetry off
 from tests import needs
 from tests.command import unsupervised
+from unsupervised_core.store.vectors import to_matrix
 
 # No test may reach the developer's own Prefect server, database or cloud account.
 for name in [name for name in os.environ if name.startswith(("PREFECT_API", "AWS_"))]:
@@ -120,6 +122,13 @@ def banking(once):
     needs.model("sentence-transformers/all-MiniLM-L6-v2")
     job = ["run", file, "--out", "store", "--clusters", 77]
     return once("banking", lambda folder: unsupervised(*job, cwd=folder)) / "store"
+
+
+@pytest.fixture(scope="session")
+def banking_vectors(banking):
+    """The features of banking77's rows, in their order."""
+    results = uc.open(banking)
+    return to_matrix(results.table("features")["vector"])[np.argsort(results.table("items")["row"])]
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """Recall with default settings on real data."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
@@ -10,12 +9,6 @@ from tests import needs
 from unsupervised_core.estimators.neighbors import NeighborIndex
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-
-
-def banking77():
-    texts = pd.read_csv(needs.dataset("banking77/train.csv"))["text"].tolist()
-    needs.model(MINILM)
-    return datasets.embedded(texts)
 
 
 def wordnet():
@@ -27,11 +20,11 @@ def wordnet():
 
 @pytest.mark.parametrize(
     ("load", "metric"),
-    [(banking77, "cosine"), (datasets.fashion, "euclidean"), (wordnet, "cosine")],
+    [("banking_vectors", "cosine"), (datasets.fashion, "euclidean"), (wordnet, "cosine")],
 )
-def test_nineteen_in_twenty_true_neighbours_are_found(load, metric):
+def test_nineteen_in_twenty_true_neighbours_are_found(load, metric, request):
     try:
-        X = load()
+        X = load() if callable(load) else request.getfixturevalue(load)
     except FileNotFoundError as error:
         needs.missing(str(error))
     distances, _ = NeighborIndex(metric=metric).fit(X).kneighbors()

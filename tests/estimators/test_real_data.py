@@ -1,6 +1,5 @@
-import csv
-
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import normalized_mutual_info_score
 
@@ -10,17 +9,9 @@ from unsupervised_core.estimators.competitive import CompetitiveLearning
 from unsupervised_core.estimators.kmeans import KMeans
 
 
-@pytest.fixture(scope="module")
-def banking():
-    needs.model("sentence-transformers/all-MiniLM-L6-v2")
-    with needs.dataset("banking77/train.csv").open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    return datasets.embedded([row["text"] for row in rows]), [row["category"] for row in rows]
-
-
 @pytest.mark.parametrize("seed", range(3))
-def test_banking_intents_are_found_and_even_clusters_lose_little(banking, seed):
-    X, intents = banking
+def test_banking_intents_are_found_and_even_clusters_lose_little(banking_vectors, seed):
+    X, intents = banking_vectors, pd.read_csv(needs.dataset("banking77/train.csv")).category
     plain = KMeans(77, metric="cosine", random_state=seed).fit_predict(X)
     even = CompetitiveLearning(77, metric="cosine", random_state=seed).fit_predict(X)
     score = normalized_mutual_info_score(intents, plain)

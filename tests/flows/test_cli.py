@@ -45,7 +45,6 @@ def test_init_writes_a_job_that_runs_from_anywhere_and_yields_to_flags(tmp_path,
     assert tomllib.loads((tmp_path / "jobs/a.toml").read_text()) == {
         "inputs": ["../in.parquet"],
         "out": "store",
-        "clusters": 5,
         "neighbors": 3,
         "id_column": "id",
         "vector_column": "vector",

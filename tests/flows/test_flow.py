@@ -16,7 +16,10 @@ from unsupervised_flows.artifacts import as_markdown
 from unsupervised_flows.server import embedded_server
 from unsupervised_flows.summary import Cluster, Summary
 
-TASKS = ["plan", "read", "match", "features", "reduce", "cluster", "neighbors", "commit"]
+TASKS = [
+    *("plan", "read", "match", "features", "reduce", "cluster", "sketch", "neighbors"),
+    *("inspect", "names", "report", "commit"),
+]
 
 
 @pytest.fixture(scope="module")
