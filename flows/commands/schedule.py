@@ -27,13 +27,8 @@ def schedule(job_file: str, name: str | None, **flags: Any) -> None:
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         from unsupervised_flows.scheduling.order import Order
-        from unsupervised_flows.scheduling.timetable import Timetable
-
-        order = Order.of(job_file, name, given(flags))
-        timetable = Timetable.of(order.job())
-
         from unsupervised_flows.scheduling.service import serve
         from unsupervised_flows.summary import inert
 
-        serve(order, timetable, lambda line: click.echo(inert(line)))
+        serve(Order.of(job_file, name, given(flags)), lambda line: click.echo(inert(line)))
     click.echo("Stopped. A run that falls due before the next start is made up then.")

@@ -6,10 +6,10 @@ import secrets
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 from uuid import UUID
@@ -37,7 +37,7 @@ class RunProcess(_Watched):
     def __init__(self, order: Order, run: UUID, env: Mapping[str, str]) -> None:
         module = f"{__package__}.run_process"
         super().__init__("The run", module, str(run), json.dumps(asdict(order)), env=env)
-        self.run, self.pid, self.began = run, self._process.pid, time.monotonic()
+        self.run, self.pid, self.began = run, self._process.pid, datetime.now(UTC)
 
     def finish(self, interrupted: State | None = None) -> State:
         """Stop it if it still works, and say how it ended."""

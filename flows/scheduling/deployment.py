@@ -37,12 +37,19 @@ class Deployment:
     def register(cls, client: SyncPrefectClient, order: Order, timetable: Timetable) -> Self:
         """Create or update it. Its past and overdue runs stay, and so does a pause."""
         cron = CronSchedule(cron=timetable.cron, timezone=timetable.zone)
+        parameters = {"job_file": order.job_file}
+        if known := cls.find(client, order):
+            # An update gives the schedule a new id, and a server that is just then at work on the
+            # old one makes each run twice.
+            found = client.read_deployment(known.id)
+            if ([it.schedule for it in found.schedules], found.parameters) == ([cron], parameters):
+                return known
         made = client.create_deployment(
             client.create_flow_from_name(FLOW),
             order.name,
             description="Served by `unsupervised schedule`, which reads the job file at each run.",
             schedules=[DeploymentScheduleCreate(schedule=cron, slug="cron")],
-            parameters={"job_file": order.job_file},
+            parameters=parameters,
             # The command decides what runs, so the server refuses a run that asks for another file.
             parameter_openapi_schema={
                 "type": "object",
@@ -96,11 +103,13 @@ class Deployment:
         """Record where a run works. The time of this update is its sign of life."""
         self.client.update_flow_run(run, infrastructure_pid=process)
 
-    def settle(self, run: UUID, outcome: State) -> None:
-        """Record how a run ended, unless it has said so itself."""
+    def settle(self, run: UUID, outcome: State) -> bool:
+        """Record how a run ended, unless it has said so itself. Return whether that was needed."""
         # A flow that is interrupted takes that for a crash, whatever the reason.
-        if self._state(run) not in (None, StateType.COMPLETED, outcome.type):
-            self.client.set_flow_run_state(run, outcome, force=True)
+        if self._state(run) in (None, StateType.COMPLETED, StateType.FAILED, outcome.type):
+            return False
+        self.client.set_flow_run_state(run, outcome, force=True)
+        return True
 
     def _state(self, run: UUID) -> StateType | None:
         try:

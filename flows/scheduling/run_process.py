@@ -12,12 +12,15 @@ from unsupervised_core.errors import UnsupervisedError
 from unsupervised_core.processes.tether import STOP_SECONDS, Parent
 from unsupervised_flows.scheduling.order import Order
 
+REPORT_SECONDS = 2  # to tell a server that may have ended too, and would be retried for a minute
 
-def execute(parent: Parent, flow_run: UUID, order: Order) -> None:
+
+def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Event) -> None:
     from prefect import flow
     from prefect.flow_engine import load_flow_run, run_flow
     from prefect.states import Completed, Failed, State
 
+    from unsupervised_core.store.history import message_of
     from unsupervised_flows.flow import organise
     from unsupervised_flows.server import flush
     from unsupervised_flows.summary import counted, inert
@@ -31,11 +34,13 @@ def execute(parent: Parent, flow_run: UUID, order: Order) -> None:
     def from_file(job_file: str) -> Any:
         try:
             manifest = organise.fn(order.job()).manifest
-        except (UnsupervisedError, OSError) as error:
-            return ending(Failed(message=inert(str(error))))
         except Exception as error:
-            ending(Failed(message=inert(repr(error))))
-            raise
+            failed = ending(Failed(message=inert(message_of(error))))
+            if isinstance(error, UnsupervisedError):
+                return failed
+            raise  # for its traceback in the log
+        finally:
+            unwound.set()
         counts = manifest.counts
         message = (
             f"Committed run {manifest.run}: {counted(counts.items, 'item')} in "
@@ -51,20 +56,21 @@ def execute(parent: Parent, flow_run: UUID, order: Order) -> None:
         flush()
 
 
-def end_with(parent: Parent) -> None:
+def end_with(parent: Parent, unwound: threading.Event) -> None:
     """Interrupt the run once the schedule stops or dies, and don't let it linger."""
     parent.wait()
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-    time.sleep(STOP_SECONDS)
+    unwound.wait(STOP_SECONDS)
+    time.sleep(REPORT_SECONDS)
     parent.leave()
 
 
 if __name__ == "__main__":
-    parent = Parent()
+    parent, unwound = Parent(), threading.Event()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
-    threading.Thread(target=end_with, args=[parent], daemon=True).start()
+    threading.Thread(target=end_with, args=[parent, unwound], daemon=True).start()
     try:
-        execute(parent, UUID(sys.argv[1]), Order(**json.loads(sys.argv[2])))
+        execute(parent, UUID(sys.argv[1]), Order(**json.loads(sys.argv[2])), unwound)
     except Exception as error:
         parent.leave(error)
     parent.leave()

@@ -6,7 +6,6 @@ lease that a crash can hold for good on a server with default settings.
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from uuid import UUID
 
@@ -16,6 +15,8 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_flows.scheduling.alarm import raise_alarm
 from unsupervised_flows.scheduling.children import RunProcess
 from unsupervised_flows.scheduling.deployment import Deployment
 from unsupervised_flows.scheduling.order import Order
@@ -29,8 +30,9 @@ SILENT_POLLS, SILENT_SECONDS = 6, 60
 
 
 class Runner:
-    def __init__(self, order: Order, timetable: Timetable, say: Callable[[str], None]) -> None:
-        self._order, self._timetable, self._say = order, timetable, say
+    def __init__(self, order: Order, job: Job, say: Callable[[str], None]) -> None:
+        self._order, self._say = order, say
+        self._job, self._timetable = job, Timetable.of(job)  # the last that were usable
         self._poll = get_current_settings().runner.poll_frequency
         self._watch = Watch(max(SILENT_SECONDS, SILENT_POLLS * self._poll))
         self._registered: Timetable | None = None
@@ -51,8 +53,7 @@ class Runner:
 
     def step(self, client: SyncPrefectClient, env: dict[str, str]) -> None:
         """Do what is due. `env` tells a run's process where the server is."""
-        with suppress(InputError):  # The next run reports what is wrong with the file.
-            self._timetable = Timetable.of(self._order.job())
+        self._read_job()
         deployment = Deployment.find(client, self._order)
         if not deployment or self._registered != self._timetable:
             deployment = self.register(client)
@@ -98,19 +99,37 @@ class Runner:
     def log(self, line: str) -> None:
         self._say(f"{self._timetable.spell(datetime.now(UTC))}  {line}")
 
+    def _read_job(self) -> bool:
+        """Follow edits to the job file, and say whether it can be run."""
+        try:
+            job = self._order.job()
+        except InputError:
+            return False
+        if job != self._job:
+            self._job = job
+            try:
+                self._timetable = Timetable.of(job)
+            except InputError as error:
+                self.log(f"{error} Until then, the old times hold.")
+        return True
+
     def _is_free(self, deployment: Deployment) -> bool:
         """Whether no other schedule has a run at work. What a dead one left is closed."""
         at_work = deployment.at_work()
         dead = self._watch.dead(at_work)
         for run in dead:
-            outcome: State = Crashed(message=f"The run {run.name} ended along with its schedule.")
-            deployment.settle(run.id, outcome)
-            self.log(f"Crashed. {outcome.message}")
+            message = f"The run {run.name} ended along with its schedule."
+            if deployment.settle(run.id, Crashed(message=message)):
+                self.log(f"Crashed. {message}")
+                raise_alarm(self._job, message, run.start_time or datetime.now(UTC), self.log)
         return len(dead) == len(at_work)
 
     def _finish(self, interrupted: State | None = None) -> None:
         process, self._process = self._process, None
         if process:
             outcome = self._unsettled[process.run] = process.finish(interrupted)
-            took = time.monotonic() - process.began
+            took = (datetime.now(UTC) - process.began).total_seconds()
             self.log(f"{outcome.name} after {took:,.0f} s. {outcome.message}")
+            # A run that died, or could not read its job, has told nobody.
+            if outcome.is_crashed() or (outcome.is_failed() and not self._read_job()):
+                raise_alarm(self._job, str(outcome.message), process.began, self.log)

@@ -8,10 +8,10 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.settings import get_current_settings, temporary_settings
 
 from unsupervised_core.job import without_secrets
+from unsupervised_core.webhook import Webhook
 from unsupervised_flows.scheduling.children import LocalServer
 from unsupervised_flows.scheduling.order import Order
 from unsupervised_flows.scheduling.runner import Runner
-from unsupervised_flows.scheduling.timetable import Timetable
 from unsupervised_flows.server import check_server, first_line, is_configured, no_proxy_for_loopback
 
 
@@ -47,9 +47,12 @@ class _Server:
             yield client
 
 
-def serve(order: Order, timetable: Timetable, say: Callable[[str], None]) -> None:
+def serve(order: Order, say: Callable[[str], None]) -> None:
+    job = order.job()
+    runner = Runner(order, job, say)
+    Webhook.of(job)  # If it is wrong, no night could say so.
     with ExitStack() as stack:
-        server, runner = _Server(stack, say), Runner(order, timetable, say)
+        server = _Server(stack, say)
         try:
             while True:
                 if server.local and not server.local.is_up():

@@ -19,6 +19,8 @@ import unsupervised_core as uc
 from tests.deploy.stack import PATIENCE, Stack, free_ports, until
 from tests.samples import blobs, write_vectors
 from unsupervised_core.stages.sequence import STAGES
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.history import history
 from unsupervised_flows.scheduling.deployment import Deployment
 from unsupervised_flows.scheduling.order import Order
 from unsupervised_flows.scheduling.runner import Runner
@@ -63,6 +65,10 @@ def runs_of(client, name, *states):
     )
 
 
+def job_at(cron, folder):
+    return uc.Job(inputs="in.csv", out=folder / "store", cron=cron, timezone="UTC")
+
+
 def past_runs(client, name):
     return runs_of(client, name, *set(StateType) - {StateType.SCHEDULED})
 
@@ -97,6 +103,7 @@ def test_a_schedule_commits_by_itself_and_outlasts_a_killed_run_and_a_bad_night(
     os.kill(pid, signal.SIGKILL)
     assert "Crashed" in next_outcome()
     assert "90 items" in next_outcome()
+    assert "killed" in history(Files.at(stack.data / "store"))[1].message
     assert uc.open(stack.data / "store").commit.number == 3
 
     # The next run is still starting, and then reads the file as it is now.
@@ -135,17 +142,20 @@ def test_missed_nights_collapse_into_the_newest_also_after_a_restart(client):
     nights = [Scheduled(scheduled_time=datetime.now(UTC) - timedelta(it)) for it in range(5, 0, -1)]
     missed = [client.create_flow_run_from_deployment(deployment.id, state=it).id for it in nights]
 
-    again = Deployment.register(client, order, DAILY)
+    again = Deployment.register(client, order, Timetable(DAILY.cron, "Etc/UTC"))  # an update
     assert again.claim(again.due()[:3]) == (missed[-1], 4)  # as if a page held three
     assert [it.state_name for it in past_runs(client, order.name)] == [*["Skipped"] * 4, "Pending"]
     assert again.due() == []
     assert again.claim(missed[-1:]) is None
-    assert len(runs_of(client, order.name, "SCHEDULED")) == 3  # at once, and not twice over
+    coming = {it.id for it in runs_of(client, order.name, "SCHEDULED")}
+    Deployment.register(client, order, Timetable(DAILY.cron, "Etc/UTC"))
+    assert len(coming) >= 3
+    assert coming <= {it.id for it in runs_of(client, order.name, "SCHEDULED")}
 
 
 def test_a_run_of_another_schedule_is_waited_for_while_its_process_lives(client, tmp_path):
     order, said = Order.of(str(tmp_path / "other.toml"), None, {}), []
-    runner = Runner(order, DAILY, said.append)
+    runner = Runner(order, job_at(DAILY.cron, tmp_path), said.append)
     deployment = runner.register(client)
     theirs, due = (client.create_flow_run_from_deployment(deployment.id).id for _ in range(2))
     client.set_flow_run_state(theirs, Running())
@@ -163,11 +173,23 @@ def test_a_run_of_another_schedule_is_waited_for_while_its_process_lives(client,
     assert "Crashed" in said[-1]
 
 
-def test_a_pause_outlasts_a_restart_and_a_new_cron(client):
+def test_a_new_cron_in_the_file_is_followed_and_a_bad_one_is_not(client, tmp_path):
+    order, said = Order.of(str(tmp_path / "job.toml"), None, {}), []
+    runner = Runner(order, job_at("0 0 1 1 *", tmp_path), said.append)
+    runner.register(client)
+    for cron in (DAILY.cron, "soon"):
+        (tmp_path / "job.toml").write_text(f'inputs="a"\nout="b"\ntimezone="UTC"\ncron="{cron}"')
+        runner.step(client, {})
+        [schedule] = client.read_deployment_by_name(f"organise/{order.name}").schedules
+        assert schedule.schedule.cron == DAILY.cron
+    assert "'soon'" in said[-1]
+
+
+def test_a_pause_outlasts_a_restart_and_a_new_cron(client, tmp_path):
     order = Order.of("paused.toml", None, {})
     client.pause_deployment(Deployment.register(client, order, DAILY).id)
     said = []
-    Runner(order, Timetable("0 2 * * *", "UTC"), said.append).register(client)
+    Runner(order, job_at("1 2 * * *", tmp_path), said.append).register(client)
     assert "paused" in said[-1]
     assert runs_of(client, order.name, "SCHEDULED") == []
 
