@@ -16,7 +16,7 @@ from prefect.client.schemas.objects import StateType
 from prefect.states import Running, Scheduled
 
 import unsupervised_core as uc
-from tests.deploy.stack import PATIENCE, Stack, free_ports, until
+from tests.deploy.stack import PATIENCE, Stack, until
 from tests.samples import blobs, write_vectors
 from unsupervised_core.stages.sequence import STAGES
 from unsupervised_core.store.files import Files
@@ -107,7 +107,7 @@ def test_a_schedule_commits_by_itself_and_outlasts_a_killed_run_and_a_bad_night(
     assert uc.open(stack.data / "store").commit.number == 3
 
     # The next run is still starting, and then reads the file as it is now.
-    gone = f"127.0.0.1:{free_ports(1)[0]}/gone.csv"
+    gone = f"127.0.0.1:{stack.ports['4200']}/api/gone.csv"
     (stack.data / "job.toml").write_text(JOB.format(f"http://bob:hunter2@{gone}?key=hunter2"))
     failure = next_outcome()
     assert "Failed" in failure
