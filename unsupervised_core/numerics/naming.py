@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 TERMS = 3  # in a name
-WEAKEST = 0.25  # of the best trait's score. Less than that is noise.
+WEAKEST = 0.15  # of the best trait's score. Less than that is noise.
 STILL_HOLDS = 0.6  # of the score of the trait that would take a term's place
 
 

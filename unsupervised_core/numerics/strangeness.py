@@ -15,12 +15,16 @@ from unsupervised_core.types import Floats, Integers, Metric
 NEIGHBORS = 10  # that a score averages over
 CLUMP_ITEMS = 100  # More items than this are a cluster,
 CLUMP_SHARE = 0.1  # and so is a larger share of them all.
-GAP = 1.75  # The nearest outsider is this many times as far as the farthest member.
-# A clump's members are nearly identical: within this share of the spacing.
+GAP = 1.5  # The nearest outsider is this many times as far as the farthest member.
+# A clump's members are nearly identical: their tenth neighbour is within this share of the spacing.
 IDENTICAL = 0.25
-# Or they are merely alike, and the nearest outsider is about as far as a random item is from
-# another. A small cluster of ordinary items has kin that are nearer than that.
-UNRELATED = 0.95
+# Or they are merely closer than most items, like texts from one template, and the nearest outsider
+# is this share of the way to a random item. A small cluster of ordinary items has nearer kin.
+UNRELATED = 0.75
+# Where this share of the items lives in closed sets, small clusters are ordinary, and a clump must
+# be this much tighter than they are.
+COMMON = 0.1
+TIGHTER = 0.5
 
 
 def scores(distances: Floats, spacing: float, metric: Metric) -> Floats:
@@ -63,14 +67,17 @@ def clump_limit(items: int) -> int:
     return min(CLUMP_ITEMS, int(CLUMP_SHARE * items))
 
 
-def clump_sizes(lengths: NDArray[Any], spacing: float, apart: float) -> Integers:
+def clump_sizes(lengths: NDArray[Any], spacing: float, apart: float, closed: float) -> Integers:
     """The items in the clump around each of some rows, or 0 where there is none.
 
     `lengths` (rows, limit + 1) leads to each row's nearest items, itself first. `apart` is the
-    typical length between two random items.
+    typical length between two random items, and `closed` the share of items in closed sets.
     """
     inner, outer = lengths[:, :-1], lengths[:, 1:]
-    ends = (outer > GAP * inner) & ((inner <= IDENTICAL * spacing) | (outer >= UNRELATED * apart))
+    tenth = np.minimum(inner, lengths[:, : NEIGHBORS + 1][:, -1:])
+    alike = tenth <= spacing * (TIGHTER if closed > COMMON else 1)
+    tight = (tenth <= IDENTICAL * spacing) | (alike & (outer >= UNRELATED * apart))
+    ends = tight & (outer > GAP * inner)
     ends[:, 0] = False
     return _last(ends)
 

@@ -20,7 +20,7 @@ STOP_WORDS = vocabulary("""
     ours out over own per please really said same say says see seem seems shall she should since so
     some somebody someone something sometimes still such sure tell than thank thanks that the their
     theirs them then there these they thing things think this those though through to too tried try
-    trying under until up upon us use used using usually very via want wanted wants was way we well
+    trying under until up ups upon us use used using usually very via want wanted wants was way we well
     were what whatever when where whether which while who whom whose why will with within without
     wont would yes yet you your yours able possible happen happened happening
     aber auch auf aus bei das dass dem den der des die ein eine einem einen einer es für habe ich
@@ -68,7 +68,7 @@ def distinctive_terms(clusters: Sequence[Sequence[str]]) -> list[list[Trait]]:
         best = sorted((it for it in scores if scores[it] > 0), key=lambda it: (-scores[it], it))
         usual = {term: words for (term, words), _ in reversed(spelled.most_common())}
         traits = [
-            Trait(" ".join(usual[it]), scores[it], frozenset(it) - _PARTICLES - _LINKS)
+            Trait(" ".join(usual[it]), scores[it], frozenset(it) - STOP_WORDS)
             for it in best[:_CANDIDATES]
         ]
         ranked.append(_phrases_first(traits))
@@ -89,7 +89,8 @@ def _score(here: int, size: int, elsewhere: int, others: int) -> float:
 
 def _terms(text: str) -> Iterator[tuple[str, ...]]:
     for clause in _CLAUSE.split(text.lower()):
-        words = [it.removesuffix("'s") for it in _WORD.findall(clause.replace("\u2019", "'"))]
+        found = _WORD.findall(clause.replace("\u2019", "'"))
+        words = ["not" if it.endswith(("n't", "cannot")) else it.removesuffix("'s") for it in found]
         telling = [
             1 < len(it) <= _LONGEST and it not in STOP_WORDS and "'" not in it and not it.isdigit()
             for it in words
@@ -99,6 +100,8 @@ def _terms(text: str) -> Iterator[tuple[str, ...]]:
                 yield from ((word[start : start + 2],) for start in range(len(word) - 1))
             elif telling[at]:
                 yield (word,)
+                if at and words[at - 1] == "not":
+                    yield "not", word
                 if at + 1 < len(words) and (telling[at + 1] or words[at + 1] in _PARTICLES):
                     yield word, words[at + 1]
                 elif at + 2 < len(words) and words[at + 1] in _LINKS and telling[at + 2]:

@@ -31,7 +31,7 @@ def vocabulary(words: str) -> frozenset[str]:
 
 # A request means the same with or without these.
 FILLERS = vocabulary("""
-    a an the this that i me my am is are be do does can could would may has have
+    a an the this that i me my am is are be do does can could would may
     please pls kindly hi hello hey thanks just really actually so also""")
 # One of these turns a text around, however long it is.
 NEGATIONS = vocabulary("""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -11,54 +12,57 @@ from unsupervised_core.blocks.findings.scene import Chunk, Scene
 from unsupervised_core.blocks.findings.search import Search, find
 from unsupervised_core.blocks.findings.signatures import sign
 from unsupervised_core.blocks.findings.threshold import default_threshold
+from unsupervised_core.blocks.tasks import call
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.findings import Findings, Signatures
+from unsupervised_core.store.manifest import Features, Manifest
 
 BUCKET_ROWS = 250_000
 BUCKET_BYTES = 64 << 20  # of vectors, which travel with the verdicts on texts
+ONE_TASK_ROWS = 10_000  # Up to here, the steps take less time than scheduling them would.
 
 
 def inspect(context: Context, draft: Draft) -> Draft:
-    space, features, items = context.space, draft.features, draft.counts.items
-    graph = [it for it in draft.tables.get("neighbors", ()) if it.rows] if items > 1 else []
-    signatures = _signatures(context, draft)
-    chunks = [
-        Chunk(number, segment, assigned, signatures[number].file if signatures else None)
-        for number, (segment, assigned) in enumerate(
-            zip(draft.segments, draft.assigned, strict=True)
-        )
-    ]
-    vector_bytes = 4 * features.dims * items * (features.layout.kind == "text")
-    buckets = ceil(max(items / BUCKET_ROWS, vector_bytes / BUCKET_BYTES))
+    space, job, features = context.space, context.plan.job, draft.features
+    signatures, last = _signatures(context, draft), _comparable(context, draft)
+    clusters = space.files.read_table(draft.tables["clusters"][0], ["cluster", "size"])
+    by_default = last and last.job["duplicate_distance"] is None
+    last_default = last.findings.duplicate_distance if last and by_default else None
+    search = Search(
+        chunks=_chunks(draft, signatures, last),
+        neighbors=[
+            it for it in draft.tables.get("neighbors", ()) if draft.counts.items > 1 and it.rows
+        ],
+        sizes={row["cluster"]: row["size"] for row in clusters.to_pylist()},
+        threshold=partial(_threshold, job.duplicate_distance, features, last_default),
+        folder=space.own("").rstrip("/"),
+    )
+    vector_bytes = 4 * features.dims * draft.counts.items * (features.layout.kind == "text")
     scene = Scene(
         space.files,
         space.scratch("findings"),
         features.layout,
         features.metric,
-        items,
-        len(chunks),
-        buckets,
+        items=draft.counts.items,
+        segments=len(draft.segments),
+        buckets=ceil(max(draft.counts.items / BUCKET_ROWS, vector_bytes / BUCKET_BYTES)),
+        last_threshold=last.findings.duplicate_distance if last else None,
     )
-    clusters = space.files.read_table(draft.tables["clusters"][0], ["cluster", "size"])
-    sizes = {row["cluster"]: row["size"] for row in clusters.to_pylist()}
 
     def run(tasks: Sequence[Delayed]) -> list[Any]:
         return compute(tasks, [1] * len(tasks), context.progress, "Inspecting", "tasks")
 
-    def threshold(spacing: float) -> float:
-        given = context.plan.job.duplicate_distance
-        last = _last_default(context, draft)
-        return default_threshold(features, spacing, last) if given is None else given
-
-    folder = space.own("").rstrip("/")
-    scene, written = find(scene, Search(run, chunks, graph, sizes, threshold, folder))
+    if scene.items <= ONE_TASK_ROWS:
+        [(threshold, written)] = run([call(find, scene, search)])
+    else:
+        threshold, written = find(scene, search, run)
     tables = {
         "items": tuple(it.items for it in written),
         "duplicates": tuple(it.duplicates for it in written if it.duplicates),
     }
     findings = Findings(
-        duplicate_distance=scene.threshold,
+        duplicate_distance=threshold,
         duplicate_groups=sum(it.groups for it in written),
         duplicates=sum(it.copies for it in written),
         exact_duplicates=sum(it.exact for it in written),
@@ -67,17 +71,34 @@ def inspect(context: Context, draft: Draft) -> Draft:
     return replace(draft, tables={**draft.tables, **tables}, findings=findings)
 
 
-def _last_default(context: Context, draft: Draft) -> float | None:
-    last, features = context.plan.previous, draft.features
-    if (
-        last is None
-        or context.plan.job.refit
-        or last.job["duplicate_distance"] is not None
-        or (last.features.fingerprint, last.features.metric)
-        != (features.fingerprint, features.metric)
-    ):
+def _threshold(
+    given: float | None, features: Features, last: float | None, spacing: float
+) -> float:
+    return default_threshold(features, spacing, last) if given is None else given
+
+
+def _comparable(context: Context, draft: Draft) -> Manifest | None:
+    """The last run, if it measured the same distances."""
+    job, last, features = context.plan.job, context.plan.previous, draft.features
+    if last is None or job.refit or job.neighbors != last.job["neighbors"]:
         return None
-    return last.findings.duplicate_distance
+    same = (last.features.fingerprint, last.features.metric) == (
+        features.fingerprint,
+        features.metric,
+    )
+    return last if same else None
+
+
+def _chunks(draft: Draft, signatures: Sequence[Signatures], last: Manifest | None) -> list[Chunk]:
+    judged = {}
+    if last and not any(it.missing for it in last.findings.signatures):
+        judged = dict(zip(last.segments, last.tables["items"], strict=True))
+    return [
+        Chunk(
+            at, segment, assigned, signatures[at].file if signatures else None, judged.get(segment)
+        )
+        for at, (segment, assigned) in enumerate(zip(draft.segments, draft.assigned, strict=True))
+    ]
 
 
 def _signatures(context: Context, draft: Draft) -> tuple[Signatures, ...]:

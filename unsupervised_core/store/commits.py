@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pydantic import TypeAdapter
@@ -23,6 +24,7 @@ from unsupervised_core.types import StoredFile
 Record = TypeVar("Record")
 
 WORK = "work"
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)  # Each takes milliseconds.
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ def _commit_path(number: int) -> str:
 
 
 def _json(record: Commit | Manifest) -> bytes:
-    return TypeAdapter(type(record)).dump_json(record, indent=1)
+    return _adapter(type(record)).dump_json(record, indent=1)
 
 
 def _read(files: Files, path: str, kind: type[Record]) -> Record:
@@ -157,7 +159,7 @@ def _read(files: Files, path: str, kind: type[Record]) -> Record:
                 f"{files.root} has store format {written}, and this version reads up to {FORMAT}. "
                 "Upgrade unsupervised."
             )
-        return TypeAdapter(kind).validate_json(data)
+        return _adapter(kind).validate_json(data)
     except (ValueError, KeyError, TypeError) as error:
         raise StoreError(
             f"The store's file {files.url(path)} is damaged. Restore it from a backup."

@@ -75,14 +75,16 @@ def merge(scene: Scene, *parts: Around) -> Around:
     )
 
 
-def score(scene: Scene, around: Around) -> pa.Table:
+def score(scene: Scene, around: Around, closed: int) -> pa.Table:
     """The `key` and `score` of the clumps' members, highest first."""
     sample = leaders.to_points(around.sample, scene.metric)
     pairs = leaders.squared_lengths(sample, sample)[np.triu_indices(len(sample), 1)]
     apart = float(np.sqrt(max(0.0, np.median(pairs)))) if len(pairs) else np.inf
     lengths = np.sqrt(np.maximum(around.squares, 0))
     limit = strangeness.clump_limit(scene.items)
-    sizes = strangeness.clump_sizes(lengths[:, : limit + 1], scene.spacing, apart)
+    sizes = strangeness.clump_sizes(
+        lengths[:, : limit + 1], scene.spacing, apart, closed / scene.items
+    )
     distances = leaders.to_distance(lengths, scene.metric)
     outside = [
         row[size : size + strangeness.NEIGHBORS].mean()

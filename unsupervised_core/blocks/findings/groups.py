@@ -71,7 +71,10 @@ def gather(scene: Scene, chunk: Chunk, shared_mail: Any, notes_mail: Any) -> Out
     if notes is None or not len(positions := np.flatnonzero(suspect)):
         return Outcome(verdicts)
     rows = rows.append_column("near", notes["near"]).append_column("anchor", notes["anchor"])
-    rows = rows.take(positions)
+    kept = pa.repeat(False, len(rows))
+    if chunk.last_items and scene.threshold == scene.last_threshold:
+        kept = scene.files.read_table(chunk.last_items, ["keep"])["keep"]
+    rows = rows.append_column("was_kept", kept).take(positions)
     for name, column in likeness.describe(scene, chunk, positions).items():
         rows = rows.append_column(name, column)
     return Outcome(verdicts, _pile(scene, f"suspects-{chunk.number}", rows))
@@ -145,7 +148,12 @@ def settle(scene: Scene, part: int, handed: Any) -> Outcome:
 
 
 def _follow(scene: Scene, rows: pa.Table) -> Integers:
-    alike = likeness.judge(scene.layout.kind, rows["detail"])
+    judge, was_kept = likeness.judge(scene.layout.kind, rows["detail"]), rows["was_kept"].to_numpy()
+
+    def alike(one: int, other: int) -> bool:
+        # Two items that the last run both kept have been compared, and images are slow at that.
+        return not (was_kept[one] and was_kept[other]) and judge(one, other)
+
     return leaders.follow(_points(scene, rows), _radius(scene), rows["mark"].to_numpy(), alike)
 
 

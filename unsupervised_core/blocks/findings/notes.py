@@ -2,7 +2,7 @@
 
 score    its outlier score, so far
 near     how many of its neighbours lie within the threshold; -1 if all do, so more may
-anchor   the least key among those and itself, on which the members of a small group agree
+anchor   the least key among itself and the closest of those, on which a small group agrees
 closed   for one item of each small set that lists only its own members, the set's size
 """
 
@@ -15,7 +15,7 @@ import pyarrow as pa
 from unsupervised_core.blocks.findings.scene import Chunk, Scene, places_in
 from unsupervised_core.numerics import strangeness
 from unsupervised_core.numerics.leaders import to_length
-from unsupervised_core.types import Floats, StoredFile
+from unsupervised_core.types import Floats, Integers, StoredFile
 
 _SAMPLE = 20_000  # distances that the spacing is the median of
 _KEY_RUN = 1 << 14  # A segment's keys mostly run on, so it then writes to few buckets.
@@ -26,7 +26,7 @@ _ROUNDING = 1 + 1e-5  # The table's distances are float32, and only propose a pa
 class Noted:
     sent: Any
     near: int  # items with a neighbour within the threshold
-    closed: int
+    closed: int  # items in closed sets
 
 
 def sample_spacing(scene: Scene, neighbors: StoredFile) -> Floats:
@@ -49,7 +49,6 @@ def take_notes(scene: Scene, number: int, neighbors: StoredFile) -> Noted:
 
     within = distances <= scene.threshold * _ROUNDING
     near = np.where(within[:, -1], -1, within.sum(axis=1)).astype(np.int16)
-    anchors = np.minimum(keys, others.min(axis=1, where=within, initial=np.iinfo(np.int64).max))
     nearest = others[:, : strangeness.NEIGHBORS]
     places = places_in(rows, "key", pa.array(nearest.reshape(-1))).reshape(nearest.shape)
     closed = strangeness.closed_sets(places, strangeness.clump_limit(scene.items))
@@ -57,11 +56,11 @@ def take_notes(scene: Scene, number: int, neighbors: StoredFile) -> Noted:
         "key": keys,
         "score": strangeness.scores(distances, scene.spacing, scene.metric),
         "near": near,
-        "anchor": anchors,
+        "anchor": _anchors(scene, keys, others, distances, within),
         "closed": closed.astype(np.int16),
     }
     sent = _send_by_key(scene, f"notes-{number}", pa.table(columns))
-    return Noted(sent, int(np.count_nonzero(near)), int(np.count_nonzero(closed)))
+    return Noted(sent, int(np.count_nonzero(near)), int(closed.sum()))
 
 
 def send_home(scene: Scene, bucket: int, homes_mail: Any, notes_mail: Any) -> Any:
@@ -77,6 +76,16 @@ def read_notes(scene: Scene, mail: Any) -> pa.Table | None:
     """A segment's notes, row for row; None without a neighbour graph."""
     notes = scene.open(mail)
     return None if notes is None else notes.take(np.argsort(notes["position"], kind="stable"))
+
+
+def _anchors(scene: Scene, keys: Any, others: Any, distances: Any, within: Any) -> Integers:
+    anchors, rows = keys.copy(), np.flatnonzero(within[:, 0])
+    lengths = to_length(distances[rows], scene.metric)
+    # Under a wide threshold, copies list look-alikes too, and not all the same ones.
+    gaps = np.diff(lengths, axis=1, append=lengths[:, -1:]) * within[rows]
+    close = np.arange(gaps.shape[1]) <= gaps.argmax(axis=1)[:, None]
+    anchors[rows] = np.where(close, others[rows], keys[rows, None]).min(axis=1)
+    return np.minimum(anchors, keys)
 
 
 def _send_by_key(scene: Scene, name: str, table: pa.Table) -> Any:

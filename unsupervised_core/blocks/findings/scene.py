@@ -25,6 +25,7 @@ class Scene:
     segments: int
     buckets: int  # in which rows of one key, or of one content, meet
     threshold: float = 0.0  # in the metric
+    last_threshold: float | None = None
     spacing: float = 0.0  # the typical Euclidean length to an item's tenth neighbour
 
     def send(self, name: str, table: pa.Table, to: Any, outputs: int) -> Any:
@@ -50,6 +51,7 @@ class Chunk:
     segment: Segment
     assigned: StoredFile  # `items` so far
     signatures: StoredFile | None
+    last_items: StoredFile | None = None  # the last run's `items`, if it had these very rows
 
 
 def places_in(table: pa.Table, name: str, values: Any) -> Integers:

@@ -6,6 +6,7 @@ from functools import partial
 from math import ceil
 from typing import Any, TypeAlias
 
+import dask
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
@@ -28,7 +29,6 @@ Compute: TypeAlias = Callable[[Sequence[Delayed]], list[Any]]
 
 @dataclass(frozen=True)
 class Search:
-    compute: Compute  # runs tasks, and returns their results
     chunks: Sequence[Chunk]
     neighbors: Sequence[StoredFile]  # none without a graph
     sizes: Mapping[int, int]  # of the clusters
@@ -36,10 +36,16 @@ class Search:
     folder: str  # for the tables
 
 
-def find(scene: Scene, search: Search) -> tuple[Scene, list[tables.Written]]:
-    """Write every segment's tables. The scene comes back with its threshold."""
+def _in_turn(tasks: Sequence[Delayed]) -> list[Any]:
+    return list(dask.compute(*tasks, scheduler="sync", optimize_graph=False))
+
+
+def find(
+    scene: Scene, search: Search, compute: Compute = _in_turn
+) -> tuple[float, list[tables.Written]]:
+    """Write every segment's tables, and return the threshold with them. `compute` runs tasks."""
     chunks, graph = [share(chunk) for chunk in search.chunks], search.neighbors
-    steps = _Steps(search.compute, scene)
+    steps = _Steps(compute, scene)
     entered, homes, samples = steps.run(
         steps.each(copies.enter, chunks),
         steps.each(notes.send_homes, chunks if graph else []),
@@ -49,7 +55,7 @@ def find(scene: Scene, search: Search) -> tuple[Scene, list[tables.Written]]:
     spacing = float(np.median(sample)) if len(sample) else 0.0
     scene = replace(scene, spacing=spacing, threshold=search.threshold(spacing))
 
-    steps, buckets = _Steps(search.compute, scene), range(scene.buckets)
+    steps, buckets = _Steps(compute, scene), range(scene.buckets)
     entered = steps.deliver(entered, scene.buckets)
     met, noted = steps.run(
         steps.each(copies.meet, buckets, entered),
@@ -69,14 +75,14 @@ def find(scene: Scene, search: Search) -> tuple[Scene, list[tables.Written]]:
         told = steps.deliver(sent, scene.segments)
 
     scored = None
-    if any(it.closed for it in noted):
-        scored = _score_clumps(steps, chunks, notes_mail, search.sizes)
+    if closed := sum(it.closed for it in noted):
+        scored = _score_clumps(steps, chunks, notes_mail, search.sizes, closed)
     folder, scored = share(search.folder), share(scored)
     writes = [
         call(tables.write, steps.shared, chunk, folder, mail, verdicts, scored)
         for chunk, mail, verdicts in zip(chunks, notes_mail, told, strict=True)
     ]
-    return scene, search.compute(writes)
+    return scene.threshold, compute(writes)
 
 
 class _Steps:
@@ -125,9 +131,13 @@ def _split(steps: _Steps, piles: Sequence[Pile], *, by_place: bool) -> list[Any]
 
 
 def _score_clumps(
-    steps: _Steps, chunks: Sequence[Delayed], mail: Sequence[Any], sizes: Mapping[int, int]
+    steps: _Steps,
+    chunks: Sequence[Delayed],
+    mail: Sequence[Any],
+    sizes: Mapping[int, int],
+    closed: int,
 ) -> pa.Table:
     offers = steps.each(clumps.offer, chunks, mail, [share(sizes)] * len(chunks))
     looks = steps.each(clumps.look_around, chunks, [merged(clumps.best, offers)] * len(chunks))
     around = merged(partial(clumps.merge, steps.scene), looks)
-    return steps.compute([call(clumps.score, steps.shared, around)])[0]
+    return steps.compute([call(clumps.score, steps.shared, around, closed)])[0]

@@ -6,6 +6,7 @@ from math import ceil
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
+from PIL import Image
 
 from unsupervised_core import sources
 from unsupervised_core.blocks.findings.scene import places_in
@@ -34,6 +35,10 @@ def sign(
     return call(_write_thumbnails, files, path, rows, *shares)
 
 
+def thumbnail(image: Image.Image) -> bytes:
+    return image.convert("L").resize((thumbnails.SIDE,) * 2, Image.Resampling.BOX).tobytes()
+
+
 def _sign_texts(files: Files, content: StoredFile, path: str) -> Signatures:
     rows = files.read_table(content, ["hash", "content"])
     forms = (wording.plain_form(text.as_py()) for text in rows["content"])
@@ -56,14 +61,10 @@ def _pending(rows: pa.Table) -> pa.Table:
 
 
 def _shrink(layout: Layout, pending: pa.Table, number: int, shares: int) -> pa.Table:
-    from PIL.Image import Resampling
-
     start, stop = (len(pending) * edge // shares for edge in (number, number + 1))
     rows = pending.slice(start, stop - start)
     small = [
-        None
-        if isinstance(image, sources.Unreadable)
-        else image.convert("L").resize((thumbnails.SIDE,) * 2, Resampling.BOX).tobytes()
+        None if isinstance(image, sources.Unreadable) else thumbnail(image)
         for image in sources.load(rows, layout)
     ]
     return pa.table([rows["hash"], pa.array(small, _THUMBNAIL)], _NAMES)

@@ -7,8 +7,8 @@ from unsupervised_core.encoders.choice import PUBLISHED
 from unsupervised_core.numerics.leaders import to_distance
 from unsupervised_core.store.manifest import Features
 
-MEASURED = {"minilm": 0.15, "word2vec": 0.05, "dinov2": 0.2, "resnet": 0.2}  # 1 - cosine
-PIXELS = 0.15  # the root mean square difference of a channel, from 0 to 1
+MEASURED = {"minilm": 0.15, "word2vec": 0.15, "dinov2": 0.3, "resnet": 0.3}  # 1 - cosine
+PIXELS = 0.25  # the root mean square difference of a channel, from 0 to 1
 # Other thresholds are a share of the spacing, the typical length to an item's tenth neighbour.
 TABLE_SHARE = 0.05
 CONFIRMED_SHARE = 0.25  # for texts and images, whose words or thumbnails must agree too

@@ -1,0 +1,29 @@
+import io
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.planted import copy_of_image
+from tests import needs
+from unsupervised_core.blocks.findings.signatures import thumbnail
+from unsupervised_core.numerics.thumbnails import same_picture
+
+
+def same(*images):
+    return same_picture(*(np.frombuffer(thumbnail(image), np.uint8) for image in images))
+
+
+def test_a_photo_matches_its_copies_and_no_other_photo_of_its_kind():
+    files = sorted(needs.dataset("caltech50").glob("*/*"))
+    for number in range(8):
+        photo, other = (Image.open(file) for file in files[100 * number : 100 * number + 2])
+        copy = Image.open(io.BytesIO(copy_of_image(photo, number)))
+        assert same(photo, copy)
+        assert same(copy, photo)
+        assert not same(photo, other)
+
+
+def test_blank_pictures_match_by_their_brightness():
+    white, black = (Image.new("RGB", (40, 30), colour) for colour in ("white", "black"))
+    assert same(white, white.resize((9, 9)))
+    assert not same(white, black)
