@@ -3,7 +3,7 @@
     python -m benchmarks.duplicates DATA [--only dinov2]
 
 DATA holds banking77/train.csv, caltech50/ and penguins/. A copy of every tenth item is added, and
-all are grouped in one part, at half the default threshold, the default, and one and a half times it.
+all are grouped in one part, at 0.5, 1 and 1.5 times the default threshold.
 """
 
 import argparse

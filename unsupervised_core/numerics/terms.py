@@ -20,9 +20,9 @@ STOP_WORDS = vocabulary("""
     ours out over own per please really said same say says see seem seems shall she should since so
     some somebody someone something sometimes still such sure tell than thank thanks that the their
     theirs them then there these they thing things think this those though through to too tried try
-    trying under until up ups upon us use used using usually very via want wanted wants was way we well
+    trying under until up ups upon us use used using usually very via want wanted wants was
     were what whatever when where whether which while who whom whose why will with within without
-    wont would yes yet you your yours able possible happen happened happening
+    wont would yes yet you your yours way we well able possible happen happened happening
     aber auch auf aus bei das dass dem den der des die ein eine einem einen einer es für habe ich
     im ist kann mein meine meinem meinen meiner mich mir mit nicht sich sie sind und von warum wie
     wird wurde zu au aux avec ce comment dans de des du elle en est et il je la le les ma mes mon ne
