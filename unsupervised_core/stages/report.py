@@ -1,7 +1,46 @@
 """Write the table `map` and the report."""
 
+import time
+from dataclasses import replace
+
+from unsupervised_core.blocks.tasks import call
+from unsupervised_core.report.material import Material
+from unsupervised_core.stages.commit import manifest_of
 from unsupervised_core.stages.context import Context, Draft
+from unsupervised_core.stages.gathering import gather
+from unsupervised_core.stages.publishing import write_page
+from unsupervised_core.stages.sketch import AXES
+from unsupervised_core.stages.tasks import compute
+from unsupervised_core.store.page import Page
+from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.types import StoredFile
 
 
 def report(context: Context, draft: Draft) -> Draft:
-    return draft
+    space, last = context.space, context.plan.previous
+    if not context.plan.job.report:
+        return draft
+    began, manifest = time.perf_counter(), manifest_of(context, draft)
+    material, slow = gather(
+        space.files,
+        manifest,
+        draft.sketch,
+        first_new_key=last.next_key if last else 0,
+        last_thumbnails=last.page.thumbnails if last and last.page else None,
+    )
+    tasks = [call(_write, space, material), *(call(len, task) for task in slow)]
+    page, table = compute(tasks, [1] * len(tasks), context.progress, "Drawing the map", "parts")[0]
+    seconds = {**draft.seconds, "report": time.perf_counter() - began}
+    manifest = call(
+        write_page, space.files, replace(manifest, page=page, seconds=seconds)
+    ).compute()
+    return replace(draft, sketch=None, page=manifest.page, tables={**draft.tables, "map": (table,)})
+
+
+def _write(space: Workspace, material: Material) -> tuple[Page, StoredFile]:
+    points = material.points
+    table = points.select(["id", *(axis for axis in AXES if axis in points.column_names), "key"])
+    return (
+        material.write(space.files, space.own("report")),
+        space.files.write_table(space.own("map/00000.parquet"), table),
+    )

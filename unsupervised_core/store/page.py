@@ -7,4 +7,12 @@ from unsupervised_core.types import StoredFile
 
 @dataclass(frozen=True)
 class Page:
-    html: StoredFile
+    """The page, and the tables of bounded size that it is made from. See `report/material.py`."""
+
+    points: StoredFile
+    items: StoredFile
+    thumbnails: StoredFile
+    duplicates: StoredFile
+    rejects: StoredFile
+    first_new_key: int  # Keys only grow, so items from this one on came with the run.
+    html: StoredFile | None = None

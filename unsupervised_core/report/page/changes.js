@@ -1,0 +1,39 @@
+// What changed since the last run, and sizes over time.
+
+const CHARTED = 8; // More lines could not be told apart.
+const RELATIONS = { born: "took from", split: "from", merged: "into", retired: "the rest to", grew: "took from", shrank: "gave to" };
+const TONES = { born: ".good", split: ".good", merged: ".bad", retired: ".bad" };
+
+function startChanges() {
+  const titles = [["name", "Cluster"], ["event", "Event"], ["figure", "Size"], ["figure", "Change"], ["trend.wide", "Over time"], ["wide", "Other clusters"]];
+  const row = (it) =>
+    h("tr",
+      h("td", clusterLink(it.cluster)),
+      h("td", h(`span.badge${TONES[it.event] ?? ""}`, it.event)),
+      h("td.figure", number(it.size)),
+      h("td.figure", signed(it.size - it.size_before)),
+      h("td.wide", sparkline(sizesOf(it.cluster), colourOf(it.cluster))),
+      h("td.wide", it.related.length > 0 && h("div.tags", h("span.faint", RELATIONS[it.event]), it.related.slice(0, 2).map(clusterLink))));
+  const head = () => h("thead", h("tr", titles.map(([kind, title]) => h(`th.${kind}`, title))));
+  show(byId("change-list"), paged(changes, 10, (some) => h("table", head(), h("tbody", some.map(row)))));
+}
+
+function startHistory() {
+  const series = data.history.clusters
+    .map((id) => ({ id, name: nameOf(id), tint: colourOf(id), values: sizesOf(id) }))
+    .map((it) => ({ ...it, swing: Math.max(...it.values) - Math.min(...it.values) }))
+    .sort((a, b) => b.swing - a.swing || b.values.at(-1) - a.values.at(-1))
+    .slice(0, CHARTED);
+  const times = data.history.times.map((it) => new Date(it));
+  const spelled = (parts) => times.map(new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", ...parts }).format);
+  const days = spelled({ day: "numeric", month: "short" });
+  const isDaily = new Set(days).size === days.length;
+  show(byId("history"), h("div.tags", series.map((it) => clusterLink(it.id))));
+  lineChart(byId("history"), {
+    about: "The sizes of clusters in each run",
+    xs: range(times.length),
+    labels: isDaily ? days : spelled({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" }),
+    series,
+    levels: ticks(0, Math.max(...series.flatMap((it) => it.values)), 1),
+  });
+}

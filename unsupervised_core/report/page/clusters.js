@@ -1,0 +1,72 @@
+// The list of clusters, and the evidence for their number.
+
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+function startClusters() {
+  const search = byId("cluster-search");
+  const greatest = (key) => clusters.reduce((most, it) => Math.max(most, it[key]), 0) || 1;
+  const gauge = (key) => {
+    const max = greatest(key);
+    return { kind: "gauge.wide", cell: (it) => h("meter", { value: it[key], max, tint: key === "size" ? colourOf(it.id) : MUTED, "aria-hidden": "true" }) };
+  };
+  const change = (it) => growth.get(it.id) ?? 0;
+  const typical = (it) =>
+    ofPictures ? h("div.strip", it.typical.map(picture)) : it.typical.slice(0, 1).map((item) => glimpse(item, "line"));
+  const columns = [
+    { title: "Cluster", kind: "name", order: (a, b) => byName(a.name, b.name) },
+    { title: "Size", kind: "figure", order: (a, b) => a.size - b.size, falls: true, cell: (it) => number(it.size) },
+    gauge("size"),
+    changes.length > 0 &&
+      { title: "Change", kind: "figure.wide", order: (a, b) => change(a) - change(b), falls: true, cell: (it) => signed(change(it)) },
+    { title: "Spread", kind: "figure", order: (a, b) => a.spread - b.spread, cell: (it) => figure(it.spread) },
+    gauge("spread"),
+    { title: ofPictures ? "Typical members" : "Typical member", kind: "wide", cell: typical },
+  ].filter(Boolean);
+  let [sorted, falls] = [columns[1], true];
+
+  function heading(column) {
+    if (!column.order) return h(`th.${column.kind}`, column.title);
+    function onclick() {
+      [sorted, falls] = [column, sorted === column ? !falls : Boolean(column.falls)];
+      list();
+      document.querySelector("#cluster-list [aria-sort] button").focus();
+    }
+    const sort = sorted === column && (falls ? "descending" : "ascending");
+    return h(`th.${column.kind}`, { "aria-sort": sort }, h("button", { onclick }, column.title));
+  }
+
+  const details = (it) =>
+    h(items.cells ? "div.details.stacked" : "div.details",
+      memberViews(it, wideList, openSheet),
+      h("div",
+        nearestView(it),
+        data.history.times.length > 1 && [h("h4", "Size over time"), sparkline(sizesOf(it.id), colourOf(it.id))],
+        h("button.quiet", { onclick: () => ask("cluster", it.id) }, "Show on the map")));
+  const row = (it) =>
+    opening(tag(it.id, true), columns.slice(1).map(({ kind, cell }) => h(`td.${kind}`, cell(it))), () => details(it));
+  const wordsIn = (it) =>
+    (it.words ??= [it.name, `#${it.id}`, ...it.typical.map(wordsOf)].join(" ").toLowerCase());
+
+  function list() {
+    const matches = matcher(search.value);
+    const found = clusters.filter((it) => !search.value || matches(wordsIn(it)));
+    found.sort((a, b) => (falls ? -1 : 1) * sorted.order(a, b));
+    const table = (some) => h("table", h("thead", h("tr", columns.map(heading))), h("tbody", some.map(row)));
+    show(byId("cluster-list"), found.length ? paged(found, 15, table) : h("p.empty", "No cluster matches."));
+  }
+
+  search.addEventListener("input", list);
+  list();
+}
+
+function startTrials() {
+  const [counts, scores] = [0, 1].map((at) => data.trials.map((it) => it[at]));
+  lineChart(byId("trials"), {
+    about: "The score of each number of clusters",
+    xs: counts.map(Math.log),
+    labels: counts.map(number),
+    series: [{ name: "Score", values: scores }],
+    levels: ticks(Math.min(0, ...scores), Math.max(...scores)),
+    marked: counts.indexOf(data.chosen),
+  });
+}

@@ -1,0 +1,54 @@
+// The run's data. An item is a row number in the columns of `items`; those on the map come first.
+
+const TYPED = { $u1: Uint8Array, $i4: Int32Array, $f4: Float32Array, $f8: Float64Array };
+
+function unpack(columns) {
+  for (const [name, value] of Object.entries(columns)) {
+    if (value?.constructor !== Object) continue;
+    const [kind] = Object.keys(value);
+    if (!(kind in TYPED)) {
+      unpack(value);
+      continue;
+    }
+    const text = atob(value[kind]);
+    const bytes = new Uint8Array(text.length);
+    for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+    columns[name] = new TYPED[kind](bytes.buffer);
+  }
+  return columns;
+}
+
+const records = (columns) =>
+  range(Object.values(columns)[0].length).map((at) =>
+    Object.fromEntries(Object.entries(columns).map(([name, values]) => [name, values[at]])));
+
+const data = unpack(JSON.parse(byId("data").textContent));
+const { items, noun } = data;
+const mapped = data.map.axes.x.length;
+const ofPictures = noun === "image";
+const clusters = records(data.clusters); // largest first
+const clusterById = new Map(clusters.map((it) => [it.id, it]));
+const changes = records(data.changes);
+const growth = new Map(changes.map((it) => [it.cluster, it.size - it.size_before]));
+const historyRow = new Map(data.history.clusters.map((id, row) => [id, row]));
+
+const isNew = (item) => data.newItems > 0 && items.isNew[item] === 1;
+const nameOf = (id) => clusterById.get(id)?.name ?? `Cluster ${id}`;
+const isNamed = (id) => nameOf(id) !== `Cluster ${id}`;
+const cellsOf = (item) => items.cells.slice(item * data.columns.length, (item + 1) * data.columns.length);
+const wordsOf = (item) => `${items.id[item]} ${items.cells ? cellsOf(item).join(" ") : (items.text?.[item] ?? "")}`;
+const pictureOf = (item) =>
+  items.picture[item] < 0 ? null : `data:image/webp;base64,${items.pictures[items.picture[item]]}`;
+
+function sizesOf(id) {
+  const runs = data.history.times.length;
+  return [...data.history.sizes.subarray(historyRow.get(id) * runs, (historyRow.get(id) + 1) * runs)];
+}
+
+function neighborsOf(item) {
+  const k = data.map.neighbors.length / mapped;
+  return range(item < mapped ? k : 0).map((at) => ({
+    item: data.map.neighbors[item * k + at],
+    distance: data.map.distances[item * k + at],
+  }));
+}

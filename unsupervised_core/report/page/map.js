@@ -1,0 +1,101 @@
+// The map: what it shows, and what lies under the pointer.
+
+const REACH = 14; // pixels within which a pointer means a point
+const CLOSE_ZOOM = 4;
+const MOST_STRETCH = 1.5; // A round map is widened towards its canvas, which gives the names room.
+
+class Atlas {
+  /** `picked` gets a clicked item, or null for a click on nothing. */
+  constructor(picked) {
+    const canvas = byId("canvas");
+    this.scene = { selected: null, labels: true };
+    this.chosen = null; // if set, other items are muted
+    this.camera = new Camera(canvas, {
+      moved: () => (this.hover(null), this.repaint()),
+      hovered: (pixel) => this.hover(pixel),
+      clicked: (pixel, reach) => picked(this.itemAt(pixel, reach)),
+    });
+    this.painter = new Painter(canvas, this.camera, () => this.repaint());
+    this.colouring = COLOURINGS[0];
+
+    const planes = data.map.axes.z ? ["xy", "xz", "yz"] : ["xy"];
+    byId("planes").hidden = planes.length === 1;
+    choices(byId("planes"), planes.map((label) => ({ label })), ({ label }) => this.project(...label));
+    choices(byId("colourings"), COLOURINGS, (colouring) => this.colourBy(colouring));
+    byId("labels").addEventListener("change", () => this.repaint());
+    byId("zoom-in").addEventListener("click", () => this.camera.zoomBy(1.6));
+    byId("zoom-out").addEventListener("click", () => this.camera.zoomBy(1 / 1.6));
+    byId("zoom-fit").addEventListener("click", () => this.camera.fit());
+    new ResizeObserver(() => (this.camera.measure(), this.repaint())).observe(canvas);
+  }
+
+  project(across, up) {
+    const span = (axis) => extent(data.map.axes[axis]).reduce((low, high) => high - low);
+    const { clientWidth, clientHeight } = byId("canvas");
+    const stretch = Math.min(MOST_STRETCH, Math.max(1, (clientWidth / clientHeight) * (span(up) / span(across)) || 1));
+    const [xs, ys] = [data.map.axes[across].map((it) => it * stretch), data.map.axes[up].map((it) => -it)];
+    Object.assign(this.scene, { xs, ys });
+    this.grid = new Grid(xs, ys, 96);
+    const anchors = new Grid(xs, ys, 16).anchors((item) => items.cluster[item]);
+    this.anchors = clusters.filter((it) => anchors.has(it.id)).map((it) => [it.id, anchors.get(it.id)]);
+    this.camera.measure(this.grid);
+    this.camera.fit();
+    this.restyle();
+  }
+
+  colourBy(colouring) {
+    this.colouring = colouring;
+    show(byId("legend"), colouring.legend.map(([tint, text]) => h("span.tag", h("span.dot", { tint }), text)));
+    this.restyle();
+  }
+
+  /** Mute all items but these, and ring one with its neighbours. Either may be null. */
+  highlight(chosen, selected) {
+    this.chosen = chosen && new Set(chosen);
+    this.scene.selected = selected;
+    this.restyle();
+  }
+
+  restyle() {
+    const colours = range(mapped).map((item) => (this.chosen?.has(item) === false ? MUTED : this.colouring.colour(item)));
+    const layers = [...Map.groupBy(range(mapped), (item) => colours[item])];
+    layers.sort(([a], [b]) => (b === MUTED) - (a === MUTED));
+    const anchors = this.anchors.filter(([, item]) => colours[item] !== MUTED);
+    Object.assign(this.scene, { colours, layers, anchors, mutes: layers[0][0] === MUTED });
+    this.repaint();
+  }
+
+  centre(item) {
+    this.camera.look(this.scene.xs[item], this.scene.ys[item], Math.max(this.camera.zoom, CLOSE_ZOOM));
+  }
+
+  repaint() {
+    this.frame ??= requestAnimationFrame(() => {
+      this.frame = null;
+      this.painter.paint({ ...this.scene, labels: byId("labels").checked });
+    });
+  }
+
+  itemAt(pixel, reach = REACH) {
+    return this.painter.pictureAt(...pixel) ?? this.grid.nearest(...this.camera.toMap(...pixel), reach / this.camera.scale);
+  }
+
+  hover(pixel) {
+    const [tip, ring, item] = [byId("tip"), byId("ring"), pixel && this.itemAt(pixel)];
+    tip.hidden = ring.hidden = item === null;
+    byId("canvas").classList.toggle("on-item", item !== null);
+    if (item === null) return;
+    if (item !== this.hovered) {
+      const words = ofPictures ? [picture(item), h("bdi.meta.line", items.id[item])] : items.text ? glimpse(item) : portrait(item);
+      show(tip, words, h("span.meta", tag(items.cluster[item], true)));
+    }
+    this.hovered = item;
+    const [x, y] = this.camera.toScreen(this.scene.xs[item], this.scene.ys[item]);
+    const beside = (spot, size, room) => `${Math.max(4, spot + 14 + size < room ? spot + 14 : spot - 14 - size)}px`;
+    Object.assign(ring.style, { left: `${x}px`, top: `${y}px` });
+    Object.assign(tip.style, {
+      left: beside(x, tip.offsetWidth, this.camera.width),
+      top: beside(y, tip.offsetHeight, this.camera.height),
+    });
+  }
+}

@@ -1,0 +1,153 @@
+// Paint a scene: the points, then the selection, then names or pictures where they have room.
+
+const LABEL_LENGTH = 30;
+const LINE = 14; // pixels
+const PICTURE_ZOOM = 2; // From here on any item may show its picture, not just one a cluster.
+
+/** A long name breaks at its commas. */
+function linesOf(name) {
+  const cut = (letters) => (letters.length > LABEL_LENGTH ? `${letters.slice(0, LABEL_LENGTH - 1).join("")}…` : letters.join(""));
+  return (name.length > LABEL_LENGTH ? name.split(", ").slice(0, 2) : [name]).map((it) => cut([...it]));
+}
+
+class Painter {
+  constructor(canvas, camera, repaint) {
+    Object.assign(this, { canvas, camera, repaint, pen: canvas.getContext("2d"), images: new Map() });
+  }
+
+  paint(scene) {
+    const { canvas, camera, pen } = this;
+    const [width, height] = [camera.width, camera.height].map((it) => Math.round(it * devicePixelRatio));
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    pen.clearRect(0, 0, camera.width, camera.height);
+    const { color, backgroundColor, fontFamily } = getComputedStyle(canvas);
+    Object.assign(this, { scene, ink: color, ground: backgroundColor, boxes: [], taken: new Set() });
+    pen.font = `500 12px ${fontFamily}`;
+    this.points();
+    if (scene.selected !== null) this.links(scene.selected);
+    if (scene.labels) this.labels();
+    if (scene.selected !== null) this.mark(scene.selected, 6.5);
+  }
+
+  at(item) {
+    return this.camera.toScreen(this.scene.xs[item], this.scene.ys[item]);
+  }
+
+  points() {
+    const { pen, scene, camera } = this;
+    const { width, height, scale } = camera;
+    const [left, top] = camera.toScreen(0, 0);
+    const usual = Math.min(5, Math.max(1.1, Math.sqrt((width * height) / mapped) / 4.5) * camera.zoom ** 0.45);
+    for (const [colour, members] of scene.layers) {
+      const isMuted = colour === MUTED;
+      const radius = !isMuted && scene.mutes ? Math.max(usual, 2.2) : usual;
+      [pen.fillStyle, pen.globalAlpha] = [colour, isMuted ? 0.3 : 0.85];
+      for (const item of members) {
+        const x = left + scene.xs[item] * scale;
+        const y = top + scene.ys[item] * scale;
+        if (x < -9 || y < -9 || x > width + 9 || y > height + 9) continue;
+        if (radius < 1.9) {
+          pen.fillRect(x - radius * 0.9, y - radius * 0.9, radius * 1.8, radius * 1.8); // several times faster
+        } else {
+          pen.beginPath();
+          pen.arc(x, y, radius, 0, 2 * Math.PI);
+          pen.fill();
+        }
+      }
+    }
+    pen.globalAlpha = 1;
+  }
+
+  links(item) {
+    const { pen } = this;
+    const others = neighborsOf(item).map((it) => it.item);
+    [pen.strokeStyle, pen.lineWidth, pen.globalAlpha] = [this.ink, 1, 0.4];
+    pen.beginPath();
+    for (const other of others) {
+      pen.moveTo(...this.at(item));
+      pen.lineTo(...this.at(other));
+    }
+    pen.stroke();
+    pen.globalAlpha = 1;
+    others.forEach((other) => this.mark(other, 4));
+    const [x, y] = this.at(item);
+    if (!ofPictures) this.claim(x, y, 40, 40, 0);
+  }
+
+  mark(item, radius) {
+    const { pen } = this;
+    [pen.fillStyle, pen.strokeStyle, pen.lineWidth] = [colourOf(items.cluster[item]), this.ink, radius / 3];
+    pen.beginPath();
+    pen.arc(...this.at(item), radius, 0, 2 * Math.PI);
+    pen.fill();
+    pen.stroke();
+  }
+
+  /** Take a box around a spot, if it shows and no earlier box is within the gap. */
+  claim(x, y, width, height, gap, item) {
+    const clashes = (it) => Math.abs(it.x - x) < (it.width + width) / 2 + gap && Math.abs(it.y - y) < (it.height + height) / 2 + gap;
+    if (x < 0 || y < 0 || x > this.camera.width || y > this.camera.height || this.boxes.some(clashes)) return false;
+    return this.boxes.push({ x, y, width, height, item }) > 0;
+  }
+
+  /** The item whose picture covers a pixel. */
+  pictureAt(x, y) {
+    const covers = (it) => it.item != null && Math.abs(it.x - x) < it.width / 2 && Math.abs(it.y - y) < it.height / 2;
+    return this.boxes?.find(covers)?.item;
+  }
+
+  labels() {
+    const { scene } = this;
+    for (const [cluster, item] of scene.anchors) {
+      if (ofPictures && !isNamed(cluster)) this.tile(item);
+      else this.name(cluster, item);
+    }
+    if (!ofPictures || this.camera.zoom < PICTURE_ZOOM) return;
+    for (let item = 0; item < mapped; item++) if (scene.colours[item] !== MUTED) this.tile(item);
+  }
+
+  name(cluster, item) {
+    const { pen, camera } = this;
+    const [spot, y] = this.at(item);
+    if (spot < 0 || spot > camera.width || !this.isFirstInCell(item, 24)) return;
+    const lines = linesOf(inert(nameOf(cluster)));
+    const [width, height] = [Math.max(...lines.map((it) => pen.measureText(it).width)) + 12, LINE * lines.length + 4];
+    const x = Math.max(width / 2 + 2, Math.min(camera.width - width / 2 - 2, spot));
+    const top = y - 6 - height < 0 && y > 0 ? y + 6 : y - 6 - height;
+    if (!this.claim(x, top + height / 2, width, height, 20)) return;
+    [pen.fillStyle, pen.globalAlpha] = [this.ground, 0.8];
+    pen.beginPath();
+    pen.roundRect(x - width / 2, top, width, height, 5);
+    pen.fill();
+    Object.assign(pen, { fillStyle: this.ink, globalAlpha: 1, textAlign: "center", textBaseline: "middle" });
+    lines.forEach((it, at) => pen.fillText(it, x, top + 2.5 + LINE * (at + 0.5)));
+  }
+
+  /** Most candidates fall here, which is cheaper than looking at every box. */
+  isFirstInCell(item, side) {
+    const [column, row] = [this.scene.xs, this.scene.ys].map((it) => Math.floor((it[item] * this.camera.scale) / side));
+    const cell = column * 1e7 + row;
+    return !this.taken.has(cell) && this.taken.add(cell);
+  }
+
+  tile(item) {
+    const { pen, camera } = this;
+    const side = Math.min(72, Math.max(26, camera.width / 24) * camera.zoom ** 0.25);
+    const [x, spot] = this.at(item);
+    const y = camera.zoom < PICTURE_ZOOM ? spot - side * 0.65 : spot; // clear of the cluster's points
+    if (items.picture[item] < 0 || !this.isFirstInCell(item, side / 3) || !this.claim(x, y, side, side, 5, item)) return;
+    if (!this.images.has(item)) {
+      this.images.set(item, Object.assign(new Image(), { onload: this.repaint, src: pictureOf(item) }));
+    }
+    const image = this.images.get(item);
+    if (!image.naturalWidth) return;
+    const cut = Math.min(image.naturalWidth, image.naturalHeight);
+    [pen.fillStyle, pen.imageSmoothingEnabled] = [this.scene.colours[item], cut > side / 2];
+    pen.beginPath();
+    pen.roundRect(x - side / 2 - 2, y - side / 2 - 2, side + 4, side + 4, 4);
+    pen.fill();
+    const corner = [(image.naturalWidth - cut) / 2, (image.naturalHeight - cut) / 2];
+    pen.drawImage(image, ...corner, cut, cut, x - side / 2, y - side / 2, side, side);
+  }
+}

@@ -1,0 +1,94 @@
+"""Render a run's page, into the store or as a local file. A stored page needs no Dask."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from unsupervised_core.errors import InputError, UnsupervisedError
+from unsupervised_core.report.document import render
+from unsupervised_core.report.material import Material
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.workspace import FOLDERS
+from unsupervised_core.types import StoredFile
+
+
+def write_page(files: Files, manifest: Manifest) -> Manifest:
+    """Write the page of a run that is about to commit."""
+    if manifest.page is None:
+        return manifest
+    html = render(files, manifest, Material.read(files, manifest.page))
+    written = files.write_bytes(f"runs/{manifest.run}/report.html", html)
+    return replace(manifest, page=replace(manifest.page, html=written))
+
+
+def export_report(
+    files: Files, manifest: Manifest, tables: Mapping[str, Sequence[StoredFile]], to: str | None
+) -> Path:
+    """Give a committed run's page as a local file, with the cluster names in these tables."""
+    page, clusters = manifest.page, tuple(tables["clusters"])
+    stored = page.html if page and clusters == manifest.tables["clusters"] else None
+    if to is None and stored and files.is_local and files.exists(stored.path):
+        return Path(files.url(stored.path))
+    target = _cached(manifest) if to is None else _checked(files, to)
+    material = Material.read(files, page) if page else _gathered_here(files, manifest)
+    named = replace(manifest, tables={**manifest.tables, "clusters": clusters})
+    html = render(files, named, material)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The file appears whole or not at all, and an older one stays until then.
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".report-") as folder:
+            Path(folder, target.name).write_bytes(html)
+            Path(folder, target.name).replace(target)
+    except OSError as error:
+        raise UnsupervisedError(
+            f"{target} cannot be written: {error.strerror or error}. Choose another --to."
+        ) from error
+    return target
+
+
+def _cached(manifest: Manifest) -> Path:
+    folder = user_cache_path("unsupervised", ensure_exists=True) / "reports"
+    folder.mkdir(mode=0o700, exist_ok=True)  # A page shows the data itself.
+    return folder / f"{Path(manifest.run).name}.html"
+
+
+def _checked(files: Files, to: str) -> Path:
+    target = Path(to).expanduser().resolve()
+    if "://" in to or target.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--to cannot be {to}. Name a local file ending in .html.")
+    given = Path(os.path.abspath(Path(to).expanduser()))  # noqa: PTH100 (`latest` is a link)
+    owned = [Path(files.url(folder)) for folder in FOLDERS]
+    if any(given.is_relative_to(it) or target.is_relative_to(it.resolve()) for it in owned):
+        raise InputError(f"{to} is among the store's own files. Choose another --to.")
+    return target
+
+
+def _gathered_here(files: Files, manifest: Manifest) -> Material:
+    """Do what a run with --no-report left out, in this process, and leave the store as it is."""
+    from unsupervised_core.stages.gathering import gather
+    from unsupervised_core.stages.sketch import Commission, plan_map
+
+    job, counts = manifest.job, manifest.counts
+    commission = Commission(files, manifest.features, counts.clusters, job["map_dims"], job["seed"])
+    sketch = plan_map(commission, manifest.segments, manifest.tables["items"])
+    material, _ = gather(files, manifest, sketch, _first_new_key(files, manifest), None)
+    gathered: Material = material.compute(scheduler="threads")
+    return gathered
+
+
+def _first_new_key(files: Files, manifest: Manifest) -> int:
+    """The new items are those with the greatest keys."""
+    counts = manifest.counts
+    if counts.items_new in (0, counts.items):
+        return 0 if counts.items_new else manifest.next_key
+    newest = np.empty(0, np.int64)
+    for file in manifest.tables["items"]:
+        keys = files.read_table(file, ["key"])["key"].to_numpy()
+        newest = np.sort(np.concatenate([newest, keys]))[-counts.items_new :]
+    return int(newest[0])
