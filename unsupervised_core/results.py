@@ -15,6 +15,8 @@ from unsupervised_core.store.history import history, open_manifest
 from unsupervised_core.types import StoredFile
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import pyarrow.dataset
     from numpy.typing import ArrayLike
 
@@ -161,6 +163,13 @@ class Results:
         from unsupervised_core.store.names import set_name
 
         return Results(self.files, set_name(self.files, cluster, name).run)
+
+    def report(self, to: str | os.PathLike[str] | None = None) -> Path:
+        """Give the run's page as a local HTML file: `to`, or else one in the store or the cache."""
+        from unsupervised_core.stages.publishing import export_report
+
+        target = None if to is None else os.fspath(to)
+        return export_report(self.files, self.manifest, self.commit.tables, target)
 
     def export(self, name: str, to: str | os.PathLike[str], *, with_input: bool = False) -> int:
         """Write a table as one .parquet, .csv, .jsonl or .xlsx file, and count its rows."""

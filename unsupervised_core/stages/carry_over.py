@@ -6,7 +6,9 @@ from importlib.metadata import version
 from unsupervised_core.job import OPERATING
 from unsupervised_core.stages import guard
 from unsupervised_core.stages.changes import quiet_night
+from unsupervised_core.stages.commit import manifest_of
 from unsupervised_core.stages.context import Context, Draft, Plan
+from unsupervised_core.stages.publishing import write_page
 
 
 def is_unchanged(plan: Plan) -> bool:
@@ -49,4 +51,5 @@ def carry_over(context: Context, draft: Draft) -> Draft:
     )
     guard.check_night(context, draft)
     clustering, tables = quiet_night(context.space, last)
-    return replace(draft, clustering=clustering, tables={**last.tables, **tables})
+    draft = replace(draft, clustering=clustering, tables={**last.tables, **tables})
+    return replace(draft, page=write_page(context.space.files, manifest_of(context, draft)).page)
