@@ -22,7 +22,7 @@ _BASELINES = (2, 3, 6, 16, 64, 256)  # shapeless data scores smoothly in between
 _ISLAND_ROWS = 3  # a fit with fewer rows a cluster says nothing of empty space
 _SCORED_ROWS = 4096  # they give a mean silhouette to about a hundredth of its spread
 # Data has structure if its silhouette exceeds the baseline by this share, and by what chance adds.
-_CLEAR, _CHANCE = 0.1, 3
+_CLEAR, _CHANCE, _CHANCE_SHARE = 0.1, 0.3, 2
 _PLATEAU = 0.85  # Twice the clusters to look through must buy more than the rest of this share.
 # A few far rows beside one cluster of this share score almost 1, whatever that cluster holds.
 _DOMINANT, _MAX_DEPTH = 0.9, 3
@@ -131,7 +131,9 @@ class _Sweep:
 
     def has_structure(self) -> bool:
         score, value = self.trials[self.best()]
-        return score > (_CLEAR + _CHANCE / np.sqrt(len(self.rows))) * abs(value - score)
+        baseline = abs(value - score)
+        chance = (_CHANCE + _CHANCE_SHARE * baseline) / np.sqrt(len(self.rows))
+        return bool(score > _CLEAR * baseline + chance)
 
     def plateau(self) -> int | None:
         """The fewest clusters that score nearly the best with at most half as many, if any do."""

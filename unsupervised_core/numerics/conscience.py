@@ -17,7 +17,7 @@ from unsupervised_core.numerics.passes import (
     require_distinct,
 )
 from unsupervised_core.numerics.screen import Reals
-from unsupervised_core.numerics.standing import OUTLIER_COST, Standing
+from unsupervised_core.numerics.standing import LATER_SLACK, OUTLIER_COST, Standing
 from unsupervised_core.numerics.tally import Tally, move
 
 # A row at a centroid prefers it to the next by their squared distance. A fair share of wins too
@@ -31,6 +31,7 @@ _STEP, _SLOWING = 0.2, 50
 _EARLY_PASSES = 20  # in which units are free to leave small clusters for large ones
 # After so many passes that bring no more even state, a unit joins the crowded; later, it ends.
 _STUCK, _PATIENCE = 15, 75
+_GENTLE_PASSES = 40
 
 
 def balance(rows: Rows, centroids: Centroids, stop: Stop, *, keep_places: bool) -> Centroids:
@@ -75,6 +76,20 @@ def balance(rows: Rows, centroids: Centroids, stop: Stop, *, keep_places: bool) 
         group_rates = _GROUP_RATE * standing.by_group(boldness[1] * standing.gaps)
         centroids = _press(nudged, rates * excess[0] + group_rates * excess[1])
     return best if np.isfinite(least) else fill_empty(rows, best)
+
+
+def even_out(rows: Rows, centroids: Centroids, total: Tally, stop: Stop) -> Centroids:
+    """Even out the sizes by the consciences alone, which moves few rows, or else `balance` them."""
+    boldness, last = np.ones(len(total.counts)), np.zeros(len(total.counts))
+    for _ in range(_GENTLE_PASSES):
+        standing = Standing.of(centroids, total)
+        if not standing.unevenness(LATER_SLACK):
+            return centroids
+        excess = standing.overflow(_bias(centroids))
+        boldness *= np.select([excess * last > 0, excess * last < 0], [2 - _MEEKER, _MEEKER], 1)
+        centroids, last = _press(centroids, _RATE * boldness * standing.gaps * excess), excess
+        total = rows.tally(centroids)
+    return balance(rows, centroids, stop, keep_places=False)
 
 
 def press(moved: Centroids, total: Tally, boldness: float) -> Centroids:

@@ -18,6 +18,7 @@ _APART = 5
 _AXIS_ROWS, _AXIS_STEPS = 256, 3  # power steps on a few rows find a long axis well enough
 # Fewer rows than this can be close by chance, so they count as no tighter than the typical group.
 _TRUSTED_ROWS = 12
+_MIN_HALVED_ROWS = 6
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,8 @@ class Shapes:
         for at, places in enumerate(groups):
             means[at] = rows[places].mean(axis=0, dtype=np.float64)
             few = rows[places[:: len(places) // _AXIS_ROWS + 1]] - means[at]
-            freedom = max(len(few) - 1, 1)
-            spreads[at] = squared_lengths(few).sum() / freedom
-            lengths[at] = np.square(np.einsum("ij,j->i", few, long_axis(few))).sum() / freedom
+            spreads[at] = squared_lengths(few).sum() / max(len(few) - 1, 1)
+            lengths[at] = max(_length(few), spreads[at] / rows.shape[1])
         return cls(np.array([len(it) for it in groups]), means, spreads, lengths)
 
     def apart(self, first: Integers, second: Integers, gaps: Reals) -> NDArray[np.bool_]:
@@ -70,6 +70,15 @@ def long_axis(centred: Reals) -> Reals:
             axis = np.einsum("ij,i->j", centred, np.einsum("ij,j->i", centred, axis))
         axis /= np.sqrt(np.square(axis).sum()) or 1.0
     return axis
+
+
+def _length(centred: Reals) -> float:
+    """Each half of the rows is measured on the other's axis. Its own would fit its noise too."""
+    if len(centred) < _MIN_HALVED_ROWS:
+        return float(np.einsum("ij,j->i", centred, long_axis(centred)).var())
+    halves = [half - half.mean(axis=0) for half in (centred[::2], centred[1::2])]
+    along = [np.einsum("ij,j->i", a, long_axis(b)) for a, b in (halves, halves[::-1])]
+    return float(np.square(np.concatenate(along)).sum() / (len(centred) - 2))
 
 
 def islands(rows: Reals, labels: NDArray[np.integer]) -> Integers:

@@ -15,6 +15,8 @@ from unsupervised_core.numerics.tally import Tally
 # The conscience acts outside these multiples of the fair share, and learning may end within the
 # slack of them. Forcing equal sizes would cut up true groups for little gain.
 _LOW, _HIGH, _SLACK = 0.7, 1.15, 0.07
+# On later nights every row that a conscience pushes changes its id, so sizes may stray further.
+LATER_SLACK = 0.09
 # Early on, a unit leaves its cluster for one so many times larger, if that is crowded.
 _FAR_LARGER, _CROWDED = 3, 1.5
 # Rows are outliers when they are so few of a fair share, and would add so many times the inertia
@@ -52,6 +54,13 @@ class Standing:
         target = np.select([bias < 0, bias > 0], [high, low], self.wins.clip(low, high))
         return ((self.wins - target) / self.fair).clip(-1, 1)
 
+    def overflow(self, bias: Reals) -> Reals:
+        """As `excess`, but a unit that is near its bound, on either side, is left in peace."""
+        (low, high), (least, most) = self.bounds(-_SLACK), self.bounds(_SLACK)
+        floor = np.where(bias < 0, high, least)
+        ceiling = np.where(bias > 0, low, most)
+        return ((self.wins - self.wins.clip(floor, ceiling)) / self.fair).clip(-1, 1)
+
     def by_group(self, values: Reals) -> Reals:
         """Average over each group of units that their closest rivals link."""
         roots = self.closest
@@ -68,6 +77,6 @@ class Standing:
             costs[most_favoured] = self.bounds(_SLACK)[1]
         return np.select([self.wins == 0, self.excused], [0, np.inf], costs)
 
-    def unevenness(self) -> float:
-        beyond = self.wins - self.wins.clip(*self.bounds(_SLACK))
+    def unevenness(self, slack: float = _SLACK) -> float:
+        beyond = self.wins - self.wins.clip(*self.bounds(slack))
         return float(np.square(beyond).sum()) if self.wins.all() else np.inf

@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 
 from unsupervised_core.blocks import clustering
+from unsupervised_core.blocks.night import Night, continue_fit
 from unsupervised_core.blocks.stored import stored_array
 from unsupervised_core.numerics.centroids import Centroids
 from unsupervised_core.numerics.choice import Choice
 from unsupervised_core.stages.context import Context, Draft
-from unsupervised_core.stages.members import Past
+from unsupervised_core.stages.members import Past, last_clusters
 from unsupervised_core.store.arrays import read_arrays
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.vectors import read_vectors
+from unsupervised_core.types import Floats, Integers, StoredFile
 
 # `auto` chooses again once the items are this many times more, or fewer, than at its last choice.
 _RECHOOSE = 2
@@ -20,6 +24,19 @@ _SAME_COUNT = 1.5
 class Fitted:
     centroids: Centroids
     choice: Choice | None  # if this run made one
+
+
+@dataclass(frozen=True)
+class _StoredChunk:
+    files: Files
+    vectors: StoredFile
+    places: StoredFile
+
+    def rows(self) -> Floats:
+        return read_vectors(self.files, self.vectors)
+
+    def clusters(self) -> Integers:
+        return last_clusters(self.files, self.places)
 
 
 def read_past(context: Context, draft: Draft) -> Past | None:
@@ -94,14 +111,10 @@ def _agrees(choice: Choice, count: int) -> bool:
 
 
 def _continue(context: Context, draft: Draft, past: Past) -> Centroids:
-    job = context.plan.job
-    vectors = [segment.features for segment in draft.segments]
-    return clustering.fit(
-        stored_array(context.space.files, vectors, draft.features.dims),
-        len(past.ids),
-        method=job.method,
-        metric=past.centroids.metric,
-        seed=job.seed,
-        start=past.centroids,
-        progress=context.progress,
-    )
+    job, files = context.plan.job, context.space.files
+    chunks = [
+        _StoredChunk(files, segment.features, places)
+        for segment, places in zip(draft.segments, draft.places, strict=True)
+    ]
+    night = Night(past.centroids, past.ids, past.limit, job.clusters == "auto", job.seed)
+    return continue_fit(chunks, night, context.progress)

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 from unsupervised_core.numerics import picks
 from unsupervised_core.numerics.centroids import Assignment, Centroids, assign
 from unsupervised_core.numerics.histogram import histogram
-from unsupervised_core.numerics.lineage import NEW, STRANGE, count_shared, merge_shared
+from unsupervised_core.numerics.lineage import NEW, count_shared, merge_shared
+from unsupervised_core.numerics.night import mark_strangers
 from unsupervised_core.numerics.picks import Picks
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
 from unsupervised_core.store.previews import previews
 from unsupervised_core.store.vectors import read_vectors
 from unsupervised_core.store.workspace import Workspace
-from unsupervised_core.types import Floats, Integers, StoredFile
+from unsupervised_core.types import Integers, StoredFile
 
 # Finding a row's second centroid costs as much again as its first, so only this many far members
 # of each cluster are tried as borderline ones.
@@ -77,9 +78,10 @@ def count_members(model: Model, segment: Segment, places: StoredFile, number: in
     files.write_table(_labels_path(model.space, number), labels)
 
     old = last_clusters(files, places)
-    new, new_distances = _measure_new(rows, old, model.past)
-    if model.past:
-        old[new[new_distances > model.past.limit]] = STRANGE
+    new, new_distances = np.empty(0, np.int64), np.empty(0, np.float32)
+    if past := model.past:
+        new = np.flatnonzero(old == NEW)
+        new_distances = mark_strangers(rows, old, past.centroids, past.limit)
     contents = _contents(files, segment)
     tries = ceil(_BORDERLINE_TRIES * len(rows) / model.items)
     return Members(
@@ -125,13 +127,6 @@ def write_items(
 
 def _labels_path(space: Workspace, number: int) -> str:
     return space.scratch(f"labels-{number:05d}.parquet")
-
-
-def _measure_new(rows: Floats, old: Integers, past: Past | None) -> tuple[Integers, Floats]:
-    new = np.flatnonzero(old == NEW)
-    if past is None:
-        return new[:0], np.empty(0, np.float32)
-    return new, assign(rows[new], past.centroids).distances
 
 
 def _contents(files: Files, segment: Segment) -> NDArray[np.uint64]:
