@@ -11,6 +11,7 @@ from unsupervised_flows.news import local_time, news
 LARGEST = 8  # clusters shown
 EXAMPLES = 2  # for each
 REASONS = 3
+COUNTED_REASONS = 1000  # A reason may quote its row, so there can be as many as rows.
 # Control characters, and those that reverse the direction of what follows.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -94,5 +95,6 @@ def _reasons(results: Results) -> str:
     for file in results.files_of("rejects"):
         for it in results.files.read_table(file, ["reason"])["reason"].value_counts().tolist():
             reasons[it["values"]] += it["counts"]
+        reasons = Counter(dict(reasons.most_common(COUNTED_REASONS)))
     common = [f"{reason.rstrip('.')} ({count:,})" for reason, count in reasons.most_common(REASONS)]
     return "; ".join(common + (["others"] if len(reasons) > REASONS else []))

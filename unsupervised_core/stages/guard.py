@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from math import ceil
 
 import pyarrow as pa
 
-from unsupervised_core.blocks.tasks import call
+from unsupervised_core.blocks.exchange import exchange
+from unsupervised_core.blocks.tasks import call, merged
 from unsupervised_core.errors import BadRunError, InputError
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.store import rejects
@@ -15,6 +17,7 @@ from unsupervised_core.store.sql import query
 from unsupervised_core.types import StoredFile
 
 TOLERATED = 10  # So few rejects or losses never fail a run, however small its input.
+BUCKET_ROWS = 200_000  # rejects that one task compares
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class NewRejects:
 def check_any_items(context: Context, draft: Draft, rows_out: int) -> None:
     if rows_out:
         return
-    if found := _new_rejects(context.space.files, draft.rejects[:1], ()).example:
+    if draft.rejects:
+        found = _new_rejects(_entries(context.space.files, draft.rejects[0], True, 1)).example
         cause = f"All {draft.counts.rows_in:,} rows of the input were rejected, such as {found}."
     else:
         cause = "The input has no rows."
@@ -42,7 +46,7 @@ def check_night(context: Context, draft: Draft) -> None:
 
     if sum(file.rows for file in draft.rejects) > TOLERATED:
         known = previous.tables["rejects"] if previous else ()
-        new: NewRejects = call(_new_rejects, context.space.files, draft.rejects, known).compute()
+        new = _count_new(context.space.files, draft.rejects, known)
         changed = draft.rows_changed + new.count
         if new.count > max(TOLERATED, job.max_rejected * changed):
             raise BadRunError(
@@ -76,24 +80,40 @@ def check_night(context: Context, draft: Draft) -> None:
         )
 
 
-def _new_rejects(
+def _count_new(
     files: Files, tonight: Sequence[StoredFile], known: Sequence[StoredFile]
 ) -> NewRejects:
-    def table(parts: Sequence[StoredFile]) -> pa.Table:
-        return pa.concat_tables([rejects.SCHEMA.empty_table(), *map(files.read_table, parts)])
+    buckets = ceil(sum(file.rows for file in (*tonight, *known)) / BUCKET_ROWS)
+    entries = [call(_entries, files, file, True, buckets) for file in tonight]
+    entries += [call(_entries, files, file, False, buckets) for file in known]
+    counts = [call(_new_rejects, it) for it in exchange(entries, buckets, by="bucket")]
+    return merged(_add, counts).compute()
 
+
+def _entries(files: Files, file: StoredFile, tonight: bool, buckets: int) -> pa.Table:
+    return query(
+        "select *, $tonight as tonight, (hash(digest) % $buckets)::int as bucket from rejects",
+        {"tonight": tonight, "buckets": buckets},
+        rejects=files.read_table(file),
+    )
+
+
+def _add(*parts: NewRejects) -> NewRejects:
+    return NewRejects(sum(it.count for it in parts), max(parts, key=lambda it: it.count).example)
+
+
+def _new_rejects(entries: pa.Table) -> NewRejects:
     reasons = query(
         """
-        with known as (select digest, count(*) as times from before group by digest),
+        with known as (select digest, count(*) as times from entries where not tonight group by 1),
         fresh as (
-            select * from now left join known using (digest)
+            select * from entries left join known using (digest) where tonight
             qualify row_number() over (partition by digest order by source, row)
                 > coalesce(times, 0))
         select reason, min({source: source, row: row}) as place, sum(count(*)) over () as total
         from fresh group by reason order by count(*) desc, place limit 1
         """,
-        now=table(tonight),
-        before=table(known),
+        entries=entries,
     )
     for it in reasons.to_pylist():
         where = rejects.place(**it["place"])
