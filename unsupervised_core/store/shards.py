@@ -40,6 +40,7 @@ class StoredIndex:
     districts: StoredFile
     shards: tuple[StoredShard, ...]
     radii: tuple[float, ...] = ()  # of each shard, the farthest neighbour that its rows list
+    largest: int = 0  # the rows of the largest shard when it was built
     updates: int = 0  # since it was built
     growth: int = 0  # the rows that those added, less those that they removed
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from tests.brute_force import distances_to, mixture
 from unsupervised_core.numerics.knn import cells, rounding, routes
 from unsupervised_core.numerics.knn.packing import pack
+from unsupervised_core.numerics.knn.records import Queries
 
 
 def test_copies_beyond_those_that_a_list_can_hold_are_no_candidates():
@@ -45,3 +46,35 @@ def test_shards_are_even_and_no_row_is_nearer_than_half_its_shards_gap():
     homes = routes.homes(districts, X, np.arange(len(X)))
     assert np.bincount(homes).max() <= 1.25 * len(X) / 8
     assert (districts.gaps(X[:200])[:, homes] / 2 <= distances_to(X, X[:200]) + 1e-6).all()
+
+
+def amended(X, new, stays=None):
+    shard = cells.arrange(X, np.arange(len(X)), 10, seed=0).shard
+    stays = np.ones(len(X), bool) if stays is None else stays(shard.keys)
+    return shard, cells.amend(shard, stays, Queries(new, len(X) + np.arange(len(new))), 10, 0).shard
+
+
+def test_a_small_change_leaves_the_other_rows_in_their_cells():
+    X = mixture(5050, 16)
+    before, after = amended(X[:5000], X[5000:], lambda keys: keys >= 50)
+    assert sorted(after.keys) == list(range(50, 5050))
+    np.testing.assert_array_equal(after.vectors, X[after.keys])
+    cells_by_key = [it.cells_of(np.argsort(it.keys)) for it in (before, after)]
+    np.testing.assert_array_equal(cells_by_key[0][50:], cells_by_key[1][:-50])
+    own = distances_to(after.centroids, after.vectors)[range(5000), after.cells_of(np.arange(5000))]
+    np.testing.assert_allclose(after.radii, np.maximum.reduceat(own, after.starts[:-1]), rtol=1e-5)
+
+
+def test_rows_in_a_new_region_get_cells_of_their_own():
+    X = mixture(5600, 16)
+    _, after = amended(X[:5000], X[5000:] + 100)
+    new_cells, old_cells = (
+        after.cells_of(np.flatnonzero(it)) for it in (after.keys >= 5000, after.keys < 5000)
+    )
+    assert not set(new_cells) & set(old_cells)
+
+
+def test_cells_that_have_thinned_out_are_cut_afresh():
+    X = mixture(5000, 16)
+    _, after = amended(X, X[:0], lambda keys: keys < 2000)
+    assert len(after.centroids) == 2000 // cells.CELL_ROWS

@@ -26,9 +26,12 @@ from unsupervised_core.types import Integers, Metric
 # A shard's rows and their neighbour lists. A task needs about four times as much at its peak.
 SHARD_BYTES = 96 << 20
 _SHARD_ROWS = (1024, 1 << 18)  # above, comparing a query with every centroid would cost too much
-# Finer districts mean fewer needless visits. Every row meets every district, hence the bound.
-_DISTRICTS_PER_SHARD, _ENOUGH_DISTRICTS = 12, 4096
-_ROWS_PER_DISTRICT = 48
+# Finer districts mean fewer needless visits, but every row meets every district. So a shard gets the
+# most that one of these allows: so many for each shard, up to so many in all.
+_DISTRICTS = ((48, 1024), (12, 4096), (2, 1 << 30))
+_DISTRICT_ROWS = 128  # at least
+# The rows that train a district. One task holds them all, so very many districts get fewer each.
+_TRAINING_ROWS, _TRAINING_BYTES = (16, 48), 160 << 20
 _EXACT_ROWS = 6000
 _ORIGIN_ROWS = 256  # enough to tell an offset from a spread
 
@@ -66,7 +69,13 @@ class Request:
     def districts(self) -> int:
         if self.shards == 1:
             return 0
-        return max(2 * self.shards, min(_DISTRICTS_PER_SHARD * self.shards, _ENOUGH_DISTRICTS))
+        wanted = max(min(each * self.shards, most) for each, most in _DISTRICTS)
+        return min(wanted, self.rows // _DISTRICT_ROWS)
+
+    @property
+    def training_rows(self) -> int:
+        fewest, most = (each * self.districts for each in _TRAINING_ROWS)
+        return int(np.clip(_TRAINING_BYTES // (4 * self.dims), fewest, most))
 
 
 @dataclass(frozen=True)
@@ -128,7 +137,7 @@ def _draw(read: Callable[[Any], Rows], part: Any, request: Request) -> Queries:
     """The rows with a low lot: somewhat more than are needed, and all of a few."""
     rows = read(part)
     keys = rows.names["key"].to_numpy()
-    wanted = np.array([[_ORIGIN_ROWS], [_ROWS_PER_DISTRICT * request.districts]])
+    wanted = np.array([[_ORIGIN_ROWS], [request.training_rows]])
     drawn = (_lots(keys, request) <= (1.1 * wanted + 100) / request.rows).any(axis=0)
     return Queries(rows.vectors[drawn], keys[drawn])
 
@@ -140,7 +149,7 @@ def _lay_out(request: Request, *samples: Queries) -> Layout:
     space = Space.around(vectors[central[:_ORIGIN_ROWS]], request.metric)
     districts = Districts.single(request.dims)
     if request.districts:
-        rows = space.embed(vectors[training[: _ROWS_PER_DISTRICT * request.districts]])
+        rows = space.embed(vectors[training[: request.training_rows]])
         del vectors
         centroids = cells.train(rows, np.arange(len(rows)), request.districts)
         districts = pack(centroids, rows, request.shards)

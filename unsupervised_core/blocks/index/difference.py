@@ -135,4 +135,4 @@ def _join(*notices: Notice) -> Notice:
 
 
 def _arrivals(features: StoredFile, came: pa.Table) -> Arrivals:
-    return Arrivals(features, came["position"].to_numpy())
+    return Arrivals(features, np.sort(came["position"].to_numpy()))

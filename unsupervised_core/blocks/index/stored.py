@@ -71,6 +71,7 @@ def build_graph(
         plan = Plan(index.layout.space, index.layout.districts, request.neighbors, reach.rows)
         write = partial(lists.write, files, site.table)
         listed = crew.fetch(answer(crew, post, index.shards, index.shards, plan, write))
+    shards = tuple(shard.stored for shard in crew.fetch(index.shards))
     stored = StoredIndex(
         settings.dims,
         settings.metric,
@@ -78,8 +79,9 @@ def build_graph(
         settings.recall,
         None if reach.guests == np.inf else reach.guests,
         index.layout.write(files, site.index),
-        tuple(shard.stored for shard in crew.fetch(index.shards)),
-        tuple(it.radius for it in listed),
+        shards,
+        radii=tuple(it.radius for it in listed),
+        largest=max(shard.rows.rows for shard in shards),
     )
     return Graph(stored, tuple(it.file for it in listed), reach.recall if listed else None)
 

@@ -27,7 +27,9 @@ from unsupervised_core.store.shards import StoredIndex
 _NEW_ROW_COST, _FIXED_COST = 5, 0.25
 _NOTICE_BYTES = 128 << 20  # every task holds the notice
 _RESIZED = 2  # the districts and the number of shards suit an index within this factor of its size
-_OVERFULL = 1.5  # times a shard's usual rows, for the sake of memory
+# For the sake of memory, a shard may have this many times the usual rows, or those of the largest
+# that the build made: very many shards come out uneven.
+_OVER_USUAL, _OVER_LARGEST = 1.5, 1.1
 # Smaller than a build's margin, which one survey pays for: this one must hold night after night.
 _STANDARD_ERRORS = 1.5
 _FIRST_NIGHTLY_LOT = 3  # the seeds before it are a build's
@@ -78,9 +80,9 @@ def _updated(
     mail = post.deliver(
         crew, crew.run(tasks, "Sorting into shards", "parts") if tasks else [], count
     )
-    for shard, arrived in zip(index.shards, mail, strict=True):
-        if arrived.rows and shard.rows.rows + arrived.rows > _OVERFULL * request.shard_rows:
-            return None
+    most = max(_OVER_USUAL * request.shard_rows, _OVER_LARGEST * index.largest)
+    if any(it.rows.rows + new.rows > most for it, new in zip(index.shards, mail, strict=True)):
+        return None
 
     plan = Plan(layout.space, layout.districts, index.neighbors, index.reach or np.inf)
     # Each night has a sample of its own, and none has the one that the reach was fitted to.
