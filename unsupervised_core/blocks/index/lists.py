@@ -68,7 +68,7 @@ class Carried:
 
     def lacking(self) -> NDArray[np.bool_]:
         """Which rows have no list, or have lost a neighbour."""
-        return self._vacant.any(axis=1) if len(self._notice.left) else self._rows < 0
+        return np.asarray(self._vacant.any(axis=1)) if len(self._notice.left) else self._rows < 0
 
     def names_a_renamed_item(self) -> bool:
         return bool(len(self._notice.renamed)) and self._notice.renames_any(self._neighbor_keys)

@@ -108,7 +108,7 @@ def offers_for(
     nearest = opened.search.of_visitors(queries[old], limits[old], bounds[old])
     offers = [_offers(nearest, homes[old], places[old], names)]
     hosts = np.full(len(radii), opened.number), np.arange(len(radii))
-    for part in spans(np.count_nonzero(new), _NEWCOMERS_AT_ONCE):
+    for part in spans(int(new.sum()), _NEWCOMERS_AT_ONCE):
         who = np.flatnonzero(new)[part]
         nearest, back = opened.search.of_newcomers(queries[who], limits[who], bounds[who], radii)
         offers.append(_offers(nearest, homes[who], places[who], names))

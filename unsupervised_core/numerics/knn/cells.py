@@ -62,7 +62,7 @@ def amend(shard: Shard, stays: NDArray[np.bool_], new: Queries, k: int, seed: in
     if len(new):
         joined = _label(rows[len(kept) :], None, shard.centroids, grid_for(rows))
         apart = np.linalg.norm(new.vectors - shard.centroids[joined], axis=1)
-        strays = np.count_nonzero(apart > shard.radii[joined])
+        strays = int((apart > shard.radii[joined]).sum())
     labels, copies = np.concatenate([shard.cells_of(kept), joined]), _count_copies(rows, keys)
 
     sizes = np.bincount(labels[copies == 0], minlength=len(shard.centroids))
