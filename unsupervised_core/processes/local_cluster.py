@@ -13,6 +13,13 @@ from unsupervised_core.processes.tether import Parent
 PRELOAD = "unsupervised_core.stages.sequence"  # while the client is still checking the job
 # One process then imports the libraries for all workers. Elsewhere a fork after that is not safe.
 FORKS = sys.platform == "linux"
+# These measure for a dashboard, which this cluster does not serve.
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.tick.interval": "500ms",
+}
 
 
 def start(parent: Parent, workers: int, memory_limit: int, spill: str, started: list[Any]) -> None:
@@ -20,6 +27,7 @@ def start(parent: Parent, workers: int, memory_limit: int, spill: str, started: 
         import dask
         from distributed import LocalCluster
 
+        dask.config.set(UNWATCHED)
         if FORKS:
             dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
         cluster = LocalCluster(
