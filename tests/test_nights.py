@@ -1,5 +1,6 @@
 """Bad nights, on a local store and on S3: the last good run stays, and the next one succeeds."""
 
+import json
 import os
 import shutil
 import signal
@@ -12,11 +13,13 @@ import pytest
 
 import unsupervised_core as uc
 from tests import needs, stores
-from tests.faults import faulty_s3
+from tests.faults import faulty_s3, serve
 from tests.samples import Words, by_id, texts, write_csv
 from unsupervised_core.errors import BadRunError, ConflictError, StoreError
 from unsupervised_core.pipeline import Run
+from unsupervised_core.store import signs
 from unsupervised_core.store.commits import head
+from unsupervised_core.store.history import history
 from unsupervised_core.store.prune import prune
 
 SETTINGS = {"clusters": 2, "neighbors": 0, "report": False, "id_column": "id"}
@@ -85,9 +88,9 @@ def nights_at(first_night, tmp_path, scheduler):
     return lambda out: Nights(first_night, tmp_path, out, scheduler)
 
 
-@pytest.fixture(params=["tmp_path", "bucket"])
-def nights(request, nights_at):
-    return nights_at(f"{request.getfixturevalue(request.param)}/store")
+@pytest.fixture
+def nights(place, nights_at):
+    return nights_at(f"{place}/store")
 
 
 def test_an_input_that_is_unmounted_empty_or_half_copied_fails(nights):
@@ -210,3 +213,57 @@ def test_a_prune_before_each_stage_harms_nothing(nights):
     nights.check(40)
     prune(nights.files, 1)
     nights.check(40)
+
+
+def test_a_run_lists_nothing_that_a_prune_is_removing(nights_at, tmp_path):
+    nights, settings = nights_at(tmp_path / "store"), {"reduce": "pca", "dims": 4}
+    files, before = nights.files, stores.bulk(nights.files.root)
+
+    def fail(stage):
+        if stage == "cluster":
+            raise BadRunError("It leaves a segment, and codes beside the old one.")
+
+    with pytest.raises(BadRunError):
+        nights.run(50, before=fail, **settings)
+    left = stores.bulk(files.root) - before
+    assert {Path(path).name.partition("-")[0] for path in left} == {"content", "vectors", "codes"}
+    with signs.notice(files, "20240101T000000Z-abcdef", left):
+        results = nights.run(**settings)
+    assert left.isdisjoint(stores.listed(files.root, results.commit.run))
+
+
+def test_a_run_has_a_heartbeat_and_commits_nothing_once_taken_for_dead(
+    nights_at, tmp_path, monkeypatch
+):
+    nights = nights_at(tmp_path / "store")
+    monkeypatch.setattr(signs, "BEAT_SECONDS", 0.02)
+    monkeypatch.setattr(signs, "SILENT_SECONDS", -60)
+
+    def take_for_dead(stage):
+        if stage == "commit":
+            assert list(tmp_path.glob("store/scratch/*/heartbeat"))
+            prune(nights.files, 1)
+
+    with pytest.raises(StoreError, match="no sign of life"):
+        nights.run(50, before=take_for_dead)
+    assert head(nights.files) == nights.first
+
+
+def test_each_night_reaches_the_webhook_and_the_history(nights_at, tmp_path):
+    nights = nights_at(tmp_path / "store")
+    with serve(lambda request: (200, {}, b"")) as hook:
+        settings = {"webhook": f"{hook.url}/secret", "keep": 1}
+        nights.run(50, **settings)
+        shutil.rmtree(nights.input)
+        with pytest.raises(uc.InputError):
+            nights.run(**settings)
+
+    good, bad = (json.loads(post.body) for post in hook.seen)
+    assert (good["status"], good["counts"]["items_new"]) == ("committed", 10)
+    assert sum(change["items"] for change in good["changes"]) >= 10
+    assert (bad["status"], "does not exist" in bad["error"]) == ("failed", True)
+    past = [(it.status, it.pruned) for it in history(nights.files)]
+    assert past == [("failed", False), ("committed", False), ("committed", True)]
+    with pytest.raises(uc.InputError, match="was pruned"):
+        uc.open(nights.files.root, run=nights.first.run)
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*.json"))

@@ -20,9 +20,8 @@ def first_run(once, scheduler):
     return stores.first_run(once, scheduler)
 
 
-@pytest.mark.parametrize("place", ["tmp_path", "bucket"])
-def test_runs_and_failures_are_listed_newest_first_pruned_or_not(first_run, place, request):
-    files = stores.copy(first_run, f"{request.getfixturevalue(place)}/store")
+def test_runs_and_failures_are_listed_newest_first_pruned_or_not(first_run, place):
+    files = stores.copy(first_run, f"{place}/store")
     first = head(files).run
     record_failure(files, BadRunError("The input has no rows."), datetime.now(UTC))
     night = Night(files)

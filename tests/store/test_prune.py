@@ -39,11 +39,9 @@ def local(first_run, tmp_path):
     return stores.copy(first_run, tmp_path / "store")
 
 
-@pytest.fixture(params=["local", "s3"])
-def files(request, first_run):
-    if request.param == "local":
-        return request.getfixturevalue("local")
-    return stores.copy(first_run, f"{request.getfixturevalue('bucket')}/store")
+@pytest.fixture
+def files(first_run, place):
+    return stores.copy(first_run, f"{place}/store")
 
 
 def pass_time(files, seconds):
