@@ -1,11 +1,14 @@
 import errno
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client
+from distributed.core import error_message
 
 import unsupervised_core as uc
 from tests.faults import faulty_s3, serve
@@ -37,6 +40,11 @@ def web():
         yield server
 
 
+def from_a_worker(error):
+    """Dask sends an error that it cannot pickle as a bare Exception."""
+    return pickle.loads(error_message(error)["exception"].data)
+
+
 def test_the_store_outlasts_more_faults_than_the_s3_client_would(s3, bucket):
     files = Files.at(f"{bucket}/store")
     s3.fail([500, 503, "drop", "lose"], "PUT")
@@ -65,15 +73,18 @@ def test_an_s3_input_outlasts_faults_and_is_not_asked_twice_when_denied(s3, buck
     assert s3.left == [403]
 
 
-@pytest.mark.parametrize("fault", [503, "cut"])
+@pytest.mark.parametrize("fault", [503, "cut", "drop"])
 def test_a_lasting_fault_in_a_parquet_file_is_named_as_one(bucket, fault, monkeypatch):
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     files = Files.at(bucket)
     written = files.write_table("table.parquet", TABLE)
     with faulty_s3(os.environ["AWS_ENDPOINT_URL"], attempts=1) as s3:
         s3.fail([None] + [fault] * 99, "GET", "table.parquet")
-        with pytest.raises(StoreError, match=r"table\.parquet cannot be read.*storage answers"):
+        with pytest.raises(
+            StoreError, match=r"table\.parquet cannot be read.*storage answers"
+        ) as caught:
             files.read_table(written)
+        assert type(from_a_worker(caught.value)) is StoreError
         with (
             pytest.raises(OutageError, match=r"table\.parquet cannot be read after several"),
             streams.open_raw(f"{bucket}/table.parquet") as stream,
@@ -88,7 +99,7 @@ def test_a_download_goes_on_where_it_was_cut_off(web):
 
 
 def test_two_versions_of_a_download_are_never_joined(web):
-    versions = [DATA, DATA[::-1]]
+    versions = [DATA * 40, DATA[::-1] * 40]  # so long that a part is read before the cut arrives
     web.answer = lambda request: (200, {}, versions.pop(0))
     web.fail(["cut"])
     with pytest.raises(OSError, match="changed while it was read"):
@@ -105,8 +116,9 @@ def test_a_web_input_is_listed_despite_a_busy_server(web):
 @pytest.mark.parametrize("status", [403, 404, 410])
 def test_a_missing_or_denied_download_is_tried_once(web, status):
     web.fault = lambda request: status
-    with pytest.raises(streams.READ_ERRORS):
+    with pytest.raises(streams.READ_ERRORS) as caught:
         addresses.read_file(f"{web.url}/picture.png")
+    assert isinstance(from_a_worker(caught.value), OSError)
     assert len(web.seen) == 1
 
 
@@ -119,6 +131,7 @@ def test_a_lasting_outage_is_no_read_error_and_shows_no_signature(web, fault):
             read(url)
         assert "secret" not in str(caught.value)
         assert not isinstance(caught.value, streams.READ_ERRORS)
+        assert type(from_a_worker(caught.value)) is OutageError
 
 
 @pytest.mark.parametrize(
@@ -159,8 +172,6 @@ def test_an_image_on_a_failing_network_disk_is_no_reject(tmp_path, monkeypatch):
 def test_an_image_that_is_out_of_reach_fails_the_run_and_a_deleted_one_is_rejected(
     run, scheduler, tmp_path
 ):
-    from distributed import Client
-
     def wait(seconds):
         from unsupervised_core import retries
 

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import fsspec
 import pyarrow as pa
@@ -116,11 +116,13 @@ def outages(url: str | None) -> Iterator[None]:
             raise
         # fsspec calls a file missing whenever its web server fails.
         cause = isinstance(error, FileNotFoundError) and error.__cause__
-        raise OutageError(
-            f"{printable(without_secrets(url)) if url else 'The input'} cannot be read after "
-            f"several tries: {_unsigned(cause or error)}. Run again once its storage answers, or "
-            "take it out of the input if it is gone for good."
-        ) from None
+        _raise_alone(
+            OutageError(
+                f"{printable(without_secrets(url)) if url else 'The input'} cannot be read after "
+                f"several tries: {_unsigned(cause or error)}. Run again once its storage answers, "
+                "or take it out of the input if it is gone for good."
+            )
+        )
 
 
 @contextmanager
@@ -131,13 +133,23 @@ def remote_errors(url: str | None = None) -> Iterator[None]:
             yield
     except UnsupervisedError:
         raise
-    except FileNotFoundError as error:
-        raise FileNotFoundError("it does not exist, or its server is out of reach") from error
+    except FileNotFoundError:
+        _raise_alone(FileNotFoundError("it does not exist, or its server is out of reach"))
     except Exception as error:
-        raise OSError(_unsigned(error)) from error
+        _raise_alone(OSError(_unsigned(error)))
+
+
+def _raise_alone(error: Exception) -> NoReturn:
+    """A client's own error, even as the context, may quote a secret or fail to leave a worker."""
+    try:
+        raise error
+    finally:
+        error.__context__ = None
 
 
 def _unsigned(error: BaseException) -> str:
+    if isinstance(status := getattr(error, "status", None), int):
+        return f"its server answers with status {status}"
     return re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", cause_of(error))
 
 

@@ -79,7 +79,7 @@ class Files:
 
     def names(self, folder: str) -> list[str]:
         """List a folder's entries in order; none if it is absent."""
-        entries = []
+        entries: list[str] = []
         with (
             self._explained(folder, "listed", _REACH),
             suppress(FileNotFoundError, NotADirectoryError),
