@@ -85,6 +85,7 @@ def choose_count(X: Array, metric: Metric, seed: int, progress: Progress = no_pr
     """Choose the number of clusters on a bounded sample, where the data is."""
     n_rows, dims = X.shape
     size = min(n_rows, max(min(_CHOICE_VALUES // dims, _MAX_CHOICE_ROWS), _MIN_CHOICE_ROWS))
+    size = min(size, _MAX_SAMPLE_BYTES // (16 * dims) + 2)  # It is copied, and once in float64.
     progress("Choosing the number of clusters", 0, size)
     with threads(thread_count()):
         choice = on_sample(X, size, seed, partial(choose, metric=metric, seed=seed))

@@ -23,7 +23,8 @@ _ISLAND_ROWS = 3  # a fit with fewer rows a cluster says nothing of empty space
 _SCORED_ROWS = 4096  # they give a mean silhouette to about a hundredth of its spread
 # Data has structure if its silhouette exceeds the baseline by this share, and by what chance adds.
 _CLEAR, _CHANCE, _CHANCE_SHARE = 0.1, 0.3, 2
-_PLATEAU = 0.85  # Twice the clusters to look through must buy more than the rest of this share.
+# Beyond so many clusters, twice as many to look through must buy more than the rest of this share.
+_MANY, _PLATEAU = 32, 0.85
 # A few far rows beside one cluster of this share score almost 1, whatever that cluster holds.
 _DOMINANT, _MAX_DEPTH = 0.9, 3
 
@@ -140,7 +141,7 @@ class _Sweep:
         best = self.best()
         enough = _PLATEAU * self.trials[best][0]
         fewer = [k for k, (score, _) in self.trials.items() if 2 * k <= best and score >= enough]
-        return min(fewer, default=None)
+        return min(fewer, default=None) if best > _MANY else None
 
     def climb(self) -> int:
         """Halve the gaps on both sides of the best number, until its neighbours are tried."""
