@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from unsupervised_core.types import Integers
 # A new group is sought among the worst served rows, from several seeds, in a few steps each.
 _POOL_ROWS, _SEEDS, _STEPS = 2048, 24, 6
 _AXIS_ROWS = 128
+_WELCOME_SHARE = 0.77  # of the fair share; above it, a raised conscience would be lowered again
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,23 @@ def removals(sharing: Sharing) -> Removals:
     if centroids.bias is not None:  # An heir has no room for a whole cluster.
         return Removals(scattered, heirs, gaps, centroids.vectors[heirs], flows)
     return Removals(np.minimum(joined, scattered), heirs, gaps, pooled, flows)
+
+
+def welcome(sharing: Sharing) -> Centroids:
+    """Raise the conscience of each small unit of strangers, so that it wins those left outside."""
+    poll, centroids = sharing.poll, sharing.centroids
+    assert centroids.bias is not None
+    bias = centroids.bias.copy()
+    for unit in np.flatnonzero(sharing.strangers):
+        outside = np.flatnonzero(sharing.strangers[sharing.labels] == 0)
+        margins = (squared_lengths(poll.rows - centroids.vectors[unit]) - _scores(sharing))[outside]
+        order = np.argsort(margins, kind="stable")
+        weights, homeless = poll.weights[outside[order]], sharing.homeless[outside[order]]
+        fits = sharing.sizes[unit] + weights.cumsum() <= _WELCOME_SHARE * sharing.sizes.mean()
+        merits = np.where(homeless, weights, -weights).cumsum() * fits
+        if merits.max(initial=0) > 0:
+            bias[unit] = margins[order[merits.argmax() :][:2]].mean()
+    return replace(centroids, bias=bias)
 
 
 def _price(sharing: Sharing, places: Integers) -> Bid:

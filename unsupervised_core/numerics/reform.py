@@ -23,6 +23,7 @@ _CHURN_PRICE = 0.1
 _EVEN_CHURN = 4  # times as much where sizes must stay even, since its new cluster sheds others
 # A stranger in an old cluster blurs what that id means, so taking it out is worth this many.
 _HOUSING, _MOSTLY = 6, 0.75
+_NEARLY_ALL, _FOREIGN_BUDGET = 0.95, 0.035
 # A move that saves this share of the inertia is made however many ids it changes.
 _URGENT = 0.025
 # A centroid fits its own few polled rows better than those that they stand for, by about so many.
@@ -53,7 +54,7 @@ def reform(poll: Poll, centroids: Centroids, rules: Rules) -> Centroids:
         if after is None:
             break
         sharing = after
-    return sharing.centroids
+    return sharing.centroids if centroids.bias is None else bids.welcome(sharing)
 
 
 def has_islands(sharing: Sharing) -> bool:
@@ -128,11 +129,24 @@ class _Round:
 
     def _is_crowded(self, cluster: int) -> bool:
         """Whether a unit has more strangers than it may keep. They would swamp the old units."""
-        return bool(self.now.strangers[cluster] > _MOST_SHARE * self.fair)
+        strangers = self.now.strangers
+        if not strangers[cluster]:
+            return False
+        # Some of the homeless are of its topic, and would follow if it had room.
+        waiting = min(self.poll.weights[self.now.homeless].sum() / strangers.sum(), 1 - _MOSTLY)
+        return bool(strangers[cluster] * (1 + waiting) > _MOST_SHARE * self.fair)
 
     def _strangeness(self, places: Integers) -> float:
         strange = self.poll.homes[places] == STRANGE
         return float(np.average(strange, weights=self.poll.weights[places]))
+
+    def _budget(self, chosen: list[Bid]) -> float:
+        """Strangers get more room in a night that brings little else."""
+        new = np.flatnonzero(self.poll.homes < 0)
+        foreign = len(new) and self._strangeness(new) > _NEARLY_ALL
+        if foreign and all(self._strangeness(it.places) > _MOSTLY for it in chosen):
+            return max(self.rules.budget, _FOREIGN_BUDGET)
+        return self.rules.budget
 
     def _pays(self, after: Sharing, chosen: list[Bid]) -> bool:
         gain = self.inertia - after.errors.sum() - sum(map(self._overfit, chosen))
@@ -141,14 +155,14 @@ class _Round:
         least = sum(0 if self.now.strangers[it.source] else self.least for it in chosen)
         if gain + _HOUSING * self.typical * housed - price <= least:
             return False
-        return after.churn <= self.rules.budget or gain > len(chosen) * self.urgent
+        return after.churn <= self._budget(chosen) or gain > len(chosen) * self.urgent
 
     def _swap(self, chosen: list[Bid]) -> Sharing | None:
         """Add centroids, and then dissolve as many of the others."""
         grown = _add(self.now, chosen)
         removals = bids.removals(grown)
         moved = np.array([self.poll.old_weight(it) for it in grown.members])
-        over = moved * len(chosen) > (self.rules.budget - grown.churn) * self.old
+        over = moved * len(chosen) > (self._budget(chosen) - grown.churn) * self.old
         if self.even:  # What the heirs have no room for pushes out as many of their own.
             clusters, heirs, rows = removals.flows.T
             spilled = (grown.sizes[heirs] + rows - _MOST_SHARE * self.fair).clip(0, rows)
