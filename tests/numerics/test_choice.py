@@ -58,6 +58,12 @@ def test_few_distinct_rows_get_few_clusters(values, count):
     assert choose(np.float32(values)[:, None], "euclidean", seed=0).count == count
 
 
+def test_multiples_of_a_row_are_one_cluster_under_cosine():
+    lengths = np.arange(1, 100)[:, None]
+    X = np.concatenate([lengths * [0.3, 0.7, 0.1], lengths * [0.9, 0.2, 0.4]], dtype=np.float32)
+    assert choose(X, "cosine", seed=0).count == 2
+
+
 def test_the_silhouette_is_scikit_learns_where_distances_vary_little():
     X, truth = groups([30, 50, 1], 200, gap=0.7)
     assert silhouette(X, truth) == pytest.approx(silhouette_score(X, truth), abs=0.002)

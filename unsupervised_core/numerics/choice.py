@@ -20,6 +20,7 @@ from unsupervised_core.types import Integers, Metric
 LADDER = (2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 181, 256)
 _BASELINES = (2, 3, 6, 16, 64, 256)  # shapeless data scores smoothly in between
 _ISLAND_ROWS = 3  # a fit with fewer rows a cluster says nothing of empty space
+_DIRECTION_STEPS = 2**18
 _SCORED_ROWS = 4096  # they give a mean silhouette to about a hundredth of its spread
 # Data has structure if its silhouette exceeds the baseline by this share, and by what chance adds.
 _CLEAR, _CHANCE, _CHANCE_SHARE = 0.1, 0.3, 2
@@ -42,8 +43,11 @@ class Choice:
 
 def choose(sample: Reals, metric: Metric, seed: int) -> Choice:
     """Find the number of clusters whose silhouette most exceeds that of shapeless data."""
+    rows = in_metric(sample, metric)
+    if metric == "cosine":  # Multiples of one row differ in their last bits once normalised.
+        rows = np.rint(rows * _DIRECTION_STEPS) / _DIRECTION_STEPS
     # Copies lie at distance 0, so they would all vote for a cluster of their own.
-    rows = distinct(in_metric(sample, metric), len(sample))
+    rows = distinct(rows, len(sample))
     if len(rows) ** 2 <= len(sample) and len(rows) <= LADDER[-1]:
         return Choice(len(rows))
     centre = middle(rows).astype(np.float64)
