@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import numpy as np
@@ -45,6 +46,22 @@ def test_a_refit_draws_the_map_that_a_first_run_would(run, tmp_path):
     run(write_vectors(file, vectors[:60]), report=True)
     refitted = run(write_vectors(file, vectors), report=True, refit=True)
     assert places(refitted) == places(run(file, report=True, out=tmp_path / "fresh"))
+
+
+def test_the_page_names_a_cluster_that_ended_and_an_unchanged_night_gets_its_own(run, tmp_path):
+    file = write_vectors(tmp_path / "v.parquet", blobs(30)[0])
+    os.utime(file, (1e9, 1e9))  # A file that was just written is read again.
+    results = run(file, report=True, clusters=3)
+    for cluster in range(3):
+        results.name(cluster, f"Group {cluster}")
+    results = run(file, report=True, clusters=2)
+    [ended] = {0, 1, 2} - set(results.table("clusters")["cluster"].to_pylist())
+    assert shown(results.report())["ended"] == [[ended, f"Group {ended}"]]
+
+    quiet = run(file, report=True, clusters=2)
+    assert quiet.report() == (tmp_path / "store" / "latest" / "report.html").resolve()
+    assert len(shown(quiet.report())["history"]["times"]) == 3
+    assert shown(quiet.report())["changes"]["cluster"] == []
 
 
 def test_thumbnails_outlast_their_images_and_a_lost_image_fails_nothing(run, tmp_path):

@@ -66,6 +66,7 @@ def render(files: Files, manifest: Manifest, material: Material) -> bytes:
             "items": payload.items(material, rows, length),
             "clusters": payload.clusters(clusters, rows, features.metric, length),
             "rejects": payload.rejects(material, length),
+            "ended": payload.ended(material, length),
         }
         data = _as_script(numbers | texts)
         if len(_encoded(data)) <= MOST_BYTES or length <= _LEAST_LENGTH:
@@ -83,7 +84,6 @@ def render(files: Files, manifest: Manifest, material: Material) -> bytes:
         mapped_clusters=len(mapped["cluster"].unique()),
         listed_clusters=len(clusters),
         shown_groups=len(material.duplicates["duplicate_group"].unique()),
-        shown_reasons=len(texts["rejects"]),
         has_outliers=mapped["outlier_score"].null_count < len(mapped),
         events={it["values"]: it["counts"] for it in events},
         settings=_settings(manifest.job),
@@ -121,7 +121,7 @@ def _settings(job: Mapping[str, Any]) -> dict[str, str]:
 def _assets() -> dict[str, str]:
     """The styles and scripts, and the hashes by which the page's policy admits only them."""
     folder = package_files(__package__) / "page"
-    assets = {}
+    assets: dict[str, str] = {}
     for kind, names in (("css", STYLES), ("js", SCRIPTS)):
         text = "\n".join((folder / f"{name}.{kind}").read_text("utf-8") for name in names)
         digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

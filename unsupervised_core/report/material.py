@@ -18,7 +18,7 @@ GROUPS, GROUP_MEMBERS = 200, 6  # of duplicates
 REASONS, REASON_ROWS = 50, 20  # of rejects
 COLUMNS = 16  # of a table
 TEXT_LENGTH, CELL_LENGTH = 400, 60
-_TABLES = ("points", "items", "thumbnails", "duplicates", "rejects")
+_TABLES = ("points", "items", "thumbnails", "duplicates", "rejects", "ended")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Material:
     thumbnails: pa.Table  # hash, thumbnail
     duplicates: pa.Table  # duplicate_group, size, key, kind, distance
     rejects: pa.Table  # reason, rows (all with that reason), source, row, id
+    ended: pa.Table  # cluster, name: the last run's clusters that this one lacks
     first_new_key: int
 
     @classmethod

@@ -73,6 +73,8 @@ def clusters(table: pa.Table, rows: Rows, metric: str, length: int) -> dict[str,
         lists = ([next(numbers) for _ in range(count)] for count in counts)
         return [it[: it.index(-1)] if -1 in it else it for it in lists]
 
+    borderline = members("borderline")
+    rivals = zip(table["borderline_clusters"].to_pylist(), borderline, strict=True)
     return {
         "id": table["cluster"].to_pylist(),
         "name": _cut(table["name"], length),
@@ -80,15 +82,20 @@ def clusters(table: pa.Table, rows: Rows, metric: str, length: int) -> dict[str,
         # Between unit vectors, half the square is the cosine distance.
         "spread": _packed(squares / 2 if metric == "cosine" else np.sqrt(squares), "f4"),
         "typical": members("exemplars"),
-        "borderline": members("borderline"),
-        "rivals": table["borderline_clusters"].to_pylist(),
+        "borderline": borderline,
+        "rivals": [ids[: len(shown)] for ids, shown in rivals],
         "nearest": table["nearest"].to_pylist(),
     }
 
 
 def changes(table: pa.Table) -> dict[str, Any]:
-    columns = ["cluster", "event", "related", "size_before", "size", "new_items"]
+    columns = ["cluster", "event", "related", "size_before", "size"]
     return dict(table.select(columns).slice(0, limits.CLUSTERS).to_pydict())
+
+
+def ended(material: Material, length: int) -> list[tuple[int, str]]:
+    table = material.ended
+    return list(zip(table["cluster"].to_pylist(), _cut(table["name"], length), strict=True))
 
 
 def history(sizes: pa.Table, ids: Iterable[int]) -> dict[str, Any]:

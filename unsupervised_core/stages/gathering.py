@@ -30,22 +30,27 @@ _THUMBNAILS = pa.schema({"hash": pa.binary(16), "thumbnail": pa.binary()})
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """What a page takes from the last run."""
+
+    next_key: int = 0
+    clusters: Sequence[StoredFile] = ()
+    thumbnails: StoredFile | None = None
+
+
+@dataclass(frozen=True)
 class Wanted:
     keys: pa.Array
     ids: pa.Array
 
 
 def gather(
-    files: Files,
-    manifest: Manifest,
-    sketch: Sketch,
-    first_new_key: int,
-    last_thumbnails: StoredFile | None,
+    files: Files, manifest: Manifest, sketch: Sketch, earlier: Earlier
 ) -> tuple[Delayed, list[Delayed]]:
     """The task that gives the `Material`, and the slow tasks on its way."""
     tables, layout = manifest.tables, manifest.features.layout
     duplicates = highlights.duplicates(files, tables["duplicates"])
-    extremes = highlights.extremes(files, tables["items"], first_new_key)
+    extremes = highlights.extremes(files, tables["items"], earlier.next_key)
     wanted = call(_wanted, files, tables["clusters"], layout, sketch.sample, duplicates, extremes)
     shared = share(layout)
     items = call(
@@ -58,12 +63,13 @@ def gather(
     pictures = []
     if layout.kind == "image":
         count = min(ceil(manifest.counts.items / _SHARE_IMAGES), _MOST_SHARES)
-        needed = call(_needed, files, items, last_thumbnails)
+        needed = call(_needed, files, items, earlier.thumbnails)
         pictures = [call(_thumbnails, shared, needed, number, count) for number in range(count)]
     graph = tables.get("neighbors", ())
     points = call(_with_graph, files, sketch.points, graph, manifest.counts.items)
     rejects = highlights.rejects(files, tables["rejects"])
-    whole = call(_material, first_new_key, points, items, duplicates, rejects, *pictures)
+    ended = call(_ended, files, earlier.clusters, tables["clusters"])
+    whole = call(_material, earlier.next_key, points, items, duplicates, rejects, ended, *pictures)
     return whole, [points, *pictures]
 
 
@@ -163,14 +169,25 @@ def _with_graph(
     return points
 
 
+def _ended(files: Files, before: Sequence[StoredFile], now: Sequence[StoredFile]) -> pa.Table:
+    old, live = (
+        pa.concat_tables(files.read_table(it, ["cluster", "name"]) for it in table or now)
+        for table in (before, now)
+    )
+    gone = pc.invert(pc.is_in(old["cluster"], live["cluster"].combine_chunks()))
+    return old.filter(gone).slice(0, material.CLUSTERS)
+
+
 def _material(
     first_new_key: int,
     points: pa.Table,
     items: pa.Table,
     duplicates: pa.Table,
     rejects: pa.Table,
+    ended: pa.Table,
     *pictures: pa.Table,
 ) -> Material:
     items = items.select([name for name in items.column_names if name != "content"])
     thumbnails = pa.concat_tables([_THUMBNAILS.empty_table(), *pictures]).sort_by("hash")
-    return Material(points, items.sort_by("key"), thumbnails, duplicates, rejects, first_new_key)
+    items = items.sort_by("key")
+    return Material(points, items, thumbnails, duplicates, rejects, ended, first_new_key)

@@ -71,13 +71,13 @@ def _checked(files: Files, to: str) -> Path:
 
 def _gathered_here(files: Files, manifest: Manifest) -> Material:
     """Do what a run with --no-report left out, in this process, and leave the store as it is."""
-    from unsupervised_core.stages.gathering import gather
+    from unsupervised_core.stages.gathering import Earlier, gather
     from unsupervised_core.stages.sketch import Commission, plan_map
 
     job, counts = manifest.job, manifest.counts
     commission = Commission(files, manifest.features, counts.clusters, job["map_dims"], job["seed"])
     sketch = plan_map(commission, manifest.segments, manifest.tables["items"])
-    material, _ = gather(files, manifest, sketch, _first_new_key(files, manifest), None)
+    material, _ = gather(files, manifest, sketch, Earlier(_first_new_key(files, manifest)))
     gathered: Material = material.compute(scheduler="threads")
     return gathered
 

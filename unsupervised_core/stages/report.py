@@ -7,27 +7,22 @@ from unsupervised_core.blocks.tasks import call
 from unsupervised_core.report.material import Material
 from unsupervised_core.stages.commit import manifest_of
 from unsupervised_core.stages.context import Context, Draft
-from unsupervised_core.stages.gathering import gather
+from unsupervised_core.stages.gathering import Earlier, gather
 from unsupervised_core.stages.publishing import write_page
 from unsupervised_core.stages.sketch import AXES
 from unsupervised_core.stages.tasks import compute
+from unsupervised_core.store.commits import head
 from unsupervised_core.store.page import Page
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import StoredFile
 
 
 def report(context: Context, draft: Draft) -> Draft:
-    space, last = context.space, context.plan.previous
+    space = context.space
     if not context.plan.job.report:
         return draft
     began, manifest = time.perf_counter(), manifest_of(context, draft)
-    material, slow = gather(
-        space.files,
-        manifest,
-        draft.sketch,
-        first_new_key=last.next_key if last else 0,
-        last_thumbnails=last.page.thumbnails if last and last.page else None,
-    )
+    material, slow = gather(space.files, manifest, draft.sketch, _earlier(context))
     tasks = [call(_write, space, material), *(call(len, task) for task in slow)]
     page, table = compute(tasks, [1] * len(tasks), context.progress, "Drawing the map", "parts")[0]
     seconds = {**draft.seconds, "report": time.perf_counter() - began}
@@ -35,6 +30,15 @@ def report(context: Context, draft: Draft) -> Draft:
         write_page, space.files, replace(manifest, page=page, seconds=seconds)
     ).compute()
     return replace(draft, sketch=None, page=manifest.page, tables={**draft.tables, "map": (table,)})
+
+
+def _earlier(context: Context) -> Earlier:
+    last = context.plan.previous
+    newest = head(context.space.files)  # It has the names that people gave since the last run.
+    if not (last and newest):
+        return Earlier()
+    thumbnails = last.page.thumbnails if last.page else None
+    return Earlier(last.next_key, newest.tables["clusters"], thumbnails)
 
 
 def _write(space: Workspace, material: Material) -> tuple[Page, StoredFile]:

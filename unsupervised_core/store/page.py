@@ -14,5 +14,6 @@ class Page:
     thumbnails: StoredFile
     duplicates: StoredFile
     rejects: StoredFile
+    ended: StoredFile
     first_new_key: int  # Keys only grow, so items from this one on came with the run.
     html: StoredFile | None = None

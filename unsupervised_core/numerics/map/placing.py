@@ -18,7 +18,8 @@ from unsupervised_core.types import Floats, Integers
 LEAST_ISLAND = 5  # Fewer items neighbour each other by chance.
 _ONE_SIDED = 0.2  # what is left of a link that the other item doesn't return
 _FRINGE = 0.2  # the share of its links by which a new item joins an island
-_SHORE = 0.1  # the free space around an island, as a share of the map's radius
+_SHORE = 0.1  # the least free space around an island, as a share of the map's radius
+_TIGHT = 0.6  # Much of a map is empty, so its groups are denser than the whole.
 _SITES = 20_000  # that are tried for an island
 _SHIFTS = 3
 
@@ -110,8 +111,9 @@ class _Sea:
         self._count, self._dims = points.shape
         offsets = points - np.median(points, axis=0)
         self._radius = float(np.quantile(np.linalg.norm(offsets, axis=1), 0.8)) or 1.0
+        self._shore = max(_SHORE * self._radius, 5 * self._extent(1))
         # The rim holds all the islands, even if they found no room within.
-        rim = 2 * (self._extent(coming) + _SHORE * self._radius)
+        rim = 2 * (self._extent(coming) + self._shore)
         steps = round(_SITES ** (1 / self._dims))
         axes = np.linspace(points.min(axis=0) - rim, points.max(axis=0) + rim, steps).T
         self._sites = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, self._dims)
@@ -119,11 +121,11 @@ class _Sea:
 
     def _extent(self, size: int) -> float:
         """The radius at which so many items lie about as densely as the old ones."""
-        return float(self._radius * (size / self._count) ** (1 / self._dims))
+        return float(_TIGHT * self._radius * (size / self._count) ** (1 / self._dims))
 
     def settle(self, shape: Doubles, near: Doubles) -> Doubles:
         extent = self._extent(len(shape))
-        lack = np.maximum(extent + _SHORE * self._radius - self._room, 0)
+        lack = np.maximum(extent + self._shore - self._room, 0)
         site = self._sites[np.lexsort((np.linalg.norm(self._sites - near, axis=1), lack))[0]]
         self._room = np.minimum(self._room, np.linalg.norm(self._sites - site, axis=1) - extent)
         shape = shape - (shape.min(axis=0) + shape.max(axis=0)) / 2

@@ -1,7 +1,7 @@
 // Which part of the map shows, and the wheel, pointers and keys that change it.
 
 const MOST_ZOOM = 400;
-const MARGIN = 36; // pixels around the whole map
+const MARGIN = ofPictures ? 50 : 36; // pixels around the whole map
 const SLIP = 4; // pixels that a pointer may move during a click
 
 class Camera {
@@ -38,7 +38,6 @@ class Camera {
 
   look(x, y, zoom) {
     const { left, right, top, bottom } = this.bounds;
-    const within = (value, low, high) => Math.max(low, Math.min(high, value));
     [this.x, this.y, this.zoom] = [within(x, left, right), within(y, top, bottom), within(zoom, 1, MOST_ZOOM)];
     this.canvas.classList.toggle("zoomed", this.zoom > 1);
     this.moved();

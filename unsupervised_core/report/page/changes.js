@@ -1,16 +1,16 @@
 // What changed since the last run, and sizes over time.
 
-const CHARTED = 8; // More lines could not be told apart.
+const CHARTED = 6; // More lines could not be told apart.
 const RELATIONS = { born: "took from", split: "from", merged: "into", retired: "the rest to", grew: "took from", shrank: "gave to" };
 const TONES = { born: ".good", split: ".good", merged: ".bad", retired: ".bad" };
 
 function startChanges() {
-  const titles = [["name", "Cluster"], ["event", "Event"], ["figure", "Size"], ["figure", "Change"], ["trend.wide", "Over time"], ["wide", "Other clusters"]];
+  const titles = [["name", "Cluster"], ["event", "Event"], ["figure.wide", "Size"], ["figure", "Change"], ["trend.wide", "Over time"], ["wide", "Other clusters"]];
   const row = (it) =>
     h("tr",
-      h("td", clusterLink(it.cluster)),
+      h("td.in-full", clusterLink(it.cluster)),
       h("td", h(`span.badge${TONES[it.event] ?? ""}`, it.event)),
-      h("td.figure", number(it.size)),
+      h("td.figure.wide", number(it.size)),
       h("td.figure", signed(it.size - it.size_before)),
       h("td.wide", sparkline(sizesOf(it.cluster), colourOf(it.cluster))),
       h("td.wide", it.related.length > 0 && h("div.tags", h("span.faint", RELATIONS[it.event]), it.related.slice(0, 2).map(clusterLink))));
@@ -28,7 +28,12 @@ function startHistory() {
   const spelled = (parts) => times.map(new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", ...parts }).format);
   const days = spelled({ day: "numeric", month: "short" });
   const isDaily = new Set(days).size === days.length;
-  show(byId("history"), h("div.tags", series.map((it) => clusterLink(it.id))));
+  // Clusters can have like colours, so pointing at a name singles out its line.
+  const single = (chosen) => () =>
+    byId("history").querySelectorAll("g").forEach((line, at) => line.classList.toggle("dim", chosen >= 0 && at !== chosen));
+  const key = (it, at) =>
+    h("span.tag", { onpointerenter: single(at), onpointerleave: single(-1), onfocusin: single(at), onfocusout: single(-1) }, clusterLink(it.id));
+  show(byId("history"), h("div.tags", series.map(key)));
   lineChart(byId("history"), {
     about: "The sizes of clusters in each run",
     xs: range(times.length),

@@ -11,14 +11,15 @@ function ticks(low, high, least = 0) {
 
 function sparkline(values, tint) {
   const [width, height, top] = [100, 22, Math.max(...values, 1)];
-  const points = values.map((it, at) => [1 + (at * (width - 2)) / (values.length - 1 || 1), height - 2 - (it / top) * (height - 4)]);
+  const bottom = Math.min(...values, 0.8 * top); // so that a small change looks small
+  const points = values.map((it, at) => [1 + (at * (width - 2)) / (values.length - 1 || 1), height - 2 - ((it - bottom) / (top - bottom)) * (height - 4)]);
   const about = `Sizes: ${values.slice(-10).map(number).join(", ")}`;
   return svg("svg", { class: "spark", width, height, role: "img", tint }, svg("title", {}, about), svg("polyline", { points: points.join(" ") }));
 }
 
 /** Draw series of values over the positions `xs`, and again whenever the node's width changes. */
 function lineChart(node, { about, xs, labels, series, levels, marked }) {
-  const [height, left, right, top, bottom] = [240, 52, 36, 26, 26];
+  const [height, left, right, top, bottom] = [260, 52, 46, 26, 30];
   function draw(width) {
     const x = (at) => left + 16 + ((xs[at] - xs[0]) / (xs.at(-1) - xs[0] || 1)) * (width - left - right - 16);
     const y = (value) => top + ((levels.at(-1) - value) / (levels.at(-1) - levels[0])) * (height - top - bottom);

@@ -33,7 +33,8 @@ const growth = new Map(changes.map((it) => [it.cluster, it.size - it.size_before
 const historyRow = new Map(data.history.clusters.map((id, row) => [id, row]));
 
 const isNew = (item) => data.newItems > 0 && items.isNew[item] === 1;
-const nameOf = (id) => clusterById.get(id)?.name ?? `Cluster ${id}`;
+const endedNames = new Map(data.ended);
+const nameOf = (id) => clusterById.get(id)?.name ?? endedNames.get(id) ?? `Cluster ${id}`;
 const isNamed = (id) => nameOf(id) !== `Cluster ${id}`;
 const cellsOf = (item) => items.cells.slice(item * data.columns.length, (item + 1) * data.columns.length);
 const wordsOf = (item) => `${items.id[item]} ${items.cells ? cellsOf(item).join(" ") : (items.text?.[item] ?? "")}`;

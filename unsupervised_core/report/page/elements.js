@@ -45,7 +45,17 @@ const signed = (value) =>
   value ? h(value > 0 ? "span.good" : "span.bad", (value > 0 ? "+" : "−") + number(Math.abs(value))) : "";
 const facts = (pairs) =>
   h("dl", pairs.filter(Boolean).map(([name, value]) => [h("dt", h("bdi", name)), h("dd", h("bdi", value))]));
+const within = (value, low, high) => Math.max(low, Math.min(high, value));
 const range = (length) => Array.from({ length }, (_, index) => index);
+
+function grouped(values, keyOf) {
+  const groups = new Map();
+  for (const value of values) {
+    const key = keyOf(value);
+    (groups.get(key) ?? groups.set(key, []).get(key)).push(value);
+  }
+  return groups;
+}
 
 /** A test for texts that hold every word of the query, in any case. */
 function matcher(query) {

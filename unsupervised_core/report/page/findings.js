@@ -1,14 +1,14 @@
 // Duplicates, outliers, the least familiar new items, and rejects.
 
 /** Cards for the items with the highest scores. */
-function ranked(node, scores, count, among) {
+function ranked(node, about, scores, count, among) {
   const best = range(scores.length).filter(among).sort((a, b) => scores[b] - scores[a]).slice(0, count);
   const entry = (item) => [item, h("b", figure(scores[item])), tag(items.cluster[item])];
-  show(node, paged(best, ofPictures ? 24 : 12, (some) => itemCards(some.map(entry), openSheet)));
+  show(node, paged(best, ofPictures ? 24 : 12, (some) => itemCards(some.map(entry), openSheet, `${about} and cluster`)));
 }
 
-const startOutliers = () => ranked(byId("outlier-list"), items.outlier, data.shown.outliers, (it) => !isNaN(items.outlier[it]));
-const startArrivals = () => ranked(byId("arrivals"), items.distance, data.shown.arrivals, isNew);
+const startOutliers = () => ranked(byId("outlier-list"), "Score", items.outlier, data.shown.outliers, (it) => !isNaN(items.outlier[it]));
+const startArrivals = () => ranked(byId("arrivals"), "Distance", items.distance, data.shown.arrivals, isNew);
 
 function startDuplicates() {
   const member = ({ item, kind, distance }) => [

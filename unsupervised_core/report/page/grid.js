@@ -30,19 +30,21 @@ class Grid {
     return best;
   }
 
-  /** For each group, a point amid the cell that holds most of its points. */
+  /** For each group, a point amid the largest patch of its points. */
   anchors(groupOf) {
     const fullest = new Map();
     for (const cell of this.members) {
-      for (const [group, points] of Map.groupBy(cell, groupOf)) {
+      for (const [group, points] of grouped(cell, groupOf)) {
         if (points.length > (fullest.get(group)?.length ?? 0)) fullest.set(group, points);
       }
     }
-    const middle = (points) => {
-      const [x, y] = [this.xs, this.ys].map((axis) => points.reduce((sum, it) => sum + axis[it], 0) / points.length);
-      const away = (it) => Math.hypot(this.xs[it] - x, this.ys[it] - y);
-      return points.reduce((best, it) => (away(it) < away(best) ? it : best));
+    const mean = (points) => [this.xs, this.ys].map((axis) => points.reduce((sum, it) => sum + axis[it], 0) / points.length);
+    const away = (point, [x, y]) => Math.hypot(this.xs[point] - x, this.ys[point] - y);
+    const middle = ([group, points]) => {
+      let spot = mean(fullest.get(group));
+      for (const _ of range(2)) spot = mean(points.filter((it) => away(it, spot) <= 2 * this.side));
+      return [group, points.reduce((best, it) => (away(it, spot) < away(best, spot) ? it : best))];
     };
-    return new Map([...fullest].map(([group, points]) => [group, middle(points)]));
+    return new Map([...grouped(range(this.xs.length), groupOf)].map(middle));
   }
 }

@@ -31,7 +31,7 @@ const tagParts = (id, numbered) => [
 ];
 const tag = (id, numbered = false) => h("span.tag", tagParts(id, numbered));
 const clusterLink = (id) =>
-  clusterById.has(id) ? h("button.tag", { onclick: () => ask("cluster", id) }, tagParts(id, true)) : tag(id);
+  clusterById.has(id) ? h("button.tag", { onclick: () => ask("cluster", id) }, tagParts(id, true)) : tag(id, true);
 
 /** Lists take entries, each an item and then notes on it. `open` gets the item that is clicked. */
 const itemButtons = (entries, open) =>
@@ -39,13 +39,13 @@ const itemButtons = (entries, open) =>
     h("button.item", { title: ofPictures && inert(items.id[item]), onclick: () => open(item) },
       glimpse(item), notes.length > 0 && h("span.meta", notes)));
 
-function rowTable(entries, open) {
+function rowTable(entries, open, about) {
   const cell = (tag, text) => h(tag, h("bdi", text ?? "–"));
   const onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), event.target.click());
   const row = ([item, ...notes]) =>
     h("tr.opens", { tabindex: 0, onclick: () => open(item), onkeydown },
       cellsOf(item).map((it) => cell("td", it)), h("td", h("span.meta", notes)));
-  return h("div.rows", h("table", h("thead", h("tr", data.columns.map((it) => cell("th", it)), h("td"))), h("tbody", entries.map(row))));
+  return h("div.rows", h("table", h("thead", h("tr", data.columns.map((it) => cell("th", it)), h(about ? "th" : "td", about))), h("tbody", entries.map(row))));
 }
 
 const itemList = (entries, open) => h(ofPictures ? "div.gallery" : "div.list", itemButtons(entries, open));
@@ -89,7 +89,7 @@ function memberViews(cluster, list, open) {
 }
 
 const nearestView = (cluster) =>
-  cluster.nearest.length > 0 && [h("h4", "Nearest clusters"), h("div.tags.stacked", cluster.nearest.map(clusterLink))];
+  cluster.nearest.length > 0 && [h("h4", "Nearest clusters"), h("div.tags.stacked.in-full", cluster.nearest.map(clusterLink))];
 
 /** Show an item above the page, so that the reader keeps their place. */
 function openSheet(item) {

@@ -1,7 +1,8 @@
 // The map: what it shows, and what lies under the pointer.
 
 const REACH = 14; // pixels within which a pointer means a point
-const CLOSE_ZOOM = 4;
+const CLOSE_ZOOM = [3, 30];
+const CLOSE_GAP = 40; // pixels to a usual neighbour of an item that is looked at closely
 const MOST_STRETCH = 1.5; // A round map is widened towards its canvas, which gives the names room.
 
 class Atlas {
@@ -32,7 +33,7 @@ class Atlas {
   project(across, up) {
     const span = (axis) => extent(data.map.axes[axis]).reduce((low, high) => high - low);
     const { clientWidth, clientHeight } = byId("canvas");
-    const stretch = Math.min(MOST_STRETCH, Math.max(1, (clientWidth / clientHeight) * (span(up) / span(across)) || 1));
+    const stretch = within((clientWidth / clientHeight) * (span(up) / span(across)) || 1, 1, MOST_STRETCH);
     const [xs, ys] = [data.map.axes[across].map((it) => it * stretch), data.map.axes[up].map((it) => -it)];
     Object.assign(this.scene, { xs, ys });
     this.grid = new Grid(xs, ys, 96);
@@ -58,7 +59,7 @@ class Atlas {
 
   restyle() {
     const colours = range(mapped).map((item) => (this.chosen?.has(item) === false ? MUTED : this.colouring.colour(item)));
-    const layers = [...Map.groupBy(range(mapped), (item) => colours[item])];
+    const layers = [...grouped(range(mapped), (item) => colours[item])];
     layers.sort(([a], [b]) => (b === MUTED) - (a === MUTED));
     const anchors = this.anchors.filter(([, item]) => colours[item] !== MUTED);
     Object.assign(this.scene, { colours, layers, anchors, mutes: layers[0][0] === MUTED });
@@ -66,7 +67,10 @@ class Atlas {
   }
 
   centre(item) {
-    this.camera.look(this.scene.xs[item], this.scene.ys[item], Math.max(this.camera.zoom, CLOSE_ZOOM));
+    const { xs, ys } = this.scene;
+    const gaps = neighborsOf(item).map((it) => Math.hypot(xs[it.item] - xs[item], ys[it.item] - ys[item])).sort((a, b) => a - b);
+    const zoom = CLOSE_GAP / this.camera.unit / (gaps[gaps.length >> 1] || Infinity);
+    this.camera.look(xs[item], ys[item], within(zoom, ...CLOSE_ZOOM));
   }
 
   repaint() {

@@ -38,7 +38,7 @@ class Painter {
     const { pen, scene, camera } = this;
     const { width, height, scale } = camera;
     const [left, top] = camera.toScreen(0, 0);
-    const usual = Math.min(5, Math.max(1.1, Math.sqrt((width * height) / mapped) / 4.5) * camera.zoom ** 0.45);
+    const usual = Math.min(5, Math.max(1.1, Math.sqrt((width * height) / mapped) / (mapped < 3000 ? 6 : 4.5)) * camera.zoom ** 0.45);
     for (const [colour, members] of scene.layers) {
       const isMuted = colour === MUTED;
       const radius = !isMuted && scene.mutes ? Math.max(usual, 2.2) : usual;
@@ -71,8 +71,7 @@ class Painter {
     pen.stroke();
     pen.globalAlpha = 1;
     others.forEach((other) => this.mark(other, 4));
-    const [x, y] = this.at(item);
-    if (!ofPictures) this.claim(x, y, 40, 40, 0);
+    for (const it of [item, ...others]) this.claim(...this.at(it), 12, 12, -Infinity);
   }
 
   mark(item, radius) {
@@ -100,7 +99,7 @@ class Painter {
   labels() {
     const { scene } = this;
     for (const [cluster, item] of scene.anchors) {
-      if (ofPictures && !isNamed(cluster)) this.tile(item);
+      if (ofPictures) this.tile(item);
       else this.name(cluster, item);
     }
     if (!ofPictures || this.camera.zoom < PICTURE_ZOOM) return;
@@ -135,8 +134,8 @@ class Painter {
     const { pen, camera } = this;
     const side = Math.min(72, Math.max(26, camera.width / 24) * camera.zoom ** 0.25);
     const [x, spot] = this.at(item);
-    const y = camera.zoom < PICTURE_ZOOM ? spot - side * 0.65 : spot; // clear of the cluster's points
-    if (items.picture[item] < 0 || !this.isFirstInCell(item, side / 3) || !this.claim(x, y, side, side, 5, item)) return;
+    const y = camera.zoom < PICTURE_ZOOM ? spot - side * 0.75 : spot; // clear of the cluster's points
+    if (items.picture[item] < 0 || !this.isFirstInCell(item, side / 3) || !this.claim(x, y, side, side, 4, item)) return;
     if (!this.images.has(item)) {
       this.images.set(item, Object.assign(new Image(), { onload: this.repaint, src: pictureOf(item) }));
     }
