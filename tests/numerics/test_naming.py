@@ -36,7 +36,7 @@ def test_texts_are_named_by_a_phrase_without_stop_words_or_a_stem_twice():
 
 def test_numbers_and_dates_are_given_in_their_own_units():
     year = 31_556_952
-    rows = np.array([[3_712, 30.04 * year, 7], [5_081, 50.04 * year, 7]]).repeat(3, axis=0)
+    rows = np.array([[3_712, 30.04 * year, 0.1], [5_081, 50.04 * year, 0.1]]).repeat(3, axis=0)
     rows[0, 0] = np.nan
     columns = [("mass", "g", False), ("born", "", True), ("legs", "", False)]
     found = distinctive_numbers(rows, np.array([0, 3, 6]), columns)

@@ -2,6 +2,8 @@ import io
 
 import numpy as np
 from PIL import Image
+from sklearn.datasets import load_digits
+from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.planted import copy_of_image
 from tests import needs
@@ -27,3 +29,11 @@ def test_blank_pictures_match_by_their_brightness():
     white, black = (Image.new("RGB", (40, 30), colour) for colour in ("white", "black"))
     assert same(white, white.resize((9, 9)))
     assert not same(white, black)
+
+
+def test_handwritten_digits_are_not_copies_of_their_nearest_look_alikes():
+    pixels = (15 * load_digits().data).astype(np.uint8)
+    nearest = NearestNeighbors(n_neighbors=1).fit(pixels).kneighbors()[1][:, 0]
+    images = [Image.fromarray(it.reshape(8, 8)) for it in pixels]
+    assert not any(same(images[at], images[other]) for at, other in enumerate(nearest))
+    assert same(images[0], images[0].point(lambda grey: grey * 0.9))

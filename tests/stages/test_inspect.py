@@ -110,7 +110,8 @@ def test_unrelated_texts_and_a_clump_of_junk_in_banking77_score_highest(run, ban
     glosses = datasets.glosses()[::1177]
     junk = [f"ERROR 500 internal server error, request {7 * number}" for number in range(30)]
     file = write_csv(tmp_path / "more.csv", text=glosses + junk)
-    items = run(file, append=True, clusters=77).table("items").to_pandas()
+    results = run(file, append=True, clusters=77)
+    items = results.table("items").to_pandas()
 
     planted = items.source == str(file)
     real, unrelated = items[~planted], items[planted & (items.row < len(glosses))]
@@ -119,6 +120,9 @@ def test_unrelated_texts_and_a_clump_of_junk_in_banking77_score_highest(run, ban
     assert items[planted & (items.row >= 100)].outlier_score.min() > real.outlier_score.quantile(
         0.99
     )
+    # The same night shows that the clusters' names hold still.
+    before, after = (it.table("clusters").to_pandas() for it in (uc.open(banking), results))
+    assert len(before.merge(after, on=["cluster", "name"])) >= 0.9 * 77
 
 
 def test_the_duplicates_of_banking77_have_one_intent(banking):

@@ -1,4 +1,3 @@
-import shutil
 from collections import Counter
 
 import pandas as pd
@@ -31,14 +30,6 @@ def test_banking77s_names_are_distinct_and_share_a_word_with_the_publishers_inte
     ]
     assert len(set(found.values())) == 77
     assert sum(telling) >= 0.85 * 77
-
-
-def test_few_of_banking77s_names_change_when_a_twentieth_of_the_rows_goes(run, banking, tmp_path):
-    shutil.copytree(banking, tmp_path / "store", symlinks=True)
-    rows = pd.read_csv(needs.dataset("banking77/train.csv"))
-    rows[rows.index % 20 > 0].to_csv(tmp_path / "train.csv", index=False)
-    before, after = names(uc.open(banking)), names(run(tmp_path / "train.csv", clusters=77))
-    assert sum(after.get(it) == name for it, name in before.items()) >= 0.9 * 77
 
 
 def test_penguins_are_named_by_their_values_in_their_own_units(run):

@@ -14,8 +14,9 @@ from unsupervised_core.numerics.naming import Trait
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Integers, Layout, StoredFile
 
-# The sample of a cluster, and of all of them. Each cluster gets the least, however many there are.
+# The sample of a cluster, and of all of them. That may be overdrawn to give each the least.
 MEMBERS = (4, 400)
+OVERDRAWN = 4
 TEXTS = 12_000
 CELLS = 1_000_000
 TEXT_LENGTH = 500  # characters
@@ -30,9 +31,10 @@ class Census:
     sizes: Integers  # (k,)
 
     @property
-    def quota(self) -> int:
+    def quota(self) -> float:
         rows = CELLS // len(self.layout.columns) if self.layout.kind == "table" else TEXTS
-        return int(np.clip(min(rows, 4 * TEXTS) // len(self.ids), *MEMBERS))
+        each = max(1, min(rows, 4 * TEXTS)) / len(self.ids)
+        return min(float(np.clip(each, *MEMBERS)), OVERDRAWN * each)
 
 
 def can_describe(layout: Layout) -> bool:

@@ -54,7 +54,17 @@ def follow(
 
     A leader and its member have the same mark, and `alike(leader, member)` holds.
     """
-    leaders = np.arange(len(points))
+    leaders, order = np.arange(len(points)), np.argsort(marks, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(marks[order])) + 1):
+        if len(rows) > 1:
+            _follow(points[rows], radius, alike, rows, leaders)
+    return leaders
+
+
+def _follow(
+    points: Points, radius: float, alike: Callable[[int, int], bool], names: Integers, out: Integers
+) -> None:
+    """Fill in `out` for the rows `names`, whose points these are."""
     known, known_points = np.empty(0, np.int64), np.empty_like(points)
     for block in spans(len(points), _BLOCK):
         rows, count = np.arange(block.start, block.stop), len(known)
@@ -62,16 +72,16 @@ def follow(
         known_points[count : len(met)] = points[block]
         squares = squared_lengths(points[block], known_points[: len(met)])
         slack = _ROUNDING * np.einsum("ij,ij->i", points[block], points[block])
-        near = (squares <= (radius**2 + slack)[:, None]) & (marks[block, None] == marks[met])
+        near = squares <= (radius**2 + slack)[:, None]
         near[:, count:] &= np.tri(len(rows), k=-1, dtype=bool)
         for at in np.flatnonzero(near.any(axis=1)).tolist():
             row, places = block.start + at, np.flatnonzero(near[at])
             for leader in met[places[np.argsort(squares[at, places], kind="stable")[:TRIES]]]:
-                if np.linalg.norm(points[row] - points[leader]) <= radius and alike(leader, row):
-                    leaders[row] = leader
+                within = np.linalg.norm(points[row] - points[leader]) <= radius
+                if within and alike(names[leader], names[row]):
+                    out[names[row]] = names[leader]
                     near[:, count + at] = False
                     break
-        new = rows[leaders[block] == rows]
+        new = rows[out[names[block]] == names[block]]
         known = np.concatenate([known, new])
         known_points[count : len(known)] = points[new]
-    return leaders

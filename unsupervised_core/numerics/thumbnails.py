@@ -15,6 +15,8 @@ Image: TypeAlias = NDArray[np.float32]
 Crops: TypeAlias = NDArray[np.float64]  # (c, 2) stretches of the width or the height, from 0 to 1
 
 SIDE = 32  # of a stored thumbnail
+BYTES = SIDE**2 + 1  # its pixels, and the image's own longer side, up to 255
+_TINY = 48  # Such images have so little detail that some crop would fit any look-alike.
 _WHOLE = np.array([[0.0, 1.0]])
 _MARGINS = (0, 0.035, 0.07, 0.105)  # that a copy may have lost on each side
 _CROPS = np.array([(start, 1 - end) for start, end in product(_MARGINS, repeat=2)])
@@ -31,11 +33,15 @@ _BLANK = 1.0  # grey levels. A picture that varies less has only its brightness 
 
 def same_picture(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> bool:
     """Whether one thumbnail shows the other, or most of it."""
-    one, other = (it.reshape(SIDE, SIDE).astype(np.float32) for it in (first, second))
+    one, other = (it[:-1].reshape(SIDE, SIDE).astype(np.float32) for it in (first, second))
     if min(one.std(), other.std()) < _BLANK:
         return bool(np.abs(one - other).mean() < 2 * _BLANK)
     if _unit(one[None])[0] @ _unit(other[None])[0] < _UNALIGNED:
         return False
+    if max(first[-1], second[-1]) <= _TINY:
+        fine = _fixed_weights()[2]
+        these, those = (_edges(_views(it, fine, fine))[0] for it in (one, other))
+        return bool(these @ those >= EDGES)
     return _is_crop(one, other) or _is_crop(other, one)
 
 

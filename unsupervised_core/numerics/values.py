@@ -29,6 +29,9 @@ def distinctive_numbers(
     """
     masked = np.ma.masked_invalid(matrix)
     means, spreads = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
+    spreads[(masked.max(axis=0) - masked.min(axis=0)).filled(0) == 0] = (
+        0  # Rounding gives a constant a spread.
+    )
     ranked = []
     for rows in np.split(matrix, starts[1:-1]):
         known = np.count_nonzero(~np.isnan(rows), axis=0)

@@ -61,9 +61,9 @@ def telling_words(text: str) -> list[str]:
     return [it for it in tokens if it not in FILLERS and (len(it) > 1 or ord(it) not in _ignored())]
 
 
-def decisive_words(words: Sequence[str]) -> list[str]:
-    """The numbers and negations, in which two duplicates must agree."""
-    return [word for word in words if word in NEGATIONS or word[-1].isdigit()]
+def mark(words: Sequence[str]) -> list[str]:
+    """What two duplicates have in common: numbers, negations, and a short text's first letter."""
+    return _decisive(words) + [word[0] for word in words[:1] if _is_short(words)]
 
 
 def say_the_same(these: Sequence[str], those: Sequence[str]) -> bool:
@@ -73,9 +73,11 @@ def say_the_same(these: Sequence[str], those: Sequence[str]) -> bool:
     shorter = min(len(these), len(those))
     if abs(len(these) - len(those)) > 2 + ADDED_SHARE * shorter:
         return False
+    if _is_short(min(these, those, key=len)) and (_has_own(these, those) or _has_own(those, these)):
+        return False
     removed = added = 0
     for old, new in _differences(these, those):
-        if decisive_words(old) or decisive_words(new):
+        if _decisive(old) or _decisive(new):
             return False
         if "".join(old) != "".join(new):
             slips = sum(map(_is_slip, old, new))
@@ -84,6 +86,21 @@ def say_the_same(these: Sequence[str], those: Sequence[str]) -> bool:
         max(removed, added) <= ADDED_SHARE * shorter
         and min(removed, added) <= REPLACED_SHARE * shorter
     )
+
+
+def _decisive(words: Sequence[str]) -> list[str]:
+    return [word for word in words if word in NEGATIONS or word[-1].isdigit()]
+
+
+def _is_short(words: Sequence[str]) -> bool:
+    """Whether no word may be added."""
+    return ADDED_SHARE * len(words) < 1
+
+
+def _has_own(these: Sequence[str], those: Sequence[str]) -> bool:
+    """A quick sign of a word that no slip or spacing explains."""
+    initials, joined = {word[0] for word in those if word not in these}, "".join(those)
+    return any(word[0] not in initials and word not in joined for word in these)
 
 
 def _differences(

@@ -3,6 +3,7 @@ import pytest
 
 from tests.samples import blobs
 from unsupervised_core.blocks.findings import search
+from unsupervised_core.numerics.thumbnails import BYTES
 
 
 def groups(items):
@@ -61,7 +62,7 @@ def test_new_items_and_other_segments_change_no_old_items_group(inspected):
 
 def test_near_images_are_grouped_only_if_their_thumbnails_agree(inspected):
     X = blobs(20)[0]
-    pictures = np.random.default_rng(0).integers(0, 256, (21, 1024), np.uint8)
+    pictures = np.random.default_rng(0).integers(0, 256, (21, BYTES), np.uint8)
     vectors = np.concatenate([X, X[:2] + 0.01])
     items, _ = inspected(vectors, 0.1, thumbnails=np.concatenate([pictures, pictures[1:2]]))
     assert groups(items).tolist() == [-1, 1, *[-1] * 19, 1]

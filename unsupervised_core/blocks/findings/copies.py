@@ -23,17 +23,12 @@ def read_forms(scene: Scene, chunk: Chunk) -> pa.Table:
 
 
 def send_by_form(scene: Scene, name: str, table: pa.Table) -> Any:
-    forms = table["form"].combine_chunks()
-    width = forms.type.byte_width
-    words = np.frombuffer(forms.buffers()[1] or b"", "<u4")[forms.offset * width // 4 :]
-    return scene.send(
-        name, table, words[:: width // 4][: len(forms)] % scene.buckets, scene.buckets
-    )
+    return scene.send(name, table, _halves(table)[:, 1] % scene.buckets, scene.buckets)
 
 
 def enter(scene: Scene, chunk: Chunk) -> Any:
     rows = read_forms(scene, chunk)
-    forms, _, oldest, counts = _by_form(rows, np.ones(len(rows)))
+    forms, _, oldest, counts = _by_form(rows, np.ones(len(rows), np.int64))
     segment = np.full(len(forms), chunk.number, np.int32)
     entries = pa.table({"form": forms, "key": oldest, "count": counts, "segment": segment})
     return send_by_form(scene, f"forms-{chunk.number}", entries)
@@ -65,10 +60,20 @@ def pass_on(scene: Scene, bucket: int, entered: Any, judged: Any) -> Any:
     return scene.send(f"told-{bucket}", verdicts.take(places[places >= 0]), to, scene.segments)
 
 
-def _by_form(rows: pa.Table, counts: Any) -> tuple[pa.Array, Integers, Integers, Integers]:
+def _by_form(rows: pa.Table, counts: Integers) -> tuple[pa.Array, Integers, Integers, Integers]:
     """The distinct forms, each row's place among them, and their least keys and summed counts."""
-    encoded = rows["form"].combine_chunks().dictionary_encode()
-    which = encoded.indices.to_numpy()
-    oldest = np.full(len(encoded.dictionary), np.iinfo(np.int64).max)
-    np.minimum.at(oldest, which, rows["key"].to_numpy())
-    return encoded.dictionary, which, oldest, np.bincount(which, counts).astype(np.int64)
+    halves = _halves(rows)
+    order = np.argsort(halves[:, 0])
+    begins = np.concatenate([[True], np.diff(halves[order], axis=0).any(axis=1)])
+    which, starts = np.empty(len(rows), np.int64), np.flatnonzero(begins)
+    which[order] = np.cumsum(begins) - 1
+    oldest = np.minimum.reduceat(rows["key"].to_numpy()[order], starts)
+    return rows["form"].take(order[starts]), which, oldest, np.add.reduceat(counts[order], starts)
+
+
+def _halves(rows: pa.Table) -> Integers:
+    """(n, 2): the forms as numbers, which sort faster than bytes hash."""
+    forms = rows["form"].combine_chunks()
+    return np.frombuffer(forms.buffers()[1], "<i8", 2 * len(forms), 16 * forms.offset).reshape(
+        -1, 2
+    )

@@ -24,7 +24,7 @@ def describe(scene: Scene, chunk: Chunk, positions: Integers) -> dict[str, pa.Ar
         content = files.read_table(chunk.segment.content, ["content"])["content"].take(positions)
         if layout.kind == "text":
             texts = [" ".join(wording.telling_words(text.as_py())) for text in content]
-            marks = _marks(wording.decisive_words(text.split()) for text in texts)
+            marks = _marks(wording.mark(text.split()) for text in texts)
             details = pa.array(texts, pa.large_string())
         else:
             # The vectors miss a difference in categories that are new since the encoder's fit.

@@ -20,7 +20,7 @@ from unsupervised_core.types import Layout, StoredFile
 
 _SHARE_IMAGES = 256  # about a second's work
 _NAMES = ["hash", "signature"]
-_THUMBNAIL = pa.binary(thumbnails.SIDE**2)
+_THUMBNAIL = pa.binary(thumbnails.BYTES)
 
 
 def sign(
@@ -36,7 +36,8 @@ def sign(
 
 
 def thumbnail(image: Image.Image) -> bytes:
-    return image.convert("L").resize((thumbnails.SIDE,) * 2, Image.Resampling.BOX).tobytes()
+    small = image.convert("L").resize((thumbnails.SIDE,) * 2, Image.Resampling.BOX)
+    return small.tobytes() + bytes([min(255, max(image.size))])
 
 
 def _sign_texts(files: Files, content: StoredFile, path: str) -> Signatures:
