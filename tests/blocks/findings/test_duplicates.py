@@ -3,6 +3,7 @@ import pytest
 
 from tests.samples import blobs
 from unsupervised_core.blocks.findings import search
+from unsupervised_core.blocks.index import post
 from unsupervised_core.numerics.thumbnails import BYTES
 
 
@@ -13,6 +14,7 @@ def groups(items):
 @pytest.fixture(params=[search.PART_ROWS, 60])
 def parts(request, monkeypatch):
     monkeypatch.setattr(search, "PART_ROWS", request.param)
+    monkeypatch.setattr(post, "FAN", 3)  # so that mail goes through relays, as in a large job
 
 
 def test_groups_larger_than_the_neighbour_count_are_found_whole(inspected, parts):
