@@ -26,8 +26,8 @@ from unsupervised_core.types import Integers, Metric
 # A shard's rows and their neighbour lists. A task needs about four times as much at its peak.
 SHARD_BYTES = 96 << 20
 _SHARD_ROWS = (1024, 1 << 18)  # above, comparing a query with every centroid would cost too much
-# Finer districts mean fewer needless visits, but every row meets every district. So a shard gets the
-# most that one of these allows: so many for each shard, up to so many in all.
+# Finer districts mean fewer needless visits, but every row meets every district. So a shard gets
+# the most that one of these allows: so many for each shard, up to so many in all.
 _DISTRICTS = ((48, 1024), (12, 4096), (2, 1 << 30))
 _DISTRICT_ROWS = 128  # at least
 # The rows that train a district. One task holds them all, so very many districts get fewer each.
