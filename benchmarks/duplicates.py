@@ -24,7 +24,7 @@ from unsupervised_core import encoders
 from unsupervised_core.blocks.findings.signatures import thumbnail
 from unsupervised_core.blocks.findings.threshold import default_threshold
 from unsupervised_core.job import Job
-from unsupervised_core.numerics import leaders, thumbnails, wording
+from unsupervised_core.numerics.findings import leaders, thumbnails, wording
 from unsupervised_core.store.manifest import Features
 from unsupervised_core.types import Column, Layout
 

@@ -2,7 +2,6 @@
 
 import re
 import time
-from contextlib import suppress
 from uuid import UUID
 
 from prefect.artifacts import (
@@ -27,18 +26,21 @@ class ProgressArtifacts:
         self._also = also
         self._artifacts: dict[str, UUID] = {}
         self._updated = 0.0
+        self._failed = False
 
     def __call__(self, step: str, done: int, total: int | None, unit: str = "rows") -> None:
         self._also(step, done, total, unit)
         recent = time.monotonic() - self._updated < UPDATE_SECONDS
-        if not total or (recent and step in self._artifacts and done < total):
+        if self._failed or not total or (recent and step in self._artifacts and done < total):
             return
         percent, about = 100 * done / total, f"{step}: {done:,} of {total:,} {unit}"
-        with suppress(Exception):  # Hours of work must not end because a bar was not drawn.
+        try:
             if step in self._artifacts:
                 update_progress_artifact(self._artifacts[step], percent, about)
             else:
                 self._artifacts[step] = create_progress_artifact(percent, description=about)  # type: ignore[assignment]
+        except Exception:  # Hours of work must neither end nor wait because a bar was not drawn.
+            self._failed = True
         self._updated = time.monotonic()
 
 

@@ -94,11 +94,11 @@ def test_a_server_that_is_down_is_named(tmp_path):
 
 def test_users_text_stays_text_in_the_summary_artifact():
     hostile = "<script>x</script> ![a](b) | **c** `d` &lt;"
-    summary = Summary("1 item", (("Store", hostile),), (Cluster(0, 1, (hostile,)),))
+    summary = Summary("1 item", (("Store", hostile),), (Cluster(0, hostile, 1, (hostile,)),))
     tokens = MarkdownIt("commonmark").enable("table").parse(as_markdown(summary))
     spans = [span for token in tokens for span in token.children or ()]
     assert {span.type for span in spans} == {"text", "strong_open", "strong_close"}
-    assert sum(span.content.strip() == hostile for span in spans) == 2
+    assert sum(span.content.strip() == hostile for span in spans) == 3
 
 
 def test_the_server_gets_neither_a_secret_nor_a_whole_shell_glob(server, scheduler, tmp_path):

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.numerics import terms, values
-from unsupervised_core.numerics.naming import Trait
+from unsupervised_core.numerics.findings import terms, values
+from unsupervised_core.numerics.findings.naming import Trait
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Integers, Layout, StoredFile
 

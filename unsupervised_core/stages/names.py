@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from unsupervised_core.blocks import traits
 from unsupervised_core.blocks.tasks import call, share
-from unsupervised_core.numerics.naming import TERMS, choose
+from unsupervised_core.numerics.findings.naming import TERMS, choose
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.named import given_names, with_names

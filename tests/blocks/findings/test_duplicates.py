@@ -4,7 +4,7 @@ import pytest
 from tests.samples import blobs
 from unsupervised_core.blocks.findings import search
 from unsupervised_core.blocks.index import post
-from unsupervised_core.numerics.thumbnails import BYTES
+from unsupervised_core.numerics.findings.thumbnails import BYTES
 
 
 def groups(items):

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from unsupervised_core.blocks.findings.notes import read_notes
 from unsupervised_core.blocks.findings.scene import Chunk, Scene
-from unsupervised_core.numerics import leaders, strangeness
-from unsupervised_core.numerics.leaders import Points
+from unsupervised_core.numerics.findings import leaders, strangeness
+from unsupervised_core.numerics.findings.leaders import Points
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.store.vectors import to_matrix
 from unsupervised_core.types import Floats, Integers

@@ -18,8 +18,8 @@ from unsupervised_core.blocks.findings import likeness
 from unsupervised_core.blocks.findings.copies import read_forms, send_by_form
 from unsupervised_core.blocks.findings.notes import read_notes
 from unsupervised_core.blocks.findings.scene import Chunk, Scene, places_in
-from unsupervised_core.numerics import leaders
-from unsupervised_core.numerics.leaders import Points
+from unsupervised_core.numerics.findings import leaders
+from unsupervised_core.numerics.findings.leaders import Points
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.store.vectors import to_matrix
 from unsupervised_core.types import Floats, Integers, StoredFile

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.blocks.findings.scene import Chunk, Scene
-from unsupervised_core.numerics import thumbnails, wording
+from unsupervised_core.numerics.findings import thumbnails, wording
 from unsupervised_core.sources.records import hash_of
 from unsupervised_core.types import Integers, Kind
 

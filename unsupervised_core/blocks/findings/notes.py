@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.blocks.findings.scene import Chunk, Scene, places_in
-from unsupervised_core.numerics import strangeness
-from unsupervised_core.numerics.leaders import to_length
+from unsupervised_core.numerics.findings import strangeness
+from unsupervised_core.numerics.findings.leaders import to_length
 from unsupervised_core.types import Floats, Integers, StoredFile
 
 _SAMPLE = 20_000  # distances that the spacing is the median of

@@ -11,7 +11,7 @@ from PIL import Image
 from unsupervised_core import sources
 from unsupervised_core.blocks.findings.scene import places_in
 from unsupervised_core.blocks.tasks import call
-from unsupervised_core.numerics import thumbnails, wording
+from unsupervised_core.numerics.findings import thumbnails, wording
 from unsupervised_core.sources.records import HASH, hash_of
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.findings import Signatures

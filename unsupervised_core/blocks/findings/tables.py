@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from unsupervised_core.blocks.findings.copies import read_forms
 from unsupervised_core.blocks.findings.notes import read_notes
 from unsupervised_core.blocks.findings.scene import Chunk, Scene, places_in
-from unsupervised_core.numerics import leaders
+from unsupervised_core.numerics.findings import leaders
 from unsupervised_core.store.vectors import read_vectors, to_matrix
 from unsupervised_core.types import StoredFile
 

@@ -4,7 +4,7 @@
 """
 
 from unsupervised_core.encoders.choice import PUBLISHED
-from unsupervised_core.numerics.leaders import to_distance
+from unsupervised_core.numerics.findings.leaders import to_distance
 from unsupervised_core.store.manifest import Features
 
 MEASURED = {"minilm": 0.15, "word2vec": 0.15, "dinov2": 0.3, "resnet": 0.3}  # 1 - cosine

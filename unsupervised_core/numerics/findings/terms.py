@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from unsupervised_core.numerics.naming import Trait
-from unsupervised_core.numerics.wording import UNSPACED, vocabulary
+from unsupervised_core.numerics.findings.naming import Trait
+from unsupervised_core.numerics.findings.wording import UNSPACED, vocabulary
 
 STOP_WORDS = vocabulary("""
     a about above after again against ago all almost already also although always am an and

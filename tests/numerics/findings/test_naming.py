@@ -1,8 +1,8 @@
 import numpy as np
 
-from unsupervised_core.numerics.naming import Trait, choose
-from unsupervised_core.numerics.terms import distinctive_terms
-from unsupervised_core.numerics.values import distinctive_categories, distinctive_numbers
+from unsupervised_core.numerics.findings.naming import Trait, choose
+from unsupervised_core.numerics.findings.terms import distinctive_terms
+from unsupervised_core.numerics.findings.values import distinctive_categories, distinctive_numbers
 
 
 def traits(**scores):

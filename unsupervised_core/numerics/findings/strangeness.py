@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.leaders import to_length
+from unsupervised_core.numerics.findings.leaders import to_length
 from unsupervised_core.types import Floats, Integers, Metric
 
 NEIGHBORS = 10  # that a score averages over

@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 from benchmarks.planted import copy_of_image
 from tests import needs
 from unsupervised_core.blocks.findings.signatures import thumbnail
-from unsupervised_core.numerics.thumbnails import same_picture
+from unsupervised_core.numerics.findings.thumbnails import same_picture
 
 
 def same(*images):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unsupervised_core.numerics.leaders import follow
+from unsupervised_core.numerics.findings.leaders import follow
 
 
 def led(points, radius, marks=None, alike=lambda leader, member: True):

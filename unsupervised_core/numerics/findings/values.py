@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.naming import Trait
+from unsupervised_core.numerics.findings.naming import Trait
 from unsupervised_core.types import Integers
 
 LEAST_SHIFT = 0.3  # of a column's standard deviation, between a cluster's median and the mean

@@ -1,6 +1,6 @@
 import pytest
 
-from unsupervised_core.numerics.wording import plain_form, say_the_same, telling_words
+from unsupervised_core.numerics.findings.wording import plain_form, say_the_same, telling_words
 
 LETTER = " ".join(f"word{a}{b}" for a in "abcdefghijkl" for b in "abcdefghij")
 

@@ -1,0 +1,1 @@
+"""Duplicates, outliers and the names of clusters."""
