@@ -1,6 +1,7 @@
 """Carry cluster ids over from one clustering of the items to the next."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unsupervised_core.numerics.screen import Reals
 from unsupervised_core.types import Integers
@@ -13,7 +14,9 @@ _MAX_STRANGERS = 2
 NEW, STRANGE = -1, -2  # in place of an old id: a new item, and one far from all old clusters
 
 
-def count_shared(clusters: Integers, old: Integers, members: Reals | None = None) -> Integers:
+def count_shared(
+    clusters: NDArray[np.integer], old: Integers, members: Reals | None = None
+) -> Integers:
     """Add up items, or numbers of them, into rows of a cluster, an old id and their members."""
     width = int(old.max(initial=0)) - STRANGE + 1
     pairs, at = np.unique(clusters.astype(np.int64) * width + (old - STRANGE), return_inverse=True)

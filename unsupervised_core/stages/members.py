@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from math import ceil
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -100,9 +101,10 @@ def count_members(model: Model, segment: Segment, places: StoredFile, number: in
 def merge_members(*parts: Members) -> Members:
     joins = {"shared": merge_shared, "typical": picks.best_picks, "borderline": picks.best_picks}
     columns = {it.name: [getattr(part, it.name) for part in parts] for it in fields(Members)}
-    return Members(
-        **{name: joins[name](*it) if name in joins else sum(it) for name, it in columns.items()}
-    )
+    totals: dict[str, Any] = {
+        name: joins[name](*it) if name in joins else sum(it) for name, it in columns.items()
+    }
+    return Members(**totals)
 
 
 def write_items(
