@@ -47,11 +47,11 @@ def main():
     for name, side in {"The report's map": ours, "openTSNE, defaults": defaults}.items():
         with threadpool_limits(1), dask.config.set(num_workers=1):
             side(X[:WARM_UP_ROWS])
-            start = time.perf_counter()
+            start = time.process_time()
             points = side(X)
-            seconds = time.perf_counter() - start
+            seconds = time.process_time() - start
         results[name] = seconds, trustworthiness(X, points, n_neighbors=NEIGHBORS)
-    print("| Map | Seconds | Share of the defaults' time | Trustworthiness |\n|---|---|---|---|")
+    print("| Map | CPU seconds | Share of the defaults' time | Trustworthiness |\n|---|---|---|---|")
     for name, (seconds, trust) in results.items():
         share = seconds / results["openTSNE, defaults"][0]
         print(f"| {name} | {seconds:.1f} | {share:.2f} | {trust:.4f} |")

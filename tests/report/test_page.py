@@ -193,3 +193,13 @@ def test_a_picture_shows_on_hover_with_its_name_as_text(visit, run, tmp_path):
     expect(page.locator("#tip")).to_contain_text(name)
     expect(page.locator("#tip img")).to_have_js_property("naturalWidth", 8)
     expect(page.locator("#duplicate-list img")).to_have_count(2)
+
+
+def test_a_single_item_makes_a_whole_page(visit, run, tmp_path):
+    file = write_vectors(tmp_path / "v.parquet", [[1.0]])
+    page = visit(run(file, report=True, clusters="auto").report())
+    expect(page.locator("h1")).to_have_text("1 vector in 1 cluster")
+    page.mouse.click(*centre(page))
+    expect(page.locator("#panel dl")).to_contain_text("v0")
+    page.locator("#cluster-list tr.opens").click()
+    expect(page.locator("#cluster-list .details .item")).to_have_count(1)

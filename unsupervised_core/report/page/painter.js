@@ -34,19 +34,26 @@ class Painter {
     return this.camera.toScreen(this.scene.xs[item], this.scene.ys[item]);
   }
 
+  shows(x, y) {
+    return x >= 0 && y >= 0 && x < this.camera.width && y < this.camera.height;
+  }
+
   points() {
     const { pen, scene, camera } = this;
     const { width, height, scale } = camera;
     const [left, top] = camera.toScreen(0, 0);
     const usual = Math.min(5, Math.max(1.1, Math.sqrt((width * height) / mapped) / (mapped < 3000 ? 6 : 4.5)) * camera.zoom ** 0.45);
-    for (const [colour, members] of scene.layers) {
+    const painted = new Uint8Array(width * height); // the last layer on each pixel, from 1
+    for (const [layer, [colour, members]] of scene.layers.entries()) {
       const isMuted = colour === MUTED;
       const radius = !isMuted && scene.mutes ? Math.max(usual, 2.2) : usual;
       [pen.fillStyle, pen.globalAlpha] = [colour, isMuted ? 0.3 : 0.85];
       for (const item of members) {
         const x = left + scene.xs[item] * scale;
         const y = top + scene.ys[item] * scale;
-        if (x < -9 || y < -9 || x > width + 9 || y > height + 9) continue;
+        const pixel = (y | 0) * width + (x | 0);
+        if (!this.shows(x, y) || painted[pixel] === layer + 1) continue;
+        painted[pixel] = layer + 1;
         if (radius < 1.9) {
           pen.fillRect(x - radius * 0.9, y - radius * 0.9, radius * 1.8, radius * 1.8); // several times faster
         } else {
@@ -83,11 +90,10 @@ class Painter {
     pen.stroke();
   }
 
-  /** Take a box around a spot, if it shows and no earlier box is within the gap. */
+  /** Take a box around a spot, if no earlier box is within the gap. */
   claim(x, y, width, height, gap, item) {
     const clashes = (it) => Math.abs(it.x - x) < (it.width + width) / 2 + gap && Math.abs(it.y - y) < (it.height + height) / 2 + gap;
-    if (x < 0 || y < 0 || x > this.camera.width || y > this.camera.height || this.boxes.some(clashes)) return false;
-    return this.boxes.push({ x, y, width, height, item }) > 0;
+    return !this.boxes.some(clashes) && this.boxes.push({ x, y, width, height, item }) > 0;
   }
 
   /** The item whose picture covers a pixel. */
@@ -109,11 +115,11 @@ class Painter {
   name(cluster, item) {
     const { pen, camera } = this;
     const [spot, y] = this.at(item);
-    if (spot < 0 || spot > camera.width || !this.isFirstInCell(item, 24)) return;
+    if (!this.shows(spot, y) || !this.isFirstInCell(item, 24)) return;
     const lines = linesOf(inert(nameOf(cluster)));
     const [width, height] = [Math.max(...lines.map((it) => pen.measureText(it).width)) + 12, LINE * lines.length + 4];
     const x = Math.max(width / 2 + 2, Math.min(camera.width - width / 2 - 2, spot));
-    const top = y - 6 - height < 0 && y > 0 ? y + 6 : y - 6 - height;
+    const top = y - 6 - height < 0 ? y + 6 : y - 6 - height;
     if (!this.claim(x, top + height / 2, width, height, 20)) return;
     [pen.fillStyle, pen.globalAlpha] = [this.ground, 0.8];
     pen.beginPath();
@@ -135,7 +141,8 @@ class Painter {
     const side = Math.min(72, Math.max(26, camera.width / 24) * camera.zoom ** 0.25);
     const [x, spot] = this.at(item);
     const y = camera.zoom < PICTURE_ZOOM ? spot - side * 0.75 : spot; // clear of the cluster's points
-    if (items.picture[item] < 0 || !this.isFirstInCell(item, side / 3) || !this.claim(x, y, side, side, 4, item)) return;
+    if (items.picture[item] < 0 || !this.shows(x, y)) return;
+    if (!this.isFirstInCell(item, side / 3) || !this.claim(x, y, side, side, 4, item)) return;
     if (!this.images.has(item)) {
       this.images.set(item, Object.assign(new Image(), { onload: this.repaint, src: pictureOf(item) }));
     }
