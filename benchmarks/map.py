@@ -51,7 +51,8 @@ def main():
             points = side(X)
             seconds = time.process_time() - start
         results[name] = seconds, trustworthiness(X, points, n_neighbors=NEIGHBORS)
-    print("| Map | CPU seconds | Share of the defaults' time | Trustworthiness |\n|---|---|---|---|")
+    print("| Map | CPU seconds | Share of the defaults' time | Trustworthiness |")
+    print("|---|---|---|---|")
     for name, (seconds, trust) in results.items():
         share = seconds / results["openTSNE, defaults"][0]
         print(f"| {name} | {seconds:.1f} | {share:.2f} | {trust:.4f} |")

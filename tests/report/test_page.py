@@ -1,5 +1,6 @@
 """The page in headless Chromium."""
 
+import re
 import shutil
 
 import pytest
@@ -71,17 +72,19 @@ def test_the_map_zooms_pans_and_colours_by_newness(visit, nights):
     page = visit(nights.report())
     whole, (x, y) = painted(page), centre(page)
     page.mouse.move(x, y)
-    page.mouse.wheel(0, -300)
+    page.mouse.wheel(0, -30)  # a little, since the middle of this map is empty
+    expect(page.locator("#canvas")).to_have_class(re.compile("zoomed"))  # A wheel is not awaited.
     zoomed = painted(page)
+    assert zoomed != whole
     page.mouse.down()
     page.mouse.move(x + 80, y, steps=2)
     page.mouse.up()
-    panned = painted(page)
+    assert painted(page) != zoomed
     page.click("#zoom-fit")
     assert painted(page) == whole
     page.get_by_role("button", name="Newness").click()
     expect(page.locator("#legend")).to_contain_text("21 new in this run")
-    assert len({whole, zoomed, panned, painted(page)}) == 4
+    assert painted(page) != whole
 
 
 def test_the_clusters_of_banking77_are_sorted_searched_and_paged(visit, banking):
