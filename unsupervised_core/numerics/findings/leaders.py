@@ -76,9 +76,11 @@ def _follow(
         near[:, count:] &= np.tri(len(rows), k=-1, dtype=bool)
         for at in np.flatnonzero(near.any(axis=1)).tolist():
             row, places = block.start + at, np.flatnonzero(near[at])
-            for leader in met[places[np.argsort(squares[at, places], kind="stable")[:TRIES]]]:
+            for leader in met[
+                places[np.argsort(squares[at, places], kind="stable")[:TRIES]]
+            ].tolist():
                 within = np.linalg.norm(points[row] - points[leader]) <= radius
-                if within and alike(names[leader], names[row]):
+                if within and alike(int(names[leader]), int(names[row])):
                     out[names[row]] = names[leader]
                     near[:, count + at] = False
                     break

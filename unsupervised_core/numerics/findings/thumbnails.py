@@ -89,7 +89,7 @@ def _fixed_weights() -> tuple[Image, Image, Image]:
 
 def _edges(views: Image) -> Image:
     around = views[:, 2:, 1:-1] + views[:, :-2, 1:-1] + views[:, 1:-1, 2:] + views[:, 1:-1, :-2]
-    return _unit(views[:, 1:-1, 1:-1] - around / 4)
+    return _unit(views[:, 1:-1, 1:-1] - around / np.float32(4))
 
 
 def _unit(views: Image) -> Image:

@@ -29,9 +29,8 @@ def distinctive_numbers(
     """
     masked = np.ma.masked_invalid(matrix)
     means, spreads = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
-    spreads[(masked.max(axis=0) - masked.min(axis=0)).filled(0) == 0] = (
-        0  # Rounding gives a constant a spread.
-    )
+    is_constant = (masked.max(axis=0) - masked.min(axis=0)).filled(0) == 0
+    spreads[is_constant] = 0  # Rounding gives a constant a spread.
     ranked = []
     for rows in np.split(matrix, starts[1:-1]):
         known = np.count_nonzero(~np.isnan(rows), axis=0)
@@ -40,7 +39,7 @@ def distinctive_numbers(
         shifts = np.abs(medians - means[usable]) / spreads[usable]
         ranked.append(
             [
-                _number(*columns[usable[at]], medians[at], spreads[usable[at]], shifts[at])
+                _number(columns[usable[at]], medians[at], spreads[usable[at]], shifts[at])
                 for at in np.argsort(-shifts, kind="stable")[:_CANDIDATES]
                 if shifts[at] >= LEAST_SHIFT
             ]
@@ -66,10 +65,9 @@ def distinctive_categories(
     return ranked
 
 
-def _number(
-    name: str, unit: str, is_date: bool, value: float, spread: float, shift: float
-) -> Trait:
+def _number(column: tuple[str, str, bool], value: float, spread: float, shift: float) -> Trait:
     """The value to a precision that suits the column's spread."""
+    name, unit, is_date = column
     step = 10 ** math.floor(math.log10(spread / 2))
     if is_date:
         shown = (
