@@ -7,6 +7,7 @@ import pytest
 import unsupervised_core as uc
 from tests.samples import Words, by_id, texts, write_csv, write_pictures
 from unsupervised_core.errors import BadRunError
+from unsupervised_core.pipeline import Run
 from unsupervised_core.sources import listing
 
 NOBODY = "tcp://127.0.0.1:0"  # no port: a run that asks for workers fails
@@ -91,3 +92,36 @@ def test_an_input_that_stopped_changing_fails_the_job(run, tmp_path, settled, re
         run(file, **job)
     assert uc.open(tmp_path / "store").commit.run == first.commit.run
     assert run(write_csv(file, text=texts(range(10))), **job).status()["items_new"] == 1
+
+
+def test_an_image_that_could_not_be_fetched_is_tried_again(scheduler, tmp_path, settled):
+    folder = write_pictures(tmp_path / "photos", 6)
+    job = {"features": "pixels", "clusters": 2, "report": False, "scheduler": scheduler}
+    job = uc.Job(inputs=folder, out=tmp_path / "store", **job)
+
+    def unmounted_while_embedding(stage, context, draft):
+        if stage.__name__ != "features":
+            return stage(context, draft)
+        (folder / "0.png").unlink()
+        try:
+            return stage(context, draft)
+        finally:
+            (folder / "0.png").symlink_to(tmp_path / "elsewhere.png")
+
+    # Moving a link leaves the times of its target, and so its stamp, as they are.
+    (folder / "0.png").rename(tmp_path / "elsewhere.png")
+    (folder / "0.png").symlink_to(tmp_path / "elsewhere.png")
+    with Run(job) as first:
+        assert first.execute(unmounted_while_embedding).status()["rows_rejected"] == 1
+    assert uc.run(job).status()["rows_out"] == 6
+
+
+def test_the_page_of_an_unchanged_night_has_the_names_given_since(run, tmp_path, settled):
+    job = {"inputs": write_csv(tmp_path / "in.csv", text=texts(range(9))), "features": Words()}
+    run(**job, report=True).name(0, "Gardening")
+    second = run(**job, report=True, scheduler=NOBODY)
+    assert (
+        "Gardening"
+        in second.files.read_table(second.manifest.tables["clusters"][0])["name"].to_pylist()
+    )
+    assert str(second.report()) == second.status()["report"]

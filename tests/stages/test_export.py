@@ -85,7 +85,7 @@ def test_an_export_never_overwrites_the_input_or_the_store(results, tmp_path):
         ("items", results.manifest.job["inputs"][0], "run's input"),
         ("items", results.status()["tables"]["items"][0], "store's own files"),
         ("items", tmp_path / "out.txt", ".parquet, .csv"),
-        ("itmes", tmp_path / "out.csv", "It has clusters, features, items"),
+        ("itmes", tmp_path / "out.csv", "It has changes, clusters, duplicates, features, items"),
     ]:
         with pytest.raises(uc.InputError, match=message):
             results.export(table, to)

@@ -10,9 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import unsupervised_core as uc
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_pictures, write_vectors
+from unsupervised_core.pipeline import Run
 from unsupervised_core.stages import features
 
 
@@ -175,3 +177,27 @@ def test_a_signed_address_is_read_and_not_stored(run, tmp_path):
     for file in (tmp_path / "store").rglob("*.*"):
         stored = pq.read_table(file).to_pylist() if file.suffix == ".parquet" else file.read_bytes()
         assert "S3CRET" not in str(stored), file
+
+
+def test_a_compressed_archive_is_not_read_again_to_find_duplicates(scheduler, tmp_path):
+    folder = write_pictures(tmp_path / "photos", 8)
+    Image.open(folder / "0.png").save(folder / "copy.bmp")
+    archive = shutil.make_archive(tmp_path / "shard", "gztar", folder)
+    job = {"features": "pixels", "clusters": 2, "report": False, "scheduler": scheduler}
+
+    def gone_once_embedded(stage, context, draft):
+        if stage.__name__ == "cluster":
+            Path(archive).unlink()
+        return stage(context, draft)
+
+    with Run(uc.Job(inputs=archive, out=tmp_path / "store", **job)) as it:
+        ids = it.execute(gone_once_embedded).table("duplicates")["id"].to_pylist()
+    assert sorted(id.rpartition("/")[2] for id in ids) == ["0.png", "copy.bmp"]
+
+
+def test_a_header_in_another_case_shows_no_excluded_column(run, tmp_path):
+    ages, secrets = [20.5, 21.5, 60.5, 61.5], ["s1", "s2", "s3", "s4"]
+    run(write_csv(tmp_path / "in.csv", age=ages, ssn=secrets), exclude="ssn")
+    file = write_csv(tmp_path / "in.csv", AGE=[age + 2 for age in ages], SSN=secrets)
+    examples = run(file, exclude="ssn").table("clusters")["examples"].to_pylist()
+    assert sorted(it for some in examples for it in some) == [f"age={age + 2}" for age in ages]

@@ -85,6 +85,13 @@ def image_cells(array: pa.Array) -> tuple[pa.Array, pa.Array]:
     return pa.nulls(len(array)), cells.as_text(array)
 
 
+def is_in_sequence(place: Mapping[str, Any]) -> bool:
+    """Whether an image is reached only by reading or downloading what comes before it."""
+    url = place["url"]
+    is_walked = place["offset"] is None and not archives.is_zip(url)
+    return place["position"] is not None and (is_walked or streams.is_web(url))
+
+
 class Fetcher(ExitStack):
     """Fetches images. It keeps its place in the last archive or table, so one pass serves all."""
 

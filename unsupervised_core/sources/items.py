@@ -80,9 +80,12 @@ def _has_far_dates(array: pa.Array) -> bool:
 def _inputs(table: pa.Table, layout: Layout) -> dict[str, pa.Array]:
     """The original columns in types that any export can hold, without the bulky ones."""
     roles = {cells.name_key(column.name): column.role for column in layout.columns}
+    # A feature column keeps the store's spelling, by which the report and the previews find it.
+    spellings = {cells.name_key(column.name): column.name for column in layout.columns}
     inputs = {}
     for name, chunked in zip(table.column_names, table.columns, strict=True):
         array, role = chunked.combine_chunks(), roles.get(cells.name_key(name))
+        name = spellings.get(cells.name_key(name), name)
         kind, count = array.type, max(1, len(array) - array.null_count)
         if cells.is_image_struct(kind):
             inputs[name] = cells.as_text(addresses.image_cells(array)[1])

@@ -24,6 +24,7 @@ from unsupervised_core.types import Integers, Layout
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+UNFETCHED = "the image cannot be read"  # which another attempt may mend
 _ROWS_AT_ONCE = 1024
 _SAMPLED_FILES = 4
 _THUMBNAIL = (512, 512)
@@ -42,6 +43,16 @@ def load(items: pa.Table, layout: Layout) -> Iterator[Any]:
             yield from content.flatten().to_numpy(zero_copy_only=False).reshape(-1, layout.dims)
         else:
             yield from content.to_pylist()
+
+
+def share_out(images: pa.Table, shares: int) -> list[Integers]:
+    """Divide stored images among tasks, so that one pass serves a file that must be read whole."""
+    share = np.arange(len(images)) * shares // max(1, len(images))
+    holders: dict[str, int] = {}
+    for row, place in enumerate(images["content"].to_pylist()):
+        if addresses.is_in_sequence(place):
+            share[row] = holders.setdefault(place["url"], share[row])
+    return [np.flatnonzero(share == number) for number in range(shares)]
 
 
 def open_image(location: str | os.PathLike[str]) -> Image:
@@ -121,7 +132,7 @@ def _images(items: pa.Table) -> Iterator[Image | Unreadable]:
             try:
                 data = payload.as_py() or fetcher.fetch(place.as_py())
             except streams.READ_ERRORS as error:
-                yield Unreadable(f"the image cannot be read: {streams.cause_of(error)}")
+                yield Unreadable(f"{UNFETCHED}: {streams.cause_of(error)}")
                 continue
             if hash_of(data) == known.as_py():
                 yield images.decode(data)

@@ -9,6 +9,11 @@ from unsupervised_core.stages.changes import quiet_night
 from unsupervised_core.stages.commit import manifest_of
 from unsupervised_core.stages.context import Context, Draft, Plan
 from unsupervised_core.stages.publishing import write_page
+from unsupervised_core.store.commits import head
+from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.named import show_names
+from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.types import StoredFile
 
 
 def is_unchanged(plan: Plan) -> bool:
@@ -51,5 +56,13 @@ def carry_over(context: Context, draft: Draft) -> Draft:
     )
     guard.check_night(context, draft)
     clustering, tables = quiet_night(context.space, last)
-    draft = replace(draft, clustering=clustering, tables={**last.tables, **tables})
+    tables = {**last.tables, **tables, "clusters": _named_clusters(context.space, last)}
+    draft = replace(draft, clustering=clustering, tables=tables)
     return replace(draft, page=write_page(context.space.files, manifest_of(context, draft)).page)
+
+
+def _named_clusters(space: Workspace, last: Manifest) -> tuple[StoredFile, ...]:
+    """The page shows the names that people have given since the last run."""
+    newest = head(space.files)
+    tables = {**(newest.tables if newest else {}), **last.tables}
+    return show_names(space.files, space.run, tables)["clusters"]

@@ -60,6 +60,9 @@ def features(context: Context, draft: Draft) -> Draft:
     counts = draft.counts
     draft = replace(
         draft,
+        listing=draft.listing
+        if all(it.lasting for it in written)
+        else replace(draft.listing, digest=None),
         features=made,
         tables=tables,
         segments=tuple(

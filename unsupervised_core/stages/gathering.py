@@ -1,6 +1,7 @@
 """Gather a page's material from a run's tables and segments."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil
 
@@ -15,6 +16,7 @@ from unsupervised_core.report import material
 from unsupervised_core.report.material import Material
 from unsupervised_core.report.thumbnails import allowance, refitted, thumbnail
 from unsupervised_core.sources.cells import as_text
+from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.stages import highlights
 from unsupervised_core.stages.sketch import Sketch
 from unsupervised_core.store.files import Files
@@ -137,14 +139,14 @@ def _needed(files: Files, items: pa.Table, last: StoredFile | None) -> pa.Table:
 
 def _thumbnails(layout: Layout, needed: pa.Table, number: int, shares: int) -> pa.Table:
     limit, missing = allowance(len(needed)), needed["thumbnail"].is_null().to_numpy()
-    old, new = (
-        needed.take(np.array_split(np.flatnonzero(rows), shares)[number])
-        for rows in (~missing, missing)
-    )
-    made = [refitted(data, limit) for data in old["thumbnail"].to_pylist()] + [
-        None if isinstance(image, sources.Unreadable) else thumbnail(image, limit)
-        for image in sources.load(new, layout)
-    ]
+    old = needed.take(np.array_split(np.flatnonzero(~missing), shares)[number])
+    new = needed.filter(missing)
+    new = new.take(sources.share_out(new, shares)[number])
+    made = [refitted(data, limit) for data in old["thumbnail"].to_pylist()]
+    with suppress(OutageError):  # The host of an old, appended image may be gone for good.
+        for image in sources.load(new, layout):
+            made.append(None if isinstance(image, sources.Unreadable) else thumbnail(image, limit))
+    made += [None] * (len(old) + len(new) - len(made))
     hashes = pa.concat_tables([old, new])["hash"]
     return pa.table([hashes, pa.array(made, pa.binary())], schema=_THUMBNAILS).drop_null()
 

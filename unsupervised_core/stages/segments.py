@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core import sources
+from unsupervised_core.blocks.findings import signatures
 from unsupervised_core.errors import BadRunError
 from unsupervised_core.stages.context import Part
 from unsupervised_core.stages.embedding import directionless, embed
@@ -75,6 +76,7 @@ class Written:
     items_edited: int
     items_removed: int
     remarks: Counter[str]
+    lasting: bool  # whether the same rows are sure to be rejected again
 
 
 def load_rows(files: Files, span: Slice) -> pa.Table:
@@ -177,6 +179,7 @@ def write(recipe: Recipe, gathered: Gathered, number: int, *shares: Share) -> Wr
         items_edited=rows["edited"].combine_chunks().true_count,
         items_removed=len(rejected) - rejected["cluster"].null_count,
         remarks=sum((Counter(share.remarks) for share in shares), Counter()),
+        lasting=not any(reason.startswith(sources.UNFETCHED) for reason in failures.values()),
     )
 
 
@@ -205,7 +208,12 @@ def _write_files(recipe: Recipe, folder: str, rows: pa.Table, vectors: Floats) -
     given = recipe.features.encoder.name == "none"  # Then the vectors are the content.
     kept = ["key", "id", "hash", "digest", *([] if given else ["content"])]
     kept += [name for name in rows.column_names if name.startswith("input.")]
-    content = once("content", rows.select(kept))
+    table = rows.select(kept)
+    if "payload" in rows.column_names:
+        table = table.append_column(
+            "signature", signatures.of_payloads(rows, recipe.features.layout)
+        )
+    content = once("content", table)
     encoded = once(
         "vectors", rows.select(["key", "id"]).append_column("vector", to_column(vectors))
     )

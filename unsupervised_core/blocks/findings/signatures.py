@@ -30,14 +30,20 @@ def sign(
     if layout.kind == "text":
         return call(_sign_texts, files, segment.content, path)
     rows = call(_with_known, files, segment.content, donors)
-    pending, count = call(_pending, rows), ceil(segment.content.rows / _SHARE_IMAGES)
-    shares = [call(_shrink, layout, pending, number, count) for number in range(count)]
+    count = ceil(segment.content.rows / _SHARE_IMAGES)
+    pending = call(_pending, rows, count)
+    shares = [call(_signed, pending[number], layout) for number in range(count)]
     return call(_write_thumbnails, files, path, rows, *shares)
 
 
 def thumbnail(image: Image.Image) -> bytes:
     small = image.convert("L").resize((thumbnails.SIDE,) * 2, Image.Resampling.BOX)
     return small.tobytes() + bytes([min(255, max(image.size))])
+
+
+def of_payloads(rows: pa.Table, layout: Layout) -> pa.ChunkedArray:
+    """The signatures of images whose bytes are at hand, and would be costly to fetch again."""
+    return _looked_up(rows, [_signed(rows.filter(rows["payload"].is_valid()), layout)])
 
 
 def _sign_texts(files: Files, content: StoredFile, path: str) -> Signatures:
@@ -48,22 +54,24 @@ def _sign_texts(files: Files, content: StoredFile, path: str) -> Signatures:
 
 
 def _with_known(files: Files, content: StoredFile, donors: Sequence[StoredFile]) -> pa.Table:
-    rows = files.read_table(content, ["hash", "content"])
+    rows = files.read_table(content, ["hash", "content", "signature"])  # the last, if it has one
     known = [pa.table([pa.array([], HASH), pa.array([], _THUMBNAIL)], _NAMES)]
+    if "signature" in rows.column_names:
+        known.append(rows.select(_NAMES).drop_null())
+        rows = rows.drop_columns("signature")
     for donor in donors:
         table = files.read_table(donor).drop_null()
         known.append(table.filter(places_in(rows, "hash", table["hash"]) >= 0))
     return rows.append_column("signature", _looked_up(rows, known))
 
 
-def _pending(rows: pa.Table) -> pa.Table:
+def _pending(rows: pa.Table, shares: int) -> list[pa.Table]:
     firsts = places_in(rows, "hash", rows["hash"]) == np.arange(len(rows))
-    return rows.select(["hash", "content"]).filter(firsts & rows["signature"].is_null().to_numpy())
+    rows = rows.select(["hash", "content"]).filter(firsts & rows["signature"].is_null().to_numpy())
+    return [rows.take(it) for it in sources.share_out(rows, shares)]
 
 
-def _shrink(layout: Layout, pending: pa.Table, number: int, shares: int) -> pa.Table:
-    start, stop = (len(pending) * edge // shares for edge in (number, number + 1))
-    rows = pending.slice(start, stop - start)
+def _signed(rows: pa.Table, layout: Layout) -> pa.Table:
     small = [
         None if isinstance(image, sources.Unreadable) else thumbnail(image)
         for image in sources.load(rows, layout)

@@ -57,7 +57,8 @@ def follow(
     leaders, order = np.arange(len(points)), np.argsort(marks, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(marks[order])) + 1):
         if len(rows) > 1:
-            _follow(points[rows], radius, alike, rows, leaders)
+            # A product would lose small distances beside a large offset.
+            _follow(points[rows] - points[rows[0]], radius, alike, rows, leaders)
     return leaders
 
 
@@ -76,9 +77,8 @@ def _follow(
         near[:, count:] &= np.tri(len(rows), k=-1, dtype=bool)
         for at in np.flatnonzero(near.any(axis=1)).tolist():
             row, places = block.start + at, np.flatnonzero(near[at])
-            for leader in met[
-                places[np.argsort(squares[at, places], kind="stable")[:TRIES]]
-            ].tolist():
+            nearest = places[np.argsort(squares[at, places], kind="stable")[:TRIES]]
+            for leader in met[nearest].tolist():
                 within = np.linalg.norm(points[row] - points[leader]) <= radius
                 if within and alike(int(names[leader]), int(names[row])):
                     out[names[row]] = names[leader]
