@@ -142,7 +142,7 @@ def _thumbnails(layout: Layout, needed: pa.Table, number: int, shares: int) -> p
     old = needed.take(np.array_split(np.flatnonzero(~missing), shares)[number])
     new = needed.filter(missing)
     new = new.take(sources.share_out(new, shares)[number])
-    made = [refitted(data, limit) for data in old["thumbnail"].to_pylist()]
+    made: list[bytes | None] = [refitted(data, limit) for data in old["thumbnail"].to_pylist()]
     with suppress(OutageError):  # The host of an old, appended image may be gone for good.
         for image in sources.load(new, layout):
             made.append(None if isinstance(image, sources.Unreadable) else thumbnail(image, limit))

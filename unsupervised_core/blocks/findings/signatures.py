@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil
+from operator import getitem
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +33,7 @@ def sign(
     rows = call(_with_known, files, segment.content, donors)
     count = ceil(segment.content.rows / _SHARE_IMAGES)
     pending = call(_pending, rows, count)
-    shares = [call(_signed, pending[number], layout) for number in range(count)]
+    shares = [call(_signed, call(getitem, pending, number), layout) for number in range(count)]
     return call(_write_thumbnails, files, path, rows, *shares)
 
 
