@@ -89,6 +89,10 @@ def test_penguin_measurements_cluster_by_species(run):
     assert adjusted_rand_score(pd.read_csv(file).species[items.row], items.cluster) >= 0.75
 
 
+def test_auto_gives_no_cluster_to_each_combination_of_the_penguins_categories(run):
+    assert run(needs.dataset("penguins/penguins.csv"), clusters="auto").status()["clusters"] <= 6
+
+
 def test_the_raw_penguin_export_runs_with_no_options(run):
     status = run(needs.dataset("penguins/penguins_raw.csv"), clusters=3).status()
     assert (status["features"], status["rows_out"]) == ("table", 344)

@@ -26,6 +26,7 @@ _SCORED_ROWS = 4096  # they give a mean silhouette to about a hundredth of its s
 _CLEAR, _CHANCE, _CHANCE_SHARE = 0.1, 0.3, 2
 # Beyond so many clusters, twice as many to look through must buy more than the rest of this share.
 _MANY, _PLATEAU = 32, 0.85
+_FEW_ROWS = 16  # So must clusters smaller than this, such as each mix of a table's categories.
 # A few far rows beside one cluster of this share score almost 1, whatever that cluster holds.
 _DOMINANT, _MAX_DEPTH = 0.9, 3
 
@@ -145,7 +146,8 @@ class _Sweep:
         best = self.best()
         enough = _PLATEAU * self.trials[best][0]
         fewer = [k for k, (score, _) in self.trials.items() if 2 * k <= best and score >= enough]
-        return min(fewer, default=None) if best > _MANY else None
+        is_many = best > _MANY or len(self.rows) < _FEW_ROWS * best
+        return min(fewer, default=None) if is_many else None
 
     def climb(self) -> int:
         """Halve the gaps on both sides of the best number, until its neighbours are tried."""
