@@ -3,7 +3,6 @@
 The stages take seconds to import, so that waits until the local cluster is starting.
 """
 
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -25,7 +24,7 @@ from unsupervised_core.store.history import record_failure
 from unsupervised_core.store.prune import prune
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
-from unsupervised_core.webhook import Webhook
+from unsupervised_core.webhook import Webhook, to_stderr
 
 Through: TypeAlias = Callable[[Stage, Context, Draft], Draft]
 
@@ -38,10 +37,6 @@ def run(job: Job, progress: Progress = no_progress) -> Results:
 
 def _directly(stage: Stage, context: Context, draft: Draft) -> Draft:
     return stage(context, draft)
-
-
-def _to_stderr(line: str) -> None:
-    print(line, file=sys.stderr)
 
 
 class Run:
@@ -57,7 +52,7 @@ class Run:
         self.job = job
         self.progress = progress
         self._say = say
-        self._webhook = Webhook.of(job, say or _to_stderr)
+        self._webhook = Webhook.of(job, say)
         self._began = datetime.now(UTC)
         self._started = ExitStack()
         self._local: Tethered | None = None
@@ -134,7 +129,7 @@ class Run:
         try:
             freed = prune(files, keep)
         except StoreError as error:  # The run is committed all the same.
-            (self._say or _to_stderr)(f"Old runs were not pruned. {error}")
+            (self._say or to_stderr)(f"Old runs were not pruned. {error}")
         else:
             if self._say:
                 self._say(freed.describe())

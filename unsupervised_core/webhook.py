@@ -30,7 +30,7 @@ CHANGES = 20  # rows of the `changes` table; the rest are only counted
 _GAP = "\u200b"  # has no width, and keeps a chat from seeing a mention or a link
 
 
-def _to_stderr(line: str) -> None:
+def to_stderr(line: str) -> None:
     print(line, file=sys.stderr)
 
 
@@ -40,7 +40,7 @@ class Webhook:
 
     url: str = field(repr=False)
     store: str
-    say: Callable[[str], None] = _to_stderr
+    say: Callable[[str], None] = to_stderr
 
     @classmethod
     def of(cls, job: Job, say: Callable[[str], None] | None = None) -> Self | None:
@@ -57,7 +57,7 @@ class Webhook:
                 f"{origin} is not a valid web address. Give --webhook a URL that starts with "
                 "https:// or http://, or env:NAME for a variable that holds one."
             )
-        return cls(url, without_secrets(job.out), say or _to_stderr)
+        return cls(url, without_secrets(job.out), say or to_stderr)
 
     def committed(self, results: Results) -> None:
         self._send(lambda: _summary(results, self.store))

@@ -57,12 +57,10 @@ def features(context: Context, draft: Draft) -> Draft:
     rejects = tuple(file for it in written for file in it.rejects)
     failed = sum(file.rows for file in rejects)
     embedded = sum(it.embedded for it in written)
-    counts = draft.counts
+    counts, lasting = draft.counts, all(it.lasting for it in written)
     draft = replace(
         draft,
-        listing=draft.listing
-        if all(it.lasting for it in written)
-        else replace(draft.listing, digest=None),
+        listing=replace(draft.listing, digest=draft.listing.digest if lasting else None),
         features=made,
         tables=tables,
         segments=tuple(
