@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks import datasets
 from unsupervised_core.blocks.learning import learn
-from unsupervised_core.numerics.reducers import REDUCERS
+from unsupervised_core.numerics.codes.reducers import REDUCERS
 
 TRAINING_ROWS = 60_000
 LABELLED_ROWS = 10_000

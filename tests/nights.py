@@ -6,9 +6,9 @@ import numpy as np
 
 from unsupervised_core.blocks.clustering import fit
 from unsupervised_core.blocks.night import Night, continue_fit
-from unsupervised_core.numerics.centroids import Centroids, assign, inertia
-from unsupervised_core.numerics.lineage import NEW, carry_ids, count_shared
-from unsupervised_core.numerics.night import mark_strangers
+from unsupervised_core.numerics.clustering.centroids import Centroids, assign, inertia
+from unsupervised_core.numerics.clustering.lineage import NEW, carry_ids, count_shared
+from unsupervised_core.numerics.clustering.night import mark_strangers
 
 
 @dataclass(frozen=True)

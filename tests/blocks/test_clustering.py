@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from unsupervised_core.blocks.clustering import fit
 from unsupervised_core.errors import InputError
-from unsupervised_core.numerics.centroids import Centroids, assign
+from unsupervised_core.numerics.clustering.centroids import Centroids, assign
 
 both_methods = pytest.mark.parametrize("method", ["kmeans", "competitive"])
 

@@ -4,7 +4,7 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from unsupervised_core import encoders
-from unsupervised_core.encoders.graph import Graph
+from unsupervised_core.encoders.graphs.graph import Graph
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.types import Column, Layout
 

@@ -5,8 +5,8 @@ from sklearn.decomposition import PCA
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import unsupervised_core as uc
-from unsupervised_core.numerics.autoencoder import MAX_ROUNDS, gradients
-from unsupervised_core.numerics.codes import Layer
+from unsupervised_core.numerics.codes.autoencoder import MAX_ROUNDS, gradients
+from unsupervised_core.numerics.codes.codec import Layer
 
 
 def curve(rows, seed=0):

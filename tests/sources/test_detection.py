@@ -53,8 +53,8 @@ def test_columns_that_tell_nothing_are_left_out_and_named(read, table):
 
 
 def test_a_column_that_is_constant_only_at_first_is_kept(read, table, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.delimited.BATCH_ROWS", 10)
-    monkeypatch.setattr("unsupervised_core.sources.survey.SAMPLE_BYTES", 50)
+    monkeypatch.setattr("unsupervised_core.sources.readers.delimited.BATCH_ROWS", 10)
+    monkeypatch.setattr("unsupervised_core.sources.columns.survey.SAMPLE_BYTES", 50)
     got = read(table(kind=["a"] * 50 + ["b"] * 50, x=[1.5, 2.5] * 50))
     assert got["content"][-1] == {"kind": "b", "x": 2.5}
 

@@ -198,7 +198,7 @@ def test_a_half_copied_shard_fails(read, write, tmp_path, name, size):
 
 
 def test_an_archive_that_unpacks_past_the_limit_is_refused(read, tmp_path, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.archives._ALWAYS_ALLOWED_BYTES", 1000)
+    monkeypatch.setattr("unsupervised_core.sources.readers.archives._ALWAYS_ALLOWED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to more than 500 times"):
         read(archive(tmp_path / "s.zip", {"a.bmp": bytes(5_000_000)}))
 

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from unsupervised_core.numerics.lineage import NEW, STRANGE
+from unsupervised_core.numerics.clustering.lineage import NEW, STRANGE
 from unsupervised_core.stages import changes as module
 from unsupervised_core.stages.changes import Moves, changes, record_changes
 from unsupervised_core.store.files import Files

@@ -11,13 +11,13 @@ import numpy as np
 
 from unsupervised_core.blocks.chunks import Array, map_reduce, on_sample, thread_count
 from unsupervised_core.errors import InputError
-from unsupervised_core.numerics.centroids import Centroids, in_metric
-from unsupervised_core.numerics.choice import Choice, choose
-from unsupervised_core.numerics.conscience import balance
-from unsupervised_core.numerics.kmeans import affordable_starts, train
-from unsupervised_core.numerics.passes import Stop, refine, too_few_rows
-from unsupervised_core.numerics.screen import Reals
-from unsupervised_core.numerics.tally import Tally, distinct, merge, tally
+from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric
+from unsupervised_core.numerics.clustering.choice import Choice, choose
+from unsupervised_core.numerics.clustering.conscience import balance
+from unsupervised_core.numerics.clustering.kmeans import affordable_starts, train
+from unsupervised_core.numerics.clustering.passes import Stop, refine, too_few_rows
+from unsupervised_core.numerics.clustering.screen import Reals
+from unsupervised_core.numerics.clustering.tally import Tally, distinct, merge, tally
 from unsupervised_core.numerics.threads import threads
 from unsupervised_core.types import Metric, Progress, no_progress
 

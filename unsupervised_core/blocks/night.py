@@ -11,15 +11,15 @@ import numpy as np
 from unsupervised_core.blocks.chunks import thread_count
 from unsupervised_core.blocks.clustering import ChunkedRows, Method, default_stop, fit
 from unsupervised_core.blocks.tasks import call, merged, share
-from unsupervised_core.numerics import night
-from unsupervised_core.numerics.centroids import Centroids, in_metric
-from unsupervised_core.numerics.conscience import even_out
-from unsupervised_core.numerics.night import Census, Review, Reviewed
-from unsupervised_core.numerics.passes import Stop, refine
-from unsupervised_core.numerics.poll import Poll, Sharing, without
-from unsupervised_core.numerics.reform import Rules, has_islands, reform
-from unsupervised_core.numerics.screen import Reals
-from unsupervised_core.numerics.tally import Tally, distinct
+from unsupervised_core.numerics.clustering import night
+from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric
+from unsupervised_core.numerics.clustering.conscience import even_out
+from unsupervised_core.numerics.clustering.night import Census, Review, Reviewed
+from unsupervised_core.numerics.clustering.passes import Stop, refine
+from unsupervised_core.numerics.clustering.poll import Poll, Sharing, without
+from unsupervised_core.numerics.clustering.reform import Rules, has_islands, reform
+from unsupervised_core.numerics.clustering.screen import Reals
+from unsupervised_core.numerics.clustering.tally import Tally, distinct
 from unsupervised_core.numerics.threads import threads
 from unsupervised_core.types import Integers, Progress, no_progress
 

@@ -150,7 +150,7 @@ class SentenceEncoder(Reporting):
 
 
 def _dense(model: Model, path: str) -> Callable[[Floats], Floats]:
-    from unsupervised_core.encoders.graph import Weights
+    from unsupervised_core.encoders.graphs.graph import Weights
 
     weights, activation = Weights(model.folder / path, "linear"), _activation(model, path)
     weight, bias = weights["weight"], weights.get("bias", np.float32(0))

@@ -53,10 +53,10 @@ def built_session(model: Model, architecture: str, precision: str, **shape: int)
 def _build(
     model: Model, architecture: str, precision: str, shape: dict[str, int], folder: Path
 ) -> None:
-    from unsupervised_core.encoders.graph import Graph
+    from unsupervised_core.encoders.graphs.graph import Graph
 
     graph = Graph(eight_bits=precision == "int8")
-    builder = import_module(f"{__package__}.{architecture}")
+    builder = import_module(f"{__package__}.graphs.{architecture}")
     output = builder.build(model.folder, model.read("config.json"), graph, **shape)
     partial = folder.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)  # what a killed build left

@@ -16,7 +16,7 @@ from unsupervised_core.blocks.chunks import Array, map_rows
 from unsupervised_core.blocks.learning import learn
 from unsupervised_core.errors import InputError
 from unsupervised_core.estimators.validation import checked_rows, seed_of
-from unsupervised_core.numerics.autoencoder import MAX_ROUNDS, train
+from unsupervised_core.numerics.codes.autoencoder import MAX_ROUNDS, train
 
 
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

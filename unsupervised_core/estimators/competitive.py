@@ -13,9 +13,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from unsupervised_core.blocks.chunks import Array, fold
 from unsupervised_core.estimators.centroid_model import COUNT, CentroidModel
 from unsupervised_core.estimators.validation import checked_rows
-from unsupervised_core.numerics.centroids import Centroids
-from unsupervised_core.numerics.classic import Layer, as_centroids, learn
-from unsupervised_core.numerics.passes import closest_others
+from unsupervised_core.numerics.clustering.centroids import Centroids
+from unsupervised_core.numerics.clustering.classic import Layer, as_centroids, learn
+from unsupervised_core.numerics.clustering.passes import closest_others
 from unsupervised_core.types import Metric
 
 _EPOCHS = 10

@@ -12,7 +12,9 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 import pyarrow as pa
 
 from unsupervised_core.retries import patiently
-from unsupervised_core.sources import archives, cells, columnar, streams
+from unsupervised_core.sources import streams
+from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.readers import archives, columnar
 from unsupervised_core.sources.records import InputFile
 
 MAX_FILE_BYTES = 256 << 20

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.sources import contents
+from unsupervised_core.sources.columns import contents
 from unsupervised_core.sources.records import (
     BATCH_BYTES,
     BATCH_ROWS,

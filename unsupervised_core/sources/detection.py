@@ -6,20 +6,13 @@ from difflib import get_close_matches
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, flag
-from unsupervised_core.sources import (
-    cells,
-    choices,
-    identifiers,
-    selection,
-    spelling,
-    streams,
-    survey,
-    tables,
-)
-from unsupervised_core.sources.choices import Choice
-from unsupervised_core.sources.profiles import Profile
+from unsupervised_core.sources import selection, streams
+from unsupervised_core.sources.columns import cells, choices, identifiers, spelling, survey
+from unsupervised_core.sources.columns.choices import Choice
+from unsupervised_core.sources.columns.profiles import Profile
+from unsupervised_core.sources.columns.survey import Survey
+from unsupervised_core.sources.readers import tables
 from unsupervised_core.sources.records import InputFile
-from unsupervised_core.sources.survey import Survey
 from unsupervised_core.types import Column, Kind, Layout
 
 _COLUMN_OPTIONS: dict[str, Kind] = {

@@ -7,8 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.job import Job
-from unsupervised_core.sources import addresses, cells, contents, dates, tables
+from unsupervised_core.sources import addresses
 from unsupervised_core.sources.batches import assemble, coalesced
+from unsupervised_core.sources.columns import cells, contents, dates
+from unsupervised_core.sources.readers import tables
+from unsupervised_core.sources.readers.whole_files import file_batches
 from unsupervised_core.sources.records import (
     Batch,
     InputFile,
@@ -17,7 +20,6 @@ from unsupervised_core.sources.records import (
     hash_of,
     rejects_table,
 )
-from unsupervised_core.sources.whole_files import file_batches
 from unsupervised_core.types import Layout
 
 # A list of numbers that is longer, on average, is a vector and no cell for people to read.

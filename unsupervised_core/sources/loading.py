@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import addresses, selection, streams, tables
+from unsupervised_core.sources import addresses, selection, streams
+from unsupervised_core.sources.columns.survey import spread
 from unsupervised_core.sources.items import row_batch
+from unsupervised_core.sources.readers import tables
+from unsupervised_core.sources.readers.whole_files import file_batches
 from unsupervised_core.sources.records import InputFile, Part, Piece, Rows, Unreadable, hash_of
-from unsupervised_core.sources.survey import spread
-from unsupervised_core.sources.whole_files import file_batches
 from unsupervised_core.types import Integers, Layout
 
 if TYPE_CHECKING:

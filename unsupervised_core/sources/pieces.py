@@ -10,15 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from unsupervised_core.job import Job
-from unsupervised_core.sources import (
-    archives,
-    columnar,
-    delimited,
-    json_records,
-    selection,
-    streams,
-    tables,
-)
+from unsupervised_core.sources import selection, streams
+from unsupervised_core.sources.readers import archives, columnar, delimited, json_records, tables
 from unsupervised_core.sources.records import InputFile, Part, Piece
 from unsupervised_core.types import Layout
 

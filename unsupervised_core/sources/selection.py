@@ -7,8 +7,10 @@ from typing import Literal
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import archives, cells, streams
+from unsupervised_core.sources import streams
+from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.formats import format_of, is_about
+from unsupervised_core.sources.readers import archives
 from unsupervised_core.sources.records import Format, InputFile, Part
 from unsupervised_core.types import Kind, Layout
 

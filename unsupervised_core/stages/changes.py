@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.numerics.lineage import NEW, STRANGE
+from unsupervised_core.numerics.clustering.lineage import NEW, STRANGE
 from unsupervised_core.store.clustering import Clustering
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.workspace import Workspace

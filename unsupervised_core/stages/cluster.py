@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from unsupervised_core import encoders
 from unsupervised_core.blocks.tasks import call, merged, share
-from unsupervised_core.numerics.groups import members_of
+from unsupervised_core.numerics.clustering.groups import members_of
+from unsupervised_core.numerics.clustering.lineage import STRANGE, carry_ids
+from unsupervised_core.numerics.clustering.picks import Picks
+from unsupervised_core.numerics.clustering.rivals import nearest_others
 from unsupervised_core.numerics.histogram import quantile
-from unsupervised_core.numerics.lineage import STRANGE, carry_ids
-from unsupervised_core.numerics.picks import Picks
-from unsupervised_core.numerics.rivals import nearest_others
 from unsupervised_core.stages import fitting, members
 from unsupervised_core.stages.changes import Moves, record_changes
 from unsupervised_core.stages.context import Context, Draft

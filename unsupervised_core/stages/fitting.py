@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from unsupervised_core.blocks import clustering
 from unsupervised_core.blocks.night import Night, continue_fit
 from unsupervised_core.blocks.stored import stored_array
-from unsupervised_core.numerics.centroids import Centroids
-from unsupervised_core.numerics.choice import Choice
+from unsupervised_core.numerics.clustering.centroids import Centroids
+from unsupervised_core.numerics.clustering.choice import Choice
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.stages.members import Past, last_clusters
 from unsupervised_core.store.arrays import read_arrays

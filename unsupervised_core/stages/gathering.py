@@ -15,7 +15,7 @@ from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.report import material
 from unsupervised_core.report.material import Material
 from unsupervised_core.report.thumbnails import allowance, refitted, thumbnail
-from unsupervised_core.sources.cells import as_text
+from unsupervised_core.sources.columns.cells import as_text
 from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.stages import highlights
 from unsupervised_core.stages.sketch import Sketch

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics import picks
-from unsupervised_core.numerics.centroids import Assignment, Centroids, assign
+from unsupervised_core.numerics.clustering import picks
+from unsupervised_core.numerics.clustering.centroids import Assignment, Centroids, assign
+from unsupervised_core.numerics.clustering.lineage import NEW, count_shared, merge_shared
+from unsupervised_core.numerics.clustering.night import mark_strangers
+from unsupervised_core.numerics.clustering.picks import Picks
 from unsupervised_core.numerics.histogram import histogram
-from unsupervised_core.numerics.lineage import NEW, count_shared, merge_shared
-from unsupervised_core.numerics.night import mark_strangers
-from unsupervised_core.numerics.picks import Picks
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
 from unsupervised_core.store.previews import previews

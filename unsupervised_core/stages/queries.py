@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from unsupervised_core import sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.numerics.codes import Codec
+from unsupervised_core.numerics.codes.codec import Codec
 from unsupervised_core.stages.embedding import directionless, embed
 from unsupervised_core.store.arrays import read_arrays
 from unsupervised_core.store.files import Files

@@ -7,8 +7,8 @@ from hashlib import blake2b
 from unsupervised_core.blocks.learning import learn
 from unsupervised_core.blocks.stored import stored_array
 from unsupervised_core.blocks.tasks import call, share
-from unsupervised_core.numerics.codes import Codec
-from unsupervised_core.numerics.reducers import REDUCERS
+from unsupervised_core.numerics.codes.codec import Codec
+from unsupervised_core.numerics.codes.reducers import REDUCERS
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.arrays import read_arrays, write_arrays

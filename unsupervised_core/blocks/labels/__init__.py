@@ -1,0 +1,1 @@
+"""Picking, predicting and splitting, chunk by chunk on the workers."""

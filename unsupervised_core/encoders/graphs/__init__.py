@@ -1,0 +1,1 @@
+"""ONNX graphs of the built-in networks, written from their published weights."""

@@ -1,0 +1,192 @@
+"""Choose the number of clusters from a sample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unsupervised_core.numerics.clustering.centroids import in_metric, middle
+from unsupervised_core.numerics.clustering.groups import islands, members_of
+from unsupervised_core.numerics.clustering.kmeans import Drafts
+from unsupervised_core.numerics.clustering.rivals import rivals, squared_lengths
+from unsupervised_core.numerics.clustering.screen import Reals
+from unsupervised_core.numerics.clustering.tally import distinct
+from unsupervised_core.numerics.int8 import multiply
+from unsupervised_core.types import Integers, Metric
+
+LADDER = (2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 181, 256)
+_BASELINES = (2, 3, 6, 16, 64, 256)  # shapeless data scores smoothly in between
+_ISLAND_ROWS = 3  # a fit with fewer rows a cluster says nothing of empty space
+_DIRECTION_STEPS = 2**18
+_SCORED_ROWS = 4096  # they give a mean silhouette to about a hundredth of its spread
+# Data has structure if its silhouette exceeds the baseline by this share, and by what chance adds.
+_CLEAR, _CHANCE, _CHANCE_SHARE = 0.1, 0.3, 2
+# Beyond so many clusters, twice as many to look through must buy more than the rest of this share.
+_MANY, _PLATEAU = 32, 0.85
+_FEW_ROWS = 16  # So must clusters smaller than this, such as each mix of a table's categories.
+# A few far rows beside one cluster of this share score almost 1, whatever that cluster holds.
+_DOMINANT, _MAX_DEPTH = 0.9, 3
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A number of clusters, and the evidence."""
+
+    count: int
+    trials: dict[int, tuple[float, float]] = field(default_factory=dict)  # score and silhouette
+    # The means of groups with empty space between them. A fit that starts anywhere else might
+    # rather halve a large group than keep a small one.
+    means: Reals | None = None
+
+
+def choose(sample: Reals, metric: Metric, seed: int) -> Choice:
+    """Find the number of clusters whose silhouette most exceeds that of shapeless data."""
+    rows = in_metric(sample, metric)
+    if metric == "cosine":  # Multiples of one row differ in their last bits once normalised.
+        rows = np.rint(rows * _DIRECTION_STEPS) / _DIRECTION_STEPS
+    # Copies lie at distance 0, so they would all vote for a cluster of their own.
+    rows = distinct(rows, len(sample))
+    if len(rows) ** 2 <= len(sample) and len(rows) <= LADDER[-1]:
+        return Choice(len(rows))
+    centre = middle(rows).astype(np.float64)
+    unit = float(np.abs(rows - centre).max())
+    found = _choose(((rows - centre) / unit).astype(np.float32), seed, 0)
+    if found.means is None:
+        return found
+    return replace(found, means=in_metric(found.means * unit + centre, metric).astype(rows.dtype))
+
+
+def silhouette(rows: Reals, labels: NDArray[np.integer]) -> float:
+    """The mean silhouette, by root mean squared distances, which need no pairs of rows."""
+    _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(counts) == 1:
+        return 0.0
+    means = _means(rows, labels)
+    squares = squared_lengths(rows - means[labels])
+    spreads = np.bincount(labels, squares) / counts
+    few = slice(None, None, len(rows) // _SCORED_ROWS + 1)
+    own, size = labels[few], counts[labels[few]]
+    others, gaps = rivals(rows[few], means, own, -spreads)
+    inside = np.sqrt((squares[few] + spreads[own]) * size / np.maximum(size - 1, 1))
+    outside = np.sqrt(gaps + spreads[others])
+    scores = (outside - inside) / np.maximum(np.maximum(inside, outside), np.finfo(float).tiny)
+    return float(np.where(size > 1, scores, 0).mean())
+
+
+def _choose(rows: Reals, seed: int, depth: int) -> Choice:
+    ladder = [count for count in LADDER if 2 * count <= len(rows)]
+    if not ladder:
+        return Choice(1)
+    rows = rows[np.random.default_rng([seed, 3]).permutation(len(rows))]
+    sweep = _Sweep(rows, seed, ladder[-1])
+    for count in ladder:
+        sweep.fit(count)
+    parted = _lasting_islands(rows, [sweep.labels[count] for count in ladder])
+    if (found := int(parted.max()) + 1) > 1:
+        sweep.record(found, parted)
+    # Groups that lie apart all count, even where a coarser view of them scores higher.
+    if found >= sweep.best():
+        choice = Choice(found, sweep.trials, _means(rows, parted))
+    elif sweep.has_structure():
+        choice = Choice(sweep.plateau() or sweep.climb(), sweep.trials)
+    else:
+        # Two halves say more of shapeless data than one whole, and claim the least.
+        return Choice(1 if depth else 2, sweep.trials)
+    return _look_inside(rows, sweep.labels[choice.count], choice, seed, depth)
+
+
+def _look_inside(rows: Reals, labels: Integers, choice: Choice, seed: int, depth: int) -> Choice:
+    """Choose again within a cluster that holds nearly all rows."""
+    sizes = np.bincount(labels)
+    if sizes.max() < _DOMINANT * len(rows) or depth == _MAX_DEPTH:
+        return choice
+    inner = _choose(rows[labels == sizes.argmax()], seed, depth + 1)
+    if inner.count == 1:
+        return choice
+    more, means = choice.count - 1, None
+    if choice.means is not None and inner.means is not None:
+        means = np.concatenate([np.delete(choice.means, sizes.argmax(), axis=0), inner.means])
+    return Choice(inner.count + more, {k + more: it for k, it in inner.trials.items()}, means)
+
+
+class _Sweep:
+    """Fits of several sizes to the same rows, and their scores."""
+
+    def __init__(self, rows: Reals, seed: int, most: int) -> None:
+        self.rows, self.drafts = rows, Drafts(rows, seed)
+        self.labels: dict[int, Integers] = {}
+        self.trials: dict[int, tuple[float, float]] = {}
+        shapeless = _shapeless(rows, seed)
+        drafts = Drafts(shapeless, seed)
+        self.knots = [*(count for count in _BASELINES if count < most), most]
+        self.baselines = [silhouette(shapeless, drafts.labels(count)) for count in self.knots]
+
+    def fit(self, count: int) -> None:
+        self.record(count, self.drafts.labels(count))
+
+    def record(self, count: int, labels: Integers) -> None:
+        value = silhouette(self.rows, labels)
+        baseline = float(np.interp(np.log(count), np.log(self.knots), self.baselines))
+        self.labels[count], self.trials[count] = labels, (value - baseline, value)
+
+    def best(self) -> int:
+        return max(sorted(self.trials), key=lambda count: self.trials[count][0])
+
+    def has_structure(self) -> bool:
+        score, value = self.trials[self.best()]
+        baseline = abs(value - score)
+        chance = (_CHANCE + _CHANCE_SHARE * baseline) / np.sqrt(len(self.rows))
+        return bool(score > _CLEAR * baseline + chance)
+
+    def plateau(self) -> int | None:
+        """The fewest clusters that score nearly the best with at most half as many, if any do."""
+        best = self.best()
+        enough = _PLATEAU * self.trials[best][0]
+        fewer = [k for k, (score, _) in self.trials.items() if 2 * k <= best and score >= enough]
+        is_many = best > _MANY or len(self.rows) < _FEW_ROWS * best
+        return min(fewer, default=None) if is_many else None
+
+    def climb(self) -> int:
+        """Halve the gaps on both sides of the best number, until its neighbours are tried."""
+        while True:
+            best = self.best()
+            gaps = [it for it in pairwise(sorted(self.trials)) if best in it and it[1] > it[0] + 1]
+            if not gaps:
+                return best
+            self.fit(sum(max(gaps, key=lambda it: it[1] - it[0])) // 2)
+
+
+def _lasting_islands(rows: Reals, fits: list[Integers]) -> Integers:
+    """The most groups that two successive fits both fall into. Chance does not repeat itself."""
+    found = [islands(rows, it) for it in fits if _ISLAND_ROWS * (it.max() + 1) <= len(rows)]
+    lasting = [second for first, second in pairwise(found) if first.max() == second.max()]
+    return max(lasting, key=np.max, default=np.zeros(len(rows), np.int64))
+
+
+def _shapeless(rows: Reals, seed: int) -> Reals:
+    """As many rows from one normal distribution with the same covariance."""
+    centred = rows - rows.mean(axis=0)
+    random = np.random.default_rng([seed, 4])
+    if len(rows) > rows.shape[1]:  # A factor of the covariance has fewer rows to mix.
+        wide = centred.astype(np.float64)
+        centred = _factor(multiply(np.ascontiguousarray(wide.T), wide)).astype(np.float32)
+    mixing = random.standard_normal((len(rows), len(centred)), np.float32)
+    return multiply(mixing, centred) / np.float32(np.sqrt(len(rows)))
+
+
+def _factor(square: Reals) -> Reals:
+    """Cholesky's upper factor of a matrix that may be singular. LAPACK's varies with threads."""
+    factor = np.zeros_like(square)
+    for row in range(len(square)):
+        rest = square[row, row:] - np.einsum("i,ij->j", factor[:row, row], factor[:row, row:])
+        if rest[0] > 1e-9 * square[row, row]:
+            factor[row, row:] = rest / np.sqrt(rest[0])
+    return factor
+
+
+def _means(rows: Reals, labels: Integers) -> Reals:
+    groups = members_of(labels, int(labels.max()) + 1)
+    return np.stack([rows[it].mean(axis=0, dtype=np.float64) for it in groups]).astype(rows.dtype)

@@ -1,0 +1,1 @@
+"""Learn a shorter code for a vector."""

@@ -1,0 +1,1 @@
+"""What to label next, what the other items are, and how far to trust that."""

@@ -1,0 +1,190 @@
+"""Makes each row's content from the columns that feed its features, and hashes it."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job, without_secrets
+from unsupervised_core.sources import addresses, streams
+from unsupervised_core.sources.columns import cells, dates, numbers, vectors
+from unsupervised_core.sources.records import InputFile, Rows, hash_of
+from unsupervised_core.types import Column, Layout
+
+MAX_TEXT_CHARS = 16 << 20
+_INVISIBLE = " \t\n\0\u200b\ufeff"
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a chunk's rows feed to an encoder. A row with a fault has some placeholder."""
+
+    values: pa.Array
+    hashes: list[bytes]
+    faults: dict[int, str]
+    payloads: pa.Array | None = None
+    lasting: bool = True  # as in a Batch
+
+
+def content_type(layout: Layout) -> pa.DataType:
+    if layout.kind == "table":
+        kinds = {"category": pa.string()}
+        return pa.struct({c.name: kinds.get(c.role, pa.float64()) for c in layout.columns})
+    if layout.kind == "vector":
+        return pa.list_(pa.float32(), layout.dims)
+    return pa.large_string() if layout.kind == "text" else addresses.ADDRESS
+
+
+def plain_text(text: str) -> str:
+    """One form for the ways in which systems store the same text."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    return text.strip().strip(_INVISIBLE)
+
+
+def text_fault(text: str) -> str | None:
+    if len(text) > MAX_TEXT_CHARS:
+        return f"the text has more than {MAX_TEXT_CHARS:,} characters"
+    return None if text else "the text is empty"
+
+
+def plain_category(cell: str) -> str | None:
+    category = " ".join(unicodedata.normalize("NFKC", cell).split())
+    return None if category.casefold() in numbers.GAPS else category
+
+
+def category_key(category: str) -> str:
+    """What "Paris", "PARIS" and "Paris." have in common. One letter's case may carry meaning."""
+    return category if len(category) == 1 else category.casefold().removesuffix(".")
+
+
+def of_rows(rows: Rows, file: InputFile, layout: Layout, job: Job) -> Contents:
+    names = [column.name for column in layout.columns] or ["vector"]
+    found = cells.find_column(rows.table, names)
+    if file.format == "array" and layout.kind == "vector":
+        found = [rows.table.column("vector").combine_chunks()]
+    absent = [name for name, array in zip(names, found, strict=False) if array is None]
+    # A JSON record may leave out any key, and a table's gaps are filled.
+    is_partial = layout.kind in ("table", "text") and len(absent) < len(names)
+    if absent and file.format != "json" and not is_partial:
+        raise missing_columns(file.source, absent, rows.table.column_names)
+    arrays = [pa.nulls(len(rows.table), pa.string()) if a is None else a for a in found]
+    if layout.kind == "text":
+        return _texts(arrays)
+    if layout.kind == "table":
+        return _table(arrays, layout)
+    if layout.kind == "image":
+        return _images(arrays[0], rows, file, names[0], follow_urls=bool(job.image_column))
+    if file.format != "array" and layout.columns and layout.columns[0].role != "vector":
+        matrix, faults = _numbers(arrays, layout.columns)
+    else:
+        matrix, faults = vectors.parse(arrays[0], layout.dims or 0)
+    data, width = matrix.reshape(-1).view(np.uint8).data, 4 * matrix.shape[1]
+    hashes = [hash_of(data[start : start + width]) for start in range(0, len(data), width)]
+    return Contents(vectors.as_column(matrix), hashes, faults)
+
+
+def missing_columns(source: str, absent: Sequence[str], present: Sequence[str]) -> InputError:
+    return InputError(
+        f"{source} has no column {cells.listed(absent)}; it has {cells.listed(present)}. "
+        "Leave the file out, or name other columns with --id-column, --text-column or --columns."
+    )
+
+
+def _texts(arrays: Sequence[pa.Array]) -> Contents:
+    columns = [[plain_text(t or "") for t in cells.as_text(a).to_pylist()] for a in arrays]
+    texts = ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
+    faults = {row: fault for row, text in enumerate(texts) if (fault := text_fault(text))}
+    hashes = [hash_of(text.encode()) for text in texts]
+    return Contents(pa.array(texts, pa.large_string()), hashes, faults)
+
+
+def _parser(column: Column) -> Callable[[pa.Array, Column], numbers.Parsed]:
+    return dates.parse if column.role == "date" else numbers.parse
+
+
+def _numbers(
+    arrays: Sequence[pa.Array], columns: Sequence[Column]
+) -> tuple[np.ndarray, dict[int, str]]:
+    parsed = [_parser(c)(array, c) for array, c in zip(arrays, columns, strict=True)]
+    given = np.stack([column.values for column in parsed]).T
+    matrix, faults = vectors.narrow(given, [column.name for column in columns])
+    for column in reversed(parsed):
+        faults |= column.faults
+    return matrix, faults
+
+
+def _categories(array: pa.Array, column: Column) -> pa.Array:
+    usual = {category_key(spelling): spelling for spelling in column.spellings}
+    encoded = cells.as_text(array).dictionary_encode()
+    categories = map(plain_category, encoded.dictionary.to_pylist())
+    known = [c and usual.get(category_key(c), c) for c in categories]
+    return pa.array(known, pa.string()).take(encoded.indices)
+
+
+def _table(arrays: Sequence[pa.Array], layout: Layout) -> Contents:
+    fields: dict[str, pa.Array] = {}
+    faults: dict[int, str] = {}
+    for array, column in zip(arrays, layout.columns, strict=True):
+        if column.role == "category":
+            fields[column.name] = _categories(array, column)
+            continue
+        parsed = _parser(column)(array, column)
+        for row in np.flatnonzero(np.abs(parsed.values) > np.finfo(np.float32).max).tolist():
+            faults.setdefault(row, f"{cells.quoted(column.name)} holds infinity or a vast number")
+        faults = parsed.faults | faults
+        fields[column.name] = pa.array(
+            np.where(parsed.values == 0, 0, parsed.values), from_pandas=True
+        )
+    values = pa.StructArray.from_arrays(list(fields.values()), fields=content_type(layout))
+    # Numbers are hashed as bytes, which is quicker than spelling them.
+    names = sorted((c.name for c in layout.columns if c.role != "category"), key=cells.name_key)
+    matrix = np.empty((len(values), len(names)))
+    for position, name in enumerate(names):
+        matrix[:, position] = fields.pop(name).fill_null(np.nan).to_numpy()
+    title = hash_of(repr(list(map(cells.name_key, names))).encode())
+    return Contents(values, hash_rows(fields, [title + row.tobytes() for row in matrix]), faults)
+
+
+def hash_rows(columns: dict[str, pa.Array], seeds: Sequence[bytes]) -> list[bytes]:
+    """Hash each row's seed and named values. Neither the columns' order nor a null counts."""
+    if not columns:
+        return list(map(hash_of, seeds))
+    labelled = [
+        pc.binary_join_element_wise(f"\x1e{key}", cells.as_text(columns[name]), "\x1f")
+        for key, name in sorted((cells.name_key(name), name) for name in columns)
+    ]
+    joined = pc.binary_join_element_wise(*labelled, "", null_handling="replace")
+    return list(map(hash_of, map(bytes.__add__, seeds, joined.view(pa.binary()).to_pylist())))
+
+
+def _images(
+    array: pa.Array, rows: Rows, file: InputFile, column: str, *, follow_urls: bool
+) -> Contents:
+    payloads, paths = addresses.image_cells(array)
+    places, hashes, faults, lasting = [], [], {}, True
+    for row, (payload, path) in enumerate(zip(payloads, paths.to_pylist(), strict=True)):
+        data, place = payload.as_py() or b"", None
+        if data:
+            place = addresses.address(
+                without_secrets(file.url), column=column, position=int(rows.numbers[row])
+            )
+        elif not (path and path.strip()):
+            faults[row] = "the row has no image"
+        else:
+            lasting = False  # The image can change while the table stays the same.
+            try:
+                url = addresses.locate(path, file, follow_urls=follow_urls)
+                data, place = addresses.read_file(url), addresses.address(url)
+            except (*streams.READ_ERRORS, ValueError) as error:
+                faults[row] = f"{cells.quoted(path)} cannot be read: {streams.cause_of(error)}"
+        places.append(place)
+        hashes.append(hash_of(data))
+    kept = payloads.cast(pa.large_binary()) if payloads.null_count < len(payloads) else None
+    return Contents(pa.array(places, addresses.ADDRESS), hashes, faults, kept, lasting)

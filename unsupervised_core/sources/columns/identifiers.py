@@ -1,0 +1,121 @@
+"""Tells ids, row numbers and serial numbers from the columns that say something of an item."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.columns.profiles import Profile
+from unsupervised_core.sources.columns.survey import Survey
+
+_ID = re.compile(r"_?(id|uu?id|guid|key|pk)(\.\$oid)?", re.IGNORECASE)
+_ID_OF = re.compile(
+    r"(?i:.*[ _.-](id|uu?id|guid|key)|(id|uuid)[ _-].*)|.*[a-z](Id|ID|Key)"
+    r"|(?i:(user|customer|client|account|order|product|item|ticket|session|record|doc)id)"
+)
+_NUMBER_OF = re.compile(r"(?i:sku|serial|.*[ _.-](no\.?|nr|number|code))|.*[a-z](No|Number|Code)")
+_DIALLED_OR_SCANNED = re.compile(
+    r"(.*[ _.-])?((tele)?phone|tel|mobile|fax|ean|upc|gtin|isbn|barcode|imei|ssn)"
+    r"[ _.-]?(\d\d?|no\.?|number|code)?",
+    re.IGNORECASE,
+)
+_POSTCODE = re.compile(r"(.*[ _.-])?(zip([ _-]?code)?|post(al)?[ _-]?code|plz)", re.IGNORECASE)
+_INDEX = re.compile(r"unnamed: ?0([._]\d)?|__index_level_\d+__|level_0", re.IGNORECASE)
+_COUNTER = re.compile(r"index|idx|i|n|#|no\.?|nr\.?|row([ _]?(number|num|no|nr))?", re.IGNORECASE)
+_SURE_COUNTER_ROWS = 8
+_LEAST_DIGITS = 7  # of a phone number or a bar code; a smaller "mobile" is a count
+_REPEATED_ID_SHARE, _EMPTY_ID_SHARE = 0.1, 0.02
+
+
+def is_named_id(profile: Profile) -> bool:
+    return bool(_ID.fullmatch(profile.name))
+
+
+def is_identifier(profile: Profile) -> bool:
+    """Whether the column is named as the id of the item, or of some other thing."""
+    return is_named_id(profile) or bool(_ID_OF.fullmatch(profile.name))
+
+
+def is_named_counter(profile: Profile) -> bool:
+    return is_identifier(profile) or any(n.fullmatch(profile.name) for n in (_INDEX, _COUNTER))
+
+
+def is_postcode(profile: Profile) -> bool:
+    return bool(_POSTCODE.fullmatch(profile.name)) and all(map(str.isdigit, profile.glimpse))
+
+
+def is_serial(profile: Profile) -> bool:
+    """Whether the cells are codes of single things: A-17, an order's number, a phone number."""
+    if profile.holds == "numbers":
+        if _DIALLED_OR_SCANNED.fullmatch(profile.name):
+            return all(sum(map(str.isdigit, cell)) >= _LEAST_DIGITS for cell in profile.glimpse)
+        is_named = bool(_NUMBER_OF.fullmatch(profile.name))
+        return is_named and profile.distinct_share == 1 and all(map(str.isdigit, profile.glimpse))
+    coded = sum(any(map(str.isdigit, cell)) for cell in profile.glimpse)
+    is_coded = (
+        profile.holds == "words" and profile.words == 1 and coded > 0.9 * len(profile.glimpse)
+    )
+    return is_coded and len(profile.text) > 1 and profile.distinct_share > 0.9
+
+
+def is_counter(profile: Profile) -> bool:
+    """Whether the column numbers the rows, from 0 or 1, perhaps afresh for each group."""
+    if _INDEX.fullmatch(profile.name):
+        return True
+    if profile.holds != "numbers" or not profile.is_plain_numbers:
+        return False
+    is_sure = is_named_counter(profile) or len(profile.text) >= _SURE_COUNTER_ROWS
+    if float(profile.text[0].as_py()) not in (0, 1) or not is_sure:
+        return False
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(profile.text.cast(pa.float64()).to_numpy())
+    # Each file, and each row that could not be read, may break the count.
+    breaks = len(set(profile.sampled.files)) - 1 + len(steps) // 20
+    return int((steps != 1).sum()) <= min(breaks, len(steps) // 2) and not profile.is_codes
+
+
+def is_running_number(profile: Profile) -> bool:
+    """Whether the first column counts up from a number that is no age or year, such as 1001."""
+    if profile.sampled.position or profile.holds != "numbers" or not profile.is_plain_numbers:
+        return False
+    values = profile.text.cast(pa.float64()).to_numpy()
+    if len(values) < _SURE_COUNTER_ROWS or values[0] < 100 or 1500 <= values[0] < 2100:
+        return False
+    return bool((values == values[0] + np.arange(len(values))).all())
+
+
+def find_id(profiles: Sequence[Profile], survey: Survey) -> Profile | None:
+    """The column that is clearly an id."""
+    found = [p for p in profiles if is_identifier(p) and _holds_ids(p, survey)]
+    plain = sorted(filter(is_named_id, found), key=lambda p: p.name.casefold() != "id")
+    if plain or len(found) == 1:
+        return (plain or found)[0]
+    return next((profile for profile in found if profile.sampled.position == 0), None)
+
+
+def _holds_ids(profile: Profile, survey: Survey) -> bool:
+    if profile.holds not in ("numbers", "words", "mixed", "dates") or is_counter(profile):
+        return False
+    if survey.is_in_part(profile.sampled) or profile.words >= 3:
+        return False
+    # "NA" is a gap in a measurement, but it can be an id.
+    by_file: dict[str, list[pa.Array]] = {}
+    for file, chunk in zip(profile.sampled.files, profile.sampled.chunks, strict=True):
+        text = cells.as_text(chunk)
+        by_file.setdefault(file.url, []).append(text.filter(pc.not_equal(text, "")))
+    ids = [pa.concat_arrays(chunks) for chunks in by_file.values()]
+    empty = survey.rows - sum(map(len, ids))
+    if not is_named_id(profile):
+        # A customer's id may be unique among the first orders and no further.
+        is_sure = profile.sampled.position == 0 or survey.is_complete
+        return is_sure and len(pa.concat_arrays(ids).unique()) == survey.rows
+    # Exports of two days may overlap, and a few repeats are for --on-repeat to settle.
+    repeats = sum(len(some) - len(some.unique()) for some in ids)
+    return (
+        empty <= max(1, _EMPTY_ID_SHARE * survey.rows)
+        and repeats <= max(1, _REPEATED_ID_SHARE * survey.rows)
+        and 2 * (empty + repeats) <= survey.rows
+    )

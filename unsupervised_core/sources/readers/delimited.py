@@ -1,0 +1,231 @@
+"""Reads CSV, TSV and plain lines. Every cell stays text, so no late row can change a type."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.sources import streams
+from unsupervised_core.sources.readers import headers
+from unsupervised_core.sources.records import (
+    BATCH_ROWS,
+    CHUNK_BYTES,
+    MAX_LINE_CHARS,
+    Broken,
+    Expected,
+    InputFile,
+    Part,
+    Rows,
+)
+
+# On a tie the earlier one wins: a comma is the likeliest to be part of a value.
+_SEPARATORS = ("\t", ";", "|", ",")
+_ONE_COLUMN = "\x1f"
+_ONLY_NUMBERS = re.compile(r"(?:[-+.,;\d\s]|(?<=\d)[eE]|nan)*+")
+_HEAD_CHARS = 1 << 20
+# Each stray quote has the lines that it swallowed read again, which must not go on for ever.
+_MAX_LINES_READ_AGAIN = 5_000_000
+_CHUNK_CELLS = 1_000_000  # Python holds about 60 bytes for each
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file separates and quotes its cells."""
+
+    separator: str
+    padded: bool = False  # a space follows each separator
+    escape: str | None = None
+    quoted: bool = True
+
+    def is_blank(self, record: list[str]) -> bool:
+        """Whether a record is no data row. In a lone column, "" is how an empty cell is written."""
+        return not "".join(record).strip() and (record != [""] or self.separator != _ONE_COLUMN)
+
+    def reader(self, lines: Iterable[str]) -> Any:
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            skipinitialspace=self.padded,
+            escapechar=self.escape,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            strict=True,
+        )
+
+
+class _Unclosed(list[str]):
+    """The cells of a line whose quote does not close."""
+
+
+def records(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str]]:
+    """Split lines into records. A stray quote spoils its own line and swallows no other."""
+    csv.field_size_limit(MAX_LINE_CHARS)
+    again: deque[str] = deque()
+    taken: list[str] = []
+    count = reread = 0
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, ""):
+            taken.append(line)
+            yield line
+
+    while True:
+        try:
+            for record in dialect.reader(feed()):
+                taken.clear()
+                count += 1
+                yield record
+        except csv.Error:
+            line, *rest = taken
+            taken.clear()
+            again.extendleft(reversed(rest))
+            reread += len(rest)
+            if reread > _MAX_LINES_READ_AGAIN + count * 10:
+                raise OSError("its quotes do not pair up") from None
+            # Quotes that pair up are text, as in: "Hello" she said. TSV often quotes nothing.
+            record = line.rstrip("\r\n").split(dialect.separator)
+            is_text = line.count('"') % 2 == 0 or dialect.separator == "\t"
+            yield record if is_text else _Unclosed(record)
+        else:
+            return
+
+
+def inspect(file: InputFile, job: Job, expected: Expected) -> tuple[Dialect, headers.Header] | None:
+    """Find a file's dialect and header. None if it has no rows."""
+    lines: list[str] = []
+    with streams.open_text(Part(file), job.encoding) as text:
+        size = 0
+        for line in streams.lines_of(text, file):
+            lines.append(line)
+            size += len(line)
+            if len(lines) >= 20 * headers.HEAD_ROWS or (size > _HEAD_CHARS and len(lines) > 20):
+                break
+    if lines and lines[0].count("\0") > len(lines[0]) // 4:
+        raise UnicodeError  # UTF-16 without its mark is valid UTF-8
+    separator = _separator_of(job)
+    has_hint = bool(lines) and lines[0].lower().startswith("sep=") and len(lines[0].strip()) == 5
+    if has_hint:
+        separator, lines[0] = separator or lines[0][4], "\n"
+    dialect = _dialect(lines, file, job, separator)
+    head = list(islice(records(iter(lines), dialect), headers.HEAD_ROWS))
+    if not any(map(headers.filled, head)):
+        if len(head) < headers.HEAD_ROWS:
+            return None
+        raise InputError(f"{file.source} starts with {len(head)} empty lines. Remove them.")
+    if file.format == "document" and dialect.separator == _ONE_COLUMN and not job.header:
+        return replace(dialect, quoted=False), headers.Header(["text"], None, 0)
+    return dialect, headers.find(head, file.source, job.header, expected)
+
+
+def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
+    if not (found := inspect(part.file, job, expected)):
+        return
+    dialect, header = found
+    with streams.open_text(part, job.encoding) as text:
+        rows = records(streams.lines_of(text, part.file), dialect)
+        yield from _chunks(
+            islice(rows, 0 if part.start else header.skip, None), part, dialect, header
+        )
+
+
+def _separator_of(job: Job) -> str | None:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(job.separator or "", job.separator)
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise InputError('--separator takes one character, or the word "tab" or "space".')
+    return separator
+
+
+def _dialect(lines: Sequence[str], file: InputFile, job: Job, separator: str | None) -> Dialect:
+    """The dialect under which the most rows have the same number of cells."""
+    separators: Sequence[str] = _SEPARATORS
+    if separator:
+        separators = [separator]
+    elif file.format == "document":
+        is_table = job.features in ("none", "table") or (
+            job.features == "auto" and _is_matrix(lines)
+        )
+        separators = (*_SEPARATORS, " ") if is_table else ("\t",)
+    text = "".join(lines)
+    escapes = (None, "\\") if '\\"' in text else (None,)
+    best, best_share = Dialect(separator or _ONE_COLUMN), 0.0
+    for candidate in (s for s in separators if s in text):
+        first = next(line for line in lines if candidate in line).rstrip()
+        padded = candidate == " " or first.count(candidate) == first.count(candidate + " ")
+        for escape in escapes:
+            dialect = Dialect(candidate, padded, escape)
+            if (share := _regularity(lines, dialect)) > best_share:
+                best, best_share = dialect, share
+    return best
+
+
+def _is_matrix(lines: Sequence[str]) -> bool:
+    """Whether the lines hold nothing but numbers, as those that `numpy.savetxt` writes do."""
+    return all(map(_ONLY_NUMBERS.fullmatch, lines[: headers.HEAD_ROWS]))
+
+
+def _regularity(lines: Sequence[str], dialect: Dialect) -> float:
+    head = islice(records(iter(lines), dialect), headers.HEAD_ROWS)
+    rows = [row for row in head if headers.filled(row)]
+    widths = [0 if isinstance(row, _Unclosed) else len(row) for row in rows]
+    wide = Counter(width for width in widths if width > 1)
+    if not wide:
+        return 0
+    width, count = wide.most_common(1)[0]
+    if widths[0] > 1:
+        return count / len(rows) if 2 * wide.total() >= len(rows) else 0
+    # A first line of one cell is a title, or the header of one column whose values have commas.
+    start = widths.index(width)
+    names = rows[start]
+    is_regular = count > 1 and count >= 0.75 * (len(rows) - start) and count >= start / 4
+    is_names = all(len(name.split()) <= 4 and not name.strip()[:1].isdigit() for name in names)
+    is_prose = dialect.padded and dialect.separator == "," and len(rows[0][0].split()) == 1
+    return count / len(rows) if is_regular and is_names and not is_prose else 0
+
+
+def _chunks(
+    rows: Iterator[list[str]], part: Part, dialect: Dialect, header: headers.Header
+) -> Iterator[Rows]:
+    width = len(header.names)
+    most = max(1, min(BATCH_ROWS, _CHUNK_CELLS // width))
+    good: list[str] = []  # the cells of all rows in one list, which spares the garbage collector
+    numbers: list[int] = []
+    broken: list[Broken] = []
+    number, size = part.first_row, 0
+
+    def chunk() -> Rows:
+        flat = pa.array(good, pa.string())
+        starts = np.arange(len(numbers)) * width
+        table = pa.table([flat.take(starts + i) for i in range(width)], names=header.names)
+        return Rows(table, np.array(numbers, np.int64), broken, header.notes, dialect.separator)
+
+    for row in rows:
+        text = "".join(row)
+        if (not text or text.isspace()) and dialect.is_blank(row):
+            continue
+        if len(numbers) + len(broken) >= most or size >= CHUNK_BYTES:
+            yield chunk()
+            good, numbers, broken, size = [], [], [], 0
+        if isinstance(row, _Unclosed):
+            broken.append(Broken(number, "a quote on this line is never closed", text))
+        elif row == header.written and width > 1:
+            broken.append(Broken(number, "the line repeats the header", text))
+        elif not number and headers.is_rule(row):
+            broken.append(Broken(number, "the line holds only dashes", text))
+        elif len(row) == width or (len(row) > width and not headers.filled(row[width:])):
+            good += row if len(row) == width else row[:width]
+            numbers.append(number)
+        else:
+            broken.append(Broken(number, f"the line has {len(row)} cell(s), not {width}", text))
+        number += 1
+        size += len(text)
+    if part.stop is None and numbers[-1:] == [number - 1] and headers.is_total(good[-width:]):
+        broken.append(Broken(numbers.pop(), "the line holds totals", "".join(good[-width:])))
+        del good[-width:]
+    yield chunk()

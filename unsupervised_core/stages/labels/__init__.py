@@ -1,0 +1,1 @@
+"""From clusters to a training set: pick, import, predict and split."""
