@@ -12,10 +12,12 @@ import click
 import unsupervised_core as uc
 from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.job import Job
+from unsupervised_flows.commands.label import label
 from unsupervised_flows.commands.name import name
 from unsupervised_flows.commands.prune import prune
 from unsupervised_flows.commands.report import report
 from unsupervised_flows.commands.schedule import schedule
+from unsupervised_flows.commands.split import split
 from unsupervised_flows.commands.status import status
 from unsupervised_flows.options import given, job_options, json_option, reading_options, run_option
 
@@ -23,7 +25,7 @@ prefect_option = click.option("--no-prefect", is_flag=True, help="Run the stages
 
 
 @click.group(
-    commands=[name, prune, report, schedule, status],
+    commands=[label, name, prune, report, schedule, split, status],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(uc.__version__)

@@ -24,6 +24,11 @@ def reading_options(command: Command) -> Command:
     return _with_flags(command, READING)
 
 
+def worker_options(command: Command) -> Command:
+    """Give a command the flags that say where its tasks run."""
+    return _with_flags(command, ("workers", "memory_limit", "scheduler"))
+
+
 def _with_flags(command: Command, keys: Sequence[str]) -> Command:
     for key in reversed(keys):
         field = Job.model_fields[key]

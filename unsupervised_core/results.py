@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.store.commits import commit_numbers, read_commit
+from unsupervised_core.store.commits import Commit, commit_numbers, current, read_commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest
 from unsupervised_core.types import StoredFile
@@ -32,13 +32,10 @@ class Results:
     """One run's tables. Later commits don't change what it reads."""
 
     def __init__(self, files: Files, run: str | None = None) -> None:
-        numbers = commit_numbers(files)
-        if not numbers:
-            raise InputError(
-                f"{files.root} holds no committed run. Give the folder that was a run's --out."
-            )
-        commits = (read_commit(files, number) for number in reversed(numbers))
-        commit = next((it for it in commits if run in (None, it.run)), None)
+        commit: Commit | None = current(files)
+        if commit and run not in (None, commit.run):
+            commits = (read_commit(files, number) for number in reversed(commit_numbers(files)))
+            commit = next((it for it in commits if it.run == run), None)
         if commit is None:
             raise InputError(
                 f'{files.root} has no run "{run}". `unsupervised status` lists the last ones.'

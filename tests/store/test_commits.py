@@ -13,8 +13,11 @@ import unsupervised_core as uc
 from tests.samples import blobs, write_vectors
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.pipeline import Run
-from unsupervised_core.store.commits import head, publish
+from unsupervised_core.store.commits import commit_work, head, publish
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.labels import Labels
+from unsupervised_core.store.work import Work
+from unsupervised_core.types import StoredFile
 
 
 @pytest.fixture
@@ -89,9 +92,8 @@ def test_the_slower_of_two_runs_is_told_and_harms_nothing(run, file, out, schedu
 
 def test_a_run_builds_on_a_commit_that_only_added_peoples_work(run, file, tmp_path):
     first = run(file)
-    commit = json.loads((tmp_path / "store/commits/000001.json").read_text())
-    commit["tables"]["labels"] = [{"path": "work/labels.parquet", "rows": 1, "size": 1}]
-    (tmp_path / "store/commits/000002.json").write_text(json.dumps(commit | {"number": 2}))
+    given = (StoredFile("work/labels.parquet", rows=1, size=1),)
+    commit_work(first.files, first.commit, Work(labels=Labels(given, given, items="")))
 
     made = publish(first.files, replace(first.manifest, run="next"), base=first.commit.run)
     assert (made.number, made.parent) == (3, 2)

@@ -6,8 +6,8 @@ from importlib.metadata import version
 from unsupervised_core.job import OPERATING
 from unsupervised_core.stages import guard
 from unsupervised_core.stages.changes import quiet_night
-from unsupervised_core.stages.commit import manifest_of
 from unsupervised_core.stages.context import Context, Draft, Plan
+from unsupervised_core.stages.manifest import manifest_of
 from unsupervised_core.stages.publishing import write_page
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.manifest import Manifest
@@ -24,6 +24,7 @@ def is_unchanged(plan: Plan) -> bool:
         and plan.digest
         and plan.digest == last.listing.digest
         and plan.keeps_segments
+        and plan.work.is_settled
         and not plan.job.refit
         and last.versions["unsupervised"] == version("unsupervised")
         and all(last.job.get(key) == job[key] for key in job.keys() - {*OPERATING, "refit"})
@@ -52,6 +53,7 @@ def carry_over(context: Context, draft: Draft) -> Draft:
         segments=last.segments,
         index=last.index,
         findings=last.findings,
+        work=context.plan.work,
         page=last.page,
     )
     guard.check_night(context, draft)

@@ -1,56 +1,21 @@
 """Write the manifest and publish the run."""
 
-import platform
-from dataclasses import replace
-from importlib.metadata import version
-
 from unsupervised_core.stages.context import Context, Draft
-from unsupervised_core.store import rejects
+from unsupervised_core.stages.labels.nightly import follow
+from unsupervised_core.stages.manifest import manifest_of
 from unsupervised_core.store.commits import publish
-from unsupervised_core.store.manifest import Manifest
-
-LIBRARIES = ("unsupervised", "dask", "numba", "numpy", "onnxruntime", "pillow", "pyarrow")
+from unsupervised_core.store.work import Work
 
 
 def commit(context: Context, draft: Draft) -> Draft:
-    manifest = manifest_of(context, draft)
+    manifest, last = manifest_of(context, draft), context.plan.previous
+
+    def carried(work: Work) -> Work:
+        """People may have gone on working while the run was under way."""
+        if last and draft.tables["items"] == last.tables["items"]:
+            return work
+        return draft.work if work == draft.work_seen else follow(context, draft, work)
+
     context.space.seal(manifest.builds_on)
-    publish(context.space.files, manifest, base=manifest.builds_on)
+    publish(context.space.files, manifest, manifest.builds_on, carried)
     return draft
-
-
-def manifest_of(context: Context, draft: Draft) -> Manifest:
-    """The run as it would be committed now."""
-    plan, space, last = context.plan, context.space, context.plan.previous
-    rejected = draft.rejects + draft.repeats or (
-        space.files.write_table(space.own("rejects/none.parquet"), rejects.SCHEMA.empty_table()),
-    )
-    counts = replace(draft.counts, rows_rejected=sum(file.rows for file in rejected))
-    items = sum(file.rows for file in draft.tables["items"])
-    if counts.rows_in != counts.rows_out + counts.rows_rejected or counts.items != items:
-        raise AssertionError(f"Rows went missing, so nothing was committed: {counts}")
-    assert draft.clustering
-    assert draft.index
-    return Manifest(
-        run=space.run,
-        builds_on=last.run if last else None,
-        started=space.started,
-        changed=last.changed if last and not counts.items_changed else space.started,
-        job=plan.job.recorded(),
-        versions={"python": platform.python_version()} | {it: version(it) for it in LIBRARIES},
-        listing=draft.listing,
-        features=draft.features,
-        segments=draft.segments,
-        clustering=draft.clustering,
-        index=draft.index,
-        findings=draft.findings,
-        page=draft.page,
-        tables={
-            **draft.tables,
-            "features": tuple(segment.features for segment in draft.segments),
-            "rejects": rejected,
-        },
-        next_key=draft.next_key,
-        counts=counts,
-        seconds=draft.seconds,
-    )

@@ -14,6 +14,7 @@ from unsupervised_core.store.listing import Listing
 from unsupervised_core.store.manifest import Counts, Features, Manifest, Segment
 from unsupervised_core.store.page import Page
 from unsupervised_core.store.shards import StoredIndex
+from unsupervised_core.store.work import Work
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, StoredFile
 
@@ -26,6 +27,7 @@ class Plan:
     inputs: tuple[InputFile, ...]
     features: Features
     previous: Manifest | None
+    work: Work = field(default_factory=Work)
 
     @cached_property
     def digest(self) -> str | None:
@@ -110,6 +112,9 @@ class Draft:
     index: StoredIndex | None = None
     # inspect
     findings: Findings = field(default_factory=Findings)
+    # labels
+    work_seen: Work = field(default_factory=Work)  # in the newest commit
+    work: Work = field(default_factory=Work)  # the same, for this run's items
     # report
     page: Page | None = None
 

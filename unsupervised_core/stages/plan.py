@@ -7,6 +7,7 @@ from unsupervised_core.stages.context import Plan
 from unsupervised_core.store.commits import head, read_manifest
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features
+from unsupervised_core.store.work import Work
 from unsupervised_core.store.workspace import check_location
 
 
@@ -36,7 +37,7 @@ def make_plan(job: Job) -> Plan:
         metric=job.metric or (encoder.metric if job.reduce == "none" else "euclidean"),
         encoder_arrays=last.encoder_arrays if last and same_encoder else None,
     )
-    return Plan(job, tuple(inputs), features, previous)
+    return Plan(job, tuple(inputs), features, previous, commit.work if commit else Work())
 
 
 def describe(plan: Plan) -> list[str]:

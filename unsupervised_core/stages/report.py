@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.report.material import Material
-from unsupervised_core.stages.commit import manifest_of
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.stages.gathering import Earlier, gather
+from unsupervised_core.stages.manifest import manifest_of
 from unsupervised_core.stages.publishing import write_page
 from unsupervised_core.stages.sketch import AXES
 from unsupervised_core.stages.tasks import compute

@@ -6,6 +6,7 @@ from unsupervised_core.stages.commit import commit
 from unsupervised_core.stages.context import Plan, Stage
 from unsupervised_core.stages.features import features
 from unsupervised_core.stages.inspect import inspect
+from unsupervised_core.stages.labels.nightly import labels
 from unsupervised_core.stages.match import match
 from unsupervised_core.stages.names import names
 from unsupervised_core.stages.neighbors import neighbors
@@ -24,6 +25,7 @@ STAGES: tuple[Stage, ...] = (
     neighbors,
     inspect,
     names,
+    labels,
     report,
     commit,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import dask
 from dask.delayed import Delayed
 from distributed import Client, as_completed
 
@@ -17,7 +18,10 @@ def compute(
     unit: str = "rows",
 ) -> list[Any]:
     """Return each task's result, which is small. A finished task adds its size to the progress."""
-    client = Client.current()
+    try:
+        client = Client.current(allow_global=False)
+    except ValueError:  # A small store's labels need no workers.
+        return list(dask.compute(*tasks))
     futures = client.compute(list(tasks))
     size_of = {future.key: size for future, size in zip(futures, sizes, strict=True)}
     done, total = 0, sum(sizes)

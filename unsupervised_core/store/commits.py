@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -19,11 +19,11 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.store.latest import link_latest
 from unsupervised_core.store.manifest import FORMAT, Manifest
 from unsupervised_core.store.named import show_names
+from unsupervised_core.store.work import WORK, Work
 from unsupervised_core.types import StoredFile
 
 Record = TypeVar("Record")
 
-WORK = "work"
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)  # Each takes milliseconds.
 
 
@@ -37,7 +37,7 @@ class Commit:
     finished: datetime  # when its run first committed
     run: str
     tables: Mapping[str, tuple[StoredFile, ...]]
-    work: str | None = None  # the table that a person changed; None in a run's own commit
+    work: Work = field(default_factory=Work)
     format: int = FORMAT
 
 
@@ -56,6 +56,15 @@ def head(files: Files) -> Commit | None:
     return read_commit(files, numbers[-1]) if numbers else None
 
 
+def current(files: Files) -> Commit:
+    """The newest commit, where there has to be one."""
+    if (commit := head(files)) is None:
+        raise InputError(
+            f"{files.root} holds no committed run. Give the folder that was a run's --out."
+        )
+    return commit
+
+
 def read_manifest(files: Files, run: str) -> Manifest:
     return _read(files, f"runs/{run}/manifest.json", Manifest)
 
@@ -71,13 +80,23 @@ def check_unmoved(files: Files, base: str | None) -> Commit | None:
     return parent
 
 
-def publish(files: Files, manifest: Manifest, base: str | None) -> Commit:
-    """Commit a run that was built on the run `base`, unless another got there first."""
+def publish(
+    files: Files,
+    manifest: Manifest,
+    base: str | None,
+    carried: Callable[[Work], Work] = lambda work: work,
+) -> Commit:
+    """Commit a run that was built on the run `base`, unless another got there first.
+
+    People's work comes from whichever commit is newest, and `carried` fits it to this run's items.
+    """
     files.write_bytes(f"runs/{manifest.run}/manifest.json", _json(manifest))
+    seen = None
     while True:
         parent = check_unmoved(files, base)
-        # People's work belongs to no run, and carries over from whichever commit is newest.
-        kept = {name: it for name, it in (parent.tables if parent else {}).items() if _is_work(it)}
+        if (newest := parent.work if parent else Work()) != seen:
+            seen, work = newest, carried(newest)
+        names = {"names": parent.tables["names"]} if parent and "names" in parent.tables else {}
         now = datetime.now(UTC)
         commit = Commit(
             number=parent.number + 1 if parent else 1,
@@ -85,41 +104,45 @@ def publish(files: Files, manifest: Manifest, base: str | None) -> Commit:
             created=now,
             finished=now,
             run=manifest.run,
-            tables=show_names(files, manifest.run, {**kept, **manifest.tables}),
+            tables=show_names(files, manifest.run, {**manifest.tables, **names, **work.tables}),
+            work=work,
         )
         if _create(files, commit):
             return commit
 
 
-def commit_work(files: Files, name: str, edit: Callable[[Commit], pa.Table]) -> Commit:
-    """Replace a table of people's work, in a commit of its own that keeps the current run.
+def commit_work(files: Files, seen: Commit, work: Work) -> Commit:
+    """Replace the work of the commit `seen`, in a commit of its own that keeps the run."""
+    while True:
+        parent = current(files)
+        if (parent.run, parent.work) != (seen.run, seen.work):
+            raise ConflictError(f"Another writer committed to {files.root} first.")
+        others = {name: it for name, it in parent.tables.items() if name not in seen.work.tables}
+        commit = replace(_after(parent), tables=others | work.tables, work=work)
+        if _create(files, commit):
+            return commit
+
+
+def commit_names(files: Files, edit: Callable[[Commit], pa.Table]) -> Commit:
+    """Replace the table `names`, in a commit of its own that keeps the run.
 
     `edit` makes the whole table from the newest commit. It is called again whenever another writer
-    gets in first, so nobody's work is lost.
+    gets in first, so nobody's name is lost.
     """
     while True:
-        if (parent := head(files)) is None:
-            raise InputError(
-                f"{files.root} holds no committed run. Give the folder that was a run's --out."
-            )
-        number = parent.number + 1
-        path = f"{WORK}/{name}/{number:06d}-{secrets.token_hex(4)}.parquet"
-        tables = {**parent.tables, name: (files.write_table(path, edit(parent)),)}
-        commit = replace(
-            parent,
-            number=number,
-            parent=parent.number,
-            created=datetime.now(UTC),
-            tables=show_names(files, parent.run, tables),
-            work=name,
-        )
+        commit = _after(parent := current(files))
+        path = f"{WORK}/names/{commit.number:06d}-{secrets.token_hex(4)}.parquet"
+        tables = {**parent.tables, "names": (files.write_table(path, edit(parent)),)}
+        commit = replace(commit, tables=show_names(files, parent.run, tables))
         if _create(files, commit):
             return commit
         files.remove(path)
 
 
-def _is_work(table: tuple[StoredFile, ...]) -> bool:
-    return bool(table) and table[0].path.startswith(f"{WORK}/")
+def _after(parent: Commit) -> Commit:
+    return replace(
+        parent, number=parent.number + 1, parent=parent.number, created=datetime.now(UTC)
+    )
 
 
 def _create(files: Files, commit: Commit) -> bool:

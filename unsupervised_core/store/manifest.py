@@ -10,6 +10,7 @@ from unsupervised_core.store.findings import Findings
 from unsupervised_core.store.listing import Listing
 from unsupervised_core.store.page import Page
 from unsupervised_core.store.shards import StoredIndex
+from unsupervised_core.store.work import Work
 from unsupervised_core.types import EncoderSpec, Layout, Metric, StoredFile
 
 FORMAT = 1
@@ -102,5 +103,6 @@ class Manifest:
     next_key: int
     counts: Counts
     seconds: Mapping[str, float]
+    work: Work = field(default_factory=Work)  # as the page shows it; commits have the newest
     builds_on: str | None = None  # the run before
     format: int = FORMAT

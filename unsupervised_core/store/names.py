@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.store.commits import Commit, commit_work, read_manifest
+from unsupervised_core.store.commits import Commit, commit_names, read_manifest
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.named import given_names
 
@@ -25,7 +25,7 @@ def set_name(files: Files, cluster: int, name: str) -> Commit:
         rows = [{"cluster": it, "name": names[it]} for it in sorted(names) if names[it]]
         return pa.Table.from_pylist(rows, SCHEMA)
 
-    return commit_work(files, "names", edit)
+    return commit_names(files, edit)
 
 
 def _check_live(files: Files, commit: Commit, cluster: int) -> None:

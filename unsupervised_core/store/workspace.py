@@ -15,10 +15,11 @@ from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.store import signs
 from unsupervised_core.store.commits import check_unmoved, commit_numbers, head
 from unsupervised_core.store.files import SCRATCH, Files
+from unsupervised_core.store.work import WORK
 
 MARKER = ".unsupervised"
 RUN_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{6}")
-FOLDERS = ("commits", "runs", "segments", "work", "history", "latest", SCRATCH)
+FOLDERS = ("commits", "runs", "segments", WORK, "history", "latest", SCRATCH)
 
 
 def new_id(moment: datetime) -> str:
@@ -116,6 +117,14 @@ class Workspace:
         """A path for files that later runs may list too."""
         return f"segments/{self.run}/{name}"
 
+    def derived(self, table: str) -> str:
+        """A fresh folder for a table that follows from people's work."""
+        return self.shared(f"{table}/{secrets.token_hex(4)}")
+
+    def lasting(self, table: str) -> str:
+        """A fresh folder for people's work itself."""
+        return f"{WORK}/{self.run}/{table}/{secrets.token_hex(4)}"
+
     def scratch(self, name: str) -> str:
         """A path that lasts as long as the run."""
         return f"{SCRATCH}/{self.run}/{name}"
@@ -133,8 +142,7 @@ class Workspace:
             return
         files.remove(f"{SCRATCH}/{self.run}")
         if not published:
-            files.remove(f"runs/{self.run}")
-            files.remove(f"segments/{self.run}")
+            self._discard()
             spare = keep_segments and files.names("segments")
             if self.first and not (last or spare or files.names(SCRATCH)):
                 for path in ("segments", "history", MARKER):
@@ -145,6 +153,20 @@ class Workspace:
             for folder in (SCRATCH, "runs", *([""] if self.first else [])):
                 with suppress(OSError):  # only if empty
                     Path(files.url(folder)).rmdir()
+
+    def end_work(self, *, committed: bool) -> None:
+        """End a sitting that changed people's work, or didn't."""
+        self.files.remove(f"{SCRATCH}/{self.run}")
+        if not committed:
+            self._discard()
+        if self.files.is_local:
+            with suppress(OSError):  # only if empty
+                Path(self.files.url(SCRATCH)).rmdir()
+
+    def _discard(self) -> None:
+        """Remove what this writer made, and will never commit."""
+        for folder in ("runs", "segments", WORK):
+            self.files.remove(f"{folder}/{self.run}")
 
     def _clear_outrun(self) -> None:
         """Runs that began before this one's commit can no longer make their own."""

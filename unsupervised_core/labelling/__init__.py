@@ -1,0 +1,1 @@
+"""The labelling loop on a committed store: pick, import, predict and split."""
