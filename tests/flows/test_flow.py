@@ -18,7 +18,7 @@ from unsupervised_flows.summary import Cluster, Summary
 
 TASKS = [
     *("plan", "read", "match", "features", "reduce", "cluster", "sketch", "neighbors"),
-    *("inspect", "names", "report", "commit"),
+    *("inspect", "names", "labels", "report", "commit"),
 ]
 
 
