@@ -1,19 +1,16 @@
 """Export one table as a single file, perhaps with each item's input beside it."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from fnmatch import fnmatch
-from pathlib import Path
 
 import pyarrow as pa
 
-from unsupervised_core.errors import InputError, UnsupervisedError
+from unsupervised_core.errors import InputError
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.formats import SHEET_ROWS, WRITERS
 from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.outfile import checked_target, replacing
 from unsupervised_core.store.sql import connect
-from unsupervised_core.store.workspace import FOLDERS
 from unsupervised_core.types import StoredFile
 
 BATCH_ROWS = 8192
@@ -25,48 +22,20 @@ def export(
     files: Files, manifest: Manifest, table: Sequence[StoredFile], to: str, with_input: bool
 ) -> int:
     count = sum(file.rows for file in table)
-    target = _target(files, manifest, to, count)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # The file appears whole or not at all, and an older one stays until then.
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as folder:
-            partial, write = Path(folder, target.name), WRITERS[target.suffix.lower()]
-            rows = _stream(files, table)
-            if with_input:
-                with _joined(files, manifest, rows, spill=folder) as joined:
-                    write(joined, partial)
-            else:
-                write(rows, partial)
-            partial.replace(target)
-    except OSError as error:
-        raise UnsupervisedError(
-            f"{to} cannot be written: {error.strerror or error}. Choose another --to."
-        ) from error
-    return count
-
-
-def _target(files: Files, manifest: Manifest, to: str, count: int) -> Path:
-    target = Path(to).expanduser().resolve()
-    if "://" in to or target.suffix.lower() not in WRITERS:
-        raise InputError(f"--to cannot be {to}. Name a local file ending in {', '.join(WRITERS)}.")
+    target = checked_target(files, manifest, to, WRITERS)
     if target.suffix.lower() == ".xlsx" and count > SHEET_ROWS:
         raise InputError(
             f"The table has {count:,} rows, and a sheet holds {SHEET_ROWS:,}. "
             "Export to .parquet, .csv or .jsonl instead."
         )
-    if any(target.is_relative_to(Path(files.url(folder)).resolve()) for folder in FOLDERS):
-        raise InputError(f"{to} is among the store's own files. Choose another --to.")
-    if target.exists() and any(_covers(location, target) for location in manifest.job["inputs"]):
-        raise InputError(
-            f"{to} is part of the run's input, and would be lost. Choose another --to."
-        )
-    return target
-
-
-def _covers(location: str, file: Path) -> bool:
-    """Whether an input, which is a file, a folder or a glob, takes in this file."""
-    pattern = Path(location).resolve()
-    return any(it == pattern or fnmatch(str(it), str(pattern)) for it in (file, *file.parents))
+    write, rows = WRITERS[target.suffix.lower()], _stream(files, table)
+    with replacing(target) as partial:
+        if with_input:
+            with _joined(files, manifest, rows, spill=str(partial.parent)) as joined:
+                write(joined, partial)
+        else:
+            write(rows, partial)
+    return count
 
 
 def _stream(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchReader:

@@ -1,7 +1,5 @@
 """Render a run's page, into the store or as a local file. A stored page needs no Dask."""
 
-import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +7,14 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.report.document import render
 from unsupervised_core.report.material import Material
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.workspace import FOLDERS
+from unsupervised_core.store.outfile import checked_target, replacing
 from unsupervised_core.types import StoredFile
+
+SUFFIXES = (".html", ".htm")
 
 
 def write_page(files: Files, manifest: Manifest) -> Manifest:
@@ -35,20 +34,12 @@ def export_report(
     stored = page.html if page and clusters == manifest.tables["clusters"] else None
     if to is None and stored and files.is_local and files.exists(stored.path):
         return Path(files.url(stored.path))
-    target = _cached(manifest) if to is None else _checked(files, to)
+    target = _cached(manifest) if to is None else checked_target(files, manifest, to, SUFFIXES)
     material = Material.read(files, page) if page else _gathered_here(files, manifest)
     named = replace(manifest, tables={**manifest.tables, "clusters": clusters})
     html = render(files, named, material)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # The file appears whole or not at all, and an older one stays until then.
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".report-") as folder:
-            Path(folder, target.name).write_bytes(html)
-            Path(folder, target.name).replace(target)
-    except OSError as error:
-        raise UnsupervisedError(
-            f"{target} cannot be written: {error.strerror or error}. Choose another --to."
-        ) from error
+    with replacing(target) as partial:
+        partial.write_bytes(html)
     return target
 
 
@@ -56,17 +47,6 @@ def _cached(manifest: Manifest) -> Path:
     folder = user_cache_path("unsupervised", ensure_exists=True) / "reports"
     folder.mkdir(mode=0o700, exist_ok=True)  # A page shows the data itself.
     return folder / f"{Path(manifest.run).name}.html"
-
-
-def _checked(files: Files, to: str) -> Path:
-    target = Path(to).expanduser().resolve()
-    if "://" in to or target.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--to cannot be {to}. Name a local file ending in .html.")
-    given = Path(os.path.abspath(Path(to).expanduser()))  # noqa: PTH100 (`latest` is a link)
-    owned = [Path(files.url(folder)) for folder in FOLDERS]
-    if any(given.is_relative_to(it) or target.is_relative_to(it.resolve()) for it in owned):
-        raise InputError(f"{to} is among the store's own files. Choose another --to.")
-    return target
 
 
 def _gathered_here(files: Files, manifest: Manifest) -> Material:

@@ -1,0 +1,54 @@
+"""A file that a command writes for its user: where it may lie, and how it appears."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+
+from unsupervised_core.errors import InputError, UnsupervisedError
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.workspace import FOLDERS
+
+
+def checked_target(files: Files, manifest: Manifest, to: str, suffixes: Collection[str]) -> Path:
+    """Resolve --to: a local file of one of these kinds that is neither the store's nor input."""
+    target = Path(to).expanduser().resolve()
+    if "://" in to or target.suffix.lower() not in suffixes:
+        raise InputError(f"--to cannot be {to}. Name a local file ending in {', '.join(suffixes)}.")
+    given = Path(os.path.abspath(Path(to).expanduser()))  # noqa: PTH100 (`latest` is a link)
+    owned = [Path(files.url(folder)) for folder in FOLDERS]
+    if any(given.is_relative_to(it) or target.is_relative_to(it.resolve()) for it in owned):
+        raise InputError(f"{to} is among the store's own files. Choose another --to.")
+    if target.exists() and any(_covers(location, target) for location in manifest.job["inputs"]):
+        raise InputError(
+            f"{to} is part of the run's input, and would be lost. Choose another --to."
+        )
+    return target
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Give a path to write to, which becomes `target` unless the block fails.
+
+    So the file appears whole or not at all, and an older one stays until then. The path lies in
+    a temporary folder, which the caller may use for other files too.
+    """
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
+            partial = Path(folder, target.name)
+            yield partial
+            partial.replace(target)
+    except OSError as error:
+        raise UnsupervisedError(
+            f"{target} cannot be written: {error.strerror or error}. Choose another --to."
+        ) from error
+
+
+def _covers(location: str, file: Path) -> bool:
+    """Whether an input, which is a file, a folder or a glob, takes in this file."""
+    pattern = Path(location).resolve()
+    return any(it == pattern or fnmatch(str(it), str(pattern)) for it in (file, *file.parents))
