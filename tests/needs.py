@@ -1,11 +1,14 @@
 """What a test needs from outside the checkout. Without it a test skips, but in CI it fails."""
 
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
-DATA = Path(os.environ.get("UNSUPERVISED_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("UNSUPERVISED_TEST_DATA", ROOT.parent / "shared" / "data"))
 
 
 def missing(reason):
@@ -16,6 +19,8 @@ def missing(reason):
 
 def dataset(name):
     """The path of a real data set, such as `banking77/train.csv`."""
+    if str(DATA) == "none":
+        pytest.skip("UNSUPERVISED_TEST_DATA is none")
     if not (DATA / name).exists():
         missing(f"{name} is not in {DATA}; set UNSUPERVISED_TEST_DATA")
     return DATA / name
@@ -30,3 +35,11 @@ def model(repository):
     except OSError as error:
         missing(f"{repository} cannot be downloaded: {type(error).__name__}")
     return repository
+
+
+def program(name):
+    """The path of a program, which may also be among the environment's own."""
+    postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    folders = [Path(sys.executable).parent, ROOT / ".venv/tools/bin", os.environ["PATH"], *postgres]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    return found or missing(f"{name} is not installed")

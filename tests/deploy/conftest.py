@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from tests.deploy.stack import copy_of_deploy, program
+from tests.deploy.stack import copy_of_deploy
+from tests.needs import program
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -14,18 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from tests import needs
 from tests.command import Command
+from tests.needs import ROOT, program
 
-ROOT = Path(__file__).parents[2]
 PATIENCE = 240  # seconds; only a failing test waits that long
-
-
-def program(name):
-    postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
-    folders = [Path(sys.executable).parent, ROOT / ".venv/tools/bin", os.environ["PATH"], *postgres]
-    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
-    return found or needs.missing(f"{name} is not installed")
 
 
 def tool(name, *arguments, **options):

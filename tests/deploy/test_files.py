@@ -11,7 +11,8 @@ import yaml
 
 import unsupervised_core as uc
 from tests.command import EXECUTABLE
-from tests.deploy.stack import ROOT, compose, copy_of_deploy, tool
+from tests.deploy.stack import compose, copy_of_deploy, tool
+from tests.needs import ROOT
 
 
 @pytest.fixture(scope="module")
