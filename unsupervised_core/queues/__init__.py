@@ -1,1 +1,1 @@
-"""Items in, a queue for a person out; a filled-in file in, labels out."""
+"""The files that people label in, and the labels that come back in them."""
