@@ -1,6 +1,130 @@
+"""Record people's labels, and keep each with its item from run to run."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.blocks.tasks import call, share
+from unsupervised_core.stages.labels.carrying import carry
 from unsupervised_core.stages.labels.desk import Desk
+from unsupervised_core.stages.labels.entering import Entered, Entry, enter, live_view
+from unsupervised_core.stages.labels.resolving import resolve
+from unsupervised_core.stages.tasks import compute
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.labels import WORDS, Labels
 from unsupervised_core.store.work import Work
+from unsupervised_core.types import StoredFile
+
+_ROWS = pa.schema({"line": pa.int64(), "id": pa.string(), "label": pa.string()})
+_REFUSED = pa.schema([*_ROWS, ("current", pa.string()), ("outcome", pa.string())])
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """The counts are of items. The tables hold the rows that were not taken: line, id, label."""
+
+    new: int
+    corrected: int
+    withdrawn: int
+    unchanged: int
+    unknown: pa.Table  # They mean no item.
+    conflicts: pa.Table  # They give one item different labels, so it gets none of them.
+    outdated: pa.Table  # Their origin said so before, and the label has become `current` since.
+
+
+def record(
+    desk: Desk, work: Work, given: pa.Table, *, overwrite: bool = False
+) -> tuple[Work, Recorded]:
+    """Take labels in. `given` has key, id, label, origin, line and perhaps check.
+
+    A null label withdraws the item's. If no label changes, neither does the work.
+    """
+    if not len(given):
+        return work, _account([], [])
+    labels = _carried(desk, work.labels)
+    known, unknown = resolve(desk, given)
+    entry = share(_entry(desk, overwrite=overwrite))
+    pages = enumerate(zip(labels.book.pages, known, strict=True))
+    results = compute(
+        [call(enter, entry, at, page, rows) for at, (page, rows) in pages] + unknown,
+        [segment.content.rows for segment in desk.manifest.segments] + [0] * len(unknown),
+        desk.progress,
+        "Recording labels",
+    )
+    entered = {at: it for at, it in enumerate(results[: len(known)]) if it}
+    if any(it.history for it in entered.values()):
+        work = replace(work, labels=_with(labels, entered))
+    return work, _account(list(entered.values()), results[len(known) :])
 
 
 def follow_labels(desk: Desk, work: Work) -> Work:
-    return work
+    return replace(work, labels=_carried(desk, work.labels)) if work.labels else work
+
+
+def _carried(desk: Desk, labels: Labels | None) -> Labels:
+    """The labels, for this run's items."""
+    last = labels or Labels((), (), desk.items)
+    book = carry(desk, last.book, WORDS, "labels")
+    if book == last.book:
+        return replace(last, items=desk.items)
+    files, folder = desk.space.files, desk.space.derived("labels")
+    views = dict(zip(last.book.pages, last.live, strict=True))
+    fresh = {page: at for at, page in enumerate(book.pages) if page not in views}
+    results = compute(
+        [call(_write_view, files, it, f"{folder}/{at:05d}.parquet") for it, at in fresh.items()]
+        + [call(_count, files, file) for file in book.away],
+        [file.rows for file in (*fresh, *book.away)],
+        desk.progress,
+        "Listing the labels",
+    )
+    views |= dict(zip(fresh, results, strict=False))
+    live = tuple(views[page] for page in book.pages)
+    return replace(last, live=live, items=desk.items, gone=sum(results[len(fresh) :]), book=book)
+
+
+def _write_view(files: Files, page: StoredFile, path: str) -> StoredFile:
+    return files.write_table(path, live_view(files.read_table(page)))
+
+
+def _count(files: Files, away: StoredFile) -> int:
+    return len(live_view(files.read_table(away)))
+
+
+def _entry(desk: Desk, *, overwrite: bool = False, confirm: bool = False) -> Entry:
+    space = desk.space
+    folders = space.derived("labels"), space.lasting("labels")
+    return Entry(space.files, *folders, datetime.now(UTC), overwrite, confirm)
+
+
+def _with(labels: Labels, entered: Mapping[int, Entered]) -> Labels:
+    pages, live = list(labels.book.pages), list(labels.live)
+    for at, it in entered.items():
+        pages[at], live[at] = it.page or pages[at], it.live or live[at]
+    return replace(
+        labels,
+        history=(*labels.history, *(it.history for it in entered.values() if it.history)),
+        live=tuple(live),
+        book=replace(labels.book, pages=tuple(pages)),
+    )
+
+
+def _account(entered: Sequence[Entered], unknown: Sequence[pa.Table]) -> Recorded:
+    tally: Counter[str] = sum((it.tally for it in entered), Counter())
+    refused = _by_line([it.refused for it in entered], _REFUSED)
+    return Recorded(
+        new=tally["new"],
+        corrected=tally["corrected"],
+        withdrawn=tally["withdrawn"],
+        unchanged=tally["unchanged"],
+        unknown=_by_line(unknown, _ROWS),
+        conflicts=refused.filter(pc.field("outcome") == "conflict").select(_ROWS.names),
+        outdated=refused.filter(pc.field("outcome") == "outdated").drop_columns("outcome"),
+    )
+
+
+def _by_line(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    return pa.concat_tables([schema.empty_table(), *tables]).sort_by("line")

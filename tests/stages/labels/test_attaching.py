@@ -1,0 +1,120 @@
+import shutil
+
+import pyarrow as pa
+import pytest
+
+import unsupervised_core as uc
+from tests.samples import blobs, by_id, write_vectors
+from tests.stores import first_run
+from unsupervised_core.labelling.sitting import Workers, sit
+from unsupervised_core.stages.labels import carrying, resolving
+from unsupervised_core.stages.labels.attaching import record
+from unsupervised_core.store.commits import current, read_manifest
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.labels import checks
+
+
+@pytest.fixture
+def store(once, scheduler, tmp_path):
+    """Thirty items, v0 to v29, whose keys are their numbers."""
+    return shutil.copytree(first_run(once, scheduler), tmp_path / "store", symlinks=True)
+
+
+@pytest.fixture(params=["one bucket", "many buckets"])
+def buckets(request, monkeypatch):
+    if request.param == "many buckets":
+        monkeypatch.setattr(carrying, "BUCKET_ROWS", 12)
+        monkeypatch.setattr(resolving, "BUCKET_ROWS", 3)
+
+
+def give(store, rows, origin="a.csv", **options):
+    """`rows` is labels by id, or a list of rows."""
+    if isinstance(rows, dict):
+        rows = [{"id": id, "label": label} for id, label in rows.items()]
+    rows = [row | {"origin": origin, "line": line} for line, row in enumerate(rows, 2)]
+    given = pa.Table.from_pylist(rows, resolving.GIVEN)
+    return sit(store, lambda desk, work: record(desk, work, given, **options), Workers())
+
+
+def labels_of(store):
+    return by_id(uc.open(store), "labels", "label")
+
+
+def commit_of(store):
+    return current(Files.at(store))
+
+
+def test_giving_the_same_labels_twice_makes_no_second_commit(store):
+    first = give(store, {"v1": "cat", "v2": "dog"})
+    commit = commit_of(store)
+    again = give(store, {"v1": "cat", "v2": "dog"}, origin="copy.csv")
+    assert (first.new, again.new, again.unchanged) == (2, 0, 2)
+    assert commit_of(store) == commit
+    assert labels_of(store) == {"v1": "cat", "v2": "dog"}
+
+
+def test_a_correction_and_a_withdrawal_keep_the_old_label_on_record(store):
+    give(store, {"v1": "cat", "v2": "dog"})
+    found = give(store, {"v1": "lynx", "v2": None, "v3": None})
+    assert (found.corrected, found.withdrawn, found.unchanged) == (1, 1, 1)
+    assert labels_of(store) == {"v1": "lynx"}
+    history = uc.open(store).table("label_history")
+    assert history["id"].to_pylist() == ["v1", "v2", "v1", "v2"]
+    assert history["label"].to_pylist() == ["cat", "dog", "lynx", None]
+    assert all(file.path.startswith("work/") for file in commit_of(store).tables["label_history"])
+
+
+def test_an_old_file_undoes_no_later_correction_unless_it_is_told_to(store):
+    old = {"v1": "cat", "v2": "dog"}
+    give(store, old)
+    give(store, {"v1": "lynx", "v2": None}, origin="fixes.csv")
+    assert give(store, old).outdated.to_pylist() == [
+        {"line": 2, "id": "v1", "label": "cat", "current": "lynx"},
+        {"line": 3, "id": "v2", "label": "dog", "current": None},
+    ]
+    assert labels_of(store) == {"v1": "lynx"}
+    give(store, old, overwrite=True)
+    assert labels_of(store) == old
+
+
+def test_a_file_that_is_edited_back_and_forth_corrects_itself(store):
+    for label in ("cat", "dog", "cat"):
+        give(store, {"v1": label})
+        assert labels_of(store) == {"v1": label}
+
+
+@pytest.mark.usefixtures("buckets")
+def test_unknown_rows_and_conflicts_come_back_and_the_rest_is_taken(store):
+    rows = [("v1", "cat"), ("nobody", "cat"), ("v2", "dog"), ("v1", "dog"), ("v2", "dog")]
+    found = give(store, [{"id": id, "label": label} for id, label in rows])
+    assert found.unknown.to_pylist() == [{"line": 3, "id": "nobody", "label": "cat"}]
+    assert found.conflicts["line"].to_pylist() == [2, 5]
+    assert (found.new, labels_of(store)) == (1, {"v2": "dog"})
+
+
+@pytest.mark.usefixtures("buckets")
+def test_a_key_beats_a_mangled_id_but_another_stores_key_labels_nothing(store):
+    files = Files.at(store)
+    [segment] = read_manifest(files, commit_of(store).run).segments
+    check = checks(files.read_table(segment.content)["hash"]).to_pylist()
+    rows = [
+        {"key": 1, "id": "v7", "check": check[1], "label": "mangled"},
+        {"key": 2, "id": "v2", "check": "000000", "label": "edited"},
+        {"key": 3, "id": "v4", "check": "000000", "label": "foreign"},
+        {"key": 5, "id": "v6", "check": check[6], "label": "the same item elsewhere"},
+        {"key": 99, "id": "v8", "label": "no such key"},
+    ]
+    assert give(store, rows).unknown["label"].to_pylist() == ["foreign", "no such key"]
+    assert labels_of(store) == {"v1": "mangled", "v2": "edited", "v6": "the same item elsewhere"}
+
+
+@pytest.mark.usefixtures("buckets")
+def test_a_label_waits_for_an_item_that_has_left(store, run, tmp_path):
+    give(store, {"v0": "cat", "v1": "dog"})
+    vectors, ids = blobs(30)[0], [f"v{number}" for number in range(30)]
+    run(write_vectors(tmp_path / "in.parquet", vectors[1:], ids[1:]), neighbors=0)
+    assert (labels_of(store), commit_of(store).work.labels.gone) == ({"v1": "dog"}, 1)
+    run(write_vectors(tmp_path / "in.parquet", vectors, ids), neighbors=0)
+    assert (labels_of(store), commit_of(store).work.labels.gone) == ({"v0": "cat", "v1": "dog"}, 0)
+    keys = by_id(uc.open(store), "items", "key")
+    assert by_id(uc.open(store), "labels", "key") == {"v0": keys["v0"], "v1": keys["v1"]}
