@@ -46,6 +46,7 @@ def test_a_query_that_cannot_be_answered_says_why(run, tmp_path):
         ({}, "one thing"),
         ({"id": "nobody"}, 'No item has the id "nobody"'),
         ({"image": "a.png"}, "holds texts"),
+        ({"text": "rose", "top": 0}, "--top"),
         ({"text": " "}, "empty"),
         ({"text": "rose"}, "pass that object again"),
         ({"text": "rose", "encoder": Words("other")}, "not the one"),

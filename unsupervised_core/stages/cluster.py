@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from unsupervised_core import encoders
 from unsupervised_core.blocks.tasks import call, merged, share
+from unsupervised_core.numerics.clustering.exemplars import Picks
 from unsupervised_core.numerics.clustering.groups import members_of
 from unsupervised_core.numerics.clustering.lineage import STRANGE, carry_ids
-from unsupervised_core.numerics.clustering.picks import Picks
 from unsupervised_core.numerics.clustering.rivals import nearest_others
 from unsupervised_core.numerics.histogram import quantile
 from unsupervised_core.stages import fitting, members

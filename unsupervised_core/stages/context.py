@@ -62,6 +62,18 @@ class Context:
     space: Workspace
     progress: Progress
 
+    def comparable(self, features: Features) -> Manifest | None:
+        """The last run, if it measured the same distances as these features give."""
+        last = self.plan.previous
+        same = last and last.features.fingerprint == features.fingerprint
+        return last if last and same and last.features.metric == features.metric else None
+
+    def continued(self, features: Features, *settings: str) -> Manifest | None:
+        """The last run, if a step that depends on the distances and these settings can go on."""
+        job, last = self.plan.job, self.comparable(features)
+        same = last and all(getattr(job, name) == last.job[name] for name in settings)
+        return last if same and not job.refit else None
+
 
 @dataclass(frozen=True)
 class StagedBatch:
@@ -117,15 +129,6 @@ class Draft:
     work: Work = field(default_factory=Work)  # the same, for this run's items
     # report
     page: Page | None = None
-
-    def repeats_run(self, last: Manifest, job: Job, *settings: str) -> bool:
-        """Whether a step that depends on the features and these settings would repeat `last`."""
-        return (
-            not job.refit
-            and self.features.metric == last.features.metric
-            and [it.features for it in self.segments] == [it.features for it in last.segments]
-            and all(getattr(job, name) == last.job[name] for name in ("seed", *settings))
-        )
 
 
 Stage: TypeAlias = Callable[[Context, Draft], Draft]

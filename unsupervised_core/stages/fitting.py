@@ -41,10 +41,8 @@ class _StoredChunk:
 
 def read_past(context: Context, draft: Draft) -> Past | None:
     """The last run's clusters, unless its features were of another kind."""
-    last, features = context.plan.previous, draft.features
-    if last is None or last.features.fingerprint != features.fingerprint:
-        return None
-    if last.features.metric != features.metric:
+    features = draft.features
+    if (last := context.comparable(features)) is None:
         return None
     arrays = read_arrays(context.space.files, last.clustering.centroids)
     centroids = Centroids(arrays["vectors"], features.metric, arrays.get("bias"))
@@ -52,12 +50,15 @@ def read_past(context: Context, draft: Draft) -> Past | None:
 
 
 def fit(context: Context, draft: Draft, past: Past | None) -> Fitted:
-    job, last, metric = context.plan.job, context.plan.previous, draft.features.metric
-    if last and past and not _continues(context, past):
-        past = None
-    if last and past and draft.repeats_run(last, job, "clusters"):
-        return Fitted(past.centroids, None)
+    job, metric = context.plan.job, draft.features.metric
     vectors = [segment.features for segment in draft.segments]
+    last = context.continued(draft.features, "method", "seed")
+    # Writing down the number that `auto` found changes nothing.
+    if not (last and past and job.clusters in (last.job["clusters"], len(past.ids))):
+        past = None
+    elif job.clusters == last.job["clusters"] and vectors == list(last.tables["features"]):
+        return Fitted(past.centroids, None)
+
     X = stored_array(context.space.files, vectors, draft.features.dims)
 
     choice, start = None, None
@@ -84,17 +85,6 @@ def fit(context: Context, draft: Draft, past: Past | None) -> Fitted:
         progress=context.progress,
     )
     return Fitted(centroids, choice)
-
-
-def _continues(context: Context, past: Past) -> bool:
-    job, last = context.plan.job, context.plan.previous
-    return (
-        last is not None
-        and not job.refit
-        and all(getattr(job, name) == last.job[name] for name in ("method", "seed"))
-        # Writing down the number that `auto` found changes nothing.
-        and job.clusters in (last.job["clusters"], len(past.ids))
-    )
 
 
 def _outgrown(context: Context, draft: Draft) -> bool:

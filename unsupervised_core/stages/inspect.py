@@ -25,7 +25,7 @@ ONE_TASK_ROWS = 10_000  # Up to here, the steps take less time than scheduling t
 
 def inspect(context: Context, draft: Draft) -> Draft:
     space, job, features = context.space, context.plan.job, draft.features
-    signatures, last = _signatures(context, draft), _comparable(context, draft)
+    signatures, last = _signatures(context, draft), context.continued(features, "neighbors")
     clusters = space.files.read_table(draft.tables["clusters"][0], ["cluster", "size"])
     by_default = last and last.job["duplicate_distance"] is None
     last_default = last.findings.duplicate_distance if last and by_default else None
@@ -75,18 +75,6 @@ def _threshold(
     given: float | None, features: Features, last: float | None, spacing: float
 ) -> float:
     return default_threshold(features, spacing, last) if given is None else given
-
-
-def _comparable(context: Context, draft: Draft) -> Manifest | None:
-    """The last run, if it measured the same distances."""
-    job, last, features = context.plan.job, context.plan.previous, draft.features
-    if last is None or job.refit or job.neighbors != last.job["neighbors"]:
-        return None
-    same = (last.features.fingerprint, last.features.metric) == (
-        features.fingerprint,
-        features.metric,
-    )
-    return last if same else None
 
 
 def _chunks(draft: Draft, signatures: Sequence[Signatures], last: Manifest | None) -> list[Chunk]:

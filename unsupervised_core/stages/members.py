@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.clustering import picks
+from unsupervised_core.numerics.clustering import exemplars
 from unsupervised_core.numerics.clustering.centroids import Assignment, Centroids, assign
+from unsupervised_core.numerics.clustering.exemplars import Picks
 from unsupervised_core.numerics.clustering.lineage import NEW, count_shared, merge_shared
 from unsupervised_core.numerics.clustering.night import mark_strangers
-from unsupervised_core.numerics.clustering.picks import Picks
 from unsupervised_core.numerics.histogram import histogram
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
@@ -87,8 +87,8 @@ def count_members(model: Model, segment: Segment, places: StoredFile, number: in
     tries = ceil(_BORDERLINE_TRIES * len(rows) / model.items)
     return Members(
         shared=count_shared(found.labels, old),
-        typical=picks.typical(found, contents, number),
-        borderline=picks.borderline(rows, centroids, found, contents, number, tries),
+        typical=exemplars.typical(found, contents, number),
+        borderline=exemplars.borderline(rows, centroids, found, contents, number, tries),
         sizes=np.bincount(found.labels, minlength=count),
         inertia=_inertia(found, centroids),
         sums=_table_sums(model, segment, found),
@@ -99,7 +99,11 @@ def count_members(model: Model, segment: Segment, places: StoredFile, number: in
 
 
 def merge_members(*parts: Members) -> Members:
-    joins = {"shared": merge_shared, "typical": picks.best_picks, "borderline": picks.best_picks}
+    joins = {
+        "shared": merge_shared,
+        "typical": exemplars.best_picks,
+        "borderline": exemplars.best_picks,
+    }
     columns = {it.name: [getattr(part, it.name) for part in parts] for it in fields(Members)}
     totals: dict[str, Any] = {
         name: joins[name](*it) if name in joins else sum(it) for name, it in columns.items()

@@ -2,24 +2,19 @@
 
 from dataclasses import replace
 
-from unsupervised_core.blocks.index.crew import Crew
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index.stored import Graph, Settings, Site, build_graph
 from unsupervised_core.blocks.index.update import update_graph
 from unsupervised_core.stages.context import Context, Draft
 
 
 def neighbors(context: Context, draft: Draft) -> Draft:
-    job, last, space, made = context.plan.job, context.plan.previous, context.space, draft.features
+    job, space, made = context.plan.job, context.space, draft.features
     crew = Crew(progress=context.progress)
     folders = space.shared("index"), space.shared("neighbors"), space.scratch("neighbors")
     site = Site(space.files, *folders)
     settings = Settings(made.dims, made.metric, job.neighbors, job.recall, job.seed)
-    if (
-        last
-        and not job.refit
-        and (last.features.fingerprint, last.features.metric) == (made.fingerprint, made.metric)
-        and all(getattr(job, name) == last.job[name] for name in ("neighbors", "recall", "seed"))
-    ):
+    if last := context.continued(made, "neighbors", "recall", "seed"):
         graph = Graph(last.index, last.tables.get("neighbors", ()), last.counts.recall)
         graph = update_graph(crew, site, settings, graph, last.segments, draft.segments)
     else:

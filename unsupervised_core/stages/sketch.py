@@ -45,13 +45,14 @@ def sketch(context: Context, draft: Draft) -> Draft:
     job = context.plan.job
     if not job.report:
         return draft
+    last = context.continued(draft.features, "map_dims", "seed")
     commission = Commission(
         context.space.files,
         draft.features,
         draft.counts.clusters,
         job.map_dims,
         job.seed,
-        _last_points(context, draft),
+        last.page.points if last and last.page else None,
     )
     tasks = plan_map(commission, draft.segments, draft.assigned)
     started = Client.current().persist(list(tasks), priority=_PRIORITY)
@@ -68,15 +69,6 @@ def plan_map(
     )
     rows = [call(_take, shared, it, number, sample) for number, it in enumerate(segments)]
     return Sketch(sample, call(_draw, shared, *rows))
-
-
-def _last_points(context: Context, draft: Draft) -> StoredFile | None:
-    job, last, features = context.plan.job, context.plan.previous, draft.features
-    if last is None or last.page is None or job.refit:
-        return None
-    before = last.features.fingerprint, last.features.metric, last.job["map_dims"], last.job["seed"]
-    now = features.fingerprint, features.metric, job.map_dims, job.seed
-    return last.page.points if before == now else None
 
 
 def _choose_in(commission: Commission, items: StoredFile, segment: int) -> pa.Table:

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index import build
-from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.stored import Settings, Site, build_graph
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.vectors import to_column

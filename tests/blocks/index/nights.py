@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tests.brute_force import check_graph
-from unsupervised_core.blocks.index.crew import Crew
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index.stored import Settings, Site, build_graph
 from unsupervised_core.blocks.index.update import update_graph
 from unsupervised_core.store.manifest import Segment

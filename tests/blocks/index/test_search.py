@@ -89,15 +89,14 @@ print(*{{"dask", "numba", "onnxruntime", "scipy", "sklearn"}} & set(sys.modules)
 
 
 @pytest.mark.parametrize(
-    ("query", "top", "message"),
+    ("query", "message"),
     [
-        ([1, 2], 5, "2 numbers.*have 3"),
-        ([1, 2, np.nan], 5, "Query 1 holds NaN"),
-        ([0, 0, 0], 5, "all zeros"),
-        ([1, 2, 3], 0, "--top"),
+        ([1, 2], "2 numbers.*have 3"),
+        ([1, 2, np.nan], "Query 1 holds NaN"),
+        ([0, 0, 0], "all zeros"),
     ],
 )
-def test_an_unusable_query_is_explained(files, index_rows, query, top, message):
+def test_an_unusable_query_is_explained(files, index_rows, query, message):
     index = index_rows(mixture(20, 3), metric="cosine").index
     with pytest.raises(InputError, match=message):
-        search(files, index, np.array([query], np.float32), top)
+        search(files, index, np.array([query], np.float32), 5)

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.findings import clumps, copies, groups, notes, tables
 from unsupervised_core.blocks.findings.groups import Pile
 from unsupervised_core.blocks.findings.scene import Chunk, Scene
-from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.tasks import call, merged, share
 from unsupervised_core.types import StoredFile
 

@@ -10,16 +10,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index import surveys
-from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.layout import Layout
 from unsupervised_core.blocks.index.post import Post
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.knn import cells, reach, routes, tree
-from unsupervised_core.numerics.knn.districts import Districts, scramble
+from unsupervised_core.numerics.knn.districts import Districts
 from unsupervised_core.numerics.knn.packing import pack
 from unsupervised_core.numerics.knn.records import Queries
 from unsupervised_core.numerics.knn.space import Space
+from unsupervised_core.numerics.lots import lots
 from unsupervised_core.store.shards import from_points, to_points
 from unsupervised_core.types import Integers, Metric
 
@@ -130,7 +131,7 @@ def _lots(keys: Integers, request: Request) -> NDArray[np.float64]:
     The survey's lots are independent of the second. Districts suit the rows that they were trained
     on in their own way, so more or fewer of those than their share would misjudge the recall.
     """
-    return np.stack([scramble(keys, request.seed + turn) / 2.0**64 for turn in (0, 2)])
+    return np.stack([lots(keys, request.seed + turn) for turn in (0, 2)])
 
 
 def _draw(read: Callable[[Any], Rows], part: Any, request: Request) -> Queries:

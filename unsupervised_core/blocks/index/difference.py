@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.exchange import exchange
-from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.tasks import call, merged, share
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment

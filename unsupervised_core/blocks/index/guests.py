@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index.answer import Found, answer
-from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.homes import Guests
 from unsupervised_core.blocks.index.post import DirectPost
 from unsupervised_core.blocks.tasks import share

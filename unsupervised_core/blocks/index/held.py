@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.blocks.chunks import thread_count
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index import build, homes
 from unsupervised_core.blocks.index.answer import Found, answer
-from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.guests import answer_guests
 from unsupervised_core.blocks.index.post import DirectPost
 from unsupervised_core.blocks.tasks import call

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.exchange import exchange
-from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.store import shards
 from unsupervised_core.store.arrays import read_arrays, write_arrays

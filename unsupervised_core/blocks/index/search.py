@@ -34,7 +34,7 @@ class Hits:
 
 def search(files: Files, index: StoredIndex, queries: Floats, top: int) -> Hits:
     """Find the items nearest to each of the (q, dims) queries."""
-    _check(index, queries, top)
+    _check(index, queries)
     top = min(top, index.rows)
     if not len(queries):
         return Hits(np.empty((0, top), np.int64), [], np.empty((0, top), np.float32))
@@ -54,9 +54,7 @@ def search(files: Files, index: StoredIndex, queries: Floats, top: int) -> Hits:
     return Hits(keys, ids.tolist(), distances[:, :top])
 
 
-def _check(index: StoredIndex, queries: Floats, top: int) -> None:
-    if top < 1:
-        raise InputError(f"--top is {top}, which finds nothing. Give 1 or more.")
+def _check(index: StoredIndex, queries: Floats) -> None:
     if queries.ndim != 2 or queries.shape[1] != index.dims:
         raise InputError(
             f"A query has {queries.shape[-1]:,} numbers, but the store's items have "
@@ -74,7 +72,7 @@ def _search_many(
     files: Files, index: StoredIndex, plan: Plan, queries: Floats
 ) -> tuple[pa.Table, Floats]:
     from unsupervised_core.blocks.chunks import thread_count
-    from unsupervised_core.blocks.index.crew import Crew
+    from unsupervised_core.blocks.crew import Crew
     from unsupervised_core.blocks.index.guests import answer_guests
     from unsupervised_core.blocks.index.homes import FiledShard
 

@@ -11,13 +11,14 @@ import numpy as np
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from unsupervised_core.blocks.index.crew import Crew
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.tasks import call, merged
 from unsupervised_core.numerics.knn import survey
-from unsupervised_core.numerics.knn.districts import Districts, scramble
+from unsupervised_core.numerics.knn.districts import Districts
 from unsupervised_core.numerics.knn.records import Shard
 from unsupervised_core.numerics.knn.scan import CellSearch
 from unsupervised_core.numerics.knn.survey import Survey, Truth
+from unsupervised_core.numerics.lots import lots
 from unsupervised_core.types import Integers
 
 # Each costs an exact search, and more of them allow a narrower margin and so fewer probes.
@@ -33,7 +34,7 @@ class Draw:
 
     def places(self, keys: Integers) -> Integers:
         wanted = np.clip(self.rows // 200, *_SAMPLE_ROWS)
-        return np.flatnonzero(scramble(keys, self.seed) / 2.0**64 < wanted / self.rows)
+        return np.flatnonzero(lots(keys, self.seed) < wanted / self.rows)
 
 
 class Opened:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index import amend, build, lists, stored, surveys
 from unsupervised_core.blocks.index.amend import Departure, Home, Night
-from unsupervised_core.blocks.index.crew import Crew
 from unsupervised_core.blocks.index.difference import Arrivals, Difference, compare
 from unsupervised_core.blocks.index.layout import Layout
 from unsupervised_core.blocks.index.stored import Graph, Settings, Site

@@ -9,9 +9,8 @@ import numpy as np
 from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric, middle, winners
 from unsupervised_core.numerics.clustering.groups import long_axis
 from unsupervised_core.numerics.clustering.lineage import count_shared
-from unsupervised_core.numerics.clustering.passes import closest_others
 from unsupervised_core.numerics.clustering.poll import Sharing, pooling_cost
-from unsupervised_core.numerics.clustering.rivals import rivals, squared_lengths
+from unsupervised_core.numerics.clustering.rivals import closest_others, rivals, squared_lengths
 from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.int8 import multiply
 from unsupervised_core.types import Integers

@@ -11,11 +11,11 @@ from unsupervised_core.numerics.clustering.moves import Offers, relocate
 from unsupervised_core.numerics.clustering.passes import (
     Rows,
     Stop,
-    closest_others,
     fill_empty,
     is_settled,
     require_distinct,
 )
+from unsupervised_core.numerics.clustering.rivals import closest_others
 from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.standing import LATER_SLACK, OUTLIER_COST, Standing
 from unsupervised_core.numerics.clustering.tally import Tally, move

@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.numerics.clustering.centroids import Centroids, middle, winners
+from unsupervised_core.numerics.clustering.centroids import Centroids, winners
 from unsupervised_core.numerics.clustering.moves import Offers, relocate
-from unsupervised_core.numerics.clustering.screen import Reals, tile_rows
+from unsupervised_core.numerics.clustering.rivals import closest_others
+from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.tally import Tally, move
-from unsupervised_core.numerics.int8 import multiply
-from unsupervised_core.numerics.threads import each, spans
 
 
 class Rows(Protocol):
@@ -101,19 +99,3 @@ def too_few_rows(n_clusters: int, n_distinct: int) -> InputError:
         f"{n_clusters} clusters were asked for, but the data has only {n_distinct} distinct "
         f"row{'s' * (n_distinct != 1)}. Lower --clusters (n_clusters) to at most {n_distinct}."
     )
-
-
-def closest_others(vectors: Reals) -> tuple[NDArray[np.int64], Reals]:
-    """For each centroid the closest other one, and the squared distance to it."""
-    if len(vectors) == 1:
-        return np.zeros(1, np.int64), np.full(1, np.inf)
-    centred = vectors.astype(np.float64) - middle(vectors)
-    matrix, halves = np.ascontiguousarray(centred.T), np.square(centred).sum(axis=1) / 2
-
-    def closest(tile: slice) -> NDArray[np.int64]:
-        scores = halves - multiply(centred[tile], matrix)
-        np.fill_diagonal(scores[:, tile], np.inf)
-        return scores.argmin(axis=1)
-
-    others = np.concatenate(each(closest, spans(len(vectors), tile_rows(*matrix.shape))))
-    return others, np.square(centred - centred[others]).sum(axis=1)

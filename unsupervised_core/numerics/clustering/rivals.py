@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from unsupervised_core.numerics.clustering.centroids import middle
 from unsupervised_core.numerics.clustering.screen import Reals, tile_rows
 from unsupervised_core.numerics.int8 import multiply
-from unsupervised_core.numerics.threads import spans
+from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Integers
+
+_MOST_SCORES = 2**22  # in one tile
 
 
 def rivals(
@@ -42,14 +44,25 @@ def nearest_others(vectors: Reals, count: int) -> tuple[Integers, Reals]:
     others, squares = np.empty((len(vectors), count), np.int64), np.empty((len(vectors), count))
     centred = vectors.astype(np.float64) - middle(vectors)
     matrix, halves = np.ascontiguousarray(centred.T), squared_lengths(centred) / 2
-    for tile in spans(len(vectors), 2**21 // len(vectors) + 1):
+
+    def fill(tile: slice) -> None:
         scores = halves - multiply(centred[tile], matrix)
         np.fill_diagonal(scores[:, tile], np.inf)
         for place in range(count):
             others[tile, place] = best = scores.argmin(axis=1)
             squares[tile, place] = squared_lengths(centred[tile] - centred[best])
             scores[np.arange(len(best)), best] = np.inf
+
+    each(fill, spans(len(vectors), min(tile_rows(*matrix.shape), _MOST_SCORES // len(vectors) + 1)))
     return others, squares
+
+
+def closest_others(vectors: Reals) -> tuple[Integers, Reals]:
+    """For each centroid the closest other one, and the squared distance to it."""
+    if len(vectors) == 1:
+        return np.zeros(1, np.int64), np.full(1, np.inf)
+    others, squares = nearest_others(vectors, 1)
+    return others[:, 0], squares[:, 0]
 
 
 def squared_lengths(rows: Reals) -> Reals:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.centroids import Centroids
-from unsupervised_core.numerics.clustering.passes import closest_others
+from unsupervised_core.numerics.clustering.rivals import closest_others
 from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.tally import Tally
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from unsupervised_core.numerics.clustering.centroids import Centroids
 from unsupervised_core.numerics.clustering.conscience import press
 from unsupervised_core.numerics.clustering.moves import Offers, relocate
-from unsupervised_core.numerics.clustering.passes import Rows, closest_others
+from unsupervised_core.numerics.clustering.passes import Rows
+from unsupervised_core.numerics.clustering.rivals import closest_others
 from unsupervised_core.numerics.clustering.tally import move
 
 _MAX_MOVE_ROUNDS = 8

@@ -1,8 +1,8 @@
 """Choose the items of a map, so that every cluster appears and tomorrow's choice is much alike."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from unsupervised_core.numerics.lots import scramble
 from unsupervised_core.types import Integers
 
 MOST_ITEMS = 20_000  # One core draws them in well under ten seconds.
@@ -23,18 +23,10 @@ def choose(keys: Integers, labels: Integers, size: int, clusters: int, seed: int
     """
     if len(keys) <= size:
         return np.arange(len(keys))
-    by_lot = np.argsort(_lots(keys, seed))
+    by_lot = np.argsort(scramble(keys, seed))
     by_cluster = np.argsort(labels[by_lot], kind="stable")
     grouped = labels[by_lot][by_cluster]
     ranks = np.empty(len(keys), np.int64)
     ranks[by_cluster] = np.arange(len(keys)) - np.searchsorted(grouped, grouped)
     assured = np.clip(size // (2 * clusters), 1, _SPOT)
     return np.sort(by_lot[np.argsort(ranks >= assured, kind="stable")[:size]])
-
-
-def _lots(keys: Integers, seed: int) -> NDArray[np.uint64]:
-    """A number that each key keeps for good, and shares with no other: SplitMix64."""
-    lots = (keys.astype(np.uint64) + np.uint64(seed << 32)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        lots = (lots ^ (lots >> np.uint64(shift))) * np.uint64(factor)
-    return lots ^ (lots >> np.uint64(31))
