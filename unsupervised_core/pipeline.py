@@ -80,7 +80,7 @@ class Run:
     def plan(self) -> Plan:
         """Check the job, while a local cluster starts."""
         self.start_workers()
-        plan = make_plan(self.job)
+        plan = make_plan(self.job, self.progress)
         if self._say:
             for line in describe(plan):
                 self._say(line)

@@ -5,12 +5,15 @@ import socket
 import subprocess
 import sys
 from dataclasses import asdict
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
 from tests import needs
+from tests.faults import serve
 from unsupervised_core import encoders
+from unsupervised_core.encoders import models
 from unsupervised_core.errors import InputError, ModelError
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -54,6 +57,66 @@ def test_offline_without_the_model_the_error_says_what_to_do(choose, hub, tmp_pa
     _, error = worker(spec, **hub[1], HF_HUB_CACHE=str(tmp_path)).communicate()
     assert "ModelError" in error
     assert f"hf download {MINILM}" in error
+
+
+@pytest.fixture
+def mock_hub(tmp_path, monkeypatch):
+    """A hub on loopback with one model, and an empty cache."""
+    from huggingface_hub import constants
+
+    files = {"config.json": b"{}", "modules.json": b"[]", "model.safetensors": b"1234"}
+    files |= {"pytorch_model.bin": b"a pickle", "modeling.py": b"code"}
+
+    def answer(request):
+        path = request.path.partition("?")[0]
+        if "/owner/gated/resolve/" in path:
+            return 403, {"X-Error-Code": "GatedRepo"}, b""
+        if "/owner/absent" in path:
+            return 404, {"X-Error-Code": "RepoNotFound"}, b""
+        if "/resolve/" in path:
+            data = files[Path(path).name]
+            return 200, {"X-Repo-Commit": "1" * 40, "ETag": sha256(data).hexdigest()}, data
+        tree = [{"type": "file", "path": n, "size": len(files[n]), "oid": "0" * 40} for n in files]
+        found = tree if "/tree/" in path else {"id": "owner/name", "sha": "1" * 40}
+        return 200, {}, json.dumps(found).encode()
+
+    with serve(answer) as server:
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        yield server
+
+
+def test_a_model_is_fetched_once_without_its_code_and_in_our_own_progress(mock_hub, capfd):
+    steps = []
+    model = models.find("owner/name", None, lambda *step: steps.append(step))
+    fetched = {file.name for file in model.folder.iterdir()}
+    assert fetched == {"config.json", "modules.json", "model.safetensors"}
+    assert steps[-1] == ("Downloading name", 4, 4, "bytes")
+    assert "Fetching" not in capfd.readouterr().err
+    mock_hub.seen.clear()
+    assert models.find("owner/name") == model
+    assert mock_hub.seen == []
+
+
+@pytest.mark.parametrize("has_list", [True, False])
+def test_a_model_that_is_cached_in_part_is_completed(mock_hub, has_list, monkeypatch):
+    folder = models.find("owner/name").folder
+    (folder / "modules.json").unlink()
+    if not has_list:
+        shutil.rmtree(folder.parents[1] / "trees")
+        monkeypatch.setattr("huggingface_hub._tree_cache._IN_MEMORY_TREE_CACHE", {})
+    assert (models.find("owner/name").folder / "modules.json").read_text() == "[]"
+
+
+@pytest.mark.parametrize(("name", "cause"), [("gated", "its terms"), ("absent", "no such model")])
+def test_a_gated_or_missing_model_is_named_as_such(mock_hub, name, cause):
+    with pytest.raises(InputError, match=cause):
+        models.find(f"owner/{name}")
 
 
 def test_workers_that_start_at_once_share_one_graph(tiny_text_model, choose, own_cache):

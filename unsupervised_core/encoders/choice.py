@@ -12,7 +12,7 @@ from unsupervised_core.encoders import given, models, objects, table, word2vec
 from unsupervised_core.encoders.language import mostly_foreign
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.job import Job
-from unsupervised_core.types import EncoderSpec, Kind, Layout
+from unsupervised_core.types import EncoderSpec, Kind, Layout, Progress, no_progress
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PUBLISHED = {
@@ -32,7 +32,11 @@ NOUNS = {"text": "texts", "image": "images", "table": "table rows", "vector": "v
 
 
 def choose(
-    job: Job, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None = None
+    job: Job,
+    layout: Layout,
+    sample: Sequence[Any],
+    previous: EncoderSpec | None = None,
+    progress: Progress = no_progress,
 ) -> EncoderSpec:
     """Resolve `job.features`, and download and build what it needs.
 
@@ -60,7 +64,7 @@ def choose(
 
         return onnx_file.describe(Path(name), layout, sample, previous)
     try:
-        spec = _pretrained(name, job, layout, previous)
+        spec = _pretrained(name, job, layout, previous, progress)
     except (InputError, ModelError) as error:
         if (job.features, name, previous) != ("auto", MULTILINGUAL, None):
             raise
@@ -106,7 +110,9 @@ def _name(wanted: str, layout: Layout, sample: Sequence[Any], previous: EncoderS
     return wanted
 
 
-def _pretrained(name: str, job: Job, layout: Layout, previous: EncoderSpec | None) -> EncoderSpec:
+def _pretrained(
+    name: str, job: Job, layout: Layout, previous: EncoderSpec | None, progress: Progress
+) -> EncoderSpec:
     from unsupervised_core.encoders import pretrained
 
     if layout.kind not in ("text", "image"):
@@ -114,7 +120,7 @@ def _pretrained(name: str, job: Job, layout: Layout, previous: EncoderSpec | Non
     source, revision = PUBLISHED.get(name, name), ""
     if not Path(source).is_absolute():
         source, _, revision = source.partition("@")
-    model = models.find(source, previous.revision if previous else revision or None)
+    model = models.find(source, previous.revision if previous else revision or None, progress)
     try:
         if pretrained.kind_of(model) != layout.kind:
             raise _mismatch(name, layout)

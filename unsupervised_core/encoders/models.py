@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unsupervised_core.errors import InputError, ModelError
-from unsupervised_core.types import EncoderSpec
+from unsupervised_core.errors import InputError, ModelError, UnsupervisedError
+from unsupervised_core.types import EncoderSpec, Progress, no_progress
 
 # Settings, vocabularies and safetensors: never code, and never a pickle.
 PATTERNS = (
@@ -37,6 +38,11 @@ class Model:
     def label(self) -> str:
         return Path(self.source).name
 
+    @property
+    def weights(self) -> int:
+        """Their number, if they are stored in float32."""
+        return sum(file.stat().st_size for file in _weights(self.folder)) // 4
+
     def read(self, name: str) -> Any:
         """A JSON file of the model; empty if there is none."""
         file = self.folder / name
@@ -46,18 +52,18 @@ class Model:
             raise InputError(f"{file} is not JSON: {error}.") from None
 
 
-def find(source: str, revision: str | None = None) -> Model:
-    """Locate a folder, or download a hub model unless that revision is cached."""
+def find(source: str, revision: str | None = None, progress: Progress = no_progress) -> Model:
+    """Locate a folder, or download a hub model unless it is cached. Then the hub is not asked."""
     folder = Path(source)
     if not folder.is_absolute():
-        folder = _download(source, revision)
+        folder = _download(source, revision, progress)
         revision = folder.name
     elif folder.is_dir():
         files = {file for pattern in (*PATTERNS, "[0-9]_*/*.json") for file in folder.glob(pattern)}
         revision = digest(sorted(files))
     else:
         raise ModelError(f"The model folder {source} is missing. Every worker needs it there.")
-    if not any(folder.glob("model*.safetensors")) or not (folder / "config.json").is_file():
+    if not _weights(folder) or not (folder / "config.json").is_file():
         raise InputError(
             f"{source} has no config.json with model.safetensors beside it. Pickled weights "
             "(.bin, .pt) are never loaded, since they can run code. Give --features a model "
@@ -90,42 +96,56 @@ def digest(files: Iterable[Path]) -> str:
     return total.hexdigest()[:40]
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _download(name: str, revision: str | None, progress: Progress) -> Path:
     import httpx2
     import huggingface_hub as hub
-    from huggingface_hub import errors
     from huggingface_hub.utils import disable_progress_bars
 
-    def snapshot(offline: bool) -> Path:
-        # The hub's client locks each file, so processes that ask at once download it once.
-        folder = hub.snapshot_download(
-            name, revision=revision, allow_patterns=list(PATTERNS), local_files_only=offline
-        )
-        return Path(str(folder))
-
+    # The hub's client locks each file, so processes that ask at once download it once.
+    snapshot = partial(hub.snapshot_download, name, allow_patterns=list(PATTERNS))
+    cached = None
+    with suppress(OSError, ValueError, hub.errors.CachedRepoTreeNotFoundError):
+        cached = Path(str(snapshot(revision=revision, local_files_only=True)))
+        # Only the repository's list of files shows that another program left none of them out.
+        hub.get_cached_repo_tree(name, revision=cached.name)
+        return cached
+    step = f"Downloading {Path(name).name}"
     try:
-        cached = snapshot(offline=True)
-    except (OSError, ValueError):
-        cached = None
-    whole = cached is not None and any(cached.glob("model*.safetensors"))
-    try:
-        if not (cached and whole and cached.name == revision):
-            hub.model_info(name, revision=revision, timeout=HUB_TIMEOUT)
-        with disable_progress_bars() if whole else nullcontext():
-            return snapshot(offline=False)
+        hub.model_info(name, revision=revision, timeout=HUB_TIMEOUT)
+        progress(step, 0, None, "bytes")
+        with disable_progress_bars():
+            folder = Path(str(snapshot(revision=revision)))
     except (OSError, ValueError, httpx2.HTTPError) as error:
-        if cached and whole:
+        if cached and _weights(cached):
             return cached
-        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
-        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
-            at = f" at revision {revision}" if revision else ""
-            raise InputError(
-                f'--features: "{name}"{at} is no folder or file, and the Hugging Face hub offers '
-                "no such model. Check the spelling; for a private or gated model, set HF_TOKEN."
-            ) from None
-        cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-        raise ModelError(
-            f"The model {name} is not cached and could not be downloaded ({cause}). Connect "
-            f"once; or run `hf download {name} --local-dir FOLDER` elsewhere and pass "
-            "--features FOLDER. The features word2vec (text) and pixels (images) need no download."
-        ) from None
+        raise _unfetched(name, revision, error) from None
+    size = sum(file.stat().st_size for file in _weights(folder))
+    progress(step, size, size, "bytes")
+    return folder
+
+
+def _weights(folder: Path) -> list[Path]:
+    return list(folder.glob("model*.safetensors"))
+
+
+def _unfetched(name: str, revision: str | None, error: Exception) -> UnsupervisedError:
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.GatedRepoError):
+        return InputError(
+            f"--features: {name} is a gated model. Accept its terms on its page of the Hugging "
+            "Face hub, and set HF_TOKEN."
+        )
+    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+    if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+        at = f" at revision {revision}" if revision else ""
+        return InputError(
+            f'--features: "{name}"{at} is no folder or file, and the Hugging Face hub offers '
+            "no such model. Check the spelling; for a private model, set HF_TOKEN."
+        )
+    cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+    return ModelError(
+        f"The model {name} is not cached and could not be downloaded ({cause}). Connect "
+        f"once; or run `hf download {name} --local-dir FOLDER` elsewhere and pass "
+        "--features FOLDER. The features word2vec (text) and pixels (images) need no download."
+    )

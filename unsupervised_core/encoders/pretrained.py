@@ -48,14 +48,13 @@ def describe(name: str, model: Model, precision: str, measured: bool) -> Encoder
     how = "in 8 bits" if settings["precision"] == "int8" else "in float32"
     how += " on PyTorch" if settings["engine"] == "torch" else ""
     how += f', with the prefix "{settings["prefix"]}"' if settings.get("prefix") else ""
-    weights = sum(file.stat().st_size for file in model.folder.glob("model*.safetensors")) / 4
     return EncoderSpec(
         name=name,
         description=f"{model.label} {how}",
         metric="cosine",
         fingerprint=fingerprint(GRAPH_VERSION, model.revision, settings),
         dims=dims,
-        task_rows=2 ** int(np.clip(np.rint(np.log2(PACE[kind] / weights)), 2, 12)),
+        task_rows=2 ** int(np.clip(np.rint(np.log2(PACE[kind] / model.weights)), 2, 12)),
         revision=model.revision,
         settings=settings | {"source": model.source},
     )

@@ -9,9 +9,10 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features
 from unsupervised_core.store.work import Work
 from unsupervised_core.store.workspace import check_location
+from unsupervised_core.types import Progress, no_progress
 
 
-def make_plan(job: Job) -> Plan:
+def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
     files = Files.at(job.out)
     check_location(files)
     commit = head(files)
@@ -28,7 +29,7 @@ def make_plan(job: Job) -> Plan:
             )
         last = None
     sample = sources.Sample(inputs, layout, job)
-    encoder = encoders.choose(job, layout, sample, last.encoder if last else None)
+    encoder = encoders.choose(job, layout, sample, last.encoder if last else None, progress)
     same_encoder = last is not None and last.encoder.fingerprint == encoder.fingerprint
     features = Features(
         layout=layout,
