@@ -42,9 +42,10 @@ def _columns(layout: Layout) -> dict[str, Any]:
     found: dict[str, Any] = {"id_column": layout.id_column} if layout.id_column else {}
     if texts := [column.name for column in layout.columns if column.role == "text"]:
         found["text_column"] = texts
-    return found | {
-        f"{c.role}_column": c.name for c in layout.columns if c.role in ("image", "vector")
-    }
+    # Not a column of images: naming it lets its cells lead to any URL, which is for the user to do.
+    if vectors := [column.name for column in layout.columns if column.role == "vector"]:
+        found["vector_column"] = vectors[0]
+    return found
 
 
 def _from(job_file: Path, location: str) -> str:

@@ -12,7 +12,7 @@ from distributed.core import error_message
 
 import unsupervised_core as uc
 from tests.faults import faulty_s3, serve
-from tests.samples import write_csv, write_pictures
+from tests.samples import by_id, write_csv, write_pictures
 from unsupervised_core import retries, sources
 from unsupervised_core.errors import StoreError
 from unsupervised_core.sources import addresses, streams
@@ -169,7 +169,7 @@ def test_an_image_on_a_failing_network_disk_is_no_reject(tmp_path, monkeypatch):
             addresses.read_file(str(tmp_path / "a.png"))
 
 
-def test_an_image_that_is_out_of_reach_fails_the_run_and_a_deleted_one_is_rejected(
+def test_an_image_whose_server_fails_keeps_its_item_and_a_new_or_deleted_one_is_rejected(
     run, scheduler, tmp_path
 ):
     def wait(seconds):
@@ -178,7 +178,7 @@ def test_an_image_that_is_out_of_reach_fails_the_run_and_a_deleted_one_is_reject
         before, retries.FIRST_WAIT = retries.FIRST_WAIT, seconds
         return before
 
-    folder = write_pictures(tmp_path / "pictures", 6)
+    folder = write_pictures(tmp_path / "pictures", 7)
     with (
         serve(lambda it: (200, {}, (folder / it.path[1:]).read_bytes())) as web,
         Client(scheduler, set_as_default=False) as client,
@@ -187,16 +187,17 @@ def test_an_image_that_is_out_of_reach_fails_the_run_and_a_deleted_one_is_reject
         table = write_csv(tmp_path / "in.csv", picture=urls)
         job = {"image_column": "picture", "features": "pixels", "neighbors": 0}
         first = run(table, **job)
-        write_csv(table, picture=urls[::-1])
+        write_csv(table, picture=[f"{web.url}/6.png", *urls[::-1]])
 
         [usual] = set(client.run(wait, 0.001).values())
         try:
-            web.fault = lambda it: 503 if it.path == "/3.png" else None
-            with pytest.raises(OutageError, match=r"3\.png"):
-                run(table, **job)
+            web.fault = lambda it: 503 if it.path in ("/3.png", "/6.png") else None
+            second = run(table, **job)
         finally:
             client.run(wait, usual)
-        assert uc.open(tmp_path / "store").commit == first.commit
+        assert by_id(second, "features", "vector") == by_id(first, "features", "vector")
+        [reject] = second.table("rejects").to_pylist()
+        assert (reject["row"], "server is down" in reject["reason"]) == (0, True)
 
         web.fault = lambda it: 404 if it.path == "/3.png" else None
         assert run(table, **job).status()["rows_rejected"] == 1

@@ -29,6 +29,8 @@ class Column:
     unit: str = field(default="", compare=False)  # beside each number, such as kg or $
     date_order: Literal["dmy", "mdy"] | None = field(default=None, compare=False)
     spellings: tuple[str, ...] = field(default=(), compare=False)  # of categories that have several
+    # A job has named this column of images, which lets its cells point to any path or URL.
+    named: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Layout:
     dims: int | None = None  # of a given vector
     # Each input folder, and what the ids of its files start with.
     prefixes: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    excluded: tuple[str, ...] = field(default=(), compare=False)  # by any job so far; never shown
     notes: tuple[str, ...] = field(default=(), compare=False)  # what was found, for people
 
 

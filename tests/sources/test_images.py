@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 
 from tests import needs
-from unsupervised_core import sources
+from tests.faults import serve
+from unsupervised_core import retries, sources
 from unsupervised_core.errors import InputError
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
@@ -228,3 +229,33 @@ def test_a_column_of_paths_starts_at_the_table(read, write, tmp_path):
         "it is not a regular file",
         "a URL is fetched only from a column that --image-column names",
     ]
+
+
+def test_only_a_named_column_leads_out_of_the_inputs_folder(read, write):
+    write("in/0.png", plain(COLOURS[0]))
+    private = write("in-private/1.png", plain(COLOURS[1]))
+    table = write("in/a.csv", f"file,label\n0.png,x\n../in-private/1.png,x\n{private},x\n")
+    found = read(table)
+    assert colours(found.load()) == COLOURS[:1]
+    assert ["--image-column" in why for why in found.reasons.values()] == [True, True]
+    named = read(table, image_column="file")
+    assert colours(named.load()) == [COLOURS[0], COLOURS[1], COLOURS[1]]
+    assert read(table, previous=named.layout)["hash"] == named["hash"]
+
+
+def test_a_table_on_the_web_does_not_hand_its_secrets_to_its_images(read):
+    files = {"/a/t.csv": b"file,n\n../b/x#1.png,1\n", "/b/x%231.png": plain(COLOURS[0])}
+    with serve(lambda it: (200, {}, files[it.path.partition("?")[0]])) as web:
+        signed = web.url.replace("//", "//me:secret@") + "/a/t.csv?key=secret/1"
+        got = read(signed, image_column="file")
+        assert [place["url"] for place in got["content"]] == [f"{web.url}/b/x%231.png"]
+
+
+def test_a_host_that_is_down_costs_only_its_rows_and_is_soon_left_alone(read, write, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
+    with serve(lambda it: (200, {}, plain(COLOURS[0]))) as up, serve(None) as down:
+        down.fault = lambda it: "drop"
+        urls = [f"{host.url}/{n}.png" for n in range(20) for host in (down, up)]
+        got = read(write("a.csv", "\n".join(["file", *urls])), image_column="file")
+    assert (got["row"], list(got.reasons)) == (list(range(1, 40, 2)), list(range(0, 40, 2)))
+    assert {request.path for request in down.seen} == {"/0.png", "/1.png", "/2.png"}

@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 
 import unsupervised_core as uc
@@ -53,3 +54,12 @@ def test_a_query_that_cannot_be_answered_says_why(run, tmp_path):
     ]:
         with pytest.raises(uc.InputError, match=message):
             results.search(**query)
+
+
+def test_an_excluded_column_is_in_no_preview_of_vectors_on_any_night(run, tmp_path):
+    columns = {"v": blobs(6)[0].tolist(), "title": list("abcdef"), "SSN": ["hush"] * 6}
+    for job in ({}, {"exclude": "ssn"}, {"seed": 1}):
+        results = run(write_csv(tmp_path / "in.csv", **columns), neighbors=0, **job)
+        shown = results.search(vector=columns["v"][0], top=6)["preview"].to_pylist()
+        shown += pc.list_flatten(results.table("clusters")["examples"]).to_pylist()
+        assert set(shown) == {f"title={it}{'' if job else ', SSN=hush'}" for it in "abcdef"}

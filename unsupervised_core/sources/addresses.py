@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import quote_from_bytes, unquote_to_bytes
+from urllib.parse import quote, quote_from_bytes, unquote_to_bytes
 
 import pyarrow as pa
 
+from unsupervised_core.job import without_secrets
 from unsupervised_core.retries import patiently
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns import cells
@@ -39,18 +40,33 @@ def address(url: str, **within: Any) -> dict[str, Any]:
     return {"url": url, **within}
 
 
-def locate(cell: str, table: InputFile, *, follow_urls: bool) -> str:
-    """The place that a table's cell names. A relative path starts at the table's folder."""
+def locate(cell: str, table: InputFile, *, is_named: bool) -> str:
+    """The place that a table's cell names. A relative path starts at the table's folder.
+
+    A table may come from anyone, so only a column that a job has named may lead out of the input.
+    """
     cell = cell.strip().removeprefix("file://")
     if "://" in cell:
-        if not (follow_urls and cell.startswith(_REMOTE)):
+        if not (is_named and cell.startswith(_REMOTE)):
             raise OSError("a URL is fetched only from a column that --image-column names")
         return cell
-    folder = posixpath.dirname(table.url)
-    if not streams.is_local(folder):
-        return posixpath.join(folder, posixpath.normpath(cell).lstrip("/"))
-    places = [Path(folder, cell), Path(folder, cell.replace("\\", "/"))]
-    return os.path.normpath(next(filter(os.path.exists, places), places[0]))
+    # The store keeps this address, so it must not inherit the table's password or signature.
+    url = _beside(posixpath.dirname(without_secrets(table.url)), cell)
+    if not (is_named or streams.printable(url).startswith(table.root.rstrip("/") + "/")):
+        raise OSError(
+            "a file outside the input's folder is read only from a column that --image-column names"
+        )
+    return url
+
+
+def _beside(folder: str, path: str) -> str:
+    if streams.is_local(folder):
+        places = [Path(folder, path), Path(folder, path.replace("\\", "/"))]
+        return os.path.normpath(next(filter(os.path.exists, places), places[0]))
+    protocol, _, rest = folder.partition("://")
+    host, _, above = rest.partition("/")
+    path = quote(path) if streams.is_web(folder) else path
+    return f"{protocol}://{host}" + posixpath.normpath(posixpath.join("/", above, path.lstrip("/")))
 
 
 def check_size(size: int) -> None:

@@ -12,6 +12,7 @@ from unsupervised_core.sources.records import (
     HASH,
     INPUT,
     Batch,
+    Contents,
     concat,
     hash_of,
     rejects_table,
@@ -49,7 +50,7 @@ def assemble(
     sources: pa.Array,
     numbers: np.ndarray,
     ids: pa.Array,
-    found: contents.Contents,
+    found: Contents,
     inputs: dict[str, pa.Array],
     layout: Layout,
 ) -> Batch:

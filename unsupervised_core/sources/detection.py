@@ -83,7 +83,8 @@ def _of_tables(
         found = (_find(name, option, profiles, sample, may_be_gone) for name in names)
         return list({p.name: p for group in found for p in group}.values())
 
-    excluded = {cells.name_key(p.name) for p in named("exclude", may_be_gone=bool(previous))}
+    unwanted = [profile.name for profile in named("exclude", may_be_gone=bool(previous))]
+    excluded = _keys(unwanted)
     features = [p for option in (*_COLUMN_OPTIONS, "columns") for p in named(option)]
     reserved = {cells.name_key(profile.name) for profile in features}
     if job.id_column:
@@ -116,14 +117,28 @@ def _of_tables(
             "used. Restore it, or name others with --id-column, --text-column or --columns."
         )
     columns = spelling.settle(choice.columns, profiles, sample, job)
+    if job.image_column:
+        columns = tuple(replace(column, named=True) for column in columns)
     layout = Layout(
-        choice.kind, "column" if id_column else "content", id_column, columns, choice.dims
+        choice.kind,
+        "column" if id_column else "content",
+        id_column,
+        columns,
+        choice.dims,
+        excluded=_ever_excluded(unwanted, job, previous),
     )
     return replace(layout, notes=(*_notes(layout, choice, profiles), *sample.notes))
 
 
 def _keys(names: Sequence[str]) -> set[str]:
     return set(map(cells.name_key, names))
+
+
+def _ever_excluded(found: Sequence[str], job: Job, previous: Layout | None) -> tuple[str, ...]:
+    """Stored items may still have a column that tonight's job or tonight's input lacks."""
+    earlier = previous.excluded if previous else ()
+    names = [*earlier, *found, *cells.spread(job.exclude, _keys(found))]
+    return tuple(sorted({cells.name_key(name): name.strip() for name in reversed(names)}.values()))
 
 
 def _stands(previous: Layout, job: Job, kind: Kind | None) -> bool:

@@ -16,8 +16,10 @@ from unsupervised_core.sources.records import (
     Batch,
     InputFile,
     Piece,
+    Recall,
     Rows,
     hash_of,
+    recall_none,
     rejects_table,
 )
 from unsupervised_core.types import Layout
@@ -27,22 +29,22 @@ _BULKY_LIST = 32
 _BULKY_BYTES = 1024
 
 
-def read(piece: Piece, layout: Layout, job: Job) -> Iterator[Batch]:
+def read(piece: Piece, layout: Layout, job: Job, recall: Recall = recall_none) -> Iterator[Batch]:
     """Read a piece. Each of its data rows becomes an item or a reject."""
     if layout.ids == "path":
         return coalesced(file_batches(piece, layout, job))
     expected = tables.expected_by(job, layout)
     return coalesced(
-        row_batch(rows, part.file, layout, job)
+        row_batch(rows, part.file, layout, recall)
         for part in piece.parts
         for rows in tables.scan(part, job, expected)
         if len(rows.table) or rows.broken
     )
 
 
-def row_batch(rows: Rows, file: InputFile, layout: Layout, job: Job) -> Batch:
+def row_batch(rows: Rows, file: InputFile, layout: Layout, recall: Recall = recall_none) -> Batch:
     count = len(rows.table)
-    found = contents.of_rows(rows, file, layout, job)
+    found = contents.of_rows(rows, file, layout, recall)
     ids = pa.nulls(count, pa.string())
     if layout.id_column:
         (given,) = cells.find_column(rows.table, [layout.id_column])
@@ -82,8 +84,9 @@ def _has_far_dates(array: pa.Array) -> bool:
 def _inputs(table: pa.Table, layout: Layout) -> dict[str, pa.Array]:
     """The original columns in types that any export can hold, without the bulky ones."""
     roles = {cells.name_key(column.name): column.role for column in layout.columns}
-    # A feature column keeps the store's spelling, by which the report and the previews find it.
-    spellings = {cells.name_key(column.name): column.name for column in layout.columns}
+    # These keep the store's spelling, by which the report and the previews show or hide them.
+    known = (*layout.excluded, *(column.name for column in layout.columns))
+    spellings = {cells.name_key(name): name for name in known}
     inputs = {}
     for name, chunked in zip(table.column_names, table.columns, strict=True):
         array, role = chunked.combine_chunks(), roles.get(cells.name_key(name))

@@ -116,7 +116,7 @@ def _some_items(file: InputFile, layout: Layout, job: Job, count: int) -> pa.Tab
         for rows in tables.scan(Part(file), job, tables.expected_by(job, layout)):
             if len(steps := _steps(len(rows.table), count)):
                 some = Rows(rows.table.take(steps), rows.numbers[steps])
-                return row_batch(some, file, layout, job).items
+                return row_batch(some, file, layout).items
     return pa.table({"content": [], "hash": []})
 
 

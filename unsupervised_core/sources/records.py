@@ -1,6 +1,6 @@
 """What the readers take and give, and the sizes that bound them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Literal
@@ -32,6 +32,8 @@ REJECTS = pa.schema(
 Format = Literal[
     "delimited", "json", "workbook", "parquet", "array", "document", "image", "archive", "unknown"
 ]
+# Gives the hash of each image, among those at some addresses, that the store holds.
+Recall = Callable[[Sequence[str]], Mapping[str, bytes]]
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,17 @@ class Expected:
 
 
 @dataclass(frozen=True)
+class Contents:
+    """What a chunk's rows feed to an encoder. A row with a fault has some placeholder."""
+
+    values: pa.Array
+    hashes: list[bytes]
+    faults: dict[int, str]
+    payloads: pa.Array | None = None
+    lasting: bool = True  # as in a Batch
+
+
+@dataclass(frozen=True)
 class Batch:
     """Data rows, each in exactly one of the two tables."""
 
@@ -118,6 +131,10 @@ class Unreadable:
     """Stands for an item whose content cannot be loaded."""
 
     reason: str
+
+
+def recall_none(addresses: Sequence[str]) -> Mapping[str, bytes]:
+    return {}
 
 
 def hash_of(data: bytes | memoryview) -> bytes:

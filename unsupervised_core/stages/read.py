@@ -1,9 +1,10 @@
 """Read the input once, into batches in the run's scratch folder. Known images are not fetched."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from unsupervised_core import sources
 from unsupervised_core.blocks.tasks import call, share
@@ -11,6 +12,7 @@ from unsupervised_core.job import Job
 from unsupervised_core.stages.context import Context, Draft, StagedBatch
 from unsupervised_core.stages.memory import check_memory, least_rows
 from unsupervised_core.stages.tasks import compute
+from unsupervised_core.store.files import Files
 from unsupervised_core.store.listing import Listing, read_hashes, write_hashes
 from unsupervised_core.store.rejects import write_rejects
 from unsupervised_core.store.staging import write_staged
@@ -26,6 +28,21 @@ class Staged:
     hashes: Mapping[bytes, bytes]  # of image files, by their stamps
 
 
+@dataclass(frozen=True)
+class Earlier:
+    """The content of the last run's items."""
+
+    files: Files
+    contents: tuple[StoredFile, ...]
+
+    def recall(self, addresses: Sequence[str]) -> dict[str, bytes]:
+        """The hashes of the images that were read from these addresses."""
+        wanted = pc.field("content", "url").isin(addresses)
+        tables = (self.files.read_table(file, ["content", "hash"]) for file in self.contents)
+        rows = (row for table in tables for row in table.filter(wanted).to_pylist())
+        return {row["content"]["url"]: row["hash"] for row in rows}
+
+
 def read(context: Context, draft: Draft) -> Draft:
     plan, space = context.plan, context.space
     check_memory(plan, least_rows(plan))
@@ -33,7 +50,10 @@ def read(context: Context, draft: Draft) -> Draft:
     known = read_hashes(space.files, plan.previous.listing) if plan.previous else {}
     inputs = [replace(it, hash=known[it.stamp]) if it.stamp in known else it for it in plan.inputs]
     pieces = sources.split(inputs, layout, job)
-    shared = [share(record) for record in (space, layout, job)]
+    last = plan.previous
+    segments = last.segments if last and last.features.layout == layout else ()
+    contents = tuple(segment.content for segment in segments)
+    shared = [share(record) for record in (space, layout, job, Earlier(space.files, contents))]
     staged: list[Staged] = compute(
         [call(stage_piece, *shared, piece, number) for number, piece in enumerate(pieces)],
         [piece.size for piece in pieces],
@@ -58,14 +78,14 @@ def read(context: Context, draft: Draft) -> Draft:
 
 
 def stage_piece(
-    space: Workspace, layout: Layout, job: Job, piece: sources.Piece, number: int
+    space: Workspace, layout: Layout, job: Job, earlier: Earlier, piece: sources.Piece, number: int
 ) -> Staged:
     batches: list[StagedBatch] = []
     rejects: list[StoredFile] = []
     lasting, hashes = True, dict[bytes, bytes]()
     images = [part.file for part in piece.parts if part.file.format == "image"]
     stamps = {file.source: file.stamp for file in images if file.stamp}
-    for count, batch in enumerate(sources.read(piece, layout, job)):
+    for count, batch in enumerate(sources.read(piece, layout, job, earlier.recall)):
         name = f"read-{number:05d}-{count:05d}"
         if len(batch.items):
             batches.append(_stage(space, name, batch.items))

@@ -13,7 +13,8 @@ def previews(content: pa.Table, layout: Layout) -> list[str]:
         return [_shorten(text) for text in content["content"].to_pylist()]
     names = [name for name in content.column_names if name.startswith("input.")]
     used = [name for column in layout.columns if (name := f"input.{column.name}") in names]
-    shown = used or [name for name in names if name != f"input.{layout.id_column}"]
+    hidden = {f"input.{name}".casefold() for name in (layout.id_column, *layout.excluded)}
+    shown = used or [name for name in names if name.casefold() not in hidden]
     return [
         _shorten(", ".join(f"{n[6:]}={row[n]}" for n in shown if row[n] is not None)) or row["id"]
         for row in content.select(["id", *shown]).to_pylist()

@@ -2,32 +2,19 @@
 
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job, without_secrets
-from unsupervised_core.sources import addresses, streams
-from unsupervised_core.sources.columns import cells, dates, numbers, vectors
-from unsupervised_core.sources.records import InputFile, Rows, hash_of
+from unsupervised_core.sources import addresses
+from unsupervised_core.sources.columns import cells, dates, numbers, pictures, vectors
+from unsupervised_core.sources.records import Contents, InputFile, Recall, Rows, hash_of
 from unsupervised_core.types import Column, Layout
 
 MAX_TEXT_CHARS = 16 << 20
 _INVISIBLE = " \t\n\0\u200b\ufeff"
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What a chunk's rows feed to an encoder. A row with a fault has some placeholder."""
-
-    values: pa.Array
-    hashes: list[bytes]
-    faults: dict[int, str]
-    payloads: pa.Array | None = None
-    lasting: bool = True  # as in a Batch
 
 
 def content_type(layout: Layout) -> pa.DataType:
@@ -64,7 +51,7 @@ def category_key(category: str) -> str:
     return category if len(category) == 1 else category.casefold().removesuffix(".")
 
 
-def of_rows(rows: Rows, file: InputFile, layout: Layout, job: Job) -> Contents:
+def of_rows(rows: Rows, file: InputFile, layout: Layout, recall: Recall) -> Contents:
     names = [column.name for column in layout.columns] or ["vector"]
     found = cells.find_column(rows.table, names)
     if file.format == "array" and layout.kind == "vector":
@@ -80,7 +67,7 @@ def of_rows(rows: Rows, file: InputFile, layout: Layout, job: Job) -> Contents:
     if layout.kind == "table":
         return _table(arrays, layout)
     if layout.kind == "image":
-        return _images(arrays[0], rows, file, names[0], follow_urls=bool(job.image_column))
+        return pictures.of_cells(arrays[0], rows, file, layout.columns[0], recall)
     if file.format != "array" and layout.columns and layout.columns[0].role != "vector":
         matrix, faults = _numbers(arrays, layout.columns)
     else:
@@ -162,29 +149,3 @@ def hash_rows(columns: dict[str, pa.Array], seeds: Sequence[bytes]) -> list[byte
     ]
     joined = pc.binary_join_element_wise(*labelled, "", null_handling="replace")
     return list(map(hash_of, map(bytes.__add__, seeds, joined.view(pa.binary()).to_pylist())))
-
-
-def _images(
-    array: pa.Array, rows: Rows, file: InputFile, column: str, *, follow_urls: bool
-) -> Contents:
-    payloads, paths = addresses.image_cells(array)
-    places, hashes, faults, lasting = [], [], {}, True
-    for row, (payload, path) in enumerate(zip(payloads, paths.to_pylist(), strict=True)):
-        data, place = payload.as_py() or b"", None
-        if data:
-            place = addresses.address(
-                without_secrets(file.url), column=column, position=int(rows.numbers[row])
-            )
-        elif not (path and path.strip()):
-            faults[row] = "the row has no image"
-        else:
-            lasting = False  # The image can change while the table stays the same.
-            try:
-                url = addresses.locate(path, file, follow_urls=follow_urls)
-                data, place = addresses.read_file(url), addresses.address(url)
-            except (*streams.READ_ERRORS, ValueError) as error:
-                faults[row] = f"{cells.quoted(path)} cannot be read: {streams.cause_of(error)}"
-        places.append(place)
-        hashes.append(hash_of(data))
-    kept = payloads.cast(pa.large_binary()) if payloads.null_count < len(payloads) else None
-    return Contents(pa.array(places, addresses.ADDRESS), hashes, faults, kept, lasting)

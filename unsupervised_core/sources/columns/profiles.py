@@ -236,7 +236,7 @@ class Profile:
     def _has_files(self, seen: list[str]) -> bool:
         def exists(cell: str) -> bool:
             try:
-                url = addresses.locate(cell, self.sampled.files[0], follow_urls=False)
+                url = addresses.locate(cell, self.sampled.files[0], is_named=False)
                 return (
                     Path(url).is_file()
                     if streams.is_local(url)

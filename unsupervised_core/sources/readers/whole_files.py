@@ -17,6 +17,7 @@ from unsupervised_core.sources.readers import archives, tables
 from unsupervised_core.sources.records import (
     CHUNK_BYTES,
     Batch,
+    Contents,
     InputFile,
     Part,
     Piece,
@@ -53,7 +54,7 @@ def file_batches(piece: Piece, layout: Layout, job: Job) -> Iterator[Batch]:
     for _, group in groupby(wholes, chunk_of):
         chunk = list(group)
         payloads = pa.array([whole.payload for whole in chunk], pa.large_binary())
-        found = contents.Contents(
+        found = Contents(
             pa.array([whole.content for whole in chunk], contents.content_type(layout)),
             [whole.hash for whole in chunk],
             {row: whole.fault for row, whole in enumerate(chunk) if whole.fault},

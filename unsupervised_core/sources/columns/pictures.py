@@ -1,0 +1,76 @@
+"""Reads a column of images: their bytes, or the paths and URLs that lead to them."""
+
+from collections import Counter
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+
+from unsupervised_core.job import without_secrets
+from unsupervised_core.sources import addresses, streams
+from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.records import Contents, InputFile, Recall, Rows, hash_of
+from unsupervised_core.types import Column
+
+# Each outage costs all the retries, so a host with so many in a row is left alone for the chunk.
+_OUTAGES = 3
+
+
+class _Hosts:
+    """Fetches from web servers, of which some are always down in a list of scraped addresses."""
+
+    def __init__(self) -> None:
+        self._outages: Counter[str] = Counter()
+
+    def read(self, url: str) -> bytes | None:
+        """The file's bytes, or None if its web server fails. Other storage fails the run."""
+        if not streams.is_web(url):
+            return addresses.read_file(url)
+        host = urlsplit(url).netloc
+        if (outages := self._outages[host]) >= _OUTAGES:
+            return None
+        self._outages[host] = 0
+        try:
+            return addresses.read_file(url)
+        except streams.OutageError:
+            self._outages[host] = outages + 1
+            return None
+
+
+def of_cells(
+    array: pa.Array, rows: Rows, file: InputFile, column: Column, recall: Recall
+) -> Contents:
+    """An image whose server is down stays as it is stored. If it is new, it is a reject."""
+    payloads, paths = addresses.image_cells(array)
+    places, hashes, faults, lasting = [], [], {}, True
+    hosts, unreached = _Hosts(), {}
+    for row, (payload, path) in enumerate(zip(payloads, paths.to_pylist(), strict=True)):
+        data, place = payload.as_py(), None
+        if data:
+            place = addresses.address(
+                without_secrets(file.url), column=column.name, position=int(rows.numbers[row])
+            )
+        elif not (path and path.strip()):
+            faults[row] = "the row has no image"
+        else:
+            lasting = False  # The image can change while the table stays the same.
+            try:
+                url = addresses.locate(path, file, is_named=column.named)
+                data, place = hosts.read(url), addresses.address(url)
+                if data is None:
+                    unreached[row] = url
+            except (*streams.READ_ERRORS, ValueError) as error:
+                faults[row] = _unread(path, streams.cause_of(error))
+        places.append(place)
+        hashes.append(hash_of(data or b""))
+    stored = recall(list(unreached.values())) if unreached else {}
+    for row, url in unreached.items():
+        if url in stored:
+            hashes[row] = stored[url]
+        else:
+            faults[row] = _unread(url, "its server is down or out of reach")
+    kept = payloads.cast(pa.large_binary()) if payloads.null_count < len(payloads) else None
+    return Contents(pa.array(places, addresses.ADDRESS), hashes, faults, kept, lasting)
+
+
+def _unread(path: str, cause: str) -> str:
+    return f"{cells.quoted(without_secrets(path))} cannot be read: {cause}"
