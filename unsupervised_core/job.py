@@ -118,6 +118,9 @@ class Job(BaseModel):
     vector_column: str | None = Field(default=None, description="A column of lists of numbers.")
     columns: Names = Field(default=(), description="Use only these columns as features.")
     exclude: Names = Field(default=(), description="Never use these columns as features.")
+    label_column: str | None = Field(
+        default=None, description="A column of labels, perhaps partly filled. It is no feature."
+    )
 
     encoding: str | None = Field(
         default=None, description="The encoding of text files that are not UTF-8."

@@ -91,3 +91,36 @@ def test_a_later_row_that_corrects_only_another_column_wins(run, tmp_path):
     results = run(write_csv(tmp_path / "in.csv", **columns), features=Words(), id_column="id")
     assert by_id(results, "items", "row") == {"x": 2, "y": 1}
     assert results.table("rejects")["row"].to_pylist() == [0, 3]
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_a_key_follows_its_picture_when_files_trade_names(run, tmp_path, append):
+    folder, spare = write_pictures(tmp_path / "photos", 9), write_pictures(tmp_path / "spare", 12)
+    before = by_id(run(folder, features="pixels", neighbors=2), "items", "key")
+    moves = [(0, "x"), (1, 0), ("x", 1), (2, "moved"), (3, 4), (5, "renamed")]  # 4 is overwritten
+    for old, new in moves:
+        (folder / f"{old}.png").replace(folder / f"{new}.png")
+    (spare / "10.png").replace(folder / "2.png")  # a stranger under a name that has come free
+    (spare / "11.png").replace(folder / "6.png")  # an edit
+
+    results = run(folder, features="pixels", neighbors=2, append=append)
+    keys = by_id(results, "items", "key")
+    assert keys.pop("2.png") not in before.values()
+    was = {0: 1, 1: 0, "moved": 2, 4: 3, "renamed": 5, 6: 6, 7: 7, 8: 8}
+    assert keys == {f"{new}.png": before[f"{old}.png"] for new, old in was.items()}
+    counts = results.manifest.counts
+    assert (counts.items_new, counts.items_removed, counts.rows_embedded) == (1, 1, 2)
+    ids = {key: id for id, key in by_id(results, "items", "key").items()}
+    for row in results.table("neighbors").to_pylist():
+        assert [row["id"], *row["neighbor_ids"]] == [
+            ids[k] for k in (row["key"], *row["neighbor_keys"])
+        ]
+
+
+def test_appending_a_copy_from_another_folder_keeps_the_original(run, tmp_path):
+    monday = write_pictures(tmp_path / "monday", 4)
+    run(monday, features="pixels", neighbors=0)
+    (tmp_path / "tuesday").mkdir()
+    (monday / "0.png").rename(tmp_path / "tuesday" / "copy.png")
+    results = run(tmp_path / "tuesday", features="pixels", neighbors=0, append=True)
+    assert results.status()["items"] == 5

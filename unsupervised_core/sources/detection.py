@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, flag
 from unsupervised_core.sources import selection, streams
-from unsupervised_core.sources.columns import cells, choices, identifiers, spelling, survey
+from unsupervised_core.sources.columns import cells, choices, identifiers, labels, spelling, survey
 from unsupervised_core.sources.columns.choices import Choice
 from unsupervised_core.sources.columns.profiles import Profile
 from unsupervised_core.sources.columns.survey import Survey
@@ -28,6 +28,10 @@ _ROLE_NOTES = {
     "date": "Dates",
     "category": "Categories",
 }
+_NEW_IDS = (
+    "The ids derive from the features, so they change with this run. Each row keeps its key, its "
+    "label and its split."
+)
 
 
 def detect(files: Sequence[InputFile], job: Job, previous: Layout | None = None) -> Layout:
@@ -44,6 +48,8 @@ def detect(files: Sequence[InputFile], job: Job, previous: Layout | None = None)
         layout = _of_tables(
             data, job, kind, previous if previous and previous.ids != "path" else None
         )
+        if previous and layout.ids == "content" and set(layout.columns) < set(previous.columns):
+            notes = [_NEW_IDS, *notes]
         return replace(layout, notes=(*layout.notes, *notes))
     if job.id_column:
         raise InputError("The store's items are files, whose ids are paths. Leave out --id-column.")
@@ -52,9 +58,30 @@ def detect(files: Sequence[InputFile], job: Job, previous: Layout | None = None)
     return Layout(
         kind="image" if family == "image" else "text",
         ids="path",
+        label_column=_label_folder(data, job, previous),
         prefixes=selection.prefixes(data, previous),
         notes=(f"Each {family} file is an item, and its path is its id.", *notes),
     )
+
+
+def _label_named(job: Job, previous: Layout | None) -> str | None:
+    """An empty name makes the store forget its label column."""
+    if job.label_column is None:
+        return previous.label_column if previous else None
+    return job.label_column or None
+
+
+def _label_folder(files: Sequence[InputFile], job: Job, previous: Layout | None) -> str | None:
+    """Whole files have no columns but those that folders such as label=cat/ give them."""
+    name = _label_named(job, previous)
+    if name is None or (previous and previous.label_column == name):
+        return name
+    if not any(cells.name_key(name) in _keys(list(tables.partitions(it))) for it in files):
+        raise InputError(
+            f"The items are files, and none lies in a folder such as {cells.quoted(name + '=cat')}"
+            ". Leave out --label-column, and bring labels in with `unsupervised label import`."
+        )
+    return name
 
 
 def _kind_named(job: Job) -> Kind | None:
@@ -72,6 +99,11 @@ def _kind_named(job: Job) -> Kind | None:
 def _of_tables(
     files: Sequence[InputFile], job: Job, kind: Kind | None, previous: Layout | None
 ) -> Layout:
+    label = _label_named(job, previous)
+    is_known_label = bool(previous and _keys([previous.label_column or ""]) == _keys([label or ""]))
+    if label:
+        _check_label(label, job, previous)
+        job = job.model_copy(update={"exclude": (*job.exclude, label)})
     if previous and not _stands(previous, job, kind):
         previous = replace(previous, columns=(), dims=None, kind="table")
     sample = survey.take(files, job, tables.expected_by(job, previous))
@@ -83,6 +115,8 @@ def _of_tables(
         found = (_find(name, option, profiles, sample, may_be_gone) for name in names)
         return list({p.name: p for group in found for p in group}.values())
 
+    if label and (found := _find(label, "label_column", profiles, sample, is_known_label)):
+        label = found[0].name
     unwanted = [profile.name for profile in named("exclude", may_be_gone=bool(previous))]
     excluded = _keys(unwanted)
     features = [p for option in (*_COLUMN_OPTIONS, "columns") for p in named(option)]
@@ -94,10 +128,9 @@ def _of_tables(
     elif previous:
         id_column = previous.id_column
     else:
-        found = identifiers.find_id(
-            [p for key, p in profiles.items() if key not in reserved], sample
-        )
-        id_column = found.name if found else None
+        taken = reserved | _keys([label or ""])
+        ids = identifiers.find_id([p for key, p in profiles.items() if key not in taken], sample)
+        id_column = ids.name if ids else None
     excluded |= _keys([id_column or ""]) - reserved
 
     if previous and (previous.columns or previous.dims):
@@ -108,7 +141,11 @@ def _of_tables(
         choice = Choice(kind, [Column(profile.name, kind) for profile in features])
     else:
         among = [p for p in features or profiles.values() if cells.name_key(p.name) not in excluded]
+        suspects = [] if features else [p.name for p in labels.suspects(among)]
+        among = [p for p in among if p.name not in suspects]
         choice = choices.choose(among, kind or _kind_for_model(job, among), sample, job)
+        if suspects:
+            choice.left_out["labels, it seems; --label-column takes them in"] = suspects
 
     needed = [id_column or "", *(column.name for column in choice.columns)]
     if gone := [name for name in needed if name and cells.name_key(name) not in profiles]:
@@ -125,9 +162,25 @@ def _of_tables(
         id_column,
         columns,
         choice.dims,
+        label_column=label,
         excluded=_ever_excluded(unwanted, job, previous),
     )
     return replace(layout, notes=(*_notes(layout, choice, profiles), *sample.notes))
+
+
+def _check_label(label: str, job: Job, previous: Layout | None) -> None:
+    key, shown = cells.name_key(label), cells.quoted(label)
+    for option in ("id_column", "columns", *_COLUMN_OPTIONS):
+        value = getattr(job, option) or ()
+        if key in _keys([value] if isinstance(value, str) else cells.spread(value, [key])):
+            raise InputError(f"{shown} holds the labels, so {flag(option)} cannot name it too.")
+    if previous and not job.id_column and key in _keys([previous.id_column or ""]):
+        raise InputError(f"{shown} holds the store's ids. Name another --label-column.")
+    if previous and job.append and key in _keys([column.name for column in previous.columns]):
+        raise InputError(
+            f"The stored items' features were made from {shown}, and --append cannot make them "
+            "again. Run once on the whole dataset without --append; labels and splits will stay."
+        )
 
 
 def _keys(names: Sequence[str]) -> set[str]:
@@ -208,6 +261,8 @@ def _notes(layout: Layout, choice: Choice, profiles: dict[str, Profile]) -> list
         )
     else:
         notes.append("Ids come from the content. Name a column of ids with --id-column.")
+    if layout.label_column:
+        notes.append(f"Labels: {cells.quoted(layout.label_column)}.")
     notes += [f"Left out ({why}): {cells.listed(names)}." for why, names in choice.left_out.items()]
     if merged := [column.name for column in layout.columns if column.spellings]:
         notes.append(f"Values that differ only in case are one category in {cells.listed(merged)}.")

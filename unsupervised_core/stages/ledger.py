@@ -9,6 +9,10 @@ function here sees one bucket and none sees the whole. An entry's `fate` is one 
     kept        a stored row that the input still has, unchanged
     absent      a stored row that the input no longer has
     replaced    a stored row whose item goes on in a fresh row
+    ousted      a stored row whose id has passed to another item
+
+Entries meet by id, and then by content. Where ids can change, as a file's does when it is renamed,
+the content has the last word, and a third meeting parts the rows that shared nothing but an id.
 """
 
 from dataclasses import dataclass
@@ -32,6 +36,8 @@ class Rules:
     last_wins: bool  # among rows of one id
     reuse_vectors: bool
     keep_rows: bool  # whether an unchanged stored row can stay as it is
+    renames: bool  # whether an item may have another id tonight
+    searched: tuple[str, ...] = ()  # the job's inputs, spelled as the rows' sources are
 
 
 def enter_input(batch: pa.Table, part: int, rules: Rules) -> pa.Table:
@@ -91,7 +97,8 @@ def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
             select now.part, now.position, now.stored, old.key, now.id, now.hash, now.digest,
                 now.source, now.row, old.cluster,
                 case when wins then 'fresh' when agrees then 'repeat' else 'superseded' end as fate,
-                coalesce(old.digest != now.digest, false) as edited
+                coalesce(old.digest != now.digest, false) as edited,
+                coalesce(wins and old.hash != now.hash, false) as rewritten
             from rows now left join old using (id)
             where not (wins and $keep and old.digest is not distinct from now.digest)
             union all
@@ -99,7 +106,7 @@ def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
                 coalesce(now.source, old.source), coalesce(now.row, old.row), old.cluster,
                 case when now.id is null then 'absent'
                      when $keep and old.digest = now.digest then 'kept' else 'replaced' end,
-                false
+                false, coalesce(old.hash != now.hash, false)
             from old left join (select * from rows where wins) now using (id))
         """,
         {"buckets": rules.buckets, "keep": rules.keep_rows},
@@ -109,7 +116,10 @@ def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
 
 
 def match_content(ledger: pa.Table, rules: Rules) -> pa.Table:
-    """Find each row a stored vector of the same content, and a renamed file its old key."""
+    """Find each row a stored vector of the same content, and a renamed item its old key.
+
+    When appending, a file that is absent has been renamed only if the job looked where it lay.
+    """
     if not ledger["stored"].combine_chunks().true_count:
         return _unmatched(ledger)
     return query(
@@ -118,22 +128,64 @@ def match_content(ledger: pa.Table, rules: Rules) -> pa.Table:
             select hash, min({part: part, position: position}) as place
             from ledger where stored and $reuse group by hash),
         loose as (
-            select *, row_number() over (partition by hash, stored order by part, position) as nth
-            from ledger where $renames and (fate = 'absent' or (fate = 'fresh' and key is null))),
+            select *, row_number() over (
+                partition by hash, stored order by source, row, part, position) as nth
+            from ledger
+            where $renames and case fate
+                when 'absent' then not $append or list_bool_or([
+                    source glob input or starts_with(source, input || '/')
+                        or (input = '.' and not regexp_matches(source, '^(/|[.][.]/)|://'))
+                    for input in $searched::varchar[]])
+                when 'fresh' then key is null or rewritten
+                else rewritten end),
         renamed as (
             select me.part, me.position, other.key, other.cluster
             from loose me join loose other
             on me.hash = other.hash and me.nth = other.nth and me.stored != other.stored)
         select it.part, it.position, it.id, it.digest, it.source, it.row,
-            coalesce(it.key, renamed.key) as key,
-            coalesce(it.cluster, renamed.cluster) as cluster,
+            coalesce(renamed.key, it.key) as key,
+            coalesce(renamed.cluster, it.cluster) as cluster,
             if(it.stored and renamed.part is not null, 'replaced', it.fate) as fate,
             it.edited or renamed.part is not null as edited,
+            it.rewritten, renamed.part is not null as moved,
             if(it.stored and $reuse, it.part, donors.place.part) as donor_segment,
             if(it.stored and $reuse, it.position, donors.place.position) as donor_position
         from ledger it left join donors using (hash) left join renamed using (part, position)
         """,
-        {"reuse": rules.reuse_vectors, "renames": rules.ids == "path" and not rules.append},
+        {
+            "reuse": rules.reuse_vectors,
+            "renames": rules.renames,
+            "append": rules.append,
+            "searched": list(rules.searched),
+        },
+        ledger=ledger,
+    )
+
+
+def by_id(ledger: pa.Table, rules: Rules) -> pa.Table:
+    return query(
+        "select *, (hash(id) % $buckets)::int as bucket from ledger",
+        {"buckets": rules.buckets},
+        ledger=ledger,
+    )
+
+
+def part_namesakes(ledger: pa.Table) -> pa.Table:
+    """An id with other content is an edit, unless either content was found under another id."""
+    return query(
+        """
+        with marked as (
+            select * exclude (bucket),
+                rewritten and not moved and bool_or(rewritten and moved) over (partition by id)
+                    as deserted
+            from ledger)
+        select * exclude (deserted) replace (
+            if(deserted, null, key) as key,
+            if(deserted, null, cluster) as cluster,
+            if(deserted and fate = 'replaced', 'ousted', fate) as fate,
+            edited and not deserted as edited)
+        from marked
+        """,
         ledger=ledger,
     )
 
@@ -151,8 +203,10 @@ def _unmatched(ledger: pa.Table) -> pa.Table:
         "cluster",
         "fate",
         "edited",
+        "rewritten",
     ]
-    table = ledger.select(names).append_column("donor_segment", pa.nulls(len(ledger), pa.int32()))
+    table = ledger.select(names).append_column("moved", pa.repeat(False, len(ledger)))
+    table = table.append_column("donor_segment", pa.nulls(len(ledger), pa.int32()))
     return table.append_column("donor_position", pa.nulls(len(ledger), pa.int64()))
 
 

@@ -1,6 +1,7 @@
 """Match the input's rows with the stored items: ids, permanent keys and reusable vectors."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -10,8 +11,12 @@ from distributed import Client
 
 from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.tasks import call
+from unsupervised_core.job import without_secrets
+from unsupervised_core.sources.columns.cells import find_column, name_key
+from unsupervised_core.sources.columns.contents import hash_rows
+from unsupervised_core.sources.records import INPUT
 from unsupervised_core.stages import guard, ledger
-from unsupervised_core.stages.context import Context, Draft, Part
+from unsupervised_core.stages.context import Context, Draft, Part, StagedBatch
 from unsupervised_core.stages.memory import check_memory
 from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.files import Files
@@ -19,7 +24,7 @@ from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.rejects import write_rejects
 from unsupervised_core.store.staging import read_staged
 from unsupervised_core.store.workspace import Workspace
-from unsupervised_core.types import StoredFile
+from unsupervised_core.types import Layout, StoredFile
 
 BUCKET_ROWS = 200_000  # A bucket's joins then take about 150 MB.
 REASONS = {"repeat": "a repeat of another row", "superseded": "a later row has the same id"}
@@ -45,26 +50,36 @@ def match(context: Context, draft: Draft) -> Draft:
     items = previous.tables["items"] if previous else ()
     contents = [segment.content for segment in segments] + [it.content for it in draft.batches]
     buckets = _buckets(sum(file.rows for file in contents))
+    layout = draft.features.layout
+    last = previous.features.layout if previous else layout
+    cells = _remaining_cells(last, layout)
     rules = ledger.Rules(
         buckets,
-        ids=draft.features.layout.ids,
+        ids=layout.ids,
         append=job.append,
         last_wins=job.on_repeat == "last",
-        reuse_vectors=plan.reuses_vectors,
+        reuse_vectors=plan.reuses_vectors and not cells,
         keep_rows=plan.keeps_segments,
+        renames=layout.ids == "path" or last.id_column != layout.id_column or bool(cells),
+        searched=tuple(
+            without_secrets(it).removeprefix("file://").rstrip("/") for it in job.inputs
+        ),
     )
 
     entries = [
-        call(_enter_segment, space.files, segment, items[part], part, rules)
+        call(_enter_segment, space.files, segment, items[part], part, rules, cells)
         for part, segment in enumerate(segments)
     ] + [
-        call(_enter_batch, space.files, batch.entries, part, rules)
+        call(_enter_batch, space.files, batch, part, rules, cells)
         for part, batch in enumerate(draft.batches, start=len(segments))
     ]
     entries = [call(ledger.match_ids, it, rules) for it in exchange(entries, buckets, by="bucket")]
     if previous:  # Otherwise no entry has anything to learn from its content.
         entries = exchange(entries, buckets, by="bucket")
     entries = [call(ledger.match_content, it, rules) for it in entries]
+    if previous and rules.renames:
+        entries = exchange([call(ledger.by_id, it, rules) for it in entries], buckets, by="bucket")
+        entries = [call(ledger.part_namesakes, it) for it in entries]
     settled: list[Settled] = compute(
         [
             call(_settle, space, it, part, job.append)
@@ -93,7 +108,7 @@ def match(context: Context, draft: Draft) -> Draft:
             items=sum(part.fates.rows for part in parts),
             items_new=sum(part.new_keys for part in parts),
             items_edited=sum(it.edited for it in settled),
-            items_removed=0 if job.append else tally["absent"],
+            items_removed=tally["ousted"] + (0 if job.append else tally["absent"]),
         ),
     )
     guard.check_night(context, draft)
@@ -108,17 +123,43 @@ def _buckets(rows: int) -> int:
     return ceil(least / threads) * threads
 
 
-def _enter_batch(files: Files, entries: StoredFile, part: int, rules: ledger.Rules) -> pa.Table:
-    return ledger.enter_input(read_staged(files, entries), part, rules)
+def _remaining_cells(last: Layout, layout: Layout) -> tuple[str, ...]:
+    """The columns by which to know the items, on a night when others have left their content.
+
+    That changes every hash, and so every id that derives from one.
+    """
+    before, now = ({name_key(column.name) for column in it.columns} for it in (last, layout))
+    ids_stay = layout.id_column and layout.id_column == last.id_column
+    return tuple(sorted(INPUT + name for name in now)) if now < before and not ids_stay else ()
+
+
+def _known_by(entries: pa.Table, content: pa.Table, cells: Sequence[str]) -> pa.Table:
+    """Put a hash of these cells in the place of the content's."""
+    found = zip(cells, find_column(content, cells), strict=True)
+    hashes = hash_rows({name: it for name, it in found if it is not None}, [b""] * len(content))
+    return entries.set_column(entries.column_names.index("hash"), "hash", pa.array(hashes))
+
+
+def _enter_batch(
+    files: Files, batch: StagedBatch, part: int, rules: ledger.Rules, cells: Sequence[str]
+) -> pa.Table:
+    entries = ledger.enter_input(read_staged(files, batch.entries), part, rules)
+    return _known_by(entries, read_staged(files, batch.content), cells) if cells else entries
 
 
 def _enter_segment(
-    files: Files, segment: Segment, items: StoredFile, part: int, rules: ledger.Rules
+    files: Files,
+    segment: Segment,
+    items: StoredFile,
+    part: int,
+    rules: ledger.Rules,
+    cells: Sequence[str],
 ) -> pa.Table:
     rows = files.read_table(items, ["key", "id", "source", "row", "cluster"])
     hashes = files.read_table(segment.content, ["hash", "digest"])
     rows = rows.append_column("hash", hashes["hash"]).append_column("digest", hashes["digest"])
-    return ledger.enter_stored(rows, part, rules)
+    entries = ledger.enter_stored(rows, part, rules)
+    return _known_by(entries, files.read_table(segment.content), cells) if cells else entries
 
 
 def _settle(space: Workspace, entries: pa.Table, part: int, append: bool) -> Settled:
@@ -129,7 +170,8 @@ def _settle(space: Workspace, entries: pa.Table, part: int, append: bool) -> Set
     reasons = pa.array([REASONS[it] for it in repeats["fate"].to_pylist()], pa.string())
     return Settled(
         fates=space.files.write_table(
-            space.scratch(f"fates-{part:05d}.parquet"), live.drop_columns(["part", "digest"])
+            space.scratch(f"fates-{part:05d}.parquet"),
+            live.drop_columns(["part", "digest", "rewritten", "moved"]),
         ),
         repeats=write_rejects(
             space.files,

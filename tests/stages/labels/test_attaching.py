@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import unsupervised_core as uc
-from tests.samples import blobs, by_id, write_vectors
+from tests.samples import Words, blobs, by_id, texts, write_csv, write_vectors
 from tests.stores import first_run
 from unsupervised_core.labelling.sitting import Workers, sit
 from unsupervised_core.stages.labels import carrying, resolving
@@ -118,3 +118,37 @@ def test_a_label_waits_for_an_item_that_has_left(store, run, tmp_path):
     assert (labels_of(store), commit_of(store).work.labels.gone) == ({"v0": "cat", "v1": "dog"}, 0)
     keys = by_id(uc.open(store), "items", "key")
     assert by_id(uc.open(store), "labels", "key") == {"v0": keys["v0"], "v1": keys["v1"]}
+
+
+def test_a_label_columns_changed_cells_count_and_its_unchanged_ones_undo_nothing(run, tmp_path):
+    def night(kinds, note, **job):
+        columns = {"id": "abcdef", "text": texts(range(6)), "kind": kinds, "note": [note] * 6}
+        file = write_csv(tmp_path / "in.csv", **columns)
+        return by_id(run(file, features=Words(), neighbors=0, **job), "labels", "label")
+
+    store = tmp_path / "store"
+    found = night(["x", "x", "x", "", "", " "], 1, id_column="id", label_column="kind")
+    assert found == {"a": "x", "b": "x", "c": "x"}
+    give(store, {"a": "mine", "b": "mine", "d": "x"})
+    found = night(["x", "y", "", "x", "z", ""], 2)
+    assert found == {"a": "mine", "b": "y", "c": "x", "d": "x", "e": "z"}
+    give(store, {"d": "mine"})
+    history = commit_of(store).work.labels.history
+    assert night(["x", "y", "", "x", "z", ""], 3) == found | {"d": "mine"}
+    assert commit_of(store).work.labels.history == history
+
+
+def test_labels_stay_with_their_rows_when_a_feature_becomes_the_label_column(run, tmp_path):
+    points = blobs(40, dims=2)[0]
+    kinds = ["a", "b", "", ""] * 10
+    file = write_csv(tmp_path / "in.csv", x=points[:, 0], y=points[:, 1], kind=kinds)
+    first = run(file, neighbors=0)
+    ids = {row: id for id, row in by_id(first, "items", "row").items()}
+    give(tmp_path / "store", {ids[2]: "mine"})
+
+    second = run(file, neighbors=0, label_column="kind")
+    assert [column.name for column in second.manifest.features.layout.columns] == ["x", "y"]
+    assert second.table("items", ["row", "key"]) == first.table("items", ["row", "key"])
+    rows = by_id(second, "items", "row")
+    found = {rows[id]: label for id, label in labels_of(tmp_path / "store").items()}
+    assert found == {row: kind for row, kind in enumerate(kinds) if kind} | {2: "mine"}

@@ -1,7 +1,7 @@
 """Record people's labels, and keep each with its item from run to run."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -9,13 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.blocks.tasks import call, share
+from unsupervised_core.sources.columns.cells import name_key
+from unsupervised_core.sources.columns.labels import of_cells
+from unsupervised_core.sources.records import INPUT
 from unsupervised_core.stages.labels.carrying import carry
 from unsupervised_core.stages.labels.desk import Desk
 from unsupervised_core.stages.labels.entering import Entered, Entry, enter, live_view
 from unsupervised_core.stages.labels.resolving import resolve
 from unsupervised_core.stages.tasks import compute
+from unsupervised_core.store.books import Book
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import WORDS, Labels
+from unsupervised_core.store.sql import query
 from unsupervised_core.store.work import Work
 from unsupervised_core.types import StoredFile
 
@@ -62,7 +67,46 @@ def record(
 
 
 def follow_labels(desk: Desk, work: Work) -> Work:
-    return replace(work, labels=_carried(desk, work.labels)) if work.labels else work
+    """Fit the labels to a run's items, and take in the new cells of its label column."""
+    column, last = desk.manifest.features.layout.label_column, work.labels
+    if not (last or column):
+        return work
+    labels = replace(_carried(desk, last), column=column)
+    if column:
+        seen = set(last.book.segments if last and last.column == column else ())
+        labels = _with(labels, _enter_column(desk, labels.book, column, seen))
+    return replace(work, labels=labels) if labels.history else work
+
+
+def _enter_column(desk: Desk, book: Book, column: str, seen: Set[str]) -> dict[int, Entered]:
+    """An unchanged cell repeats the column's last word, so it undoes no correction."""
+    files, entry = desk.space.files, share(_entry(desk, confirm=True))
+    contents = enumerate(segment.content for segment in desk.manifest.segments)
+    fresh = {at: content for at, content in contents if content.path not in seen}
+    results = compute(
+        [
+            call(enter, entry, at, book.pages[at], call(_filled_cells, files, content, column))
+            for at, content in fresh.items()
+        ],
+        [content.rows for content in fresh.values()],
+        desk.progress,
+        "Reading the label column",
+    )
+    return {at: it for at, it in zip(fresh, results, strict=True) if it}
+
+
+def _filled_cells(files: Files, content: StoredFile, column: str) -> pa.Table:
+    with files.parquet(content) as parquet:
+        names = [
+            it for it in parquet.schema_arrow.names if name_key(it) == name_key(INPUT + column)
+        ]
+    rows = files.read_table(content, ["key", "id", "hash", *names])
+    cells = rows[names[0]].combine_chunks() if names else pa.nulls(len(rows))
+    return query(
+        "select *, $origin as origin, 0 as line from rows where label is not null",
+        {"origin": f"column {name_key(column)}"},
+        rows=rows.drop_columns(names).append_column("label", of_cells(cells)),
+    )
 
 
 def _carried(desk: Desk, labels: Labels | None) -> Labels:
