@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.sources.columns.cells import name_key
 from unsupervised_core.sources.columns.labels import of_cells
@@ -16,7 +17,6 @@ from unsupervised_core.stages.labels.carrying import carry
 from unsupervised_core.stages.labels.desk import Desk
 from unsupervised_core.stages.labels.entering import Entered, Entry, enter, live_view
 from unsupervised_core.stages.labels.resolving import resolve
-from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.books import Book
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import WORDS, Labels

@@ -12,10 +12,10 @@ from math import ceil
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.stages.labels.desk import Desk
-from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.books import Book
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.sql import query
