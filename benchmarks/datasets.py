@@ -20,9 +20,10 @@ def fashion() -> Floats:
     return _cached("fashion", FASHION, "dataset-fashion-mnist", _read_fashion)
 
 
-def wordnet() -> Floats:
-    """The glosses of Princeton's WordNet, embedded with MiniLM: 117,659 x 384."""
-    return _cached("wordnet", WORDNET, "wordnet-base", lambda: embedded(glosses()))
+def wordnet(every: int = 1) -> Floats:
+    """The glosses of Princeton's WordNet, embedded with MiniLM: 117,659 x 384, or every nth."""
+    name = "wordnet" if every == 1 else f"wordnet-every-{every}"
+    return _cached(name, WORDNET, "wordnet-base", lambda: embedded(glosses()[::every]))
 
 
 def embedded(texts: list[str]) -> Floats:

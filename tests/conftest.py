@@ -1,6 +1,8 @@
+import gc
 import os
 import tempfile
 import uuid
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,7 +24,33 @@ os.environ |= {
     "AWS_ACCESS_KEY_ID": "test",
     "AWS_SECRET_ACCESS_KEY": "test",
     "AWS_DEFAULT_REGION": "us-east-1",
+    # No test looks at Dask's dashboard, for which each of its processes keeps measuring.
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
 }
+
+# Python's default looks for cycles so often that it takes a quarter of the time of an import.
+gc.set_threshold(50_000)
+
+# Files run side by side in this order. The long ones go first, so that no core idles at the end.
+ORDER = (
+    "tests/test_real",
+    "tests/test_",
+    "tests/deploy",
+    "tests/flows",
+    "tests/labelling",
+    "tests/estimators",
+    "tests/stages",
+    "tests/encoders",
+    "tests/report",
+    "tests/store",
+    "tests/blocks",
+    "tests/",
+)
+# The tests' own cluster is idle most of the time, and has memory to spare.
+SELDOM = {"DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "2s"}
 
 settings.register_profile(
     "seeded",
@@ -33,6 +61,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in ORDER])
 
 
 @pytest.fixture(scope="session")
@@ -77,7 +109,9 @@ def scheduler(s3_server):
     """The address of a Dask cluster of two worker processes, which know the S3 server."""
     from unsupervised_core.processes.workers import start_local_cluster
 
-    with start_local_cluster(uc.Job(inputs="-", out="-", clusters=1, workers=2)) as cluster:
+    with mock.patch.dict(os.environ, SELDOM):
+        cluster = start_local_cluster(uc.Job(inputs="-", out="-", clusters=1, workers=2))
+    with cluster:
         yield cluster.address
 
 

@@ -18,6 +18,9 @@ def main():
         for rows in (X[:ROWS], X[10:]):
             np.save(file, rows)
             uc.run(uc.Job(inputs=file, out=f"{folder}/store", workers=1, report=False))
+        # Few rows stay in float32, for which the same kernels are compiled again.
+        np.save(file, X[:60, :8])
+        uc.run(uc.Job(inputs=file, out=f"{folder}/small", workers=1)).search(input=file)
     for rows in (X, X[:200, :2].astype(np.float64)):
         uc.KMeans(20).fit(rows)
         uc.CompetitiveLearning(20).fit(rows)

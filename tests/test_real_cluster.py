@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -23,9 +24,10 @@ s3.mkdir("data")
 s3.put_file(sys.argv[1], "data/in.parquet")
 """
 FETCH = f"""
-import sys, pyarrow.parquet as pq, unsupervised_core as uc
-for name in {TABLES}:
-    pq.write_table(uc.open(sys.argv[1]).table(name), name + ".parquet")
+import pyarrow.parquet as pq, unsupervised_core as uc
+for store in ("calm", "disturbed"):
+    for name in {TABLES}:
+        pq.write_table(uc.open("s3://data/" + store).table(name), f"{{store}}-{{name}}.parquet")
 """
 
 
@@ -47,9 +49,8 @@ def test_a_cluster_gives_the_local_tables_even_if_it_loses_a_worker(run, tmp_pat
     local = run(file, clusters=20)
 
     with Hosts(tmp_path) as hosts:
-        hosts.env |= tls_settings(tmp_path) | {
-            "AWS_ENDPOINT_URL": f"http://{hosts.address(S3)}:5000"
-        }
+        hosts.env |= tls_settings(tmp_path)
+        hosts.env["AWS_ENDPOINT_URL"] = f"http://{hosts.address(S3)}:5000"
 
         def start_dask(host, *arguments):
             private = ["--host", hosts.address(host), "--dashboard-address", "127.0.0.1:0"]
@@ -63,21 +64,25 @@ def test_a_cluster_gives_the_local_tables_even_if_it_loses_a_worker(run, tmp_pat
         workers = [start_worker(host) for host in WORKERS]
         assert hosts.start(CLIENT, sys.executable, "-c", PREPARE, file).wait(300) == 0
 
-        for store in ("s3://data/calm", "s3://data/disturbed"):
-            job = ["s3://data/in.parquet", "--out", store, "--clusters", 20, "--scheduler", ADDRESS]
-            client = hosts.start(
-                CLIENT, EXECUTABLE, "run", *job, "--no-prefect", stderr=subprocess.PIPE
-            )
-            if "disturbed" in store:
-                # The line comes when that step is over and the next has tasks under way.
-                assert any("Matching" in line for line in client.stderr)
-                workers[0].kill()
-                start_worker(LATECOMER)
+        def start_run(store, *options):
+            job = ["s3://data/in.parquet", "--out", f"s3://data/{store}", "--clusters", 20]
+            command = [EXECUTABLE, "run", *job, "--scheduler", ADDRESS, "--no-prefect", *options]
+            return hosts.start(CLIENT, *command, stderr=subprocess.PIPE)
+
+        def finish(client):
             said = client.communicate(timeout=600)[1]
             assert client.returncode == 0, said
 
-            assert hosts.start(CLIENT, sys.executable, "-c", FETCH, store).wait(120) == 0
-            for name in TABLES:
-                columns = [it for it in local.table(name).column_names if it != "source"]
-                remote = pq.read_table(tmp_path / f"host-{CLIENT}/{name}.parquet", columns=columns)
-                assert remote.equals(local.table(name, columns)), name
+        finish(start_run("calm"))
+        client = start_run("disturbed", "--no-report")  # Its map would begin after the mishap.
+        # The line comes when that step is over and the next has tasks under way.
+        assert any("Matching" in line for line in client.stderr)
+        workers[0].kill()
+        start_worker(LATECOMER)
+        finish(client)
+        assert hosts.start(CLIENT, sys.executable, "-c", FETCH).wait(120) == 0
+
+    for store, name in product(("calm", "disturbed"), TABLES):
+        columns = [it for it in local.table(name).column_names if it != "source"]
+        remote = pq.read_table(tmp_path / f"host-{CLIENT}/{store}-{name}.parquet", columns=columns)
+        assert remote.equals(local.table(name, columns)), (store, name)

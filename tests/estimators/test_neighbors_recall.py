@@ -13,9 +13,8 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 def wordnet():
     """Every fourth gloss. All would take minutes to embed, so the benchmark measures those."""
-    glosses = datasets.glosses()[::4]
     needs.model(MINILM)
-    return datasets.embedded(glosses)
+    return datasets.wordnet(every=4)
 
 
 @pytest.mark.parametrize(
