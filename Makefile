@@ -2,14 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test check bench pins
+# A library's idle threads would otherwise spin, on cores that other tests need.
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest
+# For two cores, since tests often wait for a server.
+PROCESSES ?= 3
+QUICK := tests/numerics tests/sources tests/flows/test_flow.py tests/stages/test_export.py
+
+.PHONY: demo test test-quick test-installs check hooks bench pins
 
 demo: .venv/.product  ## Organise scikit-learn's handwritten digits.
 	$(BIN)/unsupervised demo --out demo-store
 
 test: .venv/.dev  ## Run the tests. ARGS goes to pytest.
 	$(BIN)/python -m compileall -q unsupervised_core flows
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTEST) --numprocesses $(PROCESSES) --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-quick: .venv/.dev  ## Run a part of the tests that needs no model, data set or program.
+	UNSUPERVISED_TEST_DATA=none $(PYTEST) $(QUICK) $(ARGS)
+
+test-installs: .venv/.dev  ## Install into empty environments, and use each.
+	$(PYTEST) tests/install/environments.py $(ARGS)
 
 check: .venv/.dev  ## Check style, types and layers.
 	$(BIN)/ruff check .
@@ -17,16 +29,19 @@ check: .venv/.dev  ## Check style, types and layers.
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+hooks: .venv/.dev .venv/.hooks  ## Have git run those checks before each commit.
+	$(BIN)/pre-commit install
+
 bench: .venv/.peers  ## Time k-means and the index beside their peers.
 	$(BIN)/python -m benchmarks.kmeans
 	$(BIN)/python -m benchmarks.kmeans --suite shapes --peers
 	$(BIN)/python -m benchmarks.kmeans --suite dask
 	$(BIN)/python -m benchmarks.neighbors
 
-pins: .venv/.product  ## Write constraints.txt again. ARGS=--upgrade moves to newer versions.
-	$(BIN)/python -m pip install --quiet uv
+pins: .venv/.dev  ## Write constraints.txt again. ARGS=--upgrade moves to newer versions.
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra s3 --group dev --group peers --output-file constraints.txt $(ARGS) pyproject.toml
+		--extra s3 --group dev --group hooks --group peers \
+		--output-file constraints.txt $(ARGS) pyproject.toml
 
 .venv/.product: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -35,6 +50,6 @@ pins: .venv/.product  ## Write constraints.txt again. ARGS=--upgrade moves to ne
 	touch $@
 
 # One dependency group of pyproject.toml each.
-.venv/.dev .venv/.peers .venv/.reference: .venv/.%: .venv/.product
+.venv/.dev .venv/.hooks .venv/.peers .venv/.reference: .venv/.%: .venv/.product
 	$(INSTALL) --group $*
 	touch $@

@@ -1,18 +1,41 @@
-import tomllib
-from pathlib import Path
+"""What is built from the checkout. `environments.py` installs it with its libraries."""
 
-ROOT = Path(__file__).parents[1]
+import sysconfig
+import tarfile
+import zipfile
+
+from tests.install.environment import Environment, copy_kernels
+from tests.samples import blobs, write_vectors
+
+INSTALLED_AS = {"unsupervised_core": "unsupervised_core", "flows": "unsupervised_flows"}
 
 
-def test_a_wheel_takes_every_file_of_the_source():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-    taken, source = set(), set()
-    for package in settings["packages"]:
-        top, *below = package.split(".")
-        folder = Path(ROOT, settings["package-dir"][top], *below)
-        data = settings["package-data"]
-        for pattern in ["*.py", *data["*"], *data.get(package, [])]:
-            taken |= set(folder.glob(pattern))
-    for folder in settings["package-dir"].values():
-        source |= {it for it in (ROOT / folder).rglob("*.*") if "__pycache__" not in it.parts}
-    assert source - taken == set()
+def test_the_wheel_holds_every_file_of_the_source_and_no_other(source, wheel):
+    expected = {
+        f"{package}/{file.relative_to(source / folder)}"
+        for folder, package in INSTALLED_AS.items()
+        for file in (source / folder).rglob("*")
+        if file.is_file()
+    }
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
+
+
+def test_the_source_archive_holds_no_part_of_the_tests_or_the_deployment(wheel):
+    [file] = wheel.parent.glob("*.tar.gz")
+    with tarfile.open(file) as archive:
+        folders = {it.name.split("/")[1] for it in archive if it.isdir() and "/" in it.name}
+    assert folders == {*INSTALLED_AS, "unsupervised.egg-info"}
+
+
+def test_the_installed_wheel_runs_a_job_beside_a_flows_folder(wheel, tmp_path):
+    environment = Environment(tmp_path)
+    environment.install("--no-deps", wheel)
+    # This lends the tests' libraries, but not the checkout, which only another .pth file reaches.
+    (environment.libraries / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    copy_kernels(environment.libraries / "unsupervised_core")
+
+    write_vectors(environment.folder / "in.parquet", blobs(30)[0])
+    job = ["in.parquet", "--out", "store", "--clusters", 3, "--workers", 1, "--no-prefect"]
+    assert "30 items in 3 clusters" in environment.run("run", *job).stdout
+    assert "30 vectors in 3" in (environment.folder / "store/latest/report.html").read_text()

@@ -1,0 +1,57 @@
+"""An empty Python environment, and a user's folder to run it from."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests import needs
+from tests.command import Command
+
+# uv ignores pip's settings. A folder of wheels is how a machine offers PyTorch's CPU build.
+WHEELS = {"UV_FIND_LINKS": folder} if (folder := os.environ.get("PIP_FIND_LINKS")) else {}
+
+
+def call(*command, cwd=None, **variables):
+    env = os.environ | WHEELS | {"PYTHONPATH": ""} | variables
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def uv(*arguments, **options):
+    return call(needs.program("uv"), *arguments, **options)
+
+
+def copy_kernels(package):
+    """Spare a copy of the source its compiling. Numba checks them against the source's hash."""
+    own = needs.ROOT / "unsupervised_core"
+    for file in own.rglob("*.nb[ci]"):
+        copy = package / file.relative_to(own)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+
+
+class Environment:
+    def __init__(self, folder, python=sys.executable, pip=False):
+        self.root, self.folder = folder / "environment", folder / "project"
+        self.python = self.root / "bin/python"
+        uv("venv", "--python", python, *["--seed"] * pip, self.root)
+        [self.libraries] = self.root.glob("lib/python*/site-packages")
+        (self.folder / "flows").mkdir(parents=True)
+        (self.folder / "flows/__init__.py").write_text("raise RuntimeError('the wrong flows')")
+
+    def install(self, *arguments):
+        uv("pip", "install", "--python", self.python, *arguments)
+
+    def versions(self):
+        return uv("pip", "freeze", "--python", self.python).splitlines()
+
+    def start(self, *arguments, **variables):
+        program = Path(self.root, "bin/unsupervised")
+        env = {"PYTHONPATH": "", "PREFECT_HOME": str(self.folder / "prefect")} | variables
+        return Command(*arguments, cwd=self.folder, program=program, env=env)
+
+    def run(self, *arguments, status=0, **variables):
+        return self.start(*arguments, **variables).finish(status)

@@ -1,0 +1,122 @@
+"""Installs into empty environments: `make test-installs`. They are too slow for every change."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import tomllib
+from contextlib import contextmanager
+
+from tests import needs
+from tests.install.environment import Environment, call, copy_kernels, uv
+from tests.samples import blobs, texts, write_csv, write_pictures, write_vectors
+
+# A version for uv to find or fetch, or the path of an interpreter.
+NEWEST = os.environ.get("UNSUPERVISED_TEST_PYTHON", "3.14")
+PROJECT = tomllib.loads((needs.ROOT / "pyproject.toml").read_text())
+
+
+def use(environment, **variables):
+    """Do what a new user does."""
+
+    def run(*arguments):
+        return environment.run(*arguments, **variables).stdout
+
+    assert "1,797 items" in run("demo")
+    write_pictures(environment.folder / "photos", 12)
+    write_csv(environment.folder / "questions.csv", text=texts(range(60)))
+    for name, features, rows in ("photos", "dinov2", 12), ("questions.csv", "minilm", 60):
+        run("run", name, "--out", features, "--no-prefect")
+        status = json.loads(run("status", features, "--json"))
+        assert (status["features"], status["rows_out"]) == (features, rows)
+    assert "rose" in run("search", "minilm", "--text", "flowers in a garden", "--top", 1)
+
+
+def pass_the_quick_tests(environment, source, tmp_path):
+    """Add the tests' own tools, and move no library that is installed."""
+    kept = tmp_path / "kept.txt"
+    kept.write_text("\n".join(it for it in environment.versions() if "==" in it))
+    environment.install("--constraint", kept, "--group", f"{source}/pyproject.toml:dev")
+    make = ["make", "--assume-old=.venv/.dev", "test-quick", f"BIN={environment.root}/bin"]
+    print(call(*make, cwd=source))
+
+
+def editable(source, tmp_path):
+    copy = shutil.copytree(source, tmp_path / "source")
+    copy_kernels(copy / "unsupervised_core")
+    return copy
+
+
+@contextmanager
+def read_only(folder):
+    """Permissions would not stop root."""
+    if os.geteuid():
+        needs.missing("a read-only mount needs root")
+    call("mount", "--bind", "-o", "ro", folder, folder)
+    try:
+        yield
+    finally:
+        call("umount", "--lazy", folder)
+
+
+def add_what_is_missing(environment, job, **variables):
+    """Run the command that the job's error names."""
+    [*_, error] = environment.run("run", *job, status=2).stderr.splitlines()
+    command = shlex.split(re.search(r"(\S+ -m|uv) pip install .*", error)[0])
+    call(needs.program(command[0]), *command[1:], cwd=environment.folder, **variables)
+
+
+def test_the_wheel(wheel, tmp_path):
+    environment = Environment(tmp_path)
+    environment.install(wheel)
+    copy_kernels(environment.libraries / "unsupervised_core")
+    use(environment)
+
+
+def test_a_git_url_with_pip_read_only_and_then_with_s3(source, tmp_path, bucket):
+    environment = Environment(tmp_path, pip=True)
+    call(environment.python, "-m", "pip", "install", f"git+{source.as_uri()}")
+    cache = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
+    with read_only(environment.root):
+        use(environment, **cache)
+    assert any((tmp_path / "cache").rglob("*.nbc"))
+
+    write_vectors(environment.folder / "in.parquet", blobs(30)[0])
+    job = ["in.parquet", "--out", f"{bucket}/store", "--no-prefect"]
+    add_what_is_missing(environment, job)
+    assert "30 items" in environment.run("run", *job, **cache).stdout
+
+
+def test_the_torch_extra_is_what_the_error_names(wheel, tmp_path):
+    environment, pins = Environment(tmp_path), tmp_path / "pins.txt"
+    environment.install(wheel)
+    copy_kernels(environment.libraries / "unsupervised_core")
+    [torch] = [it for it in PROJECT["dependency-groups"]["reference"] if it.startswith("torch")]
+    pins.write_text(torch)  # the one whose CPU build CI has
+
+    write_pictures(environment.folder / "photos", 6)
+    job = ["photos", "--out", "store", "--features", needs.model("timm/resnet18.a1_in1k")]
+    job += ["--workers", 1, "--no-prefect"]
+    add_what_is_missing(environment, job, UV_CONSTRAINT=str(pins))
+    installed = environment.versions()
+    environment.install(f"{wheel}[torch]")
+    assert environment.versions() == installed
+    assert "6 items" in environment.run("run", *job).stdout
+
+
+def test_the_lowest_versions(source, tmp_path):
+    environment, source = Environment(tmp_path), editable(source, tmp_path)
+    lowest = ["--resolution", "lowest-direct"]
+    uv("pip", "compile", *lowest, "--all-extras", source / "pyproject.toml")
+    environment.install(*lowest, "--requirement", source / "pyproject.toml", "--extra", "s3")
+    environment.install("--no-deps", "--editable", source)
+    use(environment)
+    pass_the_quick_tests(environment, source, tmp_path)
+
+
+def test_the_newest_python(source, tmp_path):
+    environment, source = Environment(tmp_path, NEWEST), editable(source, tmp_path)
+    environment.install("--editable", f"{source}[s3]")
+    use(environment)
+    pass_the_quick_tests(environment, source, tmp_path)
