@@ -96,8 +96,13 @@ def test_an_export_never_overwrites_the_input_or_the_store(results, tmp_path):
 def test_a_file_inside_an_input_folder_or_glob_is_not_overwritten(run, tmp_path, given):
     (tmp_path / "in").mkdir()
     file = write_vectors(tmp_path / "in/a.parquet", blobs(8)[0])
-    with pytest.raises(uc.InputError, match="run's input"):
-        run(tmp_path / given).export("items", file)
+    results = run(tmp_path / given)
+    with pytest.raises(uc.InputError, match="would be lost"):
+        results.export("items", file)
+    with pytest.raises(uc.InputError, match="next run would read it"):
+        results.export("items", tmp_path / "in/b.parquet")
+    if given != "in":
+        assert results.export("items", tmp_path / "in/out/b.parquet") == 8
 
 
 def test_a_parquet_inputs_types_come_back_as_they_were(run, tmp_path):

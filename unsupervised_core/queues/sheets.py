@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from unsupervised_core.queues.contents import Queue, cut
 from unsupervised_core.sources.columns.cells import name_key
-from unsupervised_core.store.formats import _write_cell as write_cell
-from unsupervised_core.store.formats import write_csv
+from unsupervised_core.store.formats import write_cell, write_csv
 
 PICTURE_SIDE = 160  # pixels
 _MARGIN = 4

@@ -11,10 +11,8 @@ from unsupervised_core.report.document import render
 from unsupervised_core.report.material import Material
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.outfile import checked_target, replacing
+from unsupervised_core.store.outfile import PAGES, checked_target, replacing
 from unsupervised_core.types import StoredFile
-
-SUFFIXES = (".html", ".htm")
 
 
 def write_page(files: Files, manifest: Manifest) -> Manifest:
@@ -34,7 +32,7 @@ def export_report(
     stored = page.html if page and clusters == manifest.tables["clusters"] else None
     if to is None and stored and files.is_local and files.exists(stored.path):
         return Path(files.url(stored.path))
-    target = _cached(manifest) if to is None else checked_target(files, manifest, to, SUFFIXES)
+    target = _cached(manifest) if to is None else checked_target(files, manifest, to, PAGES)
     material = Material.read(files, page) if page else _gathered_here(files, manifest)
     named = replace(manifest, tables={**manifest.tables, "clusters": clusters})
     html = render(files, named, material)

@@ -20,7 +20,8 @@ CELL_LENGTH = 32_767
 _EXACT = 10**15  # Excel keeps 15 digits of a number.
 _SLICE_ROWS = 1024  # turned into Python objects at a time
 # What a spreadsheet would run when it opens a CSV file, and the numbers among those.
-_FORMULA = r"^\s*[=+\-@]"
+# A text that already looks guarded gets another apostrophe, so that a reader can take one off.
+_FORMULA = r"^'*\s*[=+\-@]"
 _NUMBER = r"^[+\-]?(\d+[.,]?\d*|[.,]\d+)([eE][+\-]?\d+)?$"
 
 
@@ -37,11 +38,11 @@ def write_jsonl(rows: pa.RecordBatchReader, path: Path) -> None:
 
 
 def write_csv(rows: pa.RecordBatchReader, path: Path) -> None:
-    names = _inert(pa.array(rows.schema.names)).to_pylist()
+    names = inert(pa.array(rows.schema.names)).to_pylist()
 
     def cells(batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = [_flat(column) for column in batch.columns]
-        return pa.record_batch([_inert(c) if c.type == pa.string() else c for c in columns], names)
+        return pa.record_batch([inert(c) if c.type == pa.string() else c for c in columns], names)
 
     empty = pa.RecordBatch.from_pylist([], rows.schema)
     with pyarrow.csv.CSVWriter(str(path), cells(empty).schema) as writer:
@@ -64,7 +65,7 @@ def write_xlsx(rows: pa.RecordBatchReader, path: Path) -> None:
             for row in zip(*(_flat(column).to_pylist() for column in batch.columns), strict=True):
                 line += 1
                 for column, value in enumerate(row):
-                    _write_cell(sheet, line, column, value, rows.schema.names[column])
+                    write_cell(sheet, line, column, value, rows.schema.names[column])
 
 
 WRITERS: dict[str, Callable[[pa.RecordBatchReader, Path], None]] = {
@@ -75,7 +76,7 @@ WRITERS: dict[str, Callable[[pa.RecordBatchReader, Path], None]] = {
 }
 
 
-def _write_cell(sheet: Any, line: int, column: int, value: Any, name: str) -> None:
+def write_cell(sheet: Any, line: int, column: int, value: Any, name: str) -> None:
     if isinstance(value, bool):
         sheet.write_boolean(line, column, value)
     elif (isinstance(value, int) and abs(value) < _EXACT) or (
@@ -109,7 +110,7 @@ def _flat(column: pa.Array) -> pa.Array:
     return pa.array([it if it is None else spell(it) for it in column.to_pylist()], pa.string())
 
 
-def _inert(texts: pa.Array) -> pa.Array:
+def inert(texts: pa.Array) -> pa.Array:
     formula = pc.and_not(
         pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _NUMBER)
     )

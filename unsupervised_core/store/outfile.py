@@ -1,16 +1,20 @@
 """A file that a command writes for its user: where it may lie, and how it appears."""
 
 import os
+import re
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatch
 from pathlib import Path
+
+from fsspec.utils import glob_translate
 
 from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.workspace import FOLDERS
+
+PAGES = (".html", ".htm")
 
 
 def checked_target(files: Files, manifest: Manifest, to: str, suffixes: Collection[str]) -> Path:
@@ -22,9 +26,18 @@ def checked_target(files: Files, manifest: Manifest, to: str, suffixes: Collecti
     owned = [Path(files.url(folder)) for folder in FOLDERS]
     if any(given.is_relative_to(it) or target.is_relative_to(it.resolve()) for it in owned):
         raise InputError(f"{to} is among the store's own files. Choose another --to.")
-    if target.exists() and any(_covers(location, target) for location in manifest.job["inputs"]):
+    root = Path(files.root).resolve()
+    inputs = [it for it in manifest.job["inputs"] if _covers(it, target)]
+    # A store inside an input folder is not read.
+    if not inputs or (target.is_relative_to(root) and all(_covers(it, root) for it in inputs)):
+        return target
+    if target.exists():
         raise InputError(
             f"{to} is part of the run's input, and would be lost. Choose another --to."
+        )
+    if manifest.features.layout.ids != "path" and target.suffix.lower() not in PAGES:
+        raise InputError(
+            f"{to} lies among the run's input, and the next run would read it. Choose another --to."
         )
     return target
 
@@ -51,4 +64,5 @@ def replacing(target: Path) -> Iterator[Path]:
 def _covers(location: str, file: Path) -> bool:
     """Whether an input, which is a file, a folder or a glob, takes in this file."""
     pattern = Path(location).resolve()
-    return any(it == pattern or fnmatch(str(it), str(pattern)) for it in (file, *file.parents))
+    matches = re.compile(glob_translate(pattern.as_posix())).match
+    return any(it == pattern or matches(it.as_posix()) for it in (file, *file.parents))
