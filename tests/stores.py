@@ -3,15 +3,19 @@
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import fsspec
+import pyarrow as pa
 
 import unsupervised_core as uc
 from tests.samples import blobs, write_vectors
+from unsupervised_core.store import seals
 from unsupervised_core.store.commits import head, publish, read_manifest
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.workspace import Workspace
-from unsupervised_core.types import StoredFile
+
+ROW = pa.table({"x": [1]})
 
 
 def first_run(once, scheduler):
@@ -40,15 +44,13 @@ class Night:
         self.files, self.last = files, read_manifest(files, head(files).run)
         self.space, self.used = Workspace.begin(files), []
         self.run = self.space.run
-        self.own = files.write_bytes(self.space.own("own/00000.parquet"), b"own")
+        self.own = files.write_table(self.space.own("own/00000.parquet"), ROW)
         files.write_bytes(self.space.scratch("batch.parquet"), b"scratch")
 
     def use(self, number):
         """Write a segment, or take up the one that is there."""
         path = f"{self.space.reusable(f'segments/{number:024x}')}/vectors-0.parquet"
-        if not self.files.exists(path):
-            self.files.write_bytes(path, b"vectors")
-        self.used.append(StoredFile(path, 0, 7))
+        self.used.append(self.files.leftover(path) or self.files.write_table(path, ROW))
         return self
 
     def commit(self, **changes):
@@ -60,6 +62,14 @@ class Night:
         finally:
             self.space.end(keep_segments=True)
         return self
+
+
+def write_commit(files, fields):
+    """Make a commit by hand."""
+    path = f"commits/{fields['number']:06d}.json"
+    text = json.dumps(fields | {"seal": seals.BLANK})
+    seals.seal(path, data := bytearray(text.encode()))
+    Path(files.url(path)).write_bytes(data)
 
 
 def contents(root):

@@ -12,6 +12,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.store.commits import Commit, commit_numbers, current, read_commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest
+from unsupervised_core.store.integrity import check_listed
 from unsupervised_core.types import StoredFile
 
 if TYPE_CHECKING:
@@ -57,10 +58,14 @@ class Results:
 
     def dataset(self, name: str) -> pyarrow.dataset.Dataset:
         """Open a table without reading it."""
-        from pyarrow.dataset import dataset
+        from pyarrow.dataset import ParquetFileFormat, dataset
 
+        check_listed(self.files, self.files_of(name))
         paths = [self.files.url(file.path).split("://")[-1] for file in self.files_of(name)]
-        return dataset(paths, filesystem=None if self.files.is_local else self.files.fs)
+        checked = ParquetFileFormat(page_checksum_verification=True)
+        return dataset(
+            paths, format=checked, filesystem=None if self.files.is_local else self.files.fs
+        )
 
     def files_of(self, name: str) -> tuple[StoredFile, ...]:
         if name not in self.commit.tables:
@@ -71,7 +76,8 @@ class Results:
         return self.commit.tables[name]
 
     def status(self) -> dict[str, Any]:
-        """Describe the run in JSON values."""
+        """Describe the run in JSON values. A damaged or missing file is an error."""
+        check_listed(self.files, [self.commit, self.manifest])
         manifest, features = self.manifest, self.manifest.features
         return {
             "run": manifest.run,

@@ -68,6 +68,21 @@ patiently = retry(
 )
 
 
+# S3 answers 409 to a conditional write while another one to that key is under way, and its client
+# does not try again.
+despite_rivals = retry(
+    retry=retry_if_exception(lambda error: status_of(error) == 409),
+    stop=stop_after_attempt(S3_ATTEMPTS),
+    wait=wait_exponential_jitter(multiplier=0.05, jitter=0.1),
+    reraise=True,
+)
+
+
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status behind an error."""
+    return next(filter(None, map(_status, _causes(error))), None)
+
+
 def client_settings(url: str) -> dict[str, Any]:
     """What to open a file system with. Other processes write too, so no listing is cached."""
     settings: dict[str, Any] = {"use_listings_cache": False}

@@ -144,10 +144,10 @@ def test_a_commit_that_arrives_despite_a_failure_finds_its_files(run, file, monk
     write, late = Files.write_bytes, []
 
     def in_flight(files, path, data, exclusive=False):
-        if exclusive:
+        if path.startswith("commits/"):
             late.append((files, path, data))
             raise failure
-        return write(files, path, data)
+        return write(files, path, data, exclusive=exclusive)
 
     monkeypatch.setattr(Files, "write_bytes", in_flight)
     with pytest.raises(failure):

@@ -55,7 +55,7 @@ def test_a_thousand_commits_take_few_reads_and_names_do_not_renew_a_run(
             str(now - timedelta(hours=1000 - it)) for it in (number - 1, runs.index(run))
         )
         changes = {"number": number, "run": run, "created": created, "finished": finished}
-        (tmp_path / f"commits/{number:06d}.json").write_text(json.dumps(commit | changes))
+        stores.write_commit(files, commit | changes)
     reads, read = [], Files.read_bytes
     monkeypatch.setattr(Files, "read_bytes", lambda *it: reads.append(it) or read(*it))
 

@@ -75,6 +75,8 @@ def test_exactly_what_the_kept_runs_list_stays_and_peoples_files_too(files):
     old, kept, newest = (Night(files).use(n).use(9).commit().run for n in range(3))
     theirs = {"notes.txt", "work/labels.parquet", "runs/mine/a.parquet", "scratch/mine.json"}
     theirs |= {f"runs/{old}/notes.txt", "segments/mine.parquet", "history/mine.json"}
+    for folder in (f"runs/{old}", f"runs/{old}/own", f"segments/{old}", f"segments/{0:024x}"):
+        theirs |= {f"{folder}/mine.{end}" for end in ("parquet", "json", "html", "safetensors")}
     for path in theirs:
         files.write_bytes(path, b"mine")
     before = contents(files.root)
@@ -108,8 +110,7 @@ def test_commits_that_only_add_peoples_work_are_not_runs(local):
     commit = json.loads(local.read_bytes("commits/000003.json"))
     for number in (4, 5):
         tables = {"x": [vars(old.own)]} if number == 4 else {}
-        later = commit | {"number": number, "tables": tables}
-        local.write_bytes(f"commits/{number:06d}.json", json.dumps(later).encode())
+        stores.write_commit(local, commit | {"number": number, "tables": tables})
     assert prune(local, 2, dry_run=True).kept == (kept.run, old.run)
     prune(local, 1)
     assert local.exists(old.own.path)
@@ -125,7 +126,7 @@ def test_latest_keeps_working_even_if_it_lags(local):
     latest.symlink_to(target)
     for _ in range(2):
         assert lagging.run in prune(local, 1).kept
-    assert (latest / "used/00000.parquet").read_bytes() == b"vectors"
+    assert pq.read_table(latest / "used/00000.parquet").equals(stores.ROW)
 
     Night(local).use(3).commit()
     set_name(local, 0, "Mine")

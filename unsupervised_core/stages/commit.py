@@ -4,6 +4,7 @@ from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.stages.labels.nightly import follow
 from unsupervised_core.stages.manifest import manifest_of
 from unsupervised_core.store.commits import publish
+from unsupervised_core.store.integrity import check_listed, listed
 from unsupervised_core.store.work import Work
 
 
@@ -16,6 +17,9 @@ def commit(context: Context, draft: Draft) -> Draft:
             return work
         return draft.work if work == draft.work_seen else follow(context, draft, work)
 
+    # No stage need have read what the run takes over from earlier ones.
+    taken = [file for file in listed(manifest) if manifest.run not in file.path]
+    check_listed(context.space.files, taken)
     context.space.seal(manifest.builds_on)
     publish(context.space.files, manifest, manifest.builds_on, carried)
     return draft

@@ -9,6 +9,7 @@ from platformdirs import user_cache_path
 
 from unsupervised_core.report.document import render
 from unsupervised_core.report.material import Material
+from unsupervised_core.store import seals
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.outfile import PAGES, checked_target, replacing
@@ -20,7 +21,8 @@ def write_page(files: Files, manifest: Manifest) -> Manifest:
     if manifest.page is None:
         return manifest
     html = render(files, manifest, Material.read(files, manifest.page))
-    written = files.write_bytes(f"runs/{manifest.run}/report.html", html)
+    sealed = bytearray(html + f"<!-- {seals.BLANK} -->\n".encode())
+    written = files.write_sealed(f"runs/{manifest.run}/report.html", sealed)
     return replace(manifest, page=replace(manifest.page, html=written))
 
 
@@ -31,6 +33,7 @@ def export_report(
     page, clusters = manifest.page, tuple(tables["clusters"])
     stored = page.html if page and clusters == manifest.tables["clusters"] else None
     if to is None and stored and files.is_local and files.exists(stored.path):
+        files.read_sealed(stored.path)
         return Path(files.url(stored.path))
     target = _cached(manifest) if to is None else checked_target(files, manifest, to, PAGES)
     material = Material.read(files, page) if page else _gathered_here(files, manifest)

@@ -75,8 +75,8 @@ def _write_codes(
 ) -> StoredFile:
     files = space.files
     path = space.reusable(encoded.path.replace("/vectors-", f"/codes-{fingerprint}-"))
-    if files.exists(path):
-        return files.describe(path)
+    if finished := files.leftover(path):
+        return finished
     rows = files.read_table(encoded)
     vectors = to_matrix(rows["vector"])
     codes = rows.drop_columns("vector").append_column("vector", to_column(codec.encode(vectors)))

@@ -106,7 +106,7 @@ def gather(recipe: Recipe, spans: Sequence[Slice]) -> Gathered:
 
     pending = rows["donor_segment"].is_null().to_numpy()
     attempts = [name for name in files.names(folder) if name.startswith("vectors-")]
-    finished = files.describe(f"{folder}/{attempts[0]}") if attempts else None
+    finished = files.leftover(f"{folder}/{attempts[0]}") if attempts else None
     if finished:
         done = files.read_table(finished, ["key"])["key"].to_numpy()
         pending = pending & ~np.isin(rows["key"].to_numpy(), done)
@@ -203,7 +203,7 @@ def _write_files(recipe: Recipe, folder: str, rows: pa.Table, vectors: Floats) -
 
     def once(name: str, table: pa.Table) -> StoredFile:
         path = f"{folder}/{name}-{survivors}.parquet"
-        return files.describe(path) if files.exists(path) else files.write_table(path, table)
+        return files.leftover(path) or files.write_table(path, table)
 
     given = recipe.features.encoder.name == "none"  # Then the vectors are the content.
     kept = ["key", "id", "hash", "digest", *([] if given else ["content"])]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,14 +16,18 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from unsupervised_core.errors import ConflictError, InputError, StoreError
+from unsupervised_core.store import seals
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.latest import link_latest
 from unsupervised_core.store.manifest import FORMAT, Manifest
+from unsupervised_core.store.marker import mark
 from unsupervised_core.store.named import show_names
 from unsupervised_core.store.work import WORK, Work
 from unsupervised_core.types import StoredFile
 
 Record = TypeVar("Record")
+# A commit's number, noted after it was made. Without it, a lost commit would look like none.
+WITNESS = "history/last-commit"
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)  # Each takes milliseconds.
 
@@ -41,9 +46,21 @@ class Commit:
     format: int = FORMAT
 
 
-def commit_numbers(files: Files) -> list[int]:
-    names = files.names("commits")
-    return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d{6,}\.json", name))
+def commit_numbers(files: Files) -> range:
+    """The number of every commit that was made, even if its file is missing now."""
+    noted = (files.read_if_present(WITNESS) or b"").strip()  # first, so that it is never ahead
+    names = filter(re.compile(r"\d{6,}\.json").fullmatch, files.names("commits"))
+    newest = max((int(name[:-5]) for name in names), default=0)
+    # A network disk's listing may lag.
+    if noted.isdigit() and int(noted) > newest:
+        newest = int(noted)
+        if not files.exists(_commit_path(newest)):
+            raise StoreError(
+                f"{files.url(_commit_path(newest))} is missing, and it held the store's newest "
+                "state. Restore it from a backup. To do without it, and without the labels and "
+                f"names that it added, remove {files.url(WITNESS)}."
+            )
+    return range(1, newest + 1)
 
 
 def read_commit(files: Files, number: int) -> Commit:
@@ -69,6 +86,12 @@ def read_manifest(files: Files, run: str) -> Manifest:
     return _read(files, f"runs/{run}/manifest.json", Manifest)
 
 
+def has_committed(files: Files, run: str, base: str | None) -> bool:
+    """Whether a run that began while the run `base` was current has a commit."""
+    runs = (read_commit(files, number).run for number in reversed(commit_numbers(files)))
+    return run in takewhile(lambda other: other != base, runs)
+
+
 def check_unmoved(files: Files, base: str | None) -> Commit | None:
     """Return the newest commit, which must still be of the run `base`."""
     parent = head(files)
@@ -90,7 +113,8 @@ def publish(
 
     People's work comes from whichever commit is newest, and `carried` fits it to this run's items.
     """
-    files.write_bytes(f"runs/{manifest.run}/manifest.json", _json(manifest))
+    path = f"runs/{manifest.run}/manifest.json"
+    files.write_bytes(path, _json(path, manifest))
     seen = None
     while True:
         parent = check_unmoved(files, base)
@@ -129,6 +153,8 @@ def commit_names(files: Files, edit: Callable[[Commit], pa.Table]) -> Commit:
     `edit` makes the whole table from the newest commit. It is called again whenever another writer
     gets in first, so nobody's name is lost.
     """
+    current(files)
+    mark(files)
     while True:
         commit = _after(parent := current(files))
         path = f"{WORK}/names/{commit.number:06d}-{secrets.token_hex(4)}.parquet"
@@ -147,7 +173,8 @@ def _after(parent: Commit) -> Commit:
 
 def _create(files: Files, commit: Commit) -> bool:
     """Create a commit's file, unless another writer took its number."""
-    path, data = _commit_path(commit.number), _json(commit)
+    path = _commit_path(commit.number)
+    data = _json(path, commit)
     try:
         files.write_bytes(path, data, exclusive=True)
     except (FileExistsError, StoreError):
@@ -156,8 +183,10 @@ def _create(files: Files, commit: Commit) -> bool:
             raise
         if files.read_bytes(path) != data:
             return False
+    with suppress(StoreError):  # It may lag.
+        files.write_bytes(WITNESS, b"%d\n" % commit.number)
     if files.is_local:
-        with suppress(OSError):  # The links are a convenience that some disks don't offer.
+        with suppress(OSError, StoreError):  # Some disks don't offer such links.
             # A writer that was slow to link must not leave `latest` behind a newer commit.
             newest: Commit | None = commit
             while newest:
@@ -170,8 +199,11 @@ def _commit_path(number: int) -> str:
     return f"commits/{number:06d}.json"
 
 
-def _json(record: Commit | Manifest) -> bytes:
-    return _adapter(type(record)).dump_json(record, indent=1)
+def _json(path: str, record: Commit | Manifest) -> bytes:
+    fields = _adapter(type(record)).dump_json(record, indent=1).removesuffix(b"\n}")
+    data = bytearray(fields + f',\n "seal": "{seals.BLANK}"\n}}'.encode())
+    seals.seal(path, data)
+    return bytes(data)
 
 
 def _read(files: Files, path: str, kind: type[Record]) -> Record:
@@ -182,8 +214,9 @@ def _read(files: Files, path: str, kind: type[Record]) -> Record:
                 f"{files.root} has store format {written}, and this version reads up to {FORMAT}. "
                 "Upgrade unsupervised."
             )
+        seals.check(path, data)
         return _adapter(kind).validate_json(data)
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, seals.BrokenSealError) as error:
         raise StoreError(
             f"The store's file {files.url(path)} is damaged. Restore it from a backup."
         ) from error

@@ -1,8 +1,8 @@
 """The files below a store's root, on a local disk or an object store."""
 
+import glob
 import os
 import posixpath
-import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -16,26 +16,25 @@ import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from unsupervised_core.errors import InputError, StoreError
-from unsupervised_core.retries import client_settings, is_transient, patiently
+from unsupervised_core.retries import (
+    client_settings,
+    despite_rivals,
+    is_transient,
+    patiently,
+    status_of,
+)
+from unsupervised_core.store import disk, seals
+from unsupervised_core.store.disk import Found
+from unsupervised_core.store.parquet import Checked, check_rows, encode
 from unsupervised_core.types import StoredFile
 
-# A reader decodes a row group at once, so this bounds the cost of fetching one row.
-ROW_GROUP_BYTES = 8 << 20
 SCRATCH = "scratch"  # No commit lists a file below this folder.
 REQUESTS = 10  # at once, which is the size of the S3 client's pool of connections
 _REACH = "Check the address and your access to it"
+_UNUSABLE = (OSError, pa.ArrowInvalid, seals.BrokenSealError)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Found:
-    """A file or link, as a listing shows it."""
-
-    path: str
-    size: int
-    modified: float  # Unix time
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class Files:
         """List every file below a folder. Links are listed, not followed."""
         with self._explained(folder, "listed", _REACH):
             if self.is_local:
-                return patiently(lambda: list(_walk_local(self.root, folder)))()
+                return patiently(lambda: list(disk.walk(self.root, folder)))()
             start = len(self.fs._strip_protocol(self.url(folder)))
             return [
                 Found(folder + name[start:], it["size"], self._modified(name, it))
@@ -103,7 +102,9 @@ class Files:
     def remove(self, path: str) -> None:
         """Remove a file, or a folder with all that it holds."""
         with self._removing(path):
-            self._retried(self.fs.rm)(self.url(path), recursive=True)
+            # s3fs takes the path for a pattern, which a prefix with * or [ would spread.
+            url = self.url(path) if self.is_local else glob.escape(self.url(path))
+            self._retried(self.fs.rm)(url, recursive=True)
 
     def unlink(self, path: str) -> None:
         """Remove one file or link. Unlike `remove` on S3, it fails if that is denied."""
@@ -132,13 +133,19 @@ class Files:
                 return None
             raise
 
+    def read_sealed(self, path: str) -> bytes:
+        """Read a whole file, which must be just as it was written."""
+        data = self.read_bytes(path)
+        with self._reading(path):
+            seals.check(path, data)
+        return data
+
     @contextmanager
     def parquet(self, file: StoredFile) -> Iterator[pq.ParquetFile]:
-        """Open a Parquet file, checked against what the manifest says of it."""
+        """Open a Parquet file. Its footer is checked now, and each page as it is read."""
         with self._reading(file.path), self._open(file.path) as source:
-            parquet = pq.ParquetFile(source, page_checksum_verification=True)
-            if (rows := parquet.metadata.num_rows) != file.rows:
-                raise pa.ArrowInvalid(f"it has {rows:,} rows instead of {file.rows:,}")
+            parquet = Checked(file.path, source)
+            check_rows(parquet.metadata.num_rows, file.rows)
             yield parquet
 
     def read_table(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
@@ -149,10 +156,18 @@ class Files:
         return self._retried(read)()
 
     def describe(self, path: str) -> StoredFile:
-        """Describe a Parquet file that an earlier run wrote."""
+        """Describe a Parquet file that another task wrote."""
         with self._reading(path), self._open(path) as source:
-            rows = pq.read_metadata(source).num_rows
-            return StoredFile(path, rows, source.seek(0, os.SEEK_END))
+            parquet = Checked(path, source)
+            return StoredFile(path, parquet.metadata.num_rows, parquet.size)
+
+    def leftover(self, path: str) -> StoredFile | None:
+        """A Parquet file that an earlier run wrote, if it is there and whole."""
+        data = self.read_if_present(path) or b""
+        with suppress(seals.BrokenSealError):
+            seals.check(path, data)
+            return StoredFile(path, pq.read_metadata(pa.BufferReader(data)).num_rows, len(data))
+        return None
 
     def write_bytes(self, path: str, data: bytes, *, exclusive: bool = False) -> StoredFile:
         """Write a file whole or not at all. If `exclusive`, an existing one is FileExistsError."""
@@ -162,28 +177,21 @@ class Files:
         ):
             if self.is_local:
                 durable = not path.startswith(f"{SCRATCH}/")
-                _write_local(Path(self.url(path)), data, exclusive=exclusive, durable=durable)
+                disk.write(Path(self.url(path)), data, exclusive=exclusive, durable=durable)
+            elif exclusive:
+                _create_object(self.fs, self.url(path), data)
             else:
-                self.fs.pipe_file(self.url(path), data, mode="create" if exclusive else "overwrite")
+                self.fs.pipe_file(self.url(path), data)
         return StoredFile(path, 0, len(data))
 
+    def write_sealed(self, path: str, data: Any, rows: int = 0) -> StoredFile:
+        """Write a file that has a blank seal, from a writable buffer."""
+        seals.seal(path, data)
+        written = self.write_bytes(path, data if self.is_local else bytes(data))
+        return StoredFile(path, rows, written.size)
+
     def write_table(self, path: str, table: pa.Table) -> StoredFile:
-        # Vectors hardly compress, and encoding them any other way costs most of the write.
-        leaves = [f.name for f in table.schema if not pa.types.is_nested(f.type)]
-        sink = pa.BufferOutputStream()
-        pq.write_table(
-            table,
-            sink,
-            row_group_size=max(1, ROW_GROUP_BYTES * len(table) // max(1, table.nbytes)),
-            compression=dict.fromkeys(leaves, "zstd") if "vector" in table.schema.names else "zstd",
-            use_dictionary=[name for name in leaves if name not in ("key", "id", "hash", "digest")],
-            write_statistics=leaves,
-            write_page_checksum=True,
-        )
-        written = self.write_bytes(
-            path, sink.getvalue() if self.is_local else bytes(sink.getvalue())
-        )
-        return StoredFile(path, len(table), written.size)
+        return self.write_sealed(path, encode(table), len(table))
 
     def _open(self, path: str) -> IO[bytes]:
         if self.is_local:
@@ -219,7 +227,7 @@ class Files:
         except Exception as error:
             # S3's client has errors of its own, such as for absent credentials.
             from_s3 = "botocore" in type(error).__module__
-            if not (from_s3 or isinstance(error, OSError | pa.ArrowInvalid) or is_transient(error)):
+            if not (from_s3 or isinstance(error, _UNUSABLE) or is_transient(error)):
                 raise
             cause = getattr(error, "strerror", None) or str(error).rstrip(".")
             if isinstance(error, FileNotFoundError) and verb == "read":
@@ -234,37 +242,11 @@ def is_missing(error: StoreError) -> bool:
     return isinstance(error.__cause__, FileNotFoundError)
 
 
-def _walk_local(root: str, folder: str) -> Iterator[Found]:
-    # Whatever is listed here may be gone a moment later.
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(Path(root, folder)) as entries:
-        for entry in entries:
-            path = f"{folder}/{entry.name}"
-            if entry.is_dir(follow_symlinks=False):
-                yield from _walk_local(root, path)
-            else:
-                with suppress(FileNotFoundError):
-                    status = entry.stat(follow_symlinks=False)
-                    yield Found(path, 0 if entry.is_symlink() else status.st_size, status.st_mtime)
-
-
-@patiently
-def _write_local(target: Path, data: bytes, *, exclusive: bool, durable: bool) -> None:
-    # Another process that tidies up may take the folder while it is still empty.
-    with suppress(FileNotFoundError):
-        return _write_beside(target, data, exclusive=exclusive, durable=durable)
-    return _write_beside(target, data, exclusive=exclusive, durable=durable)
-
-
-def _write_beside(target: Path, data: bytes, *, exclusive: bool, durable: bool) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+def _create_object(fs: fsspec.AbstractFileSystem, url: str, data: bytes) -> None:
     try:
-        with partial.open("wb") as stream:
-            stream.write(data)
-            if durable:
-                stream.flush()
-                os.fsync(stream.fileno())
-        # A link fails if its name exists, and unlike an exclusive open it shows no partial file.
-        (os.link if exclusive else os.replace)(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
+        despite_rivals(fs.pipe_file)(url, data, mode="create")
+    except OSError as error:
+        # s3fs knows this answer only by a field that Amazon's has and other servers' lack.
+        if status_of(error) == 412:
+            raise FileExistsError(url) from error
+        raise

@@ -6,27 +6,32 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass
-from itertools import groupby
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress, groupby
 from pathlib import Path
 from typing import Any
 
 from unsupervised_core.errors import StoreError
-from unsupervised_core.store import signs
+from unsupervised_core.store import latest, seals, signs
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit, read_manifest
-from unsupervised_core.store.files import SCRATCH, Files, Found, is_missing
+from unsupervised_core.store.disk import Found
+from unsupervised_core.store.files import SCRATCH, Files, is_missing
 from unsupervised_core.store.history import FAILURE, HISTORY, was_pruned
+from unsupervised_core.store.integrity import listed
 from unsupervised_core.store.workspace import RUN_ID
-from unsupervised_core.types import StoredFile
 
 # How long unfinished work waits for someone to take it up: a long weekend, with room to spare.
 GRACE_SECONDS = 7 * 24 * 3600
 
-# What a run writes outside scratch, whole or half. Any other file there is somebody's own.
+# What a run writes outside scratch, whole or half.
 _WRITTEN = r".+\.(?:parquet|safetensors|json|html)(?:\.[0-9a-f]{8})?"
 _OF_RUN = re.compile(
     rf"(?:runs|segments)/({RUN_ID.pattern})/{_WRITTEN}|{SCRATCH}/({RUN_ID.pattern})/.+"
 )
+# A run's files that have no seal to show for it: half-written ones, and the links to its tables.
+_HALF = re.compile(r".*/\.[^/]+\.[0-9a-f]{8}")
+_LINK = re.compile(r"runs/[^/]+/[^/]+/\d{5,}\.parquet")
 _MANIFEST = re.compile(rf"runs/({RUN_ID.pattern})/manifest\.json")
 _SEGMENT = re.compile(rf"segments/[0-9a-f]{{24}}(?:-{RUN_ID.pattern})?/{_WRITTEN}")
 
@@ -86,29 +91,40 @@ def survey(files: Files, found: Sequence[Found], keep: int) -> Garbage:
                 records.append(file)
         elif folder == SCRATCH and signs.NOTICE.fullmatch(name) and file.modified < expiry:
             records.append(file)
+
+    def ours(some: Sequence[Found]) -> tuple[Found, ...]:
+        return tuple(compress(some, files.each(partial(_is_ours, files, spent), some)))
+
     return Garbage(
         kept=tuple(commit.run for commit in kept),
         needed=frozenset(needed),
         old=tuple(old),
         at_work=tuple(at_work),
         silent={run: sign for run, sign in at_work.items() if is_silent(run, sign)},
-        of_runs=of_runs,
-        segments=tuple(segments),
+        of_runs={run: ours(own) for run, own in of_runs.items()},
+        segments=ours(segments),
         records=tuple(records),
     )
 
 
-def listed_paths(record: Any) -> Iterator[str]:
-    """Every file that a commit or a manifest lists, however deep."""
-    if isinstance(record, StoredFile):
-        yield record.path
-    elif is_dataclass(record):
-        yield from listed_paths([getattr(record, field.name) for field in fields(record)])
-    elif isinstance(record, Mapping):
-        yield from listed_paths(list(record.values()))
-    elif isinstance(record, list | tuple | set | frozenset):
-        for part in record:
-            yield from listed_paths(part)
+def _is_ours(files: Files, spent: set[str], file: Found) -> bool:
+    """People save files into `latest`, and so among a run's own."""
+    path = file.path
+    if path in spent or path.startswith(SCRATCH) or _HALF.fullmatch(path):
+        return True
+    if file.is_link or _MANIFEST.fullmatch(path):
+        return not file.is_link or bool(_LINK.fullmatch(path))
+    try:
+        files.describe(path) if path.endswith(".parquet") else files.read_sealed(path)
+    except StoreError as error:
+        if isinstance(error.__cause__, seals.BrokenSealError | FileNotFoundError | PermissionError):
+            return False
+        raise
+    return True
+
+
+def _listed_paths(record: Any) -> Iterator[str]:
+    return (file.path for file in listed(record))
 
 
 def _reach(
@@ -134,7 +150,7 @@ def _reach(
             old.append(own[-1])
             continue
         try:
-            needed.update(listed_paths([own, read_manifest(files, run)]))
+            needed.update(_listed_paths([own, read_manifest(files, run)]))
             kept.append(own[-1])
         except StoreError as error:
             if not (is_missing(error) and was_pruned(files, run)):
@@ -150,15 +166,13 @@ def _reach(
 
 def _old_paths(files: Files, commit: Commit) -> Iterator[str]:
     with suppress(StoreError):  # A run that is to go may be damaged.
-        yield from listed_paths(read_manifest(files, commit.run))
+        yield from _listed_paths(read_manifest(files, commit.run))
 
 
 def _linked_run(files: Files) -> str | None:
     """`latest` names a run's folder, or the view of a commit."""
-    if not (files.is_local and (link := Path(files.url("latest"))).is_symlink()):
-        return None
-    name = link.readlink().name
-    return read_commit(files, int(name)).run if name.isdecimal() else name
+    linked = latest.linked(Path(files.root)) if files.is_local else None
+    return read_commit(files, linked).run if isinstance(linked, int) else linked
 
 
 def _manifest(run: str) -> str:

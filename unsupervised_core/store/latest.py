@@ -1,8 +1,8 @@
 """The link `latest` of a local store, through which `latest/<table>/*.parquet` names any table."""
 
 import os
+import re
 import secrets
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from unsupervised_core.types import StoredFile
 
 VIEWS = ".views"
+_TARGET = re.compile(r"runs/([^/]+)|\.views/(\d+)")
 _KEPT_VIEWS = 8  # A reader may still be on its way through one.
 
 
@@ -21,6 +22,8 @@ def link_latest(
     That is its run's folder, with links to the tables that lie in shared segments. People's work
     can change a table after its run, so a commit that has any gets a folder of links instead.
     """
+    if os.path.lexists(root / "latest") and not linked(root):
+        return  # Somebody has put a file of their own there.
     folder = own = Path("runs", run)
     if any(file.path.startswith("work/") for table in tables.values() for file in table):
         folder = Path(VIEWS, f"{number:06d}")
@@ -39,7 +42,25 @@ def link_latest(
         pointer.unlink(missing_ok=True)
     for view in (root / VIEWS).glob("[0-9]*"):
         if view.name.isdigit() and int(view.name) <= number - _KEPT_VIEWS:
-            shutil.rmtree(view, ignore_errors=True)
+            _remove_links(view)
+
+
+def linked(root: Path) -> str | int | None:
+    """The run or the commit's number that `latest` points to, if it is the store's link."""
+    with suppress(OSError):
+        if target := _TARGET.fullmatch((root / "latest").readlink().as_posix()):
+            return target[1] or int(target[2])
+    return None
+
+
+def _remove_links(view: Path) -> None:
+    """What people have saved into `latest` stays."""
+    for folder, folders, names in os.walk(view, topdown=False):
+        with suppress(OSError):  # It is not empty, or another writer is quicker.
+            for path in (Path(folder, name) for name in folders + names):
+                if path.is_symlink():
+                    path.unlink()
+            Path(folder).rmdir()
 
 
 def _link(link: Path, target: Path) -> None:

@@ -15,7 +15,8 @@ from rich.filesize import decimal
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.store import signs
 from unsupervised_core.store.commits import read_manifest
-from unsupervised_core.store.files import SCRATCH, Files, Found
+from unsupervised_core.store.disk import Found
+from unsupervised_core.store.files import SCRATCH, Files
 from unsupervised_core.store.garbage import Garbage, listing, survey
 from unsupervised_core.store.history import record_pruned
 from unsupervised_core.store.workspace import is_store, new_id

@@ -15,7 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from unsupervised_core.store import seals
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.parquet import CHECKED_PAGES
 from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 
 # About the size of a cell, so that probing one reads little else.
@@ -85,14 +87,16 @@ def from_points(column: pa.ChunkedArray) -> Floats:
 
 def open_writer(sink: pa.NativeFile, schema: pa.Schema, *, compact: bool) -> pq.ParquetWriter:
     """A writer that spends no time on points, which hardly compress."""
-    return pq.ParquetWriter(
+    writer = pq.ParquetWriter(
         sink,
         schema,
         compression={name: "zstd" for name in schema.names if name != "point"} if compact else None,
         use_dictionary=False,
         write_statistics=False,
-        write_page_checksum=True,
+        **CHECKED_PAGES,
     )
+    writer.add_key_value_metadata(seals.METADATA)
+    return writer
 
 
 def write_shard(files: Files, path: str, table: pa.Table) -> StoredFile:
@@ -100,12 +104,7 @@ def write_shard(files: Files, path: str, table: pa.Table) -> StoredFile:
     with open_writer(sink, table.schema, compact=True) as writer:
         width = table.schema.field("point").type.byte_width
         writer.write_table(table, row_group_size=min(4096, max(64, _GROUP_BYTES // width)))
-    return write_buffer(files, path, sink.getvalue(), len(table))
-
-
-def write_buffer(files: Files, path: str, data: pa.Buffer, rows: int) -> StoredFile:
-    written = files.write_bytes(path, data if files.is_local else bytes(data))
-    return StoredFile(path, rows, written.size)
+    return files.write_sealed(path, sink.getvalue(), len(table))
 
 
 def read_places(

@@ -13,13 +13,14 @@ from typing import Self
 
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.store import signs
-from unsupervised_core.store.commits import check_unmoved, commit_numbers, head
+from unsupervised_core.store.commits import check_unmoved, commit_numbers, has_committed, head
 from unsupervised_core.store.files import SCRATCH, Files
+from unsupervised_core.store.latest import VIEWS
+from unsupervised_core.store.marker import MARKER, mark
 from unsupervised_core.store.work import WORK
 
-MARKER = ".unsupervised"
 RUN_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{6}")
-FOLDERS = ("commits", "runs", "segments", WORK, "history", "latest", SCRATCH)
+FOLDERS = ("commits", "runs", "segments", WORK, "history", "latest", VIEWS, SCRATCH)
 
 
 def new_id(moment: datetime) -> str:
@@ -35,7 +36,9 @@ def check_location(files: Files) -> None:
     if files.is_local and Path(files.root).is_file():
         raise InputError(f"{files.root} is a file, and a store is a folder. Choose another --out.")
     names = files.names("")
-    taken = [name for name in FOLDERS if name in names]
+    # On most Macs, `Runs` is `runs`.
+    alike = (name for name in names if name.lower() in FOLDERS)
+    taken = [name for name in alike if name in FOLDERS or files.exists(name.lower())]
     if taken and MARKER not in names and not commit_numbers(files):
         raise InputError(
             f'{files.root} is not a store, and has a "{taken[0]}" of its own. Choose another --out.'
@@ -52,16 +55,18 @@ class Workspace:
     first: bool  # whether this run founded the store
     base: str | None = None  # the run that was current when this one began
     condemned: frozenset[str] = frozenset()  # what a prune was about to remove then
+    made_root: bool = False
 
     @classmethod
     def begin(cls, files: Files) -> Self:
         now, last = datetime.now(UTC), head(files)
         run, base = new_id(now), last.run if last else None
         first = last is None and not files.exists(MARKER)
-        files.write_bytes(MARKER, b"This folder is a store. `unsupervised status` describes it.\n")
+        made_root = first and files.is_local and not Path(files.root).exists()
+        mark(files)
         # In this order: a prune whose notice is not there yet will see the sign.
         signs.put(files, run, signs.STARTED, base)
-        return cls(files, run, now, first, base, signs.condemned(files))
+        return cls(files, run, now, first, base, signs.condemned(files), made_root)
 
     @property
     def sign(self) -> str:
@@ -141,16 +146,17 @@ class Workspace:
                     files.unlink(file.path)
             return
         files.remove(f"{SCRATCH}/{self.run}")
-        if not published:
+        if not (published and has_committed(files, self.run, self.base)):
             self._discard()
             spare = keep_segments and files.names("segments")
-            if self.first and not (last or spare or files.names(SCRATCH)):
+            # Signs before commits: a rival that ends in between is then seen in one or the other.
+            if self.first and not (spare or files.names(SCRATCH) or commit_numbers(files)):
                 for path in ("segments", "history", MARKER):
                     files.remove(path)
         elif current == self.run:
             self._clear_outrun()
         if files.is_local:
-            for folder in (SCRATCH, "runs", *([""] if self.first else [])):
+            for folder in (SCRATCH, "runs", *([""] if self.made_root else [])):
                 with suppress(OSError):  # only if empty
                     Path(files.url(folder)).rmdir()
 

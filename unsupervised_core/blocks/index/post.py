@@ -138,7 +138,7 @@ class ScratchPost:
                 piece = table.take(rows)
                 writer.write_table(piece, row_group_size=len(piece))
                 sizes.append(piece.nbytes)
-        file = shards.write_buffer(self.files, path, sink.getvalue(), len(table))
+        file = self.files.write_sealed(path, sink.getvalue(), len(table))
         counts = np.diff(starts, append=len(order)).tolist()
         return _Parcel(file, stride, tuple(addresses.tolist()), tuple(sizes), tuple(counts))
 

@@ -1,0 +1,91 @@
+"""Parquet files as a store writes and reads them: sealed, with a checksum for each page."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from unsupervised_core.store import seals
+
+# A reader decodes a row group at once, so this bounds the cost of fetching one row.
+ROW_GROUP_BYTES = 8 << 20
+END_BYTES = 64 << 10  # of a file, read first. Most footers fit, and so do small files.
+# The header of a version 2 page says where its values start, and a flipped bit there goes unseen.
+CHECKED_PAGES: dict[str, Any] = {"write_page_checksum": True, "data_page_version": "1.0"}
+
+
+def encode(table: pa.Table) -> pa.Buffer:
+    """A file with a blank seal."""
+    # Vectors hardly compress, and encoding them any other way costs most of the write.
+    leaves = [f.name for f in table.schema if not pa.types.is_nested(f.type)]
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        table.schema,
+        compression=dict.fromkeys(leaves, "zstd") if "vector" in table.schema.names else "zstd",
+        use_dictionary=[name for name in leaves if name not in ("key", "id", "hash", "digest")],
+        write_statistics=leaves,
+        **CHECKED_PAGES,
+    ) as writer:
+        writer.write_table(table, max(1, ROW_GROUP_BYTES * len(table) // max(1, table.nbytes)))
+        writer.add_key_value_metadata(seals.METADATA)
+    return sink.getvalue()
+
+
+def check_rows(found: int, expected: int) -> None:
+    if found != expected:
+        raise pa.ArrowInvalid(f"it has {found:,} rows instead of {expected:,}")
+
+
+class Checked(pq.ParquetFile):
+    """Checks the footer at once, and each page as it is read.
+
+    No checksum covers a page's header, and Arrow skips a page whose header it does not know. So the
+    rows are counted too.
+    """
+
+    def __init__(self, path: str, source: IO[bytes]) -> None:
+        self.size = size = source.seek(0, os.SEEK_END)
+
+        def last(count: int) -> bytes:
+            source.seek(max(0, size - count))
+            return source.read(min(size, count))
+
+        end = last(END_BYTES)
+        if len(end) == size:
+            seals.check(path, end)
+            super().__init__(pa.BufferReader(end))
+            return
+        if not end.endswith(b"PAR1") or (length := seals.footer_size(end)) > size:
+            raise seals.BrokenSealError
+        footer = end[-length:] if length <= len(end) else last(length)
+        seals.check_footer(path, footer)
+        metadata = pq.read_metadata(pa.BufferReader(footer))
+        super().__init__(source, metadata=metadata, page_checksum_verification=True)
+
+    def read(self, *arguments: Any, **options: Any) -> pa.Table:
+        table = super().read(*arguments, **options)
+        check_rows(len(table), self.metadata.num_rows)
+        return table
+
+    def read_row_group(self, group: int, *arguments: Any, **options: Any) -> pa.Table:
+        return self.read_row_groups([group], *arguments, **options)
+
+    def read_row_groups(self, groups: Sequence[int], *arguments: Any, **options: Any) -> pa.Table:
+        table = super().read_row_groups(groups, *arguments, **options)
+        check_rows(len(table), self._rows(groups))
+        return table
+
+    def iter_batches(
+        self, batch_size: int = 65_536, row_groups: Sequence[int] | None = None, **options: Any
+    ) -> Iterator[pa.RecordBatch]:
+        rows = 0
+        for batch in super().iter_batches(batch_size, row_groups, **options):
+            rows += len(batch)
+            yield batch
+        check_rows(rows, self.metadata.num_rows if row_groups is None else self._rows(row_groups))
+
+    def _rows(self, groups: Sequence[int]) -> int:
+        return sum(self.metadata.row_group(group).num_rows for group in groups)
