@@ -69,7 +69,7 @@ def measure(name: str, planted: Planted) -> None:
     spec = encoders.choose(Job(inputs="in", out="out", features=name), layout, items[:100])
     arrays = None
     if encoders.needs_fit(spec):
-        spec, arrays = encoders.fit(spec, lambda: iter(items + copies), 0)
+        spec, arrays = encoders.fit(spec, items + copies, 0)
 
     def embedded(part: str, values: Sequence[Any]) -> Any:
         file = CACHE / f"duplicates-{name}-{spec.fingerprint}-{part}.npy"

@@ -2,12 +2,15 @@
 
 import os
 import re
+import reprlib
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -19,10 +22,20 @@ from pydantic import (
 )
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.limits import (
+    MAX_CLUSTERS,
+    MAX_DIMS,
+    MAX_JOB_BYTES,
+    MAX_NEIGHBORS,
+    MAX_NESTING,
+    MAX_WORKERS,
+)
 from unsupervised_core.types import Encoder, Metric
 
-MAX_CLUSTERS = 1_000_000
-MAX_NEIGHBORS = 1_000
+# TOML's parser takes quadratic time and memory for a key of many parts.
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
+)
 # Where, when and under what watch a job runs. None of these changes its tables.
 OPERATING = (
     *("out", "workers", "memory_limit", "scheduler", "cron", "timezone", "webhook", "keep"),
@@ -42,6 +55,18 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _check_location(location: str) -> str:
+    if "\0" in location:
+        raise ValueError("It holds a null character")
+    try:
+        Path(location).expanduser()
+    except RuntimeError:
+        raise ValueError("No user has that name. Put ./ in front of a name with ~") from None
+    if "://" in location:
+        urlsplit(location)
+    return location
+
+
 def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str | os.PathLike) else value
 
@@ -50,7 +75,9 @@ def _encoder_name(value: str | Encoder) -> str:
     return value if isinstance(value, str) else f"<{type(value).__qualname__} object>"
 
 
-Location = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+Location = Annotated[
+    str, BeforeValidator(_path_as_text), Field(min_length=1), AfterValidator(_check_location)
+]
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Features = Annotated[
@@ -64,7 +91,9 @@ Features = Annotated[
 class Job(BaseModel):
     """What to read, where to store it, and how to organise it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False
+    )
 
     inputs: Annotated[tuple[Location, ...], BeforeValidator(_one_or_many)] = Field(
         min_length=1, description="Files, folders, globs or URLs to read."
@@ -110,7 +139,7 @@ class Job(BaseModel):
     reduce: Literal["none", "autoencoder", "rbm", "pca"] = Field(
         default="none", description="Learn a shorter code on top of the features."
     )
-    dims: int | None = Field(default=None, ge=1, description="The size of that code.")
+    dims: int | None = Field(default=None, ge=1, le=MAX_DIMS, description="The size of that code.")
 
     id_column: str | None = Field(default=None, description="The column of item ids.")
     text_column: Names = Field(default=(), description="A column of text; several are joined.")
@@ -161,7 +190,10 @@ class Job(BaseModel):
     timezone: str | None = Field(default=None, description="The time zone of that cron.")
 
     workers: int | None = Field(
-        default=None, ge=1, description="Local worker processes; by default one a core."
+        default=None,
+        ge=1,
+        le=MAX_WORKERS,
+        description="Local worker processes; by default one a core.",
     )
     memory_limit: str | None = Field(
         default=None, description="Memory for each local worker, such as 4GiB."
@@ -170,7 +202,7 @@ class Job(BaseModel):
         default=None, description="The address of a Dask scheduler to use instead."
     )
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, /, **settings: Any) -> None:
         try:
             super().__init__(**settings)
         except ValidationError as error:
@@ -204,16 +236,12 @@ class Job(BaseModel):
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
         """Read a TOML job. Its relative paths start at the file's own folder."""
         file = Path(path)
-        try:
-            written = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise InputError(f"The job file {file} cannot be read: {error}.") from None
-        settings = {key.replace("-", "_"): value for key, value in written.items()}
+        settings = {key.replace("-", "_"): value for key, value in _read_toml(file).items()}
 
         def beside(location: Any) -> Any:
-            if not isinstance(location, str) or not location or "://" in location:
+            if not isinstance(location, str) or not location or re.search("://|\0", location):
                 return location
-            return str(file.parent / Path(location).expanduser())
+            return str(file.parent / os.path.expanduser(location))  # noqa: PTH111
 
         if isinstance(inputs := _one_or_many(settings.get("inputs")), list):
             settings["inputs"] = [beside(location) for location in inputs]
@@ -221,12 +249,29 @@ class Job(BaseModel):
             settings["out"] = beside(settings["out"])
         model = settings.get("features")
         if isinstance(model, str) and ("/" in model or "." in model):
-            settings["features"] = beside(model) if Path(beside(model)).exists() else model
+            settings["features"] = beside(model) if os.path.exists(beside(model)) else model  # noqa: PTH110
         return cls(**settings | overrides)
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_JOB_BYTES + 1)
+        if len(data) > MAX_JOB_BYTES:
+            raise ValueError(f"it is larger than {MAX_JOB_BYTES >> 20} MiB")
+        if not _DEEP_KEY.search(text := data.decode("utf-8-sig")):
+            return tomllib.loads(text)
+    except RecursionError:
+        pass
+    except (OSError, ValueError) as error:
+        raise InputError(f"The job file {file} cannot be read: {error}.") from None
+    raise InputError(f"The job file {file} is nested too deeply. Write one setting on each line.")
 
 
 def without_secrets(location: str) -> str:
     """Take the credentials out of a URL, and the query out of a web address, which may sign it."""
+    if location.startswith(("abfs://", "abfss://")):  # Azure puts the container before the @.
+        return location
     location = re.sub(r"(?<=://)[^/]*@", "", location)  # A local path has no "://".
     return re.sub(r"(?i)(https?://[^?]*)\?.*", r"\1", location)
 
@@ -247,4 +292,5 @@ def _explain(error: Any) -> str:
     if error["type"] == "extra_forbidden":
         close = get_close_matches(key, Job.model_fields, n=1)
         return f'A job has no setting "{key}".' + (f' Did you mean "{close[0]}"?' if close else "")
-    return f"{name} cannot be {error['input']!r}. {error['msg'].replace('Input', 'It', 1)}."
+    why = error["msg"].removeprefix("Value error, ").replace("Input", "It", 1)
+    return f"{name} cannot be {reprlib.repr(error['input'])}. {why}."

@@ -29,7 +29,7 @@ def fitted(choose):
     def fitted(rows, **roles):
         spec = choose("auto", layout_of(**roles))
         assert encoders.needs_fit(spec)
-        spec, arrays = encoders.fit(spec, lambda: iter(rows), 0)
+        spec, arrays = encoders.fit(spec, rows, 0)
         arrays = load(save(dict(arrays)))
         return spec, arrays, encoders.load(spec, arrays)
 

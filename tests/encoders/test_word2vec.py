@@ -16,7 +16,7 @@ TEXTS = ["The cat sleeps.", "the dog barks", "猫が寝る", "किताब �
 
 @pytest.fixture(scope="module")
 def train(choose):
-    return lambda texts, seed=0: encoders.fit(choose("word2vec", "text"), lambda: iter(texts), seed)
+    return lambda texts, seed=0: encoders.fit(choose("word2vec", "text"), texts, seed)
 
 
 def test_training_beats_random_word_vectors(train, questions):

@@ -199,7 +199,7 @@ def test_a_half_copied_shard_fails(read, write, tmp_path, name, size):
 
 
 def test_an_archive_that_unpacks_past_the_limit_is_refused(read, tmp_path, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.readers.archives._ALWAYS_ALLOWED_BYTES", 1000)
+    monkeypatch.setattr("unsupervised_core.sources.packing.SMALL_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to more than 500 times"):
         read(archive(tmp_path / "s.zip", {"a.bmp": bytes(5_000_000)}))
 
@@ -259,3 +259,13 @@ def test_a_host_that_is_down_costs_only_its_rows_and_is_soon_left_alone(read, wr
         got = read(write("a.csv", "\n".join(["file", *urls])), image_column="file")
     assert (got["row"], list(got.reasons)) == (list(range(1, 40, 2)), list(range(0, 40, 2)))
     assert {request.path for request in down.seen} == {"/0.png", "/1.png", "/2.png"}
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG"])
+def test_a_very_large_image_is_thinned_and_still_turned(seen, monkeypatch, form):
+    monkeypatch.setattr("unsupervised_core.sources.images._WORKING_PIXELS", 1000)
+    image, exif = Image.new("RGB", (80, 40), "black"), Image.Exif()
+    image.paste("white", (0, 0, 40, 40))
+    exif[0x0112] = 6  # Its left side is the top.
+    grey = seen(encoded(image, form, exif=exif))[..., 0]
+    assert (grey.shape, grey[:16].min() > 240, grey[24:].max() < 15) == ((40, 20), True, True)

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from tests.faults import serve
 from unsupervised_core import sources
 from unsupervised_core.errors import InputError
 
@@ -174,3 +175,25 @@ def test_an_s3_prefix_is_read_like_a_folder(read, bucket):
     assert read("s3://inputs/docs").load() == ["one", "two"]
     with pytest.raises(InputError, match="does not exist"):
         read("s3://inputs/gone")
+
+
+def test_an_s3_listing_of_many_pages_is_whole_and_never_stale(names, bucket, monkeypatch):
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
+    data = [f"{n}.csv" for n in range(5)]
+    for name in [*data, "old/commits/000001.json", "old/runs/a.csv"]:
+        bucket.pipe(f"inputs/runs/{name}", b"x")
+    assert names("s3://inputs/runs") == data
+    bucket.pipe("inputs/runs/5.csv", b"x")
+    assert names("s3://inputs/runs") == [*data, "5.csv"]
+
+
+def test_folders_named_commits_and_runs_are_not_always_a_store(names, write, tmp_path):
+    for name in ("in/ci/commits/may.json", "in/ci/runs/may.json"):
+        write(name, "{}")
+    assert names(tmp_path / "in") == ["ci/commits/may.json", "ci/runs/may.json"]
+
+
+def test_a_signed_address_is_asked_for_as_it_is_written(read):
+    with serve(lambda request: (200, {}, CSV.encode())) as web:
+        assert len(read(f"{web.url}/a b.csv?key=a%2Fb%3D&up=%7e").items) == 1
+    assert {request.path for request in web.seen} == {"/a%20b.csv?key=a%2Fb%3D&up=%7e"}

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.types import Arrays, Floats
+from unsupervised_core.errors import InputError
+from unsupervised_core.limits import MAX_DIMS
+from unsupervised_core.types import Arrays, EncoderSpec, Floats
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,15 @@ def fingerprint(*facts: Any, arrays: Arrays | None = None) -> str:
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
         digest.update(array.tobytes())
     return digest.hexdigest()[:32]
+
+
+def check_dims(spec: EncoderSpec) -> EncoderSpec:
+    if spec.dims and spec.dims > MAX_DIMS:
+        raise InputError(
+            f"The features ({spec.description}) have {spec.dims:,} numbers for each item, and the "
+            f"limit is {MAX_DIMS:,}. Use fewer columns, or other --features."
+        )
+    return spec
 
 
 def rows_a_task(dims: int) -> int:

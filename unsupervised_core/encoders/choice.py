@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from unsupervised_core.encoders import given, models, objects, table, word2vec
+from unsupervised_core.encoders.base import check_dims
 from unsupervised_core.encoders.language import mostly_foreign
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.job import Job
@@ -43,10 +45,20 @@ def choose(
     `sample` holds some of the input's values, and `previous` is the spec of the store's last run.
     """
     if not isinstance(job.features, str):
-        return objects.describe(job.features, layout, sample, previous)
+        return check_dims(objects.describe(job.features, layout, sample, previous))
     name = _name(job.features, layout, sample, previous)
-    if previous and previous.name != name:
-        previous = None
+    previous = previous if previous and previous.name == name else None
+    return check_dims(_by_name(name, job, layout, sample, previous, progress))
+
+
+def _by_name(
+    name: str,
+    job: Job,
+    layout: Layout,
+    sample: Sequence[Any],
+    previous: EncoderSpec | None,
+    progress: Progress,
+) -> EncoderSpec:
     if name in BUILT_IN and name not in SUITED[layout.kind]:
         raise _mismatch(name, layout)
     if name == "none":
@@ -92,7 +104,7 @@ def _name(wanted: str, layout: Layout, sample: Sequence[Any], previous: EncoderS
         return previous.name
     if wanted.lower() in BUILT_IN:
         return wanted.lower()
-    path = Path(wanted).expanduser()
+    path = Path(os.path.expanduser(wanted))  # noqa: PTH111
     if path.is_dir() or (path.is_file() and path.suffix.lower() == ".onnx"):
         return str(path.absolute())
     if path.exists():

@@ -13,6 +13,7 @@ from unsupervised_core.encoders.base import Embedded, Reporting
 from unsupervised_core.encoders.models import Model
 from unsupervised_core.encoders.sentences import CHARACTERS_A_TOKEN
 from unsupervised_core.errors import InputError, ModelError
+from unsupervised_core.extras import install_command
 
 SAFE: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 # Left open, a config.json could name an attention kernel on the hub, which is code too.
@@ -35,7 +36,7 @@ def open_model(model: Model, settings: Mapping[str, Any]) -> Reporting:
     except ImportError as error:
         raise InputError(
             f"{model.source} runs on PyTorch, and {error.name or 'a library for it'} is missing. "
-            'Install the extra on every worker: pip install ".[torch]"'
+            f"Install the extra on every worker: {install_command('torch')}"
         ) from None
     except Exception as error:  # three libraries, each with errors of its own
         raise ModelError(f"{model.source} does not work as an encoder: {error}") from error

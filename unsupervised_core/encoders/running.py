@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -29,13 +29,11 @@ def needs_fit(spec: EncoderSpec) -> bool:
     return spec.dims is None
 
 
-def fit(
-    spec: EncoderSpec, values: Callable[[], Iterator[Any]], seed: int
-) -> tuple[EncoderSpec, Arrays]:
+def fit(spec: EncoderSpec, values: Iterable[Any], seed: int) -> tuple[EncoderSpec, Arrays]:
     """Learn from a sample, and return the final spec with the arrays that `load` needs."""
     if spec.settings["family"] == "table":
-        return table.fit(spec, values())
-    return word2vec.fit(spec, values(), seed)
+        return table.fit(spec, values)
+    return word2vec.fit(spec, values, seed)
 
 
 def load(spec: EncoderSpec, arrays: Arrays | None = None, custom: Encoder | None = None) -> Encoder:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from unsupervised_core.encoders.base import (
     Embedded,
     Reporting,
+    check_dims,
     fingerprint,
     pack,
     rows_a_task,
@@ -56,7 +57,8 @@ def fit(spec: EncoderSpec, sample: Iterable[Mapping[str, Any]]) -> tuple[Encoder
     arrays = {"columns": pack(learned)}
     dims = TableEncoder(spec, arrays).dims
     mark = fingerprint(spec.settings, arrays=arrays)
-    return replace(spec, dims=dims, fingerprint=mark, task_rows=rows_a_task(dims)), arrays
+    fitted = replace(spec, dims=dims, fingerprint=mark, task_rows=rows_a_task(dims))
+    return check_dims(fitted), arrays
 
 
 class Numbers:

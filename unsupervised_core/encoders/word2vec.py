@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 DIMS = 100
 MAX_WORDS = 10_000  # of one text; gensim reads no further either
+MAX_CHARS = 20 * MAX_WORDS
 MAX_VOCABULARY = 200_000
 MAX_CORPUS = 20_000_000  # words; one thread trains, since several are not repeatable
 # A small corpus needs many passes and a large one few, so they follow from a budget of words.
@@ -57,7 +58,7 @@ class Splitter:
         self._split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
 
     def __call__(self, text: str) -> list[str]:
-        pieces = self._split(self._clean(text[: 20 * MAX_WORDS]))
+        pieces = self._split(self._clean(text[:MAX_CHARS]))
         return [sys.intern(word) for word, _ in pieces[:MAX_WORDS]]
 
 
@@ -115,7 +116,7 @@ class WordEncoder(Reporting):
         cut = 0
         for position, text in enumerate(batch):
             words = self._split(text)
-            cut += len(words) == MAX_WORDS
+            cut += len(words) == MAX_WORDS or len(text) > MAX_CHARS
             if places := [self._places[word] for word in words if word in self._places]:
                 vectors[position] = self._vectors[places].sum(axis=0)
             else:

@@ -3,8 +3,10 @@
 import os
 import posixpath
 import zipfile
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote, quote_from_bytes, unquote_to_bytes
@@ -12,13 +14,12 @@ from urllib.parse import quote, quote_from_bytes, unquote_to_bytes
 import pyarrow as pa
 
 from unsupervised_core.job import without_secrets
+from unsupervised_core.limits import MAX_IMAGE_BYTES
 from unsupervised_core.retries import patiently
-from unsupervised_core.sources import streams
+from unsupervised_core.sources import packing, streams
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.readers import archives, columnar
+from unsupervised_core.sources.readers import archives, parquet
 from unsupervised_core.sources.records import InputFile
-
-MAX_FILE_BYTES = 256 << 20
 
 ADDRESS = pa.struct(
     {
@@ -69,26 +70,26 @@ def _beside(folder: str, path: str) -> str:
     return f"{protocol}://{host}" + posixpath.normpath(posixpath.join("/", above, path.lstrip("/")))
 
 
-def check_size(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise OSError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+def check_size(size: int, most: int = MAX_IMAGE_BYTES) -> None:
+    if size > most:
+        raise OSError(f"it is larger than {most >> 20} MiB")
 
 
-def read_file(url: str) -> bytes:
+def read_file(url: str, most: int = MAX_IMAGE_BYTES) -> bytes:
     if streams.is_local(url):
         with streams.outages(url):
-            return _read_local(Path(url))
-    with streams.open_raw(url, MAX_FILE_BYTES) as stream:
-        check_size(size := stream.seek(0, os.SEEK_END))
+            return _read_local(Path(url), most)
+    with streams.open_raw(url, most) as stream:
+        check_size(size := stream.seek(0, os.SEEK_END), most)
         stream.seek(0)
         return stream.read(size)
 
 
 @patiently
-def _read_local(path: Path) -> bytes:
+def _read_local(path: Path, most: int) -> bytes:
     if path.exists() and not path.is_file():
         raise OSError("it is not a regular file")
-    check_size(size := path.stat().st_size)
+    check_size(size := path.stat().st_size, most)
     with path.open("rb") as stream:
         return stream.read(size + 1)
 
@@ -135,7 +136,7 @@ class Fetcher(ExitStack):
             else:
                 self._stream = self.enter_context(streams.open_raw(url))
                 if is_zip:
-                    self._zip = self.enter_context(zipfile.ZipFile(self._stream))
+                    self._zip = self.enter_context(packing.open_zip(self._stream))
             self._holder = (url, place["column"])
         if is_walked:
             self._position = position
@@ -155,16 +156,13 @@ def _contents(url: str, column: str | None, position: int) -> Iterator[tuple[int
     """Each position from about this one on, and a function that gives its bytes."""
     if column is None:
         for member in archives.walk(url, url):
-            if member.size <= MAX_FILE_BYTES:
+            if member.size <= MAX_IMAGE_BYTES:
                 yield member.position, member.read
         return
-    with columnar.open_parquet(url) as parquet:
-        group, first = 0, 0
-        while group < parquet.num_row_groups:
-            if first + (count := parquet.metadata.row_group(group).num_rows) > position:
-                break
-            group, first = group + 1, first + count
-        for rows in columnar.chunks(parquet, slice(group, None), first):
+    with streams.open_raw(url) as stream:
+        firsts = [0, *accumulate(group.num_rows for group in parquet.row_groups(stream))]
+        group = bisect_right(firsts, position) - 1
+        for rows in parquet.chunks(stream, slice(group, None), firsts[group]):
             if (array := cells.find_column(rows.table, [column])[0]) is not None:
                 for row, cell in zip(rows.numbers.tolist(), image_cells(array)[0], strict=True):
                     yield row, cell.as_py

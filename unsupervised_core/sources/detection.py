@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, flag
-from unsupervised_core.sources import selection, streams
+from unsupervised_core.sources import decoding, selection
 from unsupervised_core.sources.columns import cells, choices, identifiers, labels, spelling, survey
 from unsupervised_core.sources.columns.choices import Choice
 from unsupervised_core.sources.columns.profiles import Profile
@@ -36,7 +36,7 @@ _NEW_IDS = (
 
 def detect(files: Sequence[InputFile], job: Job, previous: Layout | None = None) -> Layout:
     """Find the layout from a sample. An earlier run's choices stand unless the job names others."""
-    streams.codec(job.encoding)
+    decoding.codec(job.encoding)
     kind = _kind_named(job)
     if previous and kind in (None, previous.kind) and not selection.names_features(job):
         family = selection.family_of(previous)

@@ -1,8 +1,9 @@
-"""Tells what a file holds, and whether it is data at all."""
+"""What a file's name or first bytes tell: its format, whether it is data, and its turn."""
 
 import re
+from typing import Any
 
-from unsupervised_core.sources import streams
+from unsupervised_core.sources import packing
 from unsupervised_core.sources.records import Format
 
 _SUFFIXES: dict[Format, str] = {
@@ -11,11 +12,14 @@ _SUFFIXES: dict[Format, str] = {
     "workbook": "xlsx xlsm xlsb xls ods",
     "parquet": "parquet parq pq",
     "array": "npy",
+    "arrays": "npz",
     "document": "txt md markdown",
     "image": "jpg jpeg jpe jfif png webp tif tiff gif bmp heic heif avif ppm pgm pbm",
     "archive": "zip tar tgz tbz2 txz",
 }
 _FORMATS = {suffix: form for form, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+TABLES: tuple[Format, ...] = ("delimited", "json", "workbook", "parquet", "array", "arrays")
+FEW_FIGURES = 10  # More images than this do not just illustrate a table.
 _STREAMED = ("delimited", "json", "document", "archive")
 _SIGNATURES: dict[bytes, Format] = {
     b"PAR1": "parquet",
@@ -38,7 +42,7 @@ _ABOUT = re.compile(
 def format_of(name: str) -> Format:
     """What a file holds, by its name."""
     stem, _, suffix = name.lower().rpartition(".")
-    if not streams.compression_of(name):
+    if not packing.compression_of(name):
         return _FORMATS.get(suffix, "unknown") if stem else "unknown"
     inner = _FORMATS.get(stem.rpartition(".")[2], "unknown")
     return inner if inner in _STREAMED else "unknown"
@@ -62,3 +66,13 @@ def format_of_content(head: bytes, *, may_be_text: bool) -> Format:
     if not may_be_text or b"\0" in head:
         return "unknown"
     return "json" if head.lstrip().startswith((b"{", b"[")) else "delimited"
+
+
+def natural(path: str) -> list[Any]:
+    """A key that sorts part-2 before part-10."""
+
+    def key(name: str) -> tuple[list[Any], str]:
+        pieces = re.split(r"([0-9]+)", name)
+        return [int(p) if i % 2 else p.casefold() for i, p in enumerate(pieces)], name
+
+    return [key(name) for name in path.split("/")]

@@ -8,14 +8,15 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from unsupervised_core.limits import MAX_PIXELS, MAX_SIDE
 from unsupervised_core.sources.records import Unreadable
 
-# A phone's largest photos have 108 million. Decoding takes about 8 bytes for each.
-MAX_PIXELS = 128_000_000
+# Turning and converting make several copies, so a larger image is thinned to this size first.
+_WORKING_PIXELS = 32_000_000
 # Pillow knows more formats, some of which it hands to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "HEIF")
 _DEEP_GREY = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
-_TOO_LARGE = Unreadable(f"the image has more than {MAX_PIXELS:,} pixels")
+_TOO_LARGE = Unreadable(f"the image has more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side")
 
 
 @cache
@@ -38,21 +39,33 @@ def decode(data: bytes) -> Image.Image | Unreadable:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of odd metadata, and of a size that is checked here
-            image = Image.open(io.BytesIO(data), formats=_formats())
-            if image.width * image.height > MAX_PIXELS:
+            image: Image.Image = Image.open(io.BytesIO(data), formats=_formats())
+            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
                 return _TOO_LARGE
             _scale_clear_colour(image, data)
-            image.load()
+            image = _loaded(image)
             with suppress(Exception):  # a viewer shows a photo whose metadata is damaged
                 ImageOps.exif_transpose(image, in_place=True)
             return _as_seen(image)
     except Image.DecompressionBombError:
         return _TOO_LARGE
+    except MemoryError:
+        return Unreadable("the image does not fit in memory")
     except UnidentifiedImageError:
         is_page = data.lstrip()[:15].lower().startswith((b"<!doctype", b"<html"))
         return Unreadable("the file is " + ("a web page, " if is_page else "") + "not an image")
     except Exception as error:  # the decoders raise errors of many types for damaged files
         return Unreadable(f"the image is damaged or cut off: {str(error).strip().rstrip('.')}")
+
+
+def _loaded(image: Image.Image) -> Image.Image:
+    """Every encoder averages over far more pixels than thinning leaves out."""
+    if image.width * image.height > _WORKING_PIXELS:
+        image.draft(None, (image.width // 2, image.height // 2))
+    image.load()
+    if image.width * image.height <= _WORKING_PIXELS:
+        return image
+    return image.resize((image.width // 2, image.height // 2), Image.Resampling.NEAREST)
 
 
 def _scale_clear_colour(image: Image.Image, data: bytes) -> None:

@@ -14,12 +14,22 @@ from urllib.parse import unquote, urlsplit
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
-from unsupervised_core.sources import streams
-from unsupervised_core.sources.formats import format_of, format_of_content, is_about, is_junk
+from unsupervised_core.sources import packing, streams
+from unsupervised_core.sources.formats import (
+    format_of,
+    format_of_content,
+    is_about,
+    is_junk,
+    natural,
+)
+from unsupervised_core.sources.readers import archives
 from unsupervised_core.sources.records import InputFile, hash_of
 
 # A disk's clock may tick this slowly, so a younger file can change again and keep its times.
 SETTLE_SECONDS = 2
+
+# The data of a build server may have folders named commits and runs too.
+_COMMIT = re.compile(r"/commits/[0-9]+\.json$")
 
 Found = tuple[str, Mapping[str, Any]]  # a file's address, and its details as fsspec gives them
 
@@ -38,15 +48,21 @@ def list_inputs(job: Job) -> list[InputFile]:
             ) from error
     if not files:
         raise InputError("The inputs hold no files to read. Check the paths.")
-    return list(files.values())
+    return _with_zipped_tables(list(files.values()))
 
 
-def _natural(path: str) -> list[Any]:
-    def key(name: str) -> tuple[list[Any], str]:
-        pieces = re.split(r"([0-9]+)", name)
-        return [int(p) if i % 2 else p.casefold() for i, p in enumerate(pieces)], name
-
-    return [key(name) for name in path.split("/")]
+def _with_zipped_tables(files: list[InputFile]) -> list[InputFile]:
+    """Put the members of each zip file of tables in its place, but for those unpacked beside it."""
+    loose = {(posixpath.basename(file.name), file.size) for file in files}
+    opened: list[InputFile] = []
+    for position, file in enumerate(files):
+        if file.format != "archive" or not archives.is_zip(file.name):
+            opened.append(file)
+        elif inside := archives.tables_in(file):
+            opened += [it for it in inside if (posixpath.basename(it.name), it.size) not in loose]
+        else:  # There may be thousands of shards of images, each a request to look into.
+            return opened + files[position:]
+    return opened
 
 
 def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:
@@ -85,7 +101,7 @@ def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:
         )
     # Of two names for one file, the real one wins over a link.
     owners = {info.get("real", path): path for path, info in below.values() if not info.get("link")}
-    for name in sorted(below, key=_natural):
+    for name in sorted(below, key=natural):
         path, info = below[name]
         identity = info.get("real", path)
         if owners.get(identity, path) == path:
@@ -100,7 +116,7 @@ def _describe(
     if form == "unknown" and (named or "." not in posixpath.basename(name)) and not is_about(name):
         with streams.open_raw(url, enough=512) as stream:
             head = stream.read(512)
-        form = format_of_content(head, may_be_text=named and not streams.compression_of(name))
+        form = format_of_content(head, may_be_text=named and not packing.compression_of(name))
     modified = info.get("mtime") or info.get("LastModified") or 0
     return InputFile(
         url=url,
@@ -150,9 +166,10 @@ def _remote_info(url: str) -> Mapping[str, Any]:
 
 def _is_store(folder: str, out: str) -> bool:
     path = Path(folder).resolve()
-    return path == Path(out.removeprefix("file://")).expanduser().resolve() or (
-        (path / "commits").is_dir() and (path / "runs").is_dir()
-    )
+    if path == Path(out.removeprefix("file://")).expanduser().resolve():
+        return True
+    commits = (f"/commits/{file.name}" for file in path.glob("commits/*.json"))
+    return (path / "runs").is_dir() and any(map(_COMMIT.search, commits))
 
 
 def _local_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
@@ -203,11 +220,12 @@ def _remote_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
         listed = {path[start:]: info for path, info in fs.find(root, detail=True).items()}
 
     def holding(folder: str) -> set[str]:
-        return {f"{root}/{n}".partition(folder)[0] for n in listed if folder in f"/{n}"}
+        return {root + f"/{n}".partition(folder)[0] for n in listed if folder in f"/{n}"}
 
     for table in holding("/_delta_log/"):
         _refuse_versioned_table(without_secrets(table), True)
-    stores = tuple(f"{s}/" for s in (holding("/commits/") & holding("/runs/")) | {out.rstrip("/")})
+    committed = {root + f"/{n}"[: it.start()] for n in listed if (it := _COMMIT.search(f"/{n}"))}
+    stores = tuple(f"{s}/" for s in (committed & holding("/runs/")) | {out.rstrip("/")})
     for name, info in listed.items():
         url = f"{root}/{name}"
         is_folder = not name or name.endswith("/")
@@ -229,4 +247,9 @@ def _matcher(pattern: str | None) -> Callable[[str], object]:
 
     if pattern is None:
         return lambda name: True
-    return re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}").match
+    try:
+        return re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}").match
+    except (ValueError, re.error):
+        raise InputError(
+            f"The pattern {streams.printable(pattern)} is not valid. For any depth write **/*.csv."
+        ) from None

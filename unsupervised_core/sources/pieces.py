@@ -1,7 +1,6 @@
 """Cuts the input into units of work. The cuts depend on the data alone."""
 
 import io
-import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,8 +9,15 @@ from itertools import pairwise
 import numpy as np
 
 from unsupervised_core.job import Job
-from unsupervised_core.sources import selection, streams
-from unsupervised_core.sources.readers import archives, columnar, delimited, json_records, tables
+from unsupervised_core.sources import decoding, packing, selection, streams
+from unsupervised_core.sources.readers import (
+    archives,
+    arrays,
+    delimited,
+    json_records,
+    parquet,
+    tables,
+)
 from unsupervised_core.sources.records import InputFile, Part, Piece
 from unsupervised_core.types import Layout
 
@@ -46,11 +52,11 @@ def split(files: Sequence[InputFile], layout: Layout, job: Job) -> list[Piece]:
 def _stretches(whole: Part, layout: Layout, job: Job) -> Iterable[Sized]:
     """The stretches that a file can be read in; none where it must be read from its start."""
     file = whole.file
-    if file.size <= PIECE_BYTES or streams.is_web(file.url):
+    if file.size <= PIECE_BYTES or file.zipped or streams.is_web(file.url):
         return ()
     if file.format == "parquet":
-        with columnar.open_parquet(file.url) as parquet:
-            groups = list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
+        with streams.open_raw(file.url) as stream:
+            groups = parquet.row_groups(stream)
         total = max(1, sum(group.total_byte_size for group in groups))
         units = [(g.total_byte_size * file.size // total, g.num_rows) for g in groups]
         runs = _runs(whole, units)
@@ -58,17 +64,17 @@ def _stretches(whole: Part, layout: Layout, job: Job) -> Iterable[Sized]:
         ways = max(1, SHARERS // len(runs))
         return [it for run, end in zip(runs, ends, strict=True) for it in _shares(*run, end, ways)]
     if file.format == "archive" and archives.is_zip(file.name):
-        with streams.open_raw(file.url) as stream, zipfile.ZipFile(stream) as archive:
+        with streams.open_raw(file.url) as stream, packing.open_zip(stream) as archive:
             return _runs(whole, [(info.compress_size, 1) for info in archive.infolist()])
     if file.format == "array":
         with streams.open_raw(file.url) as stream:
-            header = columnar.array_header(stream, file)
-        step, rows = max(1, PIECE_BYTES // header.row_bytes), header.shape[0]
+            array = arrays.open_array(stream, file)
+        step, rows = max(1, PIECE_BYTES // array.row_bytes), array.shape[0]
         ranges = ((start, min(start + step, rows)) for start in range(0, rows, step))
-        return [(Part(file, "", a, b), (b - a) * header.row_bytes) for a, b in ranges]
+        return [(Part(file, "", a, b), (b - a) * array.row_bytes) for a, b in ranges]
     # Numbering the rows takes a pass over the bytes, which is cheap only on a local disk.
-    is_plain = streams.is_local(file.url) and not streams.compression_of(file.name)
-    if not is_plain or layout.ids == "path" or streams.codec(job.encoding) != "utf-8-sig":
+    is_plain = streams.is_local(file.url) and not packing.compression_of(file.name)
+    if not is_plain or layout.ids == "path" or decoding.codec(job.encoding) != "utf-8-sig":
         return ()
     if file.format == "json":
         return _lines(file, None, 0) if json_records.has_lines(file, job) else ()

@@ -13,8 +13,6 @@ BATCH_ROWS = 65_536
 BATCH_BYTES = 32 << 20
 # An item holds a text twice, as content and as written, so a reader's chunk is below half a batch.
 CHUNK_BYTES = 8 << 20
-MAX_LINE_CHARS = 64 << 20
-MAX_COLUMNS = 100_000
 
 HASH_BYTES = 16
 HASH = pa.binary(HASH_BYTES)
@@ -30,7 +28,16 @@ REJECTS = pa.schema(
 )
 
 Format = Literal[
-    "delimited", "json", "workbook", "parquet", "array", "document", "image", "archive", "unknown"
+    "delimited",
+    "json",
+    "workbook",
+    "parquet",
+    "array",
+    "arrays",
+    "document",
+    "image",
+    "archive",
+    "unknown",
 ]
 # Gives the hash of each image, among those at some addresses, that the store holds.
 Recall = Callable[[Sequence[str]], Mapping[str, bytes]]
@@ -51,6 +58,7 @@ class InputFile:
     modified: float = 0.0
     stamp: bytes | None = None  # If there is one, an equal stamp proves an equal place and content.
     hash: bytes | None = None  # of an image that an earlier run read under this stamp
+    zipped: tuple[str, str] | None = None  # the zip file that holds this table, and its name there
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.formats import format_of, is_about
+from unsupervised_core.sources.formats import FEW_FIGURES, TABLES, format_of, is_about
 from unsupervised_core.sources.readers import archives
-from unsupervised_core.sources.records import Format, InputFile, Part
+from unsupervised_core.sources.records import InputFile, Part
 from unsupervised_core.types import Kind, Layout
 
 Family = Literal["table", "image", "document"]
@@ -25,14 +25,12 @@ KIND_OF_FEATURES: dict[str, Kind] = {
     "resnet": "image",
     "pixels": "image",
 }
-_TABLES: tuple[Format, ...] = ("delimited", "json", "workbook", "parquet", "array")
 _METADATA = re.compile(
     r"(dataset_(infos?|dict)|dataset-metadata|datapackage|state|_?manifest|meta(data)?|schema)\.json",
     re.IGNORECASE,
 )
 _PEEKED_BYTES = 32 << 20
 _SIDECARS = 2  # files that may describe one image
-_FEW_FIGURES = 10
 _LABEL_BYTES = 200  # of a table that only describes an image
 
 
@@ -63,7 +61,7 @@ def chosen(files: Sequence[InputFile], family: Family) -> list[InputFile]:
         return [file for file in files if file.format in ("image", "archive")]
     if family == "document":
         return [file for file in data if file.format in ("document", "archive")]
-    tables = [file for file in data if file.format in _TABLES]
+    tables = [file for file in data if file.format in TABLES]
     if not tables:
         return [file for file in data if file.format == "document"]
     rows = [f for f in tables if f.named or not _METADATA.fullmatch(f.name.rpartition("/")[2])]
@@ -73,14 +71,14 @@ def chosen(files: Sequence[InputFile], family: Family) -> list[InputFile]:
 
 def choose_family(files: Sequence[InputFile], job: Job) -> Family:
     data, kind = _data(files), wanted_kind(job)
-    tables = [file for file in data if file.format in _TABLES]
+    tables = [file for file in data if file.format in TABLES]
     loose, inside = Counter(file.format for file in data), _members(files)
     images, documents = (loose[form] + inside[form] for form in ("image", "document"))
     if not (tables or images or documents):
         raise InputError(
             f"There is nothing to read in {cells.listed([file.name for file in files], 3)}. "
-            "Give CSV, TSV, JSON, JSON Lines, xlsx, Parquet or .npy files, images, or .txt and .md "
-            "files. Only images and texts are read from zip and tar archives: unpack tables first."
+            "Give CSV, TSV, JSON, JSON Lines, xlsx, Parquet or NumPy files, images, or .txt and "
+            ".md files. Unpack tables from a tar file, and any archive that lies in another."
         )
     has_options = names_features(job) or job.id_column or job.separator or job.sheet
     if has_options or kind in ("vector", "table") or any(file.named for file in tables):
@@ -109,7 +107,7 @@ def _are_images_the_data(images: int, documents: int, tables: Sequence[InputFile
     """Photos may come with captions and labels, and tables or documents with a few figures."""
     if documents > _SIDECARS * images or len(tables) > _SIDECARS * images:
         return False
-    if images >= _FEW_FIGURES:
+    if images >= FEW_FIGURES:
         return True
     if images <= len(tables) or images < documents:
         return False

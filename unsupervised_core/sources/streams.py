@@ -18,11 +18,11 @@ import fsspec
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError, UnsupervisedError
+from unsupervised_core.extras import install_command
 from unsupervised_core.job import without_secrets
 from unsupervised_core.retries import client_settings, is_transient
-from unsupervised_core.sources.records import MAX_LINE_CHARS, InputFile, Part
+from unsupervised_core.sources.records import InputFile, Part
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
 # What the libraries raise for a file that is absent, cut off or damaged.
 READ_ERRORS = (
     OSError,
@@ -60,10 +60,8 @@ def filesystem(url: str) -> fsspec.AbstractFileSystem:
     try:
         kind = fsspec.get_filesystem_class(protocol)
     except ImportError as error:
-        raise InputError(
-            f"{protocol}:// needs another package: {error}. "
-            'For S3, run pip install ".[s3]" in the project folder.'
-        ) from None
+        remedy = f"Install it with: {install_command('s3')}" if protocol[:2] == "s3" else error
+        raise InputError(f"{protocol}:// needs another package. {remedy}") from None
     except ValueError:
         raise InputError(f"{protocol}:// is no known kind of address. Check the input.") from None
     return kind(**kind._get_kwargs_from_urls(url), **client_settings(url))
@@ -172,8 +170,9 @@ def open_raw(url: str, enough: float = math.inf) -> IO[bytes]:
     return copy
 
 
-def compression_of(name: str) -> str | None:
-    return COMPRESSIONS.get(os.path.splitext(name)[1].lower())  # noqa: PTH122
+def open_in_order(url: str) -> IO[bytes]:
+    """Open the bytes to be read from their start, which spares a download its copy."""
+    return io.BufferedReader(_Remote(url)) if is_web(url) else open_raw(url)
 
 
 def cause_of(error: BaseException) -> str:
@@ -191,6 +190,8 @@ def reading(file: InputFile) -> Iterator[None]:
             f"{file.source} is not text in the expected encoding, which is UTF-8 by default. "
             f"{ENCODING_ADVICE}."
         ) from None
+    except MemoryError:
+        raise InputError(f"{file.source} does not fit in memory. Save it in parts.") from None
     except READ_ERRORS as error:
         raise InputError(
             f"{file.source} cannot be read: {cause_of(error)}. "
@@ -211,52 +212,3 @@ def check_unchanged(part: Part) -> None:
         version = version_of(filesystem(url).info(url))
     if version != part.file.version:
         raise changed(part.file)
-
-
-def unpacked(stream: IO[bytes], compression: str | None) -> IO[bytes]:
-    if compression == "zstd":
-        return io.BufferedReader(pa.CompressedInputStream(stream, compression))
-    return fsspec.compression.compr[compression](stream, mode="rb")
-
-
-@contextmanager
-def open_bytes(file: InputFile) -> Iterator[IO[bytes]]:
-    """Open the file's content, unpacked if its name says that it is compressed."""
-    raw = io.BufferedReader(_Remote(file.url)) if is_web(file.url) else open_raw(file.url)
-    with raw, unpacked(raw, compression_of(file.name)) as stream:
-        yield stream
-
-
-@contextmanager
-def open_text(part: Part, encoding: str | None) -> Iterator[IO[str]]:
-    """Open a file or a stretch of its bytes as text. Line ends stay as they are written."""
-    with open_bytes(part.file) as stream:
-        if part.start:
-            stream.seek(part.start)
-        if part.stop is not None:
-            stretch = stream.read(part.stop - part.start)
-            if zlib.crc32(stretch) != part.checksum:
-                raise changed(part.file)
-            stream = io.BytesIO(stretch)
-        yield io.TextIOWrapper(stream, encoding=codec(encoding), newline="")
-
-
-def codec(encoding: str | None) -> str:
-    """The codec for a job's encoding. UTF-8 may start with a byte-order mark."""
-    try:
-        is_utf8 = "é".encode(encoding or "utf-8", "replace") == "é".encode()
-    except LookupError:
-        raise InputError(
-            f'--encoding "{encoding}" is not known. Try cp1252, latin-1 or utf-16.'
-        ) from None
-    return encoding if encoding and not is_utf8 else "utf-8-sig"
-
-
-def lines_of(text: IO[str], file: InputFile) -> Iterator[str]:
-    while line := text.readline(MAX_LINE_CHARS + 1):
-        if len(line) > MAX_LINE_CHARS:
-            raise InputError(
-                f"{file.source} has a line of more than {MAX_LINE_CHARS:,} characters. "
-                "Write one item on each line."
-            )
-        yield line

@@ -3,19 +3,28 @@
 import io
 import zlib
 from typing import Any
+from urllib.parse import quote
 
 from aiohttp import ClientTimeout
 from fsspec.implementations.http import HTTPFileSystem
+from yarl import URL
 
 from unsupervised_core.retries import patiently
 
 # No limit on the whole, since a large file is read for as long as its rows take.
 _TIMEOUT = ClientTimeout(sock_connect=10, sock_read=60)
+_MEANINGFUL = "%:/?#[]@!$&'()*+,;="
 
 
 class Web(HTTPFileSystem):
     def __init__(self) -> None:
         super().__init__(client_kwargs={"timeout": _TIMEOUT}, use_listings_cache=False)
+
+    def encode_url(self, url: str) -> URL:
+        """Keep the escapes as they are written, since a signature covers them."""
+        if not url.isascii():
+            return URL(url)
+        return URL(quote(url, safe=_MEANINGFUL), encoded=True)
 
     @patiently
     async def _info(self, url: str, **options: Any) -> Any:

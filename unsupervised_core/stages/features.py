@@ -163,7 +163,7 @@ def _fit_encoder(space: Workspace, made: Features, parts: Sequence[Part], seed: 
         sample.append(rows.select(["hash", "content"]).filter(random.random(len(rows)) < share))
     spec, arrays = encoders.fit(
         made.encoder,
-        lambda: (value for rows in sample for value in sources.load(rows, made.layout)),
+        (value for rows in sample for value in sources.load(rows, made.layout)),
         seed,
     )
     stored = write_arrays(space.files, space.shared("encoder.safetensors"), arrays)

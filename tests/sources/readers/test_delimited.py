@@ -187,7 +187,7 @@ def test_a_cut_off_compressed_file_fails(read, write):
 
 
 def test_a_line_past_the_limit_is_refused(read, write, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.streams.MAX_LINE_CHARS", 100)
+    monkeypatch.setattr("unsupervised_core.sources.decoding.MAX_LINE_CHARS", 100)
     with pytest.raises(InputError, match="more than 100 characters"):
         read(write("a.csv", "text\n" + "word " * 30))
 
@@ -206,3 +206,11 @@ def test_a_lone_text_file_gives_an_item_for_each_line(read, write):
 def test_numbers_saved_by_numpy_are_read(read, write):
     got = read(write("a.txt", "1.0e+00 2.5e+00\n3.0e+00 -4.0e+00\n"), features="none")
     assert got["content"] == [[1, 2.5], [3, -4]]
+
+
+@pytest.mark.parametrize("header", ["text\n", ""])
+def test_a_markdown_fence_and_what_follows_it_are_no_items(read, write, header):
+    lines = ["Where is my new card now?", "How do I top up my account?"]
+    path = write("a.csv", f"```csv\n{header}{lines[0]}\n{lines[1]}\n```\nAnything else?\n")
+    got = read(path, header=bool(header))
+    assert (got["content"], list(got.reasons)) == (lines, [2, 3])

@@ -1,17 +1,24 @@
 """Names and cells in the plain forms that the rest of the package works with."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
 from datetime import date, datetime, time
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.limits import MAX_COLUMNS, MAX_NAME_CHARS
+
 _EXACT_IN_FLOAT = 2**53
 _SHOWN_CHARS = 40
+# Normalising sorts each run of accents in quadratic time, so a long text goes in pieces. Each ends
+# before an ASCII character if one is near, where a cut changes nothing.
+_PIECE_CHARS = 1000
+_PIECE = re.compile(rf".{{1,{_PIECE_CHARS}}}[^\0-\x7f]{{0,200}}", re.DOTALL)
 
 
 def spread(names: Iterable[str], known: Container[str]) -> list[str]:
@@ -20,10 +27,10 @@ def spread(names: Iterable[str], known: Container[str]) -> list[str]:
     return [name for parts in lists for name in parts if name.strip()]
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2 * MAX_COLUMNS)
 def name_key(name: str) -> str:
     """What two spellings of a column's name have in common."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(normalised("NFKC", name).casefold().split())
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
@@ -31,7 +38,7 @@ def unique_names(names: Iterable[str]) -> list[str]:
     taken: dict[str, int] = {}
     result = []
     for position, written in enumerate(names, 1):
-        name = base = valid_text(written).strip() or f"column{position}"
+        name = base = valid_text(written.strip()[:MAX_NAME_CHARS]).strip() or f"column{position}"
         while name_key(name) in taken:
             taken[name_key(base)] += 1
             name = f"{base}_{taken[name_key(base)]}"
@@ -59,6 +66,12 @@ def valid_text(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def normalised(form: Literal["NFC", "NFKC"], text: str) -> str:
+    if len(text) <= _PIECE_CHARS:
+        return unicodedata.normalize(form, text)
+    return "".join(unicodedata.normalize(form, piece) for piece in _PIECE.findall(text))
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources.columns import cells, identifiers, roles, vectors
+from unsupervised_core.limits import MAX_DIMS
+from unsupervised_core.sources.columns import cells, identifiers, roles
 from unsupervised_core.sources.columns.profiles import Profile
 from unsupervised_core.sources.columns.survey import Survey
 from unsupervised_core.types import Column, Kind
@@ -89,9 +90,9 @@ def of_vectors(profile: Profile, survey: Survey) -> Choice:
             "Write them again as lists, or as Parquet."
         )
     dims = profile.lengths.most_common(1)[0][0]
-    if dims > vectors.MAX_DIMS:
+    if dims > MAX_DIMS:
         raise InputError(
-            f"{where} has vectors of {dims:,} numbers, and the limit is {vectors.MAX_DIMS:,}. "
+            f"{where} has vectors of {dims:,} numbers, and the limit is {MAX_DIMS:,}. "
             "Shorten them first."
         )
     is_array = all(file.format == "array" for file in survey.files)
@@ -163,8 +164,9 @@ def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, job: Job)
         or [p for p in usable if reasons[p.name] == "constant"]
     )
     left_out: dict[str, list[str]] = {}
+    taken = {profile.name for profile in chosen}
     for profile in profiles:
-        if all(profile is not other for other in chosen):
+        if profile.name not in taken:
             left_out.setdefault(reasons[profile.name] or "", []).append(profile.name)
     if not chosen:
         found = "; ".join(f"{cells.listed(names, 4)}: {why}" for why, names in left_out.items())

@@ -1,6 +1,5 @@
 """Makes each row's content from the columns that feed its features, and hashes it."""
 
-import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.limits import MAX_TEXT_CHARS
 from unsupervised_core.sources import addresses
 from unsupervised_core.sources.columns import cells, dates, numbers, pictures, vectors
 from unsupervised_core.sources.records import Contents, InputFile, Recall, Rows, hash_of
 from unsupervised_core.types import Column, Layout
 
-MAX_TEXT_CHARS = 16 << 20
 _INVISIBLE = " \t\n\0\u200b\ufeff"
 
 
@@ -31,7 +30,7 @@ def plain_text(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
+        text = cells.normalised("NFC", text).replace("\xa0", " ")
     return text.strip().strip(_INVISIBLE)
 
 
@@ -42,7 +41,7 @@ def text_fault(text: str) -> str | None:
 
 
 def plain_category(cell: str) -> str | None:
-    category = " ".join(unicodedata.normalize("NFKC", cell).split())
+    category = " ".join(cells.normalised("NFKC", cell).split())
     return None if category.casefold() in numbers.GAPS else category
 
 

@@ -40,6 +40,7 @@ _SPELLINGS: dict[Mark, re.Pattern[str]] = {
 }
 # Without its seconds, 3:45 may be hours or minutes.
 _ELAPSED = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
 _MAX_CHARS = 400
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -75,7 +76,7 @@ def written(text: str) -> Written | None:
         return None
     text = unicodedata.normalize("NFKC", text).strip()
     text = text.replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
-    if text.casefold().lstrip("+-") in ("inf", "infinity"):
+    if _INFINITY.fullmatch(text):
         return Written(dict.fromkeys(_SPELLINGS, float(text)), "")
     if elapsed := _ELAPSED.fullmatch(text):
         days, hours, minutes, rest = map(float, elapsed.groups("0"))

@@ -26,7 +26,7 @@ _STRAY_SHARE = 0.04
 _CODE = r"^\s*(0\d+|\d{17,})\s*$"  # a postcode or a serial number, and no quantity
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, Japanese, Chinese
 _TAGGED = re.compile(r"\[[^\[\]{}\"']*\]:? *[\w\[]")  # a sentence such as "[12] Printer down"
-_FLOATS = re.compile(r"\(?(?:[-+]?\d*\.\d+(?:[eE][-+]?\d+)?[,\s]+){3}[-+.,\deE\s]+\)?")
+_FLOATS = re.compile(r"\(?(?:[-+]?\d*\.\d+(?:[eE][-+]?\d+)?[,\s]++){3}[-+.,\deE\s]++\)?")
 _LEAST_MATRIX = 16  # numbers; fewer are the corners of a box or a shape
 _CAPTION_ROWS, _ROWS_BELOW_CAPTIONS = 2, 5
 

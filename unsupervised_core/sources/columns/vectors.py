@@ -9,8 +9,6 @@ import pyarrow.compute as pc
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.types import Floats
 
-MAX_DIMS = 65_536
-
 _NUMBER = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity))$"
 # JSON's brackets, PostgreSQL's braces, or a tuple's parentheses.
 _BRACKETED = r"^\s*[\[{(][^:]*[\]})]\s*$"

@@ -1,20 +1,27 @@
-"""Walks the members of zip and tar files. Nothing is ever unpacked to a disk."""
+"""Walks the members of zip and tar files. No member's name is ever used as a path."""
 
 import tarfile
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
 
-from unsupervised_core.errors import InputError
-from unsupervised_core.sources import streams
-from unsupervised_core.sources.formats import is_junk
+from unsupervised_core.sources import packing, streams
+from unsupervised_core.sources.formats import (
+    FEW_FIGURES,
+    TABLES,
+    format_of,
+    is_about,
+    is_junk,
+    natural,
+)
 from unsupervised_core.sources.records import InputFile, Part
 
-# Images hardly shrink and texts about tenfold; raw pixels of blank pages stay below this too.
-MAX_EXPANSION = 500
-_ALWAYS_ALLOWED_BYTES = 256 << 20
+# A tar file keeps a long name or a member's details in an entry of their own, which is read whole.
+_MAX_DETAILS_BYTES = 1 << 20
+_DETAILS = b"KLXgx"
 
 
 @dataclass(frozen=True)
@@ -22,10 +29,15 @@ class Member:
     """A file in an archive. It can be read until the walk moves on."""
 
     position: int  # among all of the archive's entries
-    name: str
+    written: str  # its name in the archive
     size: int
+    reach: int  # bytes that the archive is known to unpack to
     read: Callable[[], bytes]
     offset: int | None = None  # of its bytes, where a tar file stores them as they are
+
+    @property
+    def name(self) -> str:
+        return streams.printable(self.written).removeprefix("./").lstrip("/")
 
 
 def is_zip(name: str) -> bool:
@@ -34,55 +46,86 @@ def is_zip(name: str) -> bool:
 
 def members(part: Part) -> Iterator[Member]:
     """The regular files that are not junk, in stored order."""
-    file, unpacked = part.file, 0
-    allowed = max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * file.size)
     streams.check_unchanged(part)
-    for member in walk(file.url, file.name, part.start, part.stop):
-        unpacked += member.size
-        if unpacked > allowed and file.size:
-            raise _too_large(file)
+    for member in walk(part.file.url, part.file.name, part.start, part.stop):
+        packing.check_expansion(part.file, member.reach)
         if not is_junk(member.name):
             yield member
+
+
+def tables_in(file: InputFile) -> list[InputFile]:
+    """A zip file's members as files of their own, if it is one of tables."""
+    with streams.reading(file):
+        inside = {member.written: member for member in members(Part(file))}.values()
+    kinds = Counter(format_of(it.name) for it in inside if not is_about(it.name))
+    tables = sum(kinds[form] for form in TABLES)
+    if not tables or kinds["document"] > tables or kinds["image"] > min(tables, FEW_FIGURES):
+        return []
+    return [_as_file(member, file) for member in sorted(inside, key=lambda it: natural(it.name))]
+
+
+def _as_file(member: Member, holder: InputFile) -> InputFile:
+    form = format_of(member.name)
+    return replace(
+        holder,
+        url=f"{holder.url}/{member.name}",
+        source=f"{holder.source}/{member.name}",
+        name=f"{holder.name}/{member.name}",
+        size=member.size,
+        format=form if form in TABLES and not packing.compression_of(member.name) else "unknown",
+        named=False,
+        zipped=(holder.url, member.written),
+    )
 
 
 def walk(url: str, name: str, start: int = 0, stop: int | None = None) -> Iterator[Member]:
     with streams.open_raw(url) as stream:
         if is_zip(name):
-            with zipfile.ZipFile(stream) as archive:
-                for position, info in list(enumerate(archive.infolist()))[start:stop]:
-                    if not info.is_dir():
-                        read = partial(read_zipped, archive, info)
-                        yield Member(position, _clean(info.filename), info.file_size, read)
+            yield from _zipped(stream, slice(start, stop))
         else:
-            yield from _tarred(stream, streams.compression_of(name))
+            yield from _tarred(stream, packing.compression_of(name))
 
 
 def read_zipped(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
-    with open_zipped(archive, info) as member:
+    with packing.open_member(archive, info) as member:
         return member.read(info.file_size)
 
 
-def open_zipped(archive: zipfile.ZipFile, member: zipfile.ZipInfo | str) -> IO[bytes]:
-    try:
-        return archive.open(member)
-    except RuntimeError as error:
-        raise OSError("it is encrypted, or packed by a method that is not supported") from error
+def _zipped(stream: IO[bytes], stretch: slice) -> Iterator[Member]:
+    with packing.open_zip(stream) as archive:
+        total = packing.unpacked_size(archive)
+        for position, info in list(enumerate(archive.infolist()))[stretch]:
+            if not info.filename.endswith("/"):
+                read = partial(read_zipped, archive, info)
+                yield Member(position, info.filename, info.file_size, total, read)
+
+
+class _Entry(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:  # meant for subclasses
+        if self.type in _DETAILS and not 0 <= self.size <= _MAX_DETAILS_BYTES:
+            raise tarfile.TarError("the details of a member are damaged or too long")
+        try:
+            return super()._proc_member(archive)  # type: ignore[misc]
+        except (ValueError, IndexError, OverflowError, RecursionError) as error:
+            raise tarfile.TarError("the details of a member are damaged") from error
 
 
 def _tarred(stream: IO[bytes], compression: str | None) -> Iterator[Member]:
     raw = stream
     if compression == "zstd":
-        stream = streams.unpacked(stream, compression)
+        stream = packing.unpacked(stream, compression)
     mode = "r|" if compression == "zstd" else "r:*"
-    with tarfile.open(fileobj=stream, mode=mode) as archive:  # type: ignore[call-overload]
+    with tarfile.open(fileobj=stream, mode=mode, tarinfo=_Entry) as archive:  # type: ignore[call-overload]
         is_plain = archive.fileobj is raw
         position = 0
         while info := archive.next():
             archive.members.clear()  # or it would remember every entry
+            if info.size < 0:
+                raise tarfile.TarError("the details of a member are damaged")
             if info.isfile():
                 offset = info.offset_data if is_plain and not info.issparse() else None
                 read = partial(_read_tarred, archive, info)
-                yield Member(position, _clean(info.name), info.size, read, offset)
+                yield Member(position, info.name, info.size, archive.offset, read, offset)
             position += 1
         # A whole archive ends in a block of zeros, which the walk has just read.
         if mode != "r|" and archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
@@ -92,14 +135,3 @@ def _tarred(stream: IO[bytes], compression: str | None) -> Iterator[Member]:
 def _read_tarred(archive: tarfile.TarFile, info: tarfile.TarInfo) -> bytes:
     member = archive.extractfile(info)
     return member.read() if member else b""
-
-
-def _clean(name: str) -> str:
-    return streams.printable(name).removeprefix("./").lstrip("/")
-
-
-def _too_large(file: InputFile) -> InputError:
-    return InputError(
-        f"{file.source} unpacks to more than {MAX_EXPANSION} times its size. "
-        "If you trust it, unpack it and give the folder as the input."
-    )

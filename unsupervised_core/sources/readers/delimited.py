@@ -13,12 +13,12 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import streams
+from unsupervised_core.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_RECORD_LINES
+from unsupervised_core.sources import decoding
 from unsupervised_core.sources.readers import headers
 from unsupervised_core.sources.records import (
     BATCH_ROWS,
     CHUNK_BYTES,
-    MAX_LINE_CHARS,
     Broken,
     Expected,
     InputFile,
@@ -28,11 +28,15 @@ from unsupervised_core.sources.records import (
 
 # On a tie the earlier one wins: a comma is the likeliest to be part of a value.
 _SEPARATORS = ("\t", ";", "|", ",")
+_HINT = re.compile(r'sep=[^"\r\n]\s*', re.IGNORECASE)  # Excel's own first line
 _ONE_COLUMN = "\x1f"
 _ONLY_NUMBERS = re.compile(r"(?:[-+.,;\d\s]|(?<=\d)[eE]|nan)*+")
+_QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)*+"?')
 _HEAD_CHARS = 1 << 20
+_HEAD_LINES = 20  # even past that size, while their lines are of a sane length
 # Each stray quote has the lines that it swallowed read again, which must not go on for ever.
 _MAX_LINES_READ_AGAIN = 5_000_000
+_LINE_CHARS = 200  # take as long to split as one more line does
 _CHUNK_CELLS = 1_000_000  # Python holds about 60 bytes for each
 
 
@@ -72,8 +76,12 @@ def records(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str]]:
     count = reread = 0
 
     def feed() -> Iterator[str]:
+        size = 0
         while line := again.popleft() if again else next(lines, ""):
+            size = size + len(line) if taken else len(line)
             taken.append(line)
+            if size > MAX_COLUMNS and _is_vast(taken, size, dialect):
+                raise csv.Error
             yield line
 
     while True:
@@ -86,31 +94,40 @@ def records(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str]]:
             line, *rest = taken
             taken.clear()
             again.extendleft(reversed(rest))
-            reread += len(rest)
+            reread += len(rest) + sum(map(len, rest)) // _LINE_CHARS
             if reread > _MAX_LINES_READ_AGAIN + count * 10:
                 raise OSError("its quotes do not pair up") from None
             # Quotes that pair up are text, as in: "Hello" she said. TSV often quotes nothing.
-            record = line.rstrip("\r\n").split(dialect.separator)
+            record = line.rstrip("\r\n").split(dialect.separator, MAX_COLUMNS)
             is_text = line.count('"') % 2 == 0 or dialect.separator == "\t"
             yield record if is_text else _Unclosed(record)
         else:
             return
 
 
+def _is_vast(lines: list[str], size: int, dialect: Dialect) -> bool:
+    """Whether the record that starts with these lines would take far more memory than they do."""
+    if len(lines) > 1:
+        return size > MAX_LINE_CHARS or len(lines) > MAX_RECORD_LINES
+    bare = _QUOTED.sub("", lines[0]) if dialect.quoted else lines[0]
+    return bare.count(dialect.separator) >= MAX_COLUMNS
+
+
 def inspect(file: InputFile, job: Job, expected: Expected) -> tuple[Dialect, headers.Header] | None:
     """Find a file's dialect and header. None if it has no rows."""
     lines: list[str] = []
-    with streams.open_text(Part(file), job.encoding) as text:
+    with decoding.open_text(Part(file), job.encoding) as text:
         size = 0
-        for line in streams.lines_of(text, file):
+        for line in decoding.lines_of(text, file):
             lines.append(line)
             size += len(line)
-            if len(lines) >= 20 * headers.HEAD_ROWS or (size > _HEAD_CHARS and len(lines) > 20):
+            enough = _HEAD_CHARS if len(lines) > _HEAD_LINES else MAX_LINE_CHARS
+            if len(lines) >= _HEAD_LINES * headers.HEAD_ROWS or size > enough:
                 break
     if lines and lines[0].count("\0") > len(lines[0]) // 4:
         raise UnicodeError  # UTF-16 without its mark is valid UTF-8
     separator = _separator_of(job)
-    has_hint = bool(lines) and lines[0].lower().startswith("sep=") and len(lines[0].strip()) == 5
+    has_hint = bool(lines) and bool(_HINT.fullmatch(lines[0]))
     if has_hint:
         separator, lines[0] = separator or lines[0][4], "\n"
     dialect = _dialect(lines, file, job, separator)
@@ -128,8 +145,8 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
     if not (found := inspect(part.file, job, expected)):
         return
     dialect, header = found
-    with streams.open_text(part, job.encoding) as text:
-        rows = records(streams.lines_of(text, part.file), dialect)
+    with decoding.open_text(part, job.encoding) as text:
+        rows = records(decoding.lines_of(text, part.file), dialect)
         yield from _chunks(
             islice(rows, 0 if part.start else header.skip, None), part, dialect, header
         )
@@ -184,8 +201,12 @@ def _regularity(lines: Sequence[str], dialect: Dialect) -> float:
     start = widths.index(width)
     names = rows[start]
     is_regular = count > 1 and count >= 0.75 * (len(rows) - start) and count >= start / 4
-    is_names = all(len(name.split()) <= 4 and not name.strip()[:1].isdigit() for name in names)
-    is_prose = dialect.padded and dialect.separator == "," and len(rows[0][0].split()) == 1
+    is_names = all(
+        len(name.split(maxsplit=4)) <= 4 and not name.strip()[:1].isdigit() for name in names
+    )
+    is_prose = (
+        dialect.padded and dialect.separator == "," and len(rows[0][0].split(maxsplit=1)) == 1
+    )
     return count / len(rows) if is_regular and is_names and not is_prose else 0
 
 
@@ -197,7 +218,7 @@ def _chunks(
     good: list[str] = []  # the cells of all rows in one list, which spares the garbage collector
     numbers: list[int] = []
     broken: list[Broken] = []
-    number, size = part.first_row, 0
+    number, size, is_over = part.first_row, 0, False
 
     def chunk() -> Rows:
         flat = pa.array(good, pa.string())
@@ -212,7 +233,9 @@ def _chunks(
         if len(numbers) + len(broken) >= most or size >= CHUNK_BYTES:
             yield chunk()
             good, numbers, broken, size = [], [], [], 0
-        if isinstance(row, _Unclosed):
+        if is_over := is_over or (header.is_fenced and text.strip() == headers.FENCE):
+            broken.append(Broken(number, "the line is past the table's Markdown fence", text))
+        elif isinstance(row, _Unclosed):
             broken.append(Broken(number, "a quote on this line is never closed", text))
         elif row == header.written and width > 1:
             broken.append(Broken(number, "the line repeats the header", text))
@@ -222,7 +245,8 @@ def _chunks(
             good += row if len(row) == width else row[:width]
             numbers.append(number)
         else:
-            broken.append(Broken(number, f"the line has {len(row)} cell(s), not {width}", text))
+            cells = len(row) if len(row) <= MAX_COLUMNS else f"over {MAX_COLUMNS:,}"
+            broken.append(Broken(number, f"the line has {cells} cell(s), not {width}", text))
         number += 1
         size += len(text)
     if part.stop is None and numbers[-1:] == [number - 1] and headers.is_total(good[-width:]):

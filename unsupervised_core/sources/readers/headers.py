@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.limits import MAX_COLUMNS, MAX_NAME_CHARS
 from unsupervised_core.sources.columns import cells, dates, numbers
-from unsupervised_core.sources.records import MAX_COLUMNS, Expected
+from unsupervised_core.sources.records import Expected
 
 HEAD_ROWS = 60  # enough to get past any title, and to see what each column holds
+FENCE = "```"  # around a table that was copied from a chat or a README
 _MAX_TITLE_ROWS = 30
 _SENTENCE_WORDS = 5
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
@@ -30,10 +32,11 @@ class Header:
     written: Sequence[str] | None  # the header's own cells, if there is one
     skip: int  # rows above the data, counting the header and empty rows
     notes: tuple[str, ...] = ()
+    is_fenced: bool = False
 
 
 def filled(row: Sequence[str]) -> int:
-    return sum(1 for cell in row if cell.strip())
+    return sum(map(bool, map(str.strip, row)))
 
 
 def is_total(row: Sequence[str]) -> bool:
@@ -49,10 +52,12 @@ def is_rule(row: Sequence[str]) -> bool:
 
 def find(head: Grid, source: str, header: bool | None, expected: Expected) -> Header:
     """Find the header in the first rows, of which at least one is not empty."""
+    whole, head = head, [[cell.lstrip()[:MAX_NAME_CHARS] for cell in row] for row in head]
     start = _start(head, expected, header)
     first, body = head[start], [row for row in head[start + 1 :] if filled(row)]
     if len(first) > MAX_COLUMNS:
         raise InputError(f"{source} has more than {MAX_COLUMNS:,} columns. Put items in rows.")
+    is_fenced = any(row[0].startswith(FENCE) for row in head[:start] if row)
     notes = []
     if above := sum(1 for row in head[:start] if filled(row)):
         notes.append(f"{source}: the {above} line(s) above the table are taken for a title.")
@@ -63,13 +68,13 @@ def find(head: Grid, source: str, header: bool | None, expected: Expected) -> He
         if not header:
             notes.append(f"{source} has no header, so its columns are column1, column2 and so on.")
     if not header:
-        return Header(cells.unique_names([""] * len(first)), None, start, tuple(notes))
+        return Header(cells.unique_names([""] * len(first)), None, start, tuple(notes), is_fenced)
     width = len(first)
     usual = Counter(map(len, body)).most_common(1)[0][0] if body else width
     while width > usual and not first[width - 1].strip():
         width -= 1
     names = (cell.strip() or f"Unnamed: {i}" for i, cell in enumerate(first[:width]))
-    return Header(cells.unique_names(names), first, start + 1, tuple(notes))
+    return Header(cells.unique_names(names), whole[start], start + 1, tuple(notes), is_fenced)
 
 
 def _are_generated(expected: Expected) -> bool:
@@ -100,7 +105,7 @@ def _start(head: Grid, expected: Expected, header: bool | None) -> int:
     """The first row of the table. A row is passed over only if a row of names follows it."""
     rows = [i for i, row in enumerate(head) if filled(row)]
     if header is False:
-        return rows[0]
+        return rows[len(rows) > 1 and head[rows[0]][0].startswith(FENCE)]
     usual = Counter(len(head[i]) for i in reversed(rows)).most_common(1)[0][0]
     width = max(filled(head[i]) for i in rows if len(head[i]) == usual)
     for position, i in enumerate(rows[:_MAX_TITLE_ROWS]):
@@ -109,7 +114,7 @@ def _start(head: Grid, expected: Expected, header: bool | None) -> int:
             return i
         # A table written with its index has no name in the first cell.
         is_full = count >= width - (not row[0].strip()) or count > max(2, width // 2)
-        if not is_full or (count == 1 and row[0].startswith(("# ", "```"))):
+        if not is_full or (count == 1 and row[0].startswith(("# ", FENCE))):
             continue
         below = [head[j] for j in rows[position + 1 :]]
         # In a narrow table a row with a gap looks like a title, so the names must be evident.
@@ -139,6 +144,7 @@ def _is_sentence(cell: str) -> bool:
 
 def _has_evidence(row: Sequence[str], body: Grid) -> bool:
     """Whether the row has a word above a column of numbers, dates, vectors or sentences."""
+    heads_sentences = False
     for column, cell in enumerate(row[:200]):
         if numbers.is_gap(cell) or _is_value(cell):
             continue
@@ -146,10 +152,9 @@ def _has_evidence(row: Sequence[str], body: Grid) -> bool:
         seen = [other for other in seen if not numbers.is_gap(other)]
         if 2 * sum(map(_is_value, seen)) > len(seen):
             return True
-        is_word = cell.strip().replace("_", "").isalnum() and _is_names(row)
-        if is_word and 2 * sum(map(_is_sentence, seen)) > len(seen):
-            return True
-    return False
+        is_word = cell.strip().replace("_", "").isalnum()
+        heads_sentences |= is_word and 2 * sum(map(_is_sentence, seen)) > len(seen)
+    return heads_sentences and _is_names(row)
 
 
 def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
@@ -177,8 +182,8 @@ def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
 
 def _are_numbers_names(first: Sequence[str], values: list[str], body: Grid) -> bool | None:
     """Whether a first row with numbers names columns, as 0, 1, 2 or years do. None if unclear."""
-    columns = [i for i, cell in enumerate(first) if cell.strip() in values]
-    below = [row[i].strip() for row in body for i in columns if i < len(row)]
+    columns = [i for i, cell in enumerate(first) if _is_value(cell)]
+    below = [row[i].strip() for row in body for i in columns[:200] if i < len(row)]
     if not body:
         return False
     if not any(map(_is_value, below)):

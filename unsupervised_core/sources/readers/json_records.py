@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import streams
+from unsupervised_core.limits import MAX_KEYS, MAX_LINE_CHARS, MAX_NAME_CHARS, MAX_NESTING
+from unsupervised_core.sources import decoding
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.records import (
     BATCH_ROWS,
     CHUNK_BYTES,
-    MAX_LINE_CHARS,
     Broken,
     Expected,
     InputFile,
@@ -24,9 +24,6 @@ from unsupervised_core.sources.records import (
     Rows,
 )
 
-MAX_NESTING = 32
-# Records with ever new keys would make a chunk grow with the square of its rows.
-MAX_KEYS = 5_000
 # An object with more lists of floats than this holds a vector for each key, and not columns.
 _MOST_LISTED_COLUMNS = 50
 _CHUNK_CELLS = 2_000_000
@@ -41,14 +38,14 @@ Record = tuple[Any, str]  # a value and its text
 
 def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
     by_line = not part.is_whole or has_lines(part.file, job)
-    with streams.open_text(part, job.encoding) as text:
+    with decoding.open_text(part, job.encoding) as text:
         records = _lines(text, part.file) if by_line else _document(text, part.file)
         yield from _chunks(records, part, expected)
 
 
 def has_lines(file: InputFile, job: Job) -> bool:
     """Whether the file holds one value on each line, whatever its name says."""
-    with streams.open_text(Part(file), job.encoding) as text:
+    with decoding.open_text(Part(file), job.encoding) as text:
         head = text.read(_BLOCK_CHARS)
     if "\0" in head[:4]:
         raise UnicodeError  # UTF-16 without its mark is valid UTF-8
@@ -69,7 +66,7 @@ def _decode(text: str) -> Any:
 
 
 def _lines(text: IO[str], file: InputFile) -> Iterator[Record]:
-    for line in streams.lines_of(text, file):
+    for line in decoding.lines_of(text, file):
         if line := line.strip():
             yield _decode(line.removesuffix(",")), line
 
@@ -119,7 +116,7 @@ def _values(buffer: str, text: IO[str], file: InputFile, closing: str) -> Iterat
         buffer, position, ended = buffer[position:] + more, 0, not more
 
 
-def _unwrapped(whole: dict[str, Any], file: InputFile) -> list[Any]:
+def _unwrapped(whole: dict[str, Any], file: InputFile) -> Iterable[Any]:
     """The rows of a file that is one object, in the shapes that APIs and pandas write."""
     values = list(whole.values())
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):
@@ -129,7 +126,7 @@ def _unwrapped(whole: dict[str, Any], file: InputFile) -> list[Any]:
     if values and all(isinstance(value, dict) for value in values):
         if all(value and all(map(str.isdigit, value)) for value in values):
             rows = dict.fromkeys(chain.from_iterable(values))
-            return [{name: column.get(row) for name, column in whole.items()} for row in rows]
+            return ({name: column.get(row) for name, column in whole.items()} for row in rows)
         if len(values) > 1 and all(value.keys() & values[0].keys() for value in values):
             return [{"key": key} | record for key, record in whole.items()]
     lists = [k for k, v in whole.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
@@ -163,7 +160,7 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     row = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            row.update(_flat(value, f"{prefix}{key}."))
+            row.update(_flat(value, f"{prefix}{key}."[:MAX_NAME_CHARS]))
         else:
             row[prefix + key] = value
     return row

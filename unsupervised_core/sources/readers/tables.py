@@ -7,9 +7,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from unsupervised_core.job import Job
-from unsupervised_core.sources import streams
+from unsupervised_core.sources import packing, streams
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.readers import columnar, delimited, json_records, workbooks
+from unsupervised_core.sources.readers import arrays, delimited, json_records, parquet, workbooks
 from unsupervised_core.sources.records import Expected, Format, InputFile, Part, Rows
 from unsupervised_core.types import Layout
 
@@ -18,8 +18,9 @@ READERS: dict[Format, Callable[[Part, Job, Expected], Iterator[Rows]]] = {
     "document": delimited.scan,
     "json": json_records.scan,
     "workbook": workbooks.scan,
-    "parquet": columnar.scan_parquet,
-    "array": columnar.scan_array,
+    "parquet": parquet.scan,
+    "array": arrays.scan,
+    "arrays": arrays.scan_several,
 }
 
 
@@ -57,5 +58,6 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
     if not file.size and not streams.is_web(file.url):  # a web server may not tell the size
         return
     with streams.reading(file):
+        packing.check_ahead(file)
         for rows in READERS[file.format](part, job, expected):
             yield replace(rows, table=with_partitions(rows.table, file))

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.job import Job, without_secrets
-from unsupervised_core.sources import addresses, streams
+from unsupervised_core.limits import MAX_DOCUMENT_BYTES, MAX_IMAGE_BYTES
+from unsupervised_core.sources import addresses, decoding, packing, streams
 from unsupervised_core.sources.batches import assemble
 from unsupervised_core.sources.columns import contents
 from unsupervised_core.sources.formats import format_of, is_about
@@ -76,6 +77,7 @@ def file_batches(piece: Piece, layout: Layout, job: Job) -> Iterator[Batch]:
 def _wholes(part: Part, layout: Layout, job: Job) -> Iterator[_Whole]:
     # The store keeps an address for good. Where that must lack a secret, the bytes come along.
     file, url = part.file, without_secrets(part.file.url)
+    most = MAX_IMAGE_BYTES if layout.kind == "image" else MAX_DOCUMENT_BYTES
 
     def whole(row: int, name: str, data: bytes, place: Any, *, stage: bool = False) -> _Whole:
         if layout.kind == "image":
@@ -83,13 +85,12 @@ def _wholes(part: Part, layout: Layout, job: Job) -> Iterator[_Whole]:
             payload = data if stage or url != file.url else None
             return _Whole(file, row, name, place, hash_of(data), payload, fault)
         try:
-            text = contents.plain_text(data.decode(streams.codec(job.encoding)))
+            text = contents.plain_text(data.decode(decoding.codec(job.encoding)))
         except UnicodeError:
             fault = f"the text is not in the expected encoding. {streams.ENCODING_ADVICE}"
             return _Whole(file, row, name, hash=hash_of(data), fault=fault)
-        return _Whole(
-            file, row, name, text, hash_of(text.encode()), None, contents.text_fault(text)
-        )
+        fault = contents.text_fault(text)
+        return _Whole(file, row, name, "" if fault else text, hash_of(text.encode()), None, fault)
 
     def failed(row: int, name: str, error: Exception) -> _Whole:
         fault = f"the file cannot be read: {streams.cause_of(error)}"
@@ -100,7 +101,7 @@ def _wholes(part: Part, layout: Layout, job: Job) -> Iterator[_Whole]:
         return
     if file.format != "archive":
         try:
-            yield whole(0, part.id, _bytes_of(file), addresses.address(url))
+            yield whole(0, part.id, _bytes_of(file, most), addresses.address(url))
         except streams.READ_ERRORS as error:
             yield failed(0, part.id, error)
         return
@@ -114,17 +115,17 @@ def _wholes(part: Part, layout: Layout, job: Job) -> Iterator[_Whole]:
                 url, member=member.name, position=row, offset=member.offset, size=member.size
             )
             try:
-                addresses.check_size(member.size)
+                addresses.check_size(member.size, most)
                 stage = member.offset is None and not archives.is_zip(file.name)
                 yield whole(row, name, member.read(), place, stage=stage)
             except streams.READ_ERRORS as error:
                 yield failed(row, name, error)
 
 
-def _bytes_of(file: InputFile) -> bytes:
-    if not streams.compression_of(file.name):
-        return addresses.read_file(file.url)
-    with streams.open_bytes(file) as stream:
-        data = stream.read(addresses.MAX_FILE_BYTES + 1)
-    addresses.check_size(len(data))
+def _bytes_of(file: InputFile, most: int) -> bytes:
+    if not packing.compression_of(file.name):
+        return addresses.read_file(file.url, most)
+    with packing.open_bytes(file) as stream:
+        data = stream.read(most + 1)
+    addresses.check_size(len(data), most)
     return data

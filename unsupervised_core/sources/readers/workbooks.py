@@ -1,28 +1,22 @@
 """Reads one sheet of a workbook."""
 
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from itertools import chain, islice
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import streams
+from unsupervised_core.sources import packing
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.readers import archives, headers
+from unsupervised_core.sources.readers import headers, workbook_size
 from unsupervised_core.sources.records import Broken, Expected, InputFile, Part, Rows
 
-# A sheet is unpacked whole, so this bounds memory. A full sheet of twenty columns is below it.
-MAX_WORKBOOK_BYTES = 1 << 30
-MAX_SHEET_CELLS = 50_000_000
-_SHEET = re.compile(r"xl/worksheets/[^/]*\.xml")
-_FILLED_CELL = re.compile(rb'[<:]c\b[^<>]*? r="([A-Z]{1,3})(\d{1,9})"[^<>/]*><(?!/)')
 _CHUNK_CELLS = 100_000
 # A sheet of notes beside the data is this much smaller, or is a single column.
 _NOTES_SHARE = 0.1
@@ -33,8 +27,8 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
     import python_calamine
 
     file = part.file
-    with streams.open_raw(file.url) as stream:
-        _check_size(stream, file)
+    with packing.open_seekable(file) as stream:
+        workbook_size.check(stream, file)
         try:
             book = python_calamine.load_workbook(stream)
             sheet, notes = _choose(book, file, job, expected)
@@ -56,39 +50,6 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
         if not following:
             return
         first, chunk = first + len(chunk), following
-
-
-def _check_size(stream: IO[bytes], file: InputFile) -> None:
-    """The reader holds a sheet as one rectangle, and aborts the process if that cannot fit."""
-    if zipfile.is_zipfile(stream):
-        with zipfile.ZipFile(stream) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-                raise InputError(
-                    f"{file.source} unpacks to more than {MAX_WORKBOOK_BYTES >> 20:,} MiB. "
-                    "Save the sheet as CSV."
-                )
-            for name in filter(_SHEET.fullmatch, archive.namelist()):
-                with archives.open_zipped(archive, name) as sheet:
-                    letters, rows = _far_corner(sheet)
-                width = sum((ord(c) - ord("A") + 1) * 26**i for i, c in enumerate(letters[::-1]))
-                if width * rows > MAX_SHEET_CELLS:
-                    raise InputError(
-                        f"A sheet of {file.source} reaches to {letters}{rows}, which is more than "
-                        f"{MAX_SHEET_CELLS:,} cells. Delete any stray cells, or save it as CSV."
-                    )
-    stream.seek(0)
-
-
-def _far_corner(sheet: IO[bytes]) -> tuple[str, int]:
-    """The last column and the last row that hold a value."""
-    columns, last, tail = {b""}, 0, b""
-    while block := sheet.read(1 << 20):
-        if found := _FILLED_CELL.findall(tail + block):
-            letters, rows = zip(*found, strict=True)
-            columns.update(letters)
-            last = max(last, *map(int, set(rows)))
-        tail = block[-200:]
-    return max(columns, key=lambda letters: (len(letters), letters)).decode(), last
 
 
 def _filled_rows(sheet: Any) -> Iterator[list[Any]]:

@@ -1,0 +1,181 @@
+"""Reads NumPy's files: the rows of one array, or several arrays as a table's columns."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.limits import MAX_DIMS
+from unsupervised_core.sources import packing, streams
+from unsupervised_core.sources.columns import cells, vectors
+from unsupervised_core.sources.records import (
+    BATCH_ROWS,
+    CHUNK_BYTES,
+    Expected,
+    InputFile,
+    Part,
+    Rows,
+)
+
+_NUMBERS, _TEXTS = "fiub", "US"
+_MAX_ARRAYS = 256  # of one file; more are an array for each item, and each is held open
+
+
+@dataclass(frozen=True)
+class Array:
+    """An open .npy file. Each entry of its first axis belongs to one item."""
+
+    stream: IO[bytes]
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype
+    offset: int
+
+    @property
+    def dims(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dims * self.dtype.itemsize
+
+    def rows(self, first: int, count: int) -> np.ndarray:
+        """A (count, dims) block."""
+        total, *inner = self.shape
+        if not self.fortran:
+            return self._values(first * self.dims, count * self.dims).reshape(count, -1)
+        columns = np.stack([self._values(i * total + first, count) for i in range(self.dims)])
+        return columns.T.reshape((count, *inner), order="F").reshape(count, -1)
+
+    def vectors(self, first: int, count: int) -> pa.Array:
+        wide = np.float64 if self.dtype.itemsize > 4 else np.float32
+        return vectors.as_column(np.ascontiguousarray(self.rows(first, count), wide))
+
+    def column(self, first: int, count: int) -> pa.Array:
+        if len(self.shape) > 1 and self.dtype.kind in _NUMBERS:
+            return self.vectors(first, count)
+        return cells.column_of(self.rows(first, count).ravel().tolist())
+
+    def _values(self, position: int, count: int) -> np.ndarray:
+        size = count * self.dtype.itemsize
+        self.stream.seek(self.offset + position * self.dtype.itemsize)
+        if len(data := self.stream.read(size)) < size:
+            raise OSError("it is cut off")
+        return np.frombuffer(data, self.dtype)
+
+
+def open_array(stream: IO[bytes], file: InputFile) -> Array:
+    """The array of a .npy file, which must be rows of numbers."""
+    array = _header(stream)
+    if array.dtype.kind not in _NUMBERS or not array.shape:
+        raise InputError(
+            f"{file.source} holds {array.dtype} values in the shape {array.shape}, and not rows "
+            "of numbers. Save an array of numbers with a row for each item."
+        )
+    _check_dims(array, file)
+    if stream.seek(0, 2) != array.offset + array.shape[0] * array.row_bytes:
+        raise OSError("it is cut off, or holds more than one array")
+    return array
+
+
+def scan(part: Part, job: Job, _: Expected) -> Iterator[Rows]:
+    with packing.open_seekable(part.file) as stream:
+        streams.check_unchanged(part)
+        array = open_array(stream, part.file)
+        stop = array.shape[0] if part.stop is None else part.stop
+        for first, count in _steps([array], part.start, stop):
+            table = pa.table({"vector": array.vectors(first, count)})
+            yield Rows(table, np.arange(first, first + count))
+
+
+def scan_several(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
+    """The arrays of a .npz file that are as long as its vectors. A pickled one is never loaded."""
+    file = part.file
+    with ExitStack() as stack:
+        found = _members(file, stack)
+        kept = _columns(found, file, expected)
+        others = [name for name in found if name not in kept]
+        notes = [f"{file.source}: passed over the array(s) {cells.listed(others)}."] * bool(others)
+        arrays = list(kept.values())
+        for first, count in _steps(arrays, 0, arrays[0].shape[0]):
+            table = pa.table([it.column(first, count) for it in arrays], cells.unique_names(kept))
+            yield Rows(table, np.arange(first, first + count), notes=notes)
+
+
+def _header(stream: IO[bytes]) -> Array:
+    npy = np.lib.format
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of a header that Python 2 wrote
+            is_first = npy.read_magic(stream) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            shape, fortran, dtype = read_header(stream)
+    except (ValueError, SyntaxError, TypeError, TokenError, LookupError, RecursionError) as error:
+        raise OSError("it is not a NumPy array") from error
+    if min(shape, default=0) < 0:
+        raise OSError("it is not a NumPy array")
+    return Array(stream, shape, fortran, dtype, stream.tell())
+
+
+def _check_dims(array: Array, file: InputFile) -> None:
+    if not 1 <= array.dims <= MAX_DIMS:
+        raise InputError(
+            f"{file.source} has {array.dims:,} numbers in a row, and a vector may have from 1 to "
+            f"{MAX_DIMS:,}. Check that each row is one item."
+        )
+
+
+def _steps(arrays: list[Array], start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """The first row and the length of each chunk."""
+    row_bytes = sum(max(4 * array.dims, array.row_bytes) for array in arrays)
+    size = max(1, min(BATCH_ROWS, CHUNK_BYTES // row_bytes))
+    return ((first, min(size, stop - first)) for first in range(start, stop, size))
+
+
+def _members(file: InputFile, stack: ExitStack) -> dict[str, Array]:
+    archive = stack.enter_context(
+        packing.open_zip(stack.enter_context(packing.open_seekable(file)))
+    )
+    packing.check_expansion(file, packing.unpacked_size(archive))
+    if "format.npy" in (names := archive.namelist()) and "shape.npy" in names:
+        raise InputError(f"{file.source} holds a sparse matrix. Save it with numpy.save, dense.")
+    if len(names) > _MAX_ARRAYS:
+        raise InputError(f"{file.source} holds {len(names):,} arrays. Stack them into one.")
+    found = {}
+    for name in names:
+        array = _header(member := stack.enter_context(packing.open_member(archive, name)))
+        if array.fortran:
+            member.seek(0)
+            array = _header(stack.enter_context(packing.copy_of(member)))
+        found[name.removesuffix(".npy")] = array
+    return found
+
+
+def _columns(found: dict[str, Array], file: InputFile, expected: Expected) -> dict[str, Array]:
+    usable = {
+        name: array
+        for name, array in found.items()
+        if array.shape and array.dtype.itemsize
+        if array.dtype.kind in _NUMBERS or (array.dtype.kind in _TEXTS and array.dims == 1)
+    }
+    named = {name: it for name, it in usable.items() if cells.name_key(name) in expected.names}
+    leading = named or {name: it for name, it in usable.items() if len(it.shape) > 1} or usable
+    lengths = {array.shape[0] for array in leading.values()}
+    if not lengths:
+        raise InputError(f"{file.source} holds no rows of numbers. Save an array that has them.")
+    if len(lengths) > 1:
+        raise InputError(
+            f"{file.source} holds arrays of different lengths, {cells.listed(list(leading))}. "
+            "Choose with --vector-column."
+        )
+    kept = {name: array for name, array in usable.items() if array.shape[0] in lengths}
+    for array in kept.values():
+        _check_dims(array, file)
+    return kept
