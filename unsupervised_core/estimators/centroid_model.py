@@ -47,13 +47,24 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         "random_state": ["random_state"],
     }
 
-    n_clusters: int
-    metric: Metric
-    init: Any
-    n_init: Any
-    max_iter: int | None
-    tol: float | None
-    random_state: Any
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        metric: Metric = "euclidean",
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the centres. For a Dask array, `labels_` is a lazy Dask array."""

@@ -83,17 +83,12 @@ class CompetitiveLearning(CentroidModel):
         conscience_rate: float | None = None,
         random_state: Any = None,
     ) -> None:
-        self.n_clusters = n_clusters
-        self.metric = metric
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
+        search: dict[str, Any] = {"init": init, "n_init": n_init, "max_iter": max_iter, "tol": tol}
+        super().__init__(n_clusters, metric=metric, random_state=random_state, **search)
         self.batch_size = batch_size
         self.similarity = similarity
         self.learning_rate = learning_rate
         self.conscience_rate = conscience_rate
-        self.random_state = random_state
 
     @property
     def conscience_(self) -> NDArray[Any]:

@@ -1,11 +1,6 @@
 """k-means as a scikit-learn estimator."""
 
-from __future__ import annotations
-
-from typing import Any
-
 from unsupervised_core.estimators.centroid_model import CentroidModel
-from unsupervised_core.types import Metric
 
 
 class KMeans(CentroidModel):
@@ -39,22 +34,3 @@ class KMeans(CentroidModel):
     """
 
     _method = "kmeans"
-
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        metric: Metric = "euclidean",
-        init: Any = "k-means++",
-        n_init: int | str = "auto",
-        max_iter: int | None = None,
-        tol: float | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.metric = metric
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
