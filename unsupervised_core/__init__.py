@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from unsupervised_core.estimators.competitive import CompetitiveLearning
     from unsupervised_core.estimators.kmeans import KMeans
     from unsupervised_core.estimators.neighbors import NeighborIndex
+    from unsupervised_core.estimators.voting import KNeighborsClassifier, KNeighborsRegressor
     from unsupervised_core.job import Job
+    from unsupervised_core.labelling.predicting import predict
     from unsupervised_core.pipeline import run
     from unsupervised_core.results import Results, open
     from unsupervised_core.types import Encoder
@@ -38,10 +40,13 @@ _HOMES = {
     "InputError": "errors",
     "Job": "job",
     "KMeans": "estimators.kmeans",
+    "KNeighborsClassifier": "estimators.voting",
+    "KNeighborsRegressor": "estimators.voting",
     "NeighborIndex": "estimators.neighbors",
     "Results": "results",
     "UnsupervisedError": "errors",
     "open": "results",
+    "predict": "labelling.predicting",
     "run": "pipeline",
 }
 __all__ = [
@@ -51,10 +56,13 @@ __all__ = [
     "InputError",
     "Job",
     "KMeans",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
     "NeighborIndex",
     "Results",
     "UnsupervisedError",
     "open",
+    "predict",
     "run",
 ]
 

@@ -29,10 +29,11 @@ class Work:
 
     @property
     def is_settled(self) -> bool:
-        """Whether the predictions know every label."""
+        """Whether the predictions know every label, and the splits."""
         if not (self.labels and self.predictions):
             return True
-        return self.predictions.learned_from == stamp(self.labels.history)
+        knows = self.predictions.learned_from == stamp(self.labels.history)
+        return knows and self.predictions.train_only == (self.splits is not None)
 
 
 def stamp(table: Sequence[StoredFile]) -> str:

@@ -1,6 +1,126 @@
+"""`unsupervised label predict`."""
+
+from __future__ import annotations
+
+import shlex
+from math import ceil, floor
+from typing import TYPE_CHECKING, Any
+
 import click
+
+import unsupervised_core as uc
+from unsupervised_flows.options import worker_options
+
+if TYPE_CHECKING:
+    from unsupervised_core.labelling.predicting import Predicted
+    from unsupervised_core.store.predictions import Accuracy
+
+SHOWN = 5  # labels for a second look
+AUDIT = 200  # labels, which give an interval of about 15 points
 
 
 @click.command()
-def predict() -> None:
-    raise NotImplementedError
+@click.argument("store")
+@click.option(
+    "--model",
+    type=click.Choice(["auto", "spread", "knn", "softmax", "linear"]),
+    default="auto",
+    show_default=True,
+    help="Spreading over the neighbour graph, nearest neighbours, or a regression.",
+)
+@click.option(
+    "--task",
+    type=click.Choice(["auto", "classes", "quantities"]),
+    default="auto",
+    help="What the labels are, where they leave it open. The store remembers the answer.",
+)
+@click.option("--neighbors", type=int, metavar="N", help="For knn: how many labelled items vote.")
+@click.option(
+    "--weights",
+    type=click.Choice(["distance", "uniform"]),
+    default="distance",
+    show_default=True,
+    help="For knn: whether nearer items count more.",
+)
+@click.option(
+    "--decimal", type=click.Choice([".", ","]), help="The decimal mark of labels such as 1,250."
+)
+@click.option(
+    "--learn-audit", is_flag=True, help="Learn from the audit's labels too, and state no accuracy."
+)
+@worker_options
+def predict(store: str, **settings: Any) -> None:
+    """Predict a label for every item. Later runs keep the predictions current."""
+    from unsupervised_flows.summary import inert
+    from unsupervised_flows.terminal import Bars
+
+    with Bars() as bars:
+        made = uc.predict(store, progress=bars, **settings)
+    place = shlex.quote(store)
+    export = (
+        f"Export them: unsupervised export {place} predictions --to predictions.csv --with-input"
+    )
+    for line in [*_model(made), "", *_quality(made, place), *_second_look(made, place), "", export]:
+        click.echo(inert(line))
+
+
+def _model(made: Predicted) -> list[str]:
+    from unsupervised_flows.summary import counted
+
+    what = f"{made.classes:,} class{'es' * (made.classes != 1)}" if made.classes else "a quantity"
+    voters = f" with {counted(made.neighbors, 'neighbour')}" * (made.model == "knn")
+    items, labels = counted(made.items, "item"), counted(made.learned, "label")
+    lines = [
+        f"Predicted {what} for {items}, from {labels}.",
+        f"Model: {made.model}{voters} ({made.reason}).",
+    ]
+    if made.train_only:
+        lines.append("It learned from the split train alone, so validation and test stay unseen.")
+    if made.classes == 1:
+        lines.append("All labels are the same, so all predictions are. Label other kinds of items.")
+    return lines
+
+
+def _quality(made: Predicted, store: str) -> list[str]:
+    if made.accuracy:
+        return _accuracy(made.accuracy)
+    if error := made.error:
+        return [
+            f"Median error: {error.estimate:.3g} ({error.level:.0%} interval {error.low:.3g} to "
+            f"{error.high:.3g}), among the items that had no label at the audit's draw."
+        ]
+    if made.labelled == made.items:
+        return ["Every item has a label, which the predictions repeat."]
+    budget = min(AUDIT, made.items - made.labelled)
+    return [
+        f"No accuracy is stated: {made.unmeasured}.",
+        "To measure it, label a random sample, import it, and predict again:",
+        f"  unsupervised label pick {store} --audit --budget {budget} --to audit.csv",
+    ]
+
+
+def _accuracy(it: Accuracy) -> list[str]:
+    low, high = floor(it.low * 1000) / 1000, ceil(it.high * 1000) / 1000  # rounded outwards
+    lines = [
+        f"Accuracy over all items: {it.estimate:.3f} ({it.level:.0%} interval {low:.3f} to "
+        f"{high:.3f}), with given labels counted as right.",
+        f"The model predicts {it.right:,} of the audit's {it.audited:,} labels, and has not "
+        "learned from any.",
+    ]
+    if it.skipped:
+        lines.append(f"Items skipped in the audit widen the interval: {it.skipped:,}.")
+    if it.unseen:
+        lines.append(f"Items that came after the audit widen the interval: {it.unseen:,}.")
+    return lines
+
+
+def _second_look(made: Predicted, store: str) -> list[str]:
+    if not (count := len(made.second_look)):
+        return []
+    show = "{}".format if made.task == "classes" else "{:.6g}".format
+    lines = ["", f"Labels that disagree with their neighbours, for a second look: {count:,}"]
+    lines += [
+        f"  {it['id']}: {show(it['label'])}, where neighbours have {show(it['suggestion'])}"
+        for it in made.second_look.slice(0, SHOWN).to_pylist()
+    ]
+    return [*lines, f"  unsupervised export {store} second_look --to second-look.csv --with-input"]

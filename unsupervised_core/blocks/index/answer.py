@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.blocks.crew import Crew
-from unsupervised_core.blocks.index.homes import Guests
+from unsupervised_core.blocks.index.homes import FiledGuests, Guests
 from unsupervised_core.blocks.index.post import Post
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.knn import heaps, routes, tree
@@ -53,7 +53,7 @@ def answer(
 ) -> list[Any]:
     """Return what `finish` makes of the neighbours of each shard's group of queries.
 
-    A group is `Guests`, or the shard itself for its own rows.
+    A group is `Guests` or `FiledGuests`, or the shard itself for its own rows.
     """
     count, shared = len(shards), share(plan)
     tasks = [call(_at_home, post, shards[at], groups[at], at, shared) for at in range(count)]
@@ -83,14 +83,14 @@ def _searcher(shard: Shard, plan: Plan) -> CellSearch | tree.TreeSearch:
 
 
 def _at_home(post: Post, home: Any, group: Any, number: int, plan: Plan) -> _Outcome:
-    if isinstance(group, Guests) and not len(group.queries):
+    if isinstance(group, Guests | FiledGuests) and not len(group):
         nothing = np.empty(0, np.float32)
         requests = _requests(number, np.empty((2, 0), np.int32), nothing, nothing)
         return _Outcome(None, post.send(f"requests-{number}", requests, plan.districts.shards))
     shard = home.load()
-    if isinstance(group, Guests):
-        vectors = group.queries.vectors
-        nearest, bearings = _searcher(shard, plan).of_guests(group.queries, plan.reach)
+    if isinstance(group, Guests | FiledGuests):
+        vectors = (queries := group.queries).vectors
+        nearest, bearings = _searcher(shard, plan).of_guests(queries, plan.reach)
     else:
         vectors = shard.vectors
         nearest, bearings = _searcher(shard, plan).of_rows(plan.reach)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.numerics.knn.records import Queries, Shard
+from unsupervised_core.numerics.knn.records import NO_KEY, Queries, Shard
 from unsupervised_core.store import shards
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.files import Files
-from unsupervised_core.types import Arrays, Floats, Integers
+from unsupervised_core.types import Arrays, Floats, Integers, StoredFile
 
 _NAMES = pa.schema({"key": pa.int64(), "id": pa.string()})
 
@@ -40,6 +40,7 @@ class HeldShard:
 class FiledShard:
     files: Files
     stored: shards.StoredShard
+    schema: pa.Schema = _NAMES  # of its names
 
     def load(self) -> Shard:
         table = self.files.read_table(self.stored.rows, ["key", "copy", "point"])
@@ -57,10 +58,10 @@ class FiledShard:
 
     def names(self, places: Integers | None = None) -> pa.Table:
         if places is None:
-            return self.files.read_table(self.stored.rows, _NAMES.names)
+            return self.files.read_table(self.stored.rows, self.schema.names)
         if not len(places):
-            return _NAMES.empty_table()
-        return shards.read_places(self.files, self.stored.rows, places, _NAMES.names)
+            return self.schema.empty_table()
+        return shards.read_places(self.files, self.stored.rows, places, self.schema.names)
 
     def points(self, places: Integers) -> Floats:
         table = shards.read_places(self.files, self.stored.rows, places, ["point"])
@@ -73,20 +74,51 @@ class Guests:
 
     queries: Queries
 
+    def __len__(self) -> int:
+        return len(self.queries)
+
     def points(self, places: Integers) -> Floats:
         return self.queries.vectors[places]
+
+
+@dataclass(frozen=True)
+class FiledGuests:
+    """The same, in a file that has the column `point`."""
+
+    files: Files
+    file: StoredFile
+
+    def __len__(self) -> int:
+        return self.file.rows
+
+    @property
+    def queries(self) -> Queries:
+        points = shards.from_points(self.files.read_table(self.file, ["point"])["point"])
+        return Queries(np.require(points, requirements=["W", "A"]), np.full(len(self), NO_KEY))
+
+    def points(self, places: Integers) -> Floats:
+        return shards.from_points(
+            shards.read_places(self.files, self.file, places, ["point"])["point"]
+        )
 
 
 def hold(number: int, shard: Shard, names: pa.Table) -> HeldShard:
     return HeldShard(shard)
 
 
-def file(files: Files, folder: str, number: int, shard: Shard, names: pa.Table) -> FiledShard:
-    table = names.cast(_NAMES).append_column("copy", pa.array(shard.copies))
+def file(
+    files: Files,
+    folder: str,
+    number: int,
+    shard: Shard,
+    names: pa.Table,
+    schema: pa.Schema = _NAMES,
+) -> FiledShard:
+    table = names.cast(schema).append_column("copy", pa.array(shard.copies))
     table = table.append_column("point", shards.to_points(shard.vectors))
     cells: Arrays = {"centroids": shard.centroids, "starts": shard.starts, "radii": shard.radii}
     stored = shards.StoredShard(
         shards.write_shard(files, f"{folder}/shard-{number:05}.parquet", table),
         write_arrays(files, f"{folder}/cells-{number:05}.safetensors", cells),
     )
-    return FiledShard(files, stored)
+    return FiledShard(files, stored, schema)

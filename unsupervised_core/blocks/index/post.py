@@ -114,6 +114,10 @@ class ScratchPost:
                 tables.append(parquet.read_row_group(group, use_threads=False))
         return pa.concat_tables(tables) if tables else None
 
+    def portion(self, mail: _Mail, number: int, portions: int) -> _Mail:
+        """One of several parts of a share that is too large to open at once."""
+        return _Mail(mail.pieces[number::portions], mail.rows // portions)
+
     def keep(self, name: str, arrays: Arrays) -> StoredFile:
         return write_arrays(self.files, f"{self.folder}/{name}", arrays)
 
