@@ -1,6 +1,8 @@
 import numpy as np
+import onnx
 import pytest
 
+from tests.numerics.products import FOLDER, GRAPHS
 from unsupervised_core.numerics.int8 import WEIGHT_LIMIT, fit_grid, multiply
 
 
@@ -23,3 +25,8 @@ def test_the_product_is_that_of_whole_numbers(left, right):
 def test_a_grid_spans_its_widest_column():
     grid = fit_grid(np.float32([[0, 10], [508, 12]]))
     assert (grid.centre.tolist(), grid.step) == ([254, 11], 2)
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_shipped_graph_is_what_its_source_says(name):
+    assert onnx.load(FOLDER / name) == onnx.parser.parse_model(GRAPHS[name])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from importlib.resources import files
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,12 +18,6 @@ ZERO = 128  # the code of a grid's centre
 # Without VNNI, x86 adds two products in 16 bits, and 2 * 255 * 64 is the most that fits.
 WEIGHT_LIMIT = 64
 MAX_DIMS = 2**31 // (255 * WEIGHT_LIMIT)  # longer products overflow 32 bits
-
-_OPERATORS: dict[type, tuple[str, str, str, str]] = {
-    np.uint8: ("uint8", "int8", "int32", "MatMulInteger"),
-    np.float32: ("float", "float", "float", "MatMul"),
-    np.float64: ("double", "double", "double", "MatMul"),
-}
 
 
 @dataclass(frozen=True)
@@ -46,24 +41,18 @@ def multiply(codes: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
     It is exact on every CPU, runs on the calling thread, and releases the GIL. Two float arrays of
     one type are multiplied too: unlike BLAS, this needs no limit on the whole process's threads.
     """
-    return _session(codes.dtype.char).run(None, {"codes": codes, "weights": weights})[0]
+    return _session(codes.dtype).run(None, {"codes": codes, "weights": weights})[0]
 
 
 @cache
-def _session(type_code: str) -> Any:
+def _session(dtype: np.dtype[Any]) -> Any:
     import onnxruntime
-    from onnx.parser import parse_model
 
-    left, right, result, operator = _OPERATORS[np.dtype(type_code).type]
-    model = parse_model(f"""
-        <ir_version: 8, opset_import: ["" : 13]>
-        product ({left}[n, d] codes, {right}[d, k] weights) => ({result}[n, k] products) {{
-            products = {operator}(codes, weights)
-        }}
-    """)
+    # One operator each; tests/numerics/products.py holds their source.
+    graph = files(__package__) / "products" / f"{dtype.name}.onnx"
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.enable_mem_pattern = False  # it would keep a plan for every shape that it meets
     return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        graph.read_bytes(), options, providers=["CPUExecutionProvider"]
     )

@@ -7,9 +7,8 @@ shard's cells, and the districts that lead to the shards, are small files of arr
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -49,22 +48,6 @@ class StoredIndex:
     @property
     def rows(self) -> int:
         return sum(shard.rows.rows for shard in self.shards)
-
-    @property
-    def files(self) -> tuple[StoredFile, ...]:
-        return (self.districts, *(f for shard in self.shards for f in (shard.rows, shard.cells)))
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Self:
-        shards = tuple(
-            StoredShard(StoredFile(**shard["rows"]), StoredFile(**shard["cells"]))
-            for shard in record["shards"]
-        )
-        parts = {"districts": StoredFile(**record["districts"]), "radii": tuple(record["radii"])}
-        return cls(**{**record, **parts, "shards": shards})
 
 
 def to_points(vectors: Floats) -> pa.FixedSizeBinaryArray:

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -76,9 +77,9 @@ def test_only_the_probed_shards_are_read(files, index_rows, count):
 def test_a_lone_query_loads_no_heavy_library(files, index_rows):
     index = index_rows(mixture(50, 16), neighbors=0).index
     script = f"""
-import sys, numpy
-from unsupervised_core.blocks.index.search import Files, StoredIndex, search
-index = StoredIndex.from_json({index.to_json()!r})
+import pickle, sys, numpy
+from unsupervised_core.blocks.index.search import Files, search
+index = pickle.loads({pickle.dumps(index)!r})
 print(len(search(Files({files.root!r}), index, numpy.ones((1, 16), "f4"), 3).ids[0]))
 print(*{{"dask", "numba", "onnxruntime", "scipy", "sklearn"}} & set(sys.modules))
 """

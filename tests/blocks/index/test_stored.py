@@ -1,14 +1,14 @@
-import json
-
 import dask
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
 from distributed import Client
+from pydantic import TypeAdapter
 
 from tests.brute_force import check_graph, mixture
 from unsupervised_core.blocks.index import post, stored
+from unsupervised_core.store.integrity import listed
 from unsupervised_core.store.shards import StoredIndex
 
 
@@ -89,8 +89,9 @@ def test_duckdb_reads_the_table(files, index_rows):
 
 def test_the_record_lists_its_files_and_survives_json(files, index_rows):
     index = index_rows(mixture(7000, 16), neighbors=0).index
-    assert StoredIndex.from_json(json.loads(json.dumps(index.to_json(), allow_nan=False))) == index
-    assert sorted(f.path for f in index.files) == [
+    adapter = TypeAdapter(StoredIndex)  # as in a manifest
+    assert adapter.validate_json(adapter.dump_json(index)) == index
+    assert sorted(it.path for it in listed(index)) == [
         f"run/index/{n}" for n in files.names("run/index")
     ]
     assert not files.exists("run/table")

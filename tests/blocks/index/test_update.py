@@ -14,6 +14,7 @@ from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index import build, difference, post
 from unsupervised_core.blocks.index.search import search
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.integrity import listed
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -169,7 +170,7 @@ def test_a_recall_that_falls_short_is_noticed_and_mended(files):
     assert graph.index.updates == 0
     assert nights.check(rows=1000) >= 0.95
     written = [f"night-2/index/{name}" for name in files.names("night-2/index")]
-    assert written == sorted(file.path for file in graph.index.files)
+    assert written == sorted(it.path for it in listed(graph.index))
 
 
 def test_rows_that_pile_up_in_one_place_do_not_overfill_a_shard(files):
