@@ -7,7 +7,7 @@ import unsupervised_core as uc
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_vectors
 from tests.stores import first_run
 from unsupervised_core.labelling.sitting import Workers, sit
-from unsupervised_core.stages.labels import carrying, resolving
+from unsupervised_core.stages.labels import resolving
 from unsupervised_core.stages.labels.attaching import record
 from unsupervised_core.store.commits import current, read_manifest
 from unsupervised_core.store.files import Files
@@ -23,7 +23,7 @@ def store(once, scheduler, tmp_path):
 @pytest.fixture(params=["one bucket", "many buckets"])
 def buckets(request, monkeypatch):
     if request.param == "many buckets":
-        monkeypatch.setattr(carrying, "BUCKET_ROWS", 12)
+        monkeypatch.setattr("unsupervised_core.blocks.buckets.BUCKET_ROWS", 12)
         monkeypatch.setattr(resolving, "BUCKET_ROWS", 3)
 
 

@@ -77,7 +77,7 @@ def gather(scene: Scene, chunk: Chunk, shared_mail: Any, notes_mail: Any) -> Out
     rows = rows.append_column("was_kept", kept).take(positions)
     for name, column in likeness.describe(scene, chunk, positions).items():
         rows = rows.append_column(name, column)
-    return Outcome(verdicts, _pile(scene, f"suspects-{chunk.number}", rows))
+    return Outcome(verdicts, pile_up(scene, f"suspects-{chunk.number}", rows))
 
 
 def split(scene: Scene, pile: Pile, parts: int, pivots: "Floats | None") -> Any:
@@ -108,7 +108,7 @@ def meet(scene: Scene, part: int, mail: Any) -> Outcome:
     unsure = np.zeros(len(rows), bool)
     unsure[led[(near < 0) | (near >= sizes[led])]] = True
     rows = rows.drop_columns("leader").append_column("part", [np.full(len(rows), part)])
-    return Outcome(pile=_pile(scene, f"leaders-{part}", rows.filter(unsure)))
+    return Outcome(pile=pile_up(scene, f"leaders-{part}", rows.filter(unsure)))
 
 
 def meet_again(scene: Scene, number: int, mail: Any, parts: int) -> Outcome:
@@ -182,7 +182,7 @@ def _radius(scene: Scene) -> float:
     return float(leaders.to_length(scene.threshold, scene.metric))
 
 
-def _pile(scene: Scene, name: str, rows: pa.Table) -> Pile | None:
+def pile_up(scene: Scene, name: str, rows: pa.Table) -> Pile | None:
     if not len(rows):
         return None
     file = scene.files.write_table(f"{scene.folder}/{name}", rows)

@@ -30,7 +30,7 @@ class Noted:
 
 
 def sample_spacing(scene: Scene, neighbors: StoredFile) -> Floats:
-    distances = _matrix(scene.files.read_table(neighbors, ["distances"])["distances"])
+    distances = as_matrix(scene.files.read_table(neighbors, ["distances"])["distances"])
     tenth = distances[:: 1 + scene.items // _SAMPLE, : strangeness.NEIGHBORS][:, -1]
     return to_length(tenth[tenth > 0], scene.metric)
 
@@ -44,10 +44,10 @@ def send_homes(scene: Scene, chunk: Chunk) -> Any:
 
 def take_notes(scene: Scene, number: int, neighbors: StoredFile) -> Noted:
     rows = scene.files.read_table(neighbors, ["key", "neighbor_keys", "distances"])
-    keys, others = rows["key"].to_numpy(), _matrix(rows["neighbor_keys"])
-    distances = _matrix(rows["distances"])
+    keys, others = rows["key"].to_numpy(), as_matrix(rows["neighbor_keys"])
+    distances = as_matrix(rows["distances"])
 
-    within = distances <= scene.threshold * _ROUNDING
+    within = is_within(scene, distances)
     near = np.where(within[:, -1], -1, within.sum(axis=1)).astype(np.int16)
     nearest = others[:, : strangeness.NEIGHBORS]
     places = places_in(rows, "key", pa.array(nearest.reshape(-1))).reshape(nearest.shape)
@@ -78,6 +78,10 @@ def read_notes(scene: Scene, mail: Any) -> pa.Table | None:
     return None if notes is None else notes.take(np.argsort(notes["position"], kind="stable"))
 
 
+def is_within(scene: Scene, distances: Floats) -> Any:
+    return distances <= scene.threshold * _ROUNDING
+
+
 def _anchors(scene: Scene, keys: Any, others: Any, distances: Any, within: Any) -> Integers:
     anchors, rows = keys.copy(), np.flatnonzero(within[:, 0])
     lengths = to_length(distances[rows], scene.metric)
@@ -93,5 +97,5 @@ def _send_by_key(scene: Scene, name: str, table: pa.Table) -> Any:
     return scene.send(name, table, to, scene.buckets)
 
 
-def _matrix(lists: pa.ChunkedArray) -> Any:
+def as_matrix(lists: pa.ChunkedArray) -> Any:
     return lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1)

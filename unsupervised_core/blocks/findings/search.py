@@ -45,7 +45,7 @@ def find(
 ) -> tuple[float, list[tables.Written]]:
     """Write every segment's tables, and return the threshold with them. `compute` runs tasks."""
     chunks, graph = [share(chunk) for chunk in search.chunks], search.neighbors
-    steps = _Steps(compute, scene)
+    steps = Steps(compute, scene)
     entered, homes, samples = steps.run(
         steps.each(copies.enter, chunks),
         steps.each(notes.send_homes, chunks if graph else []),
@@ -55,7 +55,7 @@ def find(
     spacing = float(np.median(sample)) if len(sample) else 0.0
     scene = replace(scene, spacing=spacing, threshold=search.threshold(spacing))
 
-    steps, buckets = _Steps(compute, scene), range(scene.buckets)
+    steps, buckets = Steps(compute, scene), range(scene.buckets)
     entered = steps.deliver(entered, scene.buckets)
     met, noted = steps.run(
         steps.each(copies.meet, buckets, entered),
@@ -85,7 +85,7 @@ def find(
     return scene.threshold, compute(writes)
 
 
-class _Steps:
+class Steps:
     def __init__(self, compute: Compute, scene: Scene) -> None:
         self.compute, self.scene, self.shared = compute, scene, share(scene)
 
@@ -103,15 +103,15 @@ class _Steps:
         return self.scene.post.deliver(Crew(), parcels, outputs) if parcels else [None] * outputs
 
 
-def _group(steps: _Steps, piles: Sequence[Pile]) -> list[groups.Outcome]:
+def _group(steps: Steps, piles: Sequence[Pile]) -> list[groups.Outcome]:
     if not piles:
         return []
-    mail = _split(steps, piles, by_place=False)
+    mail = split_piles(steps, piles, by_place=False)
     parts = range(len(mail))
     [first] = steps.run(steps.each(groups.meet, parts, mail))
     again: list[groups.Outcome] = []
     if len(parts) > 1 and (piles := [it.pile for it in first if it.pile]):
-        mail = _split(steps, piles, by_place=True)
+        mail = split_piles(steps, piles, by_place=True)
         meet_again = partial(groups.meet_again, parts=len(parts))
         [again] = steps.run(steps.each(meet_again, range(len(mail)), mail))
     handed = steps.deliver([it.handed for it in again], len(parts))
@@ -119,7 +119,7 @@ def _group(steps: _Steps, piles: Sequence[Pile]) -> list[groups.Outcome]:
     return again + settled
 
 
-def _split(steps: _Steps, piles: Sequence[Pile], *, by_place: bool) -> list[Any]:
+def split_piles(steps: Steps, piles: Sequence[Pile], *, by_place: bool) -> list[Any]:
     rows, size = sum(it.file.rows for it in piles), sum(it.size for it in piles)
     parts, pivots = ceil(max(rows / PART_ROWS, size / PART_BYTES)), None
     if by_place:
@@ -131,7 +131,7 @@ def _split(steps: _Steps, piles: Sequence[Pile], *, by_place: bool) -> list[Any]
 
 
 def _score_clumps(
-    steps: _Steps,
+    steps: Steps,
     chunks: Sequence[Delayed],
     mail: Sequence[Any],
     sizes: Mapping[int, int],

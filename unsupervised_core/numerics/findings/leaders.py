@@ -54,11 +54,10 @@ def follow(
 
     A leader and its member have the same mark, and `alike(leader, member)` holds.
     """
-    leaders, order = np.arange(len(points)), np.argsort(marks, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(marks[order])) + 1):
-        if len(rows) > 1:
-            # A product would lose small distances beside a large offset.
-            _follow(points[rows] - points[rows[0]], radius, alike, rows, leaders)
+    leaders = np.arange(len(points))
+    for rows in _by_mark(marks):
+        # A product would lose small distances beside a large offset.
+        _follow(points[rows] - points[rows[0]], radius, alike, rows, leaders)
     return leaders
 
 
@@ -87,3 +86,30 @@ def _follow(
         new = rows[out[names[block]] == names[block]]
         known = np.concatenate([known, new])
         known_points[count : len(known)] = points[new]
+
+
+def rivals(
+    points: Points, radius: float, marks: Integers, groups: Integers, members: NDArray[np.bool_]
+) -> tuple[Integers, Integers]:
+    """Pair each member with the nearest row of each other group that has its mark and is near."""
+    pairs: list[tuple[int, int]] = []
+    for rows in _by_mark(marks):
+        if not members[rows].any() or not np.ptp(groups[rows]):
+            continue
+        mine, askers = points[rows] - points[rows[0]], np.flatnonzero(members[rows])
+        for block in spans(len(askers), _BLOCK):
+            asking = askers[block]
+            squares = squared_lengths(mine[asking], mine)
+            near = (squares <= radius**2) & (groups[rows[asking], None] != groups[rows])
+            for at in np.flatnonzero(near.any(axis=1)):
+                others = rows[near[at]][np.argsort(squares[at, near[at]], kind="stable")]
+                firsts = np.sort(np.unique(groups[others], return_index=True)[1])[:TRIES]
+                pairs += [(rows[asking[at]], other) for other in others[firsts]]
+    these, those = np.array(pairs, np.int64).reshape(-1, 2).T
+    return these, those
+
+
+def _by_mark(marks: Integers) -> list[Integers]:
+    """The rows of each mark that several have."""
+    order = np.argsort(marks, kind="stable")
+    return [it for it in np.split(order, np.flatnonzero(np.diff(marks[order])) + 1) if len(it) > 1]

@@ -7,11 +7,11 @@ An entry is an item without a `value`, a value without a `segment`, or the two o
 """
 
 from collections.abc import Sequence
-from math import ceil
 
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from unsupervised_core.blocks.buckets import bucketed, buckets_for
 from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.tasks import call
@@ -21,7 +21,6 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.store.sql import query
 from unsupervised_core.types import StoredFile
 
-BUCKET_ROWS = 200_000  # A bucket's joins then take about 150 MB.
 PAGE = ["key", "id", "hash", "value"]
 
 
@@ -56,10 +55,6 @@ def carry(desk: Desk, book: Book, kind: pa.DataType, name: str) -> Book:
     )
 
 
-def buckets_for(files: Sequence[StoredFile]) -> int:
-    return max(1, ceil(sum(file.rows for file in files) / BUCKET_ROWS))
-
-
 def _place(
     desk: Desk,
     next_key: int,
@@ -68,13 +63,12 @@ def _place(
     kind: pa.DataType,
 ) -> tuple[list[Delayed], list[Delayed]]:
     """The rows of each fresh segment, and those that found no item."""
-    files, buckets = desk.space.files, buckets_for([*loose, *fresh])
+    files, buckets = desk.space.files, buckets_for(sum(it.rows for it in (*loose, *fresh)))
     entries = [call(_enter_values, files, file) for file in loose]
     entries += [call(_enter_items, files, file, at, kind) for at, file in enumerate(fresh)]
 
     def meet(entries: Sequence[Delayed], by: str, *rounds: str) -> list[Delayed]:
-        sent = [call(_address, it, by, buckets) for it in entries]
-        return [call(_pair, it, rounds, next_key) for it in exchange(sent, buckets, by="bucket")]
+        return [call(_pair, it, rounds, next_key) for it in bucketed(entries, by, buckets)]
 
     entries = meet(entries, "key", "key")
     if desk.manifest.features.layout.ids == "path":
@@ -94,14 +88,6 @@ def _enter_items(files: Files, content: StoredFile, segment: int, kind: pa.DataT
     rows = files.read_table(content, ["key", "id", "hash"])
     rows = rows.append_column("value", pa.nulls(len(rows), kind))
     return rows.append_column("segment", pa.repeat(pa.scalar(segment, pa.int32()), len(rows)))
-
-
-def _address(entries: pa.Table, by: str, buckets: int) -> pa.Table:
-    return query(
-        f"select *, (hash({by}) % $buckets)::int as bucket from entries",
-        {"buckets": buckets},
-        entries=entries,
-    )
 
 
 def _pair(entries: pa.Table, rounds: Sequence[str], next_key: int) -> pa.Table:

@@ -6,14 +6,13 @@ no key, and else with the check, as for an item that has come back under a new k
 """
 
 import secrets
-from collections.abc import Sequence
 
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from unsupervised_core.blocks.buckets import BUCKET_ROWS, bucketed, buckets_for
 from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.tasks import call
-from unsupervised_core.stages.labels.carrying import BUCKET_ROWS, buckets_for
 from unsupervised_core.stages.labels.desk import Desk
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import CHECK
@@ -46,8 +45,8 @@ def resolve(desk: Desk, given: pa.Table) -> tuple[list[Delayed], list[Delayed]]:
         if len(parts) == 1:  # Few rows go to the items, which then needn't move.
             found += [call(_meet, it, parts[0], by) for it in items]
         elif by == "id" or given["key"].null_count < len(given):
-            buckets = buckets_for([*contents, StoredFile("", len(given), 0)])
-            pairs = zip(_shuffled(items, by, buckets), _shuffled(parts, by, buckets), strict=True)
+            buckets = buckets_for(desk.manifest.counts.items + len(given))
+            pairs = zip(bucketed(items, by, buckets), bucketed(parts, by, buckets), strict=True)
             found += [call(_meet, mine, rows, by) for mine, rows in pairs]
     answers = list(zip(parts, exchange(found, len(parts), by="part"), strict=True))
     known = [call(_known, rows, matches) for rows, matches in answers]
@@ -72,18 +71,6 @@ def _items(files: Files, content: StoredFile, segment: int) -> pa.Table:
         f'select *, {CHECK} as "check", $segment::int as segment from items',
         {"segment": segment},
         items=files.read_table(content, ["key", "id", "hash"]),
-    )
-
-
-def _shuffled(tables: Sequence[Delayed], by: str, buckets: int) -> list[Delayed]:
-    return exchange([call(_address, it, by, buckets) for it in tables], buckets, by="bucket")
-
-
-def _address(rows: pa.Table, by: str, buckets: int) -> pa.Table:
-    return query(
-        f"select *, (hash({by}) % $buckets)::int as bucket from rows where {by} is not null",
-        {"buckets": buckets},
-        rows=rows,
     )
 
 
