@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from unsupervised_core.estimators.voting import KNeighborsClassifier, KNeighborsRegressor
     from unsupervised_core.job import Job
     from unsupervised_core.labelling.predicting import predict
+    from unsupervised_core.labelling.splitting import split
     from unsupervised_core.pipeline import run
     from unsupervised_core.results import Results, open
     from unsupervised_core.types import Encoder
@@ -48,6 +49,7 @@ _HOMES = {
     "open": "results",
     "predict": "labelling.predicting",
     "run": "pipeline",
+    "split": "labelling.splitting",
 }
 __all__ = [
     "Autoencoder",
@@ -64,6 +66,7 @@ __all__ = [
     "open",
     "predict",
     "run",
+    "split",
 ]
 
 

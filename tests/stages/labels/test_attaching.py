@@ -1,15 +1,13 @@
 import shutil
 
-import pyarrow as pa
 import pytest
 
 import unsupervised_core as uc
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_vectors
+from tests.stages.labels.people import commit_of, give, labels_of
 from tests.stores import first_run
-from unsupervised_core.labelling.sitting import Workers, sit
 from unsupervised_core.stages.labels import resolving
-from unsupervised_core.stages.labels.attaching import record
-from unsupervised_core.store.commits import current, read_manifest
+from unsupervised_core.store.commits import read_manifest
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import checks
 
@@ -25,23 +23,6 @@ def buckets(request, monkeypatch):
     if request.param == "many buckets":
         monkeypatch.setattr("unsupervised_core.blocks.buckets.BUCKET_ROWS", 12)
         monkeypatch.setattr(resolving, "BUCKET_ROWS", 3)
-
-
-def give(store, rows, origin="a.csv", **options):
-    """`rows` is labels by id, or a list of rows."""
-    if isinstance(rows, dict):
-        rows = [{"id": id, "label": label} for id, label in rows.items()]
-    rows = [row | {"origin": origin, "line": line} for line, row in enumerate(rows, 2)]
-    given = pa.Table.from_pylist(rows, resolving.GIVEN)
-    return sit(store, lambda desk, work: record(desk, work, given, **options), Workers())
-
-
-def labels_of(store):
-    return by_id(uc.open(store), "labels", "label")
-
-
-def commit_of(store):
-    return current(Files.at(store))
 
 
 def test_giving_the_same_labels_twice_makes_no_second_commit(store):

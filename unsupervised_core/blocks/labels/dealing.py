@@ -45,7 +45,7 @@ def deal_out(entries: Sequence[Delayed], dealer: Dealer) -> list[Delayed]:
     counts = merged(_add, [call(_count_overall, it) for it in buckets])
     overall = call(owed, counts, np.array(dealer.ratios))
     changes = []
-    # Each bucket takes over what the last one owes. That step is compiled, and the rest is parallel.
+    # Each bucket takes over what the last one owes. Only that step waits, and it is compiled.
     for bucket in buckets:
         hand = call(_hand, shared, bucket)
         dealt = call(_deal, shared, hand, overall)
@@ -93,10 +93,10 @@ def _hand(dealer: Dealer, entries: pa.Table) -> _Hand:
         entries=entries,
     )
     lots = scramble(units["node"].to_numpy(), dealer.seed)
-    # Single items go last, to even out what groups have left. Neighbours in this order seldom go
+    # Small units go last, to even out what large ones have left. Neighbours in this order seldom go
     # to the same small side, so a class with few labels keeps some in train.
     units = query(
-        "from units order by labelled = 0, size = 1, cluster, size desc, label, lot",
+        "from units order by labelled = 0, cluster, size desc, label, lot",
         units=units.append_column("lot", [lots]),
     )
     clusters, rows = np.unique(entries["cluster"].to_numpy(), return_inverse=True)

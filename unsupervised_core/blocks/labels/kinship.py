@@ -83,7 +83,9 @@ def _ends(links: pa.Table) -> pa.Table:
 
 def _nodes_at(entries: pa.Table, ends: pa.Table) -> pa.Table:
     return query(
-        'select key, "group", node, cluster, new, side, leaks from entries semi join ends using (key)',
+        """
+        select key, "group", node, cluster, new, side, leaks from entries semi join ends using (key)
+        """,
         entries=entries,
         ends=ends,
     )
