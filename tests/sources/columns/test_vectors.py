@@ -134,7 +134,7 @@ def test_ids_a_vector_and_metadata_make_a_vector_job(read, tmp_path):
 def test_lists_of_integers_beside_sentences_get_a_question(read, tmp_path):
     texts = [f"a sentence that is number {i} of twenty" for i in range(20)]
     with pytest.raises(InputError, match="--vector-column or --text-column"):
-        read(parquet(tmp_path / "a.parquet", text=texts, labels=[[3]] * 20))
+        read(parquet(tmp_path / "a.parquet", text=texts, tags=[[3]] * 20))
 
 
 def test_two_vector_columns_get_a_question(read, tmp_path):

@@ -10,7 +10,14 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_TEXT_CHARS
 from unsupervised_core.sources import addresses
 from unsupervised_core.sources.columns import cells, dates, numbers, pictures, vectors
-from unsupervised_core.sources.records import Contents, InputFile, Recall, Rows, hash_of
+from unsupervised_core.sources.records import (
+    Contents,
+    InputFile,
+    Recall,
+    Rows,
+    hash_of,
+    recall_none,
+)
 from unsupervised_core.types import Column, Layout
 
 _INVISIBLE = " \t\n\0\u200b\ufeff"
@@ -50,7 +57,7 @@ def category_key(category: str) -> str:
     return category if len(category) == 1 else category.casefold().removesuffix(".")
 
 
-def of_rows(rows: Rows, file: InputFile, layout: Layout, recall: Recall) -> Contents:
+def of_rows(rows: Rows, file: InputFile, layout: Layout, recall: Recall = recall_none) -> Contents:
     names = [column.name for column in layout.columns] or ["vector"]
     found = cells.find_column(rows.table, names)
     if file.format == "array" and layout.kind == "vector":

@@ -1,9 +1,9 @@
 """Reads a Parquet file, a bounded number of rows at a time."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 from typing import IO
 
 import numpy as np
@@ -24,13 +24,11 @@ from unsupervised_core.sources.records import (
     Part,
     Rows,
 )
-from unsupervised_core.types import Integers
 
 # Nested values may decode to far more than the file says, so a few rows are measured.
 _PROBE_ROWS = 64
-# Writers give up a dictionary at 1 MiB, so a larger column of a row group holds plain values.
-_CODED_BYTES = 4 << 20
-_VALUE_BYTES = 4  # at least, once decoded
+_WORST_BYTES = 8 * CHUNK_BYTES  # of a batch in which each row has its dictionary's longest text
+_LONG_ROW_BYTES = 1024  # Shorter rows may repeat without limit, as those of sorted tables do.
 
 # With a buffer and no read-ahead, a row group is decoded page by page.
 _open = partial(
@@ -43,57 +41,47 @@ _open = partial(
 
 
 def row_groups(stream: IO[bytes]) -> list[pq.RowGroupMetaData]:
-    return _groups(_open(stream).metadata)
+    """Ask these for no column's details: Arrow aborts the process where those are damaged."""
+    metadata = _open(stream).metadata
+    return list(map(metadata.row_group, range(metadata.num_row_groups)))
 
 
 def scan(part: Part, job: Job, _: Expected) -> Iterator[Rows]:
     with packing.open_seekable(part.file) as stream:
         streams.check_unchanged(part)
-        stretch = slice(part.start, part.stop)
-        _check_limits(_open(stream), stretch, part.file)
-        watch = partial(packing.check_expansion, part.file)
-        yield from chunks(stream, stretch, part.first_row, part.rows, watch)
+        _check_types(_open(stream), part.file)
+        _check_sizes(row_groups(stream), part.file)
+        unpacked = 0
+        for rows in chunks(stream, slice(part.start, part.stop), part.first_row, part.rows):
+            columns = rows.table.columns
+            size = sum(
+                it.nbytes for it in columns if it.type == pa.string() or cells.is_binary(it.type)
+            )
+            unpacked += size if size > _LONG_ROW_BYTES * len(rows.table) else 0
+            packing.check_expansion(part.file, unpacked)
+            yield rows
 
 
 def chunks(
-    stream: IO[bytes],
-    stretch: slice,
-    first: int,
-    only: range | None = None,
-    watch: Callable[[int], object] = int,
+    stream: IO[bytes], stretch: slice, first: int, only: range | None = None
 ) -> Iterator[Rows]:
-    """The rows of a stretch of row groups, numbered from `first`.
-
-    `watch` is told how many bytes of repeated text will have been written out.
-    """
-    only, metadata = only or range(sys.maxsize), _open(stream).metadata
-    numbered = list(enumerate(_groups(metadata)))[stretch]
-    filled = {number: group for number, group in numbered if group.num_rows > 0}
-    coded = _coded_columns(metadata.schema, list(filled.values()))
-    file = _open(stream, metadata=metadata, read_dictionary=coded)
+    """The rows of a stretch of row groups, numbered from `first`."""
+    only, file = only or range(sys.maxsize), _open(stream)
+    groups = range(file.num_row_groups)[stretch]
+    filled = [group for group in groups if file.metadata.row_group(group).num_rows > 0]
     if not filled:
         yield Rows(_plain_table(file.schema_arrow.empty_table()), np.arange(0))
         return
-    total = 0
-    for batch in file.iter_batches(_chunk_rows(file, filled), list(filled), use_threads=False):
-        ends = _coded_bytes(batch).cumsum()
-        watch(total := total + int(ends[-1]))
-        cuts = np.flatnonzero(np.diff(ends // CHUNK_BYTES)) + 1
-        for low, high in pairwise([0, *cuts.tolist(), len(batch)]):
-            start, stop = max(first + low, only.start), min(first + high, only.stop)
-            if start < stop:
-                table = _plain_table(batch[start - first : stop - first])
-                yield Rows(table, np.arange(start, stop))
+    for batch in _batches(stream, file, filled):
+        start, stop = max(first, only.start), min(first + len(batch), only.stop)
+        if start < stop:
+            yield Rows(_plain_table(batch[start - first : stop - first]), np.arange(start, stop))
         first += len(batch)
         if first >= only.stop:
             return
 
 
-def _groups(metadata: pq.FileMetaData) -> list[pq.RowGroupMetaData]:
-    return list(map(metadata.row_group, range(metadata.num_row_groups)))
-
-
-def _check_limits(parquet: pq.ParquetFile, stretch: slice, file: InputFile) -> None:
+def _check_types(parquet: pq.ParquetFile, file: InputFile) -> None:
     if parquet.metadata.num_columns > MAX_COLUMNS:
         raise InputError(f"{file.source} has more than {MAX_COLUMNS:,} columns. Put items in rows.")
     level = parquet.schema_arrow.types
@@ -104,8 +92,10 @@ def _check_limits(parquet: pq.ParquetFile, stretch: slice, file: InputFile) -> N
             f"{file.source} has a column that is nested more than {MAX_NESTING} deep. "
             "Save the table without it."
         )
-    groups = [group for group in _groups(parquet.metadata)[stretch] if group.num_rows > 0]
-    if groups and _row_bytes(parquet.schema, groups) > MAX_ROW_BYTES:
+
+
+def _check_sizes(groups: list[pq.RowGroupMetaData], file: InputFile) -> None:
+    if any(group.total_byte_size > MAX_ROW_BYTES * max(1, group.num_rows) for group in groups):
         raise InputError(
             f"{file.source} has rows of more than {MAX_ROW_BYTES >> 20} MiB. "
             "Check that each row is one item."
@@ -113,52 +103,40 @@ def _check_limits(parquet: pq.ParquetFile, stretch: slice, file: InputFile) -> N
     packing.check_expansion(file, sum(group.total_byte_size for group in groups))
 
 
-def _row_bytes(schema: pq.ParquetSchema, groups: list[pq.RowGroupMetaData]) -> float:
-    """The most that a row takes, on a group's average. A run of equal values is stored as one."""
-    lists = [i for i in range(len(schema)) if schema.column(i).max_repetition_level]
-
-    def size(group: pq.RowGroupMetaData) -> int:
-        values = sum(group.column(i).num_values for i in lists) + group.num_rows * len(schema)
-        return max(group.total_byte_size, _VALUE_BYTES * values)
-
-    return max(1, *(size(group) / group.num_rows for group in groups))
-
-
-def _coded_columns(schema: pq.ParquetSchema, groups: list[pq.RowGroupMetaData]) -> list[int]:
-    """The texts that are stored as a dictionary. They stay so until their size is known."""
-
-    def is_coded(chunk: pq.ColumnChunkMetaData) -> bool:
-        if not chunk.has_dictionary_page:
-            return False
-        dictionary = chunk.data_page_offset - chunk.dictionary_page_offset
-        is_small = chunk.total_uncompressed_size <= _CODED_BYTES
-        return is_small or 2 * dictionary > chunk.total_compressed_size
-
-    return [
-        i
-        for i, column in enumerate(map(schema.column, range(len(schema))))
-        if column.physical_type == "BYTE_ARRAY" and column.path == column.name
-        if not column.max_repetition_level and column.logical_type.type in ("STRING", "NONE")
-        if any(is_coded(group.column(i)) for group in groups)
-    ]
+def _batches(
+    stream: IO[bytes], file: pq.ParquetFile, groups: list[int]
+) -> Iterator[pa.RecordBatch]:
+    """Small row groups are read together, and a batch that turns out large is cut."""
+    leaves = map(file.schema.column, range(len(file.schema)))
+    texts = [it.path for it in leaves if it.physical_type == "BYTE_ARRAY" and it.path == it.name]
+    coded = _open(stream, metadata=file.metadata, read_dictionary=texts)
+    ends = np.cumsum([file.metadata.row_group(group).total_byte_size for group in groups])
+    for run in np.split(np.array(groups), np.flatnonzero(np.diff(ends // CHUNK_BYTES)) + 1):
+        longest = max(_longest_row(coded, group, texts) for group in run.tolist())
+        rows = _chunk_rows(file, run.tolist(), _WORST_BYTES // max(1, longest))
+        for batch in file.iter_batches(rows, run.tolist(), use_threads=False):
+            pieces = max(1, batch.nbytes // CHUNK_BYTES)
+            step = max(1, len(batch) // pieces)
+            yield from (batch[start : start + step] for start in range(0, len(batch), step))
 
 
-def _coded_bytes(batch: pa.RecordBatch) -> Integers:
-    """What each row's texts will take once they are looked up in their dictionaries."""
-    sizes = np.zeros(len(batch), np.int64)
-    for column in batch.columns:
-        if pa.types.is_dictionary(column.type):
-            lengths = pc.binary_length(column.dictionary).take(column.indices)
-            sizes += lengths.fill_null(0).to_numpy()
-    return sizes
+def _longest_row(coded: pq.ParquetFile, group: int, texts: list[str]) -> int:
+    """A row group's dictionaries come whole with its first row."""
+    with suppress(OSError):  # Some encodings give none. Damage shows when the rows are read.
+        for first in coded.iter_batches(1, [group], texts, use_threads=False) if texts else ():
+            found = (it.dictionary for it in first.columns if pa.types.is_dictionary(it.type))
+            return sum(pc.max(pc.binary_length(it)).as_py() or 0 for it in found)
+    return 0
 
 
-def _chunk_rows(file: pq.ParquetFile, groups: dict[int, pq.RowGroupMetaData]) -> int:
-    rows = max(1, min(BATCH_ROWS, int(CHUNK_BYTES / _row_bytes(file.schema, [*groups.values()]))))
-    for probe in file.iter_batches(min(rows, _PROBE_ROWS), [min(groups)], use_threads=False):
-        size = sum(it.nbytes for it in probe.columns if not pa.types.is_dictionary(it.type))
-        return max(1, min(rows, CHUNK_BYTES * len(probe) // max(1, size)))
-    raise OSError("it has fewer rows than it says")
+def _chunk_rows(file: pq.ParquetFile, groups: list[int], most: int) -> int:
+    stored = map(file.metadata.row_group, groups)
+    row_bytes = max(1, *(group.total_byte_size / group.num_rows for group in stored))
+    rows = max(1, min(_PROBE_ROWS, most, int(CHUNK_BYTES / row_bytes)))
+    if not (probe := next(file.iter_batches(rows, groups[:1], use_threads=False), None)):
+        raise OSError("it has fewer rows than it says")
+    row_bytes = max(row_bytes, probe.nbytes / len(probe))
+    return max(1, min(BATCH_ROWS, most, int(CHUNK_BYTES / row_bytes)))
 
 
 def _plain_table(batch: pa.RecordBatch | pa.Table) -> pa.Table:
