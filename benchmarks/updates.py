@@ -45,7 +45,7 @@ def main():
         "1% new": slice(0, -step),
         "1% new, 1% deleted": slice(step, None),
     }
-    cluster = start_local_cluster(uc.Job(inputs="-", out="-", clusters=1, workers=2))
+    cluster = start_local_cluster(uc.Job(inputs="-", out="-", clusters=1, workers=2), locked=False)
     with tempfile.TemporaryDirectory() as folder, cluster:
         for rows in (WARM_UP_ROWS, WARM_UP_ROWS + 80):
             night(Path(folder, "warm"), X, slice(rows), cluster.address)

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from typing import Any
 
 from prefect.settings import get_current_settings, temporary_settings
 
@@ -17,6 +18,8 @@ from unsupervised_core.processes.tether import Tethered
 
 SERVER_MODULE = f"{__package__}.server_process"
 USER = "unsupervised"
+# Prefect's own retries take a minute for each request, and a dead server of ours does not return.
+BRIEFLY: dict[Any, Any] = {"client.max_retries": 1}
 
 
 def is_configured() -> bool:
@@ -39,6 +42,11 @@ def check_server(otherwise: str) -> None:
             f"The Prefect server at {address} cannot be used: {first_line(error)}. "
             f"Check PREFECT_API_URL and its credentials, or {otherwise}."
         ) from None
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether a request to the server failed. Which client Prefect uses is its own affair."""
+    return any(kind.__module__.startswith("httpx") for kind in type(error).__mro__)
 
 
 def first_line(error: Exception) -> str:
@@ -66,7 +74,7 @@ def embedded_server() -> Iterator[None]:
     with Tethered("The embedded Prefect server", SERVER_MODULE, env=settings) as server:
         import_module("prefect.flow_engine")  # takes seconds, and so does the server
         with (
-            temporary_settings({"api.url": server.address, "api.auth_string": login}),
+            temporary_settings({"api.url": server.announced, "api.auth_string": login, **BRIEFLY}),
             no_proxy_for_loopback(),
         ):
             try:

@@ -110,7 +110,9 @@ def scheduler(s3_server):
     from unsupervised_core.processes.workers import start_local_cluster
 
     with mock.patch.dict(os.environ, SELDOM):
-        cluster = start_local_cluster(uc.Job(inputs="-", out="-", clusters=1, workers=2))
+        cluster = start_local_cluster(
+            uc.Job(inputs="-", out="-", clusters=1, workers=2), locked=False
+        )
     with cluster:
         yield cluster.address
 

@@ -39,7 +39,7 @@ _DEEP_KEY = re.compile(
 # Where, when and under what watch a job runs. None of these changes its tables.
 OPERATING = (
     *("out", "workers", "memory_limit", "scheduler", "cron", "timezone", "webhook", "keep"),
-    *("max_rejected", "max_lost", "max_unchanged_days"),
+    *("max_rejected", "max_lost", "max_unchanged_days", "max_stalled_hours"),
 )
 READING = (
     "encoding",
@@ -188,6 +188,9 @@ class Job(BaseModel):
     )
     cron: str | None = Field(default=None, description="When `unsupervised schedule` runs it.")
     timezone: str | None = Field(default=None, description="The time zone of that cron.")
+    max_stalled_hours: float = Field(
+        default=6, gt=0, description="Stop a scheduled run that makes no progress for this long."
+    )
 
     workers: int | None = Field(
         default=None,

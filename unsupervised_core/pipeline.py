@@ -11,14 +11,18 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
-from unsupervised_core.errors import InputError, StoreError, WorkerError
+from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.job import Job
-from unsupervised_core.processes.tether import Tethered
-from unsupervised_core.processes.workers import connect, start_local_cluster
+from unsupervised_core.processes.workers import (
+    LocalCluster,
+    check_reach,
+    connect,
+    start_local_cluster,
+)
 from unsupervised_core.results import Results
 from unsupervised_core.stages.context import Context, Draft, Plan, Stage
 from unsupervised_core.stages.plan import describe, make_plan
-from unsupervised_core.store.commits import check_unmoved
+from unsupervised_core.store.commits import check_unmoved, has_committed
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import record_failure
 from unsupervised_core.store.prune import prune
@@ -53,9 +57,11 @@ class Run:
         self.progress = progress
         self._say = say
         self._webhook = Webhook.of(job, say)
+        self.results: Results | None = None  # once it has committed
+        self.error: BaseException | None = None  # once it has failed
         self._began = datetime.now(UTC)
         self._started = ExitStack()
-        self._local: Tethered | None = None
+        self._local: LocalCluster | None = None
         self._id: str | None = None
         self._ended = False
 
@@ -65,7 +71,7 @@ class Run:
     def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
         self._started.close()
         if error and not self._ended:
-            self._ended = True
+            self._ended, self.error = True, error
             with suppress(InputError):  # --out may be the very fault
                 record_failure(Files.at(self.job.out), error, self._began, self._id)
             if self._webhook:
@@ -98,16 +104,18 @@ class Run:
         except InputError:
             usable = False
             raise
-        except StoreError:
+        except Exception:
             # A rival run or a prune may have cleared files away, so say what really happened.
-            check_unmoved(space.files, plan.previous.run if plan.previous else None)
-            space.check_alive()
-            raise
+            self._ended = has_committed(space.files, space.run, space.base)
+            if not self._ended:
+                check_unmoved(space.files, plan.previous.run if plan.previous else None)
+                space.check_alive()
+                raise
         finally:
             self._started.close()  # first, so that no task is still writing
             with suppress(StoreError, OSError):  # Leftovers are harmless, and not the news.
                 space.end(keep_segments=usable)
-        results = Results(space.files, run=space.run)
+        self.results = results = Results(space.files, run=space.run)
         if self._webhook:
             self._webhook.committed(results)
         if self.job.keep:
@@ -136,10 +144,10 @@ class Run:
 
     @contextmanager
     def _workers(self, space: Workspace) -> Iterator[None]:
-        with connect(self._local.address if self._local else str(self.job.scheduler)) as client:
-            if not all(client.run(space.files.exists, space.sign).values()):
-                raise WorkerError(
-                    f"A worker cannot see the store {space.files.root}. Put the input and the "
-                    "store where all workers reach them: a shared folder, or S3."
-                )
+        from unsupervised_core.numerics.compiled import is_cached
+
+        if self._say and self._local and not is_cached():
+            self._say("The first run on a machine compiles its kernels, for about a minute.")
+        with connect(self._local or str(self.job.scheduler)) as client:
+            check_reach(client, space)
             yield

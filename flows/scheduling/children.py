@@ -6,6 +6,7 @@ import secrets
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -20,6 +21,7 @@ from prefect.states import Crashed
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.processes.tether import STOP_SECONDS, Tethered
+from unsupervised_core.store.history import scrubbed
 from unsupervised_flows.scheduling.order import Order
 from unsupervised_flows.server import SERVER_MODULE, USER, server_settings
 
@@ -38,17 +40,28 @@ class RunProcess(_Watched):
         module = f"{__package__}.run_process"
         super().__init__("The run", module, str(run), json.dumps(asdict(order)), env=env)
         self.run, self.pid, self.began = run, self._process.pid, datetime.now(UTC)
+        self._heard, self._moved = b"", time.monotonic()
+        assert self._process.stdout
+        self._pipe = self._process.stdout.fileno()
+        os.set_blocking(self._pipe, False)
+
+    def stalled_seconds(self) -> float:
+        """The time since it last made progress, for which it sends an empty line."""
+        with suppress(BlockingIOError):
+            while heard := os.read(self._pipe, 1 << 16):
+                self._heard, self._moved = (self._heard + heard).lstrip(), time.monotonic()
+        return time.monotonic() - self._moved
 
     def finish(self, interrupted: State | None = None) -> State:
         """Stop it if it still works, and say how it ended."""
         assert self._process.stdin
-        assert self._process.stdout
         with self:
             self._process.stdin.close()
             if not self.has_ended(STOP_SECONDS):
                 self._process.kill()
-            if line := self._process.stdout.readline():
-                kind, message = json.loads(line)
+            self.stalled_seconds()
+            if self._heard:
+                kind, message = json.loads(self._heard.splitlines()[0])
                 return State(type=StateType(kind), message=message)
             return interrupted or Crashed(message=self._cause())
 
@@ -58,9 +71,7 @@ class RunProcess(_Watched):
             return "The run's process was killed, perhaps for lack of memory."
         if status < 0:
             return f"The run's process ended on a signal: {signal.strsignal(-status)}."
-        self._log.seek(0)
-        last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"The run's process ended with status {status}: {last}"
+        return f"The run's process ended with status {status}: {scrubbed(self._last_words())}"
 
 
 class LocalServer:
@@ -97,8 +108,8 @@ class LocalServer:
         self.__exit__()
         title = "The local Prefect server"
         self._child = _Watched(title, SERVER_MODULE, str(self._port), env=self._settings)
-        self._port = int(self._child.address.rpartition(":")[2].partition("/")[0])
-        return self._child.address
+        self._port = int(self._child.announced.rpartition(":")[2].partition("/")[0])
+        return self._child.announced
 
 
 def read_login(file: Path) -> str:

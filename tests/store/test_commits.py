@@ -1,4 +1,5 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -10,13 +11,18 @@ import polars as pl
 import pytest
 
 import unsupervised_core as uc
+from tests import stores
 from tests.samples import blobs, write_vectors
+from tests.stores import Night
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.pipeline import Run
 from unsupervised_core.store.commits import commit_work, head, publish
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import Labels
+from unsupervised_core.store.names import set_name
+from unsupervised_core.store.prune import prune
 from unsupervised_core.store.work import Work
+from unsupervised_core.store.workspace import Workspace, check_location
 from unsupervised_core.types import StoredFile
 
 
@@ -28,6 +34,11 @@ def file(tmp_path):
 @pytest.fixture(params=["local", "s3"])
 def out(request, tmp_path, bucket):
     return f"{bucket}/store" if request.param == "s3" else str(tmp_path / "store")
+
+
+@pytest.fixture
+def local(once, scheduler, tmp_path):
+    return stores.copy(stores.first_run(once, scheduler), tmp_path / "store")
 
 
 def test_other_tools_read_every_table_by_its_files_and_through_latest(run, file, tmp_path):
@@ -100,15 +111,38 @@ def test_a_run_builds_on_a_commit_that_only_added_peoples_work(run, file, tmp_pa
     assert made.tables["labels"][0].path == "work/labels.parquet"
 
 
-def test_a_damaged_or_missing_file_is_named(run, file):
-    results = run(file)
-    path = Path(results.status()["tables"]["features"][0])
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    for damage in (lambda: path.write_bytes(data), lambda: path.write_bytes(b""), path.unlink):
-        damage()
-        with pytest.raises(StoreError, match=path.name):
-            results.table("features")
+def test_a_lost_commit_is_named_by_whoever_needs_it(local):
+    first = head(local).run
+    for _ in range(2):
+        Night(local).commit()
+    Path(local.url("commits/000002.json")).unlink()
+    assert len(uc.open(local.root).table("items")) == 30
+    for read in (lambda: uc.open(local.root, first), lambda: prune(local, 2)):
+        with pytest.raises(StoreError, match=r"000002\.json cannot be read: it is missing"):
+            read()
+
+    shutil.rmtree(local.url("commits"))
+    for read in (lambda: uc.open(local.root), lambda: Workspace.begin(local)):
+        with pytest.raises(StoreError, match=r"000003\.json is missing"):
+            read()
+
+
+def test_a_damaged_segment_that_a_failed_run_left_is_made_again(run, file, tmp_path, scheduler):
+    def fail(stage, context, draft):
+        if stage.__name__ == "cluster":
+            raise StoreError
+        return stage(context, draft)
+
+    job = {"clusters": 2, "report": False, "neighbors": 0, "reduce": "pca", "dims": 2}
+    with pytest.raises(StoreError):
+        Run(uc.Job(inputs=file, out=tmp_path / "store", scheduler=scheduler, **job)).execute(fail)
+    left = {path: path.read_bytes() for path in tmp_path.glob("store/segments/*/*.parquet")}
+    codes, content, vectors = sorted(left)
+    codes.write_bytes(left[vectors])
+    content.write_bytes(left[content][:-1])
+    vectors.write_bytes(left[vectors][:999] + b"0000" + left[vectors][1003:])
+    assert run(file, **job).status()["rows_embedded"] == 60
+    assert {path: path.read_bytes() for path in left} == left
 
 
 def test_a_newer_format_is_refused(run, file, tmp_path):
@@ -126,9 +160,41 @@ def test_somebodys_own_files_in_the_out_folder_are_left_alone(run, file, tmp_pat
         run(file, clusters=61)
     assert [path.name for path in (tmp_path / "store").iterdir()] == ["notes.txt"]
 
-    (tmp_path / "store/scratch").mkdir()
-    with pytest.raises(uc.InputError, match='"scratch" of its own'):
-        run(file)
+    (tmp_path / "store/notes.txt").unlink()
+    Workspace.begin(Files.at(tmp_path / "store")).end(keep_segments=False)
+    assert list((tmp_path / "store").iterdir()) == []
+
+    for name in ("scratch", "latest", ".views"):
+        (tmp_path / "store" / name).mkdir()
+        with pytest.raises(uc.InputError, match=f'"{name}" of its own'):
+            run(file)
+        (tmp_path / "store" / name).rmdir()
+
+
+def test_a_folder_of_another_case_is_refused_only_where_the_disk_confuses_them(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "Runs").mkdir()
+    if not (tmp_path / "runs").exists():
+        check_location(Files.at(tmp_path))
+        monkeypatch.setattr(Files, "exists", lambda _, path: path.lower() == "runs")
+    with pytest.raises(uc.InputError, match='"Runs" of its own'):
+        check_location(Files.at(tmp_path))
+
+
+def test_what_people_save_into_latest_or_in_its_place_stays(local):
+    latest = Path(local.url("latest"))
+    set_name(local, 0, "First")
+    (mine := latest.resolve() / "items/mine.parquet").write_text("mine")
+    for number in range(9):
+        set_name(local, 0, str(number))
+    assert [path.name for path in mine.parents[1].rglob("*")] == ["items", "mine.parquet"]
+
+    latest.unlink()
+    latest.write_text("mine")
+    Night(local).commit()
+    prune(local, 1)
+    assert latest.read_text() == mine.read_text() == "mine"
 
 
 def test_only_a_dead_runs_scratch_folder_is_cleared(run, file, tmp_path):

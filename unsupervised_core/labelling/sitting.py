@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import dask
+from distributed import Client
 from threadpoolctl import threadpool_limits
 
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.job import Job
-from unsupervised_core.processes.workers import connect, start_local_cluster
+from unsupervised_core.processes.workers import check_reach, connect, start_local_cluster
 from unsupervised_core.stages.labels.desk import Desk
 from unsupervised_core.store.commits import check_unmoved, commit_work, current, read_manifest
 from unsupervised_core.store.files import Files
@@ -25,6 +26,8 @@ Outcome = TypeVar("Outcome")
 # Up to here, threads finish before worker processes would have started.
 THREADED_ITEMS = 50_000
 THREADED_NUMBERS = 32 << 20
+# Then runs commit faster than the step ends, and it would be repeated for ever.
+MOST_RUNS = 5
 
 
 @dataclass(frozen=True)
@@ -47,19 +50,30 @@ def sit(
     If a run or another person commits first, the step is taken again on top of theirs.
     """
     files = Files.at(store)
-    with _tasks_on(workers, files, read_manifest(files, current(files).run)):
-        while True:
+    runs = {run := current(files).run}
+    with _tasks_on(workers, files, read_manifest(files, run)) as client:
+        while len(runs) <= MOST_RUNS:
             with suppress(ConflictError):
-                return _attempt(files, step, progress)
+                return _attempt(files, step, client, progress)
+            runs.add(current(files).run)
+    raise ConflictError(
+        f"{MOST_RUNS} runs committed to {files.root} while this command was working, so it saved "
+        "nothing. Pause the schedule, and give the command again."
+    )
 
 
 def _attempt(
-    files: Files, step: Callable[[Desk, Work], tuple[Work, Outcome]], progress: Progress
+    files: Files,
+    step: Callable[[Desk, Work], tuple[Work, Outcome]],
+    client: Client | None,
+    progress: Progress,
 ) -> Outcome:
     seen, space = current(files), Workspace.begin(files)
     committed: bool | None = False
     try:
         with space.heartbeat():
+            if client:
+                check_reach(client, space)
             work, outcome = step(Desk(space, read_manifest(files, seen.run), progress), seen.work)
             if work != seen.work:
                 space.seal(seen.run)
@@ -70,9 +84,10 @@ def _attempt(
     except ConflictError:
         committed = False
         raise
-    except StoreError:
+    except Exception:
         if committed is not None:  # A newer run and its prune may have cleared files away.
             check_unmoved(files, seen.run)
+            space.check_alive()
         raise
     finally:
         if committed is not None:
@@ -81,7 +96,7 @@ def _attempt(
 
 
 @contextmanager
-def _tasks_on(workers: Workers, files: Files, manifest: Manifest) -> Iterator[None]:
+def _tasks_on(workers: Workers, files: Files, manifest: Manifest) -> Iterator[Client | None]:
     job = Job(inputs=files.root, out=files.root, **vars(workers))
     items = manifest.counts.items
     is_small = items <= THREADED_ITEMS and items * manifest.features.dims <= THREADED_NUMBERS
@@ -89,7 +104,7 @@ def _tasks_on(workers: Workers, files: Files, manifest: Manifest) -> Iterator[No
         if is_small and workers == Workers():
             stack.enter_context(dask.config.set(scheduler="threads"))
             stack.enter_context(threadpool_limits(1))  # as on a worker
+            yield None
         else:
-            address = job.scheduler or stack.enter_context(start_local_cluster(job)).address
-            stack.enter_context(connect(address))
-        yield
+            cluster = job.scheduler or stack.enter_context(start_local_cluster(job))
+            yield stack.enter_context(connect(cluster))

@@ -1,6 +1,7 @@
 """How the Numba kernels of this package are compiled."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -18,6 +19,7 @@ _INLINED: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+_CACHES: set[str] = set()  # folders
 
 
 def kernel(function: Function) -> Function:
@@ -27,9 +29,18 @@ def kernel(function: Function) -> Function:
     is read-only. With neither writable, each process compiles for itself.
     """
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return cast(Function, numba.njit(**_OPTIONS)(function))
+    _CACHES.add(compiled.stats.cache_path)
+    return cast(Function, compiled)
+
+
+def is_cached() -> bool:
+    """Whether this install has compiled any of the kernels that are imported."""
+    installed = Path(__file__).stat().st_mtime
+    indexes = (index for folder in _CACHES for index in Path(folder).glob("*.nbi"))
+    return any(index.stat().st_mtime >= installed for index in indexes)
 
 
 def row_kernel(function: Function) -> Function:

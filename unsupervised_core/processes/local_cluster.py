@@ -1,11 +1,14 @@
-"""The program that hosts a local Dask cluster: `python -m ... WORKERS MEMORY_LIMIT`."""
+"""The program that hosts a local Dask cluster: `python -m ... WORKERS MEMORY FOLDER [open]`."""
 
+import json
 import multiprocessing
 import multiprocessing.forkserver
+import multiprocessing.util
+import shutil
 import sys
-import tempfile
 import threading
 import time
+from functools import partial
 from typing import Any
 
 from unsupervised_core.processes.tether import Parent
@@ -18,50 +21,57 @@ UNWATCHED = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.system-monitor.disk": False,
+    # Its pages would show any user of this machine the tasks and the logs.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
     "distributed.admin.tick.interval": "500ms",
 }
 
 
-def start(parent: Parent, workers: int, memory_limit: int, spill: str, started: list[Any]) -> None:
+def start(parent: Parent, started: list[Any], locked: bool, **settings: Any) -> None:
     try:
         import dask
-        from distributed import LocalCluster
+        from distributed import LocalCluster, Security
 
         dask.config.set(UNWATCHED)
         if FORKS:
             dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+        # A scheduler runs any code that it is sent, and loopback is open to every user.
+        keys = Security.temporary() if locked else None
         cluster = LocalCluster(
-            n_workers=workers,
             threads_per_worker=1,
-            memory_limit=memory_limit,
             host="127.0.0.1",
+            security=keys,
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-            local_directory=spill,
             preload=[PRELOAD],
+            **settings,
         )
     except Exception as error:
         parent.leave(error)
     started.append(cluster)
-    parent.announce(cluster.scheduler_address)
+    credentials = [keys.tls_client_cert, keys.tls_client_key] if keys else []
+    parent.announce(json.dumps([cluster.scheduler_address, *credentials]))
 
 
-def main(workers: str, memory_limit: str) -> None:
+def main(workers: str, memory_limit: str, spill: str, access: str = "locked") -> None:
     parent, started = Parent(), list[Any]()
     if FORKS:
         multiprocessing.set_forkserver_preload([PRELOAD])
         multiprocessing.forkserver.ensure_running()
-    with tempfile.TemporaryDirectory(prefix="unsupervised-", ignore_cleanup_errors=True) as spill:
-        arguments = parent, int(workers), int(memory_limit), spill, started
-        threading.Thread(target=start, args=arguments, daemon=True).start()
-        parent.wait()
-        # Workers hold nothing worth saving, and an orderly close would wait for their tasks.
-        for nanny in (nanny for cluster in started for nanny in cluster.workers.values()):
-            nanny.close_gracefully()  # only tells it not to start another
-        while children := multiprocessing.active_children():
-            for child in children:
-                child.kill()
-            time.sleep(0.01)
+    settings = {"n_workers": int(workers), "memory_limit": int(memory_limit)}
+    begin = partial(start, parent, started, access == "locked", local_directory=spill, **settings)
+    threading.Thread(target=begin, daemon=True).start()
+    parent.wait()
+    # Workers hold nothing worth saving, and an orderly close would wait for their tasks.
+    for nanny in (nanny for cluster in started for nanny in cluster.workers.values()):
+        nanny.close_gracefully()  # only tells it not to start another
+    while children := multiprocessing.active_children():
+        for child in children:
+            child.kill()
+        time.sleep(0.01)
+    for folder in (spill, multiprocessing.util.get_temp_dir()):
+        shutil.rmtree(folder, ignore_errors=True)
     parent.leave()
 
 

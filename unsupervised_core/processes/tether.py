@@ -5,6 +5,7 @@ closes that however the parent ends, SIGKILL included. Since the child is a fres
 user's script needs no `if __name__ == "__main__"` guard.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from typing import NoReturn, Self
 import psutil
 
 from unsupervised_core.errors import UnsupervisedError
+from unsupervised_core.processes import GC_THRESHOLD
 
 STOP_SECONDS = 10  # then it is killed
 
@@ -28,6 +30,7 @@ class Tethered:
 
     def __init__(self, title: str, module: str, *arguments: str, env: Mapping[str, str]) -> None:
         self.title = title
+        self._family: list[psutil.Process] = []
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in __exit__)
         path = [str(Path(entry).absolute()) for entry in sys.path]
         self._process = subprocess.Popen(
@@ -39,32 +42,41 @@ class Tethered:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(path), **env},
             start_new_session=True,  # Ctrl-C reaches the parent alone, which then stops the child
         )
+        self._family.append(psutil.Process(self._process.pid))
 
     @cached_property
-    def address(self) -> str:
+    def announced(self) -> str:
         """Wait until the child is ready."""
         assert self._process.stdout
         if line := self._process.stdout.readline().decode().strip():
+            self._note_family()  # If the child is killed, its own are nobody's children.
             return line
+        killed = self._process.wait() < 0
+        raise UnsupervisedError(
+            f"{self.title} did not start: {'it was killed' if killed else self._last_words()}."
+        )
+
+    def _last_words(self) -> str:
         self._log.seek(0)
-        last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise UnsupervisedError(f"{self.title} did not start: {last or 'it was killed'}")
+        return self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+    def _note_family(self) -> None:
+        for process in list(self._family):
+            with suppress(psutil.Error):
+                self._family += [it for it in process.children(True) if it not in self._family]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         assert self._process.stdin
-        family = []
-        with suppress(psutil.Error):
-            child = psutil.Process(self._process.pid)
-            family = [child, *child.children(recursive=True)]
+        self._note_family()
         self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(STOP_SECONDS)
         # The child's own helpers end a moment later. As zombies, they are the system's to reap.
         deadline = time.monotonic() + 1
-        for process in family:
+        for process in self._family:
             with suppress(psutil.Error):
                 while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
                     time.sleep(0.005)
@@ -77,12 +89,13 @@ class Parent:
     """The child's side. Make it first: from then on, what libraries print goes to the log."""
 
     def __init__(self) -> None:
+        gc.set_threshold(GC_THRESHOLD)
         self._pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
-    def announce(self, address: str) -> None:
+    def announce(self, line: str) -> None:
         with suppress(BrokenPipeError):
-            self._pipe.write(f"{address}\n".encode())
+            self._pipe.write(f"{line}\n".encode())
 
     def wait(self) -> None:
         """Return once the parent is done or dead."""

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from unsupervised_core.errors import InputError, StoreError
+from unsupervised_core.extras import install_command
 from unsupervised_core.retries import (
     client_settings,
     despite_rivals,
@@ -48,10 +49,9 @@ class Files:
         try:
             fs, path = fsspec.url_to_fs(os.fspath(location))
         except ImportError as error:
-            raise InputError(
-                f"{location} needs another package: {error}. "
-                'For S3, run pip install ".[s3]" in the project folder.'
-            ) from None
+            is_s3 = os.fspath(location).startswith(("s3://", "s3a://"))
+            remedy = f" Install it with: {install_command('s3')}" if is_s3 else ""
+            raise InputError(f"{location} needs another package: {error}.{remedy}") from None
         except ValueError as error:
             raise InputError(f"{location} cannot be a store: {error}.") from None
         return cls(path if isinstance(fs, LocalFileSystem) else fs.unstrip_protocol(path))

@@ -85,9 +85,13 @@ def message_of(error: BaseException) -> str:
     text = str(error)[: 2 * MESSAGE_CHARS]
     if not isinstance(error, UnsupervisedError):
         text = f"{type(error).__name__}: {text}"
-    text = re.sub(r"://\S+|https?://\S+", lambda it: without_secrets(it[0]), text)
-    text = text.encode(errors="backslashreplace").decode()
+    text = scrubbed(text).encode(errors="backslashreplace").decode()
     return text if len(text) <= MESSAGE_CHARS else f"{text[: MESSAGE_CHARS - 1]}…"
+
+
+def scrubbed(text: str) -> str:
+    """Take the secrets out of every address in a text."""
+    return re.sub(r"://\S+|https?://\S+", lambda it: without_secrets(it[0]), text)
 
 
 def record_pruned(files: Files, commit: Commit, manifest: Manifest) -> None:

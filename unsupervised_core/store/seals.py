@@ -56,7 +56,7 @@ def check_footer(path: str, footer: bytes) -> None:
 def _part(path: str, view: memoryview) -> slice:
     if path.endswith(".safetensors"):
         return slice(0, 8 + int.from_bytes(view[:8], "little"))
-    if view[-4:] == b"PAR1":
+    if bytes(view[-4:]) == b"PAR1":
         return slice(max(0, len(view) - footer_size(view)), len(view))
     return slice(0, len(view))
 
