@@ -1,9 +1,11 @@
 """The Prefect flow: one task a stage."""
 
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from prefect import Flow, get_run_logger, task
@@ -15,15 +17,19 @@ from unsupervised_core.pipeline import Run
 from unsupervised_core.results import Results
 from unsupervised_core.stages.context import Context, Draft, Stage
 from unsupervised_core.stages.plan import describe
+from unsupervised_core.store.history import message_of, scrubbed
+from unsupervised_core.types import Progress
 from unsupervised_flows.artifacts import ProgressArtifacts, publish_summary
 from unsupervised_flows.server import embedded_server, is_configured
 from unsupervised_flows.summary import inert
 
 Result = TypeVar("Result")
 SHOWN_INPUTS = 20
+# Whatever defaults the user has given Prefect: a failed run has cleared its files away.
+ONCE: dict[str, Any] = {"retries": 0, "persist_result": False}
 
-# The command line's own run, which reports to its terminal. A flow's parameters go to the server,
-# so it cannot be one of them.
+# The command line's own run, which reports to its terminal or schedule. A flow's parameters go to
+# the server, so it cannot be one of them.
 terminal_run: ContextVar[Run | None] = ContextVar("terminal_run", default=None)
 
 
@@ -44,7 +50,7 @@ class _FlowWithServer(Flow[..., Results]):
 
 
 def _flow(function: Callable[..., Results]) -> Flow[..., Results]:
-    return _FlowWithServer(function, name=function.__name__, persist_result=False)
+    return _FlowWithServer(function, name=function.__name__, **ONCE)
 
 
 @_flow
@@ -53,11 +59,11 @@ def organise(job: Job) -> Results:
     with _without_causes(), terminal_run.get() or Run(job) as run:
         for line in describe(_as_task("plan", lambda: run.plan)):
             get_run_logger().info("%s", inert(line))
-        results = run.execute(_stage_as_task)
+        results = run.execute(partial(_stage_as_task, ProgressArtifacts(run.progress)))
     try:
         publish_summary(results)
     except Exception as error:  # The run is committed, and must not be reported as failed.
-        get_run_logger().warning("The summary artifact was not saved: %r", error)
+        get_run_logger().warning("The summary artifact was not saved: %s", message_of(error))
     return results
 
 
@@ -68,11 +74,15 @@ def _without_causes() -> Iterator[None]:
         yield
     except UnsupervisedError as error:
         raise error from None
+    except Exception as error:
+        account = "".join(traceback.format_exception(error))
+        if scrubbed(account) == account:
+            raise
+        raise RuntimeError(f"{message_of(error)}\n\n{scrubbed(account)}") from None
 
 
-def _stage_as_task(stage: Stage, context: Context, draft: Draft) -> Draft:
-    watched = replace(context, progress=ProgressArtifacts(context.progress))
-    return _as_task(stage.__name__, lambda: stage(watched, draft))
+def _stage_as_task(progress: Progress, stage: Stage, context: Context, draft: Draft) -> Draft:
+    return _as_task(stage.__name__, lambda: stage(replace(context, progress=progress), draft))
 
 
 def _as_task(name: str, work: Callable[[], Result]) -> Result:
@@ -82,5 +92,5 @@ def _as_task(name: str, work: Callable[[], Result]) -> Result:
             return work()
 
     run.__qualname__ = name  # Prefect tells tasks apart by it
-    as_task = task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+    as_task = task(name=name, task_run_name=name, cache_policy=NO_CACHE, **ONCE)
     return as_task(run)()

@@ -3,9 +3,16 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from unsupervised_core.errors import UnsupervisedError
 from unsupervised_core.pipeline import Run
 from unsupervised_core.results import Results
-from unsupervised_flows.server import check_server, embedded_server, is_configured
+from unsupervised_flows.server import (
+    check_server,
+    embedded_server,
+    first_line,
+    is_configured,
+    is_outage,
+)
 
 
 def run_as_flow(run: Run, say: Callable[[str], None]) -> Results:
@@ -20,4 +27,14 @@ def run_as_flow(run: Run, say: Callable[[str], None]) -> Results:
         from unsupervised_flows.flow import organise, terminal_run
 
         stack.callback(terminal_run.reset, terminal_run.set(run))
-        return organise(run.job)
+        try:
+            return organise(run.job)
+        except Exception as error:
+            if error is run.error or not is_outage(error):
+                raise
+            outage = f"The Prefect server stopped answering: {first_line(error)}"
+    # What counts is how the run ended, whether or not the server has heard of it.
+    if run.results:
+        say(f"{outage}. Its record of this run is incomplete.")
+        return run.results
+    raise run.error or UnsupervisedError(f"{outage}. Nothing was committed; run again.")

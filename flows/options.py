@@ -11,6 +11,7 @@ from unsupervised_core.job import READING, Job, flag
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+prefect_option = click.option("--no-prefect", is_flag=True, help="Run the stages without Prefect.")
 run_option = click.option("--run", "run_id", metavar="ID", help="An earlier run; else the latest.")
 
 

@@ -16,7 +16,7 @@ EXECUTABLE = Path(sys.executable).with_name("unsupervised")
 class Command:
     """Every process that descends from this command inherits its mark."""
 
-    def __init__(self, *arguments, cwd, env=None, program=EXECUTABLE):
+    def __init__(self, *arguments, cwd, env=None, program=EXECUTABLE, **options):
         self.mark = uuid.uuid4().hex
         self.process = subprocess.Popen(
             [program, *map(str, arguments)],
@@ -25,6 +25,7 @@ class Command:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            **options,
         )
 
     def family(self):

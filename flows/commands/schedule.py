@@ -1,6 +1,5 @@
 """`unsupervised schedule`."""
 
-import os
 import signal
 from contextlib import suppress
 from typing import Any
@@ -21,10 +20,7 @@ def schedule(job_file: str, name: str | None, **flags: Any) -> None:
 
     It uses the configured Prefect server, or starts a local one. A flag overrides the file.
     """
-    # The terminal gets our own account of each run. Prefect's server still gets the full log.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.getsignal(signal.SIGTERM))  # A background job ignores it.
     with suppress(KeyboardInterrupt):
         from unsupervised_flows.scheduling.order import Order
         from unsupervised_flows.scheduling.service import serve

@@ -13,6 +13,19 @@ from unsupervised_core.processes.tether import STOP_SECONDS, Parent
 from unsupervised_flows.scheduling.order import Order
 
 REPORT_SECONDS = 2  # to tell a server that may have ended too, and would be retried for a minute
+PULSE_SECONDS = 1
+
+
+class Pulse:
+    """Tells the schedule that the run is getting on."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent, self._sent = parent, 0.0
+
+    def __call__(self, *_: Any, **__: Any) -> None:
+        if time.monotonic() - self._sent > PULSE_SECONDS:
+            self._sent = time.monotonic()
+            self._parent.announce("")
 
 
 def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Event) -> None:
@@ -20,8 +33,9 @@ def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Eve
     from prefect.flow_engine import load_flow_run, run_flow
     from prefect.states import Completed, Failed, State
 
+    from unsupervised_core.pipeline import Run
     from unsupervised_core.store.history import message_of
-    from unsupervised_flows.flow import organise
+    from unsupervised_flows.flow import ONCE, organise, terminal_run
     from unsupervised_flows.server import flush
     from unsupervised_flows.summary import counted, inert
 
@@ -30,10 +44,11 @@ def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Eve
         parent.announce(json.dumps([state.type.value, state.message]))
         return state
 
-    @flow(name=organise.name, persist_result=False)
+    @flow(name=organise.name, **ONCE)
     def from_file(job_file: str) -> Any:
         try:
-            manifest = organise.fn(order.job()).manifest
+            terminal_run.set(run := Run(order.job(), Pulse(parent)))
+            manifest = organise.fn(run.job).manifest
         except Exception as error:
             failed = ending(Failed(message=inert(message_of(error))))
             if isinstance(error, UnsupervisedError):

@@ -86,6 +86,12 @@ class Runner:
             time.sleep(self._poll)
         elif self._process.has_ended(self._poll):
             self._finish()
+        elif self._process.stalled_seconds() > (hours := self._job.max_stalled_hours) * 3600:
+            message = (
+                f"The run made no progress for {hours:g} hours, and was stopped. "
+                "If a step needs longer, raise max_stalled_hours."
+            )
+            self._finish(Crashed(message=message))
 
     def stop(self) -> None:
         self._finish(Cancelled(message="The schedule was stopped during the run."))

@@ -6,14 +6,16 @@ import pytest
 from markdown_it import MarkdownIt
 from prefect import flow
 from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import LogFilter
 from prefect.settings import get_current_settings
 
 import unsupervised_core as uc
 import unsupervised_flows
 from tests.command import unsupervised
 from tests.samples import blobs, write_vectors
+from unsupervised_core import pipeline
 from unsupervised_flows.artifacts import as_markdown
-from unsupervised_flows.server import embedded_server
+from unsupervised_flows.server import embedded_server, flush
 from unsupervised_flows.summary import Cluster, Summary
 
 TASKS = [
@@ -108,3 +110,28 @@ def test_the_server_gets_neither_a_secret_nor_a_whole_shell_glob(server, schedul
         unsupervised_flows.organise(job)
     shown = recorded(tmp_path / "s")[0].parameters["job"]["inputs"]
     assert (shown[1], shown[-1]) == ("http://127.0.0.1/a.csv", "and 2,982 more")
+
+
+def test_an_unexpected_error_reaches_the_server_without_an_addresss_secrets(
+    server, tmp_path, monkeypatch
+):
+    def fail(*_):
+        try:
+            raise OSError("no answer from https://host/a.csv?key=" + "hunter2")
+        except OSError as error:
+            raise KeyError("s3://bob:" + "hunter2@bucket/a") from error
+
+    monkeypatch.setattr(pipeline, "make_plan", fail)
+    with pytest.raises(RuntimeError, match="KeyError"):
+        unsupervised_flows.organise(
+            uc.Job(inputs="in", out=tmp_path / "s", scheduler="tcp://unused")
+        )
+    flush()
+    run = recorded(tmp_path / "s")[0]
+    with get_client(sync_client=True) as client:
+        logs = client.read_logs(LogFilter(flow_run_id={"any_": [run.id]}))
+    told = "".join([run.state.message, *(it.message for it in logs)])
+    assert "Traceback" in told
+    assert "https://host/a.csv" in told
+    assert "key=hunter2" not in told
+    assert "bob:hunter2" not in told
