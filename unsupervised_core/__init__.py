@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from unsupervised_core.estimators.neighbors import NeighborIndex
     from unsupervised_core.estimators.voting import KNeighborsClassifier, KNeighborsRegressor
     from unsupervised_core.job import Job
+    from unsupervised_core.labelling.importing import import_labels
     from unsupervised_core.labelling.predicting import predict
     from unsupervised_core.labelling.splitting import split
     from unsupervised_core.pipeline import run
@@ -46,6 +47,7 @@ _HOMES = {
     "NeighborIndex": "estimators.neighbors",
     "Results": "results",
     "UnsupervisedError": "errors",
+    "import_labels": "labelling.importing",
     "open": "results",
     "predict": "labelling.predicting",
     "run": "pipeline",
@@ -63,6 +65,7 @@ __all__ = [
     "NeighborIndex",
     "Results",
     "UnsupervisedError",
+    "import_labels",
     "open",
     "predict",
     "run",

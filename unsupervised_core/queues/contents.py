@@ -7,20 +7,19 @@ from dataclasses import dataclass
 from math import ceil
 
 import dask
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core import sources
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.job import without_secrets
-from unsupervised_core.queues.keys import Key, origin_of
+from unsupervised_core.queues.keys import write_keys
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.records import INPUT
 from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
-from unsupervised_core.types import Layout, StoredFile
+from unsupervised_core.types import Integers, Layout, StoredFile
 
 # A cell holds 32,767 UTF-16 units, and an emoji takes two.
 TEXT_LENGTH = 16_000
@@ -41,22 +40,18 @@ class Queue:
 
 def fetch(files: Files, manifest: Manifest, rows: pa.Table) -> Queue:
     layout, keys = manifest.features.layout, rows["key"].to_numpy()
-    hidden = _hidden(manifest)
     tasks = [
-        call(_of_segment, files, layout, segment, facts, mine, hidden)
+        call(_of_segment, files, layout, segment, facts, mine)
         for segment, facts in zip(manifest.segments, manifest.tables["items"], strict=True)
         if len(mine := keys[(keys >= segment.keys[0]) & (keys <= segment.keys[1])])
         or segment is manifest.segments[0]  # An empty queue has columns too.
     ]
     found = sources.concat(dask.compute(*tasks))
     found = found.take(pc.index_in(rows["key"], found["key"].combine_chunks()))
-    origin = origin_of(files)
-    facts = zip(*(found[name].to_pylist() for name in ("key", "id", "hash")), strict=True)
-    written = pa.array([str(Key.of(origin, *it)) for it in facts], pa.string())
     names = [name for name in found.column_names if name.startswith(INPUT)]
     return Queue(
         layout,
-        rows.drop_columns("key").append_column("key", written),
+        rows.drop_columns("key").append_column("key", write_keys(files, found)),
         found.select(names).rename_columns([name.removeprefix(INPUT) for name in names]),
         found.select(["hash", "content"]) if layout.kind == "image" else None,
     )
@@ -89,26 +84,13 @@ def _shrunk(images: pa.Table, layout: Layout, side: int) -> list[bytes | None]:
     return made
 
 
-def _hidden(manifest: Manifest) -> frozenset[str]:
-    """The input's columns that say nothing new, would sway the person, or are not for them."""
-    job, layout = manifest.job, manifest.features.layout
-    names = [layout.id_column, job.get("label_column"), *job["exclude"]]
-    names += cells.spread(job["exclude"], ())
-    return frozenset(cells.name_key(name) for name in names if name)
-
-
 def _of_segment(
-    files: Files,
-    layout: Layout,
-    segment: Segment,
-    facts: StoredFile,
-    keys: np.ndarray,
-    hidden: frozenset[str],
+    files: Files, layout: Layout, segment: Segment, facts: StoredFile, keys: Integers
 ) -> pa.Table:
     places = files.read_table(facts, ["key", "source", "row"])
     chosen = pc.is_in(places["key"], pa.array(keys, pa.int64()))
     with files.parquet(segment.content) as parquet:
-        inputs = _shown_inputs(parquet.schema_arrow.names, layout, hidden)
+        inputs = _shown_inputs(parquet.schema_arrow.names, layout)
     own = ["key", "id", "hash", *(["content"] if layout.kind in ("text", "image") else [])]
     rows = files.read_table(segment.content, [*own, *inputs]).filter(chosen)
     if layout.kind == "image":
@@ -126,11 +108,13 @@ def _of_segment(
     return table
 
 
-def _shown_inputs(stored: Sequence[str], layout: Layout, hidden: frozenset[str]) -> list[str]:
+def _shown_inputs(stored: Sequence[str], layout: Layout) -> list[str]:
     """The columns that feed the features. Given vectors tell nothing, so the rest stands in."""
     used = [name for column in layout.columns if (name := INPUT + column.name) in stored]
     if layout.kind != "vector":
         return [] if layout.kind == "image" else used[:COLUMNS]
+    unfit = (layout.id_column, *layout.excluded)
+    hidden = {cells.name_key(name) for name in unfit if name}
     others = [
         name
         for name in stored

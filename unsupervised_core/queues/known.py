@@ -1,12 +1,15 @@
-"""The labels that a store has already."""
+"""What a store has already, of labels and of ids."""
 
 from collections import Counter
+from collections.abc import Collection
 
 import dask
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.blocks.tasks import call
+from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.work import Work
 from unsupervised_core.types import StoredFile
 
@@ -20,6 +23,24 @@ def known_labels(files: Files, work: Work) -> Counter[str]:
     return total
 
 
-def _count(files: Files, file: StoredFile) -> dict[str, int]:
-    counts = pc.value_counts(files.read_table(file, ["label"])["label"])
-    return dict(zip(*(it.to_pylist() for it in counts.flatten()), strict=True))
+def known_ids(files: Files, manifest: Manifest, ids: Collection[str]) -> set[str]:
+    """Those of the ids that an item has."""
+    if not ids:
+        return set()
+    wanted = share(pa.array(list(ids), pa.string()))
+    found = dask.compute(*(call(_among, files, it, wanted) for it in manifest.tables["items"]))
+    return set().union(*found)
+
+
+def counts_of(labels: pa.ChunkedArray) -> Counter[str]:
+    values, counts = pc.value_counts(labels.drop_null()).flatten()
+    return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
+
+
+def _among(files: Files, items: StoredFile, wanted: pa.Array) -> list[str]:
+    ids = files.read_table(items, ["id"])["id"]
+    return list(ids.filter(pc.is_in(ids, wanted)).to_pylist())
+
+
+def _count(files: Files, file: StoredFile) -> Counter[str]:
+    return counts_of(files.read_table(file, ["label"])["label"])

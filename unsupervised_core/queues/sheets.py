@@ -54,18 +54,21 @@ def write_xlsx_queue(
 def _columns(queue: Queue) -> pa.Table:
     items = queue.items
     columns = {"id": cut(items["id"]), "label": pa.nulls(len(items), pa.string())}
-    taken = set(_OWN)
+    taken, shown = set(_OWN), {}
     for name, column in zip(queue.shown.column_names, queue.shown.columns, strict=True):
         while name_key(name) in taken:
             name = f"input_{name}"
         taken.add(name_key(name))
-        columns[name] = column
-    return pa.table(columns | {n: items[n] for n in _OWN[2:] if n in items.column_names})
+        shown[name] = column
+    advice = {n: items[n] for n in ("suggestion", "confidence") if n in items.column_names}
+    # A row's cells or an address would push the suggestion off the screen.
+    columns |= shown | advice if queue.layout.kind == "text" else advice | shown
+    return pa.table(columns | {"cluster": items["cluster"], "key": items["key"]})
 
 
 def _lay_out(book: Any, sheet: Any, table: pa.Table, choices: Sequence[str]) -> None:
     # In a cell of the format "@", whatever a person types stays text: 007 and =1+1 too.
-    plain = {"valign": "top", "text_wrap": True}
+    plain = {"align": "left", "valign": "top", "text_wrap": True}
     text = plain | {"num_format": "@"}
     styles = {
         "label": text | {"bg_color": "#FFF9DB", "border": 1, "border_color": "#D9D9D9"},

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.queues import contents, label_studio, sheets
+from unsupervised_core.queues import contents, label_studio, overwriting, sheets
 from unsupervised_core.queues.contents import Queue
 from unsupervised_core.queues.known import known_labels
 from unsupervised_core.store.files import Files
@@ -43,6 +43,10 @@ def check_target(
         raise InputError(
             f"A {suffix} queue holds {most:,} items. Lower --budget, or write a .csv file."
         )
+    if not overwrite:
+        overwriting.check_spent(files, manifest, target)
+        if suffix == ".json":
+            overwriting.check_untouched(target.with_suffix(".xml"))
     return target
 
 

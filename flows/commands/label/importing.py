@@ -1,6 +1,127 @@
+"""`unsupervised label import`."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
+
+import unsupervised_core as uc
+from unsupervised_flows.options import given, json_option, reading_options, worker_options
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    import pyarrow as pa
+
+    from unsupervised_core.labelling.importing import Imported
+
+SHOWN = 10  # rows of each problem, and groups of look-alikes
+_ADVICE = {
+    "unknown": "they name no item of this store. Mend the ids, and import the file again",
+    "conflict": "they give one item different labels. Keep one, and import the file again",
+    "outdated": "this file gave these labels before, and they were changed since. "
+    "--overwrite brings them back",
+    "unreadable": "they cannot be read. Mend them, and import the file again",
+}
 
 
 @click.command("import")
-def import_labels() -> None:
-    raise NotImplementedError
+@click.argument("store")
+@click.argument("file")
+@click.option("--id-column", metavar="NAME", help="The column of item ids.")
+@click.option("--label-column", metavar="NAME", help="The column of labels.")
+@click.option(
+    "--merge-spellings",
+    is_flag=True,
+    help="Give labels that differ only in case or spacing their commonest spelling.",
+)
+@click.option(
+    "--overwrite", is_flag=True, help="Let a file that was imported before undo later corrections."
+)
+@click.option("--withdraw", is_flag=True, help="Take the labels of the file's items away instead.")
+@json_option
+@reading_options
+@worker_options
+def import_labels(store: str, file: str, as_json: bool, **flags: Any) -> None:
+    """Take in a filled queue, a Label Studio export, or any table of ids and labels."""
+    from unsupervised_flows.summary import inert
+    from unsupervised_flows.terminal import Bars
+
+    with Bars() as bars:
+        imported = uc.import_labels(store, file, progress=bars, **given(flags))
+    if as_json:
+        everything = vars(imported) | {"left_out": imported.left_out.to_pylist()}
+        click.echo(json.dumps(everything, indent=2))
+    else:
+        for line in (*_account(imported), *_problems(imported.left_out), *_look_alikes(imported)):
+            click.echo(inert(line))
+    if imported.is_unusable:
+        raise uc.InputError(f"No row of {file} could be taken. Mend the rows that are listed.")
+
+
+def _account(imported: Imported) -> Iterator[str]:
+    from unsupervised_flows.summary import counted
+
+    yield from imported.notes
+    names = ("new", "corrected", "withdrawn", "unchanged")
+    parts = [f"{count:,} {name}" for name in names if (count := getattr(imported, name))]
+    yield f"Labels: {', '.join(parts) or 'none taken'}. The store has {imported.labels:,}."
+    if imported.blank:
+        hint = "" if parts or len(imported.left_out) else " Was the file saved after labelling?"
+        yield f"Passed over {counted(imported.blank, 'blank or skipped row')}.{hint}"
+    if imported.predicted:
+        yield f"Passed over {counted(imported.predicted, 'row')} with a predicted label."
+
+
+def _problems(left_out: pa.Table) -> Iterator[str]:
+    import pyarrow.compute as pc
+
+    from unsupervised_flows.summary import counted
+
+    is_cut = False
+    for problem, advice in _ADVICE.items():
+        if not len(rows := left_out.filter(pc.field("problem") == problem)):
+            continue
+        yield from ("", f"Left out {counted(len(rows), 'row')} ({problem}): {advice}.")
+        for it in rows.slice(0, SHOWN).to_pylist():
+            cells = [f"{name} {_quoted(it[name])}" for name in ("id", "label") if it[name]]
+            yield ", ".join([f"  row {it['row']}", *cells]) + f": {it['detail']}"
+        if len(rows) > SHOWN:
+            is_cut = True
+            yield f"  and {len(rows) - SHOWN:,} more"
+    if is_cut:
+        yield f"The whole list is in {_saved(left_out)}."
+
+
+def _look_alikes(imported: Imported) -> Iterator[str]:
+    if not (groups := imported.look_alikes):
+        return
+    yield ""
+    yield (
+        "These labels differ only in case, spacing or zeros, and count as different ones. "
+        "If they mean the same, import the file again with --merge-spellings."
+    )
+    for group in groups[:SHOWN]:
+        yield "  " + ", ".join(f"{_quoted(label)} ({items:,})" for label, items in group.items())
+    if len(groups) > SHOWN:
+        yield f"  and {len(groups) - SHOWN:,} more, which --json lists"
+
+
+def _quoted(text: str) -> str:
+    """Long enough for a path, whose end tells it from the next."""
+    return f'"{text}"' if len(text) <= 120 else f'"{text[:60]}…{text[-60:]}"'
+
+
+def _saved(left_out: pa.Table) -> Path:
+    """Write the rows where they can neither replace a file of the user's nor become input."""
+    from unsupervised_core.store.formats import write_csv
+    from unsupervised_core.store.outfile import replacing
+
+    target = Path(tempfile.mkdtemp(prefix="unsupervised-"), "left-out.csv")
+    with replacing(target) as partial:
+        write_csv(left_out.to_reader(), partial)
+    return target

@@ -1,0 +1,162 @@
+import json
+
+import pandas as pd
+import pytest
+
+import unsupervised_core as uc
+from tests import queueing
+from tests.queueing import ACTIVE, IDS, fill, give, labels_of, problems_of, queue
+from tests.samples import Words, texts, write_csv
+from unsupervised_core.sources.readers import json_records
+from unsupervised_core.store.commits import current
+from unsupervised_core.store.files import Files
+
+LABELS = ["NA", "None", "0", "007", "=1+1", "'=1+1", "'tis", "-5", "null", *ACTIVE]
+EXPECTED = dict(zip(IDS, LABELS, strict=True))
+
+
+@pytest.fixture
+def store(once, scheduler, tmp_path):
+    return queueing.awkward_store(once, scheduler, tmp_path)
+
+
+def written(store, text, name="labels.csv"):
+    (path := store.parent / name).write_text(text)
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_any_table_gives_its_ids_and_labels_as_written(store, tmp_path, suffix):
+    frame, path = pd.DataFrame({"Ticket": IDS, "Class": LABELS}), tmp_path / f"labels.{suffix}"
+    if suffix == "jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        getattr(frame, f"to_{suffix}")(path)
+    found = uc.import_labels(store, path)
+    assert labels_of(store) == EXPECTED
+    assert found.notes == (
+        'The ids are in the column "Ticket".',
+        'The labels are in the column "Class".',
+    )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "jsonl"])
+def test_exported_labels_come_back_the_same_into_another_copy(
+    store, once, scheduler, tmp_path, suffix
+):
+    uc.import_labels(store, fill(queue(store, tmp_path / "q.csv").path, LABELS))
+    uc.open(store).export("labels", to=str(path := tmp_path / f"out.{suffix}"))
+    other = queueing.awkward_store(once, scheduler, tmp_path / "other")
+    uc.import_labels(other, path)
+    assert labels_of(other) == EXPECTED
+    assert uc.import_labels(store, path).unchanged == len(IDS)
+
+
+def test_a_suggestion_that_is_copied_loses_its_guard_and_a_typed_apostrophe_stays(store, tmp_path):
+    give(store, {"NA": "=1+1"})
+    path = queue(store, tmp_path / "q.csv", ["007", "7"], ["=1+1"] * 2).path
+    uc.import_labels(store, fill(path, [queueing.rows_of(path)[0]["suggestion"], "'-ish"]))
+    assert labels_of(store) == {"NA": "=1+1", "007": "=1+1", "7": "'-ish"}
+
+
+def test_importing_twice_changes_nothing(store):
+    give(store, {"7": "cat"})
+    commit = current(Files.at(store))
+    assert give(store, {"7": "cat"}).unchanged == 1
+    assert current(Files.at(store)) == commit
+
+
+def test_faulty_rows_are_listed_and_the_others_count(store):
+    give(store, {"7": "old"}, "first.csv")
+    rows = ["007,cat", "007,cat", "7,cat", "7,dog", "8,cat", "NA,  ", "1e5,#N/A", "Żółć,a,b"]
+    found = uc.import_labels(store, written(store, "\n".join(["id,label", *rows])))
+    assert labels_of(store) == {"007": "cat", "7": "old"}
+    assert (found.new, found.blank, found.is_unusable) == (1, 1, False)
+    assert found.left_out["row"].to_pylist() == [4, 2, 3, 6, 7]
+    assert problems_of(found) == [
+        ("unknown", "8", "cat"),
+        ("conflict", "7", "cat"),
+        ("conflict", "7", "dog"),
+        ("unreadable", "1e5", "#N/A"),
+        ("unreadable", None, None),
+    ]
+
+
+def test_look_alikes_stay_apart_and_are_listed_until_they_are_merged(store):
+    give(store, {"007": "top up", "7": "top up", "NA": "Other", "Żółć": "other"}, "first.csv")
+    labels = {"=1+1": "Top  up", "1e5": "Dog", "../x": "dog", "{{x}} $x": "dog"}
+    found = give(store, labels)
+    assert labels.items() <= labels_of(store).items()
+    assert found.look_alikes == ({"dog": 2, "Dog": 1}, {"top up": 2, "Top  up": 1})
+    merged = give(store, labels, merge_spellings=True)
+    assert (merged.corrected, merged.look_alikes) == (2, ())
+    assert [labels_of(store)[id] for id in labels] == ["top up", "dog", "dog", "dog"]
+
+
+def test_spaces_around_a_label_are_taken_off_aloud(store):
+    found = give(store, {"007": "cat", "7": "cat\xa0"})
+    assert labels_of(store) == {"007": "cat", "7": "cat"}
+    assert found.notes == ('Spaces around a label are no part of it: read "cat\\xa0" as "cat".',)
+
+
+def test_an_old_file_undoes_a_correction_only_on_request(store):
+    give(store, {"7": "cat"}, "old.csv")
+    give(store, {"7": "lynx"}, "new.csv")
+    found = give(store, {"7": "cat"}, "old.csv")
+    assert (problems_of(found), found.is_unusable) == ([("outdated", "7", "cat")], False)
+    assert give(store, {"7": "cat"}, "old.csv", overwrite=True).corrected == 1
+
+
+def test_a_blank_keeps_a_label_and_a_withdrawal_takes_it(store):
+    give(store, {"7": "cat", "007": "dog"})
+    assert give(store, {"7": ""}).labels == 2
+    assert uc.import_labels(store, written(store, "id\n7\n"), withdraw=True).withdrawn == 1
+    assert labels_of(store) == {"007": "dog"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("number,label\n7,cat\n", "--id-column"),
+        ("id,first,second\n7,cat,dog\n", "--label-column"),
+        ("id,body\n7,a text is no label\n", "--label-column"),
+        ("id,cluster\n7,3\n", "--label-column"),
+        ("", "is empty"),
+    ],
+)
+def test_columns_that_are_unclear_are_asked_for(store, text, message):
+    with pytest.raises(uc.InputError, match=message):
+        uc.import_labels(store, written(store, text))
+
+
+def test_named_columns_win(store):
+    file = written(store, "id,label,number,second\n007,cat,7,dog\n")
+    uc.import_labels(store, file, id_column="NUMBER", label_column="second")
+    assert labels_of(store) == {"7": "dog"}
+    with pytest.raises(uc.InputError, match=r'no column "third".*--label-column'):
+        uc.import_labels(store, file, label_column="third")
+
+
+def test_two_columns_without_a_header_are_ids_and_labels(store):
+    uc.import_labels(store, written(store, "007,cat\n7,dog\n"))
+    assert labels_of(store) == {"007": "cat", "7": "dog"}
+
+
+def test_json_may_list_a_label_and_bring_the_first_one_late(store, monkeypatch):
+    monkeypatch.setattr(json_records, "BATCH_ROWS", 1)
+    records = [{"id": "NA"}, {"id": "007", "label": ["cat"]}, {"id": 7, "label": 2.0}]
+    uc.import_labels(store, written(store, "\n".join(map(json.dumps, records)), "labels.jsonl"))
+    assert labels_of(store) == {"007": "cat", "7": "2"}
+
+
+def test_rows_without_ids_are_matched_by_their_content(run, tmp_path):
+    a, b, c = texts(range(3))
+    results = run(write_csv(tmp_path / "in.csv", text=[a, b, a, c]), features=Words())
+    ids = results.table("items").sort_by("row")["id"].to_pylist()
+    columns = {"Text": [f" {b}", a, a, b, "unseen"], "label": ["x", "", "y", "x", "z"]}
+    file = write_csv(tmp_path / "labels.csv", id=range(5), **columns)
+    found = uc.import_labels(tmp_path / "store", file)
+    assert labels_of(tmp_path / "store") == {ids[1]: "x", ids[2]: "y"}
+    assert found.left_out.select(["row", "problem"]).to_pylist() == [
+        {"row": 4, "problem": "unknown"}
+    ]

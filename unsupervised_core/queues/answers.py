@@ -1,0 +1,91 @@
+"""Turn the cells of a file of labels into what the store records."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.queues import spelling
+from unsupervised_core.queues.keys import read_keys
+from unsupervised_core.queues.known import counts_of, known_ids
+from unsupervised_core.queues.reading import Reading
+from unsupervised_core.sources.columns import cells
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Manifest
+
+_SHEET_ERRORS = r"^#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)$"
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Answers:
+    given: pa.Table  # line, id, label, key, check, origin
+    errors: pa.Table  # the same, of the cells in which a formula has failed
+    notes: tuple[str, ...]  # each way in which a label was not taken as written
+
+
+def understand(
+    files: Files,
+    manifest: Manifest,
+    reading: Reading,
+    known: Counter[str],
+    *,
+    decimal: str | None = None,
+    merge_spellings: bool = False,
+) -> Answers:
+    rows = reading.answers
+    labels, notes = _labels(reading, known, decimal, merge_spellings=merge_spellings)
+    keys = read_keys(files, rows["key"])
+    columns = {"line": rows["line"], "id": _ids(files, manifest, reading), "label": labels}
+    given = pa.table(columns | {"key": keys["key"], "check": keys["check"]})
+    given = given.append_column("origin", pa.repeat(reading.file.name, len(given)))
+    failed = pc.match_substring_regex(labels, _SHEET_ERRORS).fill_null(False)
+    return Answers(given.filter(pc.invert(failed)), given.filter(failed), tuple(notes))
+
+
+def _labels(
+    reading: Reading, known: Counter[str], decimal: str | None, *, merge_spellings: bool
+) -> tuple[pa.ChunkedArray, list[str]]:
+    labels, notes = reading.answers["label"], []
+
+    def respell(changes: Mapping[str, str], why: str | None) -> Counter[str]:
+        nonlocal labels
+        labels = _replaced(labels, changes)
+        if changes and why:
+            pairs = [f"{cells.quoted(old)} as {cells.quoted(new)}" for old, new in changes.items()]
+            more = f" and {len(pairs) - _EXAMPLES:,} more" if len(pairs) > _EXAMPLES else ""
+            notes.append(f"{why}: read {', '.join(pairs[:_EXAMPLES])}{more}.")
+        return counts_of(labels)
+
+    # A queue's labels are all typed, unless they are copied from the suggestions.
+    may_be_ours = reading.has_guards and not reading.columns.key
+    seen = respell(spelling.unguarded(labels, known, may_be_ours=may_be_ours), None)
+    trimmed = {label: label.strip() for label in seen if label != label.strip()}
+    seen = respell(trimmed, "Spaces around a label are no part of it")
+    seen = respell(spelling.decimal_points(seen, reading.separator, decimal), "Decimal commas")
+    seen = respell(spelling.whole_numbers(seen, known), "Whole numbers")
+    if merge_spellings:
+        respell(spelling.usual_spellings(seen, known), "Spellings merged")
+    return labels, notes
+
+
+def _ids(files: Files, manifest: Manifest, reading: Reading) -> pa.ChunkedArray:
+    ids = reading.answers["id"]
+    if reading.columns.key or reading.columns.id:
+        doubtful = spelling.guarded(ids)
+        known = known_ids(files, manifest, {*doubtful, *doubtful.values()})
+        return _replaced(ids, spelling.unguarded(ids, known, may_be_ours=reading.has_guards))
+    # The file may repeat a content more often than the input does.
+    repeats = set(ids.filter(pc.match_substring(ids, "-")).to_pylist())
+    surplus = repeats - known_ids(files, manifest, repeats)
+    return _replaced(ids, {id: re.sub("-.*", "", id) for id in surplus})
+
+
+def _replaced(column: pa.ChunkedArray, changes: Mapping[str, str]) -> pa.ChunkedArray:
+    if not changes:
+        return column
+    places = pc.index_in(column, pa.array(list(changes)))
+    return pc.coalesce(pa.array(list(changes.values())).take(places), column)

@@ -1,0 +1,162 @@
+"""Read a file of labels into plain rows, whatever its format."""
+
+import codecs
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.queues import annotations
+from unsupervised_core.queues.columns import MARK, Asked, Columns, choose
+from unsupervised_core.queues.spelling import mapped, text_of, ungarbled
+from unsupervised_core.sources import InputFile, list_inputs
+from unsupervised_core.sources.columns import cells, contents
+from unsupervised_core.sources.readers import tables
+from unsupervised_core.sources.records import Broken, Part, Rows
+
+ANSWERS = pa.schema(
+    {"line": pa.int64(), "key": pa.string(), "id": pa.string(), "label": pa.string()}
+)
+_HEAD_ROWS = 100  # show what a column holds
+_GARBLED_BOM = codecs.BOM_UTF8.decode("cp1252")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A file of labels, as written."""
+
+    file: InputFile
+    columns: Columns
+    answers: pa.Table  # a row for each label; `line` is its place among the file's data rows
+    blank: int
+    predicted: int  # rows that an export of ours marks so
+    broken: tuple[Broken, ...]
+    notes: tuple[str, ...]
+    separator: str | None
+    has_guards: bool  # whether it is of a kind in which we put an apostrophe before a formula
+
+
+def read_labels(job: Job, asked: Asked) -> Reading:
+    """Read the job's one input, as its reading settings say."""
+    file = _only_file(job)
+    head, is_export = _head(file, job, asked)
+    columns = choose(asked, file.source, head, is_export=is_export)
+    parts = [ANSWERS.empty_table()]
+    broken: list[Broken] = []
+    notes: dict[str, None] = {}
+    tally: Counter[str] = Counter()
+    occurrences: Counter[bytes] = Counter()
+    for rows in _scan(file, job, asked, is_export=is_export):
+        if columns.key or columns.id:
+            ids = _column(rows.table, columns.id)
+        else:
+            ids = _derived_ids(contents.of_rows(rows, file, asked.layout), occurrences)
+        named = pa.table({"line": rows.numbers, "key": _column(rows.table, columns.key), "id": ids})
+        if asked.wants_labels:
+            is_nested = is_export or file.format in ("json", "parquet")
+            parts.append(_labelled(named, rows.table, columns, tally, is_nested=is_nested))
+        else:
+            parts.append(named.append_column("label", pa.nulls(len(named), pa.string())))
+        broken += rows.broken
+        notes |= dict.fromkeys(rows.notes)
+    return Reading(
+        file,
+        columns,
+        pa.concat_tables(parts),
+        tally["blank"],
+        tally["predicted"],
+        tuple(broken),
+        tuple(notes),
+        rows.separator,
+        has_guards=file.format == "delimited" and not is_export,
+    )
+
+
+def _only_file(job: Job) -> InputFile:
+    file, *others = list_inputs(job)
+    if others:
+        raise InputError(f"{job.inputs[0]} stands for several files. Import one at a time.")
+    if file.format not in tables.READERS or file.format == "array":
+        raise InputError(
+            f"{file.source} is no table of labels. Give a CSV, Excel, JSON or Parquet file."
+        )
+    return file
+
+
+def _head(file: InputFile, job: Job, asked: Asked) -> tuple[pa.Table, bool]:
+    """The first rows with all the file's columns, and whether Label Studio exported it."""
+    head: pa.Table | None = None
+    for rows in _chunks(file, job, asked):
+        if head is None:
+            is_export = annotations.is_export(rows.table)
+        table = (annotations.as_table(rows) if is_export else rows).table
+        head = table.slice(0, _HEAD_ROWS) if head is None else head
+        if file.format != "json":  # where any record may bring a new key
+            break
+        late = zip(table.column_names, cells.find_column(head, table.column_names), strict=True)
+        for name in [name for name, found in late if found is None]:
+            head = head.append_column(name, pa.nulls(len(head), pa.string()))
+    if head is None:
+        raise InputError(f"{file.source} is empty. Check that it was saved.")
+    return head, is_export
+
+
+def _scan(file: InputFile, job: Job, asked: Asked, *, is_export: bool) -> Iterator[Rows]:
+    chunks = _chunks(file, job, asked)
+    return map(annotations.as_table, chunks) if is_export else chunks
+
+
+def _chunks(file: InputFile, job: Job, asked: Asked) -> Iterator[Rows]:
+    """LibreOffice may open UTF-8 as Windows-1252, and then saves the BOM in the first name."""
+    for rows in tables.scan(Part(file), job, asked.expected):
+        table, (first, *others) = rows.table, rows.table.column_names
+        if first.startswith(_GARBLED_BOM):
+            columns = [mapped(_column(table, name), ungarbled) for name in table.column_names]
+            table = pa.table(columns, list(map(ungarbled, table.column_names)))
+            first, *others = table.column_names
+        if first.startswith("\ufeff"):
+            table = table.rename_columns([first[1:].strip('"'), *others])
+        yield replace(rows, table=table)
+
+
+def _column(table: pa.Table, name: str | None) -> pa.Array:
+    (found,) = cells.find_column(table, [name]) if name else [None]
+    if found is None:
+        return pa.nulls(len(table), pa.string())
+    if pa.types.is_floating(found.type):  # Whole numbers become floats where a column has a gap.
+        if found.type != pa.float64():  # By way of text, 0.1 stays 0.1.
+            found = found.cast(pa.string()).cast(pa.float64())
+        return mapped(found, text_of)
+    return cells.as_text(found)
+
+
+def _derived_ids(found: contents.Contents, occurrences: Counter[bytes]) -> pa.Array:
+    """The ids that a run gives to rows of this content, where it has no column of them."""
+    ids = []
+    for digest in found.hashes:
+        stem = digest[:8]
+        occurrences[stem] += 1
+        ids.append(f"i{stem.hex()}" + (f"-{occurrences[stem]}" if occurrences[stem] > 1 else ""))
+    return pa.array(ids, pa.string())
+
+
+def _labelled(
+    named: pa.Table, table: pa.Table, columns: Columns, tally: Counter[str], *, is_nested: bool
+) -> pa.Table:
+    """A row for each label that a person gave. Where JSON can stand, a cell may have several."""
+
+    def split(cell: str) -> list[str]:
+        return [it for it in (annotations.labels_in(cell) if is_nested else [cell]) if it.strip()]
+
+    lists = mapped(_column(table, columns.label), split, pa.list_(pa.string()))
+    is_filled = pc.greater(pc.list_value_length(lists), 0).fill_null(False)
+    is_predicted = pc.equal(_column(table, MARK), "predicted").fill_null(False)
+    is_given = pc.and_not(is_filled, is_predicted)
+    tally["blank"] += is_filled.false_count
+    tally["predicted"] += is_filled.true_count - is_given.true_count
+    named, lists = named.filter(is_given), lists.filter(is_given)
+    return named.take(pc.list_parent_indices(lists)).append_column("label", pc.list_flatten(lists))

@@ -1,0 +1,118 @@
+"""Undo what files and spreadsheets do to a label, and find the labels that look alike."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Mapping
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.sources.columns import cells
+from unsupervised_core.store.formats import inert
+
+_NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
+_WHOLE = re.compile(r"-?(0|[1-9][0-9]*)\.0")
+_WITH_COMMA = re.compile(r"[-+]?[0-9]+(,[0-9]+)?")
+_THOUSANDS = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2},[0-9]{3})")
+_UNSEEN = re.compile(r"[\s\u200b\ufeff]+")
+
+
+def mapped(column: Any, function: Callable[[Any], Any], kind: pa.DataType | None = None) -> Any:
+    """Apply a function to a column, once for each distinct value. The result is text, or `kind`."""
+    values = pc.unique(column).drop_null()
+    results = pa.array(list(map(function, values.to_pylist())), kind or pa.string())
+    return results.take(pc.index_in(column, values))
+
+
+def text_of(value: Any) -> str | None:
+    """A value as a label or an id: 3.0 is 3, and NaN is none."""
+    if isinstance(value, float) and not value.is_integer():
+        return repr(value) if value == value else None
+    return cells.cell_text(value)
+
+
+def ungarbled(text: str) -> str:
+    """UTF-8 that was read as Windows-1252. What was typed since is no such text, and stays."""
+    try:
+        # The five bytes that the code page lacks have become the characters of their numbers.
+        return b"".join(c.encode("latin-1" if c < "\u0100" else "cp1252") for c in text).decode()
+    except UnicodeError:
+        return text
+
+
+def guarded(column: pa.ChunkedArray) -> dict[str, str]:
+    """The cells that look like a formula behind our apostrophe, and what each would stand for."""
+    quoted = pc.unique(column.filter(pc.starts_with(column, "'")))
+    bare = pc.utf8_slice_codeunits(quoted, 1)
+    is_guard = pc.equal(inert(bare), quoted)
+    return dict(zip(*(it.filter(is_guard).to_pylist() for it in (quoted, bare)), strict=True))
+
+
+def unguarded(
+    column: pa.ChunkedArray, known: Container[str], *, may_be_ours: bool
+) -> dict[str, str]:
+    """Those of the `guarded` cells whose apostrophe is no part of the value.
+
+    What the store knows decides. Where it doesn't, the apostrophes are ours if we may have written
+    the column: we would have left no formula in it bare.
+    """
+    if not (found := guarded(column)):
+        return {}
+    others = column.filter(pc.invert(pc.starts_with(column, "'"))).combine_chunks()
+    is_ours = may_be_ours and inert(others).equals(others)
+    return {
+        cell: bare
+        for cell, bare in found.items()
+        if (is_ours if (cell in known) == (bare in known) else bare in known)
+    }
+
+
+def whole_numbers(labels: Collection[str], known: Container[str]) -> dict[str, str]:
+    """A column of class codes with gaps comes back from pandas as 3.0."""
+    are_all_whole = all(map(_WHOLE.fullmatch, labels))
+    found = {}
+    for label in (it for it in labels if it not in known):
+        if _WHOLE.fullmatch(label) and label[:-2] not in labels:
+            if are_all_whole or label[:-2] in known:
+                found[label] = label[:-2]
+        elif (longer := f"{label}.0") in known and _WHOLE.fullmatch(longer):
+            found[label] = longer
+    return found
+
+
+def decimal_points(
+    labels: Collection[str], separator: str | None, decimal: str | None
+) -> dict[str, str]:
+    """A spreadsheet that separates cells by semicolons writes 2.5 as 2,5."""
+    if decimal == "." or not all(map(_WITH_COMMA.fullmatch, labels)):
+        return {}
+    if not decimal and (separator not in (";", "\t") or all(map(_THOUSANDS.fullmatch, labels))):
+        return {}
+    return {label: label.replace(",", ".") for label in labels if "," in label}
+
+
+def likeness(label: str) -> str | Decimal:
+    """What labels have in common that differ only in case, spacing or a number's zeros."""
+    plain = _UNSEEN.sub("", unicodedata.normalize("NFKC", label).casefold())
+    return Decimal(plain) if _NUMBER.fullmatch(plain) else plain
+
+
+def look_alikes(counts: Mapping[str, int], among: Collection[str]) -> list[dict[str, int]]:
+    """Each group of labels that look like one of `among`, with their counts, commonest first."""
+    groups: dict[str | Decimal, dict[str, int]] = {likeness(it): {} for it in sorted(among)}
+    for label in sorted(counts, key=lambda it: (-counts[it], it)):
+        if (group := groups.get(likeness(label))) is not None:
+            group[label] = counts[label]
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def usual_spellings(given: Counter[str], known: Counter[str]) -> dict[str, str]:
+    """For each given label the spelling that is commonest in the store, or else in the file."""
+    found: dict[str, str] = {}
+    for group in look_alikes(given + known, given):
+        usual = max(group, key=lambda it: (known[it], given[it], -len(it), it))
+        found |= {label: usual for label in group if label in given and label != usual}
+    return found
