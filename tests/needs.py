@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+__tracebackhide__ = True  # A skip is then listed under its test.
+
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("UNSUPERVISED_TEST_DATA", ROOT.parent / "shared" / "data"))
 

@@ -8,6 +8,8 @@ import shutil
 import tomllib
 from contextlib import contextmanager
 
+import pytest
+
 from tests import needs
 from tests.install.environment import Environment, call, copy_kernels, uv
 from tests.samples import blobs, texts, write_csv, write_pictures, write_vectors
@@ -31,21 +33,6 @@ def use(environment, **variables):
         status = json.loads(run("status", features, "--json"))
         assert (status["features"], status["rows_out"]) == (features, rows)
     assert "rose" in run("search", "minilm", "--text", "flowers in a garden", "--top", 1)
-
-
-def pass_the_quick_tests(environment, source, tmp_path):
-    """Add the tests' own tools, and move no library that is installed."""
-    kept = tmp_path / "kept.txt"
-    kept.write_text("\n".join(it for it in environment.versions() if "==" in it))
-    environment.install("--constraint", kept, "--group", f"{source}/pyproject.toml:dev")
-    make = ["make", "--assume-old=.venv/.dev", "test-quick", f"BIN={environment.root}/bin"]
-    print(call(*make, cwd=source))
-
-
-def editable(source, tmp_path):
-    copy = shutil.copytree(source, tmp_path / "source")
-    copy_kernels(copy / "unsupervised_core")
-    return copy
 
 
 @contextmanager
@@ -105,18 +92,33 @@ def test_the_torch_extra_is_what_the_error_names(wheel, tmp_path):
     assert "6 items" in environment.run("run", *job).stdout
 
 
-def test_the_lowest_versions(source, tmp_path):
-    environment, source = Environment(tmp_path), editable(source, tmp_path)
-    lowest = ["--resolution", "lowest-direct"]
-    uv("pip", "compile", *lowest, "--all-extras", source / "pyproject.toml")
-    environment.install(*lowest, "--requirement", source / "pyproject.toml", "--extra", "s3")
-    environment.install("--no-deps", "--editable", source)
-    use(environment)
-    pass_the_quick_tests(environment, source, tmp_path)
+@pytest.fixture(scope="module", params=["lowest", "newest"])
+def extreme(request, source, tmp_path_factory):
+    """A copy of the source, installed with the lowest bounds or on the newest Python."""
+    folder = tmp_path_factory.mktemp(request.param)
+    copy = shutil.copytree(source, folder / "source")
+    copy_kernels(copy / "unsupervised_core")
+    if request.param == "lowest":
+        environment, resolution = Environment(folder), "--resolution=lowest-direct"
+    else:
+        environment, resolution = Environment(folder, NEWEST), "--resolution=highest"
+    environment.install(resolution, "--requirement", copy / "pyproject.toml", "--extra", "s3")
+    environment.install("--no-deps", "--editable", copy)
+    return environment, copy
 
 
-def test_the_newest_python(source, tmp_path):
-    environment, source = Environment(tmp_path, NEWEST), editable(source, tmp_path)
-    environment.install("--editable", f"{source}[s3]")
-    use(environment)
-    pass_the_quick_tests(environment, source, tmp_path)
+def test_the_jobs_run(extreme):
+    use(extreme[0])
+
+
+def test_the_quick_tests_pass(extreme, tmp_path):
+    environment, source = extreme
+    kept = tmp_path / "kept.txt"  # The tests' own tools must move no library.
+    kept.write_text("\n".join(it for it in environment.versions() if "==" in it))
+    environment.install("--constraint", kept, "--group", f"{source}/pyproject.toml:dev")
+    make = ["make", "--assume-old=.venv/.dev", "test-quick", f"BIN={environment.root}/bin"]
+    print(call(*make, "ARGS=--quiet", cwd=source))
+
+
+def test_the_lowest_bounds_of_every_extra_resolve(source):
+    uv("pip", "compile", "--resolution=lowest-direct", "--all-extras", source / "pyproject.toml")
