@@ -42,6 +42,7 @@ class Layout:
     id_column: str | None = None
     columns: tuple[Column, ...] = ()  # empty where an item is a whole file or an array's row
     dims: int | None = None  # of a given vector
+    origin: tuple[float, ...] = ()  # taken from each given vector, where float32 would blur it
     label_column: str | None = field(default=None, compare=False)  # It changes no item.
     # Each input folder, and what the ids of its files start with.
     prefixes: tuple[tuple[str, str], ...] = field(default=(), compare=False)

@@ -15,7 +15,7 @@ import pyarrow as pa
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.sources import addresses, selection, streams
-from unsupervised_core.sources.columns.survey import spread
+from unsupervised_core.sources.columns.survey import at_even_steps
 from unsupervised_core.sources.items import row_batch
 from unsupervised_core.sources.readers import tables
 from unsupervised_core.sources.readers.whole_files import file_batches
@@ -94,7 +94,7 @@ class Sample(Sequence[Any]):
 def _load_sample(files: Sequence[InputFile], layout: Layout, job: Job, rows: int) -> list[Any]:
     files = selection.chosen(files, selection.family_of(layout))
     is_each_one = layout.ids == "path" and all(file.format != "archive" for file in files)
-    picked = spread(
+    picked = at_even_steps(
         [file for file in files if file.size] or files, rows if is_each_one else _SAMPLED_FILES
     )
     values = []
@@ -121,7 +121,7 @@ def _some_items(file: InputFile, layout: Layout, job: Job, count: int) -> pa.Tab
 
 
 def _steps(length: int, count: int) -> Integers:
-    return np.array(spread(range(length), count), np.int64)
+    return np.array(at_even_steps(range(length), count), np.int64)
 
 
 def _images(items: pa.Table) -> Iterator[Image | Unreadable]:

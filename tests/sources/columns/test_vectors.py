@@ -199,3 +199,21 @@ def test_a_huge_row_group_is_shared_and_each_row_read_once(
     assert len(got.pieces) > 2
     assert np.array_equal(got.load(), given)
     assert got["row"] == list(range(100))
+
+
+@pytest.mark.parametrize("suffix", ["npy", "parquet", "csv"])
+def test_only_numbers_that_float32_would_blur_are_measured_from_an_origin(read, tmp_path, suffix):
+    def saved(given):
+        np.save(tmp_path / "a.npy", given)
+        np.savetxt(tmp_path / "a.csv", given, delimiter=",")
+        parquet(tmp_path / "a.parquet", v=given.tolist())
+        return tmp_path / f"a.{suffix}"
+
+    times = X + np.array([1.7e9, 0, 0])
+    got = read(saved(times), features="none")
+    assert np.array_equal(np.add(got["content"], got.layout.origin), times)
+    later = read(saved(times[:3] + 500), previous=got.layout, features="none")
+    assert later.layout == got.layout
+    assert read(saved(times), features="none", metric="cosine").layout.origin == ()
+    near = X.astype(float) * 1.01 + 1e6
+    assert np.array_equal(read(saved(near), features="none")["content"], near.astype(np.float32))

@@ -33,6 +33,10 @@ def name_key(name: str) -> str:
     return " ".join(normalised("NFKC", name).casefold().split())
 
 
+def name_keys(names: Iterable[str | None]) -> set[str]:
+    return {name_key(name) for name in names if name}
+
+
 def unique_names(names: Iterable[str]) -> list[str]:
     """Name the unnamed columns by their position, and number the repeats."""
     taken: dict[str, int] = {}

@@ -1,6 +1,6 @@
 """Makes each row's content from the columns that feed its features, and hashes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -75,9 +75,9 @@ def of_rows(rows: Rows, file: InputFile, layout: Layout, recall: Recall = recall
     if layout.kind == "image":
         return pictures.of_cells(arrays[0], rows, file, layout.columns[0], recall)
     if file.format != "array" and layout.columns and layout.columns[0].role != "vector":
-        matrix, faults = _numbers(arrays, layout.columns)
+        matrix, faults = _numbers(arrays, layout)
     else:
-        matrix, faults = vectors.parse(arrays[0], layout.dims or 0)
+        matrix, faults = vectors.parse(arrays[0], layout.dims or 0, layout.origin)
     data, width = matrix.reshape(-1).view(np.uint8).data, 4 * matrix.shape[1]
     hashes = [hash_of(data[start : start + width]) for start in range(0, len(data), width)]
     return Contents(vectors.as_column(matrix), hashes, faults)
@@ -98,16 +98,15 @@ def _texts(arrays: Sequence[pa.Array]) -> Contents:
     return Contents(pa.array(texts, pa.large_string()), hashes, faults)
 
 
-def _parser(column: Column) -> Callable[[pa.Array, Column], numbers.Parsed]:
-    return dates.parse if column.role == "date" else numbers.parse
+def parse(array: pa.Array, column: Column) -> numbers.Parsed:
+    """Read a column of numbers or of dates."""
+    return (dates.parse if column.role == "date" else numbers.parse)(array, column)
 
 
-def _numbers(
-    arrays: Sequence[pa.Array], columns: Sequence[Column]
-) -> tuple[np.ndarray, dict[int, str]]:
-    parsed = [_parser(c)(array, c) for array, c in zip(arrays, columns, strict=True)]
+def _numbers(arrays: Sequence[pa.Array], layout: Layout) -> tuple[np.ndarray, dict[int, str]]:
+    parsed = list(map(parse, arrays, layout.columns))
     given = np.stack([column.values for column in parsed]).T
-    matrix, faults = vectors.narrow(given, [column.name for column in columns])
+    matrix, faults = vectors.narrow(given, layout.origin, [it.name for it in layout.columns])
     for column in reversed(parsed):
         faults |= column.faults
     return matrix, faults
@@ -128,7 +127,7 @@ def _table(arrays: Sequence[pa.Array], layout: Layout) -> Contents:
         if column.role == "category":
             fields[column.name] = _categories(array, column)
             continue
-        parsed = _parser(column)(array, column)
+        parsed = parse(array, column)
         for row in np.flatnonzero(np.abs(parsed.values) > np.finfo(np.float32).max).tolist():
             faults.setdefault(row, f"{cells.quoted(column.name)} holds infinity or a vast number")
         faults = parsed.faults | faults

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from unsupervised_core.sources import addresses, streams
 from unsupervised_core.sources.columns import cells, contents, dates, numbers, vectors
-from unsupervised_core.sources.columns.survey import Sampled, spread
+from unsupervised_core.sources.columns.survey import Sampled, at_even_steps
 from unsupervised_core.sources.formats import format_of
 
 Holds = Literal[
@@ -82,7 +82,7 @@ class Profile:
 
     @cached_property
     def glimpse(self) -> list[str]:
-        rows = pa.array(spread(range(len(self.text)), _LOOKED_AT), pa.int64())
+        rows = pa.array(at_even_steps(range(len(self.text)), _LOOKED_AT), pa.int64())
         return pc.utf8_slice_codeunits(self.text.take(rows), 0, 2000).to_pylist()
 
     @property

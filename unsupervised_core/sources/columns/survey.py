@@ -52,7 +52,7 @@ class Survey:
         return self.files[0].source if len(self.files) == 1 else "The input"
 
 
-def spread(values: Sequence[T], count: int) -> list[T]:
+def at_even_steps(values: Sequence[T], count: int) -> list[T]:
     """At most `count` values at even steps, the first and the last among them."""
     if len(values) <= count:
         return list(values)
@@ -62,7 +62,7 @@ def spread(values: Sequence[T], count: int) -> list[T]:
 def take(files: Sequence[InputFile], job: Job, expected: Expected) -> Survey:
     filled = [file for file in files if file.size] or list(files)
     is_small = sum(file.size for file in filled) <= SAMPLE_BYTES // 4
-    picked = spread(filled, _SMALL_FILES if is_small else _FILES)
+    picked = at_even_steps(filled, _SMALL_FILES if is_small else _FILES)
     columns: dict[str, Sampled] = {}
     used: dict[InputFile, None] = {}
     notes: dict[str, None] = {}

@@ -45,7 +45,9 @@ def as_lists(array: pa.Array) -> pa.Array:
     return pa.ListArray.from_arrays(words.offsets, values, mask=words.is_null())
 
 
-def parse(array: pa.Array, dims: int) -> tuple[Floats, dict[int, str]]:
+def parse(
+    array: pa.Array, dims: int, origin: Sequence[float] = ()
+) -> tuple[Floats, dict[int, str]]:
     """A row of float32 for each cell, and the reason for each that is no usable vector."""
     lists = as_lists(array)
     lengths = pc.list_value_length(lists).fill_null(-1).to_numpy()
@@ -53,7 +55,7 @@ def parse(array: pa.Array, dims: int) -> tuple[Floats, dict[int, str]]:
     flat = (lists if fits.all() else lists.filter(fits)).flatten()
     if pa.types.is_decimal(flat.type):
         flat = flat.cast(pa.float64())
-    matrix, faults = narrow(flat.to_numpy(zero_copy_only=False).reshape(-1, dims))
+    matrix, faults = narrow(flat.to_numpy(zero_copy_only=False).reshape(-1, dims), origin)
     if fits.all():
         return matrix, faults
     rows = np.flatnonzero(fits)
@@ -69,11 +71,15 @@ def parse(array: pa.Array, dims: int) -> tuple[Floats, dict[int, str]]:
     return whole, faults
 
 
-def narrow(given: np.ndarray, names: Sequence[str] = ()) -> tuple[Floats, dict[int, str]]:
+def narrow(
+    given: np.ndarray, origin: Sequence[float], names: Sequence[str] = ()
+) -> tuple[Floats, dict[int, str]]:
     """Convert rows of numbers to float32, and give the reason for each row that is not finite."""
     with np.errstate(over="ignore", invalid="ignore"):
         # Adding zero turns -0 into 0, so that equal vectors have equal bytes.
-        matrix = np.ascontiguousarray(given, np.float32) + np.float32(0)
+        matrix = np.ascontiguousarray(given - origin if origin else given, np.float32) + np.float32(
+            0
+        )
     finite = np.isfinite(matrix)
     faults = {}
     for row in np.flatnonzero(~finite.all(axis=1)).tolist():

@@ -1,0 +1,117 @@
+"""Settles a table's layout: its ids, and the columns that feed its features."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.sources.columns import (
+    cells,
+    choices,
+    earlier,
+    identifiers,
+    labels,
+    notes,
+    options,
+    origins,
+    spelling,
+    survey,
+)
+from unsupervised_core.sources.columns.choices import Choice
+from unsupervised_core.sources.columns.profiles import Profile
+from unsupervised_core.sources.columns.survey import Survey
+from unsupervised_core.sources.readers import tables
+from unsupervised_core.sources.records import InputFile
+from unsupervised_core.types import Column, Kind, Layout
+
+
+def of_tables(
+    files: Sequence[InputFile], job: Job, kind: Kind | None, previous: Layout | None
+) -> Layout:
+    if label := options.label_named(job, previous):
+        options.check_label(label, job, previous)
+        job = job.model_copy(update={"label_column": label, "exclude": (*job.exclude, label)})
+    if previous and not earlier.stands(previous, job, kind):
+        previous = replace(previous, columns=(), dims=None, kind="table")
+    sample = survey.take(files, job, tables.expected_by(job, previous))
+    profiles = {key: Profile(column, sample.rows) for key, column in sample.columns.items()}
+    named = partial(options.named, job, profiles=profiles, sample=sample)
+
+    is_known = bool(previous and _is_same(previous.label_column, label))
+    label = next((it.name for it in named("label_column", may_be_gone=is_known)), label)
+    unwanted = [profile.name for profile in named("exclude", may_be_gone=bool(previous))]
+    features = [profile for option in options.FEATURE_OPTIONS for profile in named(option)]
+    reserved = cells.name_keys(profile.name for profile in features)
+    if job.id_column:
+        id_column: str | None = named("id_column")[0].name
+        if previous and _is_same(previous.id_column, id_column):
+            id_column = previous.id_column
+    elif previous:
+        id_column = previous.id_column
+    else:
+        id_column = _found_id(profiles, reserved | cells.name_keys([label]), sample)
+    excluded = cells.name_keys(unwanted) | (cells.name_keys([id_column]) - reserved)
+
+    standing = previous if previous and (previous.columns or previous.dims) else None
+    if standing:
+        choice = earlier.as_before(standing, excluded)
+    else:
+        free = [p for p in features or profiles.values() if cells.name_key(p.name) not in excluded]
+        choice = _choose(features, free, kind, sample, job)
+    _check_present([id_column, *(column.name for column in choice.columns)], sample)
+
+    columns = spelling.settle(choice.columns, profiles, sample, job)
+    layout = Layout(
+        choice.kind,
+        "column" if id_column else "content",
+        id_column,
+        tuple(replace(it, named=True) for it in columns) if job.image_column else columns,
+        choice.dims,
+        label_column=label,
+        excluded=earlier.ever_excluded(unwanted, job, previous),
+    )
+    layout = replace(layout, origin=origins.settle(layout, sample, job, standing))
+    return replace(layout, notes=(*notes.describe(layout, choice, profiles), *sample.notes))
+
+
+def _is_same(name: str | None, other: str | None) -> bool:
+    return cells.name_keys([name]) == cells.name_keys([other])
+
+
+def _found_id(profiles: dict[str, Profile], taken: set[str], sample: Survey) -> str | None:
+    found = identifiers.find_id([p for key, p in profiles.items() if key not in taken], sample)
+    return found.name if found else None
+
+
+def _choose(
+    named: list[Profile], free: list[Profile], kind: Kind | None, sample: Survey, job: Job
+) -> Choice:
+    """Take the columns that the job names for its kind of item, or choose among the free ones."""
+    if job.vector_column:
+        return choices.of_vectors(named[0], sample)
+    if kind in ("text", "image") and named and not job.columns:
+        return Choice(kind, [Column(profile.name, kind) for profile in named])
+    suspects = [] if named else [profile.name for profile in labels.suspects(free)]
+    among = [profile for profile in free if profile.name not in suspects]
+    choice = choices.choose(among, kind or _kind_for_model(job, among), sample, job)
+    if suspects:
+        choice.left_out["labels, it seems; --label-column takes them in"] = suspects
+    return choice
+
+
+def _kind_for_model(job: Job, profiles: Sequence[Profile]) -> Kind | None:
+    """A model from the hub embeds text or images, so vectors beside them are not its input."""
+    is_from_hub = isinstance(job.features, str) and job.features != "auto"
+    holds = {profile.holds for profile in profiles}
+    if not is_from_hub or str(job.features).endswith(".onnx") or "vectors" not in holds:
+        return None
+    return "image" if "images" in holds else "text"
+
+
+def _check_present(needed: Sequence[str | None], sample: Survey) -> None:
+    if gone := [name for name in needed if name and cells.name_key(name) not in sample.columns]:
+        raise InputError(
+            f"{sample.title} has no column {cells.listed(gone)}, which the store's earlier runs "
+            "used. Restore it, or name others with --id-column, --text-column or --columns."
+        )
