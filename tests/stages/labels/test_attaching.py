@@ -89,6 +89,7 @@ def test_a_key_beats_a_mangled_id_but_another_stores_key_labels_nothing(store):
     assert labels_of(store) == {"v1": "mangled", "v2": "edited", "v6": "the same item elsewhere"}
 
 
+@pytest.mark.parametrize("buckets", ["many buckets"], indirect=True)
 @pytest.mark.usefixtures("buckets")
 def test_a_label_waits_for_an_item_that_has_left(store, run, tmp_path):
     give(store, {"v0": "cat", "v1": "dog"})

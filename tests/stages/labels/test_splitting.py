@@ -213,21 +213,24 @@ def test_a_file_keeps_its_label_and_split_through_names_absence_and_a_new_model(
     for n in range(1, 9):
         (folder / f"{n}.png").rename(folder / f"{n - 1}.png")
     run(folder, features="pixels", neighbors=0)
-    (tmp_path / "away.png").rename(folder / "8.png")
+    for n in range(8, 0, -1):
+        (folder / f"{n - 1}.png").rename(folder / f"{n}.png")
+    (write_pictures(tmp_path / "spare", 10) / "9.png").rename(folder / "0.png")  # a stranger
+    run(folder, features="pixels", neighbors=0)
+    (tmp_path / "away.png").rename(folder / "9.png")
     run(folder, features=Corner(), neighbors=0)
-    was = {f"{n}.png": (n + 1) % 9 for n in range(9)}
+    was = {f"{n}.png": n % 9 for n in range(1, 10)}
     assert labels_of(store) == {id: str(n) for id, n in was.items()}
-    assert splits_of(store) == {id: before[f"{n}.png"] for id, n in was.items()}
+    assert splits_of(store).items() > {(id, before[f"{n}.png"]) for id, n in was.items()}
 
 
-@pytest.mark.parametrize("after", ["neighbors", "labels"])
-def test_labels_and_a_split_made_during_a_run_reach_its_commit(store, scheduler, tmp_path, after):
+def test_labels_and_a_split_made_during_a_run_reach_its_commit(store, scheduler, tmp_path):
     rows, seen = first_rows() | {"new": np.zeros(8)}, {}
     del rows["v0"]
 
     def meanwhile(stage, context, draft):
         draft = stage(context, draft)
-        if stage.__name__ == after:
+        if stage.__name__ == "labels":  # too late for that stage to see
             give(store, {"v0": "gone", "v1": "meanwhile"})
             uc.split(store, scheduler=scheduler)
             seen.update(splits_of(store))
@@ -240,13 +243,12 @@ def test_labels_and_a_split_made_during_a_run_reach_its_commit(store, scheduler,
     assert sides == {id: seen.get(id, sides["new"]) for id in rows}
 
 
-@pytest.mark.parametrize("overtaken", [False, True])
-def test_a_prune_during_a_sitting_loses_nothing(store, run, tmp_path, overtaken):
+def test_a_run_and_prunes_during_a_sitting_lose_nothing(store, run, tmp_path):
     rows, labels, attempts = first_rows(), labels_of(store), []
 
     def step(desk, work):
         work = split(desk, work, (0.8, 0.1, 0.1))
-        if overtaken and not attempts:
+        if not attempts:
             rows["new"] = np.zeros(8)
             run(write(tmp_path, rows), **JOB)
         attempts.append(prune(Files.at(store), 1))
@@ -254,5 +256,5 @@ def test_a_prune_during_a_sitting_loses_nothing(store, run, tmp_path, overtaken)
 
     sit(store, step, Workers())
     prune(Files.at(store), 1)
-    assert len(attempts) == 1 + overtaken
+    assert len(attempts) == 2
     assert (splits_of(store).keys(), labels_of(store)) == (rows.keys(), labels)

@@ -1,7 +1,8 @@
 """Carry a book over to a run's segments, so that each value stays with its item.
 
 A key settles most of that. But an item that leaves and comes back has a new key, so a new item is
-also compared with those that are away: by its id, and a file by its content first.
+also compared with those that are away: by its id, but a file by its content, since a name that has
+come free may go to any other file.
 
 An entry is an item without a `value`, a value without a `segment`, or the two once they have met.
 """
@@ -73,7 +74,8 @@ def _place(
     entries = meet(entries, "key", "key")
     if desk.manifest.features.layout.ids == "path":
         entries = meet(entries, "hash", "hash, id", "hash")
-    entries = meet(entries, "id", "id")
+    else:
+        entries = meet(entries, "id", "id")
     away = [call(_select, it, "segment is null") for it in entries]
     met = [call(_select, it, "segment is not null and value is not null") for it in entries]
     return exchange(met, len(fresh), by="segment") if fresh else [], away

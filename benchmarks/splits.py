@@ -1,0 +1,84 @@
+"""Label and split every item of a large store: `python -m benchmarks.splits FOLDER [ROWS]`.
+
+The data is that of `benchmarks.scale`. One row in 25 is made the middle of a chain of three near
+duplicates, whose ends are not near each other. The second night adds a hundredth more rows.
+"""
+
+import argparse
+import shutil
+import sys
+from dataclasses import astuple
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import unsupervised_core as uc
+from benchmarks.scale import DIMS, Usage, watch, write_input
+from unsupervised_core.store.vectors import to_column, to_matrix
+
+NEAR, CHAINED = 1.0, 25
+WORKERS = ("--workers", "2", "--memory-limit", "1.5GiB")
+
+
+def command(*arguments: object) -> Usage:
+    return watch([sys.executable, "-m", "unsupervised_flows", *map(str, arguments), *WORKERS])
+
+
+def write_shifted(folder: Path, name: str, every: int, lengths: float) -> None:
+    """Copies of some of the rows, moved by so many thresholds."""
+    batches = pq.ParquetFile(folder / "part-0.parquet").iter_batches(1_000 * every)
+    rows = np.concatenate([to_matrix(pa.table(it)["vector"])[::every].copy() for it in batches])
+    rows += lengths * NEAR / DIMS**0.5
+    pq.write_table(pa.table({"vector": to_column(rows)}), folder / name)
+
+
+def broken_chains(store: Path) -> int:
+    query = f"""
+        select count(*) from (
+            select 1 from '{store}/latest/items/*.parquet' join '{store}/latest/splits/*.parquet'
+            using (key) where source not like '%night%' group by
+                if(source like '%part-0%', row, row * {CHAINED}) having count(distinct split) > 1)
+        """
+    return duckdb.sql(query).fetchall()[0][0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("rows", type=int, nargs="?", default=1_000_000)
+    options = parser.parse_args()
+    folder = options.folder / f"splits-{options.rows}"
+    data, store, labels = folder / "input", folder / "store", folder / "labels.csv"
+    write_input(data, options.rows, 1)
+    write_shifted(data, "part-1.parquet", CHAINED, 0.7)
+    write_shifted(data, "part-2.parquet", CHAINED, 1.4)
+    job = ["--clusters", 1000, "--duplicate-distance", NEAR, "--no-prefect", "--no-report"]
+    command("run", data, "--out", store, *job)
+    first = uc.open(store).manifest
+    duckdb.sql(
+        f"copy (select id, cluster as label from '{store}/latest/items/*.parquet') to '{labels}'"
+    )
+
+    def show(step: str, seconds: float, *peaks: int) -> None:
+        ratio = seconds / first.seconds["neighbors"]
+        memory = " | ".join(str(peak >> 20) for peak in peaks)
+        print(f"| {step} | {seconds:.1f} | {ratio:.2f} | {memory} |", flush=True)
+
+    print("| Step | Seconds | Of the neighbour stage | Client MiB | Worker MiB |")
+    print("|---|--:|--:|--:|--:|")
+    show("label import", *astuple(command("label", "import", store, labels)))
+    show("split", *astuple(command("split", store)))
+    write_shifted(data, "second-night.parquet", 100, 30)
+    night = command("run", data, "--out", store, *job)
+    show(
+        "both, a night later", uc.open(store).manifest.seconds["labels"], night.client, night.worker
+    )
+    print(f"\n{first.counts.items:,} items. Chains on two sides: {broken_chains(store):,}.")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
