@@ -65,7 +65,7 @@ class Predictions:
     task: Task
     items: str  # the stamp of the table `items`
     learned_from: str  # the stamp of the labels' history
-    train_only: bool  # whether labels outside the split `train` were left out
+    splits: str  # the stamp of the table `splits`; empty if there is none
     files: tuple[StoredFile, ...] = ()  # id, label, confidence, key; row for row with `items`
     choice: Choice | None = None
     learned: int = 0  # labels
@@ -79,6 +79,11 @@ class Predictions:
     # Digests of all that the model, and each file, follows from. A night keeps what they match.
     lessons: str = ""
     marks: tuple[str, ...] = ()
+
+    @property
+    def train_only(self) -> bool:
+        """Whether labels outside the split `train` were left out."""
+        return bool(self.splits)
 
     @property
     def model(self) -> Model | None:

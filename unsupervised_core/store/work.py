@@ -32,8 +32,13 @@ class Work:
         """Whether the predictions know every label, and the splits."""
         if not (self.labels and self.predictions):
             return True
-        knows = self.predictions.learned_from == stamp(self.labels.history)
-        return knows and self.predictions.train_only == (self.splits is not None)
+        return (self.predictions.learned_from, self.predictions.splits) == self.stamps
+
+    @property
+    def stamps(self) -> tuple[str, str]:
+        """Of the labels' history, and of the splits if there are any."""
+        history = stamp(self.labels.history if self.labels else ())
+        return history, stamp(self.splits.live) if self.splits else ""
 
 
 def stamp(table: Sequence[StoredFile]) -> str:

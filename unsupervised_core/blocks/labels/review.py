@@ -15,7 +15,6 @@ from unsupervised_core.blocks.labels.voters import Voters, targets_of
 from unsupervised_core.blocks.tasks import merged, share
 from unsupervised_core.numerics.labels import dissent
 from unsupervised_core.numerics.labels.voting import JURY, Poll
-from unsupervised_core.types import Integers
 
 VOTERS = (1, 3, 5, JURY)  # the numbers of neighbours that are tried
 MOST_LISTED = 100_000  # Nobody takes a second look at more.
@@ -40,15 +39,14 @@ class Review:
         return cls(np.zeros(len(VOTERS)), _LISTED.empty_table())
 
 
-def review(crew: Crew, voters: Voters, poll: Poll, counts: Integers) -> Review:
-    """`counts` is each class's number of labels."""
+def review(crew: Crew, voters: Voters, poll: Poll) -> Review:
     if voters.index.request.rows == 1:
         return Review.blank()
-    parts = voters.among_themselves(crew, partial(_review, poll, counts))
+    parts = voters.among_themselves(crew, partial(_review, poll))
     return crew.fetch([merged(_add, [share(it) for it in parts])])[0]
 
 
-def _review(poll: Poll, counts: Integers, number: int, found: Found) -> Review:
+def _review(poll: Poll, number: int, found: Found) -> Review:
     own = found.home["target"].to_numpy()
     others, distances = targets_of(found.neighbors, found.distances), found.distances
     guesses = [replace(poll, neighbors=k).guess(others, distances).targets for k in VOTERS]
@@ -57,7 +55,7 @@ def _review(poll: Poll, counts: Integers, number: int, found: Found) -> Review:
     if not dissent.can_judge(others.shape[1]):
         return Review(errors, _LISTED.empty_table())
     if poll.is_class:
-        odd = dissent.among_classes(own, others, distances, counts)
+        odd = dissent.among_classes(own, others, distances)
     else:
         odd = dissent.among_quantities(own, others)
     names = found.home.take(odd.rows)

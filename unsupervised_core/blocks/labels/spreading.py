@@ -22,7 +22,9 @@ from unsupervised_core.store.shards import from_points, to_points
 from unsupervised_core.types import StoredFile
 
 _SWEEPS = 32  # From 20 to 60, the accuracy hardly changes.
-_ROUNDS = 8  # Parts swap scores between rounds, which costs as much as several sweeps.
+# Parts swap scores between rounds, which costs more than a sweep. With 8, up to a point of accuracy
+# is lost.
+_ROUNDS = 16
 
 
 @dataclass(frozen=True)

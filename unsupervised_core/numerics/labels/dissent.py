@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from unsupervised_core.numerics.labels import voting
 from unsupervised_core.types import Floats, Integers
 
-# A class is in doubt if at most this share of the jury has it, and at least that share another.
-_ALONE, _UNITED = 0.1, 0.5
+# A class is in doubt if another has this share of the jury, plus so many times its own share.
+_UNITED, _OUTWEIGHED = 0.45, 1.75
 _WITNESSES = 3  # One or two neighbours may be wrong themselves, or merely the nearest there are.
 _DEVIATIONS = 8  # median deviations; about 5 standard ones
 
@@ -22,20 +22,16 @@ class Dissent:
 
 
 def among_classes(
-    own: NDArray[np.float64], others: NDArray[np.float64], distances: Floats, counts: Integers
+    own: NDArray[np.float64], others: NDArray[np.float64], distances: Floats
 ) -> Dissent:
-    """`counts` is each class's number of labels: a rare one cannot expect to meet its like."""
     # Copies would silence the rest of the jury, and two of them could only blame each other.
     distances = np.maximum(distances, distances[:, _WITNESSES - 1 : _WITNESSES])
     weights = voting.jury_weights(distances)
-    rivals = voting.winners(voting.shares(others.astype(np.int64), weights, len(counts)))
+    rivals = voting.vote(others, weights)
     mine, theirs = (voting.support(others, distances, it) for it in (own, rivals))
     witnesses = (others == rivals[:, None]).sum(axis=1)
-    is_common = counts[own.astype(np.int64)] > _WITNESSES
-    rows = np.flatnonzero(
-        (mine <= _ALONE) & (theirs >= _UNITED) & (witnesses >= _WITNESSES) & is_common
-    )
-    return Dissent(rows, rivals[rows].astype(np.float64), (theirs - mine)[rows])
+    rows = np.flatnonzero((theirs >= _UNITED + _OUTWEIGHED * mine) & (witnesses >= _WITNESSES))
+    return Dissent(rows, rivals[rows], (theirs - mine)[rows])
 
 
 def among_quantities(own: NDArray[np.float64], others: NDArray[np.float64]) -> Dissent:

@@ -27,8 +27,8 @@ class Poll:
         weights = weigh(distances[:, : self.neighbors], self.by_distance)
         if not self.is_class:
             return Guess.of_quantities(mean(voters, weights))
-        chosen = winners(shares(voters.astype(np.int64), weights, int(voters.max(initial=0)) + 1))
-        return Guess(chosen.astype(np.float64), support(targets, distances, chosen))
+        chosen = vote(voters, weights)
+        return Guess(chosen, support(targets, distances, chosen))
 
 
 def weigh(distances: Floats, by_distance: bool) -> NDArray[np.float64]:
@@ -62,6 +62,11 @@ def winners(votes: sparse.csr_array) -> Integers:
     best = np.repeat(np.maximum.reduceat(votes.data, starts), np.diff(votes.indptr))
     leaders = np.flatnonzero(votes.data == best)
     return np.asarray(votes.indices[leaders[np.searchsorted(leaders, starts)]], np.int64)
+
+
+def vote(targets: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    classes = targets.astype(np.int64)
+    return winners(shares(classes, weights, classes.max() + 1)).astype(np.float64)
 
 
 def jury_weights(distances: Floats) -> NDArray[np.float64]:

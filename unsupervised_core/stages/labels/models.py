@@ -44,7 +44,7 @@ class Models:
 
     @cached_property
     def review(self) -> review.Review:
-        return review.review(self.crew, self._voters, self._poll(JURY), self.counts)
+        return review.review(self.crew, self._voters, self._poll(JURY))
 
     @cached_property
     def line(self) -> linear.Line:

@@ -133,8 +133,7 @@ def _fill(
 
 
 def _blank(desk: Desk, work: Work, request: Request, task: Task) -> Predictions:
-    history = stamp(work.labels.history if work.labels else ())
-    return Predictions(request, task, desk.items, history, train_only=work.splits is not None)
+    return Predictions(request, task, desk.items, *work.stamps)
 
 
 def _sheets(desk: Desk, work: Work) -> list[Sheet]:
