@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from unsupervised_core.estimators.voting import KNeighborsClassifier, KNeighborsRegressor
     from unsupervised_core.job import Job
     from unsupervised_core.labelling.importing import import_labels
+    from unsupervised_core.labelling.picking import pick
     from unsupervised_core.labelling.predicting import predict
     from unsupervised_core.labelling.splitting import split
     from unsupervised_core.pipeline import run
@@ -49,6 +50,7 @@ _HOMES = {
     "UnsupervisedError": "errors",
     "import_labels": "labelling.importing",
     "open": "results",
+    "pick": "labelling.picking",
     "predict": "labelling.predicting",
     "run": "pipeline",
     "split": "labelling.splitting",
@@ -67,6 +69,7 @@ __all__ = [
     "UnsupervisedError",
     "import_labels",
     "open",
+    "pick",
     "predict",
     "run",
     "split",
