@@ -59,8 +59,9 @@ def config(form: Form) -> str:
         layout = "inline" if len(form.choices) <= _LISTED else "select"
         choices = add(view, "Choices", about, choice="single", layout=layout)
         for label in form.choices:
-            # In a value, $x stands for the task's field x. An alias is stored as it is.
-            shown = label.replace("$", "\N{FULLWIDTH DOLLAR SIGN}")
+            # In a value, $x is the task's field x, unless something unseen parts the two.
+            # An alias is what the annotation gets.
+            shown = label.replace("$", "\N{WORD JOINER}$\N{WORD JOINER}")
             add(choices, "Choice", {"value": shown} | ({"alias": label} if shown != label else {}))
         add(view, "TextArea", typed | {"name": NEW_LABEL}, placeholder="Or a new label")
     ElementTree.indent(view)

@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _WITH_COMMA = re.compile(r"[-+]?[0-9]+(,[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2},[0-9]{3})")
-_UNSEEN = re.compile(r"[\s\u200b\ufeff]+")
+_UNSEEN = re.compile(r"[\s\0\u200b\u2060\ufeff]+")
 
 
 def mapped(column: Any, function: Callable[[Any], Any], kind: pa.DataType | None = None) -> Any:
