@@ -4,9 +4,12 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from unsupervised_core.report.wording import counted, label_facts, split_facts
 from unsupervised_core.results import Results
 from unsupervised_core.store.findings import Findings
 from unsupervised_flows.news import local_time, news
+
+__all__ = ["Summary", "counted", "inert", "summarise"]
 
 LARGEST = 8  # clusters shown
 EXAMPLES = 2  # for each
@@ -36,10 +39,6 @@ def inert(text: str) -> str:
     return _ACTIVE.sub(lambda it: ascii(it[0])[1:-1], text)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def summarise(results: Results) -> Summary:
     manifest, counts = results.manifest, results.manifest.counts
     features = manifest.features
@@ -67,6 +66,8 @@ def summarise(results: Results) -> Summary:
         else f"{min(manifest.job['neighbors'], counts.items - 1):,} an item, "
         f"measured recall {counts.recall:.3f}",
         "Duplicates": _duplicates(manifest.findings),
+        **label_facts(results.commit.work),
+        **split_facts(results.commit.work.splits, manifest.run),
         "Seconds": stages,
         "Run": f"{manifest.run}, committed {local_time(results.commit.finished)}",
         "Tables": ", ".join(sorted(results.commit.tables)),

@@ -13,15 +13,32 @@ from unsupervised_core.store.commits import Commit, commit_numbers, current, rea
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest
 from unsupervised_core.store.integrity import check_listed
+from unsupervised_core.store.splits import SetAside, Splits
+from unsupervised_core.store.work import Work
 from unsupervised_core.types import StoredFile
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from pathlib import Path
 
     import pyarrow.dataset
     from numpy.typing import ArrayLike
 
     from unsupervised_core.types import Encoder
+
+_MADE_BY = {
+    "labels": "`unsupervised label import`",
+    "label_history": "`unsupervised label import`",
+    "predictions": "`unsupervised label predict`",
+    "second_look": "`unsupervised label predict`",
+    "audits": "`unsupervised label pick --audit`",
+    "audited": "`unsupervised label predict`, once an audit is labelled,",
+    "splits": "`unsupervised split`",
+    "split_history": "`unsupervised split`",
+    "names": "`unsupervised name`",
+    "map": "A run without --no-report",
+    "neighbors": "A run with --neighbors above 0",
+}
 
 
 def open(store: str | os.PathLike[str], run: str | None = None) -> Results:
@@ -69,11 +86,16 @@ class Results:
 
     def files_of(self, name: str) -> tuple[StoredFile, ...]:
         if name not in self.commit.tables:
-            raise InputError(
-                f'Run {self.commit.run} has no table "{name}". '
-                f"It has {', '.join(sorted(self.commit.tables))}."
-            )
+            raise InputError(f'Run {self.commit.run} has no table "{name}". {self._remedy(name)}')
         return self.commit.tables[name]
+
+    def _remedy(self, table: str) -> str:
+        made = self.commit.work.predictions
+        if table in ("predictions", "second_look") and made and made.problem:
+            return f"The last attempt to predict failed: {made.problem}"
+        if table in _MADE_BY:
+            return f"{_MADE_BY[table]} makes it."
+        return f"It has {', '.join(sorted(self.commit.tables))}."
 
     def status(self) -> dict[str, Any]:
         """Describe the run in JSON values. A damaged or missing file is an error."""
@@ -87,6 +109,7 @@ class Results:
             "finished": self.commit.finished.isoformat(timespec="seconds"),
             **asdict(manifest.counts),
             **self._findings(),
+            **self.labelling(),
             "changed": manifest.changed.isoformat(timespec="seconds"),
             "method": manifest.job["method"],
             "metric": features.metric,
@@ -108,6 +131,16 @@ class Results:
     def history(self, limit: int = 10) -> list[dict[str, Any]]:
         """The store's last runs and failed attempts, newest first, in JSON values."""
         return [attempt.to_json() for attempt in history(self.files, limit)]
+
+    def labelling(self) -> dict[str, Any]:
+        """The part of `status` that describes labels, predictions and splits."""
+        work = self.commit.work
+        return {
+            "labels": work.labels.count if work.labels else 0,
+            "labels_gone": work.labels.gone if work.labels else 0,
+            "predictions": _predictions(work),
+            "splits": _splits(work.splits, self.commit.run),
+        }
 
     def _findings(self) -> dict[str, Any]:
         findings, novelty = self.manifest.findings, self.manifest.clustering.novelty
@@ -172,10 +205,57 @@ class Results:
         from unsupervised_core.stages.publishing import export_report
 
         target = None if to is None else os.fspath(to)
-        return export_report(self.files, self.manifest, self.commit.tables, target)
+        return export_report(self.files, self.manifest, self.commit, target)
 
-    def export(self, name: str, to: str | os.PathLike[str], *, with_input: bool = False) -> int:
-        """Write a table as one .parquet, .csv, .jsonl or .xlsx file, and count its rows."""
-        from unsupervised_core.stages.export import export
+    def export(
+        self,
+        name: str,
+        to: str | os.PathLike[str],
+        *,
+        with_input: bool = False,
+        say: Callable[[str], None] = lambda note: None,
+    ) -> int:
+        """Write a table as one .parquet, .csv, .jsonl or .xlsx file, and count its rows.
 
-        return export(self.files, self.manifest, self.files_of(name), os.fspath(to), with_input)
+        With the input, `splits`, `predictions` and `labels` become a table to train from, which
+        leaves out the items that have no fit label. `say` is told how many those are.
+        """
+        from unsupervised_core.stages.exporting.export import export
+
+        self.files_of(name)
+        done = export(self.files, self.manifest, self.commit, name, os.fspath(to), with_input)
+        for note in done.notes:
+            say(note)
+        return done.rows
+
+
+def _predictions(work: Work) -> dict[str, Any] | None:
+    if (made := work.predictions) is None:
+        return None
+    return {
+        "task": made.task,
+        "model": made.model,
+        "learned": made.learned,
+        "classes": made.classes,
+        "train_only": made.train_only,
+        "stale": not work.is_settled,
+        "accuracy": asdict(made.accuracy) if made.accuracy else None,
+        "median_error": asdict(made.error) if made.error else None,
+        "second_look": made.second_look.rows if made.second_look else 0,
+        "problem": made.problem or None,
+    }
+
+
+def _splits(splits: Splits | None, run: str) -> dict[str, Any] | None:
+    if splits is None:
+        return None
+    is_news = splits.run == run
+    bridges = splits.newly_excluded if is_news else SetAside()
+    return {
+        **splits.counts,
+        "ratios": list(splits.ratios),
+        "leaks": splits.leaks,
+        "newly_leaking": splits.newly_leaking.count if is_news else 0,
+        "newly_excluded": bridges.count,
+        "newly_excluded_ids": list(bridges.ids),
+    }

@@ -190,7 +190,7 @@ def test_a_picture_shows_on_hover_with_its_name_as_text(visit, run, tmp_path):
     shutil.copy(folder / "1.png", folder / "copy.png")
     page = visit(run(folder, report=True, features="pixels").report())
     find(page, "onerror")
-    page.uncheck("#labels")
+    page.uncheck("#captions")
     painted(page)
     page.mouse.move(*centre(page))
     expect(page.locator("#tip")).to_contain_text(name)

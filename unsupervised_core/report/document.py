@@ -14,7 +14,9 @@ import pyarrow as pa
 
 from unsupervised_core.report import material as limits
 from unsupervised_core.report import payload
+from unsupervised_core.report.labelling import Labelling
 from unsupervised_core.report.material import Material
+from unsupervised_core.report.wording import counted, label_facts, split_facts
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
 
@@ -22,9 +24,9 @@ MOST_BYTES = 28_000_000  # Texts are cut shorter until the data fits.
 STYLES = ("theme", "frame", "items", "map", "tables")
 # They share one scope, and each uses those before it.
 SCRIPTS = (
-    *("elements", "data", "colours", "items", "charts"),
+    *("elements", "data", "labels", "colours", "items", "charts"),
     *("grid", "camera", "painter", "map", "panel"),
-    *("clusters", "changes", "findings", "start"),
+    *("clusters", "changes", "findings", "gaps", "start"),
 )
 NOUNS = {"text": "text", "image": "image", "table": "row", "vector": "vector"}
 _CLUSTER_COLUMNS = [
@@ -43,6 +45,8 @@ def render(files: Files, manifest: Manifest, material: Material) -> bytes:
     clusters, changes = limits.listed(table("clusters", _CLUSTER_COLUMNS)), table("changes")
     is_first = material.first_new_key == 0 and counts.items_new > 0
     changed = payload.changes(changes.slice(0, 0 if is_first else None))
+    labelling = Labelling.read(files, manifest, rows.table["key"].combine_chunks())
+    labels_in = labelling.by_cluster(clusters["cluster"].to_pylist()) if labelling else {}
     numbers = {
         "noun": NOUNS[features.layout.kind],
         "total": counts.items,
@@ -64,7 +68,8 @@ def render(files: Files, manifest: Manifest, material: Material) -> bytes:
     while True:
         texts = {
             "items": payload.items(material, rows, length),
-            "clusters": payload.clusters(clusters, rows, features.metric, length),
+            "clusters": payload.clusters(clusters, rows, features.metric, length) | labels_in,
+            "labels": labelling.payload(rows, length) if labelling else None,
             "rejects": payload.rejects(material, length),
             "ended": payload.ended(material, length),
         }
@@ -86,6 +91,11 @@ def render(files: Files, manifest: Manifest, material: Material) -> bytes:
         shown_groups=len(material.duplicates["duplicate_group"].unique()),
         has_outliers=mapped["outlier_score"].null_count < len(mapped),
         events={it["values"]: it["counts"] for it in events},
+        labelling=labelling,
+        label_facts=label_facts(manifest.work),
+        split_facts=split_facts(manifest.work.splits, manifest.run),
+        lists_unlabelled=0 in labels_in.get("labels", ()),
+        shown_second_looks=limits.SECOND_LOOKS,
         settings=_settings(manifest.job),
         data=data,
         **_assets(),
@@ -140,7 +150,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "number": "{:,}".format,
-        "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
+        "counted": counted,
         "figure": "{:.3g}".format,
     }
     return environment.get_template("page.html")

@@ -16,8 +16,10 @@ OUTLIERS = 60
 ARRIVALS = 24  # new items, the farthest from their clusters' centres
 GROUPS, GROUP_MEMBERS = 200, 6  # of duplicates
 REASONS, REASON_ROWS = 50, 20  # of rejects
+CLASSES = 5000  # the commonest are listed, beside those of the shown items
+SECOND_LOOKS = 48
 COLUMNS = 16  # of a table
-TEXT_LENGTH, CELL_LENGTH = 400, 60
+TEXT_LENGTH, CELL_LENGTH, LABEL_LENGTH = 400, 60, 120
 _TABLES = ("points", "items", "thumbnails", "duplicates", "rejects", "ended")
 
 

@@ -33,34 +33,36 @@ def items(material: Material, rows: Rows, length: int) -> dict[str, Any]:
     table = rows.table
     sources = table["source"].combine_chunks().cast(pa.string()).dictionary_encode()
     found = {
-        "id": _cut(table["id"], length),
-        "sources": _cut(sources.dictionary, length, keep_end=True),
-        "source": _packed(sources.indices, "i4"),
-        "isNew": _packed(pc.greater_equal(table["key"], material.first_new_key), "u1"),
-        "isDuplicate": _packed(table["duplicate_group"].is_valid(), "u1"),
-        "cluster": _packed(table["cluster"], "f8"),
-        "row": _packed(table["row"], "f8"),
-        "distance": _packed(table["distance"], "f4"),
-        "outlier": _packed(table["outlier_score"], "f4"),
+        "id": cut(table["id"], length),
+        "sources": cut(sources.dictionary, length, keep_end=True),
+        "source": packed(sources.indices, "i4"),
+        "isNew": packed(pc.greater_equal(table["key"], material.first_new_key), "u1"),
+        "isDuplicate": packed(table["duplicate_group"].is_valid(), "u1"),
+        "cluster": packed(table["cluster"], "f8"),
+        "row": packed(table["row"], "f8"),
+        "distance": packed(table["distance"], "f4"),
+        "outlier": packed(table["outlier_score"], "f4"),
     }
     if "text" in table.column_names:
-        return found | {"text": _cut(table["text"], length)}
+        return found | {"text": cut(table["text"], length)}
     if "cells" in table.column_names:
         most = max(2, length * limits.CELL_LENGTH // limits.TEXT_LENGTH)
-        return found | {"cells": _cut(pc.list_flatten(table["cells"]), most)}
+        return found | {"cells": cut(pc.list_flatten(table["cells"]), most)}
     made = material.thumbnails
     return found | {
-        "picture": _packed(pc.index_in(table["hash"], made["hash"]).fill_null(-1), "i4"),
+        "picture": packed(pc.index_in(table["hash"], made["hash"]).fill_null(-1), "i4"),
         "pictures": [base64.b64encode(it).decode() for it in made["thumbnail"].to_pylist()],
     }
 
 
 def points(material: Material, rows: Rows) -> dict[str, Any]:
     table = material.points
+    counts = pc.list_value_length(table["neighbor_keys"]).to_numpy()
     return {
-        "axes": {it: _packed(table[it], "f4") for it in "xyz" if it in table.column_names},
-        "neighbors": _packed(rows.numbers("key", pc.list_flatten(table["neighbor_keys"])), "i4"),
-        "distances": _packed(pc.list_flatten(table["distances"]), "f4"),
+        "axes": {it: packed(table[it], "f4") for it in "xyz" if it in table.column_names},
+        "starts": packed(np.append(0, np.cumsum(counts)), "i4"),
+        "neighbors": packed(rows.numbers("key", pc.list_flatten(table["neighbor_keys"])), "i4"),
+        "distances": packed(pc.list_flatten(table["distances"]), "f4"),
     }
 
 
@@ -77,10 +79,10 @@ def clusters(table: pa.Table, rows: Rows, metric: str, length: int) -> dict[str,
     rivals = zip(table["borderline_clusters"].to_pylist(), borderline, strict=True)
     return {
         "id": table["cluster"].to_pylist(),
-        "name": _cut(table["name"], length),
+        "name": cut(table["name"], length),
         "size": table["size"].to_pylist(),
         # Between unit vectors, half the square is the cosine distance.
-        "spread": _packed(squares / 2 if metric == "cosine" else np.sqrt(squares), "f4"),
+        "spread": packed(squares / 2 if metric == "cosine" else np.sqrt(squares), "f4"),
         "typical": members("exemplars"),
         "borderline": borderline,
         "rivals": [ids[: len(shown)] for ids, shown in rivals],
@@ -95,7 +97,7 @@ def changes(table: pa.Table) -> dict[str, Any]:
 
 def ended(material: Material, length: int) -> list[tuple[int, str]]:
     table = material.ended
-    return list(zip(table["cluster"].to_pylist(), _cut(table["name"], length), strict=True))
+    return list(zip(table["cluster"].to_pylist(), cut(table["name"], length), strict=True))
 
 
 def history(sizes: pa.Table, ids: Iterable[int]) -> dict[str, Any]:
@@ -110,7 +112,7 @@ def history(sizes: pa.Table, ids: Iterable[int]) -> dict[str, Any]:
     return {
         "clusters": clusters.to_pylist(),
         "times": [it.isoformat(timespec="seconds") for it in started.to_pylist()],
-        "sizes": _packed(grid.reshape(-1), "f8"),
+        "sizes": packed(grid.reshape(-1), "f8"),
     }
 
 
@@ -125,8 +127,8 @@ def duplicates(material: Material, rows: Rows) -> list[dict[str, Any]]:
 
 def rejects(material: Material, length: int) -> list[dict[str, Any]]:
     table, reasons = material.rejects, dict[str, dict[str, Any]]()
-    texts = (_cut(table[name], length, keep_end=name == "source") for name in ("source", "id"))
-    shown = zip(table.to_pylist(), _cut(table["reason"], length), *texts, strict=True)
+    texts = (cut(table[name], length, keep_end=name == "source") for name in ("source", "id"))
+    shown = zip(table.to_pylist(), cut(table["reason"], length), *texts, strict=True)
     for it, reason, source, id in shown:
         found = reasons.setdefault(
             it["reason"], {"reason": reason, "count": it["rows"], "rows": []}
@@ -135,13 +137,13 @@ def rejects(material: Material, length: int) -> list[dict[str, Any]]:
     return list(reasons.values())
 
 
-def _cut(texts: pa.Array | pa.ChunkedArray, length: int, *, keep_end: bool = False) -> list[Any]:
-    def cut(text: str) -> str:
+def cut(texts: pa.Array | pa.ChunkedArray, length: int, *, keep_end: bool = False) -> list[Any]:
+    def shortened(text: str) -> str:
         return "…" + text[-length:] if keep_end else text[:length] + "…"
 
-    return [cut(it) if it and len(it) > length else it for it in texts.to_pylist()]
+    return [shortened(it) if it and len(it) > length else it for it in texts.to_pylist()]
 
 
-def _packed(values: Any, kind: str) -> dict[str, str]:
+def packed(values: Any, kind: str) -> dict[str, str]:
     """Numbers as the bytes of a typed array, which is shorter than digits and can hold NaN."""
     return {"$" + kind: base64.b64encode(np.asarray(values).astype("<" + kind).tobytes()).decode()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
@@ -22,7 +22,7 @@ from unsupervised_core.stages.sketch import Sketch
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.store.previews import previews
-from unsupervised_core.types import Layout, StoredFile
+from unsupervised_core.types import Integers, Layout, StoredFile
 
 # Of all clusters together. Each still shows one typical and one borderline member.
 _MOST_MEMBERS, _MOST_IMAGE_MEMBERS = 10_000, 3_000
@@ -73,6 +73,21 @@ def gather(
     ended = call(_ended, files, earlier.clusters, tables["clusters"])
     whole = call(_material, earlier.next_key, points, items, duplicates, rejects, ended, *pictures)
     return whole, [points, *pictures]
+
+
+def with_items(files: Files, manifest: Manifest, shown: Material, keys: Integers) -> Material:
+    """Add a few items to a page's material, in this process."""
+    layout, wanted = manifest.features.layout, Wanted(pa.array(keys), pa.array([], pa.string()))
+    parts = [
+        _describe(files, layout, segment, facts, wanted)
+        for segment, facts in zip(manifest.segments, manifest.tables["items"], strict=True)
+        if np.any((segment.keys[0] <= keys) & (keys <= segment.keys[1]))
+    ]
+    added, thumbnails = _joined(*parts), [shown.thumbnails]
+    if layout.kind == "image":
+        thumbnails.append(_thumbnails(layout, _needed(files, added, None), 0, 1))
+    items = pa.concat_tables([shown.items, added.select(shown.items.column_names)])
+    return replace(shown, items=items.sort_by("key"), thumbnails=pa.concat_tables(thumbnails))
 
 
 def _wanted(

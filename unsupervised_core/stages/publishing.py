@@ -1,6 +1,5 @@
 """Render a run's page, into the store or as a local file. A stored page needs no Dask."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,40 +7,49 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from unsupervised_core.report.document import render
+from unsupervised_core.report.labelling import second_look
 from unsupervised_core.report.material import Material
 from unsupervised_core.store import seals
+from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.outfile import PAGES, checked_target, replacing
-from unsupervised_core.types import StoredFile
 
 
 def write_page(files: Files, manifest: Manifest) -> Manifest:
     """Write the page of a run that is about to commit."""
     if manifest.page is None:
         return manifest
-    html = render(files, manifest, Material.read(files, manifest.page))
+    html = _rendered(files, manifest, Material.read(files, manifest.page))
     sealed = bytearray(html + f"<!-- {seals.BLANK} -->\n".encode())
     written = files.write_sealed(f"runs/{manifest.run}/report.html", sealed)
     return replace(manifest, page=replace(manifest.page, html=written))
 
 
-def export_report(
-    files: Files, manifest: Manifest, tables: Mapping[str, Sequence[StoredFile]], to: str | None
-) -> Path:
-    """Give a committed run's page as a local file, with the cluster names in these tables."""
-    page, clusters = manifest.page, tuple(tables["clusters"])
-    stored = page.html if page and clusters == manifest.tables["clusters"] else None
+def export_report(files: Files, manifest: Manifest, commit: Commit, to: str | None) -> Path:
+    """Give a committed run's page as a local file, with the commit's cluster names and labels."""
+    tables = {**manifest.tables, "clusters": commit.tables["clusters"]}
+    page, newest = manifest.page, replace(manifest, tables=tables, work=commit.work)
+    stored = page.html if page and newest == manifest else None
     if to is None and stored and files.is_local and files.exists(stored.path):
         files.read_sealed(stored.path)
         return Path(files.url(stored.path))
     target = _cached(manifest) if to is None else checked_target(files, manifest, to, PAGES)
     material = Material.read(files, page) if page else _gathered_here(files, manifest)
-    named = replace(manifest, tables={**manifest.tables, "clusters": clusters})
-    html = render(files, named, material)
+    html = _rendered(files, newest, material)
     with replacing(target) as partial:
         partial.write_bytes(html)
     return target
+
+
+def _rendered(files: Files, manifest: Manifest, material: Material) -> bytes:
+    """The labels for a second look may be of items that the run did not gather."""
+    keys = second_look(files, manifest.work)["key"].to_numpy()
+    if len(lacking := np.setdiff1d(keys, material.items["key"].to_numpy())):
+        from unsupervised_core.stages.gathering import with_items
+
+        material = with_items(files, manifest, material, lacking)
+    return render(files, manifest, material)
 
 
 def _cached(manifest: Manifest) -> Path:

@@ -26,10 +26,7 @@ def checked_target(files: Files, manifest: Manifest, to: str, suffixes: Collecti
     owned = [Path(files.url(folder)) for folder in FOLDERS]
     if any(given.is_relative_to(it) or target.is_relative_to(it.resolve()) for it in owned):
         raise InputError(f"{to} is among the store's own files. Choose another --to.")
-    root = Path(files.root).resolve()
-    inputs = [it for it in manifest.job["inputs"] if _covers(it, target)]
-    # A store inside an input folder is not read.
-    if not inputs or (target.is_relative_to(root) and all(_covers(it, root) for it in inputs)):
+    if not is_input(files, manifest, target):
         return target
     if target.exists():
         raise InputError(
@@ -40,6 +37,13 @@ def checked_target(files: Files, manifest: Manifest, to: str, suffixes: Collecti
             f"{to} lies among the run's input, and the next run would read it. Choose another --to."
         )
     return target
+
+
+def is_input(files: Files, manifest: Manifest, path: Path) -> bool:
+    """Whether an input takes in this place. A store inside an input folder is not read."""
+    root = Path(files.root).resolve()
+    inputs = [it for it in manifest.job["inputs"] if _covers(it, path)]
+    return any(not (path.is_relative_to(root) and _covers(it, root)) for it in inputs)
 
 
 @contextmanager

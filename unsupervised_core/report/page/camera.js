@@ -5,7 +5,7 @@ const MARGIN = ofPictures ? 50 : 36; // pixels around the whole map
 const SLIP = 4; // pixels that a pointer may move during a click
 
 class Camera {
-  constructor(canvas, { moved, hovered, clicked }) {
+  constructor(canvas, { moved, hovered, clicked, doubled }) {
     Object.assign(this, { canvas, moved, hovered, clicked, pointers: new Map() });
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     canvas.addEventListener("pointerdown", (event) => this.press(event));
@@ -13,7 +13,7 @@ class Camera {
     canvas.addEventListener("pointerup", (event) => this.release(event));
     canvas.addEventListener("pointercancel", (event) => this.pointers.delete(event.pointerId));
     canvas.addEventListener("pointerleave", () => hovered(null));
-    canvas.addEventListener("dblclick", (event) => this.zoomBy(2, event.offsetX, event.offsetY));
+    canvas.addEventListener("dblclick", (event) => (doubled(), this.zoomBy(2, event.offsetX, event.offsetY)));
     canvas.addEventListener("keydown", (event) => this.key(event));
   }
 

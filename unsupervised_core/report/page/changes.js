@@ -14,8 +14,7 @@ function startChanges() {
       h("td.figure", signed(it.size - it.size_before)),
       h("td.wide", sparkline(sizesOf(it.cluster), colourOf(it.cluster))),
       h("td.wide", it.related.length > 0 && h("div.tags", h("span.faint", RELATIONS[it.event]), it.related.slice(0, 2).map(clusterLink))));
-  const head = () => h("thead", h("tr", titles.map(([kind, title]) => h(`th.${kind}`, title))));
-  show(byId("change-list"), paged(changes, 10, (some) => h("table", head(), h("tbody", some.map(row)))));
+  show(byId("change-list"), paged(changes, 10, (some) => titledTable(titles, some.map(row))));
 }
 
 function startHistory() {
@@ -25,8 +24,8 @@ function startHistory() {
     .sort((a, b) => b.swing - a.swing || b.values.at(-1) - a.values.at(-1))
     .slice(0, CHARTED);
   const times = data.history.times.map((it) => new Date(it));
-  const spelled = (parts) => times.map(new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", ...parts }).format);
-  const days = spelled({ day: "numeric", month: "short" });
+  const dated = (parts) => times.map(new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", ...parts }).format);
+  const days = dated({ day: "numeric", month: "short" });
   const isDaily = new Set(days).size === days.length;
   // Clusters can have like colours, so pointing at a name singles out its line.
   const single = (chosen) => () =>
@@ -37,7 +36,7 @@ function startHistory() {
   lineChart(byId("history"), {
     about: "The sizes of clusters in each run",
     xs: range(times.length),
-    labels: isDaily ? days : spelled({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" }),
+    labels: isDaily ? days : dated({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" }),
     series,
     levels: ticks(0, Math.max(...series.flatMap((it) => it.values)), 1),
   });

@@ -2,6 +2,9 @@
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
+const typicalGlimpse = ({ typical }) =>
+  ofPictures ? h("div.strip", typical.map(picture)) : typical.slice(0, 1).map((item) => glimpse(item, "line"));
+
 function startClusters() {
   const search = byId("cluster-search");
   const greatest = (key) => clusters.reduce((most, it) => Math.max(most, it[key]), 0) || 1;
@@ -10,17 +13,17 @@ function startClusters() {
     return { kind: "gauge.wide", cell: (it) => h("meter", { value: it[key], max, tint: key === "size" ? colourOf(it.id) : MUTED, "aria-hidden": "true" }) };
   };
   const change = (it) => growth.get(it.id) ?? 0;
-  const typical = (it) =>
-    ofPictures ? h("div.strip", it.typical.map(picture)) : it.typical.slice(0, 1).map((item) => glimpse(item, "line"));
   const columns = [
     { title: "Cluster", kind: "name", order: (a, b) => byName(a.name, b.name) },
     { title: "Size", kind: "figure", order: (a, b) => a.size - b.size, falls: true, cell: (it) => number(it.size) },
     gauge("size"),
     changes.length > 0 &&
       { title: "Change", kind: "figure.wide", order: (a, b) => change(a) - change(b), falls: true, cell: (it) => signed(change(it)) },
+    hasLabels &&
+      { title: "Labels", kind: "figure", order: (a, b) => a.labels - b.labels, cell: (it) => (it.labels ? number(it.labels) : h("span.bad", "none")) },
     { title: "Spread", kind: "figure", order: (a, b) => a.spread - b.spread, cell: (it) => figure(it.spread) },
     gauge("spread"),
-    { title: ofPictures ? "Typical members" : "Typical member", kind: "wide", cell: typical },
+    { title: ofPictures ? "Typical members" : "Typical member", kind: "wide", cell: typicalGlimpse },
   ].filter(Boolean);
   let [sorted, falls] = [columns[1], true];
 

@@ -37,7 +37,9 @@ const endedNames = new Map(data.ended);
 const nameOf = (id) => clusterById.get(id)?.name ?? endedNames.get(id) ?? `Cluster ${id}`;
 const isNamed = (id) => nameOf(id) !== `Cluster ${id}`;
 const cellsOf = (item) => items.cells.slice(item * data.columns.length, (item + 1) * data.columns.length);
-const wordsOf = (item) => `${items.id[item]} ${items.cells ? cellsOf(item).join(" ") : (items.text?.[item] ?? "")}`;
+// An id that derives from the content is a run of hex digits, in which "fee" or "181" mean nothing.
+const wordsOf = (item) =>
+  `${data.ids === "content" ? "" : items.id[item]} ${items.cells ? cellsOf(item).join(" ") : (items.text?.[item] ?? "")}`;
 const pictureOf = (item) =>
   items.picture[item] < 0 ? null : `data:image/webp;base64,${items.pictures[items.picture[item]]}`;
 
@@ -47,9 +49,7 @@ function sizesOf(id) {
 }
 
 function neighborsOf(item) {
-  const k = data.map.neighbors.length / mapped;
-  return range(item < mapped ? k : 0).map((at) => ({
-    item: data.map.neighbors[item * k + at],
-    distance: data.map.distances[item * k + at],
-  }));
+  const { starts, neighbors, distances } = data.map;
+  const places = range(item < mapped ? starts[item + 1] - starts[item] : 0).map((at) => starts[item] + at);
+  return places.map((at) => ({ item: neighbors[at], distance: distances[at] }));
 }

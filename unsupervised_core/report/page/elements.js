@@ -80,6 +80,10 @@ function paged(values, size, render) {
   return node;
 }
 
+/** Each title is a class and a text. */
+const titledTable = (titles, rows) =>
+  h("table", h("thead", h("tr", titles.map(([kind, title]) => h(`th.${kind}`, title)))), h("tbody", rows));
+
 /** A table row whose first cell is a button that opens a second row. */
 function opening(label, cells, details) {
   const opener = h("button.opener", { "aria-expanded": "false" }, label);
@@ -93,7 +97,7 @@ function opening(label, cells, details) {
   return row;
 }
 
-/** Buttons of which one is pressed. The first is chosen at once. */
+/** Buttons of which one is pressed, by their labels. The first is chosen at once. */
 function choices(node, options, choose) {
   const buttons = options.map((option, at) => h("button", { onclick: () => press(at) }, option.label));
   function press(chosen) {
@@ -102,4 +106,5 @@ function choices(node, options, choose) {
   }
   node.append(...buttons);
   press(0);
+  return new Map(options.map((it, at) => [it.label, buttons[at]]));
 }

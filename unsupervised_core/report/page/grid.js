@@ -16,14 +16,14 @@ class Grid {
     return Math.max(0, Math.min(this.cells - 1, Math.floor(offset / this.side)));
   }
 
-  /** The nearest point within a radius, or null. */
-  nearest(x, y, radius) {
+  /** The nearest point within a radius that passes a test, or null. */
+  nearest(x, y, radius, counts = () => true) {
     let [best, least] = [null, radius ** 2];
     for (let row = this.cell(y - radius - this.top); row <= this.cell(y + radius - this.top); row++) {
       for (let column = this.cell(x - radius - this.left); column <= this.cell(x + radius - this.left); column++) {
         for (const point of this.members[row * this.cells + column]) {
           const square = (this.xs[point] - x) ** 2 + (this.ys[point] - y) ** 2;
-          if (square < least) [best, least] = [point, square];
+          if (square < least && counts(point)) [best, least] = [point, square];
         }
       }
     }

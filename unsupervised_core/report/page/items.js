@@ -67,6 +67,8 @@ function itemView(item, open) {
     h("div.portrait", portrait(item), h("div.in-full", clusterLink(cluster))),
     facts([
       ["Id", items.id[item]],
+      isLabelled(item) && ["Label", labelFact(item)],
+      splitOf(item) && ["Split", splitOf(item)],
       ["From", data.ids === "path" ? items.sources[items.source[item]] : placeOf(item)],
       ["To centre", figure(items.distance[item])],
       !isNaN(items.outlier[item]) && ["Outlier score", figure(items.outlier[item])],

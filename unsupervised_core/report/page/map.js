@@ -1,6 +1,8 @@
 // The map: what it shows, and what lies under the pointer.
 
 const REACH = 14; // pixels within which a pointer means a point
+const RING_REACH = 5; // and within which it means a ringed point, which covers the others
+const DOUBLE_CLICK = 300; // milliseconds
 const CLOSE_ZOOM = [3, 30];
 const CLOSE_GAP = 40; // pixels to a usual neighbour of an item that is looked at closely
 const MOST_STRETCH = 1.5; // A round map is widened towards its canvas, which gives the names room.
@@ -8,13 +10,20 @@ const MOST_STRETCH = 1.5; // A round map is widened towards its canvas, which gi
 class Atlas {
   /** `picked` gets a clicked item, or null for a click on nothing. */
   constructor(picked) {
+    let waiting; // A click on nothing may be half of a double click, which keeps the selection.
+    function clicked(item) {
+      clearTimeout(waiting);
+      if (item === null) waiting = setTimeout(picked, DOUBLE_CLICK, null);
+      else picked(item);
+    }
     const canvas = byId("canvas");
-    this.scene = { selected: null, labels: true };
+    this.scene = { selected: null };
     this.chosen = null; // if set, other items are muted
     this.camera = new Camera(canvas, {
       moved: () => (this.hover(null), this.repaint()),
       hovered: (pixel) => this.hover(pixel),
-      clicked: (pixel, reach) => picked(this.itemAt(pixel, reach)),
+      clicked: (pixel, reach) => clicked(this.itemAt(pixel, reach)),
+      doubled: () => clearTimeout(waiting),
     });
     this.painter = new Painter(canvas, this.camera, () => this.repaint());
     this.colouring = COLOURINGS[0];
@@ -22,8 +31,7 @@ class Atlas {
     const planes = data.map.axes.z ? ["xy", "xz", "yz"] : ["xy"];
     byId("planes").hidden = planes.length === 1;
     choices(byId("planes"), planes.map((label) => ({ label })), ({ label }) => this.project(...label));
-    choices(byId("colourings"), COLOURINGS, (colouring) => this.colourBy(colouring));
-    byId("labels").addEventListener("change", () => this.repaint());
+    byId("captions").addEventListener("change", () => this.repaint());
     byId("zoom-in").addEventListener("click", () => this.camera.zoomBy(1.6));
     byId("zoom-out").addEventListener("click", () => this.camera.zoomBy(1 / 1.6));
     byId("zoom-fit").addEventListener("click", () => this.camera.fit());
@@ -37,8 +45,10 @@ class Atlas {
     const [xs, ys] = [data.map.axes[across].map((it) => it * stretch), data.map.axes[up].map((it) => -it)];
     Object.assign(this.scene, { xs, ys });
     this.grid = new Grid(xs, ys, 96);
-    const anchors = new Grid(xs, ys, 16).anchors((item) => items.cluster[item]);
-    this.anchors = clusters.filter((it) => anchors.has(it.id)).map((it) => [it.id, anchors.get(it.id)]);
+    const coarse = new Grid(xs, ys, 16);
+    const named = (anchors, groups) => groups.filter(([key]) => anchors.has(key)).map(([key, name]) => [name, anchors.get(key)]);
+    this.clusterAnchors = named(coarse.anchors((item) => items.cluster[item]), clusters.map((it) => [it.id, it.name]));
+    this.classAnchors = classes.length > 0 && named(coarse.anchors((item) => labels.value[item]), commonClasses.map((it) => [it.value, it.name]));
     this.camera.measure(this.grid);
     this.camera.fit();
     this.restyle();
@@ -46,7 +56,7 @@ class Atlas {
 
   colourBy(colouring) {
     this.colouring = colouring;
-    show(byId("legend"), colouring.legend.map(([tint, text]) => h("span.tag", h("span.dot", { tint }), text)));
+    show(byId("legend"), colouring.legend());
     this.restyle();
   }
 
@@ -61,8 +71,10 @@ class Atlas {
     const colours = range(mapped).map((item) => (this.chosen?.has(item) === false ? MUTED : this.colouring.colour(item)));
     const layers = [...grouped(range(mapped), (item) => colours[item])];
     layers.sort(([a], [b]) => (b === MUTED) - (a === MUTED));
-    const anchors = this.anchors.filter(([, item]) => colours[item] !== MUTED);
-    Object.assign(this.scene, { colours, layers, anchors, mutes: layers[0][0] === MUTED });
+    const isLit = (item) => colours[item] !== MUTED;
+    const anchors = ((this.colouring.byClass && this.classAnchors) || this.clusterAnchors).filter(([, item]) => isLit(item));
+    const ringed = new Set(range(mapped).filter((item) => isLit(item) && this.colouring.isRinged?.(item)));
+    Object.assign(this.scene, { colours, layers, anchors, ringed, colourOf: this.colouring.colour, mutes: layers[0][0] === MUTED });
     this.repaint();
   }
 
@@ -76,12 +88,20 @@ class Atlas {
   repaint() {
     this.frame ??= requestAnimationFrame(() => {
       this.frame = null;
-      this.painter.paint({ ...this.scene, labels: byId("labels").checked });
+      this.painter.paint({ ...this.scene, captions: byId("captions").checked });
     });
   }
 
+  /** What is painted on top comes first, so that a point that stands out can be hit among muted ones. */
   itemAt(pixel, reach = REACH) {
-    return this.painter.pictureAt(...pixel) ?? this.grid.nearest(...this.camera.toMap(...pixel), reach / this.camera.scale);
+    const { colours, ringed } = this.scene;
+    const nearest = (pixels, counts) => this.grid.nearest(...this.camera.toMap(...pixel), pixels / this.camera.scale, counts);
+    return (
+      this.painter.pictureAt(...pixel) ??
+      nearest(RING_REACH, (item) => ringed.has(item)) ??
+      nearest(RING_REACH, (item) => colours[item] !== MUTED) ??
+      nearest(reach)
+    );
   }
 
   hover(pixel) {
@@ -91,7 +111,7 @@ class Atlas {
     if (item === null) return;
     if (item !== this.hovered) {
       const words = ofPictures ? [picture(item), h("bdi.meta.line", items.id[item])] : items.text ? glimpse(item) : portrait(item);
-      show(tip, words, h("span.meta", tag(items.cluster[item], true)));
+      show(tip, words, isLabelled(item) && h("span.text", labelFact(item)), h("span.meta", tag(items.cluster[item], true)));
     }
     this.hovered = item;
     const [x, y] = this.camera.toScreen(this.scene.xs[item], this.scene.ys[item]);

@@ -1,6 +1,7 @@
 // Paint a scene: the points, then the selection, then names or pictures where they have room.
 
 const LABEL_LENGTH = 30;
+const FEW_RINGS = 1000;
 const LINE = 14; // pixels
 const PICTURE_ZOOM = 2; // From here on any item may show its picture, not just one a cluster.
 
@@ -25,8 +26,9 @@ class Painter {
     Object.assign(this, { scene, ink: color, ground: backgroundColor, boxes: [], taken: new Set() });
     pen.font = `500 12px ${fontFamily}`;
     this.points();
+    this.rings();
     if (scene.selected !== null) this.links(scene.selected);
-    if (scene.labels) this.labels();
+    if (scene.captions) this.captions();
     if (scene.selected !== null) this.mark(scene.selected, 6.5);
   }
 
@@ -38,11 +40,16 @@ class Painter {
     return x >= 0 && y >= 0 && x < this.camera.width && y < this.camera.height;
   }
 
+  get radius() {
+    const { width, height, zoom } = this.camera;
+    return Math.min(5, Math.max(1.1, Math.sqrt((width * height) / mapped) / (mapped < 3000 ? 6 : 4.5)) * zoom ** 0.45);
+  }
+
   points() {
     const { pen, scene, camera } = this;
     const { width, height, scale } = camera;
     const [left, top] = camera.toScreen(0, 0);
-    const usual = Math.min(5, Math.max(1.1, Math.sqrt((width * height) / mapped) / (mapped < 3000 ? 6 : 4.5)) * camera.zoom ** 0.45);
+    const usual = this.radius;
     const painted = new Uint8Array(width * height); // the last layer on each pixel, from 1
     for (const [layer, [colour, members]] of scene.layers.entries()) {
       const isMuted = colour === MUTED;
@@ -66,6 +73,26 @@ class Painter {
     pen.globalAlpha = 1;
   }
 
+  /** Few ringed points are drawn large. Many would hide the rest, and so keep the usual size. */
+  rings() {
+    const { pen, scene } = this;
+    const isFew = scene.ringed.size <= FEW_RINGS;
+    const radius = isFew ? Math.max(3.5, this.radius + 1) : this.radius + 0.3;
+    [pen.strokeStyle, pen.lineWidth] = [this.ink, isFew ? 1.25 : 0.5];
+    for (const item of scene.ringed) {
+      if (this.shows(...this.at(item))) this.disc(item, radius);
+    }
+  }
+
+  disc(item, radius) {
+    const { pen } = this;
+    pen.fillStyle = this.scene.colourOf(item);
+    pen.beginPath();
+    pen.arc(...this.at(item), radius, 0, 2 * Math.PI);
+    pen.fill();
+    pen.stroke();
+  }
+
   links(item) {
     const { pen } = this;
     const others = neighborsOf(item).map((it) => it.item);
@@ -82,12 +109,8 @@ class Painter {
   }
 
   mark(item, radius) {
-    const { pen } = this;
-    [pen.fillStyle, pen.strokeStyle, pen.lineWidth] = [colourOf(items.cluster[item]), this.ink, radius / 3];
-    pen.beginPath();
-    pen.arc(...this.at(item), radius, 0, 2 * Math.PI);
-    pen.fill();
-    pen.stroke();
+    [this.pen.strokeStyle, this.pen.lineWidth] = [this.ink, radius / 3];
+    this.disc(item, radius);
   }
 
   /** Take a box around a spot, if no earlier box is within the gap. */
@@ -102,21 +125,21 @@ class Painter {
     return this.boxes?.find(covers)?.item;
   }
 
-  labels() {
+  captions() {
     const { scene } = this;
-    for (const [cluster, item] of scene.anchors) {
+    for (const [name, item] of scene.anchors) {
       if (ofPictures) this.tile(item);
-      else this.name(cluster, item);
+      else this.name(name, item);
     }
     if (!ofPictures || this.camera.zoom < PICTURE_ZOOM) return;
     for (let item = 0; item < mapped; item++) if (scene.colours[item] !== MUTED) this.tile(item);
   }
 
-  name(cluster, item) {
+  name(name, item) {
     const { pen, camera } = this;
     const [spot, y] = this.at(item);
     if (!this.shows(spot, y) || !this.isFirstInCell(item, 24)) return;
-    const lines = linesOf(inert(nameOf(cluster)));
+    const lines = linesOf(inert(name));
     const [width, height] = [Math.max(...lines.map((it) => pen.measureText(it).width)) + 12, LINE * lines.length + 4];
     const x = Math.max(width / 2 + 2, Math.min(camera.width - width / 2 - 2, spot));
     const top = y - 6 - height < 0 ? y + 6 : y - 6 - height;

@@ -4,6 +4,7 @@ function startMap() {
   const [panel, search] = [byId("panel"), byId("map-search")];
   const atlas = new Atlas((item) => (item === null ? home() : openItem(item)));
   let words; // of each item on the map, once somebody searches
+  const onMap = (test) => range(mapped).filter(test);
 
   function present(...children) {
     const hadFocus = panel.contains(document.activeElement);
@@ -12,21 +13,57 @@ function startMap() {
     if (hadFocus) panel.focus({ preventScroll: true });
   }
 
-  const back = () => h("button.back", { onclick: home }, search.value.trim() ? "← Search results" : "← All clusters");
+  const listsClasses = () => atlas.colouring.byClass && classes.length > 0;
+  const back = () =>
+    h("button.back", { onclick: home }, search.value.trim() ? "← Search results" : listsClasses() ? "← All labels" : "← All clusters");
 
   function home() {
-    if (search.value.trim()) return openSearch();
+    if (search.value.trim()) openSearch();
+    else if (listsClasses()) openClasses();
+    else openClusters();
+  }
+
+  function clusterList(listed) {
     const entry = ({ id, size, typical }) =>
       h("button.item.entry", { onclick: () => openCluster(id) },
         h("span.tag.in-full", ofPictures && typical.slice(0, 1).map(picture), tagParts(id)), h("span.meta", number(size)));
+    return paged(listed, 100, (some) => h("div.list", some.map(entry)));
+  }
+
+  function openClusters() {
     atlas.highlight(null, null);
-    present(h("h4", "Clusters, largest first"), paged(clusters, 100, (some) => h("div.list", some.map(entry))));
+    present(h("h4", "Clusters, largest first"), clusterList(clusters));
+  }
+
+  function openClasses() {
+    const entry = ({ value, given, predicted }) =>
+      h("button.item.entry", { onclick: () => openClass(value) },
+        h("span.in-full", labelTag(value)), h("span.meta", number(given) + (labels.predicted ? ` + ${number(predicted)}` : "")));
+    atlas.highlight(null, null);
+    present(
+      h("h4", labels.predicted ? "Labels: given + predicted" : "Labels, commonest first"),
+      paged(commonClasses, 100, (some) => h("div.list", some.map(entry))));
+  }
+
+  function openClass(value) {
+    const { given, predicted } = classes[value];
+    const members = onMap((item) => labels.value[item] === value);
+    const doubtful = members.filter(isPredicted).sort((a, b) => labels.confidence[a] - labels.confidence[b]);
+    const list = (title, entries) => entries.length > 0 && [h("h4", title), paged(entries, 10, (some) => itemList(some, goToItem))];
+    atlas.highlight(members, null);
+    atlas.camera.fit();
+    present(
+      back(),
+      h("h3.in-full", labelTag(value)),
+      h("p.faint", `${number(given)} given, ${number(predicted)} predicted`),
+      list(mapped < data.total ? "Given, on the map" : "Given", members.filter(isGiven).map((item) => [item])),
+      list("Predicted, least sure first", doubtful.map((item) => [item, percent(labels.confidence[item])])));
   }
 
   function openSearch() {
-    words ??= range(mapped).map((item) => wordsOf(item).toLowerCase());
-    const matches = matcher(search.value);
-    const found = range(mapped).filter((item) => matches(words[item]));
+    words ??= range(mapped).map((item) => `${wordsOf(item)} ${isLabelled(item) ? spelled(labels.value[item]) : ""}`.toLowerCase());
+    const [matches, id] = [matcher(search.value), search.value.trim()];
+    const found = onMap((item) => items.id[item] === id || matches(words[item]));
     const entry = (item) => [item, tag(items.cluster[item])];
     atlas.highlight(found, null);
     present(
@@ -36,14 +73,21 @@ function startMap() {
 
   function openCluster(id) {
     const cluster = clusterById.get(id);
-    atlas.highlight(range(mapped).filter((item) => items.cluster[item] === id), null);
+    atlas.highlight(onMap((item) => items.cluster[item] === id), null);
     atlas.camera.fit();
     present(
       back(),
       h("h3.in-full", tag(id, true)),
-      h("p.faint", `${counted(cluster.size, noun)}, spread ${figure(cluster.spread)}`),
+      h("p.faint", `${counted(cluster.size, noun)}, spread ${figure(cluster.spread)}`, hasLabels && `, ${counted(cluster.labels, "label")} given`),
       memberViews(cluster, itemList, goToItem),
       nearestView(cluster));
+  }
+
+  function openUnlabelled() {
+    colourings.get("Cluster").click();
+    atlas.highlight(onMap((item) => clusterById.get(items.cluster[item])?.labels === 0), null);
+    atlas.camera.fit();
+    present(back(), h("h4", "Clusters without a label, largest first"), clusterList(unlabelledClusters));
   }
 
   function openItem(item) {
@@ -64,8 +108,12 @@ function startMap() {
   };
   document.addEventListener("cluster", reveal(openCluster));
   document.addEventListener("item", reveal(goToItem));
+  document.addEventListener("unlabelled", reveal(openUnlabelled));
   document.addEventListener("theme", () => atlas.repaint());
   search.addEventListener("input", home);
   byId("map").addEventListener("keydown", (event) => event.key === "Escape" && home());
-  home();
+  const colourings = choices(byId("colourings"), COLOURINGS, (colouring) => {
+    atlas.colourBy(colouring);
+    if (atlas.chosen === null && atlas.scene.selected === null) home();
+  });
 }

@@ -25,6 +25,8 @@ const PARTS = {
   theme: startTheme,
   sheet: startSheet,
   map: startMap,
+  "unlabelled-list": startUnlabelled,
+  "second-look": startSecondLook,
   "cluster-list": startClusters,
   trials: startTrials,
   "change-list": startChanges,

@@ -2,32 +2,41 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.formats import SHEET_ROWS, WRITERS
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.outfile import checked_target, replacing
+from unsupervised_core.store.outfile import checked_target, is_input, replacing
 from unsupervised_core.store.sql import connect
+from unsupervised_core.store.work import Work
 from unsupervised_core.types import StoredFile
 
 BATCH_ROWS = 8192
 INTERNAL = ("key", "neighbor_keys", "digest")
+TRAINED_FROM = ("items", "labels", "predictions", "splits")
 JOIN_MEMORY = "1GB"  # beyond it, the join spills to disk
 
 
+@dataclass(frozen=True)
+class Exported:
+    rows: int
+    notes: Sequence[str] = ()  # for people
+
+
 def export(
-    files: Files, manifest: Manifest, table: Sequence[StoredFile], to: str, with_input: bool
-) -> int:
-    count = sum(file.rows for file in table)
-    target = checked_target(files, manifest, to, WRITERS)
-    if target.suffix.lower() == ".xlsx" and count > SHEET_ROWS:
-        raise InputError(
-            f"The table has {count:,} rows, and a sheet holds {SHEET_ROWS:,}. "
-            "Export to .parquet, .csv or .jsonl instead."
-        )
+    files: Files, manifest: Manifest, commit: Commit, name: str, to: str, with_input: bool
+) -> Exported:
+    target, table = checked_target(files, manifest, to, WRITERS), commit.tables[name]
+    work, count = commit.work, sum(file.rows for file in table)
+    if with_input and name in TRAINED_FROM and (work.labels or work.splits):
+        return _for_training(files, manifest, work, name, target)
+    _check_fit(target, count)
     write, rows = WRITERS[target.suffix.lower()], _stream(files, table)
     with replacing(target) as partial:
         if with_input:
@@ -35,7 +44,37 @@ def export(
                 write(joined, partial)
         else:
             write(rows, partial)
-    return count
+    return Exported(count)
+
+
+def _for_training(
+    files: Files, manifest: Manifest, work: Work, name: str, target: Path
+) -> Exported:
+    from unsupervised_core.stages.exporting.pictures import Pictures
+    from unsupervised_core.stages.exporting.training import TrainingTable
+
+    sizes = []
+
+    def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        sizes.append(len(batch))
+        return batch
+
+    with Pictures(target, may_unpack=not is_input(files, manifest, target)) as pictures:
+        table = TrainingTable(files, manifest, work, name, pictures)
+        if target.suffix.lower() == ".xlsx":
+            _check_fit(target, table.count())
+        rows = pa.RecordBatchReader.from_batches(table.schema, map(counted, table.batches()))
+        with replacing(target) as partial:
+            WRITERS[target.suffix.lower()](rows, partial)
+    return Exported(sum(sizes), table.notes())
+
+
+def _check_fit(target: Path, count: int) -> None:
+    if target.suffix.lower() == ".xlsx" and count > SHEET_ROWS:
+        raise InputError(
+            f"The table has {count:,} rows, and a sheet holds {SHEET_ROWS:,}. "
+            "Export to .parquet, .csv or .jsonl instead."
+        )
 
 
 def _stream(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchReader:
@@ -50,41 +89,20 @@ def _stream(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchReader:
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _inputs(files: Files, manifest: Manifest) -> pa.RecordBatchReader:
-    """Every item's id and input columns, under one schema."""
-    from unsupervised_core.sources import concat
-
-    layout = manifest.features.layout
-    whole_file = layout.kind == "text" and not layout.columns
-
-    def shown(content: pa.Table) -> pa.Table:
-        if whole_file:
-            content = content.rename_columns({"content": "input.text"})
-        names = [name for name in content.column_names if name.startswith("input.")]
-        return content.select(["id", *(n for n in names if n != f"input.{layout.id_column}")])
-
-    empties = []
-    for segment in manifest.segments:
-        with files.parquet(segment.content) as parquet:
-            empties.append(shown(parquet.schema_arrow.empty_table()))
-    empty = concat(empties)
-    tables = (concat([empty, shown(files.read_table(it.content))]) for it in manifest.segments)
-    batches = (it for table in tables for it in table.cast(empty.schema).to_batches(BATCH_ROWS))
-    return pa.RecordBatchReader.from_batches(empty.schema, batches)
-
-
 @contextmanager
 def _joined(
     files: Files, manifest: Manifest, rows: pa.RecordBatchReader, spill: str
 ) -> Iterator[pa.RecordBatchReader]:
+    from unsupervised_core.stages.exporting.inputs import Inputs, free_names
+
     if "id" not in rows.schema.names or "reason" in rows.schema.names:
-        raise InputError("--with-input needs a table of items: items, features or neighbors.")
-    inputs = _inputs(files, manifest)
-    names = list(rows.schema.names)
-    for name in (name.removeprefix("input.") for name in inputs.schema.names[1:]):
-        while name.lower() in map(str.lower, names):
-            name = f"input_{name}"
-        names.append(name)
+        raise InputError("--with-input needs a table of items, such as items, splits or features.")
+    source = Inputs(files, manifest)
+    batches = (
+        it for segment in manifest.segments for it in source.of(segment).to_batches(BATCH_ROWS)
+    )
+    inputs = pa.RecordBatchReader.from_batches(source.schema, batches)
+    names = [*rows.schema.names, *free_names(inputs.schema, rows.schema.names)]
     schema = pa.schema(zip(names, [*rows.schema.types, *inputs.schema.types[1:]], strict=True))
     with connect(temp_directory=spill, memory_limit=JOIN_MEMORY) as database:
         database.register("rows", rows)

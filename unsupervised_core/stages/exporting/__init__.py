@@ -1,0 +1,1 @@
+"""One table as one file, perhaps with all that a model needs to train from it."""
