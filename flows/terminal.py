@@ -17,6 +17,7 @@ from unsupervised_core.store.history import Attempt
 from unsupervised_flows.news import local_time
 from unsupervised_flows.summary import counted, inert, summarise
 
+FIRST_LABELS = 100
 LOG_WIDTH = 160  # where the output is a file or a pipe
 
 
@@ -103,12 +104,24 @@ def show_summary(results: Results, store: str) -> None:
     out.print(clusters)
     if hidden := results.manifest.counts.clusters - len(summary.largest):
         out.print(f"The table clusters has the other {hidden:,}.")
-    export = f"unsupervised export {shlex.quote(store)} items --to items.csv --with-input"
-    out.print(inert(f"Export the items: {export}"), soft_wrap=True)
+    for purpose, command in _next_steps(results, shlex.quote(store)).items():
+        out.print(inert(f"{purpose + ':':<18}unsupervised {command}"), soft_wrap=True)
+
+
+def _next_steps(results: Results, store: str) -> dict[str, str]:
+    work, items = results.commit.work, results.manifest.counts.items
+    labelled = work.labels.count if work.labels else 0
+    steps = {"Export the items": f"export {store} items --to items.csv --with-input"}
     if results.manifest.page:
-        out.print(
-            inert(f"Open the report:  unsupervised report {shlex.quote(store)}"), soft_wrap=True
-        )
+        steps["Open the report"] = f"report {store}"
+    if not labelled:
+        budget = min(FIRST_LABELS, items)
+        steps["Start labelling"] = f"label pick {store} --budget {budget} --to queue.xlsx"
+    elif labelled < items and not (work.predictions and work.is_settled):
+        steps["Predict the rest"] = f"label predict {store}"
+    if work.splits:
+        steps["Export to train"] = f"export {store} splits --to dataset.parquet --with-input"
+    return steps
 
 
 def show_history(attempts: Sequence[Attempt], age: timedelta) -> None:

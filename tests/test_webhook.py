@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import unsupervised_core as uc
-from tests import stores
+from tests import labelled, stores
 from tests.faults import serve
 from unsupervised_core import webhook
 from unsupervised_core.errors import BadRunError
@@ -46,6 +46,15 @@ def test_a_summary_is_posted_once_and_its_address_is_logged_nowhere(
     assert "30 items in 2 clusters: 30 new, 0 removed" in body["text"]
     assert "secret" not in caplog.text + repr(hook("env:HOOK"))
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_summary_counts_labels_and_splits_and_quotes_none(server, once, scheduler, tmp_path):
+    hook(server.url).committed(uc.open(labelled.labelled(once, scheduler, tmp_path)))
+    body = json.loads(server.seen[0].body)
+    assert (body["labels"], body["predictions"]["classes"]) == (60, 2)
+    assert sum(body["splits"][it] for it in ("train", "validation", "test")) == 150
+    assert "Labels: 60 given. Predictions: 2 classes" in body["text"]
+    assert not re.search(rb"script|@all|_ids", server.seen[0].body)
 
 
 def test_the_inputs_text_stays_inert(server):

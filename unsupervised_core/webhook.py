@@ -19,6 +19,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
+from unsupervised_core.report.wording import label_facts, split_facts
 from unsupervised_core.results import Results
 from unsupervised_core.retries import is_transient
 from unsupervised_core.store.history import message_of
@@ -106,6 +107,9 @@ def _summary(results: Results, store: str) -> dict[str, Any]:
     )
     if events:
         text += f" Clusters: {', '.join(f'{n:,} {event}' for event, n in events.most_common())}."
+    work = results.commit.work
+    facts = label_facts(work) | split_facts(work.splits, manifest.run, with_ids=False)
+    text += "".join(f" {title}: {fact.rstrip('.')}." for title, fact in facts.items())
     return {
         "status": "committed",
         "text": _chat_line(text),
@@ -115,7 +119,18 @@ def _summary(results: Results, store: str) -> dict[str, Any]:
         "counts": {key: it for key, it in asdict(counts).items() if key != "remarks"},
         "events": events,
         "changes": largest,
+        **(_labelling(results) if work.labels or work.splits else {}),
     }
+
+
+def _labelling(results: Results) -> dict[str, Any]:
+    """As in the status, but an id may name a person, and a problem may quote a label."""
+    found = results.labelling()
+    if splits := found["splits"]:
+        del splits["newly_excluded_ids"]
+    if (made := found["predictions"]) and made["problem"]:
+        made["problem"] = _inert(made["problem"])
+    return found
 
 
 def _inert(text: str) -> str:
