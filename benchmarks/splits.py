@@ -35,14 +35,24 @@ def write_shifted(folder: Path, name: str, every: int, lengths: float) -> None:
     pq.write_table(pa.table({"vector": to_column(rows)}), folder / name)
 
 
-def broken_chains(store: Path) -> int:
+def broken_chains(store: Path) -> tuple[int, int]:
+    """The chains on two sides, and those of them in which neighbour lists lack a step."""
+    items, splits, neighbors = (
+        f"'{store}/latest/{name}/*.parquet'" for name in ("items", "splits", "neighbors")
+    )
     query = f"""
-        select count(*) from (
-            select 1 from '{store}/latest/items/*.parquet' join '{store}/latest/splits/*.parquet'
-            using (key) where source not like '%night%' group by
-                if(source like '%part-0%', row, row * {CHAINED}) having count(distinct split) > 1)
+        with broken as (
+            select list(key order by source) as keys,
+                list(neighbor_keys order by source) as lists
+            from {items} join {splits} using (key) join {neighbors} using (key)
+            group by if(source like '%part-0.parquet', row, row * {CHAINED})
+            having count(distinct split) > 1)
+        select count(*), count(*) filter (not (
+            (keys[1] in lists[2] or keys[2] in lists[1])
+            and (keys[2] in lists[3] or keys[3] in lists[2])))
+        from broken
         """
-    return duckdb.sql(query).fetchall()[0][0]
+    return duckdb.sql(query).fetchall()[0]
 
 
 def main() -> None:
@@ -71,12 +81,14 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|")
     show("label import", *astuple(command("label", "import", store, labels)))
     show("split", *astuple(command("split", store)))
+    broken, unlisted = broken_chains(store)
     write_shifted(data, "second-night.parquet", 100, 30)
     night = command("run", data, "--out", store, *job)
     show(
         "both, a night later", uc.open(store).manifest.seconds["labels"], night.client, night.worker
     )
-    print(f"\n{first.counts.items:,} items. Chains on two sides: {broken_chains(store):,}.")
+    print(f"\n{first.counts.items:,} items. Chains on two sides: {broken:,}.")
+    print(f"Of those, with a step that the neighbour search missed: {unlisted:,}.")
     shutil.rmtree(folder)
 
 
