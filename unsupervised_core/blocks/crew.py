@@ -36,6 +36,8 @@ class Crew:
         self, tasks: Sequence[Delayed], sizes: Sequence[int], step: str, unit: str, *, gather: bool
     ) -> list[Any]:
         """A finished task adds its size to the progress."""
+        if not tasks:  # A cluster's client refuses to persist nothing.
+            return []
         waiting: Counter[Any] = Counter()
         for task, size in zip(tasks, sizes, strict=True):
             waiting[task.key] += size

@@ -117,6 +117,7 @@ def test_a_label_columns_changed_cells_count_and_its_unchanged_ones_undo_nothing
     give(store, {"d": "mine"})
     history = commit_of(store).work.labels.history
     assert night(["x", "y", "", "x", "z", ""], 3) == found | {"d": "mine"}
+    night(["x", "y", "", "x", "z", ""], 3, refit=True)  # No segment is new.
     assert commit_of(store).work.labels.history == history
 
 
