@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import random
 import tarfile
 import zipfile
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 import xlsxwriter
 from PIL import Image
 
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "1"))  # 100 makes a long search
 WORDS = [
     *("", " ", ",", ";", "\t", "|", "\n", "\r", "\r\n", "\n\n", '"', '""', "'", "\\", '\\"', "\0"),
     *("[", "]", "{", "}", "(", ")", ":", "=", "[]", "{}", "null", "true", "NaN", "NA", "-", "."),
@@ -64,6 +66,17 @@ def workbook(rows):
     return saved(save)
 
 
+def open_document(rows, repeats=1):
+    """A sheet of texts as .ods, with the empty rows that LibreOffice puts below it."""
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    row = '<table:table-row table:number-rows-repeated="{}">{}</table:table-row>'
+    lines = [row.format(repeats, "".join(map(cell.format, cells))) for cells in rows]
+    lines += [row.format(10**6, '<table:table-cell table:number-columns-repeated="1024"/>')]
+    content = f'<table:table table:name="a">{"".join(lines)}</table:table>'
+    kind = "application/vnd.oasis.opendocument.spreadsheet"
+    return zipped({"mimetype": kind, "META-INF/manifest.xml": "", "content.xml": content})
+
+
 def members_of(data):
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
@@ -103,6 +116,7 @@ def sound_files():
         "table.parquet": saved(lambda it: pq.write_table(pa.Table.from_pylist(ROWS), it)),
         "vectors.parquet": saved(lambda it: pq.write_table(pa.Table.from_pylist(VECTORS), it)),
         "table.xlsx": zipped(members_of(workbook(grid(ROWS))) | {"docProps/core.xml": b""}),
+        "table.ods": open_document(grid(ROWS)),
         "table.zip": zipped({"a.csv": delimited(ROWS)}, zipfile.ZIP_DEFLATED),
         "pictures.zip": zipped(pictures),
         "pictures.tar": tarred(pictures),
@@ -128,6 +142,21 @@ def mutants(data, count, seed=0):
             choices = [word, word, word, word + span, b"", span * 3] if is_text else same_length
             mutant[start:stop] = draw.choice([*choices * 3, same_length[0], b""])
         yield bytes(mutant)
+
+
+def retyped(value, count, seed=0):
+    """Copies of a JSON value, in each of which some parts have another type."""
+    draw = random.Random(seed)
+    others = [None, True, 0, 1.5, 10**30, "", "\ud83d", [], {}, [[]], [None, 1], {"choices": {}}]
+
+    def change(part):
+        if draw.random() < 0.05:
+            return draw.choice([*others, [part], {"a": part}])
+        if isinstance(part, dict):
+            return {key: change(it) for key, it in part.items()}
+        return list(map(change, part)) if isinstance(part, list) else part
+
+    return [json.dumps(change(value)).encode() for _ in range(count)]
 
 
 def phrases(count, seed=0):

@@ -15,7 +15,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tests.mutants import members_of, saved, workbook, zipped
+from tests.mutants import members_of, open_document, saved, workbook, zipped
 from unsupervised_core import sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
@@ -107,6 +107,7 @@ CASES = {
     "packed.xlsx": (lambda: declaring("xl/workbook.xml", 3 << 30), "500 times"),
     "corner.xlsx": (lambda: sheet([["x"], [1]], b'r="A2"', b'r="XFD1048576"'), "50,000,000 cells"),
     "repeats.xlsx": (lambda: sheet([["hush"]] * 2000, b"hush", b"a" * MIB), "1,024 MiB"),
+    "repeats.ods": (lambda: open_document([["a"] * 60], 10**6), "50,000,000 cells"),
     "pixels.png": (lambda: png(12_000, 12_000), "128,000,000 pixels"),
     "strip.png": (lambda: png(1, 100_000_000), "100,000 on a side"),
     "wide.npy": (lambda: wide_array(np.save), "65,536"),

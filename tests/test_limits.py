@@ -49,3 +49,9 @@ def test_an_encoders_vectors_past_the_limit_are_refused_in_the_plan(tmp_path):
     (tmp_path / "in.csv").write_text("text\nsome words\n")
     with pytest.raises(uc.InputError, match=r"65,537 numbers.*65,536"):
         make_plan(uc.Job(inputs=tmp_path / "in.csv", out=tmp_path / "store", features=Wide()))
+
+
+@pytest.mark.parametrize("name", ["n_components", "hidden_units"])
+def test_a_vast_layer_is_refused_before_it_is_allocated(name):
+    with pytest.raises(ValueError, match=f"{name} .* 65536"):
+        uc.Autoencoder(**{name: 10**12}).fit(np.eye(3))

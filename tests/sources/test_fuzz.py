@@ -1,5 +1,6 @@
-"""Damaged input may raise InputError and nothing else. FUZZ_ROUNDS=100 makes a long search."""
+"""Damaged input may raise InputError and nothing else."""
 
+import json
 import math
 import os
 import tomllib
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from tests import mutants
+from tests.mutants import ROUNDS
 from unsupervised_core import sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
@@ -17,7 +19,6 @@ from unsupervised_core.sources import addresses
 from unsupervised_core.sources.columns import dates, numbers, vectors
 from unsupervised_core.types import Column
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "1"))
 SOUND = mutants.sound_files()
 
 
@@ -50,6 +51,9 @@ def test_a_damaged_file_is_refused_or_accounted_for(read, write, name):
     assert check_file(read, write(name, SOUND[name]))
     for data in mutants.mutants(SOUND[name], 15 * ROUNDS):
         check_file(read, write(name, data))
+    if name.endswith(".json"):
+        for data in mutants.retyped(json.loads(SOUND[name]), 15 * ROUNDS):
+            check_file(read, write(name, data))
 
 
 @pytest.mark.parametrize("name", ["table.csv", "texts.csv", "table.jsonl"])

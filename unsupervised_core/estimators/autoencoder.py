@@ -16,6 +16,7 @@ from unsupervised_core.blocks.chunks import Array, map_rows
 from unsupervised_core.blocks.learning import learn
 from unsupervised_core.errors import InputError
 from unsupervised_core.estimators.validation import checked_rows, seed_of
+from unsupervised_core.limits import MAX_DIMS
 from unsupervised_core.numerics.codes.autoencoder import MAX_ROUNDS, train
 
 
@@ -59,6 +60,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             *["hidden_units"] * (self.hidden_units is not None),
         ):
             check_scalar(getattr(self, name), name, Integral, min_val=1)
+        for name in ("n_components", "hidden_units"):
+            check_scalar(getattr(self, name) or 1, name, Integral, max_val=MAX_DIMS)
         X = checked_rows(self, X, reset=True, metric="euclidean")
         seed = seed_of(self.random_state)
         fit = partial(

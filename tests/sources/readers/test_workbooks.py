@@ -3,6 +3,7 @@ from datetime import date, datetime
 import openpyxl
 import pytest
 
+from tests.mutants import open_document
 from unsupervised_core.errors import InputError
 
 TABLE = [
@@ -92,3 +93,8 @@ def test_a_formatted_empty_cell_in_the_far_corner_does_no_harm(read, workbook):
     book.active["XFD1048576"].number_format = "0.00"
     book.save(path)
     assert read(path)["content"] == ROWS
+
+
+def test_an_open_document_sheet_is_read(read, write):
+    got = read(write("a.ods", open_document([["id", "x"], ["007", 1.5], ["7", 4]])))
+    assert (got["id"], got["content"]) == (["007", "7"], [{"x": 1.5}, {"x": 4}])

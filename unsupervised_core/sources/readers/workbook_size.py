@@ -17,7 +17,10 @@ _TEXTS = "xl/sharedStrings.xml"
 _FILLED_CELL = re.compile(rb'[<:]c\b[^<>]{0,99}? r="([A-Z]{1,3})(\d{1,9})"[^<>/]{0,99}><(?!/)')
 _TEXT_CELL = re.compile(rb' t="s"[^<>]{0,99}><(?:\w{1,9}:)?v>(\d{1,9})<')
 _TEXT_START = re.compile(rb"<(?:\w{1,9}:)?si[ />]")
-_LONGEST_MATCH = 300
+_ODS = "content.xml"
+_ODS_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[\s/>])([^<>]{0,999})>")
+_ODS_REPEATS = re.compile(rb'-repeated="(\d{1,18})"')
+_LONGEST_MATCH = 1100
 
 
 def check(stream: IO[bytes], file: InputFile) -> None:
@@ -27,6 +30,8 @@ def check(stream: IO[bytes], file: InputFile) -> None:
             _check_bytes(size, file)
             sheets = list(filter(_SHEET.fullmatch, archive.namelist()))
             cells = _check_cells(archive, sheets, file)
+            if _ODS in archive.namelist():
+                _check_ods_cells(archive, file)
             lengths = _text_lengths(archive)
             # Each cell gets a copy of its text, which the file stores once.
             if cells * max(lengths, default=0) > MAX_WORKBOOK_BYTES:
@@ -55,11 +60,32 @@ def _check_cells(archive: zipfile.ZipFile, sheets: list[str], file: InputFile) -
         letters = max(columns, key=lambda letters: (len(letters), letters)).decode()
         cells += rows * sum((ord(c) - ord("A") + 1) * 26**i for i, c in enumerate(letters[::-1]))
         if cells > MAX_WORKBOOK_CELLS:
-            raise InputError(
-                f"A sheet of {file.source} reaches to {letters}{rows}, which makes more than "
-                f"{MAX_WORKBOOK_CELLS:,} cells. Delete any stray cells, or save it as CSV."
-            )
+            raise _too_many_cells(file, f"{letters}{rows}")
     return cells
+
+
+def _check_ods_cells(archive: zipfile.ZipFile, file: InputFile) -> None:
+    """OpenDocument writes a run of equal rows or cells once, with a count."""
+    before = row = column = height = width = 0
+    for _, tag in _matches(_ODS_TAG, archive, _ODS):
+        count = int(repeats[1]) if (repeats := _ODS_REPEATS.search(tag[2])) else 1
+        if tag[1] == b"table":
+            before, row, height, width = before + height * width, 0, 0, 0
+        elif tag[1] == b"table-row":
+            row, column = row + count, 0
+        else:
+            column += count
+            if b"value" in tag[2]:
+                height, width = row, max(width, column)
+        if before + height * width > MAX_WORKBOOK_CELLS:
+            raise _too_many_cells(file, f"row {height:,} and column {width:,}")
+
+
+def _too_many_cells(file: InputFile, corner: str) -> InputError:
+    return InputError(
+        f"A sheet of {file.source} reaches to {corner}, which makes more than "
+        f"{MAX_WORKBOOK_CELLS:,} cells. Delete any stray cells, or save it as CSV."
+    )
 
 
 def _text_lengths(archive: zipfile.ZipFile) -> list[int]:

@@ -52,11 +52,29 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
         first, chunk = first + len(chunk), following
 
 
+def _load(book: Any, name: str) -> Any:
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # in .ods and .xlsb
+        return book.get_sheet_by_name(name, load_merged_cells=False)
+
+
+def _merged_ranges(sheet: Any) -> list[Any]:
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        return sheet.merged_cell_ranges or []
+    except MergedCellsNotSupported:
+        return []
+
+
 def _filled_rows(sheet: Any) -> Iterator[list[Any]]:
     """The rows from the first with a value. A cell merged downwards counts for each of its rows."""
     (top, left), (bottom, right) = sheet.start, sheet.end
     merged: dict[int, list[tuple[int, int]]] = {}
-    for (first, column), (last, end) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, end) in _merged_ranges(sheet):
         if column == end and left <= column <= right:
             merged.setdefault(first, []).append((column - left, last))
     open_cells: dict[int, tuple[Any, int]] = {}
@@ -74,7 +92,7 @@ def _choose(book: Any, file: InputFile, job: Job, expected: Expected) -> tuple[A
     """The sheet that the job names, or else the only one that holds a table."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
-    load = partial(book.get_sheet_by_name, load_merged_cells=True)
+    load = partial(_load, book)
     entries = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
     if job.sheet is not None:
         names = {cells.name_key(entry.name): entry.name for entry in entries}
