@@ -22,7 +22,7 @@ from unsupervised_core.sources.formats import (
     is_junk,
     natural,
 )
-from unsupervised_core.sources.readers import archives
+from unsupervised_core.sources.readers import zipped
 from unsupervised_core.sources.records import InputFile, hash_of
 
 # A disk's clock may tick this slowly, so a younger file can change again and keep its times.
@@ -48,21 +48,7 @@ def list_inputs(job: Job) -> list[InputFile]:
             ) from error
     if not files:
         raise InputError("The inputs hold no files to read. Check the paths.")
-    return _with_zipped_tables(list(files.values()))
-
-
-def _with_zipped_tables(files: list[InputFile]) -> list[InputFile]:
-    """Put the members of each zip file of tables in its place, but for those unpacked beside it."""
-    loose = {(posixpath.basename(file.name), file.size) for file in files}
-    opened: list[InputFile] = []
-    for position, file in enumerate(files):
-        if file.format != "archive" or not archives.is_zip(file.name):
-            opened.append(file)
-        elif inside := archives.tables_in(file):
-            opened += [it for it in inside if (posixpath.basename(it.name), it.size) not in loose]
-        else:  # There may be thousands of shards of images, each a request to look into.
-            return opened + files[position:]
-    return opened
+    return zipped.opened(list(files.values()))
 
 
 def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:

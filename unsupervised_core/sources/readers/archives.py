@@ -2,22 +2,16 @@
 
 import tarfile
 import zipfile
-from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
 from unsupervised_core.sources import packing, streams
 from unsupervised_core.sources.formats import (
-    FEW_FIGURES,
-    TABLES,
-    format_of,
-    is_about,
     is_junk,
-    natural,
 )
-from unsupervised_core.sources.records import InputFile, Part
+from unsupervised_core.sources.records import Part
 
 # A tar file keeps a long name or a member's details in an entry of their own, which is read whole.
 _MAX_DETAILS_BYTES = 1 << 20
@@ -51,31 +45,6 @@ def members(part: Part) -> Iterator[Member]:
         packing.check_expansion(part.file, member.reach)
         if not is_junk(member.name):
             yield member
-
-
-def tables_in(file: InputFile) -> list[InputFile]:
-    """A zip file's members as files of their own, if it is one of tables."""
-    with streams.reading(file):
-        inside = {member.written: member for member in members(Part(file))}.values()
-    kinds = Counter(format_of(it.name) for it in inside if not is_about(it.name))
-    tables = sum(kinds[form] for form in TABLES)
-    if not tables or kinds["document"] > tables or kinds["image"] > min(tables, FEW_FIGURES):
-        return []
-    return [_as_file(member, file) for member in sorted(inside, key=lambda it: natural(it.name))]
-
-
-def _as_file(member: Member, holder: InputFile) -> InputFile:
-    form = format_of(member.name)
-    return replace(
-        holder,
-        url=f"{holder.url}/{member.name}",
-        source=f"{holder.source}/{member.name}",
-        name=f"{holder.name}/{member.name}",
-        size=member.size,
-        format=form if form in TABLES and not packing.compression_of(member.name) else "unknown",
-        named=False,
-        zipped=(holder.url, member.written),
-    )
 
 
 def walk(url: str, name: str, start: int = 0, stop: int | None = None) -> Iterator[Member]:

@@ -26,3 +26,8 @@ def test_zipped_tables_come_in_natural_order_and_not_beside_their_unpacked_copy(
 def test_a_table_among_zipped_photos_does_not_make_a_table_job(read, write):
     members = {f"{n}.png": SOUND["a.png"] for n in range(3)} | {"labels.csv": b"file,y\n0.png,a\n"}
     assert read(write("a.zip", zipped(members)))["id"] == [f"a.zip/{n}.png" for n in range(3)]
+
+
+def test_a_zipped_table_with_only_the_name_and_size_of_a_loose_one_is_read(read, write):
+    write("in/a.zip", zipped({"part.csv": b"x\n1.5\n"}))
+    assert read(write("in/part.csv", "x\n2.5\n").parent)["input.x"] == ["1.5", "2.5"]
