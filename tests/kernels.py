@@ -18,13 +18,13 @@ def main():
         for rows in (X[:ROWS], X[10:]):
             np.save(file, rows)
             uc.run(uc.Job(inputs=file, out=f"{folder}/store", workers=1, report=False))
-        # Few rows stay in float32, for which the same kernels are compiled again.
-        np.save(file, X[:60, :8])
-        uc.run(uc.Job(inputs=file, out=f"{folder}/small", workers=1)).search(input=file)
     for rows in (X, X[:200, :2].astype(np.float64)):
         uc.KMeans(20).fit(rows)
         uc.CompetitiveLearning(20).fit(rows)
         uc.NeighborIndex().fit(rows).kneighbors(rows[:50])
+    # Clusters as tight as those of made-up data are fitted again in float64.
+    tight = np.tile(X[:3, :8], (20, 1)) + np.float32(1e-4) * X[:60, 8:16]
+    uc.KMeans(3, metric="cosine").fit(tight)
 
 
 if __name__ == "__main__":
