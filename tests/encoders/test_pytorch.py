@@ -48,5 +48,5 @@ def test_without_the_extra_the_error_gives_the_install_command(choose, tmp_path,
     (tmp_path / "config.json").write_text('{"model_type": "electra"}')
     (tmp_path / "model.safetensors").write_bytes(b"weights")
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[torch\]"'):
+    with pytest.raises(InputError, match=r"pip install .*sentence-transformers.*torch>="):
         choose(tmp_path, "text")
