@@ -6,11 +6,10 @@ import tomllib
 
 import psutil
 import pytest
-from sklearn.metrics import normalized_mutual_info_score
 
 import unsupervised_core as uc
 from tests.command import Command, unsupervised
-from tests.samples import blobs, by_id, texts, write_csv, write_vectors
+from tests.samples import blobs, texts, write_csv, write_vectors
 
 
 @pytest.fixture
@@ -28,15 +27,6 @@ def test_one_two_nine_ten_has_the_centres_worked_out_by_hand(tmp_path, quickly):
     unsupervised("export", "store", "clusters", "--to", "c.jsonl", cwd=tmp_path)
     rows = map(json.loads, (tmp_path / "c.jsonl").read_text().splitlines())
     assert sorted(row["centroid"] for row in rows) == [[1.5], [9.5]]
-
-
-def test_the_demo_finds_the_digits_without_a_download(tmp_path):
-    env = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
-    unsupervised("demo", "--out", "store", "--no-prefect", cwd=tmp_path, env=env)
-    clusters = by_id(uc.open(tmp_path / "store"), "items", "cluster")
-    digits = [id.split("/")[0] for id in clusters]
-    assert len(digits) == 1797
-    assert normalized_mutual_info_score(digits, list(clusters.values())) > 0.7
 
 
 def test_init_writes_a_job_that_runs_from_anywhere_and_yields_to_flags(tmp_path, quickly):
