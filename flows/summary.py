@@ -72,7 +72,7 @@ def summarise(results: Results) -> Summary:
         "Run": f"{manifest.run}, committed {local_time(results.commit.finished)}",
         "Tables": ", ".join(sorted(results.commit.tables)),
         "Store": results.files.root,
-        "Report": results.status()["report"] or "",
+        "Report": _report(results),
     }
     return Summary(
         headline=f"{counted(counts.items, 'item')} in {counted(counts.clusters, 'cluster')}",
@@ -82,6 +82,13 @@ def summarise(results: Results) -> Summary:
             for it in largest.to_pylist()
         ),
     )
+
+
+def _report(results: Results) -> str:
+    if not ((page := results.manifest.page) and page.html):
+        return ""
+    is_behind = results.commit.work != results.manifest.work
+    return results.files.url(page.html.path) + " (without the labelling done since)" * is_behind
 
 
 def _duplicates(findings: Findings) -> str:

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -8,9 +9,13 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import unsupervised_core as uc
+from tests import labelled
+from tests.labelled import give
 from tests.samples import blobs, write_pictures, write_vectors
 from unsupervised_core.errors import InputError
 from unsupervised_core.report import document
+from unsupervised_core.report.material import Material
+from unsupervised_core.stages.gathering import with_items
 from unsupervised_core.store.vectors import to_matrix
 
 
@@ -114,3 +119,13 @@ def test_the_map_of_banking77_is_trustworthy(banking):
     intrusion = np.maximum(np.take_along_axis(ranks, nearest, axis=1) - k, 0).sum(axis=1).mean()
     assert n == 10_003
     assert 1 - 2 * intrusion / (k * (2 * n - 3 * k - 1)) >= 0.98
+
+
+def test_an_item_is_added_to_a_page_as_the_run_would_have_gathered_it(once, scheduler, tmp_path):
+    give(store := labelled.unlabelled(once, scheduler, tmp_path), labelled.GIVEN)
+    uc.predict(store)
+    results = uc.open(store)
+    whole = Material.read(results.files, results.manifest.page)
+    [key] = results.table("second_look")["key"].to_pylist()
+    sample = replace(whole, items=whole.items.filter(pc.field("key") != key))
+    assert with_items(results.files, results.manifest, sample, np.array([key])) == whole

@@ -20,7 +20,7 @@ function startClusters() {
     changes.length > 0 &&
       { title: "Change", kind: "figure.wide", order: (a, b) => change(a) - change(b), falls: true, cell: (it) => signed(change(it)) },
     hasLabels &&
-      { title: "Labels", kind: "figure", order: (a, b) => a.labels - b.labels, cell: (it) => (it.labels ? number(it.labels) : h("span.bad", "none")) },
+      { title: "Labels", kind: "figure.wide", order: (a, b) => a.labels - b.labels, cell: (it) => (it.labels ? number(it.labels) : h("span.bad", "none")) },
     { title: "Spread", kind: "figure", order: (a, b) => a.spread - b.spread, cell: (it) => figure(it.spread) },
     gauge("spread"),
     { title: ofPictures ? "Typical members" : "Typical member", kind: "wide", cell: typicalGlimpse },

@@ -11,7 +11,7 @@ function startUnlabelled() {
 function startSecondLook() {
   const line = (title, value) => h("span.tag", h("span.faint", title), labelTag(value));
   const entry = ({ item, suggestion }) =>
-    [item, h("span.verdicts", line("Given", labels.value[item]), line("Suggested", suggestion))];
+    [item, h("span.verdicts.in-full", line("Given", labels.value[item]), line("Suggested", suggestion))];
   const cards = (some) => itemCards(some.map(entry), openSheet, "Labels");
   show(byId("second-look"), paged(records(labels.secondLook), ofPictures ? 24 : 12, cards));
 }

@@ -1,7 +1,6 @@
 // Paint a scene: the points, then the selection, then names or pictures where they have room.
 
 const LABEL_LENGTH = 30;
-const FEW_RINGS = 1000;
 const LINE = 14; // pixels
 const PICTURE_ZOOM = 2; // From here on any item may show its picture, not just one a cluster.
 
@@ -75,10 +74,10 @@ class Painter {
 
   /** Few ringed points are drawn large. Many would hide the rest, and so keep the usual size. */
   rings() {
-    const { pen, scene } = this;
-    const isFew = scene.ringed.size <= FEW_RINGS;
-    const radius = isFew ? Math.max(3.5, this.radius + 1) : this.radius + 0.3;
-    [pen.strokeStyle, pen.lineWidth] = [this.ink, isFew ? 1.25 : 0.5];
+    const { pen, scene, camera } = this;
+    const room = Math.sqrt((camera.width * camera.height) / scene.ringed.size) * camera.zoom; // pixels between them
+    const radius = within(room / 10, this.radius + 0.3, Math.max(3.5, this.radius + 1));
+    [pen.strokeStyle, pen.lineWidth] = [this.ink, Math.min(1.25, radius / 3)];
     for (const item of scene.ringed) {
       if (this.shows(...this.at(item))) this.disc(item, radius);
     }
