@@ -52,6 +52,7 @@ def main() -> None:
     for handler in ("CONSOLE", "DEBUG"):
         os.environ.setdefault(f"PREFECT_LOGGING_HANDLERS_{handler}_LEVEL", "CRITICAL")
     logging.getLogger().addHandler(logging.NullHandler())
+    logging.raiseExceptions = False
     try:
         with interruptible():
             cli()

@@ -10,9 +10,12 @@ from unsupervised_flows.server import (
     check_server,
     embedded_server,
     first_line,
+    impatient,
     is_configured,
     is_outage,
 )
+
+RETRIES = 3  # over 14 seconds, in which a server can restart
 
 
 def run_as_flow(run: Run, say: Callable[[str], None]) -> Results:
@@ -20,6 +23,7 @@ def run_as_flow(run: Run, say: Callable[[str], None]) -> Results:
         if is_configured():
             # The job is checked within the flow, so that a bad night shows there.
             check_server("pass --no-prefect")
+            stack.enter_context(impatient(RETRIES))
         else:
             _ = run.plan  # A mistake should not have to wait for a server.
             say("Starting an embedded Prefect server.")

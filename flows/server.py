@@ -8,7 +8,6 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
 
 from prefect.settings import get_current_settings, temporary_settings
 
@@ -18,8 +17,6 @@ from unsupervised_core.processes.tether import Tethered
 
 SERVER_MODULE = f"{__package__}.server_process"
 USER = "unsupervised"
-# Prefect's own retries take a minute for each request, and a dead server of ours does not return.
-BRIEFLY: dict[Any, Any] = {"client.max_retries": 1}
 
 
 def is_configured() -> bool:
@@ -74,13 +71,29 @@ def embedded_server() -> Iterator[None]:
     with Tethered("The embedded Prefect server", SERVER_MODULE, env=settings) as server:
         import_module("prefect.flow_engine")  # takes seconds, and so does the server
         with (
-            temporary_settings({"api.url": server.announced, "api.auth_string": login, **BRIEFLY}),
+            temporary_settings({"api.url": server.announced, "api.auth_string": login}),
             no_proxy_for_loopback(),
+            impatient(retries=1),  # Once dead, it does not return.
         ):
+            yield
+
+
+@contextmanager
+def impatient(retries: int) -> Iterator[None]:
+    """With a dead server, Prefect spends a minute on each request and 8 seconds on each event."""
+    from prefect.events.clients import PrefectEventsClient
+    from prefect.events.worker import EventsWorker, emit_events_to_cloud
+
+    if not emit_events_to_cloud():  # A later event brings those that failed along.
+        EventsWorker.set_client_override(PrefectEventsClient, reconnection_attempts=2)
+    try:
+        with temporary_settings(set_defaults={"client.max_retries": retries}):
             try:
                 yield
             finally:
                 flush()
+    finally:
+        EventsWorker.set_client_override(None)
 
 
 def flush() -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.settings import get_current_settings, temporary_settings
@@ -12,7 +13,6 @@ from unsupervised_flows.scheduling.children import LocalServer
 from unsupervised_flows.scheduling.order import Order
 from unsupervised_flows.scheduling.runner import Runner
 from unsupervised_flows.server import (
-    BRIEFLY,
     check_server,
     first_line,
     is_configured,
@@ -44,7 +44,7 @@ class _Server:
     @contextmanager
     def client(self) -> Iterator[SyncPrefectClient]:
         # The next step is the retry. Prefect's own would keep a stop waiting for a minute.
-        settings = dict(BRIEFLY)
+        settings: dict[Any, Any] = {"client.max_retries": 1}
         if self.env:
             settings["api.url"] = self.env["PREFECT_API_URL"]
             settings["api.auth_string"] = self.env["PREFECT_API_AUTH_STRING"]

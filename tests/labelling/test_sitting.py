@@ -7,10 +7,14 @@ from dataclasses import replace
 
 import pytest
 
+import unsupervised_core as uc
 from tests import stores
+from tests.samples import blobs, by_id, write_csv, write_vectors
 from tests.stores import ROW, Night
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.labelling.sitting import MOST_RUNS, Workers, sit
+from unsupervised_core.stages.labels import nightly
+from unsupervised_core.stages.labels.predicting import follow_predictions
 from unsupervised_core.store import signs
 from unsupervised_core.store.commits import head, publish
 from unsupervised_core.store.integrity import check_listed
@@ -99,3 +103,30 @@ def test_a_run_that_is_overtaken_keeps_its_files_only_if_it_has_committed(files,
     Night(files).commit()
     space.end(keep_segments=True)
     assert bool(kept_for_good(files)) == files.exists(night.own.path) == wins
+
+
+def test_imports_that_come_faster_than_predictions_do_not_starve_a_run(
+    files, run, tmp_path, monkeypatch
+):
+    given = {}
+
+    def label(number):
+        given[f"v{number}"] = "abc"[number % 3]
+        file = write_csv(tmp_path / "labels.csv", id=list(given), label=list(given.values()))
+        uc.import_labels(files.root, file)
+
+    def overtaken(desk, work):
+        """An import commits whenever the run is predicting."""
+        if work.predictions:
+            assert len(given) < 9, "the run is starved"
+            label(len(given))
+        return follow_predictions(desk, work)
+
+    for number in range(3):
+        label(number)
+    uc.predict(files.root, model="knn")
+    monkeypatch.setattr(nightly, "STEPS", (*nightly.STEPS[:-1], overtaken))
+    results = run(write_vectors(tmp_path / "in.parquet", blobs(33)[0]), neighbors=0)
+    assert by_id(results, "labels", "label") == given
+    assert (len(given), len(results.table("predictions"))) == (5, 33)
+    assert not results.commit.work.is_settled
