@@ -9,7 +9,7 @@ PROCESSES ?= 3
 QUICK := tests/numerics tests/sources tests/store/test_commits.py tests/estimators/test_kmeans.py \
 	tests/stages/test_export.py tests/flows/test_flow.py
 
-.PHONY: demo test test-quick test-installs check hooks bench pins
+.PHONY: demo test test-quick soak test-installs check hooks bench pins
 
 demo: .venv/.product  ## Organise scikit-learn's handwritten digits.
 	$(BIN)/unsupervised demo --out demo-store
@@ -20,6 +20,9 @@ test: .venv/.dev  ## Run the tests. ARGS goes to pytest.
 
 test-quick: .venv/.dev  ## Run a part of the tests that needs no model, data set or program.
 	UNSUPERVISED_TEST_DATA=none $(PYTEST) $(QUICK) $(ARGS)
+
+soak: .venv/.dev  ## Inject 200 faults, and damage every file of a store. SEEDS=17 replays one.
+	$(PYTEST) --numprocesses 2 tests/campaign/soak.py $(ARGS)
 
 test-installs: .venv/.dev  ## Install into empty environments, and use each.
 	$(PYTEST) tests/install/environments.py $(ARGS)

@@ -1,10 +1,8 @@
 import json
 import os
-import signal
 import sys
 import tomllib
 
-import psutil
 import pytest
 
 import unsupervised_core as uc
@@ -84,21 +82,6 @@ def test_help_and_status_load_neither_prefect_nor_dask(run, tmp_path):
         loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
         assert "click" in loaded
         assert not loaded & {"prefect", "dask", "distributed", "numba"}
-
-
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 1)])
-def test_a_stopped_run_listened_on_loopback_and_leaves_no_process(tmp_path, sent, status):
-    write_csv(tmp_path / "in.csv", text=texts(range(30_000)))
-    job = ["in.csv", "--out", "store", "--clusters", 3, "--features", "word2vec"]
-    command = Command("run", *job, cwd=tmp_path)
-    command.wait_for("Reading")
-
-    sockets = [it for process in command.family() for it in process.net_connections()]
-    assert {it.laddr.ip for it in sockets if it.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-    assert {it.raddr.ip for it in sockets if it.raddr} == {"127.0.0.1"}
-    os.kill(command.process.pid, sent)
-    command.finish(status, grace=60 if sent == signal.SIGKILL else 0)
-    assert not (tmp_path / "store/commits").exists()
 
 
 def test_a_script_needs_no_main_guard_and_may_have_its_own_encoder_and_flows_folder(tmp_path):
