@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -197,7 +199,13 @@ def test_whole_numbers_are_told_apart_by_their_neighbours_or_asked_about(store):
     with pytest.raises(uc.InputError, match=r"from 1 to 5.*--task classes or --task quantities"):
         uc.predict(store)
     assert uc.predict(store, task="classes").classes == 5
-    assert uc.predict(store, "knn").task == "classes"
+    assert json.loads(command(store, "--model", "knn", "--json"))["task"] == "classes"
+
+
+def test_softmax_does_not_take_quantities_for_classes(store):
+    give(store, FEW, X[FEW, 0])
+    with pytest.raises(uc.InputError, match="look like quantities"):
+        uc.predict(store, "softmax")
 
 
 @pytest.mark.parametrize(

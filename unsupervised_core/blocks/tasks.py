@@ -18,8 +18,8 @@ def share(value: Any) -> Delayed:
     return value if isinstance(value, Delayed) else delayed(value, traverse=False)
 
 
-def merged(merge: Callable[..., Any], tasks: Sequence[Delayed]) -> Delayed:
+def merged(merge: Callable[..., Any], tasks: Sequence[Delayed], fan_in: int = FAN_IN) -> Delayed:
     """Merge results a few at a time, in a tree that their number alone shapes."""
     while len(tasks) > 1:
-        tasks = [call(merge, *tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
+        tasks = [call(merge, *tasks[at : at + fan_in]) for at in range(0, len(tasks), fan_in)]
     return tasks[0]

@@ -128,7 +128,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             seed=seed_of(self.random_state),
             start=self._start(X),
             progress=count_passes,
-            restarts=None if self.n_init == "auto" else self.n_init,
+            restarts=None if isinstance(self.n_init, str) else self.n_init,
             tolerance=self.tol,
             max_passes=self.max_iter or clustering.MAX_PASSES,
         )

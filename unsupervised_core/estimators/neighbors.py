@@ -37,6 +37,7 @@ class NeighborIndex(BaseEstimator):
     """
 
     _index: HeldIndex
+    n_samples_fit_: int
 
     def __init__(
         self,

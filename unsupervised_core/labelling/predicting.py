@@ -10,6 +10,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.labelling.sitting import Workers, sit
 from unsupervised_core.stages.labels import predicting
 from unsupervised_core.stages.labels.desk import Desk
+from unsupervised_core.stages.search import describe
 from unsupervised_core.store.predictions import (
     Accuracy,
     Model,
@@ -19,9 +20,10 @@ from unsupervised_core.store.predictions import (
     Weights,
 )
 from unsupervised_core.store.work import Work
-from unsupervised_core.types import Progress, no_progress
+from unsupervised_core.types import Integers, Progress, no_progress
 
 MAX_NEIGHBORS = 200
+PREVIEWS = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Predicted:
     error: TypicalError | None  # likewise of quantities
     unmeasured: str  # why there is neither
     second_look: pa.Table  # id, label, suggestion, score, key; worst first
+    previews: tuple[str, ...]  # a line of text for each of its first few items
 
 
 def predict(
@@ -102,6 +105,7 @@ def _account(desk: Desk, work: Work) -> Predicted:
     assert made
     assert made.choice
     assert made.second_look
+    second_look = desk.space.files.read_table(made.second_look)
     return Predicted(
         made.task,
         made.choice.model,
@@ -115,5 +119,12 @@ def _account(desk: Desk, work: Work) -> Predicted:
         made.accuracy,
         made.error,
         made.unmeasured,
-        desk.space.files.read_table(made.second_look),
+        second_look,
+        _previews(desk, second_look["key"][:PREVIEWS].to_numpy()),
     )
+
+
+def _previews(desk: Desk, keys: Integers) -> tuple[str, ...]:
+    rows = describe(desk.space.files, desk.manifest, keys).to_pylist() if len(keys) else []
+    by_key = {row["key"]: row["preview"] for row in rows}
+    return tuple(by_key[key] for key in keys)

@@ -14,7 +14,7 @@ from unsupervised_core.types import Integers
 
 def search(files: Files, manifest: Manifest, queries: Queries, top: int) -> pa.Table:
     hits = index.search(files, manifest.index, queries.vectors, top + (queries.itself is not None))
-    items = _describe(files, manifest, np.unique(hits.keys))
+    items = describe(files, manifest, np.unique(hits.keys))
     found = items.take(pc.index_in(hits.keys.ravel(), items["key"]))
     found = found.add_column(1, "distance", [hits.distances.ravel()]).drop_columns("key")
     if queries.itself is not None:
@@ -26,7 +26,8 @@ def search(files: Files, manifest: Manifest, queries: Queries, top: int) -> pa.T
     return found
 
 
-def _describe(files: Files, manifest: Manifest, keys: Integers) -> pa.Table:
+def describe(files: Files, manifest: Manifest, keys: Integers) -> pa.Table:
+    """The id, cluster, key and preview of one or more items."""
     parts = []
     for segment, items in zip(manifest.segments, manifest.tables["items"], strict=True):
         if not ((keys >= segment.keys[0]) & (keys <= segment.keys[1])).any():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 from math import ceil, floor
 from typing import TYPE_CHECKING, Any
@@ -9,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import unsupervised_core as uc
-from unsupervised_flows.options import worker_options
+from unsupervised_flows.options import json_option, worker_options
 
 if TYPE_CHECKING:
     from unsupervised_core.labelling.predicting import Predicted
     from unsupervised_core.store.predictions import Accuracy
 
-SHOWN = 5  # labels for a second look
 AUDIT = 200  # labels, which give an interval of about 15 points
 
 
@@ -48,19 +48,24 @@ AUDIT = 200  # labels, which give an interval of about 15 points
 @click.option(
     "--learn-audit", is_flag=True, help="Learn from the audit's labels too, and state no accuracy."
 )
+@json_option
 @worker_options
-def predict(store: str, **settings: Any) -> None:
+def predict(store: str, as_json: bool, **settings: Any) -> None:
     """Predict a label for every item. Later runs keep the predictions current."""
     from unsupervised_flows.summary import inert
     from unsupervised_flows.terminal import Bars
 
     with Bars() as bars:
         made = uc.predict(store, progress=bars, **settings)
+    if as_json:
+        facts = {name: it for name, it in vars(made).items() if name != "previews"}
+        facts["second_look"] = len(made.second_look)
+        click.echo(json.dumps(facts, default=vars, indent=2))
+        return
     place = shlex.quote(store)
-    export = (
-        f"Export them: unsupervised export {place} predictions --to predictions.csv --with-input"
-    )
-    for line in [*_model(made), "", *_quality(made, place), *_second_look(made, place), "", export]:
+    export = f"unsupervised export {place} predictions --to predictions.csv --with-input"
+    lines = [*_model(made), "", *_quality(made, place), *_second_look(made, place), ""]
+    for line in [*lines, f"Export the predictions: {export}"]:
         click.echo(inert(line))
 
 
@@ -119,8 +124,9 @@ def _second_look(made: Predicted, store: str) -> list[str]:
         return []
     show = "{}".format if made.task == "classes" else "{:.6g}".format
     lines = ["", f"Labels that disagree with their neighbours, for a second look: {count:,}"]
-    lines += [
-        f"  {it['id']}: {show(it['label'])}, where neighbours have {show(it['suggestion'])}"
-        for it in made.second_look.slice(0, SHOWN).to_pylist()
-    ]
-    return [*lines, f"  unsupervised export {store} second_look --to second-look.csv --with-input"]
+    first = made.second_look.slice(0, len(made.previews)).to_pylist()
+    for it, preview in zip(first, made.previews, strict=True):
+        lines.append(f"  {it['id']}: {show(it['label'])}, but {show(it['suggestion'])} around it")
+        lines += [f"    {preview}"] * (preview != it["id"])
+    export = f"unsupervised export {store} second_look --to second-look.csv --with-input"
+    return [*lines, f"List them: {export}"]

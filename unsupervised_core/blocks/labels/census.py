@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -77,7 +78,7 @@ def read_labels(course: Course, sheet: Sheet) -> pa.Table:
 
 def take_census(crew: Crew, course: Course, sheets: Sequence[Sheet]) -> Census:
     shared = share(course)
-    both = [call(_count, shared, sheet) for sheet in sheets]
+    both: list[Any] = [call(_count, shared, sheet) for sheet in sheets]
     labels, *counts = crew.fetch([merged(_add, [it[1] for it in both]), *(it[0] for it in both)])
     return Census(counts, labels)
 

@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 from unsupervised_core.errors import InputError
 from unsupervised_core.sources.columns import numbers
 from unsupervised_core.sources.columns.cells import quoted
+from unsupervised_core.sources.columns.numbers import Mark
 from unsupervised_core.store.predictions import Task
 from unsupervised_core.types import Column
 
 _PLAIN = r"^-?\d{1,300}(\.\d+)?$"
 _CODE = r"^0\d+$"  # No quantity is written 007.
+_POINTED = r"^-?(0\.\d+|\d+\.(\d\d?|\d{4,}))$"  # Unlike that of 1.250, this point is decimal.
+_LARGEST = 1e100  # Models square it, and add up many.
 _STRAY_WORDS = 0.2  # Among more words than this share, a number is just another name.
 
 
@@ -41,13 +44,13 @@ class Names:
 class Numbers:
     """Quantities. A gap such as NA, or a word, is NaN."""
 
-    decimal: numbers.Mark | None = None
+    decimal: Mark | None = None
     unit: str = ""
     is_strict: bool = True  # whether a word is a fault
 
     def targets(self, labels: pa.Array) -> NDArray[np.float64]:
         values = self._parse(labels).values
-        return np.where(np.isfinite(values), values, np.nan)
+        return np.where(np.abs(values) <= _LARGEST, values, np.nan)
 
     def labels(self, targets: NDArray[np.float64]) -> pa.Array:
         return pa.array(targets, pa.float64())
@@ -57,7 +60,7 @@ class Numbers:
         if not self.is_strict:
             return None
         parsed = self._parse(labels)
-        for row in [*parsed.faults, *np.flatnonzero(np.isinf(parsed.values))][:1]:
+        for row in [*parsed.faults, *np.flatnonzero(np.abs(parsed.values) > _LARGEST)][:1]:
             label = labels[row].as_py()
             if (number := numbers.written(label)) and number.is_ambiguous and not self.decimal:
                 return (
@@ -69,6 +72,10 @@ class Numbers:
                 "and the labels are taken for quantities. Correct it, or give --task classes."
             )
         return None
+
+    def lenient(self) -> Numbers:
+        """For a first look, before anybody is asked about a word or a comma."""
+        return Numbers(self.decimal or ".", self.unit, is_strict=False)
 
     def _parse(self, labels: pa.Array) -> numbers.Parsed:
         return numbers.parse(labels, Column("label", "number", self.decimal, self.unit))
@@ -89,35 +96,23 @@ class Spelling:
 
     @classmethod
     def of(
-        cls, labels: pa.Array, counts: NDArray[np.int64], decimal: numbers.Mark | None
+        cls, labels: pa.Array, counts: NDArray[np.int64], decimal: Mark | None
     ) -> Spelling:
         fancy = np.flatnonzero(~np.asarray(pc.match_substring_regex(labels, _PLAIN)))
-        texts = dict(zip(fancy.tolist(), labels.take(fancy).to_pylist(), strict=True))
-        read = {row: numbers.written(it) for row, it in texts.items() if not numbers.is_gap(it)}
-        written = {row: it for row, it in read.items() if it}
-        units = [it.unit for it in written.values() if it.unit]
-        unit = units[0] if units else ""
-        words = [
-            row
-            for row, it in read.items()
-            if not it or it.unit.casefold() not in ("", unit.casefold())
-        ]
-        marks = numbers.marks_shown(written.values())
-        if pc.any(pc.match_substring_regex(labels, r"^-?(0\.\d+|\d+\.(\d\d?|\d{4,}))$")).as_py():
+        texts = zip(fancy.tolist(), labels.take(fancy).to_pylist(), strict=True)
+        read = {row: numbers.written(text) for row, text in texts if not numbers.is_gap(text)}
+        unit = next((it.unit for it in read.values() if it and it.unit), "")
+        units = "", unit.casefold()
+        words = [row for row, it in read.items() if not it or it.unit.casefold() not in units]
+        marks = numbers.marks_shown(filter(None, read.values()))
+        if _any_is(labels, _POINTED):
             marks.add(".")
         book = Numbers(decimal or (marks.pop() if len(marks) == 1 else None), unit)
-        values = Numbers(book.decimal or ".", unit).targets(labels)
+        values = book.lenient().targets(labels)
         values[words] = np.nan
-        known = ~np.isnan(values)
-        return cls(
-            book,
-            values[known],
-            counts[known],
-            is_wordy=bool(
-                counts[words].sum() >= _STRAY_WORDS * (counts[known].sum() + counts[words].sum())
-            ),
-            has_codes=bool(pc.any(pc.match_substring_regex(labels, _CODE)).as_py()),
-        )
+        known, strays = ~np.isnan(values), counts[words].sum()
+        is_wordy = bool(strays >= _STRAY_WORDS * (counts[known].sum() + strays))
+        return cls(book, values[known], counts[known], is_wordy, _any_is(labels, _CODE))
 
     @property
     def is_whole(self) -> bool:
@@ -134,12 +129,10 @@ class Spelling:
         if self.is_wordy or self.has_codes:
             return "classes"
         if self.is_whole:
-            is_binary = len(set(self.values)) <= 2 and (
-                self.repeats >= 2 or max(abs(self.values)) <= 2
-            )
-            return "classes" if is_binary else None
+            is_flag = self.repeats >= 2 or np.abs(self.values).max() <= 2
+            return "classes" if len(set(self.values)) <= 2 and is_flag else None
         # 1.1 and 1.2 may number the sections of a catalogue.
-        return None if self.repeats >= 2 and not self.numbers.unit else "quantities"
+        return None if self.repeats >= 2 else "quantities"
 
     def question(self) -> InputError:
         low, high = self.values.min(), self.values.max()
@@ -148,3 +141,7 @@ class Spelling:
             "them distinct, which could be class codes or quantities. Say which with "
             "--task classes or --task quantities."
         )
+
+
+def _any_is(labels: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(labels, pattern)).as_py())

@@ -59,7 +59,8 @@ def gather(crew: Crew, course: Course, sheets: Sequence[Sheet], book: Codebook) 
 
 def fit_line(lessons: Lessons) -> Delayed:
     course = share(lessons.course)
-    return call(linear.fit, merged(linear.merge, [call(_sum, course, it) for it in lessons.files]))
+    sums = [call(_sum, course, file) for file in lessons.files]
+    return call(linear.fit, merged(linear.merge, sums, fan_in=2))  # Each is d² numbers.
 
 
 def sample(lessons: Lessons, rates: NDArray[np.float64] | float) -> Delayed:
@@ -104,5 +105,7 @@ def _draw(course: Course, rates: NDArray[np.float64] | float, file: StoredFile) 
 
 def _join(*parts: Sample) -> Sample:
     return Sample(
-        *(np.concatenate(it) for it in zip(*(vars(p).values() for p in parts), strict=True))
+        np.concatenate([it.rows for it in parts]),
+        np.concatenate([it.targets for it in parts]),
+        np.concatenate([it.weights for it in parts]),
     )

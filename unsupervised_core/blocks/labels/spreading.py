@@ -109,7 +109,7 @@ def _advance(
         f"round-{turn}/border-{number}",
         wanted >> ROW_BITS,
         address=(number << ROW_BITS) + row_of(wanted),
-        classes=to_points(border.classes.view(np.float32)),
+        classes=to_points(border.classes.view(np.float32)),  # as blobs, bit for bit
         values=to_points(border.values),
     )
     return _State(

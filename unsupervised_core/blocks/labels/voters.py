@@ -84,7 +84,8 @@ class Voters:
         mail = post.deliver(crew, crew.run(tasks, "Sorting into shards", "parts"), len(shards))
         # Unlabelled items may outnumber a shard's rows many times over, so they come in rounds.
         rounds = ceil(max(it.rows for it in mail) / self.index.request.shard_rows)
-        plan, sent = self._plan(self.k, self.reach.guests * AMPLE**0.5), []
+        plan = self._plan(self.k, self.reach.guests * AMPLE**0.5)
+        sent: list[Any] = []
         for turn in range(rounds):
             here = self._post(f"round-{turn}")
             tasks = [

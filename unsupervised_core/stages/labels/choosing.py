@@ -9,7 +9,7 @@ import numpy as np
 
 from unsupervised_core.blocks.labels.review import VOTERS
 from unsupervised_core.errors import InputError
-from unsupervised_core.stages.labels.models import SOFTMAX_CLASSES, Models
+from unsupervised_core.stages.labels.models import Models
 from unsupervised_core.store.predictions import Choice, Model
 
 # Models of classes are compared from so many labels on, in all and in the typical class.
@@ -18,29 +18,35 @@ _ENOUGH_QUANTITIES = 4
 # Spreading makes fewer errors than the vote that stands in for it in the comparison.
 _CLEAR_LEAD = 0.85
 _STANDARD_ERRORS = 2
+# One task solves a regression, and these keep it within a worker's usual memory.
+_SOFTMAX_CLASSES, _SOFTMAX_SLOPES = 1000, 1 << 21
+_LINEAR_DIMS = 4096
 
 
 def choose(models: Models) -> Choice:
-    asked, neighbors = models.request.model, _neighbors(models)
-    if asked == "spread" and not models.lists:
-        raise InputError(
-            "--model spread needs the neighbour graph, and this store has none. "
-            "Run again with --neighbors 10, or choose another model."
-        )
-    if asked == "softmax" and len(models.counts) > SOFTMAX_CLASSES:
-        raise InputError(
-            f"--model softmax takes up to {SOFTMAX_CLASSES:,} classes, and the labels have "
-            f"{len(models.counts):,}. Choose spread or knn."
-        )
-    if asked:
-        return Choice(asked, "as asked", neighbors)
-    return Choice(*(_for_classes if models.is_class else _for_quantities)(models), neighbors)
+    if asked := models.request.model:
+        if obstacle := _obstacle(models, asked):
+            raise InputError(f"--model {asked} {obstacle}. Leave --model out, or choose knn.")
+        return Choice(asked, "as asked", _neighbors(models))
+    model, reason = (_for_classes if models.is_class else _for_quantities)(models)
+    return Choice(model, reason, _neighbors(models))
+
+
+def _obstacle(models: Models, model: Model) -> str | None:
+    dims, classes = models.lessons.course.dims, len(models.counts)
+    if model == "spread" and not models.lists:
+        return "needs the neighbour graph, which --neighbors 0 leaves out"
+    if model == "softmax" and classes > (most := min(_SOFTMAX_CLASSES, _SOFTMAX_SLOPES // dims)):
+        return f"takes up to {most:,} classes with these features, and there are {classes:,}"
+    if model == "linear" and dims > _LINEAR_DIMS:
+        return f"takes up to {_LINEAR_DIMS:,} numbers an item, and the features have {dims:,}"
+    return None
 
 
 def _can_compare(models: Models) -> bool:
     if not models.is_class:
         return len(models.lessons) >= _ENOUGH_QUANTITIES
-    return len(models.lessons) >= _ENOUGH and np.median(models.counts) >= _ENOUGH_A_CLASS
+    return len(models.lessons) >= _ENOUGH and float(np.median(models.counts)) >= _ENOUGH_A_CLASS
 
 
 def _neighbors(models: Models) -> int:
@@ -56,7 +62,7 @@ def _for_classes(models: Models) -> tuple[Model, str]:
         if models.lists
         else "the store has no neighbour graph"
     )
-    if not 1 < len(models.counts) <= SOFTMAX_CLASSES:
+    if len(models.counts) == 1 or _obstacle(models, "softmax"):
         return near, why
     if not _can_compare(models):
         return near, f"{why}, and the labels are too few to compare models on"
@@ -71,6 +77,8 @@ def _for_classes(models: Models) -> tuple[Model, str]:
 def _for_quantities(models: Models) -> tuple[Model, str]:
     if not _can_compare(models):
         return "knn", "the labels are too few to compare models on"
+    if obstacle := _obstacle(models, "linear"):
+        return "knn", f"linear regression {obstacle}"
     if models.line.error < models.review.errors.min() / len(models.lessons):
         return "linear", "it predicts held-out labels better than their neighbours do"
     return "knn", "neighbours predict held-out labels better than linear regression does"

@@ -21,7 +21,6 @@ from unsupervised_core.numerics.labels.voting import JURY, Poll
 from unsupervised_core.store.predictions import Choice, Request
 from unsupervised_core.types import Floats, Integers, StoredFile
 
-SOFTMAX_CLASSES = 1000
 # One task fits softmax regression, to a sample whose features, and whose scores, are about so many.
 _SOFTMAX_VALUES = 12 << 20
 _SOFTMAX_ROWS = 200_000

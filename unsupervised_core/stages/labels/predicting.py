@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.labels import lessons
 from unsupervised_core.blocks.labels.census import Census, Course, Sheet, digest, take_census
-from unsupervised_core.blocks.labels.codebook import Codebook, Names
+from unsupervised_core.blocks.labels.codebook import Codebook
 from unsupervised_core.errors import InputError
 from unsupervised_core.stages.labels.auditing import held_keys, measure
 from unsupervised_core.stages.labels.choosing import choose
@@ -28,8 +28,12 @@ _TASK_OF: dict[str | None, Task] = {"softmax": "classes", "linear": "quantities"
 def predict(desk: Desk, work: Work, request: Request) -> Work:
     """What people have said about how to read the labels holds until they say otherwise."""
     told = work.predictions.request if work.predictions else Request()
-    task = request.task or _TASK_OF.get(request.model) or told.task
-    request = replace(request, task=task, decimal=request.decimal or told.decimal)
+    task = _TASK_OF.get(request.model)
+    request = replace(
+        request,
+        task=request.task or (told.task if task in (None, told.task) else None),
+        decimal=request.decimal or told.decimal,
+    )
     made = _predictions(desk, work, request, task, desk.space.derived("predictions"))
     return replace(work, predictions=made)
 
@@ -74,8 +78,10 @@ def _predictions(
             "No item of the split train has a label to learn from. Label some with "
             "`unsupervised label pick`."
         )
-    book = codebook(crew, course, sheets, census, replace(request, task=task))
-    made, audited = _fill(desk, work, request, course, census, book, folder)
+    book = codebook(crew, course, sheets, census, request, task)
+    models = _models(desk, request, course, sheets, census, book)
+    made = _chosen(desk, work, census, models, folder)
+    made, audited = _filled(made, work.predictions, sheets, census, models, folder)
     if not work.audits:
         return replace(made, unmeasured="no audit has been drawn")
     if not len(course.held):
@@ -83,53 +89,50 @@ def _predictions(
     return measure(desk, work, census, audited, made)
 
 
-def _fill(
-    desk: Desk,
-    work: Work,
-    request: Request,
-    course: Course,
+def _chosen(desk: Desk, work: Work, census: Census, models: Models, folder: str) -> Predictions:
+    """Choose the model and review the labels, unless they and their vectors are as they were."""
+    last, job, book = work.predictions, desk.manifest.job, models.lessons.book
+    settings = [models.request, bool(models.lists), models.lessons.course.metric]
+    settings += [job["seed"], job["recall"], None if models.is_class else book]
+    made = replace(
+        _blank(desk, work, models.request, "classes" if models.is_class else "quantities"),
+        lessons=digest(settings, [it.lessons for it in census.segments if it.lessons]),
+        learned=len(models.lessons),
+        classes=len(models.counts) if models.is_class else 0,
+    )
+    if last and last.lessons == made.lessons:
+        return replace(made, choice=last.choice, second_look=last.second_look)
+    return replace(made, choice=choose(models), second_look=_write_second_look(models, folder))
+
+
+def _filled(
+    made: Predictions,
+    last: Predictions | None,
+    sheets: Sequence[Sheet],
     census: Census,
-    book: Codebook,
+    models: Models,
     folder: str,
 ) -> tuple[Predictions, pa.Table]:
-    """Write the tables, but keep the files that would come out as they are."""
-    sheets, last, job = _sheets(desk, work), work.predictions, desk.manifest.job
-    models = _models(desk, request, course, sheets, census, book)
-    made = _blank(desk, work, request, "classes" if models.is_class else "quantities")
-    reading = None if isinstance(book, Names) else book
-    taught = [it.lessons for it in census.segments if it.lessons]
-    settings = request, reading, bool(models.lists), course.metric, job["seed"], job["recall"]
-    made = replace(made, lessons=digest(settings, taught), learned=len(models.lessons))
-    if last and last.choice and last.lessons == made.lessons:
-        choice, second_look = last.choice, last.second_look
-    else:
-        choice, second_look = choose(models), _write_second_look(desk, models, folder)
-
-    graph = stamp(models.lists) if choice.model == "spread" else ""
+    """Write the files that would not come out as they are. Also return the table `audited`."""
+    assert made.choice
+    files, graph = models.lessons.course.files, stamp(models.lists) * (made.model == "spread")
     marks = tuple(digest(made.lessons, graph, it.whole) for it in census.segments)
+    before = files.read_table(last.audited) if last and last.audited else pa.table({})
+    if last and marks == last.marks:
+        return replace(made, files=last.files, marks=marks, audited=last.audited), before
+
     known = dict(zip(last.marks, last.files, strict=True)) if last else {}
     due = [sheet for sheet in sheets if marks[sheet.number] not in known]
-    written = models.write(choice, sheets, due, folder) if due else []
+    written = models.write(made.choice, sheets, due, folder) if due else []
     parts = [it.audited for it in written]
-    if last and last.audited and len(due) < len(sheets):
-        kept = [it.held for it, mark in zip(census.segments, marks, strict=True) if mark in known]
-        before = desk.space.files.read_table(last.audited)
+    kept = [it.held for it, mark in zip(census.segments, marks, strict=True) if mark in known]
+    if kept and len(before):
         parts.append(before.filter(np.isin(before["key"], np.concatenate(kept))))
-    audited = pa.concat_tables(parts).sort_by("key") if parts else pa.table({})
+    audited = pa.concat_tables(parts).sort_by("key") if parts else before
+    file = files.write_table(f"{folder}/audited.parquet", audited) if len(audited) else None
     known |= {marks[sheet.number]: it.file for sheet, it in zip(due, written, strict=True)}
-    made = replace(
-        made,
-        files=tuple(known[mark] for mark in marks),
-        marks=marks,
-        choice=choice,
-        classes=len(models.counts) * models.is_class,
-        second_look=second_look,
-    )
-    if last and marks == last.marks:
-        return replace(made, audited=last.audited), audited
-    path = f"{folder}/audited.parquet"
-    file = desk.space.files.write_table(path, audited) if len(audited) else None
-    return replace(made, audited=file), audited
+    made = replace(made, files=tuple(known[it] for it in marks), marks=marks, audited=file)
+    return made, audited
 
 
 def _blank(desk: Desk, work: Work, request: Request, task: Task) -> Predictions:
@@ -146,10 +149,8 @@ def _sheets(desk: Desk, work: Work) -> list[Sheet]:
     # A test item's label would spread to its neighbours in train, and flatter whatever they teach.
     splits = work.splits.live if work.splits else [None] * len(segments)
     return [
-        Sheet(at, segment.features, *others)
-        for at, (segment, *others) in enumerate(
-            zip(segments, work.labels.live, splits, strict=True)
-        )
+        Sheet(at, segment.features, work.labels.live[at], splits[at])
+        for at, segment in enumerate(segments)
     ]
 
 
@@ -182,9 +183,9 @@ def _models(
     return Models(crew, taught, counts, lists, request, manifest.job["recall"])
 
 
-def _write_second_look(desk: Desk, models: Models, folder: str) -> StoredFile:
+def _write_second_look(models: Models, folder: str) -> StoredFile:
     table = models.review.listed
     for name in ("label", "suggestion"):
         labels = models.lessons.book.labels(table[name].to_numpy())
         table = table.set_column(table.column_names.index(name), name, labels)
-    return desk.space.files.write_table(f"{folder}/second-look.parquet", table)
+    return models.lessons.course.files.write_table(f"{folder}/second-look.parquet", table)

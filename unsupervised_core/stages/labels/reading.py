@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.labels import lessons
 from unsupervised_core.blocks.labels.census import MAX_CLASSES, Census, Course, Sheet
-from unsupervised_core.blocks.labels.codebook import Codebook, Names, Numbers, Spelling
+from unsupervised_core.blocks.labels.codebook import Codebook, Names, Spelling
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.labels import order
@@ -20,14 +20,25 @@ _MANY_VALUES = 5000  # So many that hardly repeat are no classes that a model co
 
 
 def codebook(
-    crew: Crew, course: Course, sheets: Sequence[Sheet], census: Census, request: Request
+    crew: Crew,
+    course: Course,
+    sheets: Sequence[Sheet],
+    census: Census,
+    request: Request,
+    task: Task | None,
 ) -> Codebook:
+    """`task` is what earlier predictions or the model imply. The request's own counts for more."""
     labels = census.labels
     if request.task != "classes":
         texts, counts = labels["label"].combine_chunks(), labels["given"].to_numpy()
         spelling = Spelling.of(texts, counts, request.decimal)
-        task = request.task or spelling.task or _by_neighbors(crew, course, sheets, spelling)
-        if task == "quantities":
+        if request.model == "softmax" and spelling.task == "quantities":
+            raise InputError(
+                "--model softmax predicts classes, and the labels look like quantities. "
+                "Choose --model linear, or add --task classes."
+            )
+        task = request.task or task or spelling.task
+        if (task or _by_neighbors(crew, course, sheets, spelling)) == "quantities":
             return spelling.numbers
     if len(labels) > MAX_CLASSES:
         raise InputError(
@@ -41,16 +52,13 @@ def _by_neighbors(crew: Crew, course: Course, sheets: Sequence[Sheet], spelling:
     values = len(spelling.values)
     if values > _MANY_VALUES and spelling.repeats < 2:
         return "quantities"
-    book = Numbers(spelling.numbers.decimal or ".", spelling.numbers.unit, is_strict=False)
-    taught = lessons.gather(crew, course, sheets, book)
+    taught = lessons.gather(crew, course, sheets, spelling.numbers.lenient())
     sample = lessons.sample(taught, min(1.0, _COMPARED / len(taught)))
     [signs] = crew.fetch([call(_signs, sample)])
-    if signs.of_codes:
-        if spelling.is_whole and not spelling.numbers.unit:
-            return "classes"
-    elif (
-        not spelling.is_whole or spelling.numbers.unit or (signs.of_order and values > _FEW_VALUES)
-    ):
+    if signs.of_codes and spelling.is_whole:
+        return "classes"
+    is_ordered = signs.of_order and values > _FEW_VALUES
+    if not signs.of_codes and (is_ordered or not spelling.is_whole):
         return "quantities"
     raise spelling.question()
 
