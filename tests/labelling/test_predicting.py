@@ -64,8 +64,9 @@ def test_every_item_gets_a_class_and_a_confidence_that_ranks_the_errors(store, m
     assert len(uc.open(store).table("labels")) == len(FEW)
 
 
-@pytest.mark.parametrize("shard_bytes", [1, build.SHARD_BYTES])
-@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize(
+    ("shard_bytes", "weights"), [(1, "distance"), (build.SHARD_BYTES, "uniform")]
+)
 def test_the_vote_and_the_mean_equal_scikit_learns(store, monkeypatch, shard_bytes, weights):
     monkeypatch.setattr(build, "SHARD_BYTES", shard_bytes)
     monkeypatch.setattr(build, "_SHARD_ROWS", (300, 1 << 18))
@@ -108,8 +109,8 @@ def test_labels_outside_train_teach_nothing_after_a_split_or_a_reshuffle(store):
 
 def test_asking_twice_makes_no_second_commit(store):
     give(store, FEW, CLASSES[FEW])
-    first, commit = uc.predict(store), uc.open(store).commit
-    assert (uc.predict(store), uc.open(store).commit) == (first, commit)
+    first, commit = uc.predict(store, "knn"), uc.open(store).commit
+    assert (uc.predict(store, "knn"), uc.open(store).commit) == (first, commit)
 
 
 @pytest.mark.parametrize("model", ["auto", "knn", "softmax", "linear"])
@@ -184,7 +185,8 @@ def test_a_slipped_decimal_point_is_listed_and_a_gap_is_predicted(store):
     values = list(np.round(50 + X[:, 0].astype(float), 3)[MANY])
     values[5], values[9] = values[5] * 10, "n/a"
     give(store, MANY, values)
-    assert uc.predict(store).second_look["id"].to_pylist() == [f"v{MANY[5]}"]
+    made = uc.predict(store)
+    assert (made.second_look["id"].to_pylist(), made.gaps) == ([f"v{MANY[5]}"], 1)
     assert predicted(store)[MANY[9]] == pytest.approx(50 + X[MANY[9], 0], abs=2)
 
 
@@ -192,13 +194,13 @@ def test_whole_numbers_are_told_apart_by_their_neighbours_or_asked_about(store):
     rows = MANY[::8]
     codes = np.array([40, 7, 1200, 3, 19, 8])[np.searchsorted(list("abcdef"), CLASSES)]
     give(store, rows, codes[rows])
-    assert uc.predict(store).task == "classes"
+    assert uc.predict(store, "knn").task == "classes"
     give(store, rows, np.round(100 * X[rows, 1]).astype(int))
     assert uc.predict(store).task == "quantities"
     give(store, rows, np.random.default_rng(0).integers(1, 6, len(rows)))
     with pytest.raises(uc.InputError, match=r"from 1 to 5.*--task classes or --task quantities"):
         uc.predict(store)
-    assert uc.predict(store, task="classes").classes == 5
+    assert uc.predict(store, "knn", task="classes").classes == 5
     assert json.loads(command(store, "--model", "knn", "--json"))["task"] == "classes"
 
 

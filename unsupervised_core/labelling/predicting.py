@@ -38,6 +38,8 @@ class Predicted:
     labelled: int
     learned: int  # labels; those of the audit are left out, and those outside the split train
     classes: int
+    untaught: int  # classes that only the labels left out have, so that no item is predicted them
+    gaps: int  # labels such as NA among quantities, whose items are predicted
     train_only: bool
     accuracy: Accuracy | None  # of classes, if an audit measures it
     error: TypicalError | None  # likewise of quantities
@@ -115,6 +117,8 @@ def _account(desk: Desk, work: Work) -> Predicted:
         work.labels.count,
         made.learned,
         made.classes,
+        made.untaught,
+        made.gaps,
         made.train_only,
         made.accuracy,
         made.error,

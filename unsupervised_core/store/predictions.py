@@ -70,6 +70,8 @@ class Predictions:
     choice: Choice | None = None
     learned: int = 0  # labels
     classes: int = 0  # among them
+    untaught: int = 0  # classes that only the other labels have
+    gaps: int = 0  # labels such as NA among quantities
     second_look: StoredFile | None = None  # id, label, suggestion, score, key; worst first
     audited: StoredFile | None = None  # id, label, predicted, key
     accuracy: Accuracy | None = None

@@ -81,7 +81,15 @@ def _model(made: Predicted) -> list[str]:
     ]
     if made.train_only:
         lines.append("It learned from the split train alone, so validation and test stay unseen.")
-    if made.classes == 1:
+    if made.untaught:
+        remedy = ", or add --learn-audit" * bool(made.accuracy)
+        lines.append(
+            f"Classes with no label to learn from, which are never predicted: {made.untaught:,}. "
+            f"Label more of their items{remedy}."
+        )
+    if made.gaps:
+        lines.append(f"Gaps such as NA, whose items are predicted instead: {made.gaps:,}.")
+    if made.classes == 1 and not made.untaught:
         lines.append("All labels are the same, so all predictions are. Label other kinds of items.")
     return lines
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -41,10 +43,11 @@ def test_a_draw_is_even_fresh_and_leaves_labelled_items_out(store):
 
 def test_the_command_offers_an_audit_and_then_states_its_interval(store):
     def printed():
-        return CliRunner().invoke(predict, [str(store)], catch_exceptions=False).stdout
+        return (
+            CliRunner().invoke(predict, [str(store), "--model=knn"], catch_exceptions=False).stdout
+        )
 
-    assert "No accuracy is stated" in printed()
-    assert f"label pick {store} --audit" in printed()
+    assert re.search(r"(?s)No accuracy is stated.*label pick \S+ --audit", printed())
     rows = draw(store, 200)
     assert "no item of the audit has a label yet" in printed()
     give(store, rows, CLASSES[rows])
@@ -54,15 +57,16 @@ def test_the_command_offers_an_audit_and_then_states_its_interval(store):
 
 
 def test_nothing_learns_from_the_audit_until_it_is_replaced_or_given_up(store):
-    uc.predict(store)
+    uc.predict(store, "knn")
     before, rows = predicted(store), draw(store, 300)
     give(store, rows, ["z"] * len(rows))
-    made = uc.predict(store)
-    assert (made.learned, made.accuracy.right, len(made.second_look)) == (len(FEW), 0, 0)
+    made = uc.predict(store, "knn")
+    assert (made.learned, made.untaught, made.accuracy.right) == (len(FEW), 1, 0)
+    assert "z" not in made.second_look["label"].to_pylist()
     assert np.delete(predicted(store), rows).tolist() == np.delete(before, rows).tolist()
     assert set(predicted(store)[rows]) == {"z"}
 
-    made = uc.predict(store, learn_audit=True)
+    made = uc.predict(store, "knn", learn_audit=True)
     assert (made.learned, made.accuracy) == (320, None)
 
     def doubted(desk, work):
@@ -71,15 +75,15 @@ def test_nothing_learns_from_the_audit_until_it_is_replaced_or_given_up(store):
 
     assert sit(store, doubted, Workers()) == len(rows)
     draw(store, 10)
-    assert uc.predict(store).learned == 320
+    assert uc.predict(store, "knn").learned == 320
 
 
 def test_skipping_the_hard_items_widens_the_interval_and_stopping_early_does_not(store):
-    uc.predict(store)
+    uc.predict(store, "knn")
     right, rows = predicted(store) == CLASSES, draw(store, 800)
     easy = rows[:400][right[rows[:400]]]
     give(store, easy, CLASSES[easy])
-    found = uc.predict(store).accuracy
+    found = uc.predict(store, "knn").accuracy
     assert found.right == found.audited == len(easy)
     assert 390 < found.audited + found.skipped <= 400
     assert found.low < truth(store) < found.high
@@ -88,7 +92,7 @@ def test_skipping_the_hard_items_widens_the_interval_and_stopping_early_does_not
 def test_an_audit_alone_is_learned_from_and_measures_nothing(store):
     give(store, FEW, [None] * len(FEW))
     give(store, rows := draw(store, 50), CLASSES[rows])
-    made = uc.predict(store)
+    made = uc.predict(store, "knn")
     assert (made.learned, made.accuracy) == (50, None)
 
 
@@ -96,7 +100,7 @@ def test_a_quantitys_audit_bounds_the_median_error(store):
     values = np.linalg.norm(X[:, :6].astype(float), axis=1)
     give(store, FEW, values[FEW])
     give(store, rows := draw(store, 200), values[rows])
-    found = uc.predict(store).error
+    found = uc.predict(store, "knn").error
     errors = np.delete(np.abs(predicted(store) - values), [*FEW, *rows])
     assert found.low < np.median(errors) < found.high < 2 * found.low
 

@@ -48,6 +48,7 @@ class Count:
 
     lessons: str  # a digest of the labels to learn from and their vectors; empty if there are none
     whole: str  # a digest of its items and all their labels
+    taught: int  # labels to learn from
     held: Integers  # the audit's items in it
     old: int  # items from before the audit's draw
     old_labelled: int
@@ -94,6 +95,7 @@ def _count(course: Course, sheet: Sheet) -> tuple[Count, pa.Table]:
     count = Count(
         lessons=_digest(sheet, taught) if len(taught) else "",
         whole=digest(_digest(sheet, given), held.tolist()),
+        taught=len(taught),
         held=held,
         old=int((rows["key"].to_numpy() < course.next_key).sum()),
         old_labelled=int((given["key"].to_numpy() < course.next_key).sum()),

@@ -95,9 +95,7 @@ class Spelling:
     has_codes: bool
 
     @classmethod
-    def of(
-        cls, labels: pa.Array, counts: NDArray[np.int64], decimal: Mark | None
-    ) -> Spelling:
+    def of(cls, labels: pa.Array, counts: NDArray[np.int64], decimal: Mark | None) -> Spelling:
         fancy = np.flatnonzero(~np.asarray(pc.match_substring_regex(labels, _PLAIN)))
         texts = zip(fancy.tolist(), labels.take(fancy).to_pylist(), strict=True)
         read = {row: numbers.written(text) for row, text in texts if not numbers.is_gap(text)}

@@ -99,6 +99,8 @@ def _chosen(desk: Desk, work: Work, census: Census, models: Models, folder: str)
         lessons=digest(settings, [it.lessons for it in census.segments if it.lessons]),
         learned=len(models.lessons),
         classes=len(models.counts) if models.is_class else 0,
+        untaught=len(census.labels) - len(models.counts) if models.is_class else 0,
+        gaps=sum(it.taught for it in census.segments) - len(models.lessons),
     )
     if last and last.lessons == made.lessons:
         return replace(made, choice=last.choice, second_look=last.second_look)
