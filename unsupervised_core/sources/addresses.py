@@ -160,9 +160,10 @@ def _contents(url: str, column: str | None, position: int) -> Iterator[tuple[int
                 yield member.position, member.read
         return
     with streams.open_raw(url) as stream:
-        firsts = [0, *accumulate(group.num_rows for group in parquet.row_groups(stream))]
+        footer = parquet.read_footer(stream)
+        firsts = [0, *accumulate(group.num_rows for group in parquet.row_groups(footer))]
         group = bisect_right(firsts, position) - 1
-        for rows in parquet.chunks(stream, slice(group, None), firsts[group]):
+        for rows in parquet.chunks(stream, footer, slice(group, None), firsts[group]):
             if (array := cells.find_column(rows.table, [column])[0]) is not None:
                 for row, cell in zip(rows.numbers.tolist(), image_cells(array)[0], strict=True):
                     yield row, cell.as_py

@@ -56,7 +56,7 @@ def _stretches(whole: Part, layout: Layout, job: Job) -> Iterable[Sized]:
         return ()
     if file.format == "parquet":
         with streams.open_raw(file.url) as stream:
-            groups = parquet.row_groups(stream)
+            groups = parquet.row_groups(parquet.read_footer(stream))
         total = max(1, sum(group.total_byte_size for group in groups))
         units = [(g.total_byte_size * file.size // total, g.num_rows) for g in groups]
         runs = _runs(whole, units)

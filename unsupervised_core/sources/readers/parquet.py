@@ -40,19 +40,22 @@ _open = partial(
 )
 
 
-def row_groups(stream: IO[bytes]) -> list[pq.RowGroupMetaData]:
+def read_footer(stream: IO[bytes]) -> pq.FileMetaData:
+    return _open(stream).metadata
+
+
+def row_groups(metadata: pq.FileMetaData) -> list[pq.RowGroupMetaData]:
     """Ask these for no column's details: Arrow aborts the process where those are damaged."""
-    metadata = _open(stream).metadata
     return list(map(metadata.row_group, range(metadata.num_row_groups)))
 
 
 def scan(part: Part, job: Job, _: Expected) -> Iterator[Rows]:
     with packing.open_seekable(part.file) as stream:
         streams.check_unchanged(part)
-        _check_types(_open(stream), part.file)
-        _check_sizes(row_groups(stream), part.file)
-        unpacked = 0
-        for rows in chunks(stream, slice(part.start, part.stop), part.first_row, part.rows):
+        _check_types(file := _open(stream), part.file)
+        _check_sizes(row_groups(file.metadata), part.file)
+        stretch, unpacked = slice(part.start, part.stop), 0
+        for rows in chunks(stream, file.metadata, stretch, part.first_row, part.rows):
             columns = rows.table.columns
             size = sum(
                 it.nbytes for it in columns if it.type == pa.string() or cells.is_binary(it.type)
@@ -63,10 +66,14 @@ def scan(part: Part, job: Job, _: Expected) -> Iterator[Rows]:
 
 
 def chunks(
-    stream: IO[bytes], stretch: slice, first: int, only: range | None = None
+    stream: IO[bytes],
+    footer: pq.FileMetaData,
+    stretch: slice,
+    first: int,
+    only: range | None = None,
 ) -> Iterator[Rows]:
     """The rows of a stretch of row groups, numbered from `first`."""
-    only, file = only or range(sys.maxsize), _open(stream)
+    only, file = only or range(sys.maxsize), _open(stream, metadata=footer)
     groups = range(file.num_row_groups)[stretch]
     filled = [group for group in groups if file.metadata.row_group(group).num_rows > 0]
     if not filled:
