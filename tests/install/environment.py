@@ -4,24 +4,20 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 from tests import needs
 from tests.command import Command
 
-# uv ignores pip's settings. A folder of wheels is how a machine offers PyTorch's CPU build.
-WHEELS = {"UV_FIND_LINKS": folder} if (folder := os.environ.get("PIP_FIND_LINKS")) else {}
 
-
-def call(*command, cwd=None, **variables):
-    env = os.environ | WHEELS | {"PYTHONPATH": ""} | variables
+def call(*command, cwd=None):
+    env = os.environ | {"PYTHONPATH": ""}
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
-def uv(*arguments, **options):
-    return call(needs.program("uv"), *arguments, **options)
+def uv(*arguments):
+    return call(needs.program("uv"), *arguments)
 
 
 def copy_kernels(package):
@@ -48,10 +44,7 @@ class Environment:
     def versions(self):
         return uv("pip", "freeze", "--python", self.python).splitlines()
 
-    def start(self, *arguments, **variables):
-        program = Path(self.root, "bin/unsupervised")
-        env = {"PYTHONPATH": "", "PREFECT_HOME": str(self.folder / "prefect")} | variables
-        return Command(*arguments, cwd=self.folder, program=program, env=env)
-
     def run(self, *arguments, status=0, **variables):
-        return self.start(*arguments, **variables).finish(status)
+        program = self.root / "bin/unsupervised"
+        env = {"PYTHONPATH": "", "PREFECT_HOME": str(self.folder / "prefect")} | variables
+        return Command(*arguments, cwd=self.folder, program=program, env=env).finish(status)

@@ -5,9 +5,9 @@ import os
 import re
 import shlex
 import shutil
-import tomllib
 from contextlib import contextmanager
 
+import pandas as pd
 import pytest
 
 from tests import needs
@@ -16,7 +16,6 @@ from tests.samples import blobs, texts, write_csv, write_pictures, write_vectors
 
 # A version for uv to find or fetch, or the path of an interpreter.
 NEWEST = os.environ.get("UNSUPERVISED_TEST_PYTHON", "3.14")
-PROJECT = tomllib.loads((needs.ROOT / "pyproject.toml").read_text())
 
 
 def use(environment, **variables):
@@ -34,6 +33,17 @@ def use(environment, **variables):
         assert (status["features"], status["rows_out"]) == (features, rows)
     assert "rose" in run("search", "minilm", "--text", "flowers in a garden", "--top", 1)
 
+    queue, exported = environment.folder / "queue.csv", environment.folder / "items.csv"
+    run("label", "pick", "minilm", "--budget", 9, "--to", queue)
+    picked = pd.read_csv(queue)
+    picked.assign(label=picked.text.str.split().str[0]).to_csv(queue, index=False)
+    run("label", "import", "minilm", queue)
+    run("label", "predict", "minilm")
+    run("split", "minilm")
+    run("export", "minilm", "predictions", "--to", exported, "--with-input")
+    predicted = pd.read_csv(exported)
+    assert (predicted.label == predicted.text.str.split().str[0]).sum() == 60
+
 
 @contextmanager
 def read_only(folder):
@@ -47,11 +57,11 @@ def read_only(folder):
         call("umount", "--lazy", folder)
 
 
-def add_what_is_missing(environment, job, **variables):
+def add_what_is_missing(environment, job):
     """Run the command that the job's error names."""
     [*_, error] = environment.run("run", *job, status=2).stderr.splitlines()
     command = shlex.split(re.search(r"(\S+ -m|uv) pip install .*", error)[0])
-    call(needs.program(command[0]), *command[1:], cwd=environment.folder, **variables)
+    call(needs.program(command[0]), *command[1:], cwd=environment.folder)
 
 
 def test_the_wheel(wheel, tmp_path):
@@ -76,16 +86,14 @@ def test_a_git_url_with_pip_read_only_and_then_with_s3(source, tmp_path, bucket)
 
 
 def test_the_torch_extra_is_what_the_error_names(wheel, tmp_path):
-    environment, pins = Environment(tmp_path), tmp_path / "pins.txt"
+    environment = Environment(tmp_path)
     environment.install(wheel)
     copy_kernels(environment.libraries / "unsupervised_core")
-    [torch] = [it for it in PROJECT["dependency-groups"]["reference"] if it.startswith("torch")]
-    pins.write_text(torch)  # the one whose CPU build CI has
 
     write_pictures(environment.folder / "photos", 6)
     job = ["photos", "--out", "store", "--features", needs.model("timm/resnet18.a1_in1k")]
     job += ["--workers", 1, "--no-prefect"]
-    add_what_is_missing(environment, job, UV_CONSTRAINT=str(pins))
+    add_what_is_missing(environment, job)
     installed = environment.versions()
     environment.install(f"{wheel}[torch]")
     assert environment.versions() == installed
