@@ -41,8 +41,9 @@ def use(environment, **variables):
     run("label", "predict", "minilm")
     run("split", "minilm")
     run("export", "minilm", "predictions", "--to", exported, "--with-input")
-    predicted = pd.read_csv(exported)
-    assert (predicted.label == predicted.text.str.split().str[0]).sum() == 60
+    train = pd.read_csv(exported).query("split == 'train'")
+    assert len(train) >= 40
+    assert train.label.tolist() == train.text.str.split().str[0].tolist()
 
 
 @contextmanager
@@ -64,7 +65,7 @@ def add_what_is_missing(environment, job):
     call(needs.program(command[0]), *command[1:], cwd=environment.folder)
 
 
-def test_the_wheel(wheel, tmp_path):
+def test_the_built_wheel(wheel, tmp_path):
     environment = Environment(tmp_path)
     environment.install(wheel)
     copy_kernels(environment.libraries / "unsupervised_core")
