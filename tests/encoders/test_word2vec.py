@@ -68,3 +68,9 @@ def test_a_corpus_past_the_limit_is_thinned_from_end_to_end(train, monkeypatch):
 def test_a_corpus_without_words_is_refused(train):
     with pytest.raises(InputError, match="no words"):
         train(["\u200b"])
+
+
+def test_a_python_without_gensim_is_named(choose, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+    with pytest.raises(InputError, match=r"Use Python 3\.13"):
+        choose("word2vec", "text", TEXTS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,6 +38,11 @@ HALF_WEIGHT_SHARE = 1e-2
 
 
 def describe() -> EncoderSpec:
+    if not find_spec("gensim"):
+        raise InputError(
+            "--features word2vec needs gensim, which does not run on Python 3.14 or later. "
+            "Use Python 3.13, or other features."
+        )
     settings = {"family": "word2vec"}
     return EncoderSpec(
         name="word2vec",
