@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from tests.samples import by_id, write_csv, write_pictures, write_vectors
+from tests.samples import blobs, by_id, write_csv, write_pictures, write_vectors
 from unsupervised_flows.summary import summarise
 
 
@@ -61,3 +61,15 @@ def test_odd_names_a_loop_and_the_store_in_the_input_give_each_image_once(run, t
     vectors = by_id(results, "features", "vector")
     assert sorted(vectors) == [f"{name}.png" for name in [*names[:-1], "g\\xff"]]
     assert (len(set(map(tuple, vectors.values()))), results.status()["rows_in"]) == (6, 6)
+
+
+def test_under_a_new_model_clusters_keep_their_ids_through_their_members(run, tmp_path):
+    class Mirrored:
+        def encode(self, batch):
+            return -np.array(batch)[:, :5]
+
+    file = write_vectors(tmp_path / "in.parquet", blobs(120, groups=6)[0])
+    first = run(file, clusters=6, neighbors=0)
+    second = run(file, clusters=6, neighbors=0, features=Mirrored(), seed=1)
+    assert (second.status()["rows_embedded"], second.status()["dims"]) == (120, 5)
+    assert by_id(second, "items", "cluster") == by_id(first, "items", "cluster")
