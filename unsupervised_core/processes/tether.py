@@ -30,7 +30,6 @@ class Tethered:
 
     def __init__(self, title: str, module: str, *arguments: str, env: Mapping[str, str]) -> None:
         self.title = title
-        self._family: list[psutil.Process] = []
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in __exit__)
         path = [str(Path(entry).absolute()) for entry in sys.path]
         self._process = subprocess.Popen(
@@ -42,14 +41,12 @@ class Tethered:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(path), **env},
             start_new_session=True,  # Ctrl-C reaches the parent alone, which then stops the child
         )
-        self._family.append(psutil.Process(self._process.pid))
 
     @cached_property
     def announced(self) -> str:
         """Wait until the child is ready."""
         assert self._process.stdout
         if line := self._process.stdout.readline().decode().strip():
-            self._note_family()  # If the child is killed, its own are nobody's children.
             return line
         killed = self._process.wait() < 0
         raise UnsupervisedError(
@@ -60,29 +57,45 @@ class Tethered:
         self._log.seek(0)
         return self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
 
-    def _note_family(self) -> None:
-        for process in list(self._family):
-            with suppress(psutil.Error):
-                self._family += [it for it in process.children(True) if it not in self._family]
+    def _family(self) -> list[psutil.Process]:
+        """The living in the child's session, and their children. An orphan stays in its session."""
+        leader, found = self._process.pid, []
+        if self._process.returncode is not None and psutil.pid_exists(leader):
+            return []  # The number is another process's by now.
+        for pid in psutil.pids():
+            with suppress(OSError, psutil.Error):
+                if pid == leader or (os.name == "posix" and os.getsid(pid) == leader):
+                    found.append(psutil.Process(pid))
+        with suppress(psutil.Error):
+            found += psutil.Process(leader).children(recursive=True)
+        return list(filter(_is_alive, found))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         assert self._process.stdin
-        self._note_family()
+        family = self._family()
         self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(STOP_SECONDS)
         # The child's own helpers end a moment later. As zombies, they are the system's to reap.
-        deadline = time.monotonic() + 1
-        for process in self._family:
-            with suppress(psutil.Error):
-                while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                    time.sleep(0.005)
-                process.kill()
+        patience = time.monotonic() + 1
+        while family := [*filter(_is_alive, family)] or self._family():
+            if time.monotonic() > patience + STOP_SECONDS:
+                break  # It is stuck in a system call.
+            for process in family if time.monotonic() > patience else ():
+                with suppress(psutil.Error):
+                    process.kill()
+            time.sleep(0.005)
         with self._process, self._log:  # closes the pipes and reaps the child
             pass
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 class Parent:
