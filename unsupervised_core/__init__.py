@@ -18,6 +18,9 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
+# A table that came over the network may lie at an odd address. Arrow would warn of it on stderr.
+os.environ.setdefault("ACERO_ALIGNMENT_HANDLING", "reallocate")
+
 __version__ = version("unsupervised")
 
 if TYPE_CHECKING:
