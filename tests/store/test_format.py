@@ -1,0 +1,117 @@
+"""Every released format opens, and docs/format.md is enough to read the current one."""
+
+import json
+import re
+import tarfile
+import zlib
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pydantic import TypeAdapter
+
+import unsupervised_core as uc
+from tests.samples import by_id, write_pictures
+from tests.store import specimen
+from unsupervised_core.store.commits import Commit
+from unsupervised_core.store.manifest import FORMAT, Manifest
+from unsupervised_core.store.prune import prune
+
+SPECIFICATION = Path(__file__).parents[2] / "docs/format.md"
+GROW = {
+    "texts": lambda folder: specimen.write_texts(folder, range(70)),
+    "rows": lambda folder: specimen.write_rows(folder, 48),
+    "pictures": lambda folder: write_pictures(folder / "pictures", 9),
+}
+
+
+def unpack(number, folder):
+    with tarfile.open(specimen.RELEASED / f"format-{number}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def folder(request, tmp_path):
+    return unpack(request.param, tmp_path)
+
+
+def newest(store):
+    return json.loads(max((store / "commits").glob("*.json")).read_text())
+
+
+def plain_tables(store):
+    """Read as another program would."""
+    return {
+        name: pa.concat_tables(pq.read_table(store / file["path"]) for file in files)
+        for name, files in newest(store)["tables"].items()
+    }
+
+
+@pytest.mark.parametrize("name", specimen.JOBS)
+def test_a_released_store_opens_whole(folder, name):
+    store = folder / "stores" / name
+    written, results = plain_tables(store), uc.open(store)
+
+    for table, rows in written.items():
+        assert results.table(table, rows.column_names).equals(rows)
+    items = written["items"]
+    assert results.status()["rows_out"] == len(items)
+    assert results.export("items", folder / "items.csv", with_input=True) == len(items)
+    assert len(results.search(id=items["id"][0].as_py(), top=3)) == 3
+    assert "<canvas" in results.report(folder / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", specimen.JOBS)
+def test_a_night_builds_on_a_released_store_and_keeps_peoples_work(folder, name, scheduler):
+    before = uc.open(folder / "stores" / name)
+    tables = {"labels": "label", "items": "key", "splits": "split"}
+    known = {it: by_id(before, it, tables[it]) for it in tables.keys() & before.commit.tables}
+
+    GROW[name](folder)
+    after = specimen.run(folder, name, scheduler=scheduler, report=False)
+    prune(after.files, keep=1)
+
+    assert after.status()["rows_reused"] == len(known["items"])
+    for table, values in known.items():
+        assert by_id(after, table, tables[table]).items() >= values.items()
+    if name == "texts":
+        assert by_id(after, "labels", "label")["000"] == "card"  # It had left, and is back.
+        assert after.table("names").to_pylist() == [{"cluster": 0, "name": "First"}]
+        assert len(after.table("predictions")) == len(after.table("items"))
+
+
+@pytest.mark.parametrize("kind", [Commit, Manifest])
+def test_a_change_to_the_records_needs_a_new_specimen(tmp_path, kind):
+    """If this fails after a release, raise FORMAT and keep the old specimen."""
+    pattern = "*/commits/*.json" if kind is Commit else "*/runs/*/manifest.json"
+    paths, adapter = list((unpack(FORMAT, tmp_path) / "stores").glob(pattern)), TypeAdapter(kind)
+    assert paths
+    for path in paths:
+        stored = json.loads(path.read_text())
+        del stored["seal"]
+        assert json.loads(adapter.dump_json(adapter.validate_python(stored))) == stored
+
+
+def test_the_specification_names_every_field_and_column(tmp_path):
+    named = set(re.findall(r"`(\w+)`", SPECIFICATION.read_text(encoding="utf-8")))
+    for kind in (Commit, Manifest):
+        schema = TypeAdapter(kind).json_schema()
+        for record in (schema, *schema["$defs"].values()):
+            assert record["properties"].keys() - named == set(), record["title"]
+
+    tables = SPECIFICATION.with_name("store.md").read_text(encoding="utf-8")
+    named |= set(re.findall(r"`(\w+)`", tables))
+    for path in unpack(FORMAT, tmp_path).rglob("*.parquet"):
+        columns = {it for it in pq.read_schema(path).names if not it.startswith("input.")}
+        assert columns - named == set(), path
+
+
+def test_a_seal_is_what_the_specification_says(tmp_path):
+    store = unpack(FORMAT, tmp_path) / "stores/texts"
+    commit = newest(store)
+    for path in (f"commits/{commit['number']:06d}.json", commit["tables"]["items"][0]["path"]):
+        before, mark, rest = (store / path).read_bytes().rpartition(b"unsupervised-crc32:")
+        blank = before + mark + b"00000000:00000000" + rest[17:]
+        assert int(rest[:8], 16) == zlib.crc32(path.encode() + blank)
