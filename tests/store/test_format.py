@@ -18,7 +18,7 @@ from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.manifest import FORMAT, Manifest
 from unsupervised_core.store.prune import prune
 
-SPECIFICATION = Path(__file__).parents[2] / "docs/format.md"
+DOCS = Path(__file__).parents[2] / "docs"
 GROW = {
     "texts": lambda folder: specimen.write_texts(folder, range(70)),
     "rows": lambda folder: specimen.write_rows(folder, 48),
@@ -35,6 +35,10 @@ def unpack(number, folder):
 @pytest.fixture(params=range(1, FORMAT + 1))
 def folder(request, tmp_path):
     return unpack(request.param, tmp_path)
+
+
+def names_in(page):
+    return set(re.findall(r"`(\w+)`", (DOCS / page).read_text(encoding="utf-8")))
 
 
 def newest(store):
@@ -95,14 +99,13 @@ def test_a_change_to_the_records_needs_a_new_specimen(tmp_path, kind):
 
 
 def test_the_specification_names_every_field_and_column(tmp_path):
-    named = set(re.findall(r"`(\w+)`", SPECIFICATION.read_text(encoding="utf-8")))
+    named = names_in("format.md")
     for kind in (Commit, Manifest):
         schema = TypeAdapter(kind).json_schema()
         for record in (schema, *schema["$defs"].values()):
             assert record["properties"].keys() - named == set(), record["title"]
 
-    tables = SPECIFICATION.with_name("store.md").read_text(encoding="utf-8")
-    named |= set(re.findall(r"`(\w+)`", tables))
+    named |= names_in("store.md") | names_in("clustering.md")
     for path in unpack(FORMAT, tmp_path).rglob("*.parquet"):
         columns = {it for it in pq.read_schema(path).names if not it.startswith("input.")}
         assert columns - named == set(), path
