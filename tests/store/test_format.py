@@ -106,7 +106,7 @@ def test_the_specification_names_every_field_and_column(tmp_path):
             assert record["properties"].keys() - named == set(), record["title"]
 
     named |= names_in("store.md") | names_in("clustering.md")
-    for path in unpack(FORMAT, tmp_path).rglob("*.parquet"):
+    for path in unpack(FORMAT, tmp_path).glob("stores/*/[!.l]*/**/*.parquet"):  # not the links
         columns = {it for it in pq.read_schema(path).names if not it.startswith("input.")}
         assert columns - named == set(), path
 
