@@ -52,6 +52,18 @@ def test_exported_labels_come_back_the_same_into_another_copy(
     assert uc.import_labels(store, path).unchanged == len(IDS)
 
 
+def test_predictions_do_not_come_back_as_peoples_labels(store, tmp_path):
+    give(store, given := {"007": "cat", "7": "dog"})
+    uc.predict(store)
+    results = uc.open(store)
+    results.export("predictions", tmp_path / "bare.csv")
+    with pytest.raises(uc.InputError, match="seem to be predictions"):
+        uc.import_labels(store, tmp_path / "bare.csv")
+    results.export("predictions", tmp_path / "marked.csv", with_input=True)
+    found = uc.import_labels(store, tmp_path / "marked.csv")
+    assert (found.unchanged, found.predicted, labels_of(store)) == (2, len(IDS) - 2, given)
+
+
 def test_a_suggestion_that_is_copied_loses_its_guard_and_a_typed_apostrophe_stays(store, tmp_path):
     give(store, {"NA": "=1+1"})
     path = queue(store, tmp_path / "q.csv", ["007", "7"], ["=1+1"] * 2).path
@@ -121,6 +133,7 @@ def test_a_blank_keeps_a_label_and_a_withdrawal_takes_it(store):
         ("id,first,second\n7,cat,dog\n", "--label-column"),
         ("id,body\n7,a text is no label\n", "--label-column"),
         ("id,cluster\n7,3\n", "--label-column"),
+        ("id,category,price\n7,toys,3\n", "--label-column"),
         ("", "is empty"),
     ],
 )

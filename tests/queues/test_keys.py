@@ -39,3 +39,4 @@ def test_a_mangled_key_labels_no_other_item(store, tmp_path):
     found = uc.import_labels(store, save(tmp_path / "q.csv", rows))
     assert labels_of(store) == {"007": "right", "NA": "added by hand"}
     assert problems_of(found) == [("unknown", "7", "wrong")] * 4
+    assert "key is changed" in found.left_out["detail"][0].as_py()

@@ -153,14 +153,14 @@ def test_a_tasks_number_is_never_taken_for_an_id(store, tmp_path, format):
         uc.import_labels(store, export(written, [[chose("cat")]], format))
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_a_table_row_is_shown_and_its_own_label_stays_out(run, tmp_path, format):
+def test_a_table_row_is_shown_and_its_own_label_stays_out(run, tmp_path):
     file = write_csv(tmp_path / "in.csv", id=list("abc"), label=list("xyx"), size=[1.5, 2, 9])
     run(file, features="table", columns=["label", "size"])
     written = queue(tmp_path / "store", tmp_path / "q.json", classes=["cat"])
     assert accepted(written)[0][0]["data"]["row"] == {"label": "x", "size": "1.5"}
-    uc.import_labels(tmp_path / "store", export(written, [[chose("cat")]], format))
-    assert labels_of(tmp_path / "store") == {"a": "cat"}
+    for format in FORMATS:
+        uc.import_labels(tmp_path / "store", export(written, [[chose(format)]], format))
+        assert labels_of(tmp_path / "store") == {"a": format}
 
 
 def test_a_picture_is_linked_if_a_browser_can_show_it_and_else_embedded(pictures, tmp_path):

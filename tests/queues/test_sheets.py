@@ -71,6 +71,7 @@ def test_a_queue_that_libreoffice_saves_again_gives_the_same_labels(store, tmp_p
         cell.value = label
     book.save(tmp_path / "b.xlsx")
     saved = libreoffice("csv:Text - txt - csv (StarCalc):44,34,76", filled, tmp_path / "b.xlsx")
+    saved += libreoffice("ods", filled, tmp_path / "b.xlsx")
     assert "\n007," not in saved[0].read_text(), "it has mangled that id"
     for number, file in enumerate(saved):
         found = uc.import_labels(store, file)

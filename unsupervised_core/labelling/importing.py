@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import READING, Job
@@ -133,10 +134,12 @@ def _left_out(read: Reading, answers: Answers, recorded: Recorded) -> pa.Table:
         columns = [rows["line"], rows["id"], rows["label"], pa.repeat(problem, len(rows)), details]
         return pa.table(columns, schema=LEFT_OUT)
 
-    if read.columns.key:
-        no_item = "its key is changed or from other data, or its item has left"
-    else:
-        no_item = f"no item has this {'id' if read.columns.id else 'content'}"
+    keyed = answers.given.filter(pc.field("key").is_valid())["line"].combine_chunks()
+    no_item = pc.if_else(
+        pc.is_in(recorded.unknown["line"], keyed),
+        "its key is changed or from other data, or its item has left",
+        f"no item has this {'id' if read.columns.key or read.columns.id else 'content'}",
+    )
     since = mapped(recorded.outdated["current"], lambda it: f"corrected to {quoted(it)} since")
     broken = [{"row": it.row, "problem": "unreadable", "detail": it.reason} for it in read.broken]
     parts = [

@@ -109,11 +109,9 @@ def _label(
     others = [
         n for n in names if not _first([n], taken) and not n.startswith(("Unnamed: ", "row."))
     ]
-    likely = [name for name in others if _first([name], _FOR_LABELS)]
-    # A lone column of any name, where nothing else is there to be the label.
-    is_pair = is_export or len(names) == 2
-    if len(found := likely or (others if is_pair else [])) == 1:
-        return found[0]
+    # A wrong guess would replace people's labels, so there must be nothing else to choose.
+    if len(others) == 1 and (is_export or len(names) == 2 or _first(others, _FOR_LABELS)):
+        return others[0]
     if is_export and not others:
         return None  # Nobody has answered yet.
     raise InputError(

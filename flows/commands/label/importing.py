@@ -21,11 +21,10 @@ if TYPE_CHECKING:
 
 SHOWN = 10  # rows of each problem, and groups of look-alikes
 _ADVICE = {
-    "unknown": "they name no item of this store. Mend the ids, and import the file again",
-    "conflict": "they give one item different labels. Keep one, and import the file again",
-    "outdated": "this file gave these labels before, and they were changed since. "
-    "--overwrite brings them back",
-    "unreadable": "they cannot be read. Mend them, and import the file again",
+    "unknown": "Mend the ids, and import the file again.",
+    "conflict": "Keep one label for each item, and import the file again.",
+    "outdated": "A file of this name said so before. --overwrite undoes what came after it.",
+    "unreadable": "Mend what was meant as a label, and import the file again.",
 }
 
 
@@ -86,7 +85,7 @@ def _problems(left_out: pa.Table) -> Iterator[str]:
     for problem, advice in _ADVICE.items():
         if not len(rows := left_out.filter(pc.field("problem") == problem)):
             continue
-        yield from ("", f"Left out {counted(len(rows), 'row')} ({problem}): {advice}.")
+        yield from ("", f"Left out {counted(len(rows), 'row')} ({problem}). {advice}")
         for it in rows.slice(0, SHOWN).to_pylist():
             cells = [f"{name} {_quoted(it[name])}" for name in ("id", "label") if it[name]]
             yield ", ".join([f"  row {it['row']}", *cells]) + f": {it['detail']}"
