@@ -19,13 +19,15 @@ from unsupervised_core.numerics.findings.leaders import squared_lengths
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.types import Floats, Integers
 
-NEIGHBORS = 10
+NEIGHBORS = 20  # With 10, a label reaches too few items where labels are scarce.
 _ONWARD = 0.9  # the share that flows on at each step, so a label reaches about ten steps far
 _TRICKLE = 1e-3  # Less is not passed on. That leaves most items with about 200 that they reach.
 _MOST_REACHED, _MOST_ENTRIES = 256, 2**23  # for one item, and for all: 64 MiB
 _SHARPNESS = 2  # A link as long as its ends' farthest counts e⁻² times as much as one of length 0.
 _LANDMARKS = 256
 _WIDTH = 2  # of the Gaussian, in median squared distances. From 0.5 up it hardly matters.
+# The Gaussian's height. Enough to find a group that has no label; more would overrule the graph.
+_HEIGHT = 0.1
 _BLOCK = 1024  # rows that are held in float64 at once
 
 
@@ -117,5 +119,5 @@ def _from_afar(points: Floats, seed: int) -> tuple[Floats, Integers]:
     width = _WIDTH * np.median(squares(slice(None, None, len(blocks)))) or 1
     far = np.empty((len(points), len(landmarks)), np.float32)
     for rows in blocks:
-        far[rows] = np.exp(-squares(rows) / width)
+        far[rows] = _HEIGHT * np.exp(-squares(rows) / width)
     return far, homes
