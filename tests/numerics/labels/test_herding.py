@@ -7,11 +7,11 @@ from scipy.spatial import KDTree
 from tests.samples import blobs
 from unsupervised_core.numerics.labels import doubt
 from unsupervised_core.numerics.labels.herding import herd
-from unsupervised_core.numerics.labels.influence import influence_of, links_between
+from unsupervised_core.numerics.labels.influence import NEIGHBORS, influence_of, links_between
 
 
 def graph(points):
-    lengths, neighbors = KDTree(points).query(points, range(2, min(len(points), 11) + 1))
+    lengths, neighbors = KDTree(points).query(points, range(2, min(len(points), NEIGHBORS + 1) + 1))
     return lengths.astype(np.float32), neighbors
 
 
