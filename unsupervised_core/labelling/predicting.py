@@ -22,7 +22,7 @@ from unsupervised_core.store.predictions import (
 from unsupervised_core.store.work import Work
 from unsupervised_core.types import Integers, Progress, no_progress
 
-MAX_NEIGHBORS = 200
+MAX_NEIGHBORS = 100
 PREVIEWS = 5
 
 

@@ -27,11 +27,13 @@ from unsupervised_core.numerics.knn.leeway import AMPLE, Plan
 from unsupervised_core.numerics.knn.reach import Reach
 from unsupervised_core.numerics.labels.guess import Guess
 from unsupervised_core.numerics.labels.voting import JURY, Poll
+from unsupervised_core.numerics.threads import spans
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.shards import write_shard
 from unsupervised_core.store.vectors import read_vectors, to_matrix
 from unsupervised_core.types import Floats, StoredFile
 
+_NEIGHBORS_AT_ONCE = 1 << 20
 _NAMES = pa.schema({"key": pa.int64(), "id": pa.string(), "target": pa.float64()})
 
 
@@ -117,8 +119,12 @@ def _read(files: Files, file: StoredFile) -> build.Rows:
 def _guess_here(
     shards: Sequence[Any], plan: Plan, recall: float, poll: Poll, rows: Floats
 ) -> Guess:
-    neighbors, distances = answer_guests(Crew("sync"), shards, plan, rows, recall)
-    return poll.guess(targets_of(neighbors, distances), distances)
+    parts = []
+    for tile in spans(len(rows), _NEIGHBORS_AT_ONCE // plan.k):
+        neighbors, distances = answer_guests(Crew("sync"), shards, plan, rows[tile], recall)
+        parts.append(poll.guess(targets_of(neighbors, distances), distances))
+    targets = np.concatenate([it.targets for it in parts])
+    return Guess(targets, np.concatenate([it.confidence for it in parts]))
 
 
 def _read_open(course: Course, book: Codebook, part: tuple[Sheet, Any]) -> build.Rows:
