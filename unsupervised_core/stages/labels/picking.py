@@ -13,7 +13,7 @@ from unsupervised_core.stages.labels.predicting import doubts
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.work import Work
 
-MOST_PICKS = 25_000  # Their pool is what the smallest worker can hold.
+MOST_PICKS = 25_000  # With their pool, a worker peaks near 1 GiB.
 POOL = 20_000  # items, from which one core picks in a few seconds
 _CANDIDATES = 4  # for each pick, at least
 _SALT = 1 << 32  # keeps the pool's lots apart from those of audits and splits
