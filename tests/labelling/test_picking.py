@@ -121,6 +121,16 @@ def test_an_audits_labels_change_no_pick(store, person):
     assert pick(store, 20) == before
 
 
+def test_labels_outside_train_cover_nothing_and_are_not_picked_again(store, person):
+    uc.split(store, "50/25/25")
+    splits = by_id(uc.open(store), "splits", "split")
+    unused = {id for id, label in person.truth.items() if label == "b" and splits[id] != "train"}
+    person.label(store, unused)
+    ids = pick(store, 10**9)
+    assert "b" in {person.truth[id] for id in ids[:3]}
+    assert not unused & {*ids}
+
+
 def test_workers_change_no_pick(store, person, scheduler, monkeypatch):
     monkeypatch.setattr(picking, "POOL", 300)
     person.label(store, ["v1", "v2", "v3"])

@@ -29,6 +29,7 @@ class Part:
     items: StoredFile
     features: StoredFile
     labels: StoredFile | None
+    splits: StoredFile | None
     predictions: StoredFile | None
 
 
@@ -63,13 +64,19 @@ def draw_pool(draw: Draw, parts: Sequence[Part]) -> list[Delayed]:
 
 
 def _read(draw: Draw, part: Part, *columns: str) -> pa.Table:
-    """Columns of `items`, and whether each item is taken or held."""
+    """Columns of `items`, and whether each item is taken or held. Neither may be picked.
+
+    A held item covers nothing, since no model learns from it: it belongs to the audit, or has a
+    label outside train.
+    """
     items = draw.files.read_table(part.items, ["key", *columns])
     keys = items["key"].to_numpy()
     labelled = draw.files.read_table(part.labels, ["key"])["key"].to_numpy() if part.labels else []
-    held = np.isin(keys, draw.held)
-    # No model learns from an audit's labels, so they cover nothing.
-    items = items.append_column("taken", pa.array(np.isin(keys, labelled) & ~held))
+    has_label, held = np.isin(keys, labelled), np.isin(keys, draw.held)
+    if part.splits:
+        splits = draw.files.read_table(part.splits, ["split"])["split"]
+        held |= has_label & np.asarray(pc.not_equal(splits, "train"))
+    items = items.append_column("taken", pa.array(has_label & ~held))
     return items.append_column("held", pa.array(held))
 
 

@@ -42,7 +42,8 @@ class _Cover:
 
     def __init__(self, influence: Influence, weights: NDArray[np.float64]) -> None:
         self._influence = influence
-        self._weights, self._masses = weights, np.bincount(influence.homes, weights)
+        self._weights = weights
+        self._masses = np.bincount(influence.homes, weights).astype(np.float64)
         self._items = np.zeros(len(weights), np.float32)
         self._landmarks = np.zeros(len(self._masses), np.float32)
         self._all_landmarks = np.arange(len(self._masses), dtype=np.int32)

@@ -34,6 +34,7 @@ def choose(desk: Desk, work: Work, budget: int) -> pa.Table:
         manifest.tables["items"],
         [segment.features for segment in manifest.segments],
         work.labels.live if work.labels else absent,
+        work.splits.live if work.splits else absent,
         doubts(desk, work) or absent,
         strict=True,
     )
