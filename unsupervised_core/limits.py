@@ -1,6 +1,6 @@
 """How much a job and its input may ask for. Each limit lies above real use; see docs/limits.md."""
 
-# A phone's largest photos have 108 million, and a decoded pixel takes 4 bytes.
+# A medium-format camera has 102 million, and a decoded pixel takes 4 bytes.
 MAX_PIXELS = 128_000_000
 MAX_SIDE = 100_000  # pixels; JPEG ends at 65,535, and each row or column costs memory of its own
 MAX_IMAGE_BYTES = 256 << 20

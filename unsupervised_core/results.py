@@ -117,6 +117,7 @@ class Results:
             "revision": features.encoder.revision,
             "reduce": features.reduction.method if features.reduction else "none",
             "dims": features.dims,
+            "origin": list(features.layout.origin) or None,
             "fingerprint": features.fingerprint,
             "id_column": features.layout.id_column,
             "columns": [column.name for column in features.layout.columns],

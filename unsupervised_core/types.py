@@ -29,7 +29,7 @@ class Column:
     unit: str = field(default="", compare=False)  # beside each number, such as kg or $
     date_order: Literal["dmy", "mdy"] | None = field(default=None, compare=False)
     spellings: tuple[str, ...] = field(default=(), compare=False)  # of categories that have several
-    # A job has named this column of images, which lets its cells point to any path or URL.
+    # A job has named this column of images, which lets its cells point to any URL.
     named: bool = field(default=False, compare=False)
 
 

@@ -3,6 +3,7 @@ import os
 import tarfile
 import zipfile
 
+import fsspec
 import numpy as np
 import pillow_heif
 import png
@@ -231,16 +232,25 @@ def test_a_column_of_paths_starts_at_the_table(read, write, tmp_path):
     ]
 
 
-def test_only_a_named_column_leads_out_of_the_inputs_folder(read, write):
-    write("in/0.png", plain(COLOURS[0]))
-    private = write("in-private/1.png", plain(COLOURS[1]))
-    table = write("in/a.csv", f"file,label\n0.png,x\n../in-private/1.png,x\n{private},x\n")
-    found = read(table)
+@pytest.mark.parametrize("absolute", [False, True])
+def test_a_table_finds_its_images_in_another_folder(read, write, absolute):
+    paths = [write(f"img/{i}.png", plain(colour)) for i, colour in enumerate(COLOURS)]
+    cells = paths if absolute else [f"../img/{path.name}" for path in paths]
+    rows = "".join(f"{cell},{at}.5,{2 * at}.5,a\n" for at, cell in enumerate(cells))
+    assert colours(read(write("meta/a.csv", f"path,width,height,camera\n{rows}")).load()) == COLOURS
+
+
+def test_only_a_named_column_leads_out_of_a_remote_input(read, bucket):
+    rows = b"file,label\n0.png,x\n../in-private/1.png,x\n"
+    given = {"in/0.png": plain(COLOURS[0]), "in-private/1.png": plain(COLOURS[1]), "in/a.csv": rows}
+    for path, data in given.items():
+        fsspec.filesystem("s3").pipe_file(f"{bucket}/{path}", data)
+    found = read(f"{bucket}/in/a.csv")
     assert colours(found.load()) == COLOURS[:1]
-    assert ["--image-column" in why for why in found.reasons.values()] == [True, True]
-    named = read(table, image_column="file")
-    assert colours(named.load()) == [COLOURS[0], COLOURS[1], COLOURS[1]]
-    assert read(table, previous=named.layout)["hash"] == named["hash"]
+    assert ["--image-column" in why for why in found.reasons.values()] == [True]
+    named = read(f"{bucket}/in/a.csv", image_column="file")
+    assert colours(named.load()) == COLOURS[:2]
+    assert read(f"{bucket}/in/a.csv", previous=named.layout)["hash"] == named["hash"]
 
 
 def test_a_table_on_the_web_does_not_hand_its_secrets_to_its_images(read):

@@ -44,7 +44,8 @@ def address(url: str, **within: Any) -> dict[str, Any]:
 def locate(cell: str, table: InputFile, *, is_named: bool) -> str:
     """The place that a table's cell names. A relative path starts at the table's folder.
 
-    A table may come from anyone, so only a column that a job has named may lead out of the input.
+    A table may come from anyone, so only a column that a job has named may lead to a request for
+    anything outside the input. Reading a picture on this machine sends nothing anywhere.
     """
     cell = cell.strip().removeprefix("file://")
     if "://" in cell:
@@ -53,7 +54,8 @@ def locate(cell: str, table: InputFile, *, is_named: bool) -> str:
         return cell
     # The store keeps this address, so it must not inherit the table's password or signature.
     url = _beside(posixpath.dirname(without_secrets(table.url)), cell)
-    if not (is_named or streams.printable(url).startswith(table.root.rstrip("/") + "/")):
+    is_inside = streams.printable(url).startswith(table.root.rstrip("/") + "/")
+    if not (is_named or is_inside or streams.is_local(url)):
         raise OSError(
             "a file outside the input's folder is read only from a column that --image-column names"
         )

@@ -31,3 +31,11 @@ def test_a_table_among_zipped_photos_does_not_make_a_table_job(read, write):
 def test_a_zipped_table_with_only_the_name_and_size_of_a_loose_one_is_read(read, write):
     write("in/a.zip", zipped({"part.csv": b"x\n1.5\n"}))
     assert read(write("in/part.csv", "x\n2.5\n").parent)["input.x"] == ["1.5", "2.5"]
+
+
+def test_a_zip_without_tables_hides_none_of_the_later_ones(read, write):
+    write("in/attachments.zip", zipped({"README.md": b"About"}))
+    write("in/day1.zip", zipped({"rows.csv": b"x\n1.5\n"}))
+    write("in/day2.zip", zipped({}))
+    folder = write("in/day3.zip", zipped({"rows.csv": b"x\n3.5\n"})).parent
+    assert read(folder)["input.x"] == ["1.5", "3.5"]

@@ -157,3 +157,11 @@ def test_pictures_inside_a_table_come_out_as_bytes(run, tmp_path):
     give(tmp_path / "store", {"b": "cat", "d": "dog"})
     images = exported(tmp_path / "store", "labels")["image"]
     assert {id: it["bytes"] for id, it in images.items()} == {"b": pictures[1], "d": pictures[3]}
+
+
+def test_vectors_that_float32_would_blur_are_exported_as_they_were_given(run, tmp_path):
+    times = 1.7e9 + np.arange(40.0).reshape(20, 2)
+    pq.write_table(pa.table({"vector": times.tolist()}), tmp_path / "v.parquet")
+    assert run(tmp_path / "v.parquet").status()["origin"]
+    uc.split(tmp_path / "store")
+    assert np.array_equal(np.stack(exported(tmp_path / "store", "splits")["vector"]), times)

@@ -74,9 +74,8 @@ def _check_images_are_found(profiles: Sequence[Profile], survey: Survey) -> None
     if lost and len(rest) <= 2:
         raise InputError(
             f"{survey.title} names images in {cells.quoted(lost.name)}, such as "
-            f"{cells.quoted(lost.glimpse[0])}, that are not found in the input's folder. Mend the "
-            "paths, allow URLs and other folders by naming it with --image-column, or name other "
-            "columns with --columns."
+            f"{cells.quoted(lost.glimpse[0])}, that are not found beside it. Mend the paths, "
+            "allow URLs by naming it with --image-column, or name other columns with --columns."
         )
 
 

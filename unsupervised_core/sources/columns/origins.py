@@ -27,9 +27,8 @@ def settle(layout: Layout, sample: Survey, job: Job, earlier: Layout | None) -> 
     if not len(rows):
         return ()
     middle = np.median(rows, axis=0).astype(np.float32).astype(np.float64)
-    if (rows - rows.astype(np.float32)).var(axis=0).sum() <= _BLUR * (rows - middle).var(
-        axis=0
-    ).sum():
+    rounding = (rows - rows.astype(np.float32)).var(axis=0).sum()
+    if rounding <= _BLUR * (rows - middle).var(axis=0).sum():
         return ()
     return tuple(np.where(np.abs(middle) > _FAR * rows.std(axis=0), middle, 0).tolist())
 

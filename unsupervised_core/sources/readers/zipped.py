@@ -9,6 +9,7 @@ from unsupervised_core.sources.formats import FEW_FIGURES, TABLES, format_of, is
 from unsupervised_core.sources.readers.archives import Member, is_zip, members
 from unsupervised_core.sources.records import InputFile, Part
 
+_TRIES = 32  # There may be thousands of shards of images, each a request to look into.
 _COMPARED_BYTES = 1 << 20  # Files of one name and size that agree this far are copies.
 
 
@@ -24,13 +25,16 @@ def opened(files: list[InputFile]) -> list[InputFile]:
         return any(_start(member) == _start(file) for file in loose.get(_looks(member), ()))
 
     found: list[InputFile] = []
-    for position, file in enumerate(files):
-        if file.format != "archive" or not is_zip(file.name):
+    of_tables = others = 0
+    for file in files:
+        if file.format != "archive" or not is_zip(file.name) or (others > _TRIES and not of_tables):
             found.append(file)
         elif inside := _tables_in(file):
             found += [member for member in inside if not is_unpacked(member)]
-        else:  # There may be thousands of shards of images, each a request to look into.
-            return found + files[position:]
+            of_tables += 1
+        else:
+            found.append(file)
+            others += 1
     return found
 
 

@@ -7,6 +7,7 @@ Validation and test have given labels only, and an item that would leak between 
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,7 +17,8 @@ from unsupervised_core.stages.exporting import pictures
 from unsupervised_core.stages.exporting.inputs import Inputs, free_names
 from unsupervised_core.stages.exporting.pictures import Pictures
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.manifest import Manifest, Segment
+from unsupervised_core.store.vectors import read_vectors, to_column
 from unsupervised_core.store.work import Work
 
 BATCH_ROWS = 8192
@@ -79,8 +81,7 @@ class TrainingTable:
         if self._has_pictures:
             fields.append(pa.field("image", self._images.type))
         if self._has_vectors:
-            with self._files.parquet(self._manifest.segments[0].encoded) as parquet:
-                fields.append(parquet.schema_arrow.field("vector"))
+            fields.append(pa.field("vector", self._vectors(self._manifest.segments[0]).type))
         taken = [*(it.name for it in fields), *(_OF_LABELS if self._work.labels else ())]
         names = free_names(self._inputs.schema, taken)
         fields += map(pa.field, names, self._inputs.schema.types[1:])
@@ -135,7 +136,7 @@ class TrainingTable:
             return
         own = facts.drop_columns(_INTERNAL)
         if self._has_vectors:
-            own = own.append_column("vector", self._files.read_table(segment.encoded)["vector"])
+            own = own.append_column("vector", self._vectors(segment))
         inputs = self._inputs.of(segment).drop_columns("id")
         rows = pa.table(own.columns + inputs.columns, own.column_names + inputs.column_names)
         if not self._has_pictures:
@@ -143,6 +144,14 @@ class TrainingTable:
             return
         places = self._files.read_table(segment.content, ["content", "hash"]).filter(kept)
         yield from self._with_pictures(rows.filter(kept), places, own.num_columns)
+
+    def _vectors(self, segment: Segment) -> pa.Array:
+        """As they were given, which takes float64 where the store has taken an origin off."""
+        vectors, origin = (
+            read_vectors(self._files, segment.encoded),
+            self._manifest.features.layout.origin,
+        )
+        return to_column(np.add(vectors, origin) if origin else vectors)
 
     def _with_pictures(self, rows: pa.Table, places: pa.Table, at: int) -> Iterator[pa.Table]:
         step = BATCH_ROWS if pictures.are_own_files(places["content"]) else pictures.FETCHED_ROWS
