@@ -11,6 +11,7 @@ import unsupervised_core as uc
 from tests.samples import by_id, write_csv, write_vectors
 from tests.teaching import CLASSES, ISLAND, ITEMS, X, field, give, predicted, work_of
 from unsupervised_core.blocks.index import build
+from unsupervised_core.blocks.labels.standing import Standing
 from unsupervised_flows.commands.label.predict import predict
 
 FEW = np.arange(0, 2900, 97)  # 30 rows, from every segment
@@ -202,6 +203,14 @@ def test_whole_numbers_are_told_apart_by_their_neighbours_or_asked_about(store):
         uc.predict(store)
     assert uc.predict(store, "knn", task="classes").classes == 5
     assert json.loads(command(store, "--model", "knn", "--json"))["task"] == "classes"
+
+
+def test_section_numbers_are_not_merged_and_names_keep_their_letters(store, tmp_path):
+    give(store, range(3), ["1.1", "1.10", "1.2"])
+    with pytest.raises(uc.InputError, match="--task classes or --task quantities"):
+        uc.predict(store)
+    give(store, range(3), ["3G", "4G", "5G"])
+    assert Standing.of(uc.open(store).files, work_of(store)).label_type == "string"
 
 
 def test_softmax_does_not_take_quantities_for_classes(store):

@@ -72,8 +72,8 @@ def read_labels(course: Course, sheet: Sheet) -> pa.Table:
     held = np.isin(keys, course.held)
     taught = np.asarray(labels.is_valid()) & ~held
     if sheet.splits:
-        splits = course.files.read_table(sheet.splits, ["split"])["split"]
-        taught &= np.asarray(pc.equal(splits, "train"))
+        splits = course.files.read_table(sheet.splits, ["split", "leaks"])
+        taught &= np.asarray(pc.equal(splits["split"], "train")) & ~np.asarray(splits["leaks"])
     return pa.table({"key": keys, "label": labels, "held": held, "taught": taught})
 
 

@@ -93,6 +93,7 @@ class Spelling:
     counts: NDArray[np.int64]  # how often each of those was given
     is_wordy: bool
     has_codes: bool
+    has_twins: bool  # such as 1.1 and 1.10, which as quantities would be one
 
     @classmethod
     def of(cls, labels: pa.Array, counts: NDArray[np.int64], decimal: Mark | None) -> Spelling:
@@ -110,7 +111,10 @@ class Spelling:
         values[words] = np.nan
         known, strays = ~np.isnan(values), counts[words].sum()
         is_wordy = bool(strays >= _STRAY_WORDS * (counts[known].sum() + strays))
-        return cls(book, values[known], counts[known], is_wordy, _any_is(labels, _CODE))
+        plain = np.delete(values, fancy)
+        fractions = plain[plain % 1 > 0]
+        has_twins = len(np.unique(fractions)) < len(fractions)
+        return cls(book, values[known], counts[known], is_wordy, _any_is(labels, _CODE), has_twins)
 
     @property
     def is_whole(self) -> bool:
@@ -130,7 +134,7 @@ class Spelling:
             is_flag = self.repeats >= 2 or np.abs(self.values).max() <= 2
             return "classes" if len(set(self.values)) <= 2 and is_flag else None
         # 1.1 and 1.2 may number the sections of a catalogue.
-        return None if self.repeats >= 2 else "quantities"
+        return None if self.repeats >= 2 or self.has_twins else "quantities"
 
     def question(self) -> InputError:
         low, high = self.values.min(), self.values.max()

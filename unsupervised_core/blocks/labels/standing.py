@@ -39,6 +39,7 @@ class Standing:
         is_lossless = len(np.unique(values)) == len(labels) and bool(np.all(abs(values) < _EXACT))
         if spelling.task == "quantities" and not spelling.numbers.fault(labels):
             return cls(files, work, "quantities", spelling.numbers)
+        is_lossless &= not spelling.numbers.unit  # 3G is more than 3.
         if spelling.task is None and is_lossless and not spelling.numbers.fault(labels):
             return cls(files, work, None, spelling.numbers, spelling.is_whole)
         return cls(files, work, "classes")

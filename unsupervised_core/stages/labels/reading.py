@@ -49,6 +49,8 @@ def codebook(
 
 
 def _by_neighbors(crew: Crew, course: Course, sheets: Sequence[Sheet], spelling: Spelling) -> Task:
+    if spelling.has_twins:
+        raise spelling.question()
     values = len(spelling.values)
     if values > _MANY_VALUES and spelling.repeats < 2:
         return "quantities"
