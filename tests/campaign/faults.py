@@ -238,7 +238,9 @@ class TwoWriters(Fault):
         self.second = None
 
     def strike(self, trial, step):
-        self.second, self.struck = trial.start(self.rival), True
+        # The step that is held may be the shared worker's.
+        self.second = trial.start(self.rival, workers=1 if self.rival == "other run" else None)
+        self.struck = True
         deadline = time.monotonic() + PATIENCE
         while self.head_start > 0 and self.second.process.poll() is None:
             assert time.monotonic() < deadline
