@@ -31,3 +31,7 @@ class StoreError(UnsupervisedError):
 
 class ConflictError(StoreError):
     """Another run committed to the store first."""
+
+
+class NewerFormatError(StoreError):
+    """A later version wrote the store, so this one must leave it alone."""

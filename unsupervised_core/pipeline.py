@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from unsupervised_core.errors import InputError, StoreError
@@ -22,6 +23,7 @@ from unsupervised_core.processes.workers import (
 from unsupervised_core.results import Results
 from unsupervised_core.stages.context import Context, Draft, Plan, Stage
 from unsupervised_core.stages.plan import describe, make_plan
+from unsupervised_core.store import latest
 from unsupervised_core.store.commits import check_unmoved, has_committed
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import record_failure
@@ -116,6 +118,11 @@ class Run:
             with suppress(StoreError, OSError):  # Leftovers are harmless, and not the news.
                 space.end(keep_segments=usable)
         self.results = results = Results(space.files, run=space.run)
+        if space.files.is_local and latest.is_taken(Path(space.files.root)):
+            (self._say or to_stderr)(
+                f"{space.files.url('latest')} is not the store's link, so it does not show this "
+                "run. Move it away, and the next run makes the link."
+            )
         if self._webhook:
             self._webhook.committed(results)
         if self.job.keep:

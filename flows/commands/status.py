@@ -26,11 +26,12 @@ def status(store: str, limit: int, run_id: str | None, as_json: bool) -> None:
     from unsupervised_core.store.history import history, last_good_age
 
     results = uc.open(store, run_id)
+    facts = results.status()  # which checks the files
     age = last_good_age(results.files)
     assert age is not None
     if as_json:
         past = {"age_seconds": round(age.total_seconds()), "history": results.history(limit)}
-        click.echo(json.dumps(results.status() | past, indent=2))
+        click.echo(json.dumps(facts | past, indent=2))
     else:
         from unsupervised_flows.terminal import show_history, show_summary
 

@@ -9,6 +9,7 @@ import fsspec
 import pandas as pd
 import polars as pl
 import pytest
+from click.testing import CliRunner
 
 import unsupervised_core as uc
 from tests import stores
@@ -24,6 +25,7 @@ from unsupervised_core.store.prune import prune
 from unsupervised_core.store.work import Work
 from unsupervised_core.store.workspace import Workspace, check_location
 from unsupervised_core.types import StoredFile
+from unsupervised_flows.cli import cli
 
 
 @pytest.fixture
@@ -164,11 +166,11 @@ def test_somebodys_own_files_in_the_out_folder_are_left_alone(run, file, tmp_pat
     Workspace.begin(Files.at(tmp_path / "store")).end(keep_segments=False)
     assert list((tmp_path / "store").iterdir()) == []
 
-    for name in ("scratch", "latest", ".views"):
-        (tmp_path / "store" / name).mkdir()
+    for name in ("scratch", "latest", ".views", "history", "commits"):
+        (tmp_path / "store" / name).write_text("mine")
         with pytest.raises(uc.InputError, match=f'"{name}" of its own'):
             run(file)
-        (tmp_path / "store" / name).rmdir()
+        (tmp_path / "store" / name).unlink()
 
 
 def test_a_folder_of_another_case_is_refused_only_where_the_disk_confuses_them(
@@ -195,6 +197,50 @@ def test_what_people_save_into_latest_or_in_its_place_stays(local):
     Night(local).commit()
     prune(local, 1)
     assert latest.read_text() == mine.read_text() == "mine"
+
+
+def test_a_run_says_that_latest_is_not_its_link(run, file, local, capsys):
+    Path(local.url("latest")).mkdir()
+    run(file, neighbors=0)
+    assert "latest is not the store's link" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_copy_that_followed_the_links_gets_them_back(local, tmp_path, named):
+    old = Night(local).use(1).commit().run
+    if named:
+        set_name(local, 0, "Mine")
+    copy = Files.at(shutil.copytree(local.root, tmp_path / "copy"))
+    Path(copy.url("latest/notes.txt")).write_text("mine")
+    new = Night(copy).use(2).commit().run
+    assert json.loads(Path(copy.url("latest/manifest.json")).read_text())["run"] == new
+    prune(copy, 1)
+    assert not copy.exists(f"runs/{old}")
+    assert copy.read_bytes(f"latest-of-{old}/notes.txt") == b"mine"
+
+
+def test_a_prune_leaves_no_view_of_a_run_that_is_gone(local):
+    set_name(local, 0, "Mine")
+    Night(local).commit()
+    prune(local, 1)
+    assert local.names(".views") == ["000003"]
+    assert all(path.exists() for path in Path(local.root).rglob("*"))
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_the_command_status_names_a_damaged_file(local, flags):
+    path = Path(local.url(head(local).tables["features"][0].path))
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(StoreError, match=path.name):
+        CliRunner().invoke(cli, ["status", local.root, *flags], catch_exceptions=False)
+
+
+def test_a_failed_run_writes_nothing_into_a_store_of_a_newer_format(run, file, local):
+    stores.write_commit(local, {"number": 2, "format": 99})
+    before = stores.contents(local.root)
+    with pytest.raises(StoreError, match="format 99"):
+        run(file)
+    assert stores.contents(local.root) == before
 
 
 def test_only_a_dead_runs_scratch_folder_is_cleared(run, file, tmp_path):

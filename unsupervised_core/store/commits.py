@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from unsupervised_core.errors import ConflictError, InputError, StoreError
+from unsupervised_core.errors import ConflictError, InputError, NewerFormatError, StoreError
 from unsupervised_core.store import seals
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.latest import link_latest
@@ -210,7 +210,7 @@ def _read(files: Files, path: str, kind: type[Record]) -> Record:
     data = files.read_bytes(path)
     try:
         if (written := json.loads(data)["format"]) > FORMAT:
-            raise StoreError(
+            raise NewerFormatError(
                 f"{files.root} has store format {written}, and this version reads up to {FORMAT}. "
                 "Upgrade unsupervised."
             )

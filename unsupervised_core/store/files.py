@@ -239,7 +239,7 @@ class Files:
 
 
 def is_missing(error: StoreError) -> bool:
-    return isinstance(error.__cause__, FileNotFoundError)
+    return isinstance(error.__cause__, FileNotFoundError | NotADirectoryError)
 
 
 def _create_object(fs: fsspec.AbstractFileSystem, url: str, data: bytes) -> None:

@@ -165,6 +165,9 @@ def _reach(
 
 
 def _old_paths(files: Files, commit: Commit) -> Iterator[str]:
+    # Its links, which a copy of the store may have turned into files.
+    for name, table in commit.tables.items():
+        yield from (f"runs/{commit.run}/{name}/{at:05d}.parquet" for at in range(len(table)))
     with suppress(StoreError):  # A run that is to go may be damaged.
         yield from _listed_paths(read_manifest(files, commit.run))
 

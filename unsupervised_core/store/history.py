@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from unsupervised_core.errors import InputError, StoreError, UnsupervisedError
+from unsupervised_core.errors import InputError, NewerFormatError, StoreError, UnsupervisedError
 from unsupervised_core.job import without_secrets
 from unsupervised_core.store.commits import Commit, commit_numbers, head, read_commit, read_manifest
 from unsupervised_core.store.files import Files, is_missing
@@ -74,8 +74,16 @@ def record_failure(
     seconds = round((now - started).total_seconds(), 3)
     attempt = Attempt(run or new_id(started), "failed", now, seconds, message=message_of(error))
     with suppress(StoreError):
-        if is_store(files):
+        if is_store(files) and not _is_newer(files):
             _write(files, f"{attempt.run}.failed.json", attempt)
+
+
+def _is_newer(files: Files) -> bool:
+    try:
+        head(files)
+    except StoreError as error:  # That a commit is damaged is worth recording.
+        return isinstance(error, NewerFormatError)
+    return False
 
 
 def message_of(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """The link `latest` of a local store, through which `latest/<table>/*.parquet` names any table."""
 
+import json
 import os
 import re
 import secrets
@@ -7,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from unsupervised_core.store import seals
 from unsupervised_core.types import StoredFile
 
 VIEWS = ".views"
@@ -22,8 +24,10 @@ def link_latest(
     That is its run's folder, with links to the tables that lie in shared segments. People's work
     can change a table after its run, so a commit that has any gets a folder of links instead.
     """
-    if os.path.lexists(root / "latest") and not linked(root):
-        return  # Somebody has put a file of their own there.
+    if is_taken(root):
+        if not (copied := _copied_run(root / "latest")):
+            return
+        (root / "latest").rename(root / f"latest-of-{copied}")  # It may hold people's files too.
     folder = own = Path("runs", run)
     if any(file.path.startswith("work/") for table in tables.values() for file in table):
         folder = Path(VIEWS, f"{number:06d}")
@@ -50,6 +54,26 @@ def linked(root: Path) -> str | int | None:
     with suppress(OSError):
         if target := _TARGET.fullmatch((root / "latest").readlink().as_posix()):
             return target[1] or int(target[2])
+    return None
+
+
+def is_taken(root: Path) -> bool:
+    """Whether something other than the store's link has the name `latest`."""
+    return os.path.lexists(root / "latest") and not linked(root)
+
+
+def remove_pruned_views(root: Path) -> None:
+    for manifest in [view / "manifest.json" for view in (root / VIEWS).glob("[0-9]*")]:
+        if manifest.is_symlink() and not manifest.exists():
+            _remove_links(manifest.parent)
+
+
+def _copied_run(folder: Path) -> str | None:
+    """A copy of a store that followed its links has a run's files in the place of `latest`."""
+    with suppress(OSError, ValueError, LookupError, TypeError, seals.BrokenSealError):
+        run = str(json.loads(data := (folder / "manifest.json").read_bytes())["run"])
+        seals.check(f"runs/{run}/manifest.json", data)
+        return None if folder.is_symlink() else run
     return None
 
 

@@ -19,6 +19,7 @@ from unsupervised_core.store.disk import Found
 from unsupervised_core.store.files import SCRATCH, Files
 from unsupervised_core.store.garbage import Garbage, listing, survey
 from unsupervised_core.store.history import record_pruned
+from unsupervised_core.store.latest import remove_pruned_views
 from unsupervised_core.store.workspace import is_store, new_id
 
 BATCH = 200  # files removed between two looks at the notice
@@ -72,6 +73,7 @@ def prune(files: Files, keep: int, *, dry_run: bool = False) -> Pruned:
         if segments:
             segments, at_work = _remove_segments(files, keep, segments)
         if files.is_local:
+            remove_pruned_views(Path(files.root))
             _remove_empty_folders(Path(files.root), [*settled, *segments])
     freed = [*settled, *segments]
     return Pruned(
