@@ -54,6 +54,8 @@ def _account(done: "Split") -> Iterator[str]:
 
 
 def _remarks(done: "Split") -> Iterator[str]:
+    from unsupervised_flows.summary import inert
+
     if done.items["excluded"]:
         yield "An excluded item is a near duplicate of items on two sides."
     if done.leaks:
@@ -65,6 +67,7 @@ def _remarks(done: "Split") -> Iterator[str]:
         yield "The run had --neighbors 0, so only copies stay together, not near duplicates."
     if done.predicted_again:
         yield "The predictions were made again, from the labels in train alone."
+        yield from (inert(f"  {title}: {line}") for title, line in done.facts.items())
     shares = dict(zip(done.items, done.ratios, strict=False))
     held = [name for name in ("validation", "test") if shares[name]]
     if any(done.labelled[name] < min(FEW_LABELS, done.items[name]) for name in held):

@@ -10,6 +10,7 @@ from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.errors import InputError
 from unsupervised_core.labelling.sitting import Workers, sit
+from unsupervised_core.report.wording import label_facts
 from unsupervised_core.stages.labels import splitting
 from unsupervised_core.stages.labels.desk import Desk
 from unsupervised_core.stages.labels.predicting import follow_predictions
@@ -32,6 +33,7 @@ class Split:
     leaks: int  # items that have become near duplicates of another side's since they got theirs
     changed: bool  # False if the store was split already
     predicted_again: bool  # from the labels in train alone
+    facts: Mapping[str, str]  # the state of the labels and predictions, in lines by their titles
     near_duplicates: bool  # whether the run looked for them; else only copies stay together
 
 
@@ -69,6 +71,7 @@ def split(
             leaks=work.splits.leaks,
             changed=work != seen,
             predicted_again=work.predictions != seen.predictions,
+            facts=label_facts(work),
             near_duplicates=bool(desk.manifest.job["neighbors"]),
         )
 

@@ -12,8 +12,8 @@ from unsupervised_core.sources.records import InputFile
 from unsupervised_core.types import Kind, Layout
 
 _NEW_IDS = (
-    "The ids derive from the features, so they change with this run. Each row keeps its key, its "
-    "label and its split."
+    "The ids derive from the features, so they may change with this run. Each row keeps its key, "
+    "its label and its split."
 )
 
 

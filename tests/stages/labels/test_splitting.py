@@ -88,6 +88,14 @@ def test_the_sides_are_even_and_share_no_near_duplicate(store, monkeypatch, buck
     assert_no_leak(store, first_rows())
 
 
+def test_train_gets_a_label_of_every_class_however_rare(store):
+    give(store, {f"v{n}": f"rare {n}" for n in range(101, 500, 10)})
+    done, sides = uc.split(store), splits_of(store)
+    taught = {label for id, label in labels_of(store).items() if sides[id] == "train"}
+    assert len(taught) == 47
+    assert all(abs(done.labelled[name] - 80 * share) <= 1 for name, share in RATIOS.items())
+
+
 def test_workers_split_as_threads_do(store, unsplit, scheduler, tmp_path):
     other = shutil.copytree(unsplit, tmp_path / "other", symlinks=True)
     uc.split(store)

@@ -1,9 +1,8 @@
 """Find the near duplicates that lie in different groups.
 
-A group is a star around its kept item, so an item that is near two groups joins only one. Such a
-pair always has a member at one end, since kept items have been compared. The neighbour lists name
-most candidates. Two items can miss each other there only if both lists are full of nearer ones, so
-those items, the crowd, are compared afresh.
+A group is a star around its kept item, so an item that is near two groups joins only one. The
+neighbour lists name most such pairs, and one list of the two is enough. Where both are full of
+nearer items, the pair is in neither, so the items with full lists, the crowd, are compared afresh.
 """
 
 from collections.abc import Sequence, Set
@@ -98,7 +97,7 @@ def _pile(scene: Scene, chunk: Chunk, crowd: pa.Table) -> groups.Pile | None:
     hashes = files.read_table(chunk.segment.content, ["hash"]).take(crowd["position"])
     crowd = crowd.filter(places_in(hashes, "hash", hashes["hash"]) == np.arange(len(crowd)))
     vectors = files.read_table(chunk.segment.features, ["vector"])["vector"].take(crowd["position"])
-    columns = {name: crowd[name] for name in ("key", "group", "member", "fresh")}
+    columns = {name: crowd[name] for name in ("key", "group", "member")}
     mark = likeness.describe(scene, chunk, crowd["position"].to_numpy())["mark"]
     rows = pa.table(columns | {"vector": vectors, "anchor": crowd["key"], "mark": mark})
     return groups.pile_up(scene, f"crowd-{chunk.number}", rows)
@@ -118,7 +117,7 @@ def _crowded_pairs(scene: Scene, mail: object) -> pa.Table:
 
 
 def _introduce(pairs: pa.Table, items: pa.Table, end: str) -> pa.Table:
-    names = ("group", "member", "fresh", "segment", "position")
+    names = ("group", "fresh", "segment", "position")
     columns = ", ".join(f'items."{name}" as {end}_{name}' for name in names)
     return query(
         f"select distinct pairs.* exclude (bucket), {columns} from pairs join items on key = {end}",
@@ -129,7 +128,7 @@ def _introduce(pairs: pa.Table, items: pa.Table, end: str) -> pa.Table:
 
 def _doubtful(pairs: pa.Table) -> pa.Table:
     return query(
-        "from pairs where a_group != b_group and (a_member or b_member) and (a_fresh or b_fresh)",
+        "from pairs where a_group != b_group and (a_fresh or b_fresh)",
         pairs=pairs,
     )
 

@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import getitem
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
+from numpy.typing import NDArray
 
 from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.findings.scene import places_in
 from unsupervised_core.blocks.tasks import call, merged, share
-from unsupervised_core.numerics.labels.sides import OPEN, SIDES, Shares, deal, owed
+from unsupervised_core.numerics.labels.sides import OPEN, SIDES, TRAIN, Shares, deal, owed
 from unsupervised_core.numerics.lots import scramble
 from unsupervised_core.store.sql import query
 from unsupervised_core.types import Integers
+
+_MOST_CLASSES = 100_000  # More distinct labels are quantities, and too many for one task.
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Dealer:
     seed: int
     buckets: int
     spread: Mapping[int, int]  # the clusters too large for one bucket, and how many each takes
+    audited: Integers  # keys of the items whose labels no model learns from
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class _Hand:
     clusters: Integers  # rows of `within`
     sizes: Integers
     labelled: Integers
+    pinned: NDArray[np.bool_]
     within: Shares
 
     def __sizeof__(self) -> int:  # Dask spills by size
@@ -44,13 +50,15 @@ def deal_out(entries: Sequence[Delayed], dealer: Dealer) -> list[Delayed]:
     buckets = exchange([call(_address, shared, it) for it in entries], dealer.buckets, by="bucket")
     counts = merged(_add, [call(_count_overall, it) for it in buckets])
     overall = call(owed, counts, np.array(dealer.ratios))
+    classes = merged(_merge_classes, [call(_classes, it) for it in buckets])
+    teachers = call(_teachers, shared, classes)
     changes = []
     # Each bucket takes over what the last one owes. Only that step waits, and it is compiled.
     for bucket in buckets:
-        hand = call(_hand, shared, bucket)
+        hand = call(_hand, shared, bucket, teachers)
         dealt = call(_deal, shared, hand, overall)
-        changes.append(call(_changes, bucket, dealt[0]))
-        overall = dealt[1]
+        changes.append(call(_changes, bucket, call(getitem, dealt, 0)))
+        overall = call(getitem, dealt, 1)
     return changes
 
 
@@ -60,8 +68,46 @@ def _address(dealer: Dealer, entries: pa.Table) -> pa.Table:
     to = clusters.astype(np.int64)
     for cluster, parts in dealer.spread.items():
         to[clusters == cluster] += lots[clusters == cluster] % parts
-    entries = entries.drop_columns(["key", "group", "new"])
-    return entries.append_column("bucket", [to % dealer.buckets])
+    audited = np.isin(entries["key"].to_numpy(), dealer.audited)
+    entries = entries.drop_columns(["key", "group", "new"]).append_column("audited", [audited])
+    return entries.append_column("lot", [lots]).append_column("bucket", [to % dealer.buckets])
+
+
+def _classes(entries: pa.Table) -> pa.Table | None:
+    """For each label: its count, whether train has it, and the node that could teach it."""
+    return _merge_classes(
+        query(
+            """
+            select label, 1::bigint as count, side = $train and not (audited or leaks) as taught,
+                if(side = $open and not audited, lot, null) as lot, node
+            from entries where label is not null
+            """,
+            {"train": TRAIN, "open": OPEN},
+            entries=entries,
+        )
+    )
+
+
+def _merge_classes(*parts: pa.Table | None) -> pa.Table | None:
+    if any(part is None for part in parts):
+        return None
+    classes = query(
+        """
+        select label, sum(count)::bigint as count, bool_or(taught) as taught, min(lot) as lot,
+            arg_min(node, lot) as node
+        from parts group by label
+        """,
+        parts=pa.concat_tables(parts),
+    )
+    return classes if len(classes) <= _MOST_CLASSES else None
+
+
+def _teachers(dealer: Dealer, classes: pa.Table | None) -> Integers:
+    """The nodes that give train one label of each class, if its share has room for them."""
+    if classes is None or len(classes) > dealer.ratios[TRAIN] * classes["count"].to_numpy().sum():
+        return np.empty(0, np.int64)
+    nodes = query("select node from it where not taught and node is not null", it=classes)
+    return np.asarray(nodes["node"], np.int64)
 
 
 def _counts(entries: pa.Table, rows: Integers, length: int) -> Integers:
@@ -82,7 +128,7 @@ def _add(*counts: Integers) -> Integers:
     return np.sum(counts, axis=0)
 
 
-def _hand(dealer: Dealer, entries: pa.Table) -> _Hand:
+def _hand(dealer: Dealer, entries: pa.Table, teachers: Integers) -> _Hand:
     units = query(
         """
         select node, min(cluster) as cluster, count(*) as size, count(label) as labelled,
@@ -93,11 +139,11 @@ def _hand(dealer: Dealer, entries: pa.Table) -> _Hand:
         entries=entries,
     )
     lots = scramble(units["node"].to_numpy(), dealer.seed)
-    # Small units go last, to even out what large ones have left. Neighbours in this order seldom go
-    # to the same small side, so a class with few labels keeps some in train.
+    pinned = np.isin(units["node"].to_numpy(), teachers)
+    # Free and small units go last, to even out what the others have left.
     units = query(
-        "from units order by labelled = 0, cluster, size desc, label, lot",
-        units=units.append_column("lot", [lots]),
+        "from units order by labelled = 0, cluster, pinned desc, size desc, label, lot",
+        units=units.append_column("lot", [lots]).append_column("pinned", [pinned]),
     )
     clusters, rows = np.unique(entries["cluster"].to_numpy(), return_inverse=True)
     return _Hand(
@@ -105,13 +151,15 @@ def _hand(dealer: Dealer, entries: pa.Table) -> _Hand:
         clusters=np.searchsorted(clusters, units["cluster"].to_numpy()),
         sizes=units["size"].to_numpy().copy(),
         labelled=units["labelled"].to_numpy().copy(),
+        pinned=units["pinned"].to_numpy().copy(),
         within=owed(_counts(entries, rows, len(clusters)), np.array(dealer.ratios)),
     )
 
 
 def _deal(dealer: Dealer, hand: _Hand, overall: Shares) -> tuple[pa.Table, Shares]:
     overall, ratios = overall.copy(), np.array(dealer.ratios)
-    sides = deal(hand.clusters, hand.sizes, hand.labelled, ratios, hand.within.copy(), overall)
+    units = hand.clusters, hand.sizes, hand.labelled, hand.pinned
+    sides = deal(*units, ratios, hand.within.copy(), overall)
     return pa.table({"node": hand.nodes, "side": sides.astype(np.int8)}), overall
 
 

@@ -14,7 +14,7 @@ from unsupervised_core.types import Integers
 Shares: TypeAlias = NDArray[np.float64]  # (..., SIDES)
 
 SIDES = 3  # 0 to 2, in rising order of how much it costs to lose an item of theirs
-EXCLUDED = 3
+TRAIN, EXCLUDED = 0, 3
 OPEN = -1  # no side yet
 
 # How far what is owed overall may outweigh what is owed within the cluster, in items. Half an item
@@ -80,14 +80,16 @@ def deal(
     clusters: Integers,
     sizes: Integers,
     labelled: Integers,
+    pinned: NDArray[np.bool_],
     ratios: Shares,
     within: Shares,
     overall: Shares,
 ) -> Integers:
     """Give each unit in turn to the side that is owed most, and keep the accounts in place.
 
-    A unit has `sizes` items, of which some are `labelled`. `within` is what each cluster owes the
-    sides; `overall` is (2, SIDES): what all items owe them, and what the labelled ones do.
+    A unit has `sizes` items, of which some are `labelled`, and may be `pinned` to train. `within`
+    is what each cluster owes the sides; `overall` is (2, SIDES): what all items owe them, and what
+    the labelled ones do.
     """
     sides = np.empty(len(sizes), np.int64)
     for unit in range(len(sizes)):
@@ -98,7 +100,7 @@ def deal(
             overall[0, side] += sizes[unit] * ratios[side]
             overall[1, side] += labelled[unit] * ratios[side]
             claim = within[cluster, side] + min(max(overall[account, side], -pull), pull)
-            if ratios[side] > 0 and claim > best:
+            if ratios[side] > 0 and claim > best and (side == TRAIN or not pinned[unit]):
                 sides[unit], best = side, claim
         within[cluster, sides[unit]] -= sizes[unit]
         overall[0, sides[unit]] -= sizes[unit]

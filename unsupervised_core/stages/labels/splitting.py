@@ -16,6 +16,7 @@ from unsupervised_core.blocks.findings.scene import Chunk, Scene
 from unsupervised_core.blocks.labels.dealing import Dealer, deal_out
 from unsupervised_core.blocks.labels.kinship import follow_kin
 from unsupervised_core.blocks.tasks import call, share
+from unsupervised_core.stages.labels.auditing import held_keys
 from unsupervised_core.stages.labels.carrying import carry
 from unsupervised_core.stages.labels.desk import Desk
 from unsupervised_core.stages.labels.sides import SIDE, Pen, Sheet, read_entries, write_sides
@@ -40,7 +41,9 @@ def follow_splits(desk: Desk, work: Work) -> Work:
     buckets = buckets_for(manifest.counts.items)
     entries = [call(read_entries, space.files, sheet) for sheet in sheets]
     entries = follow_kin(entries, _links(desk, last, buckets), buckets)
-    changes = exchange(deal_out(entries, _dealer(desk, last, buckets)), len(sheets), by="segment")
+    changes = exchange(
+        deal_out(entries, _dealer(desk, work, last, buckets)), len(sheets), by="segment"
+    )
     folders = space.derived("splits"), space.lasting("splits")
     pen = share(Pen(space.files, *folders, manifest.run, datetime.now(UTC)))
     written = compute(
@@ -81,13 +84,14 @@ def _sheets(desk: Desk, work: Work, last: Splits, book: Book) -> list[Sheet]:
     ]
 
 
-def _dealer(desk: Desk, last: Splits, buckets: int) -> Dealer:
+def _dealer(desk: Desk, work: Work, last: Splits, buckets: int) -> Dealer:
     clusters = desk.space.files.read_table(desk.manifest.tables["clusters"][0], ["cluster", "size"])
     parts = zip(
         clusters["cluster"].to_pylist(), map(buckets_for, clusters["size"].to_pylist()), strict=True
     )
     spread = {cluster: count for cluster, count in parts if count > 1}
-    return Dealer(last.ratios, desk.manifest.job["seed"], buckets, spread)
+    audited = held_keys(desk.space.files, work)
+    return Dealer(last.ratios, desk.manifest.job["seed"], buckets, spread, audited)
 
 
 def _links(desk: Desk, last: Splits, buckets: int) -> list[Delayed]:
