@@ -53,7 +53,7 @@ def test_clusters_of_any_size_are_even_and_so_is_the_whole_over_many_nights(size
     within, overall, counts = np.zeros((50, 3)), np.zeros((2, 3)), np.zeros((50, 3))
     for night in range(1, 8):
         ones = np.ones_like(clusters)
-        sides = deal(clusters, ones, 0 * ones, ones < 0, RATIOS, within, overall)
+        sides = deal(clusters, ones, 0 * ones, ones < 0, RATIOS, RATIOS, within, overall)
         np.add.at(counts, (clusters, sides), 1)
         assert np.abs(counts - night * size * RATIOS).max() < 1.5
         assert np.abs(counts.sum(axis=0) - night * len(clusters) * RATIOS).max() <= 2

@@ -30,6 +30,14 @@ class Dealer:
 
 
 @dataclass(frozen=True)
+class _Teachers:
+    """The nodes that give train one label of each class, if its share has room for them."""
+
+    nodes: Integers
+    unpinned: Shares  # the ratios that this leaves for the other labels
+
+
+@dataclass(frozen=True)
 class _Hand:
     """One bucket's units, in the order in which they are dealt."""
 
@@ -38,6 +46,7 @@ class _Hand:
     sizes: Integers
     labelled: Integers
     pinned: NDArray[np.bool_]
+    unpinned: Shares
     within: Shares
 
     def __sizeof__(self) -> int:  # Dask spills by size
@@ -78,7 +87,8 @@ def _classes(entries: pa.Table) -> pa.Table | None:
     return _merge_classes(
         query(
             """
-            select label, 1::bigint as count, side = $train and not (audited or leaks) as taught,
+            select label, 1::bigint as count, (side = $open)::bigint as open,
+                side = $train and not (audited or leaks) as taught,
                 if(side = $open and not audited, lot, null) as lot, node
             from entries where label is not null
             """,
@@ -93,8 +103,8 @@ def _merge_classes(*parts: pa.Table | None) -> pa.Table | None:
         return None
     classes = query(
         """
-        select label, sum(count)::bigint as count, bool_or(taught) as taught, min(lot) as lot,
-            arg_min(node, lot) as node
+        select label, sum(count)::bigint as count, sum(open)::bigint as open,
+            bool_or(taught) as taught, min(lot) as lot, arg_min(node, lot) as node
         from parts group by label
         """,
         parts=pa.concat_tables(parts),
@@ -102,12 +112,14 @@ def _merge_classes(*parts: pa.Table | None) -> pa.Table | None:
     return classes if len(classes) <= _MOST_CLASSES else None
 
 
-def _teachers(dealer: Dealer, classes: pa.Table | None) -> Integers:
-    """The nodes that give train one label of each class, if its share has room for them."""
-    if classes is None or len(classes) > dealer.ratios[TRAIN] * classes["count"].to_numpy().sum():
-        return np.empty(0, np.int64)
-    nodes = query("select node from it where not taught and node is not null", it=classes)
-    return np.asarray(nodes["node"], np.int64)
+def _teachers(dealer: Dealer, classes: pa.Table | None) -> _Teachers:
+    ratios = np.array(dealer.ratios)
+    if classes is None or len(classes) > ratios[TRAIN] * classes["count"].to_numpy().sum():
+        return _Teachers(np.empty(0, np.int64), ratios)
+    nodes = query("select node from it where not taught and node is not null", it=classes)["node"]
+    wanted = ratios * max(1, classes["open"].to_numpy().sum())
+    wanted[TRAIN] = max(0, wanted[TRAIN] - len(nodes))
+    return _Teachers(np.asarray(nodes, np.int64), wanted / (wanted.sum() or 1))
 
 
 def _counts(entries: pa.Table, rows: Integers, length: int) -> Integers:
@@ -128,7 +140,7 @@ def _add(*counts: Integers) -> Integers:
     return np.sum(counts, axis=0)
 
 
-def _hand(dealer: Dealer, entries: pa.Table, teachers: Integers) -> _Hand:
+def _hand(dealer: Dealer, entries: pa.Table, teachers: _Teachers) -> _Hand:
     units = query(
         """
         select node, min(cluster) as cluster, count(*) as size, count(label) as labelled,
@@ -139,7 +151,7 @@ def _hand(dealer: Dealer, entries: pa.Table, teachers: Integers) -> _Hand:
         entries=entries,
     )
     lots = scramble(units["node"].to_numpy(), dealer.seed)
-    pinned = np.isin(units["node"].to_numpy(), teachers)
+    pinned = np.isin(units["node"].to_numpy(), teachers.nodes)
     # Free and small units go last, to even out what the others have left.
     units = query(
         "from units order by labelled = 0, cluster, pinned desc, size desc, label, lot",
@@ -152,6 +164,7 @@ def _hand(dealer: Dealer, entries: pa.Table, teachers: Integers) -> _Hand:
         sizes=units["size"].to_numpy().copy(),
         labelled=units["labelled"].to_numpy().copy(),
         pinned=units["pinned"].to_numpy().copy(),
+        unpinned=teachers.unpinned,
         within=owed(_counts(entries, rows, len(clusters)), np.array(dealer.ratios)),
     )
 
@@ -159,7 +172,7 @@ def _hand(dealer: Dealer, entries: pa.Table, teachers: Integers) -> _Hand:
 def _deal(dealer: Dealer, hand: _Hand, overall: Shares) -> tuple[pa.Table, Shares]:
     overall, ratios = overall.copy(), np.array(dealer.ratios)
     units = hand.clusters, hand.sizes, hand.labelled, hand.pinned
-    sides = deal(*units, ratios, hand.within.copy(), overall)
+    sides = deal(*units, ratios, hand.unpinned, hand.within.copy(), overall)
     return pa.table({"node": hand.nodes, "side": sides.astype(np.int8)}), overall
 
 

@@ -20,7 +20,7 @@ OPEN = -1  # no side yet
 # How far what is owed overall may outweigh what is owed within the cluster, in items. Half an item
 # is enough to round small clusters in turn. Labels are few, and other items make up for them.
 _OVERALL_PULL = 0.5
-_LABELLED_PULL = 2.0
+_LABELLED_PULL = 3.0
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ def deal(
     labelled: Integers,
     pinned: NDArray[np.bool_],
     ratios: Shares,
+    unpinned: Shares,
     within: Shares,
     overall: Shares,
 ) -> Integers:
@@ -89,20 +90,21 @@ def deal(
 
     A unit has `sizes` items, of which some are `labelled`, and may be `pinned` to train. `within`
     is what each cluster owes the sides; `overall` is (2, SIDES): what all items owe them, and what
-    the labelled ones do.
+    the labelled ones do. The free labels make up for the pinned ones, by the ratios `unpinned`.
     """
     sides = np.empty(len(sizes), np.int64)
     for unit in range(len(sizes)):
         cluster, best = clusters[unit], -np.inf
         account, pull = (1, _LABELLED_PULL) if labelled[unit] else (0, _OVERALL_PULL)
+        free = 0 if pinned[unit] else labelled[unit]
         for side in range(SIDES):
             within[cluster, side] += sizes[unit] * ratios[side]
             overall[0, side] += sizes[unit] * ratios[side]
-            overall[1, side] += labelled[unit] * ratios[side]
+            overall[1, side] += free * unpinned[side]
             claim = within[cluster, side] + min(max(overall[account, side], -pull), pull)
             if ratios[side] > 0 and claim > best and (side == TRAIN or not pinned[unit]):
                 sides[unit], best = side, claim
         within[cluster, sides[unit]] -= sizes[unit]
         overall[0, sides[unit]] -= sizes[unit]
-        overall[1, sides[unit]] -= labelled[unit]
+        overall[1, sides[unit]] -= free
     return sides
