@@ -20,7 +20,7 @@ OPEN = -1  # no side yet
 # How far what is owed overall may outweigh what is owed within the cluster, in items. Half an item
 # is enough to round small clusters in turn. Labels are few, and other items make up for them.
 _OVERALL_PULL = 0.5
-_LABELLED_PULL = 3.0
+_LABELLED_PULL = 2.0
 
 
 @dataclass(frozen=True)
@@ -92,19 +92,28 @@ def deal(
     is what each cluster owes the sides; `overall` is (2, SIDES): what all items owe them, and what
     the labelled ones do. The free labels make up for the pinned ones, by the ratios `unpinned`.
     """
-    sides = np.empty(len(sizes), np.int64)
+    sides = np.full(len(sizes), TRAIN, np.int64)
+    # Free labels keep their own account in each cluster. The unlabelled items even that out.
+    among_free = within.copy()
     for unit in range(len(sizes)):
-        cluster, best = clusters[unit], -np.inf
-        account, pull = (1, _LABELLED_PULL) if labelled[unit] else (0, _OVERALL_PULL)
-        free = 0 if pinned[unit] else labelled[unit]
+        cluster, size, best = clusters[unit], sizes[unit], -np.inf
+        is_free_label = labelled[unit] > 0 and not pinned[unit]
+        local, total, pull = within[cluster], overall[0], _OVERALL_PULL
         for side in range(SIDES):
-            within[cluster, side] += sizes[unit] * ratios[side]
-            overall[0, side] += sizes[unit] * ratios[side]
-            overall[1, side] += free * unpinned[side]
-            claim = within[cluster, side] + min(max(overall[account, side], -pull), pull)
-            if ratios[side] > 0 and claim > best and (side == TRAIN or not pinned[unit]):
+            local[side] += size * ratios[side]
+            total[side] += size * ratios[side]
+        if is_free_label:
+            local, total, pull = among_free[cluster], overall[1], _LABELLED_PULL
+            for side in range(SIDES):
+                local[side] += size * unpinned[side]
+                total[side] += labelled[unit] * unpinned[side]
+        for side in range(0 if pinned[unit] else SIDES):
+            claim = local[side] + min(max(total[side], -pull), pull)
+            if ratios[side] > 0 and claim > best:
                 sides[unit], best = side, claim
-        within[cluster, sides[unit]] -= sizes[unit]
-        overall[0, sides[unit]] -= sizes[unit]
-        overall[1, sides[unit]] -= free
+        within[cluster, sides[unit]] -= size
+        overall[0, sides[unit]] -= size
+        if is_free_label:
+            local[sides[unit]] -= size
+            total[sides[unit]] -= labelled[unit]
     return sides
