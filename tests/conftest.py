@@ -37,6 +37,7 @@ gc.set_threshold(50_000)
 # Files run side by side in this order. The long ones go first, so that no core idles at the end.
 ORDER = (
     "tests/test_real",
+    "tests/campaign",
     "tests/test_",
     "tests/deploy",
     "tests/flows",
@@ -45,6 +46,8 @@ ORDER = (
     "tests/stages",
     "tests/encoders",
     "tests/report",
+    "tests/install",
+    "tests/queues",
     "tests/store",
     "tests/blocks",
     "tests/",
