@@ -66,7 +66,7 @@ def _remarks(done: "Split") -> Iterator[str]:
     if not done.near_duplicates:
         yield "The run had --neighbors 0, so only copies stay together, not near duplicates."
     if done.predicted_again:
-        yield "The predictions were made again, from the labels in train alone."
+        yield "Predictions now learn from the labels in train alone."
         yield from (inert(f"  {title}: {line}") for title, line in done.facts.items())
     shares = dict(zip(done.items, done.ratios, strict=False))
     held = [name for name in ("validation", "test") if shares[name]]

@@ -44,6 +44,7 @@ class Imported:
     unchanged: int
     blank: int  # rows
     predicted: int  # rows of an export, which are nobody's labels
+    corrections: pa.Table  # id, label, and the label that it `was`
     left_out: pa.Table  # every other row that was not taken
     look_alikes: tuple[
         dict[str, int], ...
@@ -107,6 +108,7 @@ def import_labels(
             recorded.unchanged,
             read.blank,
             read.predicted,
+            recorded.corrections.drop_columns("line").rename_columns({"current": "was"}),
             _left_out(read, answers, recorded),
             tuple(alike),
             (*read.notes, *_guesses(read, asked), *answers.notes),

@@ -49,7 +49,10 @@ def split_facts(splits: Splits | None, run: str, *, with_ids: bool = True) -> di
 
 def _labels(labels: Labels) -> str:
     gone = f"; {labels.gone:,} more kept for items that are gone" if labels.gone else ""
-    return f"{labels.count:,} given{gone}"
+    replaced = f"; the label column replaced {counted(labels.overridden, 'imported label')}"
+    alike = "; some differ only in case, spacing or zeros, and count as different"
+    news = replaced * bool(labels.overridden) + alike * labels.has_look_alikes
+    return f"{labels.count:,} given{gone}{news}"
 
 
 def _predictions(made: Predictions, *, is_stale: bool) -> str:

@@ -31,7 +31,8 @@ def detect(files: Sequence[InputFile], job: Job, previous: Layout | None = None)
         layout = layouts.of_tables(
             data, job, kind, previous if previous and previous.ids != "path" else None
         )
-        if previous and layout.ids == "content" and set(layout.columns) < set(previous.columns):
+        has_cells = previous and previous.kind in ("table", "text") and previous.columns
+        if has_cells and layout.ids == "content" and layout != previous:
             notes = [_NEW_IDS, *notes]
         return replace(layout, notes=(*layout.notes, *notes))
     if job.id_column:

@@ -52,7 +52,7 @@ def match(context: Context, draft: Draft) -> Draft:
     buckets = _buckets(sum(file.rows for file in contents))
     layout = draft.features.layout
     last = previous.features.layout if previous else layout
-    cells = _remaining_cells(last, layout)
+    cells = _telling_cells(last, layout)
     rules = ledger.Rules(
         buckets,
         ids=layout.ids,
@@ -123,14 +123,17 @@ def _buckets(rows: int) -> int:
     return ceil(least / threads) * threads
 
 
-def _remaining_cells(last: Layout, layout: Layout) -> tuple[str, ...]:
-    """The columns by which to know the items, on a night when others have left their content.
+def _telling_cells(last: Layout, layout: Layout) -> tuple[str, ...]:
+    """The columns by which to know the items, on a night when their content gains or loses some.
 
     That changes every hash, and so every id that derives from one.
     """
     before, now = ({name_key(column.name) for column in it.columns} for it in (last, layout))
     ids_stay = layout.id_column and layout.id_column == last.id_column
-    return tuple(sorted(INPUT + name for name in now)) if now < before and not ids_stay else ()
+    # A stored row has no cells for a vector or an image.
+    if ids_stay or now == before or {"vector", "image"} & {it.role for it in last.columns}:
+        return ()
+    return tuple(sorted(INPUT + name for name in (now if now and now < before else before)))
 
 
 def _known_by(entries: pa.Table, content: pa.Table, cells: Sequence[str]) -> pa.Table:

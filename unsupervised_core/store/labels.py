@@ -21,6 +21,9 @@ class Labels:
     gone: int = 0  # labels whose item has left
     book: Book = field(default_factory=Book)
     column: str | None = None  # the input's label column, whose cells the book has seen
+    # What the last run found in that column, until the next import:
+    overridden: int = 0  # imported labels that its cells replaced
+    has_look_alikes: bool = False  # labels that differ only in case or spacing
 
     @property
     def count(self) -> int:

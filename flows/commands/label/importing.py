@@ -53,7 +53,9 @@ def import_labels(store: str, file: str, as_json: bool, **flags: Any) -> None:
     with Bars() as bars:
         imported = uc.import_labels(store, file, progress=bars, **given(flags))
     if as_json:
-        everything = vars(imported) | {"left_out": imported.left_out.to_pylist()}
+        everything = vars(imported) | {
+            name: getattr(imported, name).to_pylist() for name in ("corrections", "left_out")
+        }
         click.echo(json.dumps(everything, indent=2))
     else:
         for line in (*_account(imported), *_problems(imported.left_out), *_look_alikes(imported)):
@@ -69,6 +71,10 @@ def _account(imported: Imported) -> Iterator[str]:
     names = ("new", "corrected", "withdrawn", "unchanged")
     parts = [f"{count:,} {name}" for name in names if (count := getattr(imported, name))]
     yield f"Labels: {', '.join(parts) or 'none taken'}. The store has {imported.labels:,}."
+    for it in imported.corrections.slice(0, SHOWN).to_pylist():
+        yield f"  {_quoted(it['id'])}: {_quoted(it['was'])} is now {_quoted(it['label'])}"
+    if len(imported.corrections) > SHOWN:
+        yield f"  and {len(imported.corrections) - SHOWN:,} more, which --json lists"
     if imported.blank:
         hint = "" if parts or len(imported.left_out) else " Was the file saved after labelling?"
         yield f"Passed over {counted(imported.blank, 'blank or skipped row')}.{hint}"

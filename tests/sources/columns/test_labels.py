@@ -59,3 +59,4 @@ def test_gaps_as_tools_write_them_are_no_labels():
     texts = pa.array([" cat ", " ", None, "NA", "\\N", "None", "007"])
     assert of_cells(texts).to_pylist() == ["cat", None, None, None, None, "None", "007"]
     assert of_cells(pa.array([1.0, float("nan"), 2.5])).to_pylist() == ["1", None, "2.5"]
+    assert of_cells(pa.array(["1.0", "2.5", "07.0"])).to_pylist() == ["1", "2.5", "07.0"]

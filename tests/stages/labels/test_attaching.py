@@ -6,6 +6,7 @@ import unsupervised_core as uc
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_vectors
 from tests.stages.labels.people import commit_of, give, labels_of
 from tests.stores import first_run
+from unsupervised_core.report.wording import label_facts
 from unsupervised_core.stages.labels import resolving
 from unsupervised_core.store.commits import read_manifest
 from unsupervised_core.store.files import Files
@@ -28,7 +29,7 @@ def buckets(request, monkeypatch):
 def test_giving_the_same_labels_twice_makes_no_second_commit(store):
     first = give(store, {"v1": "cat", "v2": "dog"})
     commit = commit_of(store)
-    again = give(store, {"v1": "cat", "v2": "dog"}, origin="copy.csv")
+    again = give(store, {"v1": "cat", "v2": "dog"})
     assert (first.new, again.new, again.unchanged) == (2, 0, 2)
     assert commit_of(store) == commit
     assert labels_of(store) == {"v1": "cat", "v2": "dog"}
@@ -38,6 +39,9 @@ def test_a_correction_and_a_withdrawal_keep_the_old_label_on_record(store):
     give(store, {"v1": "cat", "v2": "dog"})
     found = give(store, {"v1": "lynx", "v2": None, "v3": None})
     assert (found.corrected, found.withdrawn, found.unchanged) == (1, 1, 1)
+    assert found.corrections.to_pylist() == [
+        {"line": 2, "id": "v1", "label": "lynx", "current": "cat"}
+    ]
     assert labels_of(store) == {"v1": "lynx"}
     history = uc.open(store).table("label_history")
     assert history["id"].to_pylist() == ["v1", "v2", "v1", "v2"]
@@ -56,6 +60,12 @@ def test_an_old_file_undoes_no_later_correction_unless_it_is_told_to(store):
     assert labels_of(store) == {"v1": "lynx"}
     give(store, old, overwrite=True)
     assert labels_of(store) == old
+
+
+def test_a_file_that_only_agreed_undoes_no_later_correction_either(store):
+    for origin, label in ("a", "cat"), ("b", "cat"), ("fix", "dog"), ("b", "cat"):
+        give(store, {"v1": label}, origin=origin)
+    assert labels_of(store) == {"v1": "dog"}
 
 
 def test_a_file_that_is_edited_back_and_forth_corrects_itself(store):
@@ -105,19 +115,22 @@ def test_a_label_waits_for_an_item_that_has_left(store, run, tmp_path):
 def test_a_label_columns_changed_cells_count_and_its_unchanged_ones_undo_nothing(run, tmp_path):
     def night(kinds, note, **job):
         columns = {"id": "abcdef", "text": texts(range(6)), "kind": kinds, "note": [note] * 6}
+        columns["label_source"] = [""] * 5 + ["predicted"]
         file = write_csv(tmp_path / "in.csv", **columns)
         return by_id(run(file, features=Words(), neighbors=0, **job), "labels", "label")
 
     store = tmp_path / "store"
-    found = night(["x", "x", "x", "", "", " "], 1, id_column="id", label_column="kind")
+    found = night(["x", "x", "x", "", " ", "x"], 1, id_column="id", label_column="kind")
     assert found == {"a": "x", "b": "x", "c": "x"}
     give(store, {"a": "mine", "b": "mine", "d": "x"})
-    found = night(["x", "y", "", "x", "z", ""], 2)
-    assert found == {"a": "mine", "b": "y", "c": "x", "d": "x", "e": "z"}
+    found = night(["x", "X", "", "x", "z", ""], 2)
+    assert found == {"a": "mine", "b": "X", "c": "x", "d": "x", "e": "z"}
+    line = label_facts(commit_of(store).work)["Labels"]
+    assert "replaced 1 imported label; some differ only in case" in line
     give(store, {"d": "mine"})
     history = commit_of(store).work.labels.history
-    assert night(["x", "y", "", "x", "z", ""], 3) == found | {"d": "mine"}
-    night(["x", "y", "", "x", "z", ""], 3, refit=True)  # No segment is new.
+    assert night(["x", "X", "", "x", "z", ""], 3) == found | {"d": "mine"}
+    night(["x", "X", "", "x", "z", ""], 3, refit=True)  # No segment is new.
     assert commit_of(store).work.labels.history == history
 
 
@@ -135,3 +148,6 @@ def test_labels_stay_with_their_rows_when_a_feature_becomes_the_label_column(run
     rows = by_id(second, "items", "row")
     found = {rows[id]: label for id, label in labels_of(tmp_path / "store").items()}
     assert found == {row: kind for row, kind in enumerate(kinds) if kind} | {2: "mine"}
+
+    third = run(file, neighbors=0, label_column="", columns="x,y,kind")  # and back again
+    assert third.table("items", ["row", "key"]) == first.table("items", ["row", "key"])

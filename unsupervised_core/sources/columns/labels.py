@@ -31,4 +31,6 @@ def suspects(profiles: Sequence[Profile]) -> list[Profile]:
 def of_cells(column: pa.Array) -> pa.Array:
     """Each cell as a label; null where it is blank."""
     texts = pc.utf8_trim_whitespace(cells.as_text(column))
+    # pandas writes whole numbers so once their column has a gap.
+    texts = pc.replace_substring_regex(texts, r"^(-?(?:0|[1-9][0-9]*))\.0$", r"\1")
     return pc.if_else(pc.is_in(texts, pa.array(_GAPS)), pa.scalar(None, pa.string()), texts)

@@ -10,7 +10,10 @@ import pyarrow.compute as pc
 
 from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call, share
-from unsupervised_core.sources.columns.cells import name_key
+from unsupervised_core.queues.columns import MARK
+from unsupervised_core.queues.known import known_labels
+from unsupervised_core.queues.spelling import look_alikes
+from unsupervised_core.sources.columns.cells import as_text, find_column, name_key
 from unsupervised_core.sources.columns.labels import of_cells
 from unsupervised_core.sources.records import INPUT
 from unsupervised_core.stages.labels.carrying import carry
@@ -25,18 +28,19 @@ from unsupervised_core.store.work import Work
 from unsupervised_core.types import StoredFile
 
 _ROWS = pa.schema({"line": pa.int64(), "id": pa.string(), "label": pa.string()})
-_REFUSED = pa.schema([*_ROWS, ("current", pa.string()), ("outcome", pa.string())])
+_NOTABLE = pa.schema([*_ROWS, ("current", pa.string()), ("outcome", pa.string())])
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """The counts are of items. The tables hold the rows that were not taken: line, id, label."""
+    """The counts are of items. The tables hold rows: line, id, label."""
 
     new: int
     corrected: int
     withdrawn: int
     unchanged: int
-    unknown: pa.Table  # They mean no item.
+    corrections: pa.Table  # Their label has replaced `current`.
+    unknown: pa.Table  # These and the rest were not taken. They mean no item.
     conflicts: pa.Table  # They give one item different labels, so it gets none of them.
     outdated: pa.Table  # Their origin said so before, and the label has become `current` since.
 
@@ -46,7 +50,7 @@ def record(
 ) -> tuple[Work, Recorded]:
     """Take labels in. `given` has key, id, label, origin, line and perhaps check.
 
-    A null label withdraws the item's. If no label changes, neither does the work.
+    A null label withdraws the item's. The same rows again leave the work as it is.
     """
     if not len(given):
         return work, _account([], [])
@@ -61,8 +65,10 @@ def record(
         "Recording labels",
     )
     entered = {at: it for at, it in enumerate(results[: len(known)]) if it}
-    if any(it.history for it in entered.values()):
-        work = replace(work, labels=_with(labels, entered))
+    if any(it.page for it in entered.values()):
+        work = replace(
+            work, labels=replace(_with(labels, entered), overridden=0, has_look_alikes=False)
+        )
     return work, _account(list(entered.values()), results[len(known) :])
 
 
@@ -71,16 +77,23 @@ def follow_labels(desk: Desk, work: Work) -> Work:
     column, last = desk.manifest.features.layout.label_column, work.labels
     if not (last or column):
         return work
-    labels = replace(_carried(desk, last), column=column)
+    labels = replace(_carried(desk, last), column=column, overridden=0, has_look_alikes=False)
     if column:
         seen = set(last.book.segments if last and last.column == column else ())
-        labels = _with(labels, _enter_column(desk, labels.book, column, seen))
+        entered = _enter_column(desk, labels.book, column, seen)
+        labels = _with(labels, entered)
+        known = known_labels(desk.space.files, Work(labels))
+        labels = replace(
+            labels,
+            overridden=sum(it.overridden for it in entered.values()),
+            has_look_alikes=bool(look_alikes(known, known)),
+        )
     return replace(work, labels=labels) if labels.history else work
 
 
 def _enter_column(desk: Desk, book: Book, column: str, seen: Set[str]) -> dict[int, Entered]:
     """An unchanged cell repeats the column's last word, so it undoes no correction."""
-    files, entry = desk.space.files, share(_entry(desk, confirm=True))
+    files, entry = desk.space.files, share(_entry(desk))
     contents = enumerate(segment.content for segment in desk.manifest.segments)
     fresh = {at: content for at, content in contents if content.path not in seen}
     results = compute(
@@ -96,16 +109,20 @@ def _enter_column(desk: Desk, book: Book, column: str, seen: Set[str]) -> dict[i
 
 
 def _filled_cells(files: Files, content: StoredFile, column: str) -> pa.Table:
+    """The input may be an export, whose predicted labels are nobody's."""
+    wanted = [name_key(INPUT + name) for name in (column, MARK)]
     with files.parquet(content) as parquet:
-        names = [
-            it for it in parquet.schema_arrow.names if name_key(it) == name_key(INPUT + column)
-        ]
+        names = [it for it in parquet.schema_arrow.names if name_key(it) in wanted]
     rows = files.read_table(content, ["key", "id", "hash", *names])
-    cells = rows[names[0]].combine_chunks() if names else pa.nulls(len(rows))
+    cells, marks = (pa.nulls(len(rows)) if it is None else it for it in find_column(rows, wanted))
+    rows = rows.drop_columns(names).append_column("label", of_cells(cells))
     return query(
-        "select *, $origin as origin, 0 as line from rows where label is not null",
+        """
+        select * exclude (mark), $origin as origin, 0 as line from rows
+        where label is not null and mark is distinct from 'predicted'
+        """,
         {"origin": f"column {name_key(column)}"},
-        rows=rows.drop_columns(names).append_column("label", of_cells(cells)),
+        rows=rows.append_column("mark", as_text(marks)),
     )
 
 
@@ -138,10 +155,10 @@ def _count(files: Files, away: StoredFile) -> int:
     return len(live_view(files.read_table(away)))
 
 
-def _entry(desk: Desk, *, overwrite: bool = False, confirm: bool = False) -> Entry:
+def _entry(desk: Desk, *, overwrite: bool = False) -> Entry:
     space = desk.space
     folders = space.derived("labels"), space.lasting("labels")
-    return Entry(space.files, *folders, datetime.now(UTC), overwrite, confirm)
+    return Entry(space.files, *folders, datetime.now(UTC), overwrite)
 
 
 def _with(labels: Labels, entered: Mapping[int, Entered]) -> Labels:
@@ -158,15 +175,16 @@ def _with(labels: Labels, entered: Mapping[int, Entered]) -> Labels:
 
 def _account(entered: Sequence[Entered], unknown: Sequence[pa.Table]) -> Recorded:
     tally: Counter[str] = sum((it.tally for it in entered), Counter())
-    refused = _by_line([it.refused for it in entered], _REFUSED)
+    notable = _by_line([it.notable for it in entered], _NOTABLE)
     return Recorded(
         new=tally["new"],
         corrected=tally["corrected"],
         withdrawn=tally["withdrawn"],
         unchanged=tally["unchanged"],
         unknown=_by_line(unknown, _ROWS),
-        conflicts=refused.filter(pc.field("outcome") == "conflict").select(_ROWS.names),
-        outdated=refused.filter(pc.field("outcome") == "outdated").drop_columns("outcome"),
+        corrections=notable.filter(pc.field("outcome") == "corrected").drop_columns("outcome"),
+        conflicts=notable.filter(pc.field("outcome") == "conflict").select(_ROWS.names),
+        outdated=notable.filter(pc.field("outcome") == "outdated").drop_columns("outcome"),
     )
 
 

@@ -23,13 +23,13 @@ class Entry:
     lasting: str
     time: datetime
     overwrite: bool = False  # whether an origin's old word replaces a later correction
-    confirm: bool = False  # whether to remember that an origin agreed with the label
 
 
 @dataclass(frozen=True)
 class Entered:
     tally: Counter[str]  # items, by their outcome
-    refused: pa.Table  # line, id, label, current and outcome of each row that was not taken
+    notable: pa.Table  # line, id, label, current and outcome of each refusal and correction
+    overridden: int  # corrections of another origin's label
     page: StoredFile | None = None  # Each of the files is None if it stays as it is.
     live: StoredFile | None = None
     history: StoredFile | None = None
@@ -43,27 +43,29 @@ def enter(entry: Entry, segment: int, page: StoredFile, rows: pa.Table) -> Enter
     held = files.read_table(page)
     said = _judge(held, rows, overwrite=entry.overwrite)
     tally = Counter({it["values"]: it["counts"] for it in said["outcome"].value_counts().tolist()})
-    refused = query(
+    notable = query(
         """
         select line, said.id, rows.label, current, outcome
-        from rows join said using (key) where outcome in ('conflict', 'outdated')
+        from rows join said using (key) where outcome in ('conflict', 'outdated', 'corrected')
         """,
         rows=rows,
         said=said,
     )
     outcome = pc.field("outcome")
     changes = said.filter(outcome.isin(CHANGES))
-    agreed = (outcome == "unchanged") & ~pc.field("repeats")
-    noted = said.filter(outcome.isin(CHANGES) | agreed) if entry.confirm else changes
+    agreed = (outcome == "unchanged") & ~pc.field("repeats") & pc.field("label").is_valid()
+    # An origin that only agrees is noted too, or it could later undo a correction.
+    noted = said.filter(outcome.isin(CHANGES) | agreed)
+    overridden = len(said.filter((outcome == "corrected") & pc.field("is_foreign")))
     if not len(noted):
-        return Entered(tally, refused)
+        return Entered(tally, notable, overridden)
     held = _amended(held, noted)
     page = files.write_table(f"{entry.derived}/book/{name}", held)
     if not len(changes):
-        return Entered(tally, refused, page)
+        return Entered(tally, notable, overridden, page)
     live = files.write_table(f"{entry.derived}/{name}", live_view(held))
     history = files.write_table(f"{entry.lasting}/{name}", _events(changes, entry.time))
-    return Entered(tally, refused, page, live, history)
+    return Entered(tally, notable, overridden, page, live, history)
 
 
 def live_view(page: pa.Table) -> pa.Table:
@@ -82,6 +84,7 @@ def _judge(page: pa.Table, rows: pa.Table, *, overwrite: bool) -> pa.Table:
                 min(label) != max(label) or count(label) not in (0, count(*)) as differs
             from rows group by key)
         select said.* exclude (differs), value[-1].label as current,
+            value[-1].origin != origin as is_foreign,
             coalesce(list_contains(value, {origin: origin, label: label}), false) as repeats,
             case when differs then 'conflict'
                  when label is not distinct from current then 'unchanged'
