@@ -9,8 +9,6 @@ from unsupervised_core.results import Results
 from unsupervised_core.store.findings import Findings
 from unsupervised_flows.news import local_time, news
 
-__all__ = ["Summary", "counted", "inert", "summarise"]
-
 LARGEST = 8  # clusters shown
 EXAMPLES = 2  # for each
 REASONS = 3

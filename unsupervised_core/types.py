@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = "NDArray[np.float32]"
+Doubles: TypeAlias = "NDArray[np.float64]"
+Reals: TypeAlias = "NDArray[Any]"  # float32, or float64 where an estimator was given that
 Integers: TypeAlias = "NDArray[np.int64]"
 Arrays: TypeAlias = "Mapping[str, NDArray[Any]]"
 

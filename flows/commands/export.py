@@ -14,7 +14,8 @@ from unsupervised_flows.options import run_option
 @click.option("--with-input", is_flag=True, help="Add each item's own columns, label and split.")
 def export(store: str, table: str, to: str, run_id: str | None, with_input: bool) -> None:
     """Write one of a store's tables as a single file."""
-    from unsupervised_flows.summary import counted, inert
+    from unsupervised_core.report.wording import counted
+    from unsupervised_flows.summary import inert
 
     def say(note: str) -> None:
         click.echo(inert(note), err=True)

@@ -34,10 +34,11 @@ def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Eve
     from prefect.states import Completed, Failed, State
 
     from unsupervised_core.pipeline import Run
+    from unsupervised_core.report.wording import counted
     from unsupervised_core.store.history import message_of
     from unsupervised_flows.flow import ONCE, organise, terminal_run
     from unsupervised_flows.server import flush
-    from unsupervised_flows.summary import counted, inert
+    from unsupervised_flows.summary import inert
 
     def ending(state: State) -> State:
         # The schedule hears it first, and tells the server later if that is down now.

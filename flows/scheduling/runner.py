@@ -16,13 +16,13 @@ from prefect.states import Cancelled, Crashed
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
+from unsupervised_core.report.wording import counted
 from unsupervised_flows.scheduling.alarm import raise_alarm
 from unsupervised_flows.scheduling.children import RunProcess
 from unsupervised_flows.scheduling.deployment import Deployment
 from unsupervised_flows.scheduling.order import Order
 from unsupervised_flows.scheduling.orphans import Watch, process_name
 from unsupervised_flows.scheduling.timetable import Timetable
-from unsupervised_flows.summary import counted
 
 SHOWN_RUNS = 3
 # A run of another schedule is dead after this many polls, and seconds, without a sign of life.

@@ -16,10 +16,9 @@ from unsupervised_core.numerics.clustering.choice import Choice, choose
 from unsupervised_core.numerics.clustering.conscience import balance
 from unsupervised_core.numerics.clustering.kmeans import affordable_starts, train
 from unsupervised_core.numerics.clustering.passes import Stop, refine, too_few_rows
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.tally import Tally, distinct, merge, tally
 from unsupervised_core.numerics.threads import threads
-from unsupervised_core.types import Metric, Progress, no_progress
+from unsupervised_core.types import Metric, Progress, Reals, no_progress
 
 Method = Literal["kmeans", "competitive"]
 

@@ -18,10 +18,9 @@ from unsupervised_core.numerics.clustering.night import Census, Review, Reviewed
 from unsupervised_core.numerics.clustering.passes import Stop, refine
 from unsupervised_core.numerics.clustering.poll import Poll, Sharing, without
 from unsupervised_core.numerics.clustering.reform import Rules, has_islands, reform
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.tally import Tally, distinct
 from unsupervised_core.numerics.threads import threads
-from unsupervised_core.types import Integers, Progress, no_progress
+from unsupervised_core.types import Integers, Progress, Reals, no_progress
 
 # A poll has up to twice this many rows, since small clusters and new rows get more than their part.
 _ROWS_PER_CLUSTER, _MIN_POLL_ROWS, _MAX_POLL_BYTES = 64, 2**14, 2**26

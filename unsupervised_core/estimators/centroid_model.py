@@ -25,10 +25,9 @@ from unsupervised_core.blocks.chunks import Array, map_reduce, map_rows, thread_
 from unsupervised_core.errors import InputError
 from unsupervised_core.estimators.validation import checked_rows, seed_of
 from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric, middle, winners
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.stream import absorb
 from unsupervised_core.numerics.threads import threads
-from unsupervised_core.types import Metric
+from unsupervised_core.types import Metric, Reals
 
 COUNT = Interval(Integral, 1, None, closed="left")
 

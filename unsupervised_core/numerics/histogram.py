@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from unsupervised_core.numerics.clustering.screen import Reals
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Integers, Reals
 
 _DROPPED = 16  # A bin is a float32's exponent and first 7 bits.
 

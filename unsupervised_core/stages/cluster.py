@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core import encoders
+from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call, merged, share
 from unsupervised_core.numerics.clustering.exemplars import Picks
 from unsupervised_core.numerics.clustering.groups import members_of
@@ -18,7 +19,6 @@ from unsupervised_core.stages.changes import Moves, record_changes
 from unsupervised_core.stages.context import Context, Draft
 from unsupervised_core.stages.fitting import Fitted
 from unsupervised_core.stages.members import Members, Model, Written
-from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.clustering import Clustering, Novelty, Trial
 from unsupervised_core.store.vectors import to_column

@@ -10,11 +10,11 @@ import numpy as np
 from dask.delayed import Delayed
 
 from unsupervised_core import encoders, sources
+from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.stages import guard, segments
 from unsupervised_core.stages.context import Context, Draft, Part
 from unsupervised_core.stages.segments import Recipe, Slice, Written
-from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.manifest import Features
 from unsupervised_core.store.workspace import Workspace

@@ -8,13 +8,13 @@ from typing import Any
 
 from dask.delayed import Delayed
 
+from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.findings.scene import Chunk, Scene
 from unsupervised_core.blocks.findings.search import Search, find
 from unsupervised_core.blocks.findings.signatures import sign
 from unsupervised_core.blocks.findings.threshold import default_threshold
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.stages.context import Context, Draft
-from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.findings import Findings, Signatures
 from unsupervised_core.store.manifest import Features, Manifest
 

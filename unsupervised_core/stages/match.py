@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from distributed import Client
 
+from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.job import without_secrets
@@ -18,7 +19,6 @@ from unsupervised_core.sources.records import INPUT
 from unsupervised_core.stages import guard, ledger
 from unsupervised_core.stages.context import Context, Draft, Part, StagedBatch
 from unsupervised_core.stages.memory import check_memory
-from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.rejects import write_rejects

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core import sources
+from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.job import Job
 from unsupervised_core.stages.context import Context, Draft, StagedBatch
 from unsupervised_core.stages.memory import check_memory, least_rows
-from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.listing import Listing, read_hashes, write_hashes
 from unsupervised_core.store.rejects import write_rejects

@@ -4,13 +4,13 @@ from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 
+from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.learning import learn
 from unsupervised_core.blocks.stored import stored_array
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.codes.codec import Codec
 from unsupervised_core.numerics.codes.reducers import REDUCERS
 from unsupervised_core.stages.context import Context, Draft
-from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.manifest import Reduction
 from unsupervised_core.store.vectors import to_column, to_matrix

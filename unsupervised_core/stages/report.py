@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.report.material import Material
 from unsupervised_core.stages.context import Context, Draft
@@ -10,7 +11,6 @@ from unsupervised_core.stages.gathering import Earlier, gather
 from unsupervised_core.stages.manifest import manifest_of
 from unsupervised_core.stages.publishing import write_page
 from unsupervised_core.stages.sketch import AXES
-from unsupervised_core.stages.tasks import compute
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.page import Page
 from unsupervised_core.store.workspace import Workspace

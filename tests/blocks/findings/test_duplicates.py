@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.samples import blobs
+from unsupervised_core.blocks import post
 from unsupervised_core.blocks.findings import search
-from unsupervised_core.blocks.index import post
 from unsupervised_core.numerics.findings.thumbnails import BYTES
 
 

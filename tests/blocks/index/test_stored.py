@@ -7,7 +7,8 @@ from distributed import Client
 from pydantic import TypeAdapter
 
 from tests.brute_force import check_graph, mixture
-from unsupervised_core.blocks.index import post, stored
+from unsupervised_core.blocks import post
+from unsupervised_core.blocks.index import stored
 from unsupervised_core.store.integrity import listed
 from unsupervised_core.store.shards import StoredIndex
 

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from tests.blocks.index import nights as nights_module
 from tests.blocks.index.nights import Nights
 from tests.brute_force import distances_to, mixture
+from unsupervised_core.blocks import post
 from unsupervised_core.blocks.crew import Crew
-from unsupervised_core.blocks.index import build, difference, post
+from unsupervised_core.blocks.index import build, difference
 from unsupervised_core.blocks.index.search import search
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.integrity import listed

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.blocks.index.post import ScratchPost
+from unsupervised_core.blocks.post import ScratchPost
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.types import Integers, Layout, Metric, StoredFile

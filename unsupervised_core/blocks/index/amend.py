@@ -19,10 +19,10 @@ from unsupervised_core.blocks.index import homes, lists, surveys
 from unsupervised_core.blocks.index.answer import borrow
 from unsupervised_core.blocks.index.difference import Notice
 from unsupervised_core.blocks.index.homes import FiledShard
-from unsupervised_core.blocks.index.post import ScratchPost
 from unsupervised_core.blocks.index.seekers import Seekers, offers_for, seek
 from unsupervised_core.blocks.index.stored import Site
 from unsupervised_core.blocks.index.surveys import Draw, Opened, Tour
+from unsupervised_core.blocks.post import ScratchPost
 from unsupervised_core.numerics.knn import cells
 from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.numerics.knn.records import Queries, Shard

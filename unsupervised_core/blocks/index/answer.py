@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index.homes import FiledGuests, Guests
-from unsupervised_core.blocks.index.post import Post
+from unsupervised_core.blocks.post import Post
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.knn import heaps, routes, tree
 from unsupervised_core.numerics.knn.leeway import Plan

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index import surveys
 from unsupervised_core.blocks.index.layout import Layout
-from unsupervised_core.blocks.index.post import Post
+from unsupervised_core.blocks.post import Post
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.knn import cells, reach, routes, tree
 from unsupervised_core.numerics.knn.districts import Districts

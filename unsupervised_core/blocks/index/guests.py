@@ -9,7 +9,7 @@ import pyarrow as pa
 from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index.answer import Found, answer
 from unsupervised_core.blocks.index.homes import Guests
-from unsupervised_core.blocks.index.post import DirectPost
+from unsupervised_core.blocks.post import DirectPost
 from unsupervised_core.blocks.tasks import share
 from unsupervised_core.numerics.knn import routes
 from unsupervised_core.numerics.knn.leeway import AMPLE, Plan

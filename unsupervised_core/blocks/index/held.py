@@ -15,7 +15,7 @@ from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index import build, homes
 from unsupervised_core.blocks.index.answer import Found, answer
 from unsupervised_core.blocks.index.guests import answer_guests
-from unsupervised_core.blocks.index.post import DirectPost
+from unsupervised_core.blocks.post import DirectPost
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.numerics.knn.reach import Reach

@@ -12,7 +12,7 @@ import pyarrow as pa
 from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index import build, homes, lists
 from unsupervised_core.blocks.index.answer import answer
-from unsupervised_core.blocks.index.post import ScratchPost
+from unsupervised_core.blocks.post import ScratchPost
 from unsupervised_core.numerics.knn.leeway import Plan
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.shards import StoredIndex

@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 
 from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.findings.scene import places_in
-from unsupervised_core.blocks.index.post import ScratchPost
 from unsupervised_core.blocks.labels.census import Course, Sheet
 from unsupervised_core.blocks.labels.codebook import Codebook
 from unsupervised_core.blocks.labels.lessons import read_targets
+from unsupervised_core.blocks.post import ScratchPost
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.knn.space import Space
 from unsupervised_core.numerics.labels import spreading

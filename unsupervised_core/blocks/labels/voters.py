@@ -16,12 +16,12 @@ from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.index import build, homes
 from unsupervised_core.blocks.index.answer import Found, answer
 from unsupervised_core.blocks.index.guests import answer_guests
-from unsupervised_core.blocks.index.post import ScratchPost
 from unsupervised_core.blocks.index.stored import Settings
 from unsupervised_core.blocks.labels.census import Course, Sheet
 from unsupervised_core.blocks.labels.codebook import Codebook
 from unsupervised_core.blocks.labels.lessons import Lessons
 from unsupervised_core.blocks.labels.writing import open_rows, send_guesses
+from unsupervised_core.blocks.post import ScratchPost
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.knn.leeway import AMPLE, Plan
 from unsupervised_core.numerics.knn.reach import Reach

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.blocks.index.post import ScratchPost
 from unsupervised_core.blocks.labels.census import Course, Sheet, read_labels
 from unsupervised_core.blocks.labels.codebook import Codebook, Names
+from unsupervised_core.blocks.post import ScratchPost
 from unsupervised_core.numerics.labels.guess import Guess
 from unsupervised_core.store.vectors import read_vectors
 from unsupervised_core.types import Floats, Integers, StoredFile

@@ -11,9 +11,8 @@ from unsupervised_core.numerics.clustering.groups import long_axis
 from unsupervised_core.numerics.clustering.lineage import count_shared
 from unsupervised_core.numerics.clustering.poll import Sharing, pooling_cost
 from unsupervised_core.numerics.clustering.rivals import closest_others, rivals, squared_lengths
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.int8 import multiply
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Integers, Reals
 
 # A new group is sought among the worst served rows, from several seeds, in a few steps each.
 _POOL_ROWS, _SEEDS, _STEPS = 2048, 24, 6

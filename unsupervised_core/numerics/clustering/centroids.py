@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.screen import (
-    Reals,
     Screen,
     coded_screen,
     fill_keys,
@@ -26,7 +25,7 @@ from unsupervised_core.numerics.clustering.screen import (
 from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.int8 import ZERO, multiply
 from unsupervised_core.numerics.threads import each, spans
-from unsupervised_core.types import Metric
+from unsupervised_core.types import Metric, Reals
 
 # With fewer rows or centroids, rounding to 8 bits costs more than its product saves.
 _MIN_8_BIT_ROWS, _MIN_8_BIT_CENTROIDS = 256, 48

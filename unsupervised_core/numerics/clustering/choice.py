@@ -12,10 +12,9 @@ from unsupervised_core.numerics.clustering.centroids import in_metric, middle
 from unsupervised_core.numerics.clustering.groups import islands, members_of
 from unsupervised_core.numerics.clustering.kmeans import Drafts
 from unsupervised_core.numerics.clustering.rivals import rivals, squared_lengths
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.tally import distinct
 from unsupervised_core.numerics.int8 import multiply
-from unsupervised_core.types import Integers, Metric
+from unsupervised_core.types import Integers, Metric, Reals
 
 LADDER = (2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 181, 256)
 _BASELINES = (2, 3, 6, 16, 64, 256)  # shapeless data scores smoothly in between

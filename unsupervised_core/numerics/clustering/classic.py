@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.types import Metric
+from unsupervised_core.types import Metric, Reals
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from unsupervised_core.numerics.clustering.passes import (
     require_distinct,
 )
 from unsupervised_core.numerics.clustering.rivals import closest_others
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.standing import LATER_SLACK, OUTLIER_COST, Standing
 from unsupervised_core.numerics.clustering.tally import Tally, move
+from unsupervised_core.types import Reals
 
 # A row at a centroid prefers it to the next by their squared distance. A fair share of wins too
 # many lowers the conscience by this much of that: for its own wins, and for its group's.

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.centroids import Assignment, Centroids, in_metric
 from unsupervised_core.numerics.clustering.rivals import rivals, squared_lengths
-from unsupervised_core.numerics.clustering.screen import Reals
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Integers, Reals
 
 PICKS = 5
 # The least scores are picked. Rows of one `content` are copies, which would show nothing more.

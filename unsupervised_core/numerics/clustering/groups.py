@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.rivals import squared_lengths
-from unsupervised_core.numerics.clustering.screen import Reals
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Integers, Reals
 
 # Two groups are apart when their means lie this many standard deviations from each other, along
 # their longest axes. The two halves of one group reach 2.7 if it is normal, and 3.5 if uniform.

@@ -11,8 +11,7 @@ from unsupervised_core.numerics.clustering.centroids import Centroids, winners
 from unsupervised_core.numerics.clustering.moves import Offers, appraise, relocate
 from unsupervised_core.numerics.clustering.partition import Partition, divide, settle, total_error
 from unsupervised_core.numerics.clustering.sample import Sample, samples
-from unsupervised_core.numerics.clustering.screen import Reals
-from unsupervised_core.types import Metric
+from unsupervised_core.types import Metric, Reals
 
 # Rounding that adds more than this share to the inertia calls for more bits.
 _MAX_NOISE = 0.005

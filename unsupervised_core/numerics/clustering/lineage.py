@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.clustering.screen import Reals
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Integers, Reals
 
 # A cluster keeps an id only if their shared members are at least this share of the members that
 # either has. That lets the larger half of a split keep it, and not a chance overlap.

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.partition import Partition
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.types import Reals
 
 _AXIS_ROWS, _AXIS_STEPS = 96, 2  # power steps on a few rows find a cluster's long axis well enough
 _PIECE_VALUES = 2**19  # enough work to be worth handing to a thread

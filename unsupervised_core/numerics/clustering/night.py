@@ -17,9 +17,8 @@ from unsupervised_core.numerics.clustering.lineage import (
 )
 from unsupervised_core.numerics.clustering.passes import Rows, Stop, is_settled
 from unsupervised_core.numerics.clustering.poll import Poll
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.tally import Tally, merge, move, tally_of
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Integers, Reals
 
 # The share of the old rows that one night may give another id. Even sizes need more room.
 _BUDGET, _EVEN_BUDGET = 0.018, 0.04

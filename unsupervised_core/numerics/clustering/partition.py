@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.sample import Sample
-from unsupervised_core.numerics.clustering.screen import Reals, squared_distance
+from unsupervised_core.numerics.clustering.screen import squared_distance
 from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.types import Reals
 
 _PIECE_VALUES = 2**21  # enough work to be worth handing to a thread
 _MAX_SWEEPS = 30

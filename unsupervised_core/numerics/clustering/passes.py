@@ -11,8 +11,8 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.clustering.centroids import Centroids, winners
 from unsupervised_core.numerics.clustering.moves import Offers, relocate
 from unsupervised_core.numerics.clustering.rivals import closest_others
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.tally import Tally, move
+from unsupervised_core.types import Reals
 
 
 class Rows(Protocol):

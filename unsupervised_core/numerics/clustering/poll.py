@@ -13,8 +13,7 @@ from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric
 from unsupervised_core.numerics.clustering.groups import members_of
 from unsupervised_core.numerics.clustering.lineage import STRANGE, count_shared, displaced
 from unsupervised_core.numerics.clustering.rivals import squared_lengths
-from unsupervised_core.numerics.clustering.screen import Reals
-from unsupervised_core.types import Integers, Metric
+from unsupervised_core.types import Integers, Metric, Reals
 
 
 @dataclass(frozen=True)

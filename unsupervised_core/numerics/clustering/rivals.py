@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.centroids import middle
-from unsupervised_core.numerics.clustering.screen import Reals, tile_rows
+from unsupervised_core.numerics.clustering.screen import tile_rows
 from unsupervised_core.numerics.int8 import multiply
 from unsupervised_core.numerics.threads import each, spans
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Integers, Reals
 
 _MOST_SCORES = 2**22  # in one tile
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.centroids import in_metric, middle
 from unsupervised_core.numerics.clustering.screen import (
-    Reals,
     Screen,
     coded_screen,
     fill_keys,
@@ -25,7 +24,7 @@ from unsupervised_core.numerics.clustering.screen import (
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.int8 import ZERO, multiply
 from unsupervised_core.numerics.threads import each, spans
-from unsupervised_core.types import Metric
+from unsupervised_core.types import Metric, Reals
 
 _PILOT_ROWS = 1024  # they set the range, which saves a pass over all rows
 _HEADROOM = 1.25  # for the values that the pilot missed

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.int8 import MAX_DIMS, WEIGHT_LIMIT
+from unsupervised_core.types import Reals
 
-Reals: TypeAlias = NDArray[Any]  # float32, or float64 where an estimator was given that
 Keys: TypeAlias = NDArray[np.uint32]
 
 NO_KEY = 2**32 - 1

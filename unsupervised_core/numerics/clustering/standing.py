@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.centroids import Centroids
 from unsupervised_core.numerics.clustering.rivals import closest_others
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.clustering.tally import Tally
+from unsupervised_core.types import Reals
 
 # The conscience acts outside these multiples of the fair share, and learning may end within the
 # slack of them. Forcing equal sizes would cut up true groups for little gain.

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric, measure, winners
-from unsupervised_core.numerics.clustering.screen import Reals
 from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.types import Reals
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.knn import heaps, tree
-from unsupervised_core.numerics.knn.districts import scramble
 from unsupervised_core.numerics.knn.records import Places, Queries, Shard
 from unsupervised_core.numerics.knn.rounding import Signposts, grid_for, round_rows
+from unsupervised_core.numerics.lots import scramble
 from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats, Integers
 

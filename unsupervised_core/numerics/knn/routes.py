@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.numerics.compiled import kernel, row_kernel
-from unsupervised_core.numerics.knn.districts import Districts, scramble
+from unsupervised_core.numerics.knn.districts import Districts
 from unsupervised_core.numerics.knn.records import Places
 from unsupervised_core.numerics.knn.rounding import Sightings, Signposts, grid_for, round_rows
+from unsupervised_core.numerics.lots import scramble
 from unsupervised_core.numerics.threads import each
 from unsupervised_core.types import Floats, Integers
 

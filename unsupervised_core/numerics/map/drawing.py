@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unsupervised_core.numerics.map.links import Doubles
-from unsupervised_core.types import Floats
+from unsupervised_core.types import Doubles, Floats
 
 # So few points show as well on their principal axes, which spares importing openTSNE.
 FEW = 40

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unsupervised_core.types import Integers
-
-Doubles: TypeAlias = NDArray[np.float64]
+from unsupervised_core.types import Doubles, Integers
 
 
 def weights_of(squares: Doubles) -> Doubles:

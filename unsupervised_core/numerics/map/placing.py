@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from unsupervised_core.numerics.map.drawing import draw
-from unsupervised_core.numerics.map.links import Doubles, as_matrix
-from unsupervised_core.types import Floats, Integers
+from unsupervised_core.numerics.map.links import as_matrix
+from unsupervised_core.types import Doubles, Floats, Integers
 
 LEAST_ISLAND = 5  # Fewer items neighbour each other by chance.
 _ONE_SIDED = 0.2  # what is left of a link that the other item doesn't return

@@ -1,3 +1,0 @@
-from unsupervised_core.blocks.crew import compute
-
-__all__ = ["compute"]
