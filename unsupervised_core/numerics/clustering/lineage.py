@@ -1,5 +1,7 @@
 """Carry cluster ids over from one clustering of the items to the next."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import NDArray
 
