@@ -20,7 +20,7 @@ from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.store.files import Files
 
 DATA = np.random.default_rng(0).bytes(300_000)
-TABLE = pa.table({"number": np.arange(20_000)})
+TABLE = pa.table({"number": np.frombuffer(DATA, np.int64)})  # too large to come with its footer
 
 
 @pytest.fixture(autouse=True)

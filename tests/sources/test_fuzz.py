@@ -5,6 +5,7 @@ import math
 import os
 import tomllib
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -89,13 +90,13 @@ def test_a_plain_number_is_read_as_python_reads_it():
                 assert parsed.values[0] == expected, cell
 
 
-def test_no_cell_of_an_unnamed_column_leads_out_of_the_input(job_for, write):
+def test_no_cell_of_an_unnamed_column_leads_out_of_a_remote_input(job_for, write):
     [table] = sources.list_inputs(job_for(write("in/a.csv", "x")))
+    table = replace(table, url="s3://bucket/in/a.csv", root="s3://bucket/in")
     for cell in mutants.phrases(1000 * ROUNDS):
         with suppress(OSError):
-            assert os.path.normpath(addresses.locate(cell, table, is_named=False)).startswith(
-                f"{table.root}/"
-            )
+            place = addresses.locate(cell, table, is_named=False)
+            assert os.path.normpath(place).startswith("s3:/bucket/in/")
 
 
 def test_any_path_or_pattern_is_listed_or_refused(job_for, write, tmp_path):
