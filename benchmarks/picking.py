@@ -1,8 +1,8 @@
 """Time `label pick` beside the store's neighbour stage: `python -m benchmarks.picking FOLDER`.
 
 The data and the job are those of benchmarks.scale. Each time is a whole command's, with the start
-of its workers. The second round has the first one's picks labelled by their cluster, and nobody
-has run `label predict` before it.
+of its workers. The second round has the first one's picks labelled by their cluster. It is timed
+before and after `label predict`.
 """
 
 import argparse
@@ -42,13 +42,14 @@ def main() -> None:
     stage = results.manifest.seconds["neighbors"]
     print(f"The neighbour stage of {options.rows:,} items took {stage:.1f} seconds.\n")
     print("| Round | Budget | Seconds | Over the stage's | Worker, MiB |\n|---|--:|--:|--:|--:|")
-    pick("First", 25_000)
     pick("First", 1000)
     items = results.table("items", ["id", "cluster"]).to_pylist()
     with queue.open(newline="", encoding="utf-8-sig") as stream:
         ids = [row["id"] for row in csv.DictReader(stream)]
     Person({item["id"]: f"class {item['cluster']}" for item in items}).label(store, ids)
-    pick("Second", 1000)
+    pick("Second, which must predict first", 1000)
+    command("label", "predict", store)
+    pick("Second, after `label predict`", 1000)
     shutil.rmtree(folder)
 
 
