@@ -7,7 +7,7 @@ PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest
 # For two cores, since tests often wait for a server.
 PROCESSES ?= 3
 QUICK := tests/numerics tests/sources tests/store/test_commits.py tests/estimators/test_kmeans.py \
-	tests/stages/test_export.py tests/flows/test_flow.py
+	tests/stages/exporting/test_export.py tests/flows/test_flow.py
 
 .PHONY: demo test test-quick soak test-installs check hooks bench pins
 
