@@ -165,3 +165,14 @@ def test_vectors_that_float32_would_blur_are_exported_as_they_were_given(run, tm
     assert run(tmp_path / "v.parquet").status()["origin"]
     uc.split(tmp_path / "store")
     assert np.array_equal(np.stack(exported(tmp_path / "store", "splits")["vector"]), times)
+
+
+def test_columns_that_seem_to_hold_the_answer_are_only_among_the_items(run, tmp_path):
+    own = {"size": [1.5, 2, 9, 8], "class": "ppqq", "label": "aabb", "target": ["a", "", "", "b"]}
+    file = write_csv(tmp_path / "in.csv", id=list("wxyz"), **own)
+    run(file, id_column="id", features="table")
+    uc.import_labels(store := tmp_path / "store", file)
+    rows = exported(store, "labels", notes=(notes := []))
+    assert list(rows) == ["label", "label_source", "confidence", "size", "class"]
+    assert '"label" and "target"' in notes[0]
+    assert {"input_label", "target"} < set(exported(store, "items"))

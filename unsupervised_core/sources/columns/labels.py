@@ -28,6 +28,10 @@ def suspects(profiles: Sequence[Profile]) -> list[Profile]:
     return found if len(found) < len(profiles) else []
 
 
+def may_hold_labels(name: str) -> bool:
+    return bool(_LABEL.fullmatch(name) or _PERHAPS_LABEL.fullmatch(name))
+
+
 def of_cells(column: pa.Array) -> pa.Array:
     """Each cell as a label; null where it is blank."""
     texts = pc.utf8_trim_whitespace(cells.as_text(column))

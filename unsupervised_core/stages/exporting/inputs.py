@@ -29,6 +29,10 @@ class Inputs:
         """`id`, and then the columns, each with `input.` before its name."""
         return self._empty.schema
 
+    def leave_out(self, names: Sequence[str]) -> None:
+        self._left_out |= cells.name_keys(INPUT + name for name in names)
+        self._empty = self._empty.drop_columns([INPUT + name for name in names])
+
     def of(self, segment: Segment) -> pa.Table:
         own = self._shown(self._files.read_table(segment.content))
         return concat([self._empty, own]).cast(self.schema)

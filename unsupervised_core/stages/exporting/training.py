@@ -13,6 +13,9 @@ import pyarrow.compute as pc
 
 from unsupervised_core.blocks.labels.standing import Standing
 from unsupervised_core.errors import InputError
+from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.columns.labels import may_hold_labels
+from unsupervised_core.sources.records import INPUT
 from unsupervised_core.stages.exporting import pictures
 from unsupervised_core.stages.exporting.inputs import Inputs, free_names
 from unsupervised_core.stages.exporting.pictures import Pictures
@@ -42,6 +45,8 @@ class TrainingTable:
         self._inputs = Inputs(files, manifest, for_training=True)
         self._left_out: Counter[str] = Counter()  # by use
         layout = manifest.features.layout
+        self._suspects = self._may_be_answers() if work.labels and name != "items" else []
+        self._inputs.leave_out(self._suspects)
         self._has_pictures = layout.kind == "image"
         # The store keeps a column of vectors only once, and not among the input's columns.
         self._has_vectors = layout.kind == "vector" and all(
@@ -69,12 +74,20 @@ class TrainingTable:
             f"Left out: {held:,} of validation and test, where only given labels count.": held,
             f"Left out: {left['excluded']:,} that would leak between splits.": left["excluded"],
             f"Left out: {left['train']:,} without a label.{remedy}": left["train"],
+            f"Left out: the input's {cells.listed(self._suspects)}, which may give the answer "
+            "away. An export of `items` has every column.": self._suspects,
             f"{done}: {images.lost:,} whose image is gone or has changed.": images.lost,
             f"Unpacked {images.unpacked:,} of the images into {images.folder}.": images.unpacked,
             "The predictions are older than some labels. `unsupervised label predict` renews "
             "them.": self._name != "labels" and made and made.files and not self._work.is_settled,
         }
         return [note for note, applies in notes.items() if applies]
+
+    def _may_be_answers(self) -> list[str]:
+        """The input's columns that are named like labels, and are no features."""
+        features = cells.name_keys(it.name for it in self._manifest.features.layout.columns)
+        names = (name.removeprefix(INPUT) for name in self._inputs.schema.names[1:])
+        return [it for it in names if may_hold_labels(it) and cells.name_key(it) not in features]
 
     def _schema(self) -> pa.Schema:
         fields = [it for it in self._facts(0).schema if it.name not in _INTERNAL]
