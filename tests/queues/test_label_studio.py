@@ -191,3 +191,20 @@ def test_more_than_label_studio_imports_is_refused_with_what_fits(store, tmp_pat
     with pytest.raises(uc.InputError, match="holds 5 of these tasks"):
         queue(store, tmp_path / "q.json")
     assert not list(tmp_path.glob("q.*"))
+
+
+def test_a_later_export_undoes_no_correction_made_in_between(store, tmp_path):
+    written = queue(store, tmp_path / "q.json", ["007", "7"], classes=["cat", "dog"])
+
+    def take(day, format, *labels):
+        file = export(written, [[chose(it)] for it in labels], format)
+        return uc.import_labels(store, file.rename(tmp_path / f"project-at-{day}{file.suffix}"))
+
+    take(1, "JSON", "cat")
+    give(store, {"007": "lynx"})
+    assert problems_of(take(2, "CSV", "cat", "dog")) == [("outdated", "007", "cat")]
+    assert take(3, "JSON", "dog", "cat").corrected == 2
+    assert problems_of(take(1, "JSON", "cat")) == [("outdated", "007", "cat")]
+    assert take(4, "JSON", "cat", "dog").corrected == 2, "people may change their minds there"
+    give(store, {"7": "lynx"})
+    assert give(store, {"7": "dog"}, "back.csv").corrected == 1

@@ -41,7 +41,7 @@ def understand(
     keys = read_keys(files, rows["key"])
     columns = {"line": rows["line"], "id": _ids(files, manifest, reading), "label": labels}
     given = pa.table(columns | {"key": keys["key"], "check": keys["check"]})
-    given = given.append_column("origin", pa.repeat(reading.file.name, len(given)))
+    given = given.append_column("origin", pa.repeat(reading.origin, len(given)))
     failed = pc.match_substring_regex(labels, _SHEET_ERRORS).fill_null(False)
     return Answers(given.filter(pc.invert(failed)), given.filter(failed), tuple(notes))
 

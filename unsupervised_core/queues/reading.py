@@ -12,6 +12,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.queues import annotations
 from unsupervised_core.queues.columns import MARK, Asked, Columns, choose
+from unsupervised_core.queues.origins import origin_of
 from unsupervised_core.queues.spelling import mapped, text_of, ungarbled
 from unsupervised_core.sources import InputFile, list_inputs
 from unsupervised_core.sources.columns import cells, contents
@@ -29,7 +30,7 @@ _GARBLED_BOM = codecs.BOM_UTF8.decode("cp1252")
 class Reading:
     """A file of labels, as written."""
 
-    file: InputFile
+    origin: str
     columns: Columns
     answers: pa.Table  # a row for each label; `line` is its place among the file's data rows
     blank: int
@@ -64,7 +65,7 @@ def read_labels(job: Job, asked: Asked) -> Reading:
         broken += rows.broken
         notes |= dict.fromkeys(rows.notes)
     return Reading(
-        file,
+        origin_of(file.name, is_export=is_export),
         columns,
         pa.concat_tables(parts),
         tally["blank"],

@@ -23,7 +23,7 @@ SHOWN = 10  # rows of each problem, and groups of look-alikes
 _ADVICE = {
     "unknown": "Mend the ids, and import the file again.",
     "conflict": "Keep one label for each item, and import the file again.",
-    "outdated": "A file of this name said so before. --overwrite undoes what came after it.",
+    "outdated": "This file or an earlier version said so before. --overwrite undoes what followed.",
     "unreadable": "Mend what was meant as a label, and import the file again.",
 }
 

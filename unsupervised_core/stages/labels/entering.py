@@ -7,6 +7,7 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.queues.origins import family
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.sql import query
 from unsupervised_core.types import StoredFile
@@ -77,7 +78,7 @@ def live_view(page: pa.Table) -> pa.Table:
 def _judge(page: pa.Table, rows: pa.Table, *, overwrite: bool) -> pa.Table:
     """One row for each item, with its outcome."""
     return query(
-        """
+        f"""
         with said as (
             select key, any_value(id) as id, any_value(hash) as hash, min(label) as label,
                 min(origin) as origin,
@@ -85,10 +86,12 @@ def _judge(page: pa.Table, rows: pa.Table, *, overwrite: bool) -> pa.Table:
             from rows group by key)
         select said.* exclude (differs), value[-1].label as current,
             value[-1].origin != origin as is_foreign,
-            coalesce(list_contains(value, {origin: origin, label: label}), false) as repeats,
+            coalesce(list_contains(value, {{origin: origin, label: label}}), false) as repeats,
+            list_filter(value, lambda word: {family("word.origin")} = {family("origin")}) as kin,
+            repeats or (len(kin) > 0 and kin[-1].label is not distinct from label) as is_old,
             case when differs then 'conflict'
                  when label is not distinct from current then 'unchanged'
-                 when repeats and not $overwrite then 'outdated'
+                 when is_old and not $overwrite then 'outdated'
                  when label is null then 'withdrawn'
                  when current is null then 'new' else 'corrected' end as outcome
         from said left join page using (key) order by key
