@@ -173,3 +173,26 @@ def test_rows_without_ids_are_matched_by_their_content(run, tmp_path):
     assert found.left_out.select(["row", "problem"]).to_pylist() == [
         {"row": 4, "problem": "unknown"}
     ]
+
+
+@pytest.mark.parametrize("name", ["kind", "Label"])
+def test_a_column_that_feeds_the_features_gives_no_labels(run, tmp_path, name):
+    file = write_csv(tmp_path / "in.csv", id=list("abcd"), size=[1.5, 2, 9, 8], **{name: "xyxy"})
+    run(file, id_column="id", features="table", columns=["size", name])
+    store = tmp_path / "store"
+    shown = "input_Label" if name == "Label" else name
+    for path, column in (file, None), (file, name), (queue(store, tmp_path / "q.csv").path, shown):
+        if column or name == "Label":
+            with pytest.raises(uc.InputError, match=r"feeds the features.*run.* --label-column"):
+                uc.import_labels(store, path, label_column=column)
+    uc.import_labels(store, fill(tmp_path / "q.csv", ["mine"]))
+    uc.open(store).export("labels", tmp_path / "out.csv", with_input=True)
+    assert uc.import_labels(store, tmp_path / "out.csv").unchanged == 1
+
+
+@pytest.mark.parametrize("copy", ["q (1).csv", "q(12).csv", "q - Copy (2).csv", "q copy 2.csv"])
+def test_a_copy_of_an_old_file_undoes_no_correction_but_another_file_does(store, copy):
+    give(store, {"7": "cat"}, "q.csv")
+    give(store, {"7": "lynx"}, "fixes.csv")
+    assert problems_of(give(store, {"7": "cat", "007": "dog"}, copy)) == [("outdated", "7", "cat")]
+    assert give(store, {"7": "cat"}, "q2.csv").corrected == 1

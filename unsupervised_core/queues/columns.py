@@ -75,7 +75,22 @@ def choose(asked: Asked, source: str, head: pa.Table, *, is_export: bool) -> Col
             f'{source} has a column "confidence", so its labels seem to be predictions. '
             "If people gave them, say so with --label-column."
         )
-    return Columns(key, id, _label(asked, source, names, id, is_export=is_export))
+    label = _label(asked, source, names, id, is_export=is_export)
+    # In our own files, an input's column of that name has become `input_label`.
+    is_ours = _first([label or ""], [LABEL]) and (key or _first(names, [f"input_{LABEL}"]))
+    if label and not (is_ours or is_export):
+        _check_no_feature(asked.layout, source, label)
+    return Columns(key, id, label)
+
+
+def _check_no_feature(layout: Layout, source: str, label: str) -> None:
+    features = [column.name for column in layout.columns]
+    if name := _first(features, [label, label.removeprefix("input_")]):
+        raise InputError(
+            f"The column {cells.quoted(name)} feeds the features, so a model would see the answer. "
+            f"Give `unsupervised run` the option --label-column {cells.quoted(name)}, which takes "
+            f"it as labels instead. If {source} holds other values under that name, rename them."
+        )
 
 
 def _id(asked: Asked, source: str, head: pa.Table, *, has_key: bool) -> str | None:
