@@ -32,7 +32,7 @@ def test_any_table_gives_its_ids_and_labels_as_written(store, tmp_path, suffix):
         frame.to_json(path, orient="records", lines=True)
     else:
         getattr(frame, f"to_{suffix}")(path)
-    found = uc.import_labels(store, path)
+    found = uc.import_labels(store, path, classes=["NA"])
     assert labels_of(store) == EXPECTED
     assert found.notes == (
         'The ids are in the column "Ticket".',
@@ -47,7 +47,7 @@ def test_exported_labels_come_back_the_same_into_another_copy(
     uc.import_labels(store, fill(queue(store, tmp_path / "q.csv").path, LABELS))
     uc.open(store).export("labels", to=str(path := tmp_path / f"out.{suffix}"))
     other = queueing.awkward_store(once, scheduler, tmp_path / "other")
-    uc.import_labels(other, path)
+    uc.import_labels(other, path, classes=["NA"])
     assert labels_of(other) == EXPECTED
     assert uc.import_labels(store, path).unchanged == len(IDS)
 
@@ -196,3 +196,38 @@ def test_a_copy_of_an_old_file_undoes_no_correction_but_another_file_does(store,
     give(store, {"7": "lynx"}, "fixes.csv")
     assert problems_of(give(store, {"7": "cat", "007": "dog"}, copy)) == [("outdated", "7", "cat")]
     assert give(store, {"7": "cat"}, "q2.csv").corrected == 1
+
+
+def test_a_table_gives_the_same_labels_imported_or_as_a_label_column(run, tmp_path):
+    cells = ["NA", "NULL", "\\N", "NaN", " <NA>", "#REF!", "3.0", "2.5", "None", "07.0"]
+    ids = [f"r{number}" for number in range(len(cells))]
+    file = write_csv(tmp_path / "in.csv", id=ids, text=texts(range(len(ids))), kind=cells)
+    job = {"features": Words(), "id_column": "id", "text_column": "text"}
+    run(file, **job)
+    give(store := tmp_path / "store", {"r0": "mine"})
+    found = uc.import_labels(store, file, label_column="kind")
+    expected = {"r0": "mine", "r6": "3", "r7": "2.5", "r8": "None", "r9": "07.0"}
+    assert labels_of(store) == expected
+    assert (found.blank, problems_of(found)) == (5, [("unreadable", "r5", "#REF!")])
+    assert any('"NA"' in note and "--class" in note for note in found.notes)
+    run(file, label_column="kind", **job)
+    assert labels_of(store) == expected
+
+
+def test_a_word_for_a_gap_is_a_class_once_somebody_has_meant_it(store, tmp_path):
+    uc.import_labels(store, fill(queue(store, tmp_path / "q.csv", ["7"]).path, ["NA"]))
+    give(store, {"007": "NA", "1e5": "NULL", "NA": "1.0"}, classes=["NULL", "1.0"])
+    assert labels_of(store) == {"7": "NA", "007": "NA", "1e5": "NULL", "NA": "1.0"}
+
+
+def test_a_queue_whose_blanks_r_has_filled_gives_the_typed_labels(store, tmp_path):
+    path = fill(queue(store, tmp_path / "q.csv").path, ["3.0", "#N/A", *["NA"] * len(IDS)])
+    assert uc.import_labels(store, path).blank == len(IDS) - 2
+    assert labels_of(store) == {"007": "3"}
+
+
+def test_numbers_are_spelled_alike_imported_or_as_a_label_column(run, tmp_path):
+    columns = {"id": list("abcd"), "text": texts(range(4)), "kind": [1.234, 1e-7, 2e15, None]}
+    pd.DataFrame(columns).to_parquet(file := tmp_path / "in.parquet")
+    run(file, features=Words(), id_column="id", text_column="text", label_column="kind")
+    assert uc.import_labels(tmp_path / "store", file).unchanged == 3

@@ -1,6 +1,7 @@
 """Take in the labels of a queue, of a Label Studio export, or of any table."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +67,7 @@ def import_labels(
     *,
     id_column: str | None = None,
     label_column: str | None = None,
+    classes: Sequence[str] = (),
     merge_spellings: bool = False,
     overwrite: bool = False,
     withdraw: bool = False,
@@ -78,7 +80,8 @@ def import_labels(
     """Record a file's labels. The rows that cannot be taken are listed, and the others count.
 
     With `withdraw`, the file's items lose their labels instead. `overwrite` lets a file that was
-    imported before undo later corrections. `reading` takes a job's `encoding` and the like.
+    imported before undo later corrections. `classes` are labels as written, though they look like
+    a gap, as NA does. `reading` takes a job's `encoding` and the like.
     """
     for name in reading.keys() - READING:
         raise InputError(f'import_labels has no setting "{name}".')
@@ -97,7 +100,13 @@ def import_labels(
     def step(desk: Desk, work: Work) -> tuple[Work, Imported]:
         known = known_labels(files, work)
         answers = understand(
-            files, desk.manifest, read, known, decimal=job.decimal, merge_spellings=merge_spellings
+            files,
+            desk.manifest,
+            read,
+            known,
+            decimal=job.decimal,
+            classes=classes,
+            merge_spellings=merge_spellings,
         )
         work, recorded = record(desk, work, answers.given, overwrite=overwrite)
         alike = look_alikes(known_labels(files, work), counts_of(answers.given["label"]))
@@ -106,7 +115,7 @@ def import_labels(
             recorded.corrected,
             recorded.withdrawn,
             recorded.unchanged,
-            read.blank,
+            read.blank + answers.gaps,
             read.predicted,
             recorded.corrections.drop_columns("line").rename_columns({"current": "was"}),
             _left_out(read, answers, recorded),

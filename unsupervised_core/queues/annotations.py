@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.queues.label_studio import LABEL, NEW_LABEL
-from unsupervised_core.queues.spelling import text_of
 from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.columns.labels import text_of
 from unsupervised_core.sources.records import Rows
 
 # What a flat export adds. Its `id` is the task's number, which may well be some item's id too.

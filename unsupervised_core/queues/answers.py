@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -13,10 +13,10 @@ from unsupervised_core.queues.keys import read_keys
 from unsupervised_core.queues.known import counts_of, known_ids
 from unsupervised_core.queues.reading import Reading
 from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.columns.labels import SHEET_ERRORS, of_cells
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
 
-_SHEET_ERRORS = r"^#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)$"
 _EXAMPLES = 3
 
 
@@ -24,6 +24,7 @@ _EXAMPLES = 3
 class Answers:
     given: pa.Table  # line, id, label, key, check, origin
     errors: pa.Table  # the same, of the cells in which a formula has failed
+    gaps: int  # cells such as NA
     notes: tuple[str, ...]  # each way in which a label was not taken as written
 
 
@@ -34,21 +35,26 @@ def understand(
     known: Counter[str],
     *,
     decimal: str | None = None,
+    classes: Collection[str] = (),
     merge_spellings: bool = False,
 ) -> Answers:
-    rows = reading.answers
+    """`classes` are taken as written, like the `known` labels."""
+    rows, known = reading.answers, Counter(dict.fromkeys(classes, 0) | known)
     labels, notes = _labels(reading, known, decimal, merge_spellings=merge_spellings)
     keys = read_keys(files, rows["key"])
     columns = {"line": rows["line"], "id": _ids(files, manifest, reading), "label": labels}
     given = pa.table(columns | {"key": keys["key"], "check": keys["check"]})
     given = given.append_column("origin", pa.repeat(reading.origin, len(given)))
-    failed = pc.match_substring_regex(labels, _SHEET_ERRORS).fill_null(False)
-    return Answers(given.filter(pc.invert(failed)), given.filter(failed), tuple(notes))
+    failed = pc.is_in(labels, pa.array(SHEET_ERRORS))
+    is_gap = pc.equal(labels, "").fill_null(False)
+    taken = given.filter(pc.invert(pc.or_(failed, is_gap)))
+    return Answers(taken, given.filter(failed), len(labels.filter(is_gap)), tuple(notes))
 
 
 def _labels(
     reading: Reading, known: Counter[str], decimal: str | None, *, merge_spellings: bool
 ) -> tuple[pa.ChunkedArray, list[str]]:
+    """A gap becomes the empty text, since a null would withdraw the item's label."""
     labels, notes = reading.answers["label"], []
 
     def respell(changes: Mapping[str, str], why: str | None) -> Counter[str]:
@@ -58,18 +64,38 @@ def _labels(
             pairs = [f"{cells.quoted(old)} as {cells.quoted(new)}" for old, new in changes.items()]
             more = f" and {len(pairs) - _EXAMPLES:,} more" if len(pairs) > _EXAMPLES else ""
             notes.append(f"{why}: read {', '.join(pairs[:_EXAMPLES])}{more}.")
-        return counts_of(labels)
+        counts = counts_of(labels).items()
+        return Counter({it: count for it, count in counts if it and it not in SHEET_ERRORS})
 
     # A queue's labels are all typed, unless they are copied from the suggestions.
     may_be_ours = reading.has_guards and not reading.columns.key
     seen = respell(spelling.unguarded(labels, known, may_be_ours=may_be_ours), None)
     trimmed = {label: label.strip() for label in seen if label != label.strip()}
     seen = respell(trimmed, "Spaces around a label are no part of it")
+    read = _as_cells(seen, known, reading)
+    if gaps := [cell for cell, label in read.items() if not label]:
+        notes.append(
+            f"Read {cells.listed(gaps)} as blank. If one is a class, name it with --class."
+        )
+    seen = respell(dict.fromkeys(gaps, ""), None)
     seen = respell(spelling.decimal_points(seen, reading.separator, decimal), "Decimal commas")
-    seen = respell(spelling.whole_numbers(seen, known), "Whole numbers")
+    whole = {cell: label for cell, label in read.items() if label}
+    seen = respell(whole | spelling.whole_numbers(seen, known), "Whole numbers")
     if merge_spellings:
         respell(spelling.usual_spellings(seen, known), "Spellings merged")
     return labels, notes
+
+
+def _as_cells(seen: Counter[str], known: Counter[str], reading: Reading) -> dict[str, str | None]:
+    """What the input's label column would make of the cells that nobody has meant as they stand."""
+    new = [it for it in seen if it not in known]
+    read = zip(new, of_cells(pa.array(new, pa.string())).to_pylist(), strict=True)
+    changes = {cell: label for cell, label in read if cell != label}
+    if not reading.is_queue:
+        return changes
+    # In a queue they are typed, unless a tool such as R has filled all its blank rows with them.
+    most = max(1, seen.total() / 2)
+    return {it: None for it in changes if not (changes[it] or reading.blank) and seen[it] > most}
 
 
 def _ids(files: Files, manifest: Manifest, reading: Reading) -> pa.ChunkedArray:

@@ -13,9 +13,10 @@ from unsupervised_core.job import Job
 from unsupervised_core.queues import annotations
 from unsupervised_core.queues.columns import MARK, Asked, Columns, choose
 from unsupervised_core.queues.origins import origin_of
-from unsupervised_core.queues.spelling import mapped, text_of, ungarbled
+from unsupervised_core.queues.spelling import mapped, ungarbled
 from unsupervised_core.sources import InputFile, list_inputs
 from unsupervised_core.sources.columns import cells, contents
+from unsupervised_core.sources.columns.labels import texts_of
 from unsupervised_core.sources.readers import tables
 from unsupervised_core.sources.records import Broken, Part, Rows
 
@@ -39,6 +40,7 @@ class Reading:
     notes: tuple[str, ...]
     separator: str | None
     has_guards: bool  # whether it is of a kind in which we put an apostrophe before a formula
+    is_queue: bool  # or an export of Label Studio: a person has typed or chosen its labels
 
 
 def read_labels(job: Job, asked: Asked) -> Reading:
@@ -74,6 +76,7 @@ def read_labels(job: Job, asked: Asked) -> Reading:
         tuple(notes),
         rows.separator,
         has_guards=file.format == "delimited" and not is_export,
+        is_queue=bool(columns.key) or is_export,
     )
 
 
@@ -126,13 +129,7 @@ def _chunks(file: InputFile, job: Job, asked: Asked) -> Iterator[Rows]:
 
 def _column(table: pa.Table, name: str | None) -> pa.Array:
     (found,) = cells.find_column(table, [name]) if name else [None]
-    if found is None:
-        return pa.nulls(len(table), pa.string())
-    if pa.types.is_floating(found.type):  # Whole numbers become floats where a column has a gap.
-        if found.type != pa.float64():  # By way of text, 0.1 stays 0.1.
-            found = found.cast(pa.string()).cast(pa.float64())
-        return mapped(found, text_of)
-    return cells.as_text(found)
+    return pa.nulls(len(table), pa.string()) if found is None else texts_of(found)
 
 
 def _derived_ids(found: contents.Contents, occurrences: Counter[bytes]) -> pa.Array:

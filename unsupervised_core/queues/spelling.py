@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.sources.columns import cells
 from unsupervised_core.store.formats import inert
 
 _NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
@@ -25,13 +24,6 @@ def mapped(column: Any, function: Callable[[Any], Any], kind: pa.DataType | None
     values = pc.unique(column).drop_null()
     results = pa.array(list(map(function, values.to_pylist())), kind or pa.string())
     return results.take(pc.index_in(column, values))
-
-
-def text_of(value: Any) -> str | None:
-    """A value as a label or an id: 3.0 is 3, and NaN is none."""
-    if isinstance(value, float) and not value.is_integer():
-        return repr(value) if value == value else None
-    return cells.cell_text(value)
 
 
 def ungarbled(text: str) -> str:

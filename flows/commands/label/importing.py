@@ -34,6 +34,13 @@ _ADVICE = {
 @click.option("--id-column", metavar="NAME", help="The column of item ids.")
 @click.option("--label-column", metavar="NAME", help="The column of labels.")
 @click.option(
+    "--class",
+    "classes",
+    multiple=True,
+    metavar="NAME",
+    help="A label to take as written, though it looks like a gap or a number: NA, 1.0.",
+)
+@click.option(
     "--merge-spellings",
     is_flag=True,
     help="Give labels that differ only in case or spacing their commonest spelling.",

@@ -40,6 +40,11 @@ def test_each_problem_is_shown_with_its_remedy_and_no_escape(imported):
         assert part in result.stdout
 
 
+def test_a_word_for_a_gap_is_passed_over_aloud_unless_it_is_named_as_a_class(imported):
+    assert 'Read "NA" as blank' in imported(["7"], ["NA"]).stdout
+    assert "1 new" in imported(["7"], ["NA"], "--class", "NA").stdout
+
+
 def test_a_long_list_is_cut_on_the_screen_and_whole_in_a_file_and_in_json(imported):
     ids = ["7", *(f"stranger {number}" for number in range(30))]
     shown = imported(ids, ["cat"] * 31).stdout
