@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.blocks.labels.codebook import Numbers, Spelling
+from unsupervised_core.blocks.labels.tally import MAX_CLASSES, add_up
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.predictions import Task
 from unsupervised_core.store.work import Work
 
-_ENOUGH_LABELS = 100_000  # distinct ones, to see how all are written
 _EXACT = 2**53  # A float holds every whole number below this.
 
 
@@ -81,9 +81,7 @@ def _distinct(files: Files, work: Work) -> tuple[pa.Array, np.ndarray]:
     """The different labels, and how often each was given."""
     total = pa.table({"label": pa.array([], pa.string()), "count": pa.array([], pa.int64())})
     for file in work.labels.live if work.labels else ():
-        if file.rows and len(total) < _ENOUGH_LABELS:
+        if file.rows and len(total) < MAX_CLASSES:
             found = files.read_table(file, ["label"])["label"].value_counts()
-            both = pa.concat_tables([total, pa.table(found.flatten(), schema=total.schema)])
-            sums = both.group_by("label", use_threads=False).aggregate([("count", "sum")])
-            total = sums.rename_columns({"count_sum": "count"})
+            total = add_up(total, pa.table(found.flatten(), schema=total.schema))
     return total["label"].combine_chunks(), total["count"].to_numpy()
