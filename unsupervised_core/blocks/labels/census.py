@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from unsupervised_core.blocks.crew import Crew
+from unsupervised_core.blocks.labels.tally import MAX_CLASSES, add_up
 from unsupervised_core.blocks.tasks import call, merged, share
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Integers, Metric, StoredFile
-
-MAX_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,14 @@ def read_labels(course: Course, sheet: Sheet) -> pa.Table:
     held = np.isin(keys, course.held)
     taught = np.asarray(labels.is_valid()) & ~held
     if sheet.splits:
-        splits = course.files.read_table(sheet.splits, ["split", "leaks"])
-        taught &= np.asarray(pc.equal(splits["split"], "train")) & ~np.asarray(splits["leaks"])
+        taught &= read_among(course.files, sheet.splits, "train")
     return pa.table({"key": keys, "label": labels, "held": held, "taught": taught})
+
+
+def read_among(files: Files, splits: StoredFile, *sides: str) -> NDArray[np.bool_]:
+    """Whether each item of a segment is on one of these sides, and leaks into no other."""
+    rows = files.read_table(splits, ["split", "leaks"])
+    return np.asarray(pc.is_in(rows["split"], pa.array(sides))) & ~np.asarray(rows["leaks"])
 
 
 def take_census(crew: Crew, course: Course, sheets: Sequence[Sheet]) -> Census:
@@ -110,7 +115,5 @@ def _digest(sheet: Sheet, rows: pa.Table) -> str:
 
 
 def _add(*tallies: pa.Table) -> pa.Table:
-    groups = pa.concat_tables(tallies).group_by("label", use_threads=False)
-    total = groups.aggregate([("given", "sum"), ("taught", "sum")])
-    total = total.rename_columns({"given_sum": "given", "taught_sum": "taught"})
+    total = add_up(*tallies)
     return total.take(pc.sort_indices(total["label"])[: MAX_CLASSES + 1])

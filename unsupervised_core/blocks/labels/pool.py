@@ -11,6 +11,7 @@ from dask.delayed import Delayed
 from scipy.linalg import clarkson_woodruff_transform
 
 from unsupervised_core.blocks.findings.scene import places_in
+from unsupervised_core.blocks.labels.census import read_among
 from unsupervised_core.blocks.tasks import call, merged, share
 from unsupervised_core.numerics.findings.leaders import to_length, to_points
 from unsupervised_core.numerics.labels import representatives
@@ -67,15 +68,14 @@ def _read(draw: Draw, part: Part, *columns: str) -> pa.Table:
     """Columns of `items`, and whether each item is taken or held. Neither may be picked.
 
     A held item covers nothing, since no model learns from it: it belongs to the audit, or has a
-    label outside train.
+    label that leaks or lies outside train.
     """
     items = draw.files.read_table(part.items, ["key", *columns])
     keys = items["key"].to_numpy()
     labelled = draw.files.read_table(part.labels, ["key"])["key"].to_numpy() if part.labels else []
     has_label, held = np.isin(keys, labelled), np.isin(keys, draw.held)
     if part.splits:
-        splits = draw.files.read_table(part.splits, ["split"])["split"]
-        held |= has_label & np.asarray(pc.not_equal(splits, "train"))
+        held |= has_label & ~read_among(draw.files, part.splits, "train")
     items = items.append_column("taken", pa.array(has_label & ~held))
     return items.append_column("held", pa.array(held))
 
@@ -111,7 +111,10 @@ def _draw_in(draw: Draw, part: Part, segment: int, groups: pa.Table) -> pa.Table
         "claim": claims,
         "rank": representatives.ranks_of(items["key"].to_numpy(), claims, draw.seed),
     }
-    return _lowest(draw, pa.table(rows).filter(items["keep"].to_numpy() & (taken | ~held)))
+    free = ~held
+    if part.splits:  # A label of any other item would neither teach nor test.
+        free &= read_among(draw.files, part.splits, "train", "validation", "test")
+    return _lowest(draw, pa.table(rows).filter(items["keep"].to_numpy() & (taken | free)))
 
 
 def _importance(draw: Draw, items: pa.Table) -> representatives.Shares:
