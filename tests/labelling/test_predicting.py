@@ -253,3 +253,35 @@ def test_nights_predict_new_items_keep_old_files_and_outlast_bad_labels(run, tmp
     give(store, range(40), [None] * 40)
     night(330)
     assert "No item has a label" in work_of(store).predictions.problem
+
+
+def twins(run, tmp_path, copies):
+    """A store with several near twins of each of 100 items, and which item each row is."""
+    of = np.repeat(np.arange(100), copies)
+    vectors = X[of, 6:9] + np.random.default_rng(1).normal(0, 0.01, (len(of), 3))
+    run(write_vectors(tmp_path / "in.parquet", vectors.astype(np.float32)), neighbors=0)
+    return tmp_path / "store", of
+
+
+@pytest.mark.parametrize(
+    ("copies", "prices"),
+    [
+        (2, 9000 + 1000 * X[:, 6]),
+        (2, 9000 + 1000 * X[:, 9]),
+        (6, 9000 + 1000 * X[:, 6]),
+        (2, 50 + 15 * X[:, 6]),
+    ],
+    ids=["ordered", "unrelated", "many twins", "small"],
+)
+def test_prices_that_near_twins_share_are_asked_about(run, tmp_path, copies, prices):
+    store, of = twins(run, tmp_path, copies)
+    give(store, range(len(of)), prices[of].astype(int))
+    with pytest.raises(uc.InputError, match="--task classes or --task quantities"):
+        uc.predict(store)
+
+
+@pytest.mark.parametrize(("copies", "step"), [(2, 1), (6, 1), (6, 130)])
+def test_many_codes_that_neighbours_share_are_classes(run, tmp_path, copies, step):
+    store, of = twins(run, tmp_path, copies)
+    give(store, range(77 * copies), step * of[: 77 * copies])
+    assert uc.predict(store, "knn").classes == 77

@@ -121,6 +121,11 @@ class Spelling:
         return bool((self.values == np.round(self.values)).all())
 
     @property
+    def is_numbering(self) -> bool:
+        """Whether the numbers are at least a third of those from 0 to the highest."""
+        return bool(self.values.min() >= 0 and self.values.max() < 3 * len(self.values))
+
+    @property
     def repeats(self) -> float:
         """Labels for each distinct number."""
         return float(self.counts.sum() / max(1, len(self.counts)))

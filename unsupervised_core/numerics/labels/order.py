@@ -1,7 +1,8 @@
 """Whether numbers behave like codes or like quantities, by the labels of neighbouring items.
 
 Neighbours often share a code, and otherwise their codes have nothing to do with each other. Their
-quantities are alike, but about as often one step apart as equal.
+quantities are alike, but about as often one step apart as equal. Near twins share a quantity too,
+and then only the items beyond the twins show its order.
 """
 
 from dataclasses import dataclass
@@ -34,7 +35,11 @@ def signs(rows: Floats, values: NDArray[np.float64]) -> Signs:
     same, adjacent = (steps == 0).sum(), (steps == 1).sum()
     of_codes = same >= max(3 * adjacent + 3, _SHARED * len(steps))
 
+    if of_codes:
+        squares[ranks[:, None] == ranks] = np.inf
+        theirs = ranks[squares.argmin(axis=1)]
     mine, theirs = ranks[ranks != theirs], theirs[ranks != theirs]
+    witnesses = len(np.unique(mine)) if of_codes else len(mine)  # Twins speak as one.
     varied = len(mine) > 2 and mine.std() > 0 and theirs.std() > 0
-    of_order = varied and np.corrcoef(mine, theirs)[0, 1] >= max(_LIKENESS, 3 / len(mine) ** 0.5)
+    of_order = varied and np.corrcoef(mine, theirs)[0, 1] >= max(_LIKENESS, 3 / witnesses**0.5)
     return Signs(bool(of_codes), bool(of_order))

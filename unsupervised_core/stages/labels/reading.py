@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow.compute as pc
 
 from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.labels import lessons
-from unsupervised_core.blocks.labels.census import MAX_CLASSES, Census, Course, Sheet
+from unsupervised_core.blocks.labels.census import Census, Course, Sheet
 from unsupervised_core.blocks.labels.codebook import Codebook, Names, Spelling
+from unsupervised_core.blocks.labels.tally import MAX_CLASSES
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.labels import order
@@ -16,6 +18,7 @@ from unsupervised_core.store.predictions import Request, Task
 
 _COMPARED = 2000  # labels, each with every other
 _FEW_VALUES = 20  # So few whole numbers may be ordered and still be classes, as grades are.
+_SHARERS = 5  # Fewer items with one number may be near twins, rather than a class.
 _MANY_VALUES = 5000  # So many that hardly repeat are no classes that a model could learn.
 
 
@@ -57,9 +60,10 @@ def _by_neighbors(crew: Crew, course: Course, sheets: Sequence[Sheet], spelling:
     taught = lessons.gather(crew, course, sheets, spelling.numbers.lenient())
     sample = lessons.sample(taught, min(1.0, _COMPARED / len(taught)))
     [signs] = crew.fetch([call(_signs, sample)])
-    if signs.of_codes and spelling.is_whole:
-        return "classes"
     is_ordered = signs.of_order and values > _FEW_VALUES
+    can_be_codes = spelling.is_numbering or np.median(spelling.counts) >= _SHARERS
+    if signs.of_codes and spelling.is_whole and can_be_codes and not is_ordered:
+        return "classes"
     if not signs.of_codes and (is_ordered or not spelling.is_whole):
         return "quantities"
     raise spelling.question()
