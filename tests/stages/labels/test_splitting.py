@@ -266,3 +266,47 @@ def test_a_run_and_prunes_during_a_sitting_lose_nothing(store, run, tmp_path):
     prune(Files.at(store), 1)
     assert len(attempts) == 2
     assert (splits_of(store).keys(), labels_of(store)) == (rows.keys(), labels)
+
+
+@pytest.mark.parametrize(("form", "task"), [("{}.5", None), ("{}", None), ("{}", "quantities")])
+def test_a_quantitys_value_has_no_say_in_its_split(store, unsplit, tmp_path, form, task):
+    """Half of the values are common, and the others occur once."""
+    other = shutil.copytree(unsplit, tmp_path / "other", symlinks=True)
+    values = [100 * (n % 9) if n % 2 else 1000 + n for n in range(100, 500)]
+    for place, numbers in (store, values), (other, values[::-1]):
+        give(place, {f"v{n}": form.format(it) for n, it in enumerate(numbers, 100)})
+        if task:
+            uc.predict(place, "knn", task=task)
+        uc.split(place)
+    sides = splits_of(store)
+    rare = Counter(sides[f"v{n}"] for n in range(100, 500, 2))
+    assert min(rare["validation"], rare["test"]) >= 10
+    assert splits_of(other) == sides
+
+
+def test_train_gets_a_label_of_every_class_code(store):
+    groups = blobs(500, groups=6)[1]
+    codes = {f"v{n}": str(groups[n]) for n in range(100, 500)}
+    give(store, codes | {f"v{n}": str(code) for code, n in enumerate(range(101, 500, 10), 6)})
+    uc.split(store)
+    sides = splits_of(store)
+    assert len({it for id, it in labels_of(store).items() if sides[id] == "train"}) == 46
+
+
+def test_no_item_that_leaks_or_is_excluded_is_picked(store, run, tmp_path):
+    uc.split(store)
+    rows, sides = first_rows(), splits_of(store)
+    twin = next(n for n in range(40) if sides[f"v{n}"] != sides[f"twin{n}"])
+    train, test = (
+        [f"v{n}" for n in range(100, 500) if n % 10 and sides[f"v{n}"] == it]
+        for it in ("train", "test")
+    )
+    # Of two copies the older is kept: once the one that leaks, and once the other.
+    rows |= {train[0]: rows[test[-1]], train[-1]: rows[test[0]]}
+    rows["bridge"] = rows[f"v{twin}"] + 0.8 * STEP
+    results = run(write(tmp_path, rows), **JOB)
+    leaks = {id for id, it in by_id(results, "splits", "leaks").items() if it}
+    assert (leaks, splits_of(store)["bridge"]) == ({train[0], train[-1]}, "excluded")
+    picked = set(uc.pick(store, 10**9, tmp_path / "queue.csv").ids)
+    assert not picked & {*leaks, "bridge"}
+    assert test[0] in picked

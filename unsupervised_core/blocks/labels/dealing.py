@@ -6,18 +6,18 @@ from operator import getitem
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.findings.scene import places_in
+from unsupervised_core.blocks.labels.tally import MAX_CLASSES
 from unsupervised_core.blocks.tasks import call, merged, share
 from unsupervised_core.numerics.labels.sides import OPEN, SIDES, TRAIN, Shares, deal, owed
 from unsupervised_core.numerics.lots import scramble
 from unsupervised_core.store.sql import query
 from unsupervised_core.types import Integers
-
-_MOST_CLASSES = 100_000  # More distinct labels are quantities, and too many for one task.
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Dealer:
     buckets: int
     spread: Mapping[int, int]  # the clusters too large for one bucket, and how many each takes
     audited: Integers  # keys of the items whose labels no model learns from
+    by_class: bool  # Otherwise it counts only that an item has a label, and not which.
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,9 @@ def _address(dealer: Dealer, entries: pa.Table) -> pa.Table:
     to = clusters.astype(np.int64)
     for cluster, parts in dealer.spread.items():
         to[clusters == cluster] += lots[clusters == cluster] % parts
+    if not dealer.by_class:
+        blanks = pc.utf8_slice_codeunits(entries["label"], 0, 0)
+        entries = entries.drop_columns("label").append_column("label", blanks)
     audited = np.isin(entries["key"].to_numpy(), dealer.audited)
     entries = entries.drop_columns(["key", "group", "new"]).append_column("audited", [audited])
     return entries.append_column("lot", [lots]).append_column("bucket", [to % dealer.buckets])
@@ -109,7 +113,7 @@ def _merge_classes(*parts: pa.Table | None) -> pa.Table | None:
         """,
         parts=pa.concat_tables(parts),
     )
-    return classes if len(classes) <= _MOST_CLASSES else None
+    return classes if len(classes) <= MAX_CLASSES else None
 
 
 def _teachers(dealer: Dealer, classes: pa.Table | None) -> _Teachers:

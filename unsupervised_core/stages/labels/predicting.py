@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from unsupervised_core.blocks.crew import Crew
 from unsupervised_core.blocks.labels import lessons
 from unsupervised_core.blocks.labels.census import Census, Course, Sheet, digest, take_census
-from unsupervised_core.blocks.labels.codebook import Codebook
+from unsupervised_core.blocks.labels.codebook import Codebook, Names
 from unsupervised_core.errors import InputError
 from unsupervised_core.stages.labels.auditing import held_keys, measure
 from unsupervised_core.stages.labels.choosing import choose
@@ -62,6 +62,19 @@ def doubts(desk: Desk, work: Work) -> tuple[StoredFile, ...] | None:
     except InputError:
         return None
     return made.files
+
+
+def has_classes(desk: Desk, work: Work) -> bool:
+    """Whether the labels are known to be classes, without asking anybody."""
+    if work.predictions:
+        return work.predictions.task == "classes"
+    crew, course = Crew(progress=desk.progress), _course(desk, work, holding=False)
+    try:
+        sheets = _sheets(desk, replace(work, splits=None))
+        book = codebook(crew, course, sheets, take_census(crew, course, sheets), Request(), None)
+    except InputError:
+        return False
+    return isinstance(book, Names)
 
 
 def _predictions(

@@ -19,6 +19,7 @@ from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.stages.labels.auditing import held_keys
 from unsupervised_core.stages.labels.carrying import carry
 from unsupervised_core.stages.labels.desk import Desk
+from unsupervised_core.stages.labels.predicting import has_classes
 from unsupervised_core.stages.labels.sides import SIDE, Pen, Sheet, read_entries, write_sides
 from unsupervised_core.store.books import Book
 from unsupervised_core.store.splits import EXAMPLES, NAMES, SetAside, Splits
@@ -90,8 +91,8 @@ def _dealer(desk: Desk, work: Work, last: Splits, buckets: int) -> Dealer:
         clusters["cluster"].to_pylist(), map(buckets_for, clusters["size"].to_pylist()), strict=True
     )
     spread = {cluster: count for cluster, count in parts if count > 1}
-    audited = held_keys(desk.space.files, work)
-    return Dealer(last.ratios, desk.manifest.job["seed"], buckets, spread, audited)
+    audited, by_class = held_keys(desk.space.files, work), has_classes(desk, work)
+    return Dealer(last.ratios, desk.manifest.job["seed"], buckets, spread, audited, by_class)
 
 
 def _links(desk: Desk, last: Splits, buckets: int) -> list[Delayed]:
