@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from unsupervised_core.report.wording import counted, label_facts, split_facts
 from unsupervised_core.results import Results
+from unsupervised_core.stages.ledger import REASONS as REPEATS
 from unsupervised_core.store.findings import Findings
 from unsupervised_flows.news import local_time, news
 
@@ -49,10 +50,13 @@ def summarise(results: Results) -> Summary:
         f"{name} {took:.1f}" for name, took in manifest.seconds.items() if took >= 0.05
     )
 
+    reasons = _reasons(results)
+
     facts = {
         "Rows": f"{counts.rows_in:,} read, {counts.rows_out:,} kept, "
         f"{counts.rows_rejected:,} rejected",
-        "Rejected": _reasons(results),
+        "Rejected": _commonest(reasons),
+        "Conflicts": _conflicts(reasons[REPEATS["overruled"]]),
         **news(results),
         "Features": f"{features.encoder.description}{reduced}: {counted(features.dims, 'number')} "
         f"an item; {counts.rows_embedded:,} made, {counts.rows_reused:,} reused",
@@ -96,11 +100,21 @@ def _duplicates(findings: Findings) -> str:
     return f"{counted(findings.duplicates, 'item')} to spare, in {groups}"
 
 
-def _reasons(results: Results) -> str:
+def _conflicts(rows: int) -> str:
+    if not rows:
+        return ""
+    return f"{counted(rows, 'row')} whose label a later row of the same id overrules; see rejects"
+
+
+def _reasons(results: Results) -> Counter[str]:
     reasons: Counter[str] = Counter()
     for file in results.files_of("rejects"):
         for it in results.files.read_table(file, ["reason"])["reason"].value_counts().tolist():
             reasons[it["values"]] += it["counts"]
         reasons = Counter(dict(reasons.most_common(COUNTED_REASONS)))
+    return reasons
+
+
+def _commonest(reasons: Counter[str]) -> str:
     common = [f"{reason.rstrip('.')} ({count:,})" for reason, count in reasons.most_common(REASONS)]
     return "; ".join(common + (["others"] if len(reasons) > REASONS else []))

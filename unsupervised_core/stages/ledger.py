@@ -6,6 +6,8 @@ function here sees one bucket and none sees the whole. An entry's `fate` is one 
     fresh       an input row that must be stored: a new item, or an edited one with its old key
     repeat      an input row whose id and content another row has
     superseded  an input row whose id a later row has, with other cells
+    overruled   the same, where the later row has another label
+    bequeathing the same, where the row that is stored has no label and gets this row's
     kept        a stored row that the input still has, unchanged
     absent      a stored row that the input no longer has
     replaced    a stored row whose item goes on in a fresh row
@@ -26,6 +28,12 @@ from unsupervised_core.store.sql import query
 # An id that derives from content is a letter, which keeps spreadsheets from reading a number, and
 # 64 bits of the hash. Rows that share those are numbered, whether equal or by a rare collision.
 _STEM = "'i' || lower(left(hex(hash), 16))"
+REASONS = {
+    "repeat": "a repeat of another row",
+    "superseded": "a later row has the same id",
+    "bequeathing": "a later row has the same id",
+    "overruled": "a later row has the same id and another label",
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ def enter_input(batch: pa.Table, part: int, rules: Rules) -> pa.Table:
     return query(
         f"""
         select $part::int as part, position, false as stored, coalesce(id, {_STEM}) as stem,
-            null::bigint as key, id, hash, digest, source, row, null::bigint as cluster,
+            null::bigint as key, id, hash, digest, source, row, null::bigint as cluster, label,
             (hash(stem) % $buckets)::int as bucket
         from batch
         """,
@@ -58,7 +66,7 @@ def enter_stored(segment: pa.Table, part: int, rules: Rules) -> pa.Table:
         """
         select $part::int as part, position, true as stored,
             if($derived, split_part(id, '-', 1), id) as stem,
-            key, id, hash, digest, source, row, cluster::bigint as cluster,
+            key, id, hash, digest, source, row, cluster::bigint as cluster, null::varchar as label,
             (hash(stem) % $buckets)::int as bucket
         from segment
         """,
@@ -75,7 +83,10 @@ def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
         with input as not materialized (select * exclude (id) from ledger where not stored),
         repeated as (select stem from input group by stem having count(*) > 1),
         numbered as (
-            select *, row_number() over same as nth, digest = last(digest) over same as agrees
+            select *, row_number() over same as nth, digest = last(digest) over same as agrees,
+                case when label != last(label ignore nulls) over same then 'overruled'
+                     when label is not null and last(label) over same is null then 'bequeathing'
+                     else 'superseded' end as loss
             from input semi join repeated using (stem)
             window same as (partition by stem order by part, position
                             rows between unbounded preceding and unbounded following))
@@ -83,7 +94,7 @@ def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
             $derived or nth = min(nth) filter (agrees) over (partition by stem) as wins
         from numbered
         union all
-        select *, 1, true, stem, true from input anti join repeated using (stem)
+        select *, 1, true, null, stem, true from input anti join repeated using (stem)
         """,
         {"derived": rules.ids == "content"},
         ledger=ledger,
@@ -96,7 +107,7 @@ def match_ids(ledger: pa.Table, rules: Rules) -> pa.Table:
         select *, (hash(hash) % $buckets)::int as bucket from (
             select now.part, now.position, now.stored, old.key, now.id, now.hash, now.digest,
                 now.source, now.row, old.cluster,
-                case when wins then 'fresh' when agrees then 'repeat' else 'superseded' end as fate,
+                case when wins then 'fresh' when agrees then 'repeat' else loss end as fate,
                 coalesce(old.digest != now.digest, false) as edited,
                 coalesce(wins and old.hash != now.hash, false) as rewritten
             from rows now left join old using (id)

@@ -18,16 +18,17 @@ from unsupervised_core.sources.columns.contents import hash_rows
 from unsupervised_core.sources.records import INPUT
 from unsupervised_core.stages import guard, ledger
 from unsupervised_core.stages.context import Context, Draft, Part, StagedBatch
+from unsupervised_core.stages.labels.cells import BEQUEATHED, labels_in
+from unsupervised_core.stages.ledger import REASONS
 from unsupervised_core.stages.memory import check_memory
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.rejects import write_rejects
-from unsupervised_core.store.staging import read_staged
+from unsupervised_core.store.staging import read_staged, write_staged
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
 
 BUCKET_ROWS = 200_000  # A bucket's joins then take about 150 MB.
-REASONS = {"repeat": "a repeat of another row", "superseded": "a later row has the same id"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def match(context: Context, draft: Draft) -> Draft:
     layout = draft.features.layout
     last = previous.features.layout if previous else layout
     cells = _telling_cells(last, layout)
+    column = None if layout.ids == "content" else layout.label_column  # where ids can repeat
     rules = ledger.Rules(
         buckets,
         ids=layout.ids,
@@ -70,7 +72,7 @@ def match(context: Context, draft: Draft) -> Draft:
         call(_enter_segment, space.files, segment, items[part], part, rules, cells)
         for part, segment in enumerate(segments)
     ] + [
-        call(_enter_batch, space.files, batch, part, rules, cells)
+        call(_enter_batch, space.files, batch, part, rules, cells, column)
         for part, batch in enumerate(draft.batches, start=len(segments))
     ]
     entries = [call(ledger.match_ids, it, rules) for it in exchange(entries, buckets, by="bucket")]
@@ -82,7 +84,7 @@ def match(context: Context, draft: Draft) -> Draft:
         entries = [call(ledger.part_namesakes, it) for it in entries]
     settled: list[Settled] = compute(
         [
-            call(_settle, space, it, part, job.append)
+            call(_settle, space, it, part, job.append, contents[part], column)
             for part, it in enumerate(exchange(entries, len(contents), by="part"))
         ],
         [file.rows for file in contents],
@@ -144,10 +146,18 @@ def _known_by(entries: pa.Table, content: pa.Table, cells: Sequence[str]) -> pa.
 
 
 def _enter_batch(
-    files: Files, batch: StagedBatch, part: int, rules: ledger.Rules, cells: Sequence[str]
+    files: Files,
+    batch: StagedBatch,
+    part: int,
+    rules: ledger.Rules,
+    cells: Sequence[str],
+    column: str | None,
 ) -> pa.Table:
-    entries = ledger.enter_input(read_staged(files, batch.entries), part, rules)
-    return _known_by(entries, read_staged(files, batch.content), cells) if cells else entries
+    rows = read_staged(files, batch.entries)
+    content = read_staged(files, batch.content) if cells or column else None
+    labels = labels_in(content, column) if column else pa.nulls(len(rows), pa.string())
+    entries = ledger.enter_input(rows.append_column("label", labels), part, rules)
+    return _known_by(entries, content, cells) if cells else entries
 
 
 def _enter_segment(
@@ -165,12 +175,23 @@ def _enter_segment(
     return _known_by(entries, files.read_table(segment.content), cells) if cells else entries
 
 
-def _settle(space: Workspace, entries: pa.Table, part: int, append: bool) -> Settled:
+def _settle(
+    space: Workspace,
+    entries: pa.Table,
+    part: int,
+    append: bool,
+    content: StoredFile,
+    column: str | None,
+) -> Settled:
     entries = entries.sort_by("position")
     fate = pc.field("fate")
     live = entries.filter(fate.isin(["fresh", "kept", *(["absent"] if append else [])]))
     repeats = entries.filter(fate.isin(list(REASONS)))
     reasons = pa.array([REASONS[it] for it in repeats["fate"].to_pylist()], pa.string())
+    if column and len(left := repeats.filter(fate == "bequeathing")):
+        labels = labels_in(read_staged(space.files, content), column).take(left["position"])
+        path = space.scratch(f"{BEQUEATHED}/{part:05d}.arrow")
+        write_staged(space.files, path, pa.table({"id": left["id"], "label": labels}))
     return Settled(
         fates=space.files.write_table(
             space.scratch(f"fates-{part:05d}.parquet"),

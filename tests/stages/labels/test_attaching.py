@@ -11,6 +11,7 @@ from unsupervised_core.stages.labels import resolving
 from unsupervised_core.store.commits import read_manifest
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import checks
+from unsupervised_flows.summary import summarise
 
 
 @pytest.fixture
@@ -151,3 +152,26 @@ def test_labels_stay_with_their_rows_when_a_feature_becomes_the_label_column(run
 
     third = run(file, neighbors=0, label_column="", columns="x,y,kind")  # and back again
     assert third.table("items", ["row", "key"]) == first.table("items", ["row", "key"])
+
+
+def test_a_repeated_id_loses_no_label_and_hides_no_conflict(run, tmp_path):
+    def night(*rows):
+        ids, kinds, marks = zip(*rows, strict=True)
+        columns = {"id": ids, "text": texts([ord(id) for id in ids]), "kind": kinds}
+        file = write_csv(tmp_path / "in.csv", **columns, label_source=marks)
+        job = {"id_column": "id", "text_column": "text", "label_column": "kind"}
+        return run(file, features=Words(), neighbors=0, **job)
+
+    store = tmp_path / "store"
+    rows = [("a", "x", ""), ("b", "x", ""), ("c", "x", ""), ("d", "3.0", ""), ("e", "", "")]
+    rows += [("a", "", ""), ("b", "y", ""), ("c", "y", "predicted"), ("d", "3", "")]
+    results = night(*rows)
+    assert labels_of(store) == {"a": "x", "b": "y", "c": "x", "d": "3"}
+    assert by_id(results, "items", "row") == {"a": 5, "b": 6, "c": 7, "d": 8, "e": 4}
+    reasons = by_id(results, "rejects", "reason")
+    assert [id for id, it in reasons.items() if "another label" in it] == ["b"]
+    assert "1 row" in dict(summarise(results).facts)["Conflicts"]
+
+    give(store, {"a": "mine"})
+    night(("e", "w", ""), ("e", "z", ""), *rows)  # No stored row changes.
+    assert labels_of(store) == {"a": "mine", "b": "y", "c": "x", "d": "3", "e": "z"}

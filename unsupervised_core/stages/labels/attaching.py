@@ -10,13 +10,11 @@ import pyarrow.compute as pc
 
 from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call, share
-from unsupervised_core.queues.columns import MARK
 from unsupervised_core.queues.known import known_labels
 from unsupervised_core.queues.spelling import look_alikes
-from unsupervised_core.sources.columns.cells import as_text, find_column, name_key
-from unsupervised_core.sources.columns.labels import of_cells
-from unsupervised_core.sources.records import INPUT
+from unsupervised_core.sources.columns.cells import name_key
 from unsupervised_core.stages.labels.carrying import carry
+from unsupervised_core.stages.labels.cells import BEQUEATHED, columns_for, labels_in
 from unsupervised_core.stages.labels.desk import Desk
 from unsupervised_core.stages.labels.entering import Entered, Entry, enter, live_view
 from unsupervised_core.stages.labels.resolving import resolve
@@ -24,6 +22,7 @@ from unsupervised_core.store.books import Book
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import WORDS, Labels
 from unsupervised_core.store.sql import query
+from unsupervised_core.store.staging import read_staged
 from unsupervised_core.store.work import Work
 from unsupervised_core.types import StoredFile
 
@@ -95,12 +94,12 @@ def _enter_column(desk: Desk, book: Book, column: str, seen: Set[str]) -> dict[i
     """An unchanged cell repeats the column's last word, so it undoes no correction."""
     files, entry = desk.space.files, share(_entry(desk))
     contents = enumerate(segment.content for segment in desk.manifest.segments)
-    fresh = {at: content for at, content in contents if content.path not in seen}
+    folder = desk.space.scratch(BEQUEATHED)
+    bequests = tuple(f"{folder}/{name}" for name in files.names(folder))
+    fresh = {at: it for at, it in contents if bequests or it.path not in seen}
+    cells = {at: call(_filled_cells, files, it, column, bequests) for at, it in fresh.items()}
     results = compute(
-        [
-            call(enter, entry, at, book.pages[at], call(_filled_cells, files, content, column))
-            for at, content in fresh.items()
-        ],
+        [call(enter, entry, at, book.pages[at], it) for at, it in cells.items()],
         [content.rows for content in fresh.values()],
         desk.progress,
         "Reading the label column",
@@ -108,21 +107,20 @@ def _enter_column(desk: Desk, book: Book, column: str, seen: Set[str]) -> dict[i
     return {at: it for at, it in zip(fresh, results, strict=True) if it}
 
 
-def _filled_cells(files: Files, content: StoredFile, column: str) -> pa.Table:
-    """The input may be an export, whose predicted labels are nobody's."""
-    wanted = [name_key(INPUT + name) for name in (column, MARK)]
+def _filled_cells(
+    files: Files, content: StoredFile, column: str, bequests: Sequence[str]
+) -> pa.Table:
     with files.parquet(content) as parquet:
-        names = [it for it in parquet.schema_arrow.names if name_key(it) in wanted]
+        names = [it for it in parquet.schema_arrow.names if name_key(it) in columns_for(column)]
     rows = files.read_table(content, ["key", "id", "hash", *names])
-    cells, marks = (pa.nulls(len(rows)) if it is None else it for it in find_column(rows, wanted))
-    rows = rows.drop_columns(names).append_column("label", of_cells(cells))
+    labels = labels_in(rows, column)
+    for path in bequests:
+        left = read_staged(files, StoredFile(path, 0, 0))
+        labels = pc.coalesce(labels, left["label"].take(pc.index_in(rows["id"], left["id"])))
     return query(
-        """
-        select * exclude (mark), $origin as origin, 0 as line from rows
-        where label is not null and mark is distinct from 'predicted'
-        """,
+        "select *, $origin as origin, 0 as line from rows where label is not null",
         {"origin": f"column {name_key(column)}"},
-        rows=rows.append_column("mark", as_text(marks)),
+        rows=rows.drop_columns(names).append_column("label", labels),
     )
 
 
