@@ -231,3 +231,27 @@ def test_numbers_are_spelled_alike_imported_or_as_a_label_column(run, tmp_path):
     pd.DataFrame(columns).to_parquet(file := tmp_path / "in.parquet")
     run(file, features=Words(), id_column="id", text_column="text", label_column="kind")
     assert uc.import_labels(tmp_path / "store", file).unchanged == 3
+
+
+def test_merging_reaches_the_spellings_that_only_the_store_has(store):
+    give(store, {"007": "Dog", "NA": "Cat", "Żółć": "cat"}, "first.csv")
+    labels = {"7": "dog", "1e5": "dog"}
+    assert give(store, labels).look_alikes
+    merged = give(store, labels, merge_spellings=True)
+    assert merged.corrections.to_pylist() == [{"id": "007", "label": "dog", "was": "Dog"}]
+    assert (merged.corrected, merged.unchanged, merged.look_alikes) == (1, 2, ())
+    assert give(store, {"007": "Dog"}, "first.csv").unchanged == 1
+    assert labels_of(store) == labels | {"007": "dog", "NA": "Cat", "Żółć": "cat"}
+
+
+@pytest.mark.parametrize("merges", [[True], [False, True]])
+def test_importing_a_file_again_splits_no_merged_spellings(store, merges):
+    labels = {"007": "Dog", "7": "dog", "1e5": "dog"}
+    for merge in merges:
+        give(store, labels, merge_spellings=merge)
+    for name, merge in ("labels.csv", False), ("labels (1).csv", False), ("labels.csv", True):
+        assert give(store, labels, name, merge_spellings=merge).unchanged == 3
+    assert labels_of(store) == dict.fromkeys(labels, "dog")
+    assert give(store, labels, overwrite=True).corrected == 1
+    give(store, {"007": "lynx"}, "fixes.csv")
+    assert problems_of(give(store, labels, merge_spellings=True)) == [("outdated", "007", "dog")]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import READING, Job
 from unsupervised_core.labelling.sitting import Workers, sit
-from unsupervised_core.queues.answers import Answers, understand
+from unsupervised_core.queues.answers import Answers, merged, understand
 from unsupervised_core.queues.columns import Asked
 from unsupervised_core.queues.known import counts_of, known_labels
 from unsupervised_core.queues.reading import Reading, read_labels
@@ -109,15 +109,17 @@ def import_labels(
             merge_spellings=merge_spellings,
         )
         work, recorded = record(desk, work, answers.given, overwrite=overwrite)
+        work, respelled = record(desk, work, merged(files, work, answers.merges), overwrite=True)
+        corrections = pa.concat_tables([recorded.corrections, respelled.corrections])
         alike = look_alikes(known_labels(files, work), counts_of(answers.given["label"]))
         return work, Imported(
             recorded.new,
-            recorded.corrected,
+            recorded.corrected + respelled.corrected,
             recorded.withdrawn,
             recorded.unchanged,
             read.blank + answers.gaps,
             read.predicted,
-            recorded.corrections.drop_columns("line").rename_columns({"current": "was"}),
+            corrections.drop_columns("line").rename_columns({"current": "was"}),
             _left_out(read, answers, recorded),
             tuple(alike),
             (*read.notes, *_guesses(read, asked), *answers.notes),

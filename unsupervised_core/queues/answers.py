@@ -10,21 +10,24 @@ import pyarrow.compute as pc
 
 from unsupervised_core.queues import spelling
 from unsupervised_core.queues.keys import read_keys
-from unsupervised_core.queues.known import counts_of, known_ids
+from unsupervised_core.queues.known import counts_of, known_ids, labelled_as
+from unsupervised_core.queues.origins import MERGING
 from unsupervised_core.queues.reading import Reading
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.labels import SHEET_ERRORS, of_cells
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.work import Work
 
 _EXAMPLES = 3
 
 
 @dataclass(frozen=True)
 class Answers:
-    given: pa.Table  # line, id, label, key, check, origin
+    given: pa.Table  # line, id, label, written, key, check, origin
     errors: pa.Table  # the same, of the cells in which a formula has failed
     gaps: int  # cells such as NA
+    merges: Mapping[str, str]  # the spelling that each look-alike is to have
     notes: tuple[str, ...]  # each way in which a label was not taken as written
 
 
@@ -40,19 +43,33 @@ def understand(
 ) -> Answers:
     """`classes` are taken as written, like the `known` labels."""
     rows, known = reading.answers, Counter(dict.fromkeys(classes, 0) | known)
-    labels, notes = _labels(reading, known, decimal, merge_spellings=merge_spellings)
-    keys = read_keys(files, rows["key"])
+    written, notes = _labels(reading, known, decimal)
+    merges = spelling.usual_spellings(_counts(written), known) if merge_spellings else {}
+    labels, keys = _replaced(written, merges), read_keys(files, rows["key"])
     columns = {"line": rows["line"], "id": _ids(files, manifest, reading), "label": labels}
-    given = pa.table(columns | {"key": keys["key"], "check": keys["check"]})
+    given = pa.table(columns | {"written": written, "key": keys["key"], "check": keys["check"]})
     given = given.append_column("origin", pa.repeat(reading.origin, len(given)))
     failed = pc.is_in(labels, pa.array(SHEET_ERRORS))
     is_gap = pc.equal(labels, "").fill_null(False)
     taken = given.filter(pc.invert(pc.or_(failed, is_gap)))
-    return Answers(taken, given.filter(failed), len(labels.filter(is_gap)), tuple(notes))
+    notes += _told("Spellings merged", merges)
+    return Answers(taken, given.filter(failed), len(labels.filter(is_gap)), merges, tuple(notes))
+
+
+def merged(files: Files, work: Work, merges: Mapping[str, str]) -> pa.Table:
+    """What `Answers.given` would be, to respell the labels that the store has from elsewhere."""
+    parts = labelled_as(files, work, merges)
+    if not any(parts):
+        return pa.table({})
+    rows = pa.concat_tables(parts)
+    labels, nothing = _replaced(rows["label"], merges), pa.nulls(len(rows))
+    columns = {"key": rows["key"], "id": rows["id"], "label": labels}
+    columns["origin"] = pa.repeat(MERGING, len(rows))
+    return pa.table(columns | dict.fromkeys(("line", "written", "check"), nothing))
 
 
 def _labels(
-    reading: Reading, known: Counter[str], decimal: str | None, *, merge_spellings: bool
+    reading: Reading, known: Counter[str], decimal: str | None
 ) -> tuple[pa.ChunkedArray, list[str]]:
     """A gap becomes the empty text, since a null would withdraw the item's label."""
     labels, notes = reading.answers["label"], []
@@ -60,12 +77,8 @@ def _labels(
     def respell(changes: Mapping[str, str], why: str | None) -> Counter[str]:
         nonlocal labels
         labels = _replaced(labels, changes)
-        if changes and why:
-            pairs = [f"{cells.quoted(old)} as {cells.quoted(new)}" for old, new in changes.items()]
-            more = f" and {len(pairs) - _EXAMPLES:,} more" if len(pairs) > _EXAMPLES else ""
-            notes.append(f"{why}: read {', '.join(pairs[:_EXAMPLES])}{more}.")
-        counts = counts_of(labels).items()
-        return Counter({it: count for it, count in counts if it and it not in SHEET_ERRORS})
+        notes.extend(_told(why, changes) if why else ())
+        return _counts(labels)
 
     # A queue's labels are all typed, unless they are copied from the suggestions.
     may_be_ours = reading.has_guards and not reading.columns.key
@@ -80,10 +93,19 @@ def _labels(
     seen = respell(dict.fromkeys(gaps, ""), None)
     seen = respell(spelling.decimal_points(seen, reading.separator, decimal), "Decimal commas")
     whole = {cell: label for cell, label in read.items() if label}
-    seen = respell(whole | spelling.whole_numbers(seen, known), "Whole numbers")
-    if merge_spellings:
-        respell(spelling.usual_spellings(seen, known), "Spellings merged")
+    respell(whole | spelling.whole_numbers(seen, known), "Whole numbers")
     return labels, notes
+
+
+def _counts(labels: pa.ChunkedArray) -> Counter[str]:
+    counts = counts_of(labels).items()
+    return Counter({it: count for it, count in counts if it and it not in SHEET_ERRORS})
+
+
+def _told(why: str, changes: Mapping[str, str]) -> list[str]:
+    pairs = [f"{cells.quoted(old)} as {cells.quoted(new)}" for old, new in changes.items()]
+    more = f" and {len(pairs) - _EXAMPLES:,} more" if len(pairs) > _EXAMPLES else ""
+    return [f"{why}: read {', '.join(pairs[:_EXAMPLES])}{more}."] if pairs else []
 
 
 def _as_cells(seen: Counter[str], known: Counter[str], reading: Reading) -> dict[str, str | None]:

@@ -32,6 +32,13 @@ def known_ids(files: Files, manifest: Manifest, ids: Collection[str]) -> set[str
     return set().union(*found)
 
 
+def labelled_as(files: Files, work: Work, labels: Collection[str]) -> list[pa.Table]:
+    """The id, label and key of the items that have one of these labels."""
+    live = work.labels.live if work.labels and labels else ()
+    wanted = share(pa.array(list(labels), pa.string()))
+    return list(dask.compute(*(call(_having, files, it, wanted) for it in live if it.rows)))
+
+
 def counts_of(labels: pa.ChunkedArray) -> Counter[str]:
     values, counts = pc.value_counts(labels.drop_null()).flatten()
     return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
@@ -40,6 +47,11 @@ def counts_of(labels: pa.ChunkedArray) -> Counter[str]:
 def _among(files: Files, items: StoredFile, wanted: pa.Array) -> list[str]:
     ids = files.read_table(items, ["id"])["id"]
     return list(ids.filter(pc.is_in(ids, wanted)).to_pylist())
+
+
+def _having(files: Files, live: StoredFile, wanted: pa.Array) -> pa.Table:
+    rows = files.read_table(live, ["id", "label", "key"])
+    return rows.filter(pc.is_in(rows["label"], wanted))
 
 
 def _count(files: Files, file: StoredFile) -> Counter[str]:

@@ -1,5 +1,6 @@
 """Who has given a label. An origin that only repeats itself undoes no later correction."""
 
+MERGING = "--merge-spellings"
 _LABEL_STUDIO = "Label Studio"
 _COPY = r"( ?\(\d+\)|( -)? [Cc]opy( \d+)?)+"  # as browsers and file managers name one
 

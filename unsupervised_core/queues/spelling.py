@@ -102,9 +102,9 @@ def look_alikes(counts: Mapping[str, int], among: Collection[str]) -> list[dict[
 
 
 def usual_spellings(given: Counter[str], known: Counter[str]) -> dict[str, str]:
-    """For each given label the spelling that is commonest in the store, or else in the file."""
+    """For each label like a given one, the commonest spelling in the store, or else the file."""
     found: dict[str, str] = {}
     for group in look_alikes(given + known, given):
         usual = max(group, key=lambda it: (known[it], given[it], -len(it), it))
-        found |= {label: usual for label in group if label in given and label != usual}
+        found |= {label: usual for label in group if label != usual}
     return found

@@ -43,7 +43,8 @@ _ADVICE = {
 @click.option(
     "--merge-spellings",
     is_flag=True,
-    help="Give labels that differ only in case or spacing their commonest spelling.",
+    help="Give labels that differ only in case or spacing their commonest spelling, "
+    "in the store too.",
 )
 @click.option(
     "--overwrite", is_flag=True, help="Let a file that was imported before undo later corrections."

@@ -7,7 +7,7 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.queues.origins import family
+from unsupervised_core.queues.origins import MERGING, family
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.sql import query
 from unsupervised_core.types import StoredFile
@@ -37,9 +37,14 @@ class Entered:
 
 
 def enter(entry: Entry, segment: int, page: StoredFile, rows: pa.Table) -> Entered | None:
-    """`rows` has key, id, hash, label, origin and line. A null label withdraws the item's."""
+    """`rows` has key, id, hash, label, origin and line. A null label withdraws the item's.
+
+    It may also tell how each label was `written`, before spellings were merged.
+    """
     if not len(rows):
         return None
+    if "written" not in rows.column_names:
+        rows = rows.append_column("written", rows["label"])
     files, name = entry.files, f"{segment:05d}.parquet"
     held = files.read_table(page)
     said = _judge(held, rows, overwrite=entry.overwrite)
@@ -54,7 +59,8 @@ def enter(entry: Entry, segment: int, page: StoredFile, rows: pa.Table) -> Enter
     )
     outcome = pc.field("outcome")
     changes = said.filter(outcome.isin(CHANGES))
-    agreed = (outcome == "unchanged") & ~pc.field("repeats") & pc.field("label").is_valid()
+    agrees = pc.field("label") == pc.field("current")
+    agreed = (outcome == "unchanged") & agrees & ~pc.field("repeats")
     # An origin that only agrees is noted too, or it could later undo a correction.
     noted = said.filter(outcome.isin(CHANGES) | agreed)
     overridden = len(said.filter((outcome == "corrected") & pc.field("is_foreign")))
@@ -81,38 +87,44 @@ def _judge(page: pa.Table, rows: pa.Table, *, overwrite: bool) -> pa.Table:
         f"""
         with said as (
             select key, any_value(id) as id, any_value(hash) as hash, min(label) as label,
-                min(origin) as origin,
+                min(coalesce(written, label)) as word, min(origin) as origin,
                 min(label) != max(label) or count(label) not in (0, count(*)) as differs
             from rows group by key)
         select said.* exclude (differs), value[-1].label as current,
             value[-1].origin != origin as is_foreign,
-            coalesce(list_contains(value, {{origin: origin, label: label}}), false) as repeats,
-            list_filter(value, lambda word: {family("word.origin")} = {family("origin")}) as kin,
-            repeats or (len(kin) > 0 and kin[-1].label is not distinct from label) as is_old,
+            coalesce(list_contains(value, {{origin: origin, label: word}}), false) as repeats,
+            list_filter(value, lambda it: {family("it.origin")} = {family("origin")}) as kin,
+            repeats or (len(kin) > 0 and kin[-1].label is not distinct from word) as is_old,
+            value[-1].origin = $merging and value[-2].label = word as is_merged,
             case when differs then 'conflict'
                  when label is not distinct from current then 'unchanged'
-                 when is_old and not $overwrite then 'outdated'
+                 when is_old and not $overwrite and word is distinct from current
+                     then if(is_merged, 'unchanged', 'outdated')
                  when label is null then 'withdrawn'
                  when current is null then 'new' else 'corrected' end as outcome
         from said left join page using (key) order by key
         """,
-        {"overwrite": overwrite},
+        {"overwrite": overwrite, "merging": MERGING},
         page=page,
         rows=rows,
     )
 
 
 def _amended(page: pa.Table, noted: pa.Table) -> pa.Table:
+    """An origin's word is kept as it was written, so that it is known when it comes again."""
     return query(
         """
         select key, noted.id, noted.hash,
-            list_append(list_filter(value, lambda word: word.origin != noted.origin),
-                        {origin: noted.origin, label: noted.label}) as value
+            list_concat(
+                list_filter(value, lambda it: it.origin not in (noted.origin, $merging)),
+                [{origin: noted.origin, label: word}],
+                if(word != label, [{origin: $merging, label: label}], [])) as value
         from noted left join page using (key)
         union all
         from page anti join noted using (key)
         order by key
         """,
+        {"merging": MERGING},
         page=page,
         noted=noted,
     )

@@ -25,6 +25,7 @@ GIVEN = pa.schema(
         "id": pa.string(),
         "check": pa.string(),
         "label": pa.string(),
+        "written": pa.string(),  # the label before its spelling was merged
         "origin": pa.string(),
         "line": pa.int64(),
     }
@@ -56,8 +57,6 @@ def resolve(desk: Desk, given: pa.Table) -> tuple[list[Delayed], list[Delayed]]:
 
 def _staged(desk: Desk, given: pa.Table) -> list[StoredFile]:
     """The rows go through scratch, since a task graph is no place for millions of them."""
-    if "check" not in given.column_names:
-        given = given.append_column("check", pa.nulls(len(given), pa.string()))
     given = given.select(GIVEN.names).cast(GIVEN).append_column("place", pa.arange(0, len(given)))
     folder = desk.space.scratch(f"given/{secrets.token_hex(4)}")
     return [
@@ -90,7 +89,8 @@ def _meet(items: pa.Table, given: pa.Table, by: str) -> pa.Table:
 def _known(given: pa.Table, matches: pa.Table) -> pa.Table:
     return query(
         """
-        select it.key, it.id, it.hash, it.segment, given.label, given.origin, given.line
+        select it.key, it.id, it.hash, it.segment,
+            given.label, given.written, given.origin, given.line
         from given join matches it using (place)
         qualify row_number() over (partition by place order by by_key desc) = 1
         """,
