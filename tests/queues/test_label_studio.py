@@ -208,3 +208,18 @@ def test_a_later_export_undoes_no_correction_made_in_between(store, tmp_path):
     assert take(4, "JSON", "cat", "dog").corrected == 2, "people may change their minds there"
     give(store, {"7": "lynx"})
     assert give(store, {"7": "dog"}, "back.csv").corrected == 1
+
+
+def test_sections_that_would_be_one_number_are_choices(store, tmp_path):
+    give(store, {"007": "1.1", "7": "1.10"})
+    interface = accepted(uc.pick(store, 2, tmp_path / "q.json"))[1]
+    assert interface.get_control("label").labels == ["1.1", "1.10"]
+
+
+def test_whole_prices_that_picking_takes_for_quantities_are_numbers(run, tmp_path):
+    ids = [f"r{number}" for number in range(90)]
+    run(write_csv(tmp_path / "in.csv", id=ids, size=[n**1.1 for n in range(90)]), id_column="id")
+    give(tmp_path / "store", {ids[n]: str(100 + 7 * n) for n in range(90) if n % 9})
+    tasks, interface = accepted(uc.pick(tmp_path / "store", 2, tmp_path / "q.json"))
+    assert interface.get_control("label").tag == "Number"
+    assert all("predictions" in task for task in tasks)

@@ -1,6 +1,5 @@
 """Write a queue for people to label."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.blocks.labels.standing import Standing
 from unsupervised_core.errors import InputError
 from unsupervised_core.queues import contents, label_studio, overwriting, sheets
 from unsupervised_core.queues.contents import Queue
@@ -23,7 +23,6 @@ SUFFIXES = (".csv", ".xlsx", ".json")
 _MOST_ROWS = {".xlsx": SHEET_ROWS, ".json": label_studio.MAX_TASKS}
 _MOST_CHOICES = 2000  # the commonest; nobody finds a label in a longer list
 _DIGITS = 6  # of a suggested quantity
-_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,8 @@ def write_queue(
     target = check_target(files, manifest, to, budget=len(rows), overwrite=overwrite)
     queue = contents.fetch(files, manifest, rows)
     known = known_labels(files, work)
-    is_quantity = not classes and _is_quantity(work, known)
     queue = replace(queue, items=_rounded(queue.items))
+    is_quantity = not classes and _is_quantity(files, work, queue.items)
     choices = () if is_quantity else _choices(known, classes, queue)
     if target.suffix.lower() == ".json":
         form = label_studio.Form.of(queue, choices, is_quantity)
@@ -94,10 +93,11 @@ def _for_label_studio(
     return Written(target, config, (first, *notes))
 
 
-def _is_quantity(work: Work, known: Counter[str]) -> bool:
-    if work.predictions:
-        return work.predictions.task == "quantities"
-    return all(map(_NUMBER.fullmatch, known)) and any("." in label for label in known)
+def _is_quantity(files: Files, work: Work, items: pa.Table) -> bool:
+    """Suggestions show what the picking took the labels for."""
+    if "suggestion" in items.column_names:
+        return bool(pa.types.is_floating(items["suggestion"].type))
+    return Standing.of(files, work).task == "quantities"
 
 
 def _choices(known: Counter[str], classes: Sequence[str], queue: Queue) -> list[str]:
