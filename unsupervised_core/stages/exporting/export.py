@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.store.commits import Commit
@@ -38,6 +39,8 @@ def export(
         return _for_training(files, manifest, work, name, target)
     _check_fit(target, count)
     write, rows = WRITERS[target.suffix.lower()], _stream(files, table)
+    if name == "second_look":
+        rows = _as_queue(files, manifest, *table).to_reader(BATCH_ROWS)
     with replacing(target) as partial:
         if with_input:
             with _joined(files, manifest, rows, spill=str(partial.parent)) as joined:
@@ -75,6 +78,19 @@ def _check_fit(target: Path, count: int) -> None:
             f"The table has {count:,} rows, and a sheet holds {SHEET_ROWS:,}. "
             "Export to .parquet, .csv or .jsonl instead."
         )
+
+
+def _as_queue(files: Files, manifest: Manifest, file: StoredFile) -> pa.Table:
+    """People correct these rows in a spreadsheet, which keeps a queue's key but not every id."""
+    from unsupervised_core.queues.keys import write_keys
+
+    rows = files.read_table(file)
+    listed = pc.field("key").isin(rows["key"].combine_chunks())
+    items = pa.concat_tables(
+        files.read_table(it.content, ["key", "hash"]).filter(listed) for it in manifest.segments
+    )
+    items = items.take(pc.index_in(rows["key"], items["key"].combine_chunks()))
+    return rows.drop_columns("key").append_column("key", write_keys(files, items))
 
 
 def _stream(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchReader:
