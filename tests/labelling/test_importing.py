@@ -255,3 +255,30 @@ def test_importing_a_file_again_splits_no_merged_spellings(store, merges):
     assert give(store, labels, overwrite=True).corrected == 1
     give(store, {"007": "lynx"}, "fixes.csv")
     assert problems_of(give(store, labels, merge_spellings=True)) == [("outdated", "007", "dog")]
+
+
+@pytest.mark.parametrize("with_input", [False, True])
+def test_a_second_look_that_a_spreadsheet_saved_corrects_the_right_item(run, tmp_path, with_input):
+    ids = ["007", "7", *(f"v{number}" for number in range(38))]
+    places = [number % 2 * 100 + number / 50 for number in range(40)]
+    run(write_csv(tmp_path / "in.csv", id=ids, x=places, key=places), id_column="id")
+    labels = {id: "ab"[number % 2] for number, id in enumerate(ids)}
+    give(store := tmp_path / "store", labels | {"007": "b"})
+    uc.predict(store)
+    uc.open(store).export("second_look", path := tmp_path / "look.csv", with_input=with_input)
+    (row,) = queueing.rows_of(path)
+    uc.import_labels(store, queueing.save(path, [row | {"id": "7", "label": "a"}]))
+    assert labels_of(store) == labels
+
+
+@pytest.mark.parametrize("labels", [("=1+1", "dog", "lynx"), ("1.25", "7.5", "3.5")])
+def test_a_prediction_that_somebody_has_typed_over_is_listed(store, tmp_path, labels):
+    give(store, {"007": labels[0], "7": labels[1]})
+    uc.predict(store)
+    uc.open(store).export("predictions", path := tmp_path / "out.csv", with_input=True)
+    rows = queueing.rows_of(path)
+    rows[2]["label"] = labels[2]
+    found = uc.import_labels(store, queueing.save(path, rows))
+    assert (problems_of(found), found.predicted) == ([("predicted", "=1+1", labels[2])], 13)
+    rows[2]["label_source"] = "given"
+    assert uc.import_labels(store, queueing.save(path, rows)).new == 1

@@ -14,6 +14,7 @@ from unsupervised_core.labelling.sitting import Workers, sit
 from unsupervised_core.queues.answers import Answers, merged, understand
 from unsupervised_core.queues.columns import Asked
 from unsupervised_core.queues.known import counts_of, known_labels
+from unsupervised_core.queues.predicted import typed_over
 from unsupervised_core.queues.reading import Reading, read_labels
 from unsupervised_core.queues.spelling import look_alikes, mapped
 from unsupervised_core.sources.columns.cells import quoted
@@ -29,7 +30,7 @@ LEFT_OUT = pa.schema(
         "row": pa.int64(),  # among the file's data rows, from 0
         "id": pa.string(),
         "label": pa.string(),
-        "problem": pa.string(),  # unknown, conflict, outdated or unreadable
+        "problem": pa.string(),  # unknown, conflict, outdated, predicted or unreadable
         "detail": pa.string(),
     }
 )
@@ -111,6 +112,7 @@ def import_labels(
         work, recorded = record(desk, work, answers.given, overwrite=overwrite)
         work, respelled = record(desk, work, merged(files, work, answers.merges), overwrite=True)
         corrections = pa.concat_tables([recorded.corrections, respelled.corrections])
+        edited = typed_over(files, desk.manifest, work, read)
         alike = look_alikes(known_labels(files, work), counts_of(answers.given["label"]))
         return work, Imported(
             recorded.new,
@@ -118,9 +120,9 @@ def import_labels(
             recorded.withdrawn,
             recorded.unchanged,
             read.blank + answers.gaps,
-            read.predicted,
+            read.predicted - len(edited["line"].unique()),
             corrections.drop_columns("line").rename_columns({"current": "was"}),
-            _left_out(read, answers, recorded),
+            _left_out(read, answers, recorded, edited),
             tuple(alike),
             (*read.notes, *_guesses(read, asked), *answers.notes),
             labels=work.labels.count if work.labels else 0,
@@ -141,7 +143,7 @@ def _guesses(read: Reading, asked: Asked) -> list[str]:
     return notes
 
 
-def _left_out(read: Reading, answers: Answers, recorded: Recorded) -> pa.Table:
+def _left_out(read: Reading, answers: Answers, recorded: Recorded, edited: pa.Table) -> pa.Table:
     def part(rows: pa.Table, problem: str, detail: Any) -> pa.Table:
         details = pa.repeat(detail, len(rows)) if isinstance(detail, str) else detail
         columns = [rows["line"], rows["id"], rows["label"], pa.repeat(problem, len(rows)), details]
@@ -154,11 +156,13 @@ def _left_out(read: Reading, answers: Answers, recorded: Recorded) -> pa.Table:
         f"no item has this {'id' if read.columns.key or read.columns.id else 'content'}",
     )
     since = mapped(recorded.outdated["current"], lambda it: f"corrected to {quoted(it)} since")
+    instead = mapped(edited["prediction"], lambda it: f"the store predicts {quoted(it)}")
     broken = [{"row": it.row, "problem": "unreadable", "detail": it.reason} for it in read.broken]
     parts = [
         part(recorded.unknown, "unknown", no_item).sort_by("row"),
         part(recorded.conflicts, "conflict", "the item has another label too").sort_by("id"),
         part(recorded.outdated, "outdated", since.fill_null("withdrawn since")),
+        part(edited, "predicted", instead),
         part(answers.errors, "unreadable", "a formula has failed"),
         pa.Table.from_pylist(broken, LEFT_OUT),
     ]

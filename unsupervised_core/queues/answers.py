@@ -46,7 +46,7 @@ def understand(
     written, notes = _labels(reading, known, decimal)
     merges = spelling.usual_spellings(_counts(written), known) if merge_spellings else {}
     labels, keys = _replaced(written, merges), read_keys(files, rows["key"])
-    columns = {"line": rows["line"], "id": _ids(files, manifest, reading), "label": labels}
+    columns = {"line": rows["line"], "id": ids_of(files, manifest, reading), "label": labels}
     given = pa.table(columns | {"written": written, "key": keys["key"], "check": keys["check"]})
     given = given.append_column("origin", pa.repeat(reading.origin, len(given)))
     failed = pc.is_in(labels, pa.array(SHEET_ERRORS))
@@ -120,7 +120,7 @@ def _as_cells(seen: Counter[str], known: Counter[str], reading: Reading) -> dict
     return {it: None for it in changes if not (changes[it] or reading.blank) and seen[it] > most}
 
 
-def _ids(files: Files, manifest: Manifest, reading: Reading) -> pa.ChunkedArray:
+def ids_of(files: Files, manifest: Manifest, reading: Reading) -> pa.ChunkedArray:
     ids = reading.answers["id"]
     if reading.columns.key or reading.columns.id:
         doubtful = spelling.guarded(ids)

@@ -36,6 +36,7 @@ class Reading:
     answers: pa.Table  # a row for each label; `line` is its place among the file's data rows
     blank: int
     predicted: int  # rows that an export of ours marks so
+    predictions: pa.Table  # those rows, like `answers`
     broken: tuple[Broken, ...]
     notes: tuple[str, ...]
     separator: str | None
@@ -48,7 +49,7 @@ def read_labels(job: Job, asked: Asked) -> Reading:
     file = _only_file(job)
     head, is_export = _head(file, job, asked)
     columns = choose(asked, file.source, head, is_export=is_export)
-    parts = [ANSWERS.empty_table()]
+    parts, predictions = [ANSWERS.empty_table()], [ANSWERS.empty_table()]
     broken: list[Broken] = []
     notes: dict[str, None] = {}
     tally: Counter[str] = Counter()
@@ -61,7 +62,9 @@ def read_labels(job: Job, asked: Asked) -> Reading:
         named = pa.table({"line": rows.numbers, "key": _column(rows.table, columns.key), "id": ids})
         if asked.wants_labels:
             is_nested = is_export or file.format in ("json", "parquet")
-            parts.append(_labelled(named, rows.table, columns, tally, is_nested=is_nested))
+            given, predicted = _labelled(named, rows.table, columns, tally, is_nested=is_nested)
+            parts.append(given)
+            predictions.append(predicted)
         else:
             parts.append(named.append_column("label", pa.nulls(len(named), pa.string())))
         broken += rows.broken
@@ -72,6 +75,7 @@ def read_labels(job: Job, asked: Asked) -> Reading:
         pa.concat_tables(parts),
         tally["blank"],
         tally["predicted"],
+        pa.concat_tables(predictions),
         tuple(broken),
         tuple(notes),
         rows.separator,
@@ -144,8 +148,8 @@ def _derived_ids(found: contents.Contents, occurrences: Counter[bytes]) -> pa.Ar
 
 def _labelled(
     named: pa.Table, table: pa.Table, columns: Columns, tally: Counter[str], *, is_nested: bool
-) -> pa.Table:
-    """A row for each label that a person gave. Where JSON can stand, a cell may have several."""
+) -> tuple[pa.Table, pa.Table]:
+    """A row for each given label, and each predicted one. In JSON, a cell may have several."""
 
     def split(cell: str) -> list[str]:
         return [it for it in (annotations.labels_in(cell) if is_nested else [cell]) if it.strip()]
@@ -156,5 +160,6 @@ def _labelled(
     is_given = pc.and_not(is_filled, is_predicted)
     tally["blank"] += is_filled.false_count
     tally["predicted"] += is_filled.true_count - is_given.true_count
-    named, lists = named.filter(is_given), lists.filter(is_given)
-    return named.take(pc.list_parent_indices(lists)).append_column("label", pc.list_flatten(lists))
+    rows = named.take(places := pc.list_parent_indices(lists))
+    rows = rows.append_column("label", pc.list_flatten(lists))
+    return rows.filter(is_given.take(places)), rows.filter(is_predicted.take(places))

@@ -24,6 +24,7 @@ _ADVICE = {
     "unknown": "Mend the ids, and import the file again.",
     "conflict": "Keep one label for each item, and import the file again.",
     "outdated": "This file or an earlier version said so before. --overwrite undoes what followed.",
+    "predicted": 'Where a person has typed the label, set label_source to "given".',
     "unreadable": "Mend what was meant as a label, and import the file again.",
 }
 
