@@ -25,15 +25,18 @@ class ProgressArtifacts:
     def __init__(self, also: Progress) -> None:
         self._also = also
         self._artifacts: dict[str, UUID] = {}
+        self._percents: dict[str, float] = {}
         self._updated = 0.0
         self._failed = False
 
     def __call__(self, step: str, done: int, total: int | None, unit: str = "rows") -> None:
         self._also(step, done, total, unit)
-        recent = time.monotonic() - self._updated < UPDATE_SECONDS
-        if self._failed or not total or (recent and step in self._artifacts and done < total):
+        if self._failed or not total:
             return
         percent, about = 100 * done / total, f"{step}: {done:,} of {total:,} {unit}"
+        recent = time.monotonic() - self._updated < UPDATE_SECONDS
+        if percent == self._percents.get(step) or (recent and done < total):
+            return
         try:
             if step in self._artifacts:
                 update_progress_artifact(self._artifacts[step], percent, about)
@@ -41,7 +44,7 @@ class ProgressArtifacts:
                 self._artifacts[step] = create_progress_artifact(percent, description=about)  # type: ignore[assignment]
         except Exception:  # Hours of work must neither end nor wait because a bar was not drawn.
             self._failed = True
-        self._updated = time.monotonic()
+        self._percents[step], self._updated = percent, time.monotonic()
 
 
 def publish_summary(results: Results) -> None:

@@ -45,7 +45,7 @@ class _FlowWithServer(Flow[..., Results]):
         if isinstance(job := parameters.get("job"), Job):
             shown, more = job.recorded(), len(job.inputs) - SHOWN_INPUTS
             shown["inputs"][SHOWN_INPUTS:] = [f"and {more:,} more"] * (more > 0)
-            parameters = {"job": shown}
+            return {"job": shown}
         return super().serialize_parameters(parameters)
 
 
