@@ -61,3 +61,5 @@ def main() -> None:
 
         click.echo(f"Error: {inert(str(error))}", err=True)
         sys.exit(getattr(error, "exit_status", 1))
+    finally:
+        gc.freeze()  # Collecting the libraries' objects would delay the exit by most of a second.

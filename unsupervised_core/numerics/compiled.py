@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.registry import cpu_target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,6 +35,11 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(**_OPTIONS)(function))
     _CACHES.add(compiled.stats.cache_path)
     return cast(Function, compiled)
+
+
+def load_compiler() -> None:
+    """Spend now the third of a second that a process's first kernel takes, cached or not."""
+    cpu_target.target_context.refresh()
 
 
 def is_cached() -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 from unsupervised_core.processes.tether import Parent
 
-PRELOAD = "unsupervised_core.stages.sequence"  # while the client is still checking the job
+PRELOAD = "unsupervised_core.processes.preload"
 # One process then imports the libraries for all workers. Elsewhere a fork after that is not safe.
 FORKS = sys.platform == "linux"
 # These measure for a dashboard, which this cluster does not serve.
