@@ -193,7 +193,7 @@ def _stored_vectors(recipe: Recipe, gathered: Gathered) -> Floats:
     positions = rows["donor_position"].fill_null(-1).to_numpy()
     for donor in np.unique(donors[donors >= 0]):
         mine = donors == donor
-        vectors[mine] = read_vectors(files, recipe.donors[donor])[positions[mine]]
+        vectors[mine] = read_vectors(files, recipe.donors[donor], positions[mine])
     return vectors
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
@@ -27,7 +28,7 @@ from unsupervised_core.retries import (
 from unsupervised_core.store import disk, seals
 from unsupervised_core.store.disk import Found
 from unsupervised_core.store.parquet import Checked, check_rows, encode
-from unsupervised_core.types import StoredFile
+from unsupervised_core.types import Integers, StoredFile
 
 SCRATCH = "scratch"  # No commit lists a file below this folder.
 REQUESTS = 10  # at once, which is the size of the S3 client's pool of connections
@@ -152,6 +153,18 @@ class Files:
         def read() -> pa.Table:
             with self.parquet(file) as parquet:
                 return parquet.read(columns=columns, use_threads=False)
+
+        return self._retried(read)()
+
+    def read_rows(self, file: StoredFile, places: Integers, columns: Sequence[str]) -> pa.Table:
+        """Read some rows of a table, and only the row groups that hold them."""
+
+        def read() -> pa.Table:
+            with self.parquet(file) as parquet:
+                size = parquet.metadata.row_group(0).num_rows  # of all but the last
+                groups, among = np.unique(places // size, return_inverse=True)
+                table = parquet.read_row_groups(groups.tolist(), columns, use_threads=False)
+            return table.take(among * size + places % size)
 
         return self._retried(read)()
 

@@ -7,7 +7,6 @@ shard's cells, and the districts that lead to the shards, are small files of arr
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +16,7 @@ import pyarrow.parquet as pq
 from unsupervised_core.store import seals
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.parquet import CHECKED_PAGES
-from unsupervised_core.types import Floats, Integers, Metric, StoredFile
+from unsupervised_core.types import Floats, Metric, StoredFile
 
 # About the size of a cell, so that probing one reads little else.
 _GROUP_BYTES = 256 << 10
@@ -88,14 +87,3 @@ def write_shard(files: Files, path: str, table: pa.Table) -> StoredFile:
         width = table.schema.field("point").type.byte_width
         writer.write_table(table, row_group_size=min(4096, max(64, _GROUP_BYTES // width)))
     return files.write_sealed(path, sink.getvalue(), len(table))
-
-
-def read_places(
-    files: Files, file: StoredFile, places: Integers, columns: Sequence[str]
-) -> pa.Table:
-    """Read some rows of a shard, and only the row groups that hold them."""
-    with files.parquet(file) as parquet:
-        size = parquet.metadata.row_group(0).num_rows
-        groups, among = np.unique(places // size, return_inverse=True)
-        table = parquet.read_row_groups(groups.tolist(), columns=columns, use_threads=False)
-    return table.take(among * size + places % size)

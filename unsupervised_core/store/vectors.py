@@ -1,10 +1,12 @@
 """Vectors as Arrow columns."""
 
+from __future__ import annotations
+
 import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.store.files import Files
-from unsupervised_core.types import Floats, StoredFile
+from unsupervised_core.types import Floats, Integers, StoredFile
 
 
 def to_column(vectors: Floats) -> pa.FixedSizeListArray:
@@ -20,6 +22,8 @@ def to_matrix(column: pa.ChunkedArray | pa.FixedSizeListArray) -> Floats:
     return lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, lists.type.list_size)
 
 
-def read_vectors(files: Files, file: StoredFile) -> Floats:
-    """Read the `vector` column of a file."""
-    return to_matrix(files.read_table(file, ["vector"])["vector"])
+def read_vectors(files: Files, file: StoredFile, places: Integers | None = None) -> Floats:
+    """Read the `vector` column of a file, or some rows of it."""
+    if places is None:
+        return to_matrix(files.read_table(file, ["vector"])["vector"])
+    return to_matrix(files.read_rows(file, places, ["vector"])["vector"])

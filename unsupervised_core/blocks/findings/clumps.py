@@ -38,7 +38,7 @@ def offer(scene: Scene, chunk: Chunk, mail: Any, sizes: Mapping[int, int]) -> pa
     # A clump that got a cluster of its own is close to a centre, and is the likeliest of all.
     members = np.array([sizes[it] for it in items["cluster"].to_pylist()])
     alone = members <= np.maximum(2 * notes["closed"].to_numpy()[rows], 5 * strangeness.NEIGHBORS)
-    vectors = scene.files.read_table(chunk.segment.features, ["vector"])["vector"].take(rows)
+    vectors = scene.files.read_rows(chunk.segment.features, rows, ["vector"])["vector"]
     return best(items.append_column("alone", [alone]).append_column("vector", vectors))
 
 

@@ -84,7 +84,7 @@ def _members(scene: Scene, chunk: Chunk, items: pa.Table, verdicts: pa.Table | N
     exact = pc.equal(rows["hash"], verdicts["kept_hash"])
     distances = verdicts["distance"].to_numpy()
     if "kept_vector" in verdicts.column_names:
-        own = read_vectors(scene.files, chunk.segment.features)[positions]
+        own = read_vectors(scene.files, chunk.segment.features, positions)
         differences = leaders.to_points(own, scene.metric)
         differences -= leaders.to_points(to_matrix(verdicts["kept_vector"]), scene.metric)
         distances = leaders.to_distance(np.linalg.norm(differences, axis=1), scene.metric)

@@ -61,10 +61,10 @@ class FiledShard:
             return self.files.read_table(self.stored.rows, self.schema.names)
         if not len(places):
             return self.schema.empty_table()
-        return shards.read_places(self.files, self.stored.rows, places, self.schema.names)
+        return self.files.read_rows(self.stored.rows, places, self.schema.names)
 
     def points(self, places: Integers) -> Floats:
-        table = shards.read_places(self.files, self.stored.rows, places, ["point"])
+        table = self.files.read_rows(self.stored.rows, places, ["point"])
         return shards.from_points(table["point"])
 
 
@@ -97,9 +97,7 @@ class FiledGuests:
         return Queries(np.require(points, requirements=["W", "A"]), np.full(len(self), NO_KEY))
 
     def points(self, places: Integers) -> Floats:
-        return shards.from_points(
-            shards.read_places(self.files, self.file, places, ["point"])["point"]
-        )
+        return shards.from_points(self.files.read_rows(self.file, places, ["point"])["point"])
 
 
 def hold(number: int, shard: Shard, names: pa.Table) -> HeldShard:

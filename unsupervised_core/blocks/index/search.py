@@ -17,7 +17,7 @@ from unsupervised_core.numerics.knn.leeway import AMPLE, Plan, leeway
 from unsupervised_core.numerics.threads import spans, threads
 from unsupervised_core.store.arrays import read_arrays
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.shards import StoredIndex, StoredShard, from_points, read_places
+from unsupervised_core.store.shards import StoredIndex, StoredShard, from_points
 from unsupervised_core.types import Floats, Integers
 
 _FEW = 16  # up to here, queries one by one take less time than loading the kernels does
@@ -139,7 +139,7 @@ class _Best:
         if not len(which):
             return
         places = np.concatenate([np.arange(*cells.starts[cell : cell + 2]) for cell in which])
-        rows = read_places(self._files, cells.shard.rows, places, ["key", "id", "point"])
+        rows = self._files.read_rows(cells.shard.rows, places, ["key", "id", "point"])
         distances = pa.array(_distances(from_points(rows["point"]), self._query))
         rows = rows.drop_columns("point").append_column("distance", distances)
         rows = pa.concat_tables([self.table, rows])

@@ -39,9 +39,7 @@ class Seekers:
         )
 
     def points(self, which: Integers) -> Floats:
-        return shards.from_points(
-            shards.read_places(self.files, self.file, which, ["point"])["point"]
-        )
+        return shards.from_points(self.files.read_rows(self.file, which, ["point"])["point"])
 
 
 def seek(
