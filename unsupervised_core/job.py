@@ -196,7 +196,7 @@ class Job(BaseModel):
         default=None,
         ge=1,
         le=MAX_WORKERS,
-        description="Local worker processes; by default one a core.",
+        description="Local worker processes; by default one a core, as memory allows.",
     )
     memory_limit: str | None = Field(
         default=None, description="Memory for each local worker, such as 4GiB."

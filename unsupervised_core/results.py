@@ -218,8 +218,8 @@ class Results:
     ) -> int:
         """Write a table as one .parquet, .csv, .jsonl or .xlsx file, and count its rows.
 
-        With the input, `splits`, `predictions` and `labels` become a table to train from, which
-        leaves out the items that have no fit label. `say` is told how many those are.
+        With the input, `items`, `labels`, `predictions` and `splits` become a table to train from.
+        `say` is told how many items it leaves out for want of a fit label.
         """
         from unsupervised_core.stages.exporting.export import export
 

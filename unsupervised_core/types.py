@@ -37,7 +37,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Layout:
-    """What the items of an input are. A store keeps its first run's layout."""
+    """What the items of an input are. A run keeps the last one's layout."""
 
     kind: Kind
     ids: Literal["column", "path", "content"]
