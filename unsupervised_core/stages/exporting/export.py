@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.stages.exporting import BATCH_ROWS
 from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.formats import SHEET_ROWS, WRITERS
@@ -18,7 +19,6 @@ from unsupervised_core.store.sql import connect
 from unsupervised_core.store.work import Work
 from unsupervised_core.types import StoredFile
 
-BATCH_ROWS = 8192
 INTERNAL = ("key", "neighbor_keys", "digest")
 TRAINED_FROM = ("items", "labels", "predictions", "splits")
 JOIN_MEMORY = "1GB"  # beyond it, the join spills to disk

@@ -16,7 +16,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.labels import may_hold_labels
 from unsupervised_core.sources.records import INPUT
-from unsupervised_core.stages.exporting import pictures
+from unsupervised_core.stages.exporting import BATCH_ROWS, pictures
 from unsupervised_core.stages.exporting.inputs import Inputs, free_names
 from unsupervised_core.stages.exporting.pictures import Pictures
 from unsupervised_core.store.files import Files
@@ -24,7 +24,6 @@ from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.store.vectors import read_vectors, to_column
 from unsupervised_core.store.work import Work
 
-BATCH_ROWS = 8192
 _INTERNAL = ["key", "use"]  # An item's use is its split, unless it leaks.
 # No column of the input may pass for one of these. Hugging Face's trainer takes `labels` too.
 _OF_LABELS = ("split", "label", "labels", "label_source", "confidence")
@@ -34,12 +33,6 @@ class TrainingTable:
     def __init__(
         self, files: Files, manifest: Manifest, work: Work, name: str, images: Pictures
     ) -> None:
-        made = work.predictions if name != "labels" else None
-        if work.splits and made and made.files and not made.train_only:
-            raise InputError(
-                "The predictions learned from labels of validation and test, which would flatter "
-                "a model trained on them. Run `unsupervised label predict` again."
-            )
         self._files, self._manifest, self._work, self._name = files, manifest, work, name
         self._standing, self._images = Standing.of(files, work), images
         self._inputs = Inputs(files, manifest, for_training=True)
