@@ -72,7 +72,8 @@ def _labels(
     reading: Reading, known: Counter[str], decimal: str | None
 ) -> tuple[pa.ChunkedArray, list[str]]:
     """A gap becomes the empty text, since a null would withdraw the item's label."""
-    labels, notes = reading.answers["label"], []
+    labels = reading.answers["label"]
+    notes: list[str] = []
 
     def respell(changes: Mapping[str, str], why: str | None) -> Counter[str]:
         nonlocal labels
