@@ -47,7 +47,7 @@ class Recorded:
 def record(
     desk: Desk, work: Work, given: pa.Table, *, overwrite: bool = False
 ) -> tuple[Work, Recorded]:
-    """Take labels in. `given` has key, id, label, origin, line and perhaps check.
+    """Take labels in. `given` has the columns of `resolving.GIVEN`.
 
     A null label withdraws the item's. The same rows again leave the work as it is.
     """
