@@ -96,8 +96,8 @@ def environment(library, options):
     threads = str(options.threads)
     env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     env |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], threads)
-    if library == "superkmeans" and __cpu_features__.get("AVX2"):
-        # Its own OpenBLAS picks a slow kernel on CPUs that it does not know.
+    if library in ("faiss", "superkmeans") and __cpu_features__.get("AVX2"):
+        # Each brings an OpenBLAS that picks a slow kernel on CPUs that it does not know.
         env["OPENBLAS_CORETYPE"] = "SkylakeX" if __cpu_features__["AVX512_SKX"] else "Haswell"
     return env
 
