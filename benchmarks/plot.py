@@ -38,7 +38,7 @@ def main() -> None:
     axes.invert_yaxis()
     axes.set_xlabel("The peer's time over ours (right of the line, we are faster)")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(legend.values(), legend, loc="upper right", frameon=False, fontsize=9)
+    axes.legend(legend.values(), legend, loc="lower right", frameon=False, fontsize=9)
     figure.savefig(DOCS / "performance.png", dpi=110)
 
 
