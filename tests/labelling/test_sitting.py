@@ -2,9 +2,12 @@
 
 import errno
 import os
+import threading
+import time
 from contextlib import nullcontext
 from dataclasses import replace
 
+import dask
 import pytest
 
 import unsupervised_core as uc
@@ -130,3 +133,23 @@ def test_imports_that_come_faster_than_predictions_do_not_starve_a_run(
     assert by_id(results, "labels", "label") == given
     assert (len(given), len(results.table("predictions"))) == (5, 33)
     assert not results.commit.work.is_settled
+
+
+def test_no_task_outlives_a_step_that_failed(files):
+    begun, ended = threading.Event(), threading.Event()
+
+    def slow():
+        begun.set()
+        time.sleep(0.5)
+        ended.set()
+
+    def failing():
+        assert begun.wait(30)
+        raise StoreError("A file is missing.")
+
+    def step(desk, work):
+        dask.compute(dask.delayed(slow)(), dask.delayed(failing)())
+
+    with dask.config.set(num_workers=2), pytest.raises(StoreError, match="missing"):
+        sit(files.root, step, Workers())
+    assert ended.is_set()

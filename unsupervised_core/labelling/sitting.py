@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import dask
+import dask.threaded
+from dask.system import CPU_COUNT
 from distributed import Client
 from threadpoolctl import threadpool_limits
 
@@ -102,9 +105,15 @@ def _tasks_on(workers: Workers, files: Files, manifest: Manifest) -> Iterator[Cl
     is_small = items <= THREADED_ITEMS and items * manifest.features.dims <= THREADED_NUMBERS
     with ExitStack() as stack:
         if is_small and workers == Workers():
-            stack.enter_context(dask.config.set(scheduler="threads"))
+            stack.enter_context(dask.config.set(scheduler=_on_threads))
             stack.enter_context(threadpool_limits(1))  # as on a worker
             yield None
         else:
             cluster = job.scheduler or stack.enter_context(start_local_cluster(job))
             yield stack.enter_context(connect(cluster))
+
+
+def _on_threads(graph: Any, keys: Any, **options: Any) -> Any:
+    """Dask's own pool runs on after an error, and would write to a folder that is cleared away."""
+    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+        return dask.threaded.get(graph, keys, pool=pool, **options)
