@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import dask
 import dask.threaded
-from dask.system import CPU_COUNT
 from distributed import Client
 from threadpoolctl import threadpool_limits
 
+from unsupervised_core.blocks.chunks import thread_count
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.job import Job
 from unsupervised_core.processes.workers import check_reach, connect, start_local_cluster
@@ -115,5 +115,5 @@ def _tasks_on(workers: Workers, files: Files, manifest: Manifest) -> Iterator[Cl
 
 def _on_threads(graph: Any, keys: Any, **options: Any) -> Any:
     """Dask's own pool runs on after an error, and would write to a folder that is cleared away."""
-    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+    with ThreadPoolExecutor(thread_count()) as pool:
         return dask.threaded.get(graph, keys, pool=pool, **options)

@@ -31,7 +31,7 @@ READ_ERRORS = (
     lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,
-    NotImplementedError,
+    NotImplementedError,  # from zipfile, for a compression method that it lacks
     pa.ArrowException,
 )
 ENCODING_ADVICE = "Name its encoding with --encoding, such as cp1252 or utf-16"
