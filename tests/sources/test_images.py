@@ -16,6 +16,7 @@ from tests import needs
 from tests.faults import serve
 from unsupervised_core import retries, sources
 from unsupervised_core.errors import InputError
+from unsupervised_core.sources import images
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
 
@@ -30,8 +31,8 @@ def plain(colour, form="PNG", size=(16, 16)):
     return encoded(Image.new("RGB", size, colour), form)
 
 
-def colours(images):
-    return [image.getpixel((0, 0)) for image in images]
+def colours(pictures):
+    return [image.getpixel((0, 0)) for image in pictures]
 
 
 @pytest.fixture
@@ -279,3 +280,13 @@ def test_a_very_large_image_is_thinned_and_still_turned(seen, monkeypatch, form)
     exif[0x0112] = 6  # Its left side is the top.
     grey = seen(encoded(image, form, exif=exif))[..., 0]
     assert (grey.shape, grey[:16].min() > 240, grey[24:].max() < 15) == ((40, 20), True, True)
+    assert images.original(images.decode(encoded(image, form, exif=exif))).size == (40, 80)
+
+
+@pytest.mark.parametrize("form", ["TIFF", "GIF", "PNG", "WEBP"])
+def test_every_page_of_a_file_can_be_decoded(form):
+    first, *rest = [Image.new("RGB", (16, 12), colour) for colour in COLOURS]
+    picture = images.decode(encoded(first, form, save_all=True, append_images=rest, lossless=True))
+    original = images.original(picture)
+    assert (original.size, original.pages) == ((16, 12), 3)
+    assert colours([picture, *original.further_pages()]) == COLOURS

@@ -2,7 +2,9 @@
 
 import io
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -33,29 +35,73 @@ def looks_like_image(data: bytes) -> bool:
     return any((accept := Image.OPEN[name][1]) and accept(data[:16]) for name in formats)
 
 
+@dataclass(frozen=True)
+class Original:
+    """The file that a picture was decoded from."""
+
+    size: tuple[int, int]  # upright width and height, before any thinning
+    pages: int = 1  # or frames
+    data: bytes = field(default=b"", repr=False)  # kept only if there are further pages
+
+    def further_pages(self) -> Iterator[Image.Image | Unreadable]:
+        """Decode each page after the first, one at a time. An unreadable one is the last."""
+        return _pages(self.data, start=1) if self.pages > 1 else iter(())
+
+
+def original(picture: Image.Image) -> Original:
+    return picture.info.get("original") or Original(picture.size)
+
+
 def decode(data: bytes) -> Image.Image | Unreadable:
-    if not data:
-        return Unreadable("the file is empty")
+    """The first page or frame. `original` tells of the rest."""
+    return next(_pages(data, start=0)) if data else Unreadable("the file is empty")
+
+
+def _pages(data: bytes, start: int) -> Iterator[Image.Image | Unreadable]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of odd metadata, and of a size that is checked here
-            image: Image.Image = Image.open(io.BytesIO(data), formats=_formats())
-            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
-                return _TOO_LARGE
-            _scale_clear_colour(image, data)
-            image = _loaded(image)
-            with suppress(Exception):  # a viewer shows a photo whose metadata is damaged
-                ImageOps.exif_transpose(image, in_place=True)
-            return _as_seen(image)
+        with warnings.catch_warnings(action="ignore"):  # of odd metadata, and of a large size
+            file = Image.open(io.BytesIO(data), formats=_formats())
+            frames = _frames(file)
+        for frame in frames[start:]:
+            with warnings.catch_warnings(action="ignore"):
+                file.seek(frame)
+                picture = _picture(file, data, len(frames))
+            yield picture
     except Image.DecompressionBombError:
-        return _TOO_LARGE
+        yield _TOO_LARGE
     except MemoryError:
-        return Unreadable("the image does not fit in memory")
+        yield Unreadable("the image does not fit in memory")
     except UnidentifiedImageError:
         is_page = data.lstrip()[:15].lower().startswith((b"<!doctype", b"<html"))
-        return Unreadable("the file is " + ("a web page, " if is_page else "") + "not an image")
+        yield Unreadable("the file is " + ("a web page, " if is_page else "") + "not an image")
     except Exception as error:  # the decoders raise errors of many types for damaged files
-        return Unreadable(f"the image is damaged or cut off: {str(error).strip().rstrip('.')}")
+        yield Unreadable(f"the image is damaged or cut off: {str(error).strip().rstrip('.')}")
+
+
+def _frames(file: Image.Image) -> list[int]:
+    """The frames that are pages, starting with the one that a viewer opens."""
+    first, count = file.tell(), 1
+    if file.format != "MPO":  # a camera's JPEG, whose other frames are previews and depth maps
+        with suppress(Exception):  # a viewer shows the first page even if a later one is damaged
+            count = getattr(file, "n_frames", 1)
+    return [first, *(frame for frame in range(count) if frame != first)]
+
+
+def _picture(file: Image.Image, data: bytes, pages: int) -> Image.Image:
+    width, height = file.size
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise Image.DecompressionBombError
+    _scale_clear_colour(file, data)
+    image = _loaded(file)
+    if image is file and pages > 1:  # the next frame is drawn on this one
+        image = file.copy()
+    with suppress(Exception):  # a viewer shows a photo whose metadata is damaged
+        ImageOps.exif_transpose(image, in_place=True)
+    image = _as_seen(image)
+    if (image.width > image.height) != (width > height):
+        width, height = height, width
+    image.info["original"] = Original((width, height), pages, data if pages > 1 else b"")
+    return image
 
 
 def _loaded(image: Image.Image) -> Image.Image:
