@@ -107,9 +107,9 @@ class Draft:
     listing: Listing = field(default_factory=Listing)
     batches: tuple[StagedBatch, ...] = ()
     rejects: tuple[StoredFile, ...] = ()
+    repeats: tuple[StoredFile, ...] = ()  # harmless rejects: of forgotten items, and from match
     # match
     parts: tuple[Part, ...] = ()
-    repeats: tuple[StoredFile, ...] = ()  # harmless rejects
     rows_changed: int = 0
     next_key: int = 0
     # features

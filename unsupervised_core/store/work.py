@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hashlib import blake2b
 
 from unsupervised_core.store.audits import Audits
+from unsupervised_core.store.forgotten import Forgotten
 from unsupervised_core.store.labels import Labels
 from unsupervised_core.store.predictions import Predictions
 from unsupervised_core.store.splits import Splits
@@ -21,6 +22,7 @@ class Work:
     audits: Audits | None = None
     predictions: Predictions | None = None
     splits: Splits | None = None
+    forgotten: Forgotten | None = None
 
     @property
     def tables(self) -> dict[str, tuple[StoredFile, ...]]:

@@ -1,0 +1,75 @@
+"""What a store keeps of forgotten items: salted digests, by which it knows them in later input."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unsupervised_core.store import rejects
+from unsupervised_core.store.files import Files
+from unsupervised_core.types import Layout, StoredFile
+
+REASON = "the item was forgotten"
+DIGEST_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    """A commit's record of erasures. A writer commits only if it is as it was at its start."""
+
+    salt: str  # hexadecimal
+    digests: tuple[StoredFile, ...] = ()  # under work/, one table for each erasure
+    pending: tuple[str, ...] = ()  # the digests of the ids whose erasure is not finished
+    journal: str | None = None  # the folder of the rewritten files, until they are all in place
+    stopped: tuple[str, ...] = ()  # the runs and commands that the last erasure kept from commits
+
+
+@dataclass(frozen=True)
+class Blocklist:
+    """The digests of forgotten items' ids and content hashes."""
+
+    salt: bytes = b""
+    digests: frozenset[bytes] = frozenset()
+
+    @classmethod
+    def read(cls, files: Files, record: Forgotten | None) -> Self:
+        if record is None:
+            return cls()
+        tables = (files.read_table(file) for file in record.digests)
+        digests = frozenset(it for table in tables for it in table["digest"].to_pylist())
+        return cls(bytes.fromhex(record.salt), digests)
+
+    def digest(self, value: str | bytes) -> bytes:
+        data = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+        return blake2b(data, digest_size=DIGEST_BYTES, salt=self.salt).digest()
+
+    def holds(self, values: Iterable[str | bytes | None]) -> NDArray[np.bool_]:
+        found = (it is not None and self.digest(it) in self.digests for it in values)
+        return np.fromiter(found, np.bool_)
+
+    def matches(self, rows: pa.Table, layout: Layout) -> NDArray[np.bool_]:
+        """Which rows are of forgotten items.
+
+        Under a column of ids, equal content may be another item's, so only the id or the whole row
+        counts. Other ids derive from the content or change with a file's name.
+        """
+        names = ["id", "digest", *([] if layout.ids == "column" else ["hash"])]
+        found = np.zeros(len(rows), np.bool_)
+        for name in names if self.digests else ():
+            if name in rows.column_names:
+                found |= self.holds(rows[name].to_pylist())
+        return found
+
+    def without(self, rows: pa.Table, layout: Layout) -> pa.Table:
+        found = self.matches(rows, layout)
+        return rows.filter(~found) if found.any() else rows
+
+
+def as_rejects(count: int) -> pa.Table:
+    """Rejects that account for forgotten rows. A file's name may be an id, so they have none."""
+    row = {"source": "", "reason": REASON, "digest": bytes(DIGEST_BYTES)}
+    return pa.Table.from_pylist([row] * count, rejects.SCHEMA)
