@@ -27,7 +27,8 @@ class NewRejects:
 
 
 def check_any_items(context: Context, draft: Draft, rows_out: int) -> None:
-    if rows_out:
+    # A night that appends may bring nothing but rows of forgotten items.
+    if rows_out or (context.plan.job.append and draft.repeats and not draft.rejects):
         return
     if draft.rejects:
         found = _new_rejects(_entries(context.space.files, draft.rejects[0], True, 1)).example

@@ -101,7 +101,7 @@ def match(context: Context, draft: Draft) -> Draft:
     draft = replace(
         draft,
         parts=tuple(parts),
-        repeats=tuple(file for it in settled for file in it.repeats),
+        repeats=(*draft.repeats, *(file for it in settled for file in it.repeats)),
         rows_changed=tally["fresh"],
         next_key=next_key,
         counts=replace(

@@ -13,6 +13,7 @@ from unsupervised_core.job import Job
 from unsupervised_core.stages.context import Context, Draft, StagedBatch
 from unsupervised_core.stages.memory import check_memory, least_rows
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.forgotten import Blocklist, as_rejects
 from unsupervised_core.store.listing import Listing, read_hashes, write_hashes
 from unsupervised_core.store.rejects import write_rejects
 from unsupervised_core.store.staging import write_staged
@@ -24,6 +25,7 @@ from unsupervised_core.types import Layout, StoredFile
 class Staged:
     batches: tuple[StagedBatch, ...]
     rejects: tuple[StoredFile, ...]
+    forgotten: int  # rows of items that were erased, of which nothing is staged
     lasting: bool  # as in a Batch
     hashes: Mapping[bytes, bytes]  # of image files, by their stamps
 
@@ -53,7 +55,9 @@ def read(context: Context, draft: Draft) -> Draft:
     last = plan.previous
     segments = last.segments if last and last.features.layout == layout else ()
     contents = tuple(segment.content for segment in segments)
-    shared = [share(record) for record in (space, layout, job, Earlier(space.files, contents))]
+    earlier = Earlier(space.files, contents)
+    blocklist = Blocklist.read(space.files, plan.work.forgotten)
+    shared = [share(record) for record in (space, layout, job, earlier, blocklist)]
     staged: list[Staged] = compute(
         [call(stage_piece, *shared, piece, number) for number, piece in enumerate(pieces)],
         [piece.size for piece in pieces],
@@ -64,6 +68,7 @@ def read(context: Context, draft: Draft) -> Draft:
     batches = tuple(file for piece in staged for file in piece.batches)
     rejects = tuple(file for piece in staged for file in piece.rejects)
     rows_in = sum(batch.entries.rows for batch in batches) + sum(file.rows for file in rejects)
+    forgotten = as_rejects(sum(piece.forgotten for piece in staged))
     hashes = {stamp: it for piece in staged for stamp, it in piece.hashes.items()}
     return replace(
         draft,
@@ -73,20 +78,30 @@ def read(context: Context, draft: Draft) -> Draft:
         ),
         batches=batches,
         rejects=rejects,
-        counts=replace(draft.counts, rows_in=rows_in),
+        repeats=write_rejects(space.files, space.own("rejects/forgotten.parquet"), forgotten),
+        counts=replace(draft.counts, rows_in=rows_in + len(forgotten)),
     )
 
 
 def stage_piece(
-    space: Workspace, layout: Layout, job: Job, earlier: Earlier, piece: sources.Piece, number: int
+    space: Workspace,
+    layout: Layout,
+    job: Job,
+    earlier: Earlier,
+    blocklist: Blocklist,
+    piece: sources.Piece,
+    number: int,
 ) -> Staged:
     batches: list[StagedBatch] = []
     rejects: list[StoredFile] = []
-    lasting, hashes = True, dict[bytes, bytes]()
+    forgotten, lasting, hashes = 0, True, dict[bytes, bytes]()
     images = [part.file for part in piece.parts if part.file.format == "image"]
     stamps = {file.source: file.stamp for file in images if file.stamp}
     for count, batch in enumerate(sources.read(piece, layout, job, earlier.recall)):
         name = f"read-{number:05d}-{count:05d}"
+        items, faulty = (blocklist.without(it, layout) for it in (batch.items, batch.rejects))
+        forgotten += len(batch.items) + len(batch.rejects) - len(items) - len(faulty)
+        batch = replace(batch, items=items, rejects=faulty)
         if len(batch.items):
             batches.append(_stage(space, name, batch.items))
         rejects += write_rejects(space.files, space.own(f"rejects/{name}.parquet"), batch.rejects)
@@ -94,7 +109,7 @@ def stage_piece(
         if stamps:
             rows = batch.items.select(["source", "hash"]).to_pylist()
             hashes |= {stamps[it["source"]]: it["hash"] for it in rows if it["source"] in stamps}
-    return Staged(tuple(batches), tuple(rejects), lasting, hashes)
+    return Staged(tuple(batches), tuple(rejects), forgotten, lasting, hashes)
 
 
 def _stage(space: Workspace, name: str, items: pa.Table) -> StagedBatch:
