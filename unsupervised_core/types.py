@@ -45,6 +45,8 @@ class Layout:
     columns: tuple[Column, ...] = ()  # empty where an item is a whole file or an array's row
     dims: int | None = None  # of a given vector
     origin: tuple[float, ...] = ()  # taken from each given vector, where float32 would blur it
+    # The id column has run 1, 2, 3, so it may be a database key or merely number the rows.
+    ids_count_rows: bool = field(default=False, compare=False)
     label_column: str | None = field(default=None, compare=False)  # It changes no item.
     # Each input folder, and what the ids of its files start with.
     prefixes: tuple[tuple[str, str], ...] = field(default=(), compare=False)

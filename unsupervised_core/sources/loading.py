@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
+from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.sources import addresses, selection, streams
 from unsupervised_core.sources.columns.survey import at_even_steps
 from unsupervised_core.sources.items import row_batch
@@ -67,7 +67,8 @@ def open_image(location: str | os.PathLike[str]) -> Image:
     except streams.READ_ERRORS as error:
         image = Unreadable(streams.cause_of(error))
     if isinstance(image, Unreadable):
-        raise InputError(f"{streams.printable(url)} cannot be read: {image.reason}. Give an image.")
+        shown = streams.printable(without_secrets(url))
+        raise InputError(f"{shown} cannot be read: {image.reason}. Give an image.")
     return image
 
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.extras import install_command
 from unsupervised_core.job import without_secrets
-from unsupervised_core.retries import client_settings, is_transient
+from unsupervised_core.retries import client_settings, is_transient, status_of
 from unsupervised_core.sources.records import InputFile, Part
 
 # What the libraries raise for a file that is absent, cut off or damaged.
@@ -39,6 +39,10 @@ ENCODING_ADVICE = "Name its encoding with --encoding, such as cp1252 or utf-16"
 
 class OutageError(UnsupervisedError):
     """Storage kept failing. This is none of READ_ERRORS, so it fails the run and rejects no row."""
+
+
+class DeniedError(OSError):
+    """A server refuses access, as when credentials expire. The file may well be unchanged."""
 
 
 def is_local(url: str) -> bool:
@@ -134,7 +138,8 @@ def remote_errors(url: str | None = None) -> Iterator[None]:
     except FileNotFoundError:
         _raise_alone(FileNotFoundError("it does not exist, or its server is out of reach"))
     except Exception as error:
-        _raise_alone(OSError(_unsigned(error)))
+        is_denied = isinstance(error, PermissionError) or status_of(error) in (401, 403)
+        _raise_alone((DeniedError if is_denied else OSError)(_unsigned(error)))
 
 
 def _raise_alone(error: Exception) -> NoReturn:

@@ -18,7 +18,9 @@ _MEANINGFUL = "%:/?#[]@!$&'()*+,;="
 
 class Web(HTTPFileSystem):
     def __init__(self) -> None:
-        super().__init__(client_kwargs={"timeout": _TIMEOUT}, use_listings_cache=False)
+        # Without trust_env, aiohttp ignores HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
+        client = {"timeout": _TIMEOUT, "trust_env": True}
+        super().__init__(client_kwargs=client, use_listings_cache=False)
 
     def encode_url(self, url: str) -> URL:
         """Keep the escapes as they are written, since a signature covers them."""
