@@ -25,7 +25,7 @@ def reduce(context: Context, draft: Draft) -> Draft:
     encoded = [segment.encoded for segment in draft.segments]
     reduction, features = None, encoded
     if context.plan.job.reduce != "none":
-        reduction = _kept(context) or _fit(context, draft)
+        reduction = _kept(context, draft) or _fit(context, draft)
         codec = share(Codec.from_arrays(read_arrays(space.files, reduction.arrays)))
         features = compute(
             [call(_write_codes, space, codec, file, reduction.fingerprint) for file in encoded],
@@ -43,10 +43,12 @@ def reduce(context: Context, draft: Draft) -> Draft:
     )
 
 
-def _kept(context: Context) -> Reduction | None:
+def _kept(context: Context, draft: Draft) -> Reduction | None:
     """The last run's code. It stays fixed, so that old and new items remain comparable."""
     plan = context.plan
-    last = plan.previous.features.reduction if plan.previous and plan.reuses_vectors else None
+    before = plan.previous.features if plan.previous else None
+    same = before and before.encoded_fingerprint == draft.features.encoded_fingerprint
+    last = before.reduction if before and same else None
     if last and not plan.job.refit and last.method == plan.job.reduce:
         return last if plan.job.dims in (None, last.dims) else None
     return None
@@ -63,7 +65,7 @@ def _fit(context: Context, draft: Draft) -> Reduction:
     arrays = learn(X, job.seed, partial(REDUCERS[job.reduce], dims=dims, seed=job.seed)).to_arrays()
     context.progress(step, len(X), len(X))
 
-    fingerprint = blake2b(features.encoder.fingerprint.encode(), digest_size=16)
+    fingerprint = blake2b(features.encoded_fingerprint.encode(), digest_size=16)
     for name, array in arrays.items():
         fingerprint.update(name.encode() + array.tobytes())
     stored = write_arrays(space.files, space.shared(f"{job.reduce}.safetensors"), arrays)

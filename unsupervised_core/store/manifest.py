@@ -32,8 +32,16 @@ class Reduction:
 
     method: str
     dims: int
-    fingerprint: str  # covers the encoder's fingerprint too
+    fingerprint: str  # covers that of the encoded vectors too
     arrays: StoredFile
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Texts lose their markup and these passages before they are embedded."""
+
+    fingerprint: str  # empty where the encoder alone gave the same vectors when this was fitted
+    boilerplate: StoredFile | None = None  # passage, share
 
 
 @dataclass(frozen=True)
@@ -45,10 +53,21 @@ class Features:
     metric: Metric
     encoder_arrays: StoredFile | None = None  # of an encoder that is fitted to the data
     reduction: Reduction | None = None
+    preparation: Preparation | None = None  # without one, texts are embedded as they are
+
+    @property
+    def is_unprepared(self) -> bool:
+        """Whether a run has yet to look for the boilerplate of these texts."""
+        is_raw = self.encoder.settings.get("raw_text", False)
+        return self.layout.kind == "text" and not (self.preparation or is_raw)
+
+    @property
+    def encoded_fingerprint(self) -> str:
+        return self.encoder.fingerprint + (self.preparation.fingerprint if self.preparation else "")
 
     @property
     def fingerprint(self) -> str:
-        return (self.reduction or self.encoder).fingerprint
+        return self.reduction.fingerprint if self.reduction else self.encoded_fingerprint
 
     @property
     def encoded_dims(self) -> int:
