@@ -4,13 +4,18 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import islice
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from unsupervised_core.limits import MAX_PIXELS, MAX_SIDE
+from unsupervised_core.sources import rasters
+from unsupervised_core.sources.contrast import to_8_bits
 from unsupervised_core.sources.records import Unreadable
 
 # Turning and converting make several copies, so a larger image is thinned to this size first.
@@ -40,8 +45,8 @@ class Original:
     """The file that a picture was decoded from."""
 
     size: tuple[int, int]  # upright width and height, before any thinning
-    pages: int = 1  # or frames
-    data: bytes = field(default=b"", repr=False)  # kept only if there are further pages
+    pages: int = 1  # or frames; a raster has one for every three bands
+    data: bytes = field(default=b"", repr=False)  # kept only for further pages or deep samples
 
     def further_pages(self) -> Iterator[Image.Image | Unreadable]:
         """Decode each page after the first, one at a time. An unreadable one is the last."""
@@ -57,16 +62,27 @@ def decode(data: bytes) -> Image.Image | Unreadable:
     return next(_pages(data, start=0)) if data else Unreadable("the file is empty")
 
 
-def _pages(data: bytes, start: int) -> Iterator[Image.Image | Unreadable]:
+def without_auto_contrast(value: Image.Image | Unreadable) -> Image.Image | Unreadable:
+    """The picture at its type's full range, for a store whose vectors were made that way."""
+    if isinstance(value, Unreadable) or not (data := original(value).data):
+        return value
+    plain = next(_pages(data, start=0, auto_contrast=False))
+    return value if isinstance(plain, Unreadable) else plain
+
+
+def _pages(
+    data: bytes, start: int, auto_contrast: bool = True
+) -> Iterator[Image.Image | Unreadable]:
     try:
-        with warnings.catch_warnings(action="ignore"):  # of odd metadata, and of a large size
-            file = Image.open(io.BytesIO(data), formats=_formats())
-            frames = _frames(file)
-        for frame in frames[start:]:
-            with warnings.catch_warnings(action="ignore"):
-                file.seek(frame)
-                picture = _picture(file, data, len(frames))
+        pictures = _pictures(data, start, auto_contrast)
+        while True:
+            with warnings.catch_warnings(action="ignore"):  # of odd metadata, and of a large size
+                picture = next(pictures, None)
+            if picture is None:
+                return
             yield picture
+    except rasters.TooManyBandsError as error:
+        yield Unreadable(str(error))
     except Image.DecompressionBombError:
         yield _TOO_LARGE
     except MemoryError:
@@ -78,6 +94,28 @@ def _pages(data: bytes, start: int) -> Iterator[Image.Image | Unreadable]:
         yield Unreadable(f"the image is damaged or cut off: {str(error).strip().rstrip('.')}")
 
 
+def _pictures(data: bytes, start: int, auto_contrast: bool) -> Iterator[Image.Image]:
+    if auto_contrast and (pages := rasters.pages_of(data)):
+        count = sum(map(rasters.count_pictures, pages))
+        shown = ((page, it) for page in pages for it in rasters.pictures(page, _WORKING_PIXELS))
+        for page, image in islice(shown, start, None):
+            yield _finished(image, Original((page.imagewidth, page.imagelength), count, data))
+        return
+    file = Image.open(io.BytesIO(data), formats=_formats())
+    frames = _frames(file)
+    for frame in frames[start:]:
+        file.seek(frame)
+        size = file.size
+        if size[0] * size[1] > MAX_PIXELS or max(size) > MAX_SIDE:
+            raise Image.DecompressionBombError
+        deep = _deep_picture(file, data) if auto_contrast else None
+        _scale_clear_colour(file, data)
+        image = deep or _loaded(file)
+        if image is file and len(frames) > 1:  # the next frame is drawn on this one
+            image = file.copy()
+        yield _finished(image, Original(size, len(frames), data if deep or frames[1:] else b""))
+
+
 def _frames(file: Image.Image) -> list[int]:
     """The frames that are pages, starting with the one that a viewer opens."""
     first, count = file.tell(), 1
@@ -87,21 +125,46 @@ def _frames(file: Image.Image) -> list[int]:
     return [first, *(frame for frame in range(count) if frame != first)]
 
 
-def _picture(file: Image.Image, data: bytes, pages: int) -> Image.Image:
-    width, height = file.size
-    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
-        raise Image.DecompressionBombError
-    _scale_clear_colour(file, data)
-    image = _loaded(file)
-    if image is file and pages > 1:  # the next frame is drawn on this one
-        image = file.copy()
+def _finished(image: Image.Image, source: Original) -> Image.Image:
     with suppress(Exception):  # a viewer shows a photo whose metadata is damaged
         ImageOps.exif_transpose(image, in_place=True)
     image = _as_seen(image)
+    width, height = source.size
     if (image.width > image.height) != (width > height):
-        width, height = height, width
-    image.info["original"] = Original((width, height), pages, data if pages > 1 else b"")
+        source = replace(source, size=(height, width))
+    image.info["original"] = source
     return image
+
+
+def _deep_picture(file: Image.Image, data: bytes) -> Image.Image | None:
+    """The frame with auto-contrast, if its samples have more than 8 bits."""
+    if (samples := _deep_samples(file, data)) is None:
+        return None
+    if file.width * file.height > _WORKING_PIXELS:
+        samples = samples[::2, ::2]
+    colours = 1 if samples.shape[2] < 3 else 3
+    shown = to_8_bits(samples[..., :colours], 1 if file.mode == "F" else 65535)
+    if samples.shape[2] > colours:
+        shown = np.dstack([shown, (samples[..., colours] >> 8).astype(np.uint8)])
+    elif (clear := file.info.get("transparency")) is not None:
+        shown[(samples == clear).all(axis=2)] = 255
+    image = Image.fromarray(shown[..., 0] if shown.shape[2] == 1 else shown)
+    image.info = {key: value for key, value in file.info.items() if key != "transparency"}
+    return image
+
+
+def _deep_samples(file: Any, data: bytes) -> NDArray[Any] | None:
+    """(height, width, bands). Of samples in colour, Pillow would keep only the high byte."""
+    if file.mode in _DEEP_GREY:
+        return np.asarray(file)[..., None]
+    if file.format == "PNG" and data[24] == 16 and not file.tell():
+        from imagecodecs import png_decode
+
+        return png_decode(data)
+    if data.startswith(b"P6") and file.tile[0].args == ("RGB", 65535):
+        shape = (file.height, file.width, 3)
+        return np.frombuffer(data, ">u2", np.prod(shape), file.tile[0].offset).reshape(shape)
+    return None
 
 
 def _loaded(image: Image.Image) -> Image.Image:
@@ -129,7 +192,7 @@ def _scale_clear_colour(image: Image.Image, data: bytes) -> None:
 def _as_seen(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode in _DEEP_GREY:
-        image = _to_8_bits(image)
+        image = _at_full_range(image)
     if image.has_transparency_data:
         layer = image.convert("RGBA")
         image = Image.new("RGB", layer.size, "white")
@@ -143,7 +206,7 @@ def _as_seen(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
+def _at_full_range(image: Image.Image) -> Image.Image:
     """Scale deep grey, which Pillow would clip to white."""
     values = np.asarray(image)
     scaled: np.ndarray = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
