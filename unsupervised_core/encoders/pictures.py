@@ -16,6 +16,10 @@ from unsupervised_core.types import EncoderSpec, Floats
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 PIXELS_SIDE = 32  # at most; smaller images keep their size
 REDUCING_GAP = 3.0  # Pillow first shrinks a large photo by whole factors, to 3 times the target
+MAX_STRIPS = 8  # more would each be too thin to show anything
+# Among the settings of every image encoder. A store without it saw 16-bit and float images at the
+# full range of their type: its queries are decoded that way, and its next run embeds again.
+AUTO_CONTRAST = {"auto_contrast": True}
 
 
 def fits(model: Model) -> bool:
@@ -45,6 +49,11 @@ def read_settings(model: Model) -> dict[str, Any]:
     return {"edge": edge, "crop": [crop, crop], "resample": config.get("resample", 3), **normal}
 
 
+def view(published: Mapping[str, Any], precision: str) -> dict[str, Any]:
+    """Settings that replace the publisher's centre crop, unless the job wants it as published."""
+    return AUTO_CONTRAST | {"whole": precision == "auto" and published.get("edge") != 0}
+
+
 def centre(image: Image.Image, edge: int, crop: Sequence[int], resample: int) -> NDArray[np.uint8]:
     """Scale the shorter side to `edge` and cut out the middle; with no edge, squeeze it all in.
 
@@ -57,6 +66,25 @@ def centre(image: Image.Image, edge: int, crop: Sequence[int], resample: int) ->
         start = (scaled - kept) // 2
         box = (*(start * size / scaled).tolist(), *((start + kept) * size / scaled).tolist())
     return np.asarray(image.resize((crop[0], crop[1]), resample, box, REDUCING_GAP))
+
+
+def whole(image: Image.Image, size: Sequence[int], resample: int) -> NDArray[np.uint8]:
+    """Fit the whole image into `size`, a width and a height.
+
+    Squeezing a panorama into a square would distort its subject beyond recognition. So a long image
+    is cut into as many strips as distort it least, and they are stacked like lines of text.
+    """
+    stretch = image.width * size[1] / (image.height * size[0])
+    along, across = (0, 1) if stretch > 1 else (1, 0)
+    strips = min(round(max(stretch, 1 / stretch) ** 0.5), MAX_STRIPS, size[across])
+    parts = []
+    for strip in range(strips):
+        box: Any = [0, 0, *image.size]
+        box[along::2] = (image.size[along] * end / strips for end in (strip, strip + 1))
+        shape: Any = [*size]
+        shape[across] = (size[across] + strip) // strips  # which add up to the whole side
+        parts.append(np.asarray(image.resize(tuple(shape), resample, tuple(box), REDUCING_GAP)))
+    return np.concatenate(parts, axis=along)
 
 
 class PictureEncoder(Reporting):
@@ -75,7 +103,9 @@ class PictureEncoder(Reporting):
         return Embedded(np.array([self._one(image) for image in batch], np.float32))
 
     def _one(self, image: Image.Image) -> Any:
-        pixels = centre(image, *(self._settings[key] for key in ("edge", "crop", "resample")))
+        edge, *target = (self._settings[key] for key in ("edge", "crop", "resample"))
+        is_whole = self._settings.get("whole")
+        pixels = whole(image, *target) if is_whole else centre(image, edge, *target)
         planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
         return self._run((planes * self._gain - self._shift)[None]).ravel()
 
@@ -88,9 +118,10 @@ def open_model(model: Model, settings: Mapping[str, Any]) -> PictureEncoder:
     return PictureEncoder(settings, lambda image: session.run(None, {"image": image})[0])
 
 
-def describe_pixels(sample: Sequence[Image.Image]) -> EncoderSpec:
-    side = min(PIXELS_SIDE, max((max(image.size) for image in sample), default=PIXELS_SIDE))
-    settings = {"family": "pixels", "side": side}
+def describe_pixels(sample: Sequence[Image.Image], kept: EncoderSpec | None = None) -> EncoderSpec:
+    sides = [kept.settings["side"]] if kept else [max(image.size) for image in sample]
+    side = min(PIXELS_SIDE, max(sides, default=PIXELS_SIDE))
+    settings = {"family": "pixels", "side": side, **AUTO_CONTRAST}
     return EncoderSpec(
         name="pixels",
         description=f"raw pixels, {side} by {side}",
