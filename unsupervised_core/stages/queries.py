@@ -88,7 +88,7 @@ def from_file(
     inputs = sources.list_inputs(job)
     # Queries need the store's feature columns, but no ids.
     layout = features.layout
-    if layout.ids == "column":
+    if layout.ids == "column" or layout.kind == "vector":
         layout = replace(layout, ids="content", id_column=None)
     vectors, places = [], []
     for piece in sources.split(inputs, layout, job):
