@@ -54,6 +54,13 @@ def test_a_preprocessor_config_beside_the_file_is_honoured(export, vectors, tmp_
     np.testing.assert_allclose(found[0], [1, -0.2, -1], rtol=1e-5)
 
 
+def test_only_float32_crops_a_picture_to_its_centre(export, vectors):
+    file, picture = export(["n", 8, 8, 3], "Cast", dtype=np.uint8, to=1), Image.new("RGB", (32, 8))
+    picture.paste((200, 0, 0), (0, 0, 8, 8))
+    assert vectors(file, "image", [picture])[0] == pytest.approx([50, 0, 0], abs=1)
+    assert not vectors(file, "image", [picture], precision="float32").any()
+
+
 def test_byte_and_grey_inputs_are_not_normalised(export, vectors):
     file = export(["n", 8, 8, 3], "Cast", dtype=np.uint8, to=1)
     assert vectors(file, "image", [ORANGE]).tolist() == [[255, 102, 0]]

@@ -1,28 +1,43 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 from sklearn.metrics import normalized_mutual_info_score
+from sklearn.preprocessing import normalize
 
 from tests import needs
 from unsupervised_core import encoders
+from unsupervised_core.encoders.pictures import whole
 
 MODELS = {"dinov2": "facebook/dinov2-small", "resnet": "microsoft/resnet-50"}
 
 
-def by_transformers(library, source, images):
+def by_transformers(library, source, images, **options):
     auto = library("transformers.models.auto.image_processing_auto").AutoImageProcessor
     prepare = auto.from_pretrained(source, backend="pil")
     network = library("transformers").AutoModel.from_pretrained(source)
     with library("torch").inference_mode():
-        return network(**prepare(images, return_tensors="pt")).pooler_output.flatten(1).numpy()
+        return (
+            network(**prepare(images, return_tensors="pt", **options))
+            .pooler_output.flatten(1)
+            .numpy()
+        )
+
+
+def uncropped_by_transformers(library, source, images, side):
+    as_given = {"do_resize": False, "do_center_crop": False}
+    squeezed = [image.resize((side, side), reducing_gap=3) for image in images]
+    return by_transformers(library, source, squeezed, **as_given)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_both_precisions_agree_with_transformers(name, photos, vectors, library, cosines):
     expected = by_transformers(library, needs.model(MODELS[name]), photos)
     assert cosines(vectors(name, "image", photos, precision="float32"), expected).min() >= 0.999
+    expected = uncropped_by_transformers(library, MODELS[name], photos, 224)
     assert 0.9 < cosines(vectors(name, "image", photos), expected).min() < 0.999
 
 
@@ -36,8 +51,10 @@ def test_a_folder_with_a_basic_resnet_needs_no_pytorch(
     )
     transformers.ResNetModel(config).save_pretrained(tmp_path)
     transformers.ConvNextImageProcessorPil(size={"shortest_edge": 35}).save_pretrained(tmp_path)
-    expected = by_transformers(library, tmp_path, photos)
-    for precision in ("auto", "float32"):
+    for precision, expected in [
+        ("auto", uncropped_by_transformers(library, tmp_path, photos, 35)),
+        ("float32", by_transformers(library, tmp_path, photos)),
+    ]:
         spec = choose(tmp_path, "image", precision=precision)
         assert "PyTorch" not in spec.description
         assert cosines(encoders.load(spec).encode(photos), expected).min() >= 0.999
@@ -51,6 +68,37 @@ def test_the_default_puts_photos_of_one_kind_next_to_each_other(vectors):
     found /= np.linalg.norm(found, axis=1, keepdims=True)
     nearest = np.argsort(found @ found.T)[:, -2]
     assert np.mean(nearest == np.arange(len(files)) ^ 1) >= 0.85
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_subject_at_either_end_of_a_long_picture_counts(name, vectors, photos):
+    needs.model(MODELS[name])
+    places = [((800, 200), (0, 0)), ((800, 200), (600, 0)), ((200, 700), (0, 500))]
+    pictures = []
+    for subject in photos[:2]:
+        for size, corner in places:
+            pictures.append(Image.new("RGB", size, "white"))
+            pictures[-1].paste(subject.resize((200, 200)), corner)
+    found = vectors(name, "image", pictures)
+    clusters = KMeans(2, n_init=3, random_state=0).fit_predict(normalize(found))
+    assert normalized_mutual_info_score([0, 0, 0, 1, 1, 1], clusters) == 1
+
+
+@given(st.integers(1, 400), st.integers(1, 400), st.sampled_from([(28, 28), (35, 8)]), st.data())
+def test_every_pixel_of_any_shape_reaches_the_model(width, height, size, data):
+    image = Image.new("F", (width, height))
+    image.putpixel([data.draw(st.integers(0, side - 1)) for side in image.size], 1)
+    seen = whole(image, size, Image.Resampling.BILINEAR)
+    assert seen.shape == size[::-1]
+    assert seen.any()
+
+
+def test_a_long_picture_is_stacked_in_strips_that_keep_its_proportions():
+    pixels = np.arange(16, dtype=np.uint8).reshape(2, 8)
+    stacked = np.vstack([pixels[:, :4], pixels[:, 4:]])
+    for turn in (np.asarray, np.transpose):
+        found = whole(Image.fromarray(turn(pixels)), (4, 4), Image.Resampling.BICUBIC)
+        np.testing.assert_array_equal(found, turn(stacked))
 
 
 @pytest.mark.parametrize("name", [*MODELS, "pixels"])

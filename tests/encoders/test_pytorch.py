@@ -34,6 +34,19 @@ def test_a_classifiers_missing_pooler_is_not_made_up(library, vectors, photos, t
     np.testing.assert_allclose(found[: len(photos)], expected.detach(), atol=1e-5)
 
 
+def test_only_float32_keeps_the_publishers_centre_crop(library, vectors, tmp_path):
+    transformers = library("transformers")
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.ViTConfig(image_size=32, intermediate_size=16, **sizes)
+    transformers.ViTModel(config).save_pretrained(tmp_path)
+    prepare = transformers.BitImageProcessorPil(size={"shortest_edge": 36}, crop_size=32)
+    prepare.save_pretrained(tmp_path)
+    blank, marked = (Image.new("RGB", (400, 40), "white") for _ in range(2))
+    marked.paste("red", (0, 0, 30, 40))
+    assert not np.allclose(*vectors(tmp_path, "image", [blank, marked]))
+    assert np.allclose(*vectors(tmp_path, "image", [blank, marked], precision="float32"))
+
+
 def test_a_timm_model_gives_its_pooled_features(vectors, photos, cosines):
     timm = pytest.importorskip("timm")  # it needs a torchvision built for the installed torch
     name = needs.model("timm/resnet18.a1_in1k")
@@ -41,7 +54,7 @@ def test_a_timm_model_gives_its_pooled_features(vectors, photos, cosines):
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     maps = [network.forward_features(prepare(photo)[None])[0] for photo in photos]
     expected = np.array([each.mean(dim=(1, 2)).detach().numpy() for each in maps])
-    assert cosines(vectors(name, "image", photos), expected).min() >= 0.9999
+    assert cosines(vectors(name, "image", photos, precision="float32"), expected).min() >= 0.9999
 
 
 def test_without_the_extra_the_error_gives_the_install_command(choose, tmp_path, monkeypatch):

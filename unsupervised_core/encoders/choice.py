@@ -70,11 +70,11 @@ def _by_name(
     if name == "pixels":
         from unsupervised_core.encoders.pictures import describe_pixels
 
-        return previous if previous and not job.refit else describe_pixels(sample)
+        return describe_pixels(sample, None if job.refit else previous)
     if name.lower().endswith(".onnx"):
         from unsupervised_core.encoders import onnx_file
 
-        return onnx_file.describe(Path(name), layout, sample, previous)
+        return onnx_file.describe(Path(name), layout, sample, previous, job.precision)
     try:
         spec = _pretrained(name, job, layout, previous, progress)
     except (InputError, ModelError) as error:

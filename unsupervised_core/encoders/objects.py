@@ -57,6 +57,9 @@ def describe(
     whatever is foreign to it. Items alone would not either, since they change by the night.
     """
     name, fixed = type(encoder).__qualname__, _probes(layout)
+    decoding = _decoding(layout)
+    if previous and not decoding.items() <= previous.settings.items():
+        previous = None
     # The images of a later night would have to be fetched, and no real encoder is blind to noise.
     if previous and layout.kind == "image":
         identity, vouched = _identity(encoder, previous.dims, fixed)
@@ -86,11 +89,20 @@ def describe(
         name=f"<{name} object>",
         description=f"a Python object of the class {name}",
         metric="cosine" if layout.kind in ("text", "image") else "euclidean",
-        fingerprint=fingerprint(identity, witnesses),
+        fingerprint=fingerprint(identity, witnesses, *decoding),
         dims=dims,
         task_rows={"image": 64, "text": 512}.get(layout.kind, 8192),
-        settings={"family": "object", "identity": fingerprint(identity), "witnesses": witnesses},
+        settings={"family": "object", "identity": fingerprint(identity), "witnesses": witnesses}
+        | decoding,
     )
+
+
+def _decoding(layout: Layout) -> dict[str, bool]:
+    if layout.kind != "image":
+        return {}
+    from unsupervised_core.encoders.pictures import AUTO_CONTRAST
+
+    return AUTO_CONTRAST
 
 
 def _identity(encoder: Encoder, dims: int | None, fixed: list[Any]) -> tuple[list[Any], bool]:

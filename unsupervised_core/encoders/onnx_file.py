@@ -53,7 +53,7 @@ def _batch(value: Any, entry: Any) -> Any:
 
 
 def describe(
-    file: Path, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None
+    file: Path, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None, precision: str
 ) -> EncoderSpec:
     network, model = Network(file), _model(file)
     settings: dict[str, Any] = {"family": "onnx", "kind": layout.kind}
@@ -62,6 +62,7 @@ def describe(
         if others or len(first.shape) != 4 or not {first.shape[1], first.shape[3]} & {*CHANNELS}:
             raise network.refuse("one input of images, (batch, 3, height, width) or channels last")
         settings |= _image_settings(model, first)
+        settings |= pictures.view(settings, precision)
     elif layout.kind != "text":
         settings["columns"] = given.numeric_columns(layout, file.name)
         width = given.describe(layout, sample).dims

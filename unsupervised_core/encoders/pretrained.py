@@ -18,7 +18,7 @@ from unsupervised_core.types import EncoderSpec, Kind
 AGREEMENT = 0.97
 # The default image encoder's fast form: the same view in 14 by 14 patches instead of 16 by 16.
 # It runs a third faster, and clusters nearly as well (docs/features.md).
-FEWER_PATCHES = {"edge": 224, "crop": [196, 196]}
+FEWER_PATCHES = {"crop": [196, 196]}
 # Roughly, the items that a core embeds in a second times the model's number of weights.
 PACE = {"text": 1e10, "image": 3.5e8}
 
@@ -38,6 +38,8 @@ def describe(name: str, model: Model, precision: str, measured: bool) -> Encoder
     settings |= {"engine": "onnx" if engine.fits(model) else "torch"}
     if kind == "text" or settings["engine"] == "onnx":
         settings |= engine.read_settings(model)
+    if kind == "image":
+        settings |= pictures.view(settings, precision)
     if precision == "auto" and settings["engine"] == "onnx":
         small = settings | {"precision": "int8"}
         if name == "dinov2":

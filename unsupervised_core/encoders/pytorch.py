@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from unsupervised_core.encoders import probes
+from unsupervised_core.encoders import pictures, probes
 from unsupervised_core.encoders.base import Embedded, Reporting
 from unsupervised_core.encoders.models import Model
 from unsupervised_core.encoders.sentences import CHARACTERS_A_TOKEN
@@ -31,7 +32,8 @@ def open_model(model: Model, settings: Mapping[str, Any]) -> Reporting:
 
         torch.set_num_threads(1)
         runner = _timm if "pretrained_cfg" in model.read("config.json") else _transformers
-        encoder = _Texts(model, settings) if settings["kind"] == "text" else _Images(runner(model))
+        is_text, whole = settings["kind"] == "text", settings.get("whole", False)
+        encoder = _Texts(model, settings) if is_text else _Images(runner(model, whole), whole)
         encoder.encode(probes.of(settings["kind"])[:1])  # a model for speech, say, fails only here
     except ImportError as error:
         raise InputError(
@@ -73,8 +75,8 @@ class _Texts(Reporting):
 class _Images(Reporting):
     batch_size = 1
 
-    def __init__(self, run: Callable[[Any], Any]) -> None:
-        self._run = run
+    def __init__(self, run: Callable[[Any], Any], whole: bool) -> None:
+        self._run, self._whole = run, whole
 
     def embed(self, batch: Sequence[Any]) -> Embedded:
         import torch
@@ -83,21 +85,30 @@ class _Images(Reporting):
         for image in batch:
             width, height = (min(side, MAX_ASPECT * min(image.size)) for side in image.size)
             left, top = (image.width - width) // 2, (image.height - height) // 2
+            box = None if self._whole else (left, top, left + width, top + height)
             with torch.inference_mode():
-                rows.append(self._run(image.crop((left, top, left + width, top + height))).ravel())
+                rows.append(self._run(image.resize((width, height), box=box)).ravel())
         return Embedded(np.array([row.numpy() for row in rows], np.float32))
 
 
-def _timm(model: Model) -> Callable[[Any], Any]:
+def _timm(model: Model, whole: bool) -> Callable[[Any], Any]:
     import timm
 
     (model.folder / "model.safetensors").stat()  # without it, timm would turn to a pickle
     network = timm.create_model(f"local-dir:{model.folder}", pretrained=True, num_classes=0).eval()
-    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
-    return lambda image: network(prepare(image)[None])
+    config = timm.data.resolve_model_data_config(network)
+    prepare = timm.data.create_transform(**config | ({"crop_pct": 1.0} if whole else {}))
+
+    def run(image: Any) -> Any:
+        if whole:
+            size = config["input_size"][:0:-1]  # from channels, height and width
+            image = Image.fromarray(pictures.whole(image, size, Image.Resampling.BICUBIC))
+        return network(prepare(image)[None])
+
+    return run
 
 
-def _transformers(model: Model) -> Callable[[Any], Any]:
+def _transformers(model: Model, whole: bool) -> Callable[[Any], Any]:
     from transformers import AutoModel
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
@@ -109,9 +120,16 @@ def _transformers(model: Model) -> Callable[[Any], Any]:
     # A classifier's checkpoint has no pooler, and transformers then makes a random one.
     trained_pooler = not any("pooler" in name for name in report["missing_keys"])
     forward = getattr(network, "get_image_features", network)  # CLIP and its kin read text too
+    options: dict[str, Any] = {"return_tensors": "pt", "input_data_format": "channels_last"}
+    crops = any(getattr(prepare, name, None) for name in ("do_center_crop", "crop_pct"))
+    published = pictures.read_settings(model) if whole and crops else None
+    if published:
+        options |= {"do_resize": False, "do_center_crop": False}
 
     def run(image: Any) -> Any:
-        result = forward(**prepare(image, return_tensors="pt", input_data_format="channels_last"))
+        if published:
+            image = Image.fromarray(pictures.whole(image, published["crop"], published["resample"]))
+        result = forward(**prepare(image, **options))
         if trained_pooler and result.get("pooler_output") is not None:
             return result.pooler_output
         hidden = result.last_hidden_state

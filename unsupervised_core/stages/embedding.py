@@ -23,6 +23,10 @@ def embed(
     """Return a row for every value. An unreadable one is among the failures."""
     failures: dict[int, str] = {}
     readable: list[int] = []
+    if features.layout.kind == "image" and not features.encoder.settings.get("auto_contrast"):
+        from unsupervised_core.sources.images import without_auto_contrast
+
+        values = map(without_auto_contrast, values)
 
     def usable() -> Iterator[Any]:
         for at, value in enumerate(values):
