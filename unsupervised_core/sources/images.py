@@ -47,6 +47,7 @@ class Original:
     size: tuple[int, int]  # upright width and height, before any thinning
     pages: int = 1  # or frames; a raster has one for every three bands
     data: bytes = field(default=b"", repr=False)  # kept only for further pages or deep samples
+    file_bytes: int = 0
 
     def further_pages(self) -> Iterator[Image.Image | Unreadable]:
         """Decode each page after the first, one at a time. An unreadable one is the last."""
@@ -99,7 +100,8 @@ def _pictures(data: bytes, start: int, auto_contrast: bool) -> Iterator[Image.Im
         count = sum(map(rasters.count_pictures, pages))
         shown = ((page, it) for page in pages for it in rasters.pictures(page, _WORKING_PIXELS))
         for page, image in islice(shown, start, None):
-            yield _finished(image, Original((page.imagewidth, page.imagelength), count, data))
+            size = page.imagewidth, page.imagelength
+            yield _finished(image, Original(size, count, data, len(data)))
         return
     file = Image.open(io.BytesIO(data), formats=_formats())
     frames = _frames(file)
@@ -113,7 +115,8 @@ def _pictures(data: bytes, start: int, auto_contrast: bool) -> Iterator[Image.Im
         image = deep or _loaded(file)
         if image is file and len(frames) > 1:  # the next frame is drawn on this one
             image = file.copy()
-        yield _finished(image, Original(size, len(frames), data if deep or frames[1:] else b""))
+        kept = data if deep or len(frames) > 1 else b""
+        yield _finished(image, Original(size, len(frames), kept, len(data)))
 
 
 def _frames(file: Image.Image) -> list[int]:
