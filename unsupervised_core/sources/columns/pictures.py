@@ -39,7 +39,7 @@ class _Hosts:
 def of_cells(
     array: pa.Array, rows: Rows, file: InputFile, column: Column, recall: Recall
 ) -> Contents:
-    """An image whose server is down stays as it is stored. If it is new, it is a reject."""
+    """An image whose server is down or denies access stays as stored. A new one is a reject."""
     payloads, paths = addresses.image_cells(array)
     places, hashes, faults, lasting = [], [], {}, True
     hosts, unreached = _Hosts(), {}
@@ -55,19 +55,21 @@ def of_cells(
             lasting = False  # The image can change while the table stays the same.
             try:
                 url = addresses.locate(path, file, is_named=column.named)
-                data, place = hosts.read(url), addresses.address(url)
-                if data is None:
-                    unreached[row] = url
+                place = addresses.address(url)
+                if (data := hosts.read(url)) is None:
+                    unreached[row] = url, "its server is down or out of reach"
+            except streams.DeniedError as error:
+                unreached[row] = url, streams.cause_of(error)
             except (*streams.READ_ERRORS, ValueError) as error:
                 faults[row] = _unread(path, streams.cause_of(error))
         places.append(place)
         hashes.append(hash_of(data or b""))
-    stored = recall(list(unreached.values())) if unreached else {}
-    for row, url in unreached.items():
+    stored = recall([url for url, _ in unreached.values()]) if unreached else {}
+    for row, (url, cause) in unreached.items():
         if url in stored:
             hashes[row] = stored[url]
         else:
-            faults[row] = _unread(url, "its server is down or out of reach")
+            faults[row] = _unread(url, cause)
     kept = payloads.cast(pa.large_binary()) if payloads.null_count < len(payloads) else None
     return Contents(pa.array(places, addresses.ADDRESS), hashes, faults, kept, lasting)
 
