@@ -1,6 +1,7 @@
 """Joins and windows over Arrow tables, through DuckDB."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -16,7 +17,9 @@ def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
         "temp_directory": "",
     }
     database = duckdb.connect(config=defaults | settings)
-    database.execute("set enable_progress_bar = false")
+    # In Jupyter without ipywidgets the bar is off already, and DuckDB refuses to set it at all.
+    with suppress(duckdb.InvalidInputException):
+        database.execute("set enable_progress_bar = false")
     return database
 
 
