@@ -1,11 +1,21 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag unsupervised:0.1.0 .
 FROM python:3.11-slim AS build
+# openTSNE has no wheel for Linux on ARM, so pip compiles it there. Debian fixes the version.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/unsupervised \
     && /opt/unsupervised/bin/pip install --no-cache-dir --constraint constraints.txt ".[s3]"
 
 FROM python:3.11-slim
+# A compiled openTSNE links to OpenMP's library, which a wheel would bring along.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libgomp1 \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/unsupervised /opt/unsupervised
 # Any user id may write the caches, so a container can run as whoever owns the data.
 RUN useradd --uid 1000 --home-dir /cache --no-create-home unsupervised \

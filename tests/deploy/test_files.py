@@ -39,6 +39,12 @@ def test_the_dockerfile_passes_hadolint_and_does_not_end_as_root():
     assert re.findall(r"^USER (\d+)", last_stage, re.MULTILINE) == ["1000"]
 
 
+def test_only_the_build_stage_has_the_compiler_that_arm_needs():
+    _, build, image = (ROOT / "deploy/Dockerfile").read_text().split("\nFROM ")
+    assert "g++" in build.partition("pip install")[0]
+    assert ("g++" in image, "libgomp1" in image) == (False, True)
+
+
 def test_systemd_finds_no_fault_in_the_unit(tmp_path):
     unit = (ROOT / "deploy/unsupervised.service").read_text()
     installed = unit.replace("/opt/unsupervised/bin/unsupervised", str(EXECUTABLE))
