@@ -17,10 +17,13 @@ from pydantic import (
     Field,
     PlainSerializer,
     ValidationError,
+    ValidationInfo,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
+from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError
 from unsupervised_core.limits import (
     MAX_CLUSTERS,
@@ -39,7 +42,7 @@ _DEEP_KEY = re.compile(
 # Where, when and under what watch a job runs. None of these changes its tables.
 OPERATING = (
     *("out", "workers", "memory_limit", "scheduler", "cron", "timezone", "webhook", "keep"),
-    *("max_rejected", "max_lost", "max_unchanged_days", "max_stalled_hours"),
+    *("max_rejected", "max_lost", "max_unchanged_days", "max_stalled_hours", "share_items"),
 )
 READING = (
     "encoding",
@@ -68,6 +71,8 @@ def _check_location(location: str) -> str:
 
 
 def _one_or_many(value: Any) -> Any:
+    if getattr(value, "ndim", 1) != 1 or hasattr(value, "columns"):
+        raise ValueError("It should be a name or a list of names. Save a table or array as a file")
     return [value] if isinstance(value, str | os.PathLike) else value
 
 
@@ -141,7 +146,9 @@ class Job(BaseModel):
     )
     dims: int | None = Field(default=None, ge=1, le=MAX_DIMS, description="The size of that code.")
 
-    id_column: str | None = Field(default=None, description="The column of item ids.")
+    id_column: str | None = Field(
+        default=None, description='The column of item ids; "" derives the ids from the content.'
+    )
     text_column: Names = Field(default=(), description="A column of text; several are joined.")
     image_column: str | None = Field(default=None, description="A column of image paths or bytes.")
     vector_column: str | None = Field(default=None, description="A column of lists of numbers.")
@@ -149,6 +156,9 @@ class Job(BaseModel):
     exclude: Names = Field(default=(), description="Never use these columns as features.")
     label_column: str | None = Field(
         default=None, description="A column of labels, perhaps partly filled. It is no feature."
+    )
+    na_label: bool | None = Field(
+        default=None, description="Whether NA there is a label, where the others leave it open."
     )
 
     encoding: str | None = Field(
@@ -186,6 +196,10 @@ class Job(BaseModel):
     webhook: str | None = Field(
         default=None, description="A URL that gets each run's summary or failure, or env:NAME."
     )
+    share_items: bool = Field(
+        default=False,
+        description="Let Prefect and the webhook show items: examples, and what an error quotes.",
+    )
     cron: str | None = Field(default=None, description="When `unsupervised schedule` runs it.")
     timezone: str | None = Field(default=None, description="The time zone of that cron.")
     max_stalled_hours: float = Field(
@@ -205,13 +219,24 @@ class Job(BaseModel):
         default=None, description="The address of a Dask scheduler to use instead."
     )
 
-    def __init__(self, /, **settings: Any) -> None:
+    def __init__(self, /, *unnamed: Any, **settings: Any) -> None:
+        if unnamed:
+            raise InputError('Name a job\'s settings, as in Job(inputs="data.csv", out="store").')
         try:
             super().__init__(**settings)
         except ValidationError as error:
             # A setting of several types fails once for each. The first is the likeliest meant.
             firsts = {it["loc"][:1]: it for it in reversed(error.errors())}
             raise InputError(" ".join(map(_explain, reversed(firsts.values())))) from None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _check_flag(cls, value: Any, info: ValidationInfo) -> Any:
+        """Pydantic reads the command line's "5" as 5, but it would also read True as 1."""
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and kind not in (bool, bool | None):
+            raise ValueError("It is not a setting to switch on or off")
+        return value
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -233,9 +258,12 @@ class Job(BaseModel):
         # Whoever knows a webhook's path can post to it.
         shown = re.match(r"env:\w+$|https?://[^/?#]*", without_secrets(self.webhook or ""))
         hook = self.webhook and (shown[0] if shown else "…")
-        return settings | {"out": without_secrets(self.out), "webhook": hook}
+        addresses = {key: settings[key] for key in ("out", "scheduler", "features")}
+        addresses = {key: it and without_secrets(it) for key, it in addresses.items()}
+        return settings | addresses | {"webhook": hook}
 
     @classmethod
+    @checked
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
         """Read a TOML job. Its relative paths start at the file's own folder."""
         file = Path(path)
@@ -272,7 +300,9 @@ def _read_toml(file: Path) -> dict[str, Any]:
 
 
 def without_secrets(location: str) -> str:
-    """Take the credentials out of a URL, and the query out of a web address, which may sign it."""
+    """Take the credentials out of a URL, and its query, which may sign it."""
+    # Except in a web address, a ? that no key=value follows is a wildcard.
+    location = re.sub(r"(://[^?]*)\?[\w.%-]+=.*", r"\1", location)
     if location.startswith(("abfs://", "abfss://")):  # Azure puts the container before the @.
         return location
     location = re.sub(r"(?<=://)[^/]*@", "", location)  # A local path has no "://".
@@ -296,4 +326,6 @@ def _explain(error: Any) -> str:
         close = get_close_matches(key, Job.model_fields, n=1)
         return f'A job has no setting "{key}".' + (f' Did you mean "{close[0]}"?' if close else "")
     why = error["msg"].removeprefix("Value error, ").replace("Input", "It", 1)
-    return f"{name} cannot be {reprlib.repr(error['input'])}. {why}."
+    # Once an address is shortened, its secret can no longer be found and taken out.
+    value = "that value" if "://" in repr(error["input"]) else reprlib.repr(error["input"])
+    return f"{name} cannot be {value}. {why}."

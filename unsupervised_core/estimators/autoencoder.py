@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from unsupervised_core.blocks.chunks import Array, map_rows
 from unsupervised_core.blocks.learning import learn
 from unsupervised_core.errors import InputError
-from unsupervised_core.estimators.validation import checked_rows, seed_of
+from unsupervised_core.estimators.validation import as_input_error, checked_rows, seed_of
 from unsupervised_core.limits import MAX_DIMS
 from unsupervised_core.numerics.codes.autoencoder import MAX_ROUNDS, train
 
@@ -54,14 +54,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        for name in (
-            "n_components",
-            "max_iter",
-            *["hidden_units"] * (self.hidden_units is not None),
-        ):
-            check_scalar(getattr(self, name), name, Integral, min_val=1)
-        for name in ("n_components", "hidden_units"):
-            check_scalar(getattr(self, name) or 1, name, Integral, max_val=MAX_DIMS)
+        with as_input_error():
+            check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
+            for name in ("n_components", *["hidden_units"] * (self.hidden_units is not None)):
+                check_scalar(getattr(self, name), name, Integral, min_val=1, max_val=MAX_DIMS)
         X = checked_rows(self, X, reset=True, metric="euclidean")
         seed = seed_of(self.random_state)
         fit = partial(
@@ -82,7 +78,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def inverse_transform(self, X: Any) -> Array:
         """The rows that these codes rebuild."""
         check_is_fitted(self)
-        codes = X.rechunk({1: -1}) if dask.is_dask_collection(X) else check_array(X)
+        with as_input_error():
+            codes = X.rechunk({1: -1}) if dask.is_dask_collection(X) else check_array(X)
         if codes.shape[1] != self._n_features_out:
             raise InputError(f"A code has {self._n_features_out} numbers, not {codes.shape[1]}.")
         like = np.empty((0, self.n_features_in_), self.codec_.shift.dtype)

@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted
 from unsupervised_core.blocks import clustering
 from unsupervised_core.blocks.chunks import Array, map_reduce, map_rows, thread_count
 from unsupervised_core.errors import InputError
-from unsupervised_core.estimators.validation import checked_rows, seed_of
+from unsupervised_core.estimators.validation import as_input_error, checked_rows, seed_of
 from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric, middle, winners
 from unsupervised_core.numerics.clustering.stream import absorb
 from unsupervised_core.numerics.threads import threads
@@ -67,7 +67,8 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the centres. For a Dask array, `labels_` is a lazy Dask array."""
-        self._validate_params()
+        with as_input_error():
+            self._validate_params()
         X = checked_rows(self, X, reset=True, metric=self.metric)
         self._keep(self._fit(X))
         self.counts_ = self._label(X)
@@ -135,7 +136,8 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def _start(self, X: Array) -> Centroids | None:
         if isinstance(self.init, str):
             return None
-        vectors = check_array(self.init, dtype=np.float64, input_name="init", copy=True)
+        with as_input_error():
+            vectors = check_array(self.init, dtype=np.float64, input_name="init", copy=True)
         if vectors.shape != (self.n_clusters, X.shape[1]):
             raise InputError(
                 f"init has the shape {vectors.shape}. It needs a row for each cluster and a column "

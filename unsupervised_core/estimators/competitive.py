@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from unsupervised_core.blocks.chunks import Array, fold
 from unsupervised_core.estimators.centroid_model import COUNT, CentroidModel
-from unsupervised_core.estimators.validation import checked_rows
+from unsupervised_core.estimators.validation import as_input_error, checked_rows
 from unsupervised_core.numerics.clustering.centroids import Centroids
 from unsupervised_core.numerics.clustering.classic import Layer, as_centroids, learn
 from unsupervised_core.numerics.clustering.passes import closest_others
@@ -100,7 +100,8 @@ class CompetitiveLearning(CentroidModel):
         """Learn from one more batch. The classic rule sees each of its rows once."""
         if not self._is_classic():
             return super().partial_fit(X)
-        self._validate_params()
+        with as_input_error():
+            self._validate_params()
         first = self._layer is None
         X = checked_rows(self, X, reset=first, metric=self.metric)
         if first:

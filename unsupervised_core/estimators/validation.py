@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import dask
@@ -9,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.validation import validate_data
 
 from unsupervised_core.blocks.chunks import Array, chunk_rows, thread_count
@@ -20,6 +23,19 @@ from unsupervised_core.types import Metric
 _LARGEST = float(np.finfo(np.float32).max)
 
 
+class _RefusedError(InputError, InvalidParameterError):
+    """Both ours and what scikit-learn's users catch: a ValueError and a TypeError."""
+
+
+@contextmanager
+def as_input_error() -> Iterator[None]:
+    """Make the refusal of one of scikit-learn's checks an `InputError`."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise _RefusedError(str(error)) from None
+
+
 def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, metric: Metric) -> Array:
     """Validate X, and record its columns (`reset`) or compare them with those of the fit.
 
@@ -27,7 +43,9 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, metric: Metri
     array stays lazy, so a bad row raises when its chunk is computed.
     """
     if not dask.is_dask_collection(X):
-        X = validate_data(estimator, X, reset=reset, dtype="numeric", ensure_all_finite=False)
+        with as_input_error():
+            X = validate_data(estimator, X, reset=reset, dtype="numeric", ensure_all_finite=False)
+            X = X.astype(np.float64) if X.dtype == object else X
         with threads(thread_count()):
             return _checked(X, 0, metric)
     if hasattr(X, "to_dask_array"):
@@ -51,7 +69,8 @@ def seed_of(random_state: Any) -> int:
     """A seed from scikit-learn's `random_state`. A whole number is its own seed, as `--seed` is."""
     if isinstance(random_state, int | np.integer):
         return int(random_state)
-    return int(check_random_state(random_state).randint(2**31))
+    with as_input_error():
+        return int(check_random_state(random_state).randint(2**31))
 
 
 def _real_type(dtype: np.dtype[Any]) -> type:

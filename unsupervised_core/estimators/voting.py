@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.estimators.neighbors import NeighborIndex
+from unsupervised_core.estimators.validation import as_input_error
 from unsupervised_core.numerics.labels import voting
 from unsupervised_core.types import Integers, Metric
 
@@ -40,7 +41,8 @@ class _Voter(NeighborIndex):
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
         super().fit(X)
         y = y.compute() if dask.is_dask_collection(y) else y
-        y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
+        with as_input_error():
+            y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
         if len(y) != self.n_samples_fit_:
             raise InputError(
                 f"X has {self.n_samples_fit_:,} rows and y has {len(y):,}. Give one target a row."
@@ -74,8 +76,10 @@ class KNeighborsClassifier(ClassifierMixin, _Voter):
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        y = column_or_1d(self._fit(X, y, dtype=None), warn=True)
-        check_classification_targets(y)
+        y = self._fit(X, y, dtype=None)
+        with as_input_error():
+            y = column_or_1d(y, warn=True)
+            check_classification_targets(y)
         self.classes_, self._classes = np.unique(y, return_inverse=True)
         return self
 

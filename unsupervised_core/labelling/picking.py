@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError
 from unsupervised_core.labelling.sitting import Workers, sit
 from unsupervised_core.queues.writing import check_target, write_queue
@@ -27,6 +28,7 @@ class Picked:
     notes: tuple[str, ...] = ()  # sentences for the person
 
 
+@checked
 def pick(
     store: str | os.PathLike[str],
     budget: int,

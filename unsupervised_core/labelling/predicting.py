@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import pyarrow as pa
 
+from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError
 from unsupervised_core.labelling.sitting import Workers, sit
 from unsupervised_core.stages.labels import predicting
@@ -48,6 +49,7 @@ class Predicted:
     previews: tuple[str, ...]  # a line of text for each of its first few items
 
 
+@checked
 def predict(
     store: str | os.PathLike[str],
     model: Model | Literal["auto"] = "auto",

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from unsupervised_core.arguments import checked
 from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call
 from unsupervised_core.errors import InputError
@@ -37,6 +38,7 @@ class Split:
     near_duplicates: bool  # whether the run looked for them; else only copies stay together
 
 
+@checked
 def split(
     store: str | os.PathLike[str],
     ratios: str | Sequence[float] | None = None,
