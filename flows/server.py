@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 
 from prefect.settings import get_current_settings, temporary_settings
 
@@ -50,9 +51,30 @@ def first_line(error: Exception) -> str:
     return without_secrets(str(error).partition("\n")[0]).rstrip(".") or type(error).__name__
 
 
+def own_folder() -> Path:
+    """Where the servers that we start keep their files."""
+    folder = get_current_settings().home.absolute() / "unsupervised"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UnsupervisedError(
+            f"The Prefect server's folder {folder} cannot be made: {error.strerror}. "
+            "Set PREFECT_HOME to a writable folder."
+        ) from None
+    return folder
+
+
 def server_settings(login: str) -> dict[str, str]:
-    """The user's own settings, and what every server that we start needs."""
+    """The user's own settings, and what every server that we start needs.
+
+    A server migrates its database, after which an older Prefect cannot open it. So ours never
+    gets the one that Prefect's settings name, which belongs to the user's own server.
+    """
+    folder = own_folder()
     return get_current_settings().to_environment_variables(exclude_unset=True) | {
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{folder / 'prefect.db'}",
+        "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "true",
+        "PREFECT_SERVER_MEMO_STORE_PATH": str(folder / "memo_store.toml"),
         "PREFECT_SERVER_API_AUTH_STRING": login,
         "PREFECT_SERVER_API_BASE_PATH": "/api",
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": "http://127.0.0.1",
@@ -65,7 +87,7 @@ def server_settings(login: str) -> dict[str, str]:
 
 @contextmanager
 def embedded_server() -> Iterator[None]:
-    """Serve one run from Prefect's usual database, so its UI can show the run later."""
+    """Serve one run. The database lasts, so that a UI can show the run later."""
     login = f"{USER}:{secrets.token_urlsafe()}"
     settings = server_settings(login) | {"PREFECT_SERVER_UI_ENABLED": "false"}
     with Tethered("The embedded Prefect server", SERVER_MODULE, env=settings) as server:
