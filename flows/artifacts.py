@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 from uuid import UUID
 
 from prefect.artifacts import (
@@ -11,12 +12,21 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
+from unsupervised_core.redaction import without_labels
+from unsupervised_core.report.wording import label_facts, split_facts
 from unsupervised_core.results import Results
+from unsupervised_core.store.history import scrubbed
 from unsupervised_core.types import Progress
+from unsupervised_flows.news import TITLES
 from unsupervised_flows.summary import Summary, inert, summarise
 
 UPDATE_SECONDS = 2  # Each update is a request to the server.
 MOST_CHANGES = 200  # Births, splits and merges come first.
+# The lines of a summary that hold only counts, settings and cluster names.
+SHARED_FACTS = (
+    *("Rows", "Conflicts", "Changes", "New items", *TITLES.values(), "Features", "Noted"),
+    *("Clusters", "Neighbours", "Duplicates", "Seconds", "Run", "Tables", "Store", "Report"),
+)
 
 
 class ProgressArtifacts:
@@ -47,9 +57,9 @@ class ProgressArtifacts:
         self._percents[step], self._updated = percent, time.monotonic()
 
 
-def publish_summary(results: Results) -> None:
+def publish_summary(results: Results, *, share_items: bool) -> None:
     create_markdown_artifact(
-        as_markdown(summarise(results)),
+        as_markdown(summarise(results) if share_items else _without_items(results)),
         key="unsupervised-summary",
         description=f"Run {results.commit.run}",
     )
@@ -61,16 +71,23 @@ def publish_summary(results: Results) -> None:
         )
 
 
+def _without_items(results: Results) -> Summary:
+    summary, work = summarise(results), without_labels(results.commit.work)
+    facts = {name: fact for name, fact in summary.facts if name in SHARED_FACTS}
+    facts |= label_facts(work) | split_facts(work.splits, results.commit.run, with_ids=False)
+    largest = tuple(replace(it, examples=()) for it in summary.largest)
+    return Summary(summary.headline, tuple(facts.items()), largest)
+
+
 def as_markdown(summary: Summary) -> str:
     lines = [f"# {_literal(summary.headline)}", ""]
-    lines += [f"- **{name}:** {_literal(fact)}" for name, fact in summary.facts]
-    lines += ["", "| Cluster | Items | Name | Nearest to its centre |", "|--:|--:|---|---|"]
-    lines += [
-        f"| {it.id} | {it.size:,} | {_literal(it.name)} "
-        f"| {' · '.join(map(_literal, it.examples))} |"
-        for it in summary.largest
-    ]
-    return "\n".join(lines) + "\n"
+    lines += [f"- **{name}:** {_literal(scrubbed(fact))}" for name, fact in summary.facts]
+    rows = [["Cluster", "Items", "Name", "Nearest to its centre"], ["--:", "--:", "---", "---"]]
+    for it in summary.largest:
+        examples = " · ".join(_literal(scrubbed(example)) for example in it.examples)
+        rows.append([str(it.id), f"{it.size:,}", _literal(scrubbed(it.name)), examples])
+    width = None if any(it.examples for it in summary.largest) else -1
+    return "\n".join([*lines, "", *(f"| {' | '.join(row[:width])} |" for row in rows), ""])
 
 
 def _literal(text: str) -> str:

@@ -1,8 +1,7 @@
 """The Prefect flow: one task a stage."""
 
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -10,15 +9,21 @@ from typing import Any, TypeVar
 
 from prefect import Flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.futures import PrefectFuture
+from prefect.states import State
 
-from unsupervised_core.errors import UnsupervisedError
+from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.pipeline import Run
+from unsupervised_core.redaction import WITHHELD, redacted
+from unsupervised_core.report.wording import counted
 from unsupervised_core.results import Results
-from unsupervised_core.stages.context import Context, Draft, Stage
+from unsupervised_core.sources.columns.cells import listed
+from unsupervised_core.stages.context import Context, Draft, Plan, Stage
 from unsupervised_core.stages.plan import describe
 from unsupervised_core.store.history import message_of, scrubbed
 from unsupervised_core.types import Progress
+from unsupervised_core.webhook import to_stderr
 from unsupervised_flows.artifacts import ProgressArtifacts, publish_summary
 from unsupervised_flows.server import embedded_server, is_configured
 from unsupervised_flows.summary import inert
@@ -36,9 +41,15 @@ terminal_run: ContextVar[Run | None] = ContextVar("terminal_run", default=None)
 class _FlowWithServer(Flow[..., Results]):
     """A flow that starts a server of its own when it is called with none configured."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, job: Any, **options: Any) -> Any:  # type: ignore[override]
+        if isinstance(job, Mapping):  # Prefect would record it as it is, with its secrets.
+            job = Job(**job)
+        if not isinstance(job, Job | PrefectFuture | State):
+            raise InputError(
+                f"`job` of organise() cannot be of the type {type(job).__name__}. Give a uc.Job."
+            )
         with nullcontext() if is_configured() else embedded_server():
-            return super().__call__(*args, **kwargs)
+            return super().__call__(job, **options)
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """What the server shows of a job. It takes 512 kB, and a shell's glob can exceed that."""
@@ -56,41 +67,59 @@ def _flow(function: Callable[..., Results]) -> Flow[..., Results]:
 @_flow
 def organise(job: Job) -> Results:
     """Read, embed, cluster and index a job's input, and commit the tables to its store."""
-    with _without_causes(), terminal_run.get() or Run(job) as run:
-        for line in describe(_as_task("plan", lambda: run.plan)):
-            get_run_logger().info("%s", inert(line))
-        results = run.execute(partial(_stage_as_task, ProgressArtifacts(run.progress)))
+    own = terminal_run.get()
     try:
-        publish_summary(results)
+        with own or Run(job) as run:
+            for line in _log_lines(_as_task("plan", job, lambda: run.plan)):
+                get_run_logger().info("%s", inert(line))
+            results = run.execute(partial(_stage_as_task, ProgressArtifacts(run.progress)))
+    except Exception as error:
+        # Prefect records whatever leaves a flow, and so would a flow that has called this one.
+        told = redacted(error, job)
+        if not own and WITHHELD in str(told):
+            to_stderr(inert(message_of(error)))
+        raise told from None
+    try:
+        publish_summary(results, share_items=job.share_items)
     except Exception as error:  # The run is committed, and must not be reported as failed.
-        get_run_logger().warning("The summary artifact was not saved: %s", message_of(error))
+        get_run_logger().warning("The summary artifact was not saved: %s", redacted(error, job))
     return results
 
 
-@contextmanager
-def _without_causes() -> Iterator[None]:
-    """Prefect logs an error with its causes. Ours names no secret, but a library's quotes URLs."""
-    try:
-        yield
-    except UnsupervisedError as error:
-        raise error from None
-    except Exception as error:
-        account = "".join(traceback.format_exception(error))
-        if scrubbed(account) == account:
-            raise
-        raise RuntimeError(f"{message_of(error)}\n\n{scrubbed(account)}") from None
+def _log_lines(plan: Plan) -> list[str]:
+    """The notes on the input may quote its cells, so by default only the columns are named."""
+    if plan.job.share_items:
+        return list(map(scrubbed, describe(plan)))
+    features = plan.features
+    columns = listed([it.name for it in features.layout.columns])
+    return [
+        f"Input: {counted(len(plan.inputs), 'file')}" + f", with {columns}" * bool(columns) + ".",
+        scrubbed(f"Features: {features.encoder.description}; {features.metric} distance."),
+        *([f"Building on run {plan.previous.run}."] if plan.previous else []),
+    ]
 
 
 def _stage_as_task(progress: Progress, stage: Stage, context: Context, draft: Draft) -> Draft:
-    return _as_task(stage.__name__, lambda: stage(replace(context, progress=progress), draft))
+    work = partial(stage, replace(context, progress=progress), draft)
+    return _as_task(stage.__name__, context.plan.job, work)
 
 
-def _as_task(name: str, work: Callable[[], Result]) -> Result:
+def _as_task(name: str, job: Job, work: Callable[[], Result]) -> Result:
+    """Prefect sees a failure redacted. The caller gets it whole, for the store and the terminal."""
+    failures: list[Exception] = []
+
     # No arguments: Prefect would walk through every file and segment that they list.
     def run() -> Result:
-        with _without_causes():
+        try:
             return work()
+        except Exception as error:
+            failures.append(error)
+            raise redacted(error, job) from None
 
     run.__qualname__ = name  # Prefect tells tasks apart by it
-    as_task = task(name=name, task_run_name=name, cache_policy=NO_CACHE, **ONCE)
-    return as_task(run)()
+    try:
+        return task(name=name, task_run_name=name, cache_policy=NO_CACHE, **ONCE)(run)()
+    except Exception:
+        if not failures:
+            raise
+    raise failures[0]

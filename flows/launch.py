@@ -34,11 +34,13 @@ def run_as_flow(run: Run, say: Callable[[str], None]) -> Results:
         try:
             return organise(run.job)
         except Exception as error:
-            if error is run.error or not is_outage(error):
+            if run.error:  # The flow's own error is redacted, and the terminal shows it whole.
+                raise run.error from run.error.__cause__
+            if not is_outage(error):
                 raise
             outage = f"The Prefect server stopped answering: {first_line(error)}"
     # What counts is how the run ended, whether or not the server has heard of it.
     if run.results:
         say(f"{outage}. Its record of this run is incomplete.")
         return run.results
-    raise run.error or UnsupervisedError(f"{outage}. Nothing was committed; run again.")
+    raise UnsupervisedError(f"{outage}. Nothing was committed; run again.")

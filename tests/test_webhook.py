@@ -128,3 +128,30 @@ def test_an_unset_variable_is_named(monkeypatch):
     with pytest.raises(uc.InputError, match=r"HOOK.* is not set"):
         hook("env:HOOK")
     assert hook(None) is None
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/workflows/0a1b/triggers/manual/paths/invoke?api-version=1&sig=x",
+        "/powerautomate/automations/direct/workflows/0a1b/triggers/manual/paths/invoke?sig=x",
+        "/webhookb2/0a@1b/IncomingWebhook/2c/3d",
+    ],
+)
+def test_teams_gets_an_adaptive_card(server, path):
+    hook(server.url + path).failed(ERROR)
+    body = json.loads(server.seen[0].body)
+    [attachment] = body["attachments"]
+    assert body["type"] == "message"
+    assert attachment["contentType"] == "application/vnd.microsoft.card.adaptive"
+    assert attachment["content"]["type"] == "AdaptiveCard"
+    assert "The input has no rows" in attachment["content"]["body"][0]["text"]
+
+
+def test_google_chat_gets_no_key_but_the_text(server, once, scheduler, capsys):
+    server.answer = lambda it: (200 if json.loads(it.body).keys() == {"text"} else 400, {}, b"")
+    chat = hook(f"{server.url}/v1/spaces/AAAA/messages?key=k&token=t")
+    chat.failed(ERROR)
+    chat.committed(uc.open(stores.first_run(once, scheduler)))
+    assert "30 items" in json.loads(server.seen[1].body)["text"]
+    assert capsys.readouterr().err == ""

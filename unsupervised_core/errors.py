@@ -1,10 +1,29 @@
 """Expected errors. Each message is a sentence that gives the cause and the remedy."""
 
+import sys
+from collections.abc import Iterable
+
 
 class UnsupervisedError(Exception):
-    """A failure that the command line shows without a traceback."""
+    """A failure that the command line shows without a traceback.
+
+    A message puts a cell, an id or a label in double quotes, or else lists it as `private`.
+    Prefect and the webhook get neither. The words of the exception that is being handled are
+    private too.
+    """
 
     exit_status = 1
+
+    def __init__(self, *message: object, private: Iterable[str] = ()) -> None:
+        super().__init__(*message)
+        self.private: tuple[str, ...] = tuple(private)
+        match handled := sys.exception():
+            case UnsupervisedError():
+                self.private += handled.private
+            case FileNotFoundError() | None:  # Its words are the name of a file.
+                pass
+            case _:
+                self.private += (str(handled),)
 
 
 class InputError(UnsupervisedError, ValueError):

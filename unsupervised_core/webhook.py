@@ -19,20 +19,26 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
+from unsupervised_core.redaction import redacted, without_labels
 from unsupervised_core.report.wording import label_facts, split_facts
 from unsupervised_core.results import Results
 from unsupervised_core.retries import is_transient
 from unsupervised_core.store.history import message_of
+from unsupervised_core.store.work import Work
 
 ATTEMPTS = 3
 FIRST_WAIT = 0.25  # seconds; it doubles
 DEADLINE = 10.0  # seconds for all attempts, which is the longest that a dead hook delays the exit
 CHANGES = 20  # rows of the `changes` table; the rest are only counted
 _GAP = "\u200b"  # has no width, and keeps a chat from seeing a mention or a link
+# A chat's hook is known by its host or by its path, which is the same in every cloud.
+_TEAMS_HOSTS = (".webhook.office.com", ".logic.azure.com", ".api.powerplatform.com")
+_TEAMS = re.compile(r"/webhookb2/|/workflows/[^/]+/triggers/manual/paths/invoke")
+_GOOGLE_CHAT = re.compile(r"/v1/spaces/[^/]+/messages")
 
 
 def to_stderr(line: str) -> None:
-    print(line, file=sys.stderr)
+    sys.stderr.write(f"{line}\n")  # A flow with `log_prints` would send a `print` to Prefect.
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Webhook:
     """Its methods never raise: they `say` what went wrong."""
 
     url: str = field(repr=False)
-    store: str
+    job: Job = field(repr=False)
     say: Callable[[str], None] = to_stderr
 
     @classmethod
@@ -58,13 +64,18 @@ class Webhook:
                 f"{origin} is not a valid web address. Give --webhook a URL that starts with "
                 "https:// or http://, or env:NAME for a variable that holds one."
             )
-        return cls(url, without_secrets(job.out), say or to_stderr)
+        return cls(url, job, say or to_stderr)
+
+    @property
+    def store(self) -> str:
+        return without_secrets(self.job.out)
 
     def committed(self, results: Results) -> None:
-        self._send(lambda: _summary(results, self.store))
+        self._send(lambda: _summary(results, self.store, share_items=self.job.share_items))
 
     def failed(self, error: BaseException, run: str | None = None) -> None:
-        message = message_of(error).replace(without_secrets(self.url), "the webhook")
+        told = redacted(error, self.job) if isinstance(error, Exception) else error
+        message = message_of(told).replace(without_secrets(self.url), "the webhook")
         text = _chat_line(f"The run into {self.store} failed. {message}")
         body = {"status": "failed", "text": text, "store": self.store, "run": run}
         self._send(lambda: body | {"error": _inert(message)})
@@ -79,7 +90,7 @@ class Webhook:
                     stop=stop_after_attempt(ATTEMPTS),
                     wait=wait_exponential(FIRST_WAIT),
                     reraise=True,
-                )(_post, self.url, json.dumps(body()).encode())
+                )(_post, self.url, json.dumps(_as_accepted(self.url, body())).encode())
                 faults.append(None)
             except Exception as error:
                 faults.append(_fault(error))
@@ -92,7 +103,25 @@ class Webhook:
             self.say(f"The webhook may have missed this run: {fault}. Check --webhook.")
 
 
-def _summary(results: Results, store: str) -> dict[str, Any]:
+def _as_accepted(url: str, body: dict[str, Any]) -> dict[str, Any]:
+    """Google Chat refuses a key that it doesn't know. Teams drops a body without a card."""
+    parts = urlsplit(url)
+    if _GOOGLE_CHAT.search(parts.path) or parts.hostname == "chat.googleapis.com":
+        return {"text": body["text"]}
+    if _TEAMS.search(parts.path) or (parts.hostname or "").endswith(_TEAMS_HOSTS):
+        card = {
+            "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+            "type": "AdaptiveCard",
+            "version": "1.2",
+            "body": [{"type": "TextBlock", "text": body["text"], "wrap": True}],
+        }
+        attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+        # The same addresses also start other Azure workflows, which may read the usual keys.
+        return body | {"type": "message", "attachments": [attachment]}
+    return body
+
+
+def _summary(results: Results, store: str, *, share_items: bool) -> dict[str, Any]:
     manifest, counts = results.manifest, results.manifest.counts
     events: Counter[str] = Counter()
     largest = []
@@ -107,7 +136,7 @@ def _summary(results: Results, store: str) -> dict[str, Any]:
     )
     if events:
         text += f" Clusters: {', '.join(f'{n:,} {event}' for event, n in events.most_common())}."
-    work = results.commit.work
+    work = results.commit.work if share_items else without_labels(results.commit.work)
     facts = label_facts(work) | split_facts(work.splits, manifest.run, with_ids=False)
     text += "".join(f" {title}: {fact.rstrip('.')}." for title, fact in facts.items())
     return {
@@ -119,17 +148,17 @@ def _summary(results: Results, store: str) -> dict[str, Any]:
         "counts": {key: it for key, it in asdict(counts).items() if key != "remarks"},
         "events": events,
         "changes": largest,
-        **(_labelling(results) if work.labels or work.splits else {}),
+        **(_labelling(results, work) if work.labels or work.splits else {}),
     }
 
 
-def _labelling(results: Results) -> dict[str, Any]:
+def _labelling(results: Results, work: Work) -> dict[str, Any]:
     """As in the status, but an id may name a person, and a problem may quote a label."""
     found = results.labelling()
     if splits := found["splits"]:
         del splits["newly_excluded_ids"]
-    if (made := found["predictions"]) and made["problem"]:
-        made["problem"] = _inert(made["problem"])
+    if work.predictions and work.predictions.problem:
+        found["predictions"]["problem"] = _inert(work.predictions.problem)
     return found
 
 

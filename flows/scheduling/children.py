@@ -23,7 +23,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.processes.tether import STOP_SECONDS, Tethered
 from unsupervised_core.store.history import scrubbed
 from unsupervised_flows.scheduling.order import Order
-from unsupervised_flows.server import SERVER_MODULE, USER, server_settings
+from unsupervised_flows.server import SERVER_MODULE, USER, own_folder, server_settings
 
 
 class _Watched(Tethered):
@@ -40,6 +40,7 @@ class RunProcess(_Watched):
         module = f"{__package__}.run_process"
         super().__init__("The run", module, str(run), json.dumps(asdict(order)), env=env)
         self.run, self.pid, self.began = run, self._process.pid, datetime.now(UTC)
+        self.account: str | None = None  # of a failure, for the terminal: it may quote an item
         self._heard, self._moved = b"", time.monotonic()
         assert self._process.stdout
         self._pipe = self._process.stdout.fileno()
@@ -61,7 +62,7 @@ class RunProcess(_Watched):
                 self._process.kill()
             self.stalled_seconds()
             if self._heard:
-                kind, message = json.loads(self._heard.splitlines()[0])
+                kind, message, self.account = json.loads(self._heard.splitlines()[0])
                 return State(type=StateType(kind), message=message)
             return interrupted or Crashed(message=self._cause())
 
@@ -71,14 +72,17 @@ class RunProcess(_Watched):
             return "The run's process was killed, perhaps for lack of memory."
         if status < 0:
             return f"The run's process ended on a signal: {signal.strsignal(-status)}."
-        return f"The run's process ended with status {status}: {scrubbed(self._last_words())}"
+        self.account = (
+            f"The run's process ended with status {status}: {scrubbed(self._last_words())}"
+        )
+        return f"The run's process ended with status {status}. The schedule's output says why."
 
 
 class LocalServer:
-    """A full Prefect server on loopback. It uses Prefect's usual database, so history lasts."""
+    """A full Prefect server on loopback. It shares the embedded server's database."""
 
     def __init__(self) -> None:
-        self._folder = get_current_settings().home / "unsupervised"
+        self._folder = own_folder()
         self.login_file = self._folder / "login"
         self.login = read_login(self.login_file)
         self._port = get_current_settings().server.api.port

@@ -40,9 +40,9 @@ def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Eve
     from unsupervised_flows.server import flush
     from unsupervised_flows.summary import inert
 
-    def ending(state: State) -> State:
+    def ending(state: State, whole: str | None = None) -> State:
         # The schedule hears it first, and tells the server later if that is down now.
-        parent.announce(json.dumps([state.type.value, state.message]))
+        parent.announce(json.dumps([state.type.value, state.message, whole]))
         return state
 
     @flow(name=organise.name, **ONCE)
@@ -51,7 +51,8 @@ def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Eve
             terminal_run.set(run := Run(order.job(), Pulse(parent)))
             manifest = organise.fn(run.job).manifest
         except Exception as error:
-            failed = ending(Failed(message=inert(message_of(error))))
+            whole = message_of(it.error) if (it := terminal_run.get()) and it.error else None
+            failed = ending(Failed(message=inert(message_of(error))), whole)
             if isinstance(error, UnsupervisedError):
                 return failed
             raise  # for its traceback in the log

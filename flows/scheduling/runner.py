@@ -135,7 +135,7 @@ class Runner:
         if process:
             outcome = self._unsettled[process.run] = process.finish(interrupted)
             took = (datetime.now(UTC) - process.began).total_seconds()
-            self.log(f"{outcome.name} after {took:,.0f} s. {outcome.message}")
+            self.log(f"{outcome.name} after {took:,.0f} s. {process.account or outcome.message}")
             # A run that died, or could not read its job, has told nobody.
             if outcome.is_crashed() or (outcome.is_failed() and not self._read_job()):
                 raise_alarm(self._job, str(outcome.message), process.began, self.log)

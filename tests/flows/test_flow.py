@@ -82,6 +82,11 @@ def test_organise_is_a_subflow_and_equals_a_plain_run(server, scheduler, run, tm
     assert recorded(tmp_path / "s")[0].parent_task_run_id
 
 
+def test_organise_refuses_what_is_no_job():
+    with pytest.raises(uc.InputError, match=r"Give a uc\.Job"):
+        unsupervised_flows.organise("job.toml")
+
+
 def test_the_embedded_server_needs_its_password(server):
     assert httpx.post(f"{server['PREFECT_API_URL']}/flow_runs/count").status_code == 401
 
