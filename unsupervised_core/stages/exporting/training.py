@@ -17,9 +17,11 @@ from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.labels import may_hold_labels
 from unsupervised_core.sources.records import INPUT
 from unsupervised_core.stages.exporting import BATCH_ROWS, pictures
+from unsupervised_core.stages.exporting.answers import answer_columns
 from unsupervised_core.stages.exporting.inputs import Inputs, free_names
 from unsupervised_core.stages.exporting.pictures import Pictures
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.labels import Labels
 from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.store.vectors import read_vectors, to_column
 from unsupervised_core.store.work import Work
@@ -38,8 +40,10 @@ class TrainingTable:
         self._inputs = Inputs(files, manifest, for_training=True)
         self._left_out: Counter[str] = Counter()  # by use
         layout = manifest.features.layout
-        self._suspects = self._may_be_answers() if work.labels and name != "items" else []
-        self._inputs.leave_out(self._suspects)
+        self._features = cells.name_keys(it.name for it in layout.columns)
+        self._suspects = self._may_be_answers(work.labels) if work.labels else []
+        if name != "items":
+            self._inputs.leave_out(self._suspects)
         self._has_pictures = layout.kind == "image"
         # The store keeps a column of vectors only once, and not among the input's columns.
         self._has_vectors = layout.kind == "vector" and all(
@@ -63,12 +67,18 @@ class TrainingTable:
         held = left["validation"] + left["test"]
         remedy = "" if made and made.files else " `unsupervised label predict` gives them one."
         done = "Without a picture" if self._name == "items" else "Left out"
+        suspects, is_whole = cells.listed(self._suspects), self._name == "items"
+        learned = [it for it in self._suspects if cells.name_key(it) in self._features]
         notes = {
             f"Left out: {held:,} of validation and test, where only given labels count.": held,
             f"Left out: {left['excluded']:,} that would leak between splits.": left["excluded"],
             f"Left out: {left['train']:,} without a label.{remedy}": left["train"],
-            f"Left out: the input's {cells.listed(self._suspects)}, which may give the answer "
-            "away. An export of `items` has every column.": self._suspects,
+            f"Left out: the input's {suspects}, which may give the answer away. An export of "
+            "`items` has every column.": suspects and not is_whole,
+            f"The input's {suspects} may give the answer away. To train, export `splits`, "
+            "`predictions` or `labels` instead.": suspects and is_whole,
+            f"The labels repeat {cells.listed(learned)}, which feeds the features, so the "
+            "predictions have seen the answer. Run again with it as --label-column.": learned,
             f"{done}: {images.lost:,} whose image is gone or has changed.": images.lost,
             f"Unpacked {images.unpacked:,} of the images into {images.folder}.": images.unpacked,
             "The predictions are older than some labels. `unsupervised label predict` renews "
@@ -76,11 +86,15 @@ class TrainingTable:
         }
         return [note for note, applies in notes.items() if applies]
 
-    def _may_be_answers(self) -> list[str]:
-        """The input's columns that are named like labels, and are no features."""
-        features = cells.name_keys(it.name for it in self._manifest.features.layout.columns)
-        names = (name.removeprefix(INPUT) for name in self._inputs.schema.names[1:])
-        return [it for it in names if may_hold_labels(it) and cells.name_key(it) not in features]
+    def _may_be_answers(self, labels: Labels) -> list[str]:
+        """The input's columns that match the labels, or are named like them and are no features."""
+        names = [name.removeprefix(INPUT) for name in self._inputs.schema.names[1:]]
+        matching = answer_columns(self._files, self._manifest, labels, names)
+        return [
+            it
+            for it in names
+            if it in matching or (may_hold_labels(it) and cells.name_key(it) not in self._features)
+        ]
 
     def _schema(self) -> pa.Schema:
         fields = [it for it in self._facts(0).schema if it.name not in _INTERNAL]
