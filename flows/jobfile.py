@@ -39,7 +39,9 @@ def write_job(settings: dict[str, Any], path: Path) -> Layout:
 
 
 def _columns(layout: Layout) -> dict[str, Any]:
-    found: dict[str, Any] = {"id_column": layout.id_column} if layout.id_column else {}
+    # Naming a column that counts the rows would switch off the check for renumbered rows.
+    is_sure = layout.id_column and not layout.ids_count_rows
+    found: dict[str, Any] = {"id_column": layout.id_column} if is_sure else {}
     if texts := [column.name for column in layout.columns if column.role == "text"]:
         found["text_column"] = texts
     # Not a column of images: naming it lets its cells lead to any URL, which is for the user to do.
