@@ -282,3 +282,30 @@ def test_a_prediction_that_somebody_has_typed_over_is_listed(store, tmp_path, la
     assert (problems_of(found), found.predicted) == ([("predicted", "=1+1", labels[2])], 13)
     rows[2]["label_source"] = "given"
     assert uc.import_labels(store, queueing.save(path, rows)).new == 1
+
+
+@pytest.mark.parametrize(("answer", "label"), [(True, {"1e5": "NA"}), (False, {})])
+def test_na_among_codes_is_a_question(store, answer, label):
+    regions = {"007": "EMEA", "7": "APAC"}
+    with pytest.raises(uc.InputError, match="--na-label or --no-na-label"):
+        give(store, regions | {"1e5": "NA"})
+    assert labels_of(store) == {}
+    give(store, regions | {"1e5": "NA"}, na_label=answer)
+    assert labels_of(store) == regions | label
+
+
+def test_na_in_a_label_column_is_asked_about_once(run, tmp_path):
+    def night(regions, **job):
+        ids, body = list("abcd")[: len(regions)], texts(range(len(regions)))
+        file = write_csv(tmp_path / "in.csv", id=ids, text=body, region=regions)
+        run(
+            file, id_column="id", text_column="text", features=Words(), label_column="region", **job
+        )
+        return labels_of(tmp_path / "store")
+
+    regions = ["EMEA", "APAC", "NA", "NA"]
+    with pytest.raises(uc.InputError, match="--na-label"):
+        night(regions[:3])
+    assert night(regions[:3], na_label=False) == {"a": "EMEA", "b": "APAC"}
+    assert night(regions[:3], na_label=True) == dict(zip("abc", regions, strict=False))
+    assert night(regions) == dict(zip("abcd", regions, strict=True))

@@ -223,3 +223,27 @@ def test_whole_prices_that_picking_takes_for_quantities_are_numbers(run, tmp_pat
     tasks, interface = accepted(uc.pick(tmp_path / "store", 2, tmp_path / "q.json"))
     assert interface.get_control("label").tag == "Number"
     assert all("predictions" in task for task in tasks)
+
+
+def test_an_annotation_that_a_reviewer_rejected_is_skipped_and_counted(store, tmp_path):
+    no, yes = ({"accepted": it, "created_at": f"2026-01-0{1 + it}"} for it in (False, True))
+    annotations = {
+        "007": [chose("dog", reviews=[no])],
+        "7": [chose("dog", reviews=[no], ground_truth=True), chose("cat", reviews=[yes])],
+        "=1+1": [chose("cat", reviews=[yes, no])],  # accepted on the day after its rejection
+        "'=1+1": [chose("dog", reviews=[yes, no | {"created_at": "2026-01-03"}])],
+        "1e5": [chose("dog", last_action="rejected")],
+        "NA": [chose("cat", reviews=[])],
+    }
+    written = queue(store, tmp_path / "q.json", list(annotations), classes=["cat", "dog"])
+    found = uc.import_labels(store, export(written, list(annotations.values()), "JSON"))
+    assert labels_of(store) == dict.fromkeys(["7", "=1+1", "NA"], "cat")
+    assert (found.rejected, found.blank, len(found.left_out)) == (4, 0, 0)
+
+
+def test_a_flat_export_may_carry_reviews_too(store, tmp_path):
+    reviews = [json.dumps([{"accepted": it}]) for it in (False, True)]
+    own = {"annotator": [1, 1], "annotation_id": [1, 2], "reviews": reviews}
+    file = write_csv(tmp_path / "flat.csv", ticket=["007", "7"], pet=["dog", "cat"], **own)
+    assert uc.import_labels(store, file).rejected == 1
+    assert labels_of(store) == {"7": "cat"}

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import READING, Job
 from unsupervised_core.labelling.sitting import Workers, sit
@@ -53,6 +54,7 @@ class Imported:
     ]  # labels that differ in case or spacing, and their items
     notes: tuple[str, ...]  # how the file was read
     labels: int  # in the store now
+    rejected: int = 0  # annotations of Label Studio, which a reviewer has rejected
 
     @property
     def is_unusable(self) -> bool:
@@ -62,6 +64,7 @@ class Imported:
         return bool(problems) and not taken and "outdated" not in problems
 
 
+@checked
 def import_labels(
     store: str | os.PathLike[str],
     file: str | os.PathLike[str],
@@ -69,6 +72,7 @@ def import_labels(
     id_column: str | None = None,
     label_column: str | None = None,
     classes: Sequence[str] = (),
+    na_label: bool | None = None,
     merge_spellings: bool = False,
     overwrite: bool = False,
     withdraw: bool = False,
@@ -82,7 +86,8 @@ def import_labels(
 
     With `withdraw`, the file's items lose their labels instead. `overwrite` lets a file that was
     imported before undo later corrections. `classes` are labels as written, though they look like
-    a gap, as NA does. `reading` takes a job's `encoding` and the like.
+    a gap, as NULL does. `na_label` says whether NA is one, where the other labels leave it open.
+    `reading` takes a job's `encoding` and the like.
     """
     for name in reading.keys() - READING:
         raise InputError(f'import_labels has no setting "{name}".')
@@ -107,6 +112,7 @@ def import_labels(
             known,
             decimal=job.decimal,
             classes=classes,
+            na_label=na_label,
             merge_spellings=merge_spellings,
         )
         work, recorded = record(desk, work, answers.given, overwrite=overwrite)
@@ -126,6 +132,7 @@ def import_labels(
             tuple(alike),
             (*read.notes, *_guesses(read, asked), *answers.notes),
             labels=work.labels.count if work.labels else 0,
+            rejected=read.rejected,
         )
 
     return sit(store, step, Workers(workers, memory_limit, scheduler), progress)

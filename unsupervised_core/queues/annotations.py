@@ -19,6 +19,8 @@ from unsupervised_core.sources.records import Rows
 
 # What a flat export adds. Its `id` is the task's number, which may well be some item's id too.
 _ADDED = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement")
+_REVIEW = ("reviews", "last_action")  # of an annotation, in Label Studio Enterprise
+REJECTED = "row.rejected"  # a column of ours: whether a reviewer has rejected the annotation
 _DATA = "data."
 _KINDS = ("choices", "text", "number", "rating", "taxonomy")  # of values that label a whole item
 
@@ -68,13 +70,18 @@ def _of_flat(table: pa.Table) -> pa.Table:
     """Several choices are an object, whose field the JSON reader has made a column of its own."""
     columns: dict[str, pa.Array] = {}
     for name in table.column_names:
-        if cells.name_key(name) not in _ADDED:
+        if cells.name_key(name) not in (*_ADDED, *_REVIEW):
             control = name.removesuffix(".choices")
             column = table[name].combine_chunks()
             if control in columns:
                 column = pc.coalesce(cells.as_text(columns[control]), cells.as_text(column))
             columns[control] = column
-    return pa.table(columns)
+    reviews, actions = (
+        [None] * len(table) if it is None else cells.as_text(it).to_pylist()
+        for it in cells.find_column(table, _REVIEW)
+    )
+    rejected = map(_is_rejected, (_decoded(it or "") for it in reviews), actions)
+    return pa.table(columns | {REJECTED: pa.array(rejected, pa.bool_())})
 
 
 def _of_tasks(rows: Rows) -> Rows:
@@ -87,21 +94,36 @@ def _of_tasks(rows: Rows) -> Rows:
     columns = {n.removeprefix(_DATA): tasks[n] for n in tasks.column_names if n.startswith(_DATA)}
     # A field of the data is nobody's answer, even if it has the name of one.
     columns = {name: it for name, it in columns.items() if cells.name_key(name) != LABEL}
-    for control in dict.fromkeys(name for _, answer in said for name in answer):
-        labels = (answer.get(control) for _, answer in said)
+    for control in dict.fromkeys(name for _, answer in said for name in answer or ()):
+        labels = (answer and answer.get(control) for _, answer in said)
         columns[control] = pa.array([json.dumps(it) if it else None for it in labels], pa.string())
+    columns[REJECTED] = pa.array([answer is None for _, answer in said], pa.bool_())
     return replace(rows, table=pa.table(columns), numbers=rows.numbers[places])
 
 
-def _answers(annotations: str | None) -> Iterator[dict[str, list[str]]]:
-    """The labels of each annotation that counts, by control. A ground truth overrules the rest."""
-    given = [it for it in _objects(_decoded(annotations or "")) if not it.get("was_cancelled")]
+def _answers(annotations: str | None) -> Iterator[dict[str, list[str]] | None]:
+    """The labels of each annotation that counts, by control, and None for each rejected one.
+
+    A ground truth overrules the rest.
+    """
+    made = [it for it in _objects(_decoded(annotations or "")) if not it.get("was_cancelled")]
+    given = [it for it in made if not _is_rejected(it.get("reviews"), it.get("last_action"))]
+    yield from [None] * (len(made) - len(given))
     for annotation in [it for it in given if it.get("ground_truth")] or given:
         answer: dict[str, list[str]] = {}
         for result in _objects(annotation.get("result")):
             if labels := _of_value(result.get("value")):
                 answer.setdefault(cells.valid_text(str(result.get("from_name"))), []).extend(labels)
         yield answer
+
+
+def _is_rejected(reviews: Any, last_action: Any) -> bool:
+    """The latest verdict counts. Of the reviews, any may come first."""
+    verdicts = [it for it in _objects(reviews) if it.get("accepted") is not None]
+    if not verdicts:
+        return bool(last_action == "rejected")
+    verdicts.sort(key=lambda it: (str(it.get("created_at") or ""), str(it.get("id")).zfill(20)))
+    return not verdicts[-1]["accepted"]
 
 
 def _of_value(value: Any) -> list[str]:

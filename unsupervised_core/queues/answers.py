@@ -39,11 +39,12 @@ def understand(
     *,
     decimal: str | None = None,
     classes: Collection[str] = (),
+    na_label: bool | None = None,
     merge_spellings: bool = False,
 ) -> Answers:
     """`classes` are taken as written, like the `known` labels."""
     rows, known = reading.answers, Counter(dict.fromkeys(classes, 0) | known)
-    written, notes = _labels(reading, known, decimal)
+    written, notes = _labels(reading, known, decimal, na_label)
     merges = spelling.usual_spellings(_counts(written), known) if merge_spellings else {}
     labels, keys = _replaced(written, merges), read_keys(files, rows["key"])
     columns = {"line": rows["line"], "id": ids_of(files, manifest, reading), "label": labels}
@@ -69,7 +70,7 @@ def merged(files: Files, work: Work, merges: Mapping[str, str]) -> pa.Table:
 
 
 def _labels(
-    reading: Reading, known: Counter[str], decimal: str | None
+    reading: Reading, known: Counter[str], decimal: str | None, na_label: bool | None
 ) -> tuple[pa.ChunkedArray, list[str]]:
     """A gap becomes the empty text, since a null would withdraw the item's label."""
     labels = reading.answers["label"]
@@ -87,6 +88,9 @@ def _labels(
     trimmed = {label: label.strip() for label in seen if label != label.strip()}
     seen = respell(trimmed, "Spaces around a label are no part of it")
     read = _as_cells(seen, known, reading)
+    if "NA" in read or ("NA" in seen and na_label is False):
+        kept = [it for it in seen if it == "NA" or read.get(it, it)]
+        read["NA"] = "NA" if spelling.is_na_a_label(kept, known, na_label) else None
     if gaps := [cell for cell, label in read.items() if not label]:
         notes.append(
             f"Read {cells.listed(gaps)} as blank. If one is a class, name it with --class."

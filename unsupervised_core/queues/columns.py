@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.queues.annotations import REJECTED
 from unsupervised_core.queues.keys import is_key
 from unsupervised_core.queues.label_studio import ITEM_ID, LABEL
 from unsupervised_core.sources.columns import cells
@@ -53,6 +54,7 @@ class Columns:
 
 def choose(asked: Asked, source: str, head: pa.Table, *, is_export: bool) -> Columns:
     """`head` has every column of the file, and its first rows. `is_export`: of Label Studio."""
+    head = head.select([it for it in head.column_names if it != REJECTED])
     names = head.column_names
     for flag, name in (("--id-column", asked.id), ("--label-column", asked.label)):
         if name is not None and not _first(names, [name]):

@@ -35,6 +35,7 @@ class Reading:
     columns: Columns
     answers: pa.Table  # a row for each label; `line` is its place among the file's data rows
     blank: int
+    rejected: int  # annotations, by a reviewer in Label Studio
     predicted: int  # rows that an export of ours marks so
     predictions: pa.Table  # those rows, like `answers`
     broken: tuple[Broken, ...]
@@ -54,7 +55,7 @@ def read_labels(job: Job, asked: Asked) -> Reading:
     notes: dict[str, None] = {}
     tally: Counter[str] = Counter()
     occurrences: Counter[bytes] = Counter()
-    for rows in _scan(file, job, asked, is_export=is_export):
+    for rows in _scan(file, job, replace(asked, label=columns.label), is_export=is_export):
         if columns.key or columns.id:
             ids = _column(rows.table, columns.id)
         else:
@@ -74,6 +75,7 @@ def read_labels(job: Job, asked: Asked) -> Reading:
         columns,
         pa.concat_tables(parts),
         tally["blank"],
+        tally["rejected"],
         tally["predicted"],
         pa.concat_tables(predictions),
         tuple(broken),
@@ -157,8 +159,11 @@ def _labelled(
     lists = mapped(_column(table, columns.label), split, pa.list_(pa.string()))
     is_filled = pc.greater(pc.list_value_length(lists), 0).fill_null(False)
     is_predicted = pc.equal(_column(table, MARK), "predicted").fill_null(False)
+    is_rejected = pc.equal(_column(table, annotations.REJECTED), "true").fill_null(False)
+    is_filled = pc.and_not(is_filled, is_rejected)
     is_given = pc.and_not(is_filled, is_predicted)
-    tally["blank"] += is_filled.false_count
+    tally["rejected"] += is_rejected.true_count
+    tally["blank"] += is_filled.false_count - is_rejected.true_count
     tally["predicted"] += is_filled.true_count - is_given.true_count
     rows = named.take(places := pc.list_parent_indices(lists))
     rows = rows.append_column("label", pc.list_flatten(lists))

@@ -10,12 +10,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.errors import InputError
+from unsupervised_core.sources.columns.cells import listed
 from unsupervised_core.store.formats import inert
 
 _NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _WITH_COMMA = re.compile(r"[-+]?[0-9]+(,[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2},[0-9]{3})")
+_CODE = re.compile(r"[A-Z][A-Z&/-]{1,5}")
+_SIGNS = r"^[+\-][+\-/ ]*$"
 _UNSEEN = re.compile(r"[\s\0\u200b\u2060\ufeff]+")
 
 
@@ -39,7 +43,8 @@ def guarded(column: pa.ChunkedArray) -> dict[str, str]:
     """The cells that look like a formula behind our apostrophe, and what each would stand for."""
     quoted = pc.unique(column.filter(pc.starts_with(column, "'")))
     bare = pc.utf8_slice_codeunits(quoted, 1)
-    is_guard = pc.equal(inert(bare), quoted)
+    # Bare signs get no apostrophe, but people and older exports give them one.
+    is_guard = pc.or_(pc.equal(inert(bare), quoted), pc.match_substring_regex(bare, _SIGNS))
     return dict(zip(*(it.filter(is_guard).to_pylist() for it in (quoted, bare)), strict=True))
 
 
@@ -60,6 +65,20 @@ def unguarded(
         for cell, bare in found.items()
         if (is_ours if (cell in known) == (bare in known) else bare in known)
     }
+
+
+def is_na_a_label(labels: Collection[str], known: Collection[str], told: bool | None) -> bool:
+    """NA is how R writes a gap. Among codes such as EMEA and APAC it may be one more, so ask."""
+    if told is not None or "NA" in known or "NA" not in labels:
+        return "NA" in known if told is None else told
+    others = {*labels, *known} - {"NA"}
+    codes = sorted(filter(_CODE.fullmatch, others))
+    if codes and 2 * len(codes) >= len(others):
+        raise InputError(
+            f"NA may be a gap, or a label like {listed(codes, 3)}. "
+            "Say which with --na-label or --no-na-label."
+        )
+    return False
 
 
 def whole_numbers(labels: Collection[str], known: Container[str]) -> dict[str, str]:

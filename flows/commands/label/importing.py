@@ -42,6 +42,11 @@ _ADVICE = {
     help="A label to take as written, though it looks like a gap or a number: NA, 1.0.",
 )
 @click.option(
+    "--na-label/--no-na-label",
+    default=None,
+    help="Whether NA is a label or a gap, where the other labels leave it open.",
+)
+@click.option(
     "--merge-spellings",
     is_flag=True,
     help="Give labels that differ only in case or spacing their commonest spelling, "
@@ -85,8 +90,11 @@ def _account(imported: Imported) -> Iterator[str]:
     if len(imported.corrections) > SHOWN:
         yield f"  and {len(imported.corrections) - SHOWN:,} more, which --json lists"
     if imported.blank:
-        hint = "" if parts or len(imported.left_out) else " Was the file saved after labelling?"
+        is_filled = parts or len(imported.left_out) or imported.rejected
+        hint = "" if is_filled else " Was the file saved after labelling?"
         yield f"Passed over {counted(imported.blank, 'blank or skipped row')}.{hint}"
+    if imported.rejected:
+        yield f"Passed over {counted(imported.rejected, 'annotation')} that a reviewer rejected."
     if imported.predicted:
         yield f"Passed over {counted(imported.predicted, 'row')} with a predicted label."
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+import dask
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call, share
-from unsupervised_core.queues.known import known_labels
-from unsupervised_core.queues.spelling import look_alikes
+from unsupervised_core.queues.known import counts_of, known_labels
+from unsupervised_core.queues.spelling import is_na_a_label, look_alikes
 from unsupervised_core.sources.columns.cells import name_key
 from unsupervised_core.stages.labels.carrying import carry
 from unsupervised_core.stages.labels.cells import BEQUEATHED, columns_for, labels_in
@@ -26,6 +27,7 @@ from unsupervised_core.store.staging import read_staged
 from unsupervised_core.store.work import Work
 from unsupervised_core.types import StoredFile
 
+_COMPARED_LABELS = 100  # of each segment, to tell whether NA is one of them
 _ROWS = pa.schema({"line": pa.int64(), "id": pa.string(), "label": pa.string()})
 _NOTABLE = pa.schema([*_ROWS, ("current", pa.string()), ("outcome", pa.string())])
 
@@ -79,7 +81,10 @@ def follow_labels(desk: Desk, work: Work) -> Work:
     labels = replace(_carried(desk, last), column=column, overridden=0, has_look_alikes=False)
     if column:
         seen = set(last.book.segments if last and last.column == column else ())
-        entered = _enter_column(desk, labels.book, column, seen)
+        before = known_labels(desk.space.files, Work(labels))
+        keep_na = _is_na_a_label(desk, column, seen, before)
+        seen = set() if keep_na and "NA" not in before else seen  # Their NA were read as gaps.
+        entered = _enter_column(desk, labels.book, column, seen, keep_na)
         labels = _with(labels, entered)
         known = known_labels(desk.space.files, Work(labels))
         labels = replace(
@@ -90,14 +95,29 @@ def follow_labels(desk: Desk, work: Work) -> Work:
     return replace(work, labels=labels) if labels.history else work
 
 
-def _enter_column(desk: Desk, book: Book, column: str, seen: Set[str]) -> dict[int, Entered]:
+def _is_na_a_label(desk: Desk, column: str, seen: Set[str], known: Counter[str]) -> bool:
+    fresh = [it.content for it in desk.manifest.segments if it.content.path not in seen]
+    found = dask.compute(*(call(_commonest, desk.space.files, it, column) for it in fresh))
+    return is_na_a_label(set().union(*found), known, desk.manifest.job.get("na_label"))
+
+
+def _commonest(files: Files, content: StoredFile, column: str) -> set[str]:
+    counts = counts_of(_filled_cells(files, content, column, (), True)["label"])
+    return {*dict(counts.most_common(_COMPARED_LABELS)), *counts.keys() & {"NA"}}
+
+
+def _enter_column(
+    desk: Desk, book: Book, column: str, seen: Set[str], keep_na: bool
+) -> dict[int, Entered]:
     """An unchanged cell repeats the column's last word, so it undoes no correction."""
     files, entry = desk.space.files, share(_entry(desk))
     contents = enumerate(segment.content for segment in desk.manifest.segments)
     folder = desk.space.scratch(BEQUEATHED)
     bequests = tuple(f"{folder}/{name}" for name in files.names(folder))
     fresh = {at: it for at, it in contents if bequests or it.path not in seen}
-    cells = {at: call(_filled_cells, files, it, column, bequests) for at, it in fresh.items()}
+    cells = {
+        at: call(_filled_cells, files, it, column, bequests, keep_na) for at, it in fresh.items()
+    }
     results = compute(
         [call(enter, entry, at, book.pages[at], it) for at, it in cells.items()],
         [content.rows for content in fresh.values()],
@@ -108,12 +128,12 @@ def _enter_column(desk: Desk, book: Book, column: str, seen: Set[str]) -> dict[i
 
 
 def _filled_cells(
-    files: Files, content: StoredFile, column: str, bequests: Sequence[str]
+    files: Files, content: StoredFile, column: str, bequests: Sequence[str], keep_na: bool
 ) -> pa.Table:
     with files.parquet(content) as parquet:
         names = [it for it in parquet.schema_arrow.names if name_key(it) in columns_for(column)]
     rows = files.read_table(content, ["key", "id", "hash", *names])
-    labels = labels_in(rows, column)
+    labels = labels_in(rows, column, keep_na=keep_na)
     for path in bequests:
         left = read_staged(files, StoredFile(path, 0, 0))
         labels = pc.coalesce(labels, left["label"].take(pc.index_in(rows["id"], left["id"])))

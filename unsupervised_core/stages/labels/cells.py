@@ -17,9 +17,12 @@ def columns_for(column: str) -> list[str]:
     return [name_key(INPUT + name) for name in (column, MARK)]
 
 
-def labels_in(rows: pa.Table, column: str) -> pa.Array:
+def labels_in(rows: pa.Table, column: str, *, keep_na: bool = False) -> pa.Array:
     """Each row's label, or null. The input may be an export, whose predictions are nobody's."""
     found = find_column(rows, columns_for(column))
     cells, marks = (pa.nulls(len(rows)) if it is None else it for it in found)
     is_predicted = pc.equal(as_text(marks), "predicted").fill_null(False)
-    return pc.if_else(is_predicted, None, of_cells(cells)).cast(pa.string())
+    labels = of_cells(cells)
+    if keep_na:
+        labels = pc.if_else(pc.equal(pc.utf8_trim_whitespace(as_text(cells)), "NA"), "NA", labels)
+    return pc.if_else(is_predicted, None, labels).cast(pa.string())
