@@ -47,7 +47,7 @@ def test_mixed_columns_give_the_vectors_worked_out_by_hand(fitted):
 
 
 @given(
-    st.lists(st.integers(-50, 50), min_size=2, unique=True),
+    st.lists(st.integers(-50, 50), min_size=2, max_size=20, unique=True),  # too few for a tail
     st.sampled_from([(0, 1), (1.7e9, 1), (0, 1e300), (0, 1e-300)]),
 )
 def test_numbers_are_standardised_at_any_offset_and_scale(fitted, values, placing):

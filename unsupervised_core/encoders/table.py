@@ -1,16 +1,17 @@
-"""Rows of mixed columns: numbers and dates standardised, categories one-hot, gaps filled."""
+"""Rows of mixed columns: numbers and dates scaled, categories one-hot, gaps filled."""
 
 from __future__ import annotations
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unsupervised_core.encoders import scaling
 from unsupervised_core.encoders.base import (
     Embedded,
     Reporting,
@@ -35,8 +36,10 @@ DATE_RANGE = (-62_135_596_800, 253_402_300_799)
 
 def describe(layout: Layout) -> EncoderSpec:
     columns = [[column.name, column.role] for column in layout.columns]
-    settings = {"family": "table", "columns": columns}
+    settings: dict[str, Any] = {"family": "table", "columns": columns}
     roles = {role for _, role in columns}
+    if roles != {"category"}:  # A store without this was only standardised, so it is fitted again.
+        settings["scaling"] = "robust"
     steps = {"number": "numbers standardised", "date": "dates as numbers"}
     steps["category"] = "categories encoded"
     return EncoderSpec(
@@ -66,32 +69,30 @@ class Numbers:
 
     dims = 1
 
-    def __init__(self, mean: float | None, spread: float) -> None:
-        self._mean, self._spread = mean, spread
+    def __init__(self, **learned: Any) -> None:
+        self._scale = None if learned["mean"] is None else scaling.Scale(**learned)
 
     @staticmethod
     def learn(cells: Sequence[float | None]) -> dict[str, Any]:
         values = np.array(cells, np.float64)
         values = values[np.isfinite(values)]
-        if not len(values):
-            return {"mean": None, "spread": 1.0}
-        if values.min() == values.max():
-            return {"mean": values[0], "spread": abs(values[0]) or 1.0}
-        peak = np.abs(values).max()  # squares of the raw values could overflow
-        return {"mean": (values / peak).mean() * peak, "spread": (values / peak).std() * peak}
+        with np.errstate(over="ignore"):  # of distances between values near the greatest float
+            return asdict(scaling.fit(values)) if len(values) else {"mean": None}
 
     def encode(self, cells: Sequence[float | None], counts: Counter[str]) -> NDArray[Any]:
         values = np.array(cells, np.float64)
         gaps = np.isnan(values)
         counts["gaps filled"] += int(gaps.sum())
-        if self._mean is None:  # nothing is known of its scale, so it cannot count
+        if self._scale is None:  # nothing is known of its scale, so it cannot count
             return np.zeros((len(values), 1))
-        return np.where(gaps, 0, (values - self._mean) / self._spread)[:, None]
+        if (codes := self._scale.is_code(values)).any():
+            counts["codes such as 9999 taken as gaps"] += int(codes.sum())
+        return np.where(gaps | codes, 0, self._scale.encode(values))[:, None]
 
     def decode(self, block: Floats) -> list[Any]:
-        if self._mean is None:
+        if self._scale is None:
             return [None] * len(block)
-        return (block[:, 0].astype(np.float64) * self._spread + self._mean).tolist()
+        return self._scale.decode(block[:, 0].astype(np.float64)).tolist()
 
 
 class Categories:
