@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.limits import MAX_DIMS
@@ -35,6 +33,29 @@ class Choice:
 
 def choose(profiles: Sequence[Profile], kind: Kind | None, survey: Survey, job: Job) -> Choice:
     """Choose among these columns. If the job names them, each that can be used is."""
+    annotations = [] if kind or job.columns else _annotations(profiles, survey)
+    choice = _choose([p for p in profiles if p.name not in annotations], kind, survey, job)
+    if annotations:
+        choice.left_out["boxes or the like, it seems; --vector-column takes them"] = annotations
+    return choice
+
+
+def _annotations(profiles: Sequence[Profile], survey: Survey) -> list[str]:
+    """The lists of numbers that only say something about an image or a text beside them."""
+    lists = [p for p in profiles if p.holds == "vectors"]
+    found = [p.name for p in lists if p.is_annotation]
+    if not found or any(p.holds == "images" for p in profiles):
+        return found
+    for text in _texts(profiles, None, survey):
+        is_phrases = text.words >= _PHRASE_WORDS and text.distinct_share > 0.5
+        if is_phrases or text.words >= _SENTENCE_WORDS or _TEXT_NAME.fullmatch(text.name):
+            return found
+    if len(found) == len(lists):
+        _check_images_are_found([p for p in profiles if p.names_images], survey)
+    return []
+
+
+def _choose(profiles: Sequence[Profile], kind: Kind | None, survey: Survey, job: Job) -> Choice:
     named = bool(job.columns)
     lists = [p for p in profiles if p.holds == "vectors"]
     pictures = [p for p in profiles if p.holds == "images"]
@@ -81,13 +102,13 @@ def _check_images_are_found(profiles: Sequence[Profile], survey: Survey) -> None
 
 def of_vectors(profile: Profile, survey: Survey) -> Choice:
     where = f"The column {cells.quoted(profile.name)}"
-    if not profile.lengths:
-        raise InputError(f"{where} holds no lists of numbers. Name another with --vector-column.")
-    if profile.types == {pa.string()} and all("..." in cell for cell in profile.glimpse):
+    if profile.is_elided:
         raise InputError(
             f'{where} holds vectors that were printed with "..." for most of their numbers. '
             "Write them again as lists, or as Parquet."
         )
+    if not profile.lengths:
+        raise InputError(f"{where} holds no lists of numbers. Name another with --vector-column.")
     dims = profile.lengths.most_common(1)[0][0]
     if dims > MAX_DIMS:
         raise InputError(

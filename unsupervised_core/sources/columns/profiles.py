@@ -27,7 +27,10 @@ _CODE = r"^\s*(0\d+|\d{17,})\s*$"  # a postcode or a serial number, and no quant
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, Japanese, Chinese
 _TAGGED = re.compile(r"\[[^\[\]{}\"']*\]:? *[\w\[]")  # a sentence such as "[12] Printer down"
 _FLOATS = re.compile(r"\(?(?:[-+]?\d*\.\d+(?:[eE][-+]?\d+)?[,\s]++){3}[-+.,\deE\s]++\)?")
-_LEAST_MATRIX = 16  # numbers; fewer are the corners of a box or a shape
+# Fewer numbers may be a box, a colour, a position or a shape, and no embedding.
+_LEAST_EMBEDDING = 16
+_VECTOR_NAME = re.compile(r"(?i)embed|vector|(?<![a-z])(v|vecs?|embs?|features?|latents?)(?![a-z])")
+_SHAPE_NAME = re.compile(r"(?i)box|polygon|segmentation|key_?points|landmarks")
 _CAPTION_ROWS, _ROWS_BELOW_CAPTIONS = 2, 5
 
 
@@ -82,8 +85,11 @@ class Profile:
 
     @cached_property
     def glimpse(self) -> list[str]:
-        rows = pa.array(at_even_steps(range(len(self.text)), _LOOKED_AT), pa.int64())
-        return pc.utf8_slice_codeunits(self.text.take(rows), 0, 2000).to_pylist()
+        return pc.utf8_slice_codeunits(self._glimpsed, 0, 2000).to_pylist()
+
+    @cached_property
+    def _glimpsed(self) -> pa.Array:
+        return self.text.take(pa.array(at_even_steps(range(len(self.text)), _LOOKED_AT), "int64"))
 
     @property
     def filled_share(self) -> float:
@@ -174,7 +180,7 @@ class Profile:
         if any(map(cells.is_number_list, self.types)):
             return "vectors" if self._has_one_length() else "other"
         if any(map(vectors.is_matrix, self.types)):
-            is_long = min(self.lengths, default=0) >= _LEAST_MATRIX and len(self.lengths) == 1
+            is_long = min(self.lengths, default=0) >= _LEAST_EMBEDDING and len(self.lengths) == 1
             return "vectors" if is_long else "other"
         if any(map(pa.types.is_nested, self.types)):
             return "other"
@@ -191,9 +197,11 @@ class Profile:
             return "words"
         if {cell.casefold() for cell in seen} <= {"true", "false"}:
             return "flags"
-        if 2 * sum(map(_is_bare_vector, seen)) > len(seen) and self._has_one_length():
+        plain = [cell[:2000] for cell in vectors.as_plain_text(self._glimpsed).to_pylist()]
+        is_bare = 2 * sum(map(_is_bare_vector, plain)) > len(seen)
+        if self.is_elided or (is_bare and self._has_one_length()):
             return "vectors"
-        if 2 * sum(map(_is_nested, seen)) > len(seen):
+        if 2 * sum(map(_is_nested, plain)) > len(seen):
             if self.lengths:
                 return "vectors" if self._has_one_length() else "other"
             if all(cell.endswith(("]", "}")) or len(cell) >= 2000 for cell in seen):
@@ -218,6 +226,20 @@ class Profile:
     def is_integer_lists(self) -> bool:
         """Such lists are often tags or tokens, whose lengths agree by chance or by padding."""
         return all(cells.is_list(t) and pa.types.is_integer(t.value_type) for t in self.types)
+
+    @property
+    def is_annotation(self) -> bool:
+        """Whether these lists look like boxes, colours or positions, and not like embeddings."""
+        if self.is_elided or _VECTOR_NAME.search(self.name):
+            return False
+        [(length, _)] = self.lengths.most_common(1)
+        return 1 < length < _LEAST_EMBEDDING or bool(_SHAPE_NAME.search(self.name))
+
+    @cached_property
+    def is_elided(self) -> bool:
+        """Whether these are vectors that were printed with "..." for most of their numbers."""
+        is_text = self.types == {pa.string()}
+        return is_text and 2 * vectors.are_elided(self._glimpsed).sum() > len(self._glimpsed)
 
     def _has_one_length(self) -> bool:
         share = 0.75 if self.is_integer_lists else 0.5

@@ -14,6 +14,26 @@ _NUMBER = r"(?i)^([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity))$"
 _BRACKETED = r"^\s*[\[{(][^:]*[\]})]\s*$"
 _BARE = r"^\s*[-+.\d][-+.\deE]*((\s*,\s*|\s+)[-+.\d][-+.\deE]*)+\s*$"
 
+# What NumPy, PyTorch and their like print around each number of a list, and around an array.
+_SCALAR_CALL = r"\b(?:\w+\.)*(?:u?int\d+|float\d+|tensor)\(([-+.\w]+)(?:,[^()]*)?\)"
+_ARRAY_CALL = r"(?i)\b(?:\w+\.)*(?:array|matrix|tensor)\(\s*(\[[^()]*\])(?:[^()]|\([^()]*\))*\)"
+# NumPy and PyTorch leave out the middle of a long vector, and pandas its end.
+_ELIDED = r"^\s*(?:[\w.]+\()?\[[-+.,\deE\s\[\]]*\d[-+.,eE\s]*\.\.\.[-+.,\deE\s\[\]]*$"
+
+
+def as_plain_text(text: pa.Array) -> pa.Array:
+    """Strip `array(...)`, `tensor(...)` and `np.float32(...)` from printed vectors."""
+    if not pc.any(pc.match_substring(text, "(")).as_py():
+        return text
+    text = pc.replace_substring_regex(text, _SCALAR_CALL, r"\1")
+    return pc.replace_substring_regex(text, _ARRAY_CALL, r"\1")
+
+
+def are_elided(array: pa.Array) -> np.ndarray:
+    """Which cells are vectors that were printed with "..." for most of their numbers."""
+    found = pc.match_substring_regex(as_plain_text(cells.as_text(array)), _ELIDED)
+    return found.fill_null(False).to_numpy(zero_copy_only=False)
+
 
 def is_matrix(kind: pa.DataType) -> bool:
     """Whether a cell holds lists of floats, as a model's output of shape (1, dims) does."""
@@ -29,7 +49,7 @@ def as_lists(array: pa.Array) -> pa.Array:
         outer = array.cast(pa.list_(pa.list_(array.type.value_type.value_type)))
         offsets = outer.values.offsets.take(outer.offsets)
         return pa.ListArray.from_arrays(offsets, outer.values.values, mask=outer.is_null())
-    text = cells.as_text(array)
+    text = as_plain_text(cells.as_text(array))
     text = pc.if_else(pc.match_substring_regex(text, f"{_BRACKETED}|{_BARE}"), text, None)
     inner = pc.utf8_trim(text, "[]{}() \t\r\n")
     # NumPy prints an array with spaces, and pandas writes that to CSV.
@@ -56,7 +76,7 @@ def parse(
     if pa.types.is_decimal(flat.type):
         flat = flat.cast(pa.float64())
     matrix, faults = narrow(flat.to_numpy(zero_copy_only=False).reshape(-1, dims), origin)
-    if fits.all():
+    if fits.all() and not faults:
         return matrix, faults
     rows = np.flatnonzero(fits)
     faults = {int(rows[row]): reason for row, reason in faults.items()}
@@ -66,6 +86,10 @@ def parse(
             if lengths[row] >= 0
             else "the vector is null, or is not a list of numbers"
         )
+    if pa.types.is_string(array.type):
+        failed = np.array(list(faults))
+        for row in failed[are_elided(array.take(failed))].tolist():
+            faults[row] = 'the vector was printed with "..." for most of its numbers'
     whole = np.zeros((len(lists), dims), np.float32)
     whole[rows] = matrix
     return whole, faults
