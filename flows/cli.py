@@ -19,7 +19,7 @@ from unsupervised_flows.interrupts import interruptible
 
 # Each is the function of that name in the module of that name, in `commands`.
 COMMANDS = (
-    *("demo", "export", "init", "label", "name", "prune"),
+    *("demo", "export", "forget", "init", "label", "name", "prune"),
     *("report", "run", "schedule", "search", "split", "status"),
 )
 

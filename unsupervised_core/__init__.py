@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from unsupervised_core.estimators.kmeans import KMeans
     from unsupervised_core.estimators.neighbors import NeighborIndex
     from unsupervised_core.estimators.voting import KNeighborsClassifier, KNeighborsRegressor
+    from unsupervised_core.forgetting.command import forget
     from unsupervised_core.job import Job
     from unsupervised_core.labelling.importing import import_labels
     from unsupervised_core.labelling.picking import pick
@@ -51,6 +52,7 @@ _HOMES = {
     "NeighborIndex": "estimators.neighbors",
     "Results": "results",
     "UnsupervisedError": "errors",
+    "forget": "forgetting.command",
     "import_labels": "labelling.importing",
     "open": "results",
     "pick": "labelling.picking",
@@ -70,6 +72,7 @@ __all__ = [
     "NeighborIndex",
     "Results",
     "UnsupervisedError",
+    "forget",
     "import_labels",
     "open",
     "pick",

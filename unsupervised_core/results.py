@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.store.commits import Commit, commit_numbers, current, read_commit
+from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
+from unsupervised_core.store.erasure import for_reading
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest
 from unsupervised_core.store.integrity import check_listed
@@ -50,7 +51,8 @@ class Results:
     """One run's tables. Later commits don't change what it reads."""
 
     def __init__(self, files: Files, run: str | None = None) -> None:
-        commit: Commit | None = current(files)
+        commit: Commit | None
+        files, commit = for_reading(Files(files.root))
         if commit and run not in (None, commit.run):
             commits = (read_commit(files, number) for number in reversed(commit_numbers(files)))
             commit = next((it for it in commits if it.run == run), None)
@@ -199,7 +201,7 @@ class Results:
         """
         from unsupervised_core.store.names import set_name
 
-        return Results(self.files, set_name(self.files, cluster, name).run)
+        return Results(self.files, set_name(Files(self.files.root), cluster, name).run)
 
     def report(self, to: str | os.PathLike[str] | None = None) -> Path:
         """Give the run's page as a local HTML file: `to`, or else one in the store or the cache."""

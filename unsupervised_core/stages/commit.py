@@ -8,6 +8,7 @@ from unsupervised_core.stages.manifest import manifest_of
 from unsupervised_core.store.commits import publish
 from unsupervised_core.store.integrity import check_listed, listed
 from unsupervised_core.store.work import Work
+from unsupervised_core.store.workspace import erased_meanwhile
 
 
 def commit(context: Context, draft: Draft) -> Draft:
@@ -30,6 +31,8 @@ class _Carrier:
 
     def __call__(self, work: Work) -> Work:
         context, draft, last = self._context, self._draft, self._context.plan.previous
+        if work.forgotten != context.plan.work.forgotten:
+            raise erased_meanwhile(context.space.files)
         if last and draft.tables["items"] == last.tables["items"]:
             return work
         if work == self._seen:

@@ -15,7 +15,7 @@ from unsupervised_core.store.manifest import Counts, Features, Manifest, Segment
 from unsupervised_core.store.page import Page
 from unsupervised_core.store.shards import StoredIndex
 from unsupervised_core.store.work import Work
-from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.store.workspace import Workspace, erased_meanwhile
 from unsupervised_core.types import Progress, StoredFile
 
 
@@ -61,6 +61,10 @@ class Context:
     plan: Plan
     space: Workspace
     progress: Progress
+
+    def __post_init__(self) -> None:
+        if self.plan.work.forgotten != self.space.forgotten:
+            raise erased_meanwhile(self.space.files)
 
     def comparable(self, features: Features) -> Manifest | None:
         """The last run, if it measured the same distances as these features give."""

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from unsupervised_core.report.document import render
 from unsupervised_core.report.labelling import second_look
@@ -13,7 +12,7 @@ from unsupervised_core.store import seals
 from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.outfile import PAGES, checked_target, replacing
+from unsupervised_core.store.outfile import PAGES, checked_target, page_cache, replacing
 
 
 def write_page(files: Files, manifest: Manifest) -> Manifest:
@@ -29,7 +28,8 @@ def write_page(files: Files, manifest: Manifest) -> Manifest:
 def export_report(files: Files, manifest: Manifest, commit: Commit, to: str | None) -> Path:
     """Give a committed run's page as a local file, with the commit's cluster names and labels."""
     tables = {**manifest.tables, "clusters": commit.tables["clusters"]}
-    page, newest = manifest.page, replace(manifest, tables=tables, work=commit.work)
+    work = replace(commit.work, forgotten=manifest.work.forgotten)  # The page does not show it.
+    page, newest = manifest.page, replace(manifest, tables=tables, work=work)
     stored = page.html if page and newest == manifest else None
     if to is None and stored and files.is_local and files.exists(stored.path):
         files.read_sealed(stored.path)
@@ -53,8 +53,8 @@ def _rendered(files: Files, manifest: Manifest, material: Material) -> bytes:
 
 
 def _cached(manifest: Manifest) -> Path:
-    folder = user_cache_path("unsupervised", ensure_exists=True) / "reports"
-    folder.mkdir(mode=0o700, exist_ok=True)  # A page shows the data itself.
+    folder = page_cache()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # A page shows the data itself.
     return folder / f"{Path(manifest.run).name}.html"
 
 

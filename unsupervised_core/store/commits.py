@@ -86,6 +86,14 @@ def read_manifest(files: Files, run: str) -> Manifest:
     return _read(files, f"runs/{run}/manifest.json", Manifest)
 
 
+def write_record(files: Files, record: Commit | Manifest) -> None:
+    """Only an erasure does this to a record that exists."""
+    path = f"runs/{record.run}/manifest.json"
+    if isinstance(record, Commit):
+        path = _commit_path(record.number)
+    files.write_bytes(path, _json(path, record))
+
+
 def has_committed(files: Files, run: str, base: str | None) -> bool:
     """Whether a run that began while the run `base` was current has a commit."""
     runs = (read_commit(files, number).run for number in reversed(commit_numbers(files)))
@@ -113,8 +121,7 @@ def publish(
 
     People's work comes from whichever commit is newest, and `carried` fits it to this run's items.
     """
-    path = f"runs/{manifest.run}/manifest.json"
-    files.write_bytes(path, _json(path, manifest))
+    write_record(files, manifest)
     seen = None
     while True:
         parent = check_unmoved(files, base)
@@ -163,6 +170,13 @@ def commit_names(files: Files, edit: Callable[[Commit], pa.Table]) -> Commit:
         if _create(files, commit):
             return commit
         files.remove(path)
+        for copy in set(commit.tables["clusters"]) - set(parent.tables["clusters"]):
+            files.remove(copy.path)  # It shows items, which the other writer may have erased.
+
+
+def commit_erasure(files: Files, edited: Commit) -> bool:
+    """Commit an edited copy of the newest commit, unless another writer has made a newer one."""
+    return _create(files, _after(edited))
 
 
 def _after(parent: Commit) -> Commit:
@@ -185,6 +199,11 @@ def _create(files: Files, commit: Commit) -> bool:
             return False
     with suppress(StoreError):  # It may lag.
         files.write_bytes(WITNESS, b"%d\n" % commit.number)
+    link_newest(files, commit)
+    return True
+
+
+def link_newest(files: Files, commit: Commit) -> None:
     if files.is_local:
         with suppress(OSError, StoreError):  # Some disks don't offer such links.
             # A writer that was slow to link must not leave `latest` behind a newer commit.
@@ -192,7 +211,6 @@ def _create(files: Files, commit: Commit) -> bool:
             while newest:
                 link_latest(Path(files.root), newest.number, newest.run, newest.tables)
                 newest = head(files) if commit_numbers(files)[-1] > newest.number else None
-    return True
 
 
 def _commit_path(number: int) -> str:

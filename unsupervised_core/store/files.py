@@ -125,6 +125,12 @@ class Files:
             whole = {"max_concurrency": 1} if self.root.startswith("s3://") else {}
             return bytes(self._retried(self.fs.cat_file)(self.url(path), **whole))
 
+    def read_range(self, path: str, start: int, size: int) -> bytes:
+        with self._reading(path):
+            return bytes(
+                self._retried(self.fs.cat_file)(self.url(path), start=start, end=start + size)
+            )
+
     def read_if_present(self, path: str) -> bytes | None:
         """Read a file that another process may remove at any moment."""
         try:

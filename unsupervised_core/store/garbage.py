@@ -30,10 +30,10 @@ _OF_RUN = re.compile(
     rf"(?:runs|segments)/({RUN_ID.pattern})/{_WRITTEN}|{SCRATCH}/({RUN_ID.pattern})/.+"
 )
 # A run's files that have no seal to show for it: half-written ones, and the links to its tables.
-_HALF = re.compile(r".*/\.[^/]+\.[0-9a-f]{8}")
+HALF = re.compile(r".*/\.[^/]+\.[0-9a-f]{8}")
 _LINK = re.compile(r"runs/[^/]+/[^/]+/\d{5,}\.parquet")
 _MANIFEST = re.compile(rf"runs/({RUN_ID.pattern})/manifest\.json")
-_SEGMENT = re.compile(rf"segments/[0-9a-f]{{24}}(?:-{RUN_ID.pattern})?/{_WRITTEN}")
+SEGMENT = re.compile(rf"segments/[0-9a-f]{{24}}(?:-{RUN_ID.pattern})?/{_WRITTEN}")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def survey(files: Files, found: Sequence[Found], keep: int) -> Garbage:
         if owned := _OF_RUN.fullmatch(file.path):
             if owned[1] not in kept_runs:
                 of_runs[owned[1] or owned[2]].append(file)
-        elif _SEGMENT.fullmatch(file.path):
+        elif SEGMENT.fullmatch(file.path):
             if file.modified <= max(since, expiry) or file.path in spent:
                 segments.append(file)
         elif folder == HISTORY and (failure := FAILURE.fullmatch(name)):
@@ -93,7 +93,7 @@ def survey(files: Files, found: Sequence[Found], keep: int) -> Garbage:
             records.append(file)
 
     def ours(some: Sequence[Found]) -> tuple[Found, ...]:
-        return tuple(compress(some, files.each(partial(_is_ours, files, spent), some)))
+        return tuple(compress(some, files.each(partial(is_ours, files, spent), some)))
 
     return Garbage(
         kept=tuple(commit.run for commit in kept),
@@ -107,10 +107,10 @@ def survey(files: Files, found: Sequence[Found], keep: int) -> Garbage:
     )
 
 
-def _is_ours(files: Files, spent: set[str], file: Found) -> bool:
+def is_ours(files: Files, spent: set[str], file: Found) -> bool:
     """People save files into `latest`, and so among a run's own."""
     path = file.path
-    if path in spent or path.startswith(SCRATCH) or _HALF.fullmatch(path):
+    if path in spent or path.startswith(SCRATCH) or HALF.fullmatch(path):
         return True
     if file.is_link or _MANIFEST.fullmatch(path):
         return not file.is_link or bool(_LINK.fullmatch(path))

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -105,6 +105,14 @@ def scrubbed(text: str) -> str:
 def record_pruned(files: Files, commit: Commit, manifest: Manifest) -> None:
     """Keep a run's line of the history, which its manifest has given so far."""
     _write(files, f"{commit.run}.json", replace(_attempt(commit, manifest), pruned=True))
+
+
+def redact_failures(files: Files, redact: Callable[[str], str]) -> None:
+    """Rewrite the messages of failed attempts, which may quote an item."""
+    for name in filter(FAILURE.fullmatch, files.names(HISTORY)):
+        attempt = _read(files, name)
+        if attempt and attempt.message and (message := redact(attempt.message)) != attempt.message:
+            _write(files, name, replace(attempt, message=message))
 
 
 def was_pruned(files: Files, run: str) -> bool:

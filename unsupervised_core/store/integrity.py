@@ -1,7 +1,7 @@
-"""Check listed files without using them."""
+"""Find, swap and check the files that a record lists, without using them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from unsupervised_core.store.files import Files
@@ -24,6 +24,20 @@ def listed(record: Any) -> Iterator[StoredFile]:
     elif isinstance(record, list | tuple | set | frozenset):
         for part in record:
             yield from listed(part)
+
+
+def with_files(record: Any, swap: Callable[[StoredFile], StoredFile]) -> Any:
+    """A copy of a record, with each file that it lists swapped."""
+    if isinstance(record, StoredFile):
+        return swap(record)
+    if is_dataclass(record) and not isinstance(record, type):
+        parts = {field.name: getattr(record, field.name) for field in fields(record)}
+        return replace(record, **with_files(parts, swap))
+    if isinstance(record, Mapping):
+        return {name: with_files(part, swap) for name, part in record.items()}
+    if isinstance(record, list | tuple):
+        return type(record)(with_files(part, swap) for part in record)
+    return record
 
 
 def check_listed(files: Files, record: Any) -> None:

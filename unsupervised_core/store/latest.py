@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from unsupervised_core.store import seals
+from unsupervised_core.store import disk, seals
 from unsupervised_core.types import StoredFile
 
 VIEWS = ".views"
@@ -66,6 +66,15 @@ def remove_pruned_views(root: Path) -> None:
     for manifest in [view / "manifest.json" for view in (root / VIEWS).glob("[0-9]*")]:
         if manifest.is_symlink() and not manifest.exists():
             _remove_links(manifest.parent)
+
+
+def remove_stale_links(root: Path, run: str) -> None:
+    """Remove the links to files that are gone, and those of `run`, whose numbers may have moved."""
+    for path in [it for top in ("runs", VIEWS) for it in disk.walk(str(root), top) if it.is_link]:
+        link = root / path.path
+        is_numbered = link.parent.parent == root / "runs" / run and link.stem.isdigit()
+        if is_numbered or not link.exists():
+            link.unlink(missing_ok=True)
 
 
 def _copied_run(folder: Path) -> str | None:

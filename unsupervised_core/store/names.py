@@ -1,9 +1,12 @@
 """Give a cluster a person's name, which stays with its id."""
 
+from contextlib import suppress
+
 import pyarrow as pa
 
-from unsupervised_core.errors import InputError
+from unsupervised_core.errors import ConflictError, InputError
 from unsupervised_core.store.commits import Commit, commit_names, read_manifest
+from unsupervised_core.store.erasure import journal_of, replay
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.named import given_names
 
@@ -20,12 +23,17 @@ def set_name(files: Files, cluster: int, name: str) -> Commit:
         raise InputError("The name holds bytes that are not text. Give it in UTF-8.")
 
     def edit(parent: Commit) -> pa.Table:
+        if journal_of(parent):
+            raise ConflictError(f"Items of {files.root} are being erased.")
         _check_live(files, parent, cluster)
         names = given_names(files, parent.tables) | {int(cluster): name}
         rows = [{"cluster": it, "name": names[it]} for it in sorted(names) if names[it]]
         return pa.Table.from_pylist(rows, SCHEMA)
 
-    return commit_names(files, edit)
+    while True:
+        replay(files)
+        with suppress(ConflictError):
+            return commit_names(files, edit)
 
 
 def _check_live(files: Files, commit: Commit, cluster: int) -> None:

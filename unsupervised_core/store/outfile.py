@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fsspec.utils import glob_translate
+from platformdirs import user_cache_path
 
 from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.store.files import Files
@@ -15,6 +16,11 @@ from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.workspace import FOLDERS
 
 PAGES = (".html", ".htm")
+
+
+def page_cache() -> Path:
+    """The folder of the pages that were rendered for a store that cannot show them itself."""
+    return user_cache_path("unsupervised") / "reports"
 
 
 def checked_target(files: Files, manifest: Manifest, to: str, suffixes: Collection[str]) -> Path:

@@ -16,6 +16,7 @@ from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.store import signs
 from unsupervised_core.store.commits import read_manifest
 from unsupervised_core.store.disk import Found
+from unsupervised_core.store.erasure import replay
 from unsupervised_core.store.files import SCRATCH, Files
 from unsupervised_core.store.garbage import Garbage, listing, survey
 from unsupervised_core.store.history import record_pruned
@@ -56,6 +57,8 @@ def prune(files: Files, keep: int, *, dry_run: bool = False) -> Pruned:
         raise InputError(f"--keep cannot be {keep}. The current run stays, so it is at least 1.")
     if not is_store(files):
         raise InputError(f"{files.root} is not a store. Give the folder that was a run's --out.")
+    if not dry_run:
+        replay(files)  # Until then, the records may not list all the files that they will.
     found = listing(files)
     garbage = survey(files, found, keep)
     if garbage.silent and not dry_run:

@@ -15,7 +15,7 @@ BLANK = "unsupervised-crc32:00000000:00000000"
 METADATA = {"seal": BLANK}  # for a Parquet footer or a safetensors header
 TRAILER = 8  # bytes at a Parquet file's end, which give the footer's length
 
-_START = BLANK[:-17].encode()
+MARK = BLANK[:-17].encode()
 
 
 class BrokenSealError(Exception):
@@ -29,7 +29,7 @@ def seal(path: str, data: Any) -> None:
     part = _part(path, view)
     at = _find(view, part)
     sums = _sum(path, [view]), _sum(path, [view[part]])
-    view[at : at + len(BLANK)] = _START + b":".join(sums)
+    view[at : at + len(BLANK)] = MARK + b":".join(sums)
 
 
 def check(path: str, data: bytes) -> None:
@@ -37,7 +37,7 @@ def check(path: str, data: bytes) -> None:
     part = _part(path, view)
     at = _find(view, part)
     sums = _sum(path, _blanked(view, at)), _sum(path, _blanked(view[part], at - part.start))
-    if view[at : at + len(BLANK)] != _START + b":".join(sums):
+    if view[at : at + len(BLANK)] != MARK + b":".join(sums):
         raise BrokenSealError
 
 
@@ -63,7 +63,7 @@ def _part(path: str, view: memoryview) -> slice:
 
 def _find(view: memoryview, part: slice) -> int:
     """The last one, since users' text comes before the seal and may look like one."""
-    if (at := bytes(view[part]).rfind(_START)) < 0:
+    if (at := bytes(view[part]).rfind(MARK)) < 0:
         raise BrokenSealError
     return int(part.start + at)
 

@@ -11,10 +11,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from unsupervised_core.errors import InputError, StoreError
+from unsupervised_core.errors import ConflictError, InputError, StoreError
 from unsupervised_core.store import signs
 from unsupervised_core.store.commits import check_unmoved, commit_numbers, has_committed, head
 from unsupervised_core.store.files import SCRATCH, Files
+from unsupervised_core.store.forgotten import Forgotten
 from unsupervised_core.store.latest import VIEWS
 from unsupervised_core.store.marker import MARKER, mark
 from unsupervised_core.store.work import WORK
@@ -29,6 +30,13 @@ def new_id(moment: datetime) -> str:
 
 def is_store(files: Files) -> bool:
     return files.exists(MARKER) or bool(commit_numbers(files))
+
+
+def erased_meanwhile(files: Files) -> ConflictError:
+    return ConflictError(
+        f"`unsupervised forget` erased items of {files.root} while this run was working, and the "
+        "run might have brought them back. Nothing was committed; run again."
+    )
 
 
 def check_location(files: Files) -> None:
@@ -56,17 +64,21 @@ class Workspace:
     base: str | None = None  # the run that was current when this one began
     condemned: frozenset[str] = frozenset()  # what a prune was about to remove then
     made_root: bool = False
+    forgotten: Forgotten | None = None  # as it was then
 
     @classmethod
     def begin(cls, files: Files) -> Self:
         now, last = datetime.now(UTC), head(files)
         run, base = new_id(now), last.run if last else None
+        forgotten = last.work.forgotten if last else None
+        if forgotten and forgotten.pending:
+            raise erased_meanwhile(files)
         first = last is None and not files.exists(MARKER)
         made_root = first and files.is_local and not Path(files.root).exists()
         mark(files)
         # In this order: a prune whose notice is not there yet will see the sign.
         signs.put(files, run, signs.STARTED, base)
-        return cls(files, run, now, first, base, signs.condemned(files), made_root)
+        return cls(files, run, now, first, base, signs.condemned(files), made_root, forgotten)
 
     @property
     def sign(self) -> str:
@@ -98,13 +110,20 @@ class Workspace:
         self.check_alive()
 
     def check_alive(self) -> None:
-        """Fail with the reason if another run or a prune has cleared this run away."""
+        """Fail with the reason if an erasure, another run or a prune has cleared this run away."""
+        if self.is_stopped():
+            raise erased_meanwhile(self.files)
         if not self.files.exists(self.sign):
             check_unmoved(self.files, self.base)
             raise StoreError(
                 f"Run {self.run} gave no sign of life for {signs.SILENT_SECONDS // 60} minutes, "
                 "so a prune removed its files. The last commit stays current; run again."
             )
+
+    def is_stopped(self) -> bool:
+        """Whether an erasure has begun since, so that this writer can never commit."""
+        last = head(self.files)
+        return bool(last and last.work.forgotten != self.forgotten)
 
     def reusable(self, path: str) -> str:
         """Where to find or write a file or folder that is named by its content.
@@ -140,7 +159,8 @@ class Workspace:
         # With a manifest, a commit may be in flight even if this run was interrupted.
         published = files.exists(self.own("manifest.json"))
         current = last.run if (last := head(files)) else None
-        if published and signs.read(files, self.run) == signs.Sign(current, committing=True):
+        committing = published and signs.read(files, self.run) == signs.Sign(current, True)
+        if committing and not self.is_stopped():
             for file in files.walk(f"{SCRATCH}/{self.run}"):
                 if file.path != self.scratch(signs.COMMITTING):
                     files.unlink(file.path)

@@ -1,0 +1,1 @@
+"""Erase items from every run and from people's work: `unsupervised forget`."""

@@ -1,0 +1,169 @@
+"""A run's clusters without the erased items. Every remaining item stays in its cluster."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core import encoders
+from unsupervised_core.forgetting.tables import Eraser, with_texts, with_values, without_entries
+from unsupervised_core.forgetting.targets import is_in
+from unsupervised_core.numerics.findings.leaders import to_distance, to_length, to_points
+from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.types import StoredFile
+
+# A centroid resembles the items that make up this share of its cluster, so it is computed again.
+TELLING_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Losses:
+    """What the erasure does to one run's clusters."""
+
+    ids: frozenset[str]  # of the erased items in this run
+    lost: Counter[int]  # items, by cluster
+    lost_new: Counter[int]  # those of them that came with this run
+    emptied: frozenset[int]
+    clusters: dict[int, dict[str, Any]]  # new values in the table `clusters`, by cluster
+    items: dict[int, dict[str, Any]]  # and in the table `items`, by key
+
+
+def find_losses(eraser: Eraser, manifest: Manifest) -> Losses:
+    erased, metric = eraser.erased(manifest.tables["items"]), manifest.features.metric
+    lost = Counter(row["cluster"] for row in erased)
+    first_new = manifest.next_key - manifest.counts.items_new
+    lost_new = Counter(row["cluster"] for row in erased if row["key"] >= first_new)
+    squares: defaultdict[int, float] = defaultdict(float)
+    for row in erased:
+        squares[row["cluster"]] += float(to_length(row["distance"], metric)) ** 2
+    before = eraser.files.read_table(manifest.tables["clusters"][0], ["cluster", "size", "inertia"])
+    clusters = {
+        it: {"size": row["size"] - lost[it], "inertia": max(0.0, row["inertia"] - squares[it])}
+        for row in before.to_pylist()
+        if (it := row["cluster"]) in lost
+    }
+    emptied = frozenset(it for it, row in clusters.items() if not row["size"])
+    moved = [it for it in lost if lost[it] >= TELLING_SHARE * (lost[it] + clusters[it]["size"])]
+    ids = frozenset(row["id"] for row in erased)
+    losses = Losses(ids, lost, lost_new, emptied, clusters, {})
+    _recentre(eraser, manifest, set(moved) - emptied, losses)
+    return losses
+
+
+def _recentre(eraser: Eraser, manifest: Manifest, clusters: set[int], losses: Losses) -> None:
+    members, features = defaultdict(list), manifest.features
+    for file in manifest.tables["items"] if clusters else ():
+        rows = eraser.files.read_table(file, ["key", "cluster"])
+        rows = rows.filter(is_in(rows["cluster"], clusters) & ~eraser.targets.among(rows))
+        for row in rows.to_pylist():
+            members[row["cluster"]].append(row["key"])
+    keys = {key for some in members.values() for key in some}
+    vectors = eraser.of_items(manifest, "features", "vector", keys)
+    arrays, encoded = None, {}
+    if keys and features.layout.kind == "table" and features.encoder_arrays:
+        arrays = read_arrays(eraser.journal, features.encoder_arrays)
+        encoded = eraser.of_items(manifest, "encoded", "vector", keys)
+    for cluster, some in members.items():
+        points = to_points(np.stack([vectors[key] for key in some]), features.metric)
+        [centroid] = to_points(points.mean(axis=0, keepdims=True), features.metric)
+        lengths = np.linalg.norm(points - centroid, axis=1)
+        update = {"centroid": centroid.tolist(), "inertia": float((lengths**2).sum())}
+        if arrays:
+            mean = np.mean([encoded[key] for key in some], axis=0, keepdims=True)
+            if (centres := encoders.in_own_units(features.encoder, arrays, mean)) is not None:
+                [update["center"]] = centres.to_pylist()
+        losses.clusters[cluster] |= update
+        distances = to_distance(lengths, features.metric).tolist()
+        losses.items.update(
+            {key: {"distance": it} for key, it in zip(some, distances, strict=True)}
+        )
+
+
+def rewrite_clusters(eraser: Eraser, losses: Losses, file: StoredFile) -> StoredFile:
+    def edit(rows: pa.Table) -> pa.Table:
+        rows = with_values(rows, "cluster", losses.clusters)
+        rows = rows.filter(~is_in(rows["cluster"], losses.emptied))
+        rows = without_entries(rows, losses.ids, "exemplars", "examples")
+        borderline = ("borderline", "borderline_examples", "borderline_clusters")
+        rows = without_entries(rows, losses.ids, *borderline)
+        rows = without_entries(rows, losses.emptied, *reversed(borderline))
+        rows = without_entries(rows, losses.emptied, "nearest", "nearest_distances")
+        return with_texts(_renamed(eraser, rows), "name", eraser.traces.without_ids)
+
+    return eraser.edited(file, edit)
+
+
+def _renamed(eraser: Eraser, rows: pa.Table) -> pa.Table:
+    telling = eraser.traces.telling(pc.list_flatten(rows["terms"]).unique().to_pylist())
+    if not telling:
+        return rows
+    taken, updates = set(rows["auto_name"].to_pylist()), {}
+    for row in rows.select(["cluster", "name", "auto_name", "terms"]).to_pylist():
+        if (terms := [it for it in row["terms"] if it not in telling]) != row["terms"]:
+            auto = ", ".join(terms) or f"Cluster {row['cluster']}"
+            auto += f" ({row['cluster']})" * (auto in taken)
+            name = auto if row["name"] == row["auto_name"] else row["name"]
+            updates[row["cluster"]] = {"terms": terms, "auto_name": auto, "name": name}
+            taken.add(auto)
+    return with_values(rows, "cluster", updates)
+
+
+def rewrite_ended(eraser: Eraser, file: StoredFile) -> StoredFile:
+    """The names of the last run's clusters, on a page."""
+
+    def edit(rows: pa.Table) -> pa.Table:
+        telling = eraser.traces.telling(rows["name"].to_pylist())
+        ended = [it["cluster"] for it in rows.to_pylist() if it["name"] in telling]
+        rows = with_values(rows, "cluster", {it: {"name": f"Cluster {it}"} for it in ended})
+        return with_texts(rows, "name", eraser.traces.without_ids)
+
+    return eraser.edited(file, edit)
+
+
+def rewrite_centroids(eraser: Eraser, losses: Losses, file: StoredFile) -> None:
+    moved = {it: row["centroid"] for it, row in losses.clusters.items() if "centroid" in row}
+    if file.path in eraser.done or not (moved or losses.emptied):
+        return
+    arrays = {name: it.copy() for name, it in read_arrays(eraser.files, file).items()}
+    for cluster, centroid in moved.items():
+        arrays["vectors"][arrays["ids"] == cluster] = centroid
+    stays = ~np.isin(arrays["ids"], list(losses.emptied))
+    arrays = {name: it[stays] for name, it in arrays.items()}
+    eraser.done[file.path] = write_arrays(eraser.journal, file.path, arrays)
+
+
+def rewrite_changes(eraser: Eraser, losses: Losses, file: StoredFile) -> None:
+    def edit(rows: pa.Table) -> pa.Table:
+        kept = []
+        for row in rows.to_pylist():
+            if lost := losses.lost[row["cluster"]]:
+                new = losses.lost_new[row["cluster"]]
+                row["size"] -= lost
+                row["size_before"] = max(0, row["size_before"] - lost + new)
+                row["new_items"] = max(0, row["new_items"] - new)
+                row["far_items"] = row["far_items"] and min(row["far_items"], row["new_items"])
+                row["items"] = min(row["items"], abs(row["size"] - row["size_before"]))
+            if row["size"] != row["size_before"] and row["cluster"] not in losses.emptied:
+                kept.append(row)
+        return without_entries(pa.Table.from_pylist(kept, rows.schema), losses.emptied, "related")
+
+    if losses.lost:
+        eraser.edited(file, edit)
+
+
+def rewrite_sizes(eraser: Eraser, lost: dict[str, Counter[int]], file: StoredFile) -> None:
+    """`lost` has the losses of each run so far."""
+
+    def edit(rows: pa.Table) -> pa.Table:
+        places = zip(rows["run"].to_pylist(), rows["cluster"].to_pylist(), strict=True)
+        sizes = rows["size"].to_numpy() - [
+            lost[run][it] if run in lost else 0 for run, it in places
+        ]
+        rows = rows.set_column(rows.column_names.index("size"), "size", pa.array(sizes))
+        return rows.filter(sizes > 0)
+
+    eraser.edited(file, edit)

@@ -1,0 +1,72 @@
+"""What was learned from the data, without the words and categories of the erased items alone.
+
+No remaining item has those, so no remaining vector changes, and the fingerprint stays.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.encoders.base import pack, unpack
+from unsupervised_core.forgetting.tables import Eraser
+from unsupervised_core.forgetting.targets import is_in
+from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.manifest import Features, Manifest
+from unsupervised_core.types import StoredFile
+
+
+def rewrite_features(eraser: Eraser, manifest: Manifest) -> Features:
+    features, traces = manifest.features, eraser.traces
+    if (file := features.encoder_arrays) and file.path not in eraser.done:
+        eraser.done[file.path] = _arrays(eraser, file)
+
+    def known_words(rows: pa.Table) -> pa.Table:
+        return rows.filter(~is_in(rows["word"], traces.private(rows["word"].to_pylist())))
+
+    for file in manifest.tables.get("words", ()):
+        eraser.edited(file, known_words)
+    private = traces.private(it for column in features.layout.columns for it in column.spellings)
+    columns = tuple(
+        replace(column, spellings=tuple(it for it in column.spellings if it not in private))
+        for column in features.layout.columns
+    )
+    notes = tuple(map(traces.redacted, features.layout.notes))
+    return replace(features, layout=replace(features.layout, columns=columns, notes=notes))
+
+
+def _arrays(eraser: Eraser, file: StoredFile) -> StoredFile:
+    """A private string becomes null, so that the others keep their dimensions."""
+    arrays = {name: it.copy() for name, it in read_arrays(eraser.files, file).items()}
+    packed = {name: unpack(it) for name, it in arrays.items() if it.dtype == np.uint8}
+    private = eraser.traces.private(_listed_strings(list(packed.values())))
+    if not private:
+        return file
+    for name, value in packed.items():
+        arrays[name] = pack(_without(value, private))
+        # A vocabulary has a row for each word in the arrays beside it.
+        places = [at for at, it in enumerate(value) if isinstance(it, str) and it in private]
+        for other in arrays.keys() - packed.keys():
+            if len(arrays[other]) == len(value):
+                arrays[other][places] = 0
+    return write_arrays(eraser.journal, file.path, arrays)
+
+
+def _listed_strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):  # Its own strings are settings.
+        yield from _listed_strings([it for it in value.values() if not isinstance(it, str)])
+    elif isinstance(value, list):
+        for it in value:
+            yield from [it] if isinstance(it, str) else _listed_strings(it)
+
+
+def _without(value: Any, private: Collection[str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _without(it, private) for name, it in value.items()}
+    if isinstance(value, list):
+        return [
+            None if isinstance(it, str) and it in private else _without(it, private) for it in value
+        ]
+    return value

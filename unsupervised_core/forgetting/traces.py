@@ -1,0 +1,96 @@
+"""Tell which stored words and sentences came from the erased items alone."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import pyarrow as pa
+
+from unsupervised_core.forgetting.targets import Targets, content_files
+from unsupervised_core.store.files import Files
+
+ERASED = "[forgotten]"
+_WORD = re.compile(r"\w+")
+_QUOTED = re.compile(r'(?<=")[^"]+(?=")')
+_VALUE = " = "  # stands between a column and a category in a table cluster's term
+
+
+class Traces:
+    """A string is private if an erased item contains it and no remaining item does, in any run."""
+
+    def __init__(self, files: Files, targets: Targets) -> None:
+        self._files, self._targets = files, targets
+        self._contents = content_files(files)
+        self._is_private: dict[str, bool] = {}
+
+    def erased_rows(self) -> Iterator[pa.Table]:
+        for file in self._contents:
+            if (found := self._targets.among(self._files.read_table(file, ["key"]))).any():
+                yield self._files.read_table(file).filter(found)
+
+    def remaining_rows(self) -> Iterator[pa.Table]:
+        for file in self._contents:
+            rows = self._files.read_table(file)
+            yield rows.filter(~self._targets.among(rows))
+
+    def private(self, strings: Iterable[str]) -> set[str]:
+        """The remaining items are read only until each candidate has been seen in one."""
+        forms = {it: _folded(it) for it in strings}
+        new = set(forms.values()) - self._is_private.keys()
+        unseen = {form for form in new if form and form in self._erased_text}
+        segments = self.remaining_rows()
+        while unseen and (rows := next(segments, None)) is not None:
+            text = _folded(" ".join([*rows.column_names, *_strings(rows.columns)]))
+            unseen = {form for form in unseen - set(text.split()) if form not in text}
+        self._is_private |= {form: form in unseen for form in new}
+        return {it for it, form in forms.items() if self._is_private[form]}
+
+    def telling(self, phrases: Iterable[str]) -> set[str]:
+        """The phrases that are private, or have a private word."""
+        parts = {it: [it.split(_VALUE)[-1].rstrip("…"), *_WORD.findall(it)] for it in phrases}
+        private = self.private(part for some in parts.values() for part in some)
+        return {it for it, some in parts.items() if private.intersection(some)}
+
+    def without_ids(self, text: str) -> str:
+        return self._ids.sub(ERASED, text)
+
+    def redacted(self, sentence: str) -> str:
+        """One of the product's own sentences, which put what they take from an item in quotes."""
+        sentence = self.without_ids(sentence)
+        for quoted in self.telling(_QUOTED.findall(sentence)):
+            sentence = sentence.replace(f'"{quoted}"', f'"{ERASED}"')
+        return sentence
+
+    def redacted_error(self, message: str) -> str:
+        """A library's message may show an item in any way."""
+        message = self.redacted(message)
+        private = self.private(_WORD.findall(message))
+        return _WORD.sub(lambda it: ERASED if it[0] in private else it[0], message)
+
+    @cached_property
+    def _erased_text(self) -> str:
+        return _folded(" ".join(it for rows in self.erased_rows() for it in _strings(rows.columns)))
+
+    @cached_property
+    def _ids(self) -> re.Pattern[str]:
+        """A bare number in a sentence is a count or a row, and an id only in quotes."""
+        patterns = [
+            f'(?<="){it}(?=")' if it.isdigit() else rf"(?<!\w){re.escape(it)}(?!\w)"
+            for it in sorted(self._targets.ids, key=len, reverse=True)
+        ]
+        return re.compile("|".join(patterns) or "(?!)")
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _strings(columns: Iterable[pa.ChunkedArray]) -> Iterator[str]:
+    for column in columns:
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_struct(column.type):
+            yield from _strings(column.flatten())
+        elif pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            yield from column.drop_null().to_pylist()

@@ -1,0 +1,104 @@
+"""Every file of a store: those that its runs and commits list, and those that nothing lists."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, TypeVar
+
+from unsupervised_core.errors import StoreError
+from unsupervised_core.store import latest, seals
+from unsupervised_core.store.commits import Commit, commit_numbers, read_commit, read_manifest
+from unsupervised_core.store.disk import Found
+from unsupervised_core.store.files import SCRATCH, Files, is_missing
+from unsupervised_core.store.garbage import HALF, SEGMENT, is_ours
+from unsupervised_core.store.integrity import listed
+from unsupervised_core.store.journal import JOURNALS
+from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.parquet import END_BYTES
+from unsupervised_core.store.work import WORK
+from unsupervised_core.store.workspace import RUN_ID
+
+Record = TypeVar("Record")
+_OF_WRITER = re.compile(rf"{SCRATCH}/{RUN_ID.pattern}/.+")
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    manifest: Manifest | None  # None once it is pruned
+    commits: tuple[Commit, ...]
+
+    @property
+    def paths(self) -> set[str]:
+        """The files that it needs. Of a pruned run, that is only people's work."""
+        paths = {file.path for file in listed([self.manifest, self.commits])}
+        if self.manifest is None:
+            return set(filter(is_work, paths))
+        return {*paths, f"runs/{self.manifest.run}/manifest.json"}
+
+
+def is_work(path: str) -> bool:
+    return path.startswith(f"{WORK}/")
+
+
+def stored_runs(files: Files, *, oldest_first: bool = False) -> Iterator[StoredRun]:
+    """Every committed run. A lost older commit is passed over."""
+    numbers = commit_numbers(files)
+    commits = (_if_present(read_commit, files, it) for it in numbers[:: 1 if oldest_first else -1])
+    for run, own in groupby(filter(None, commits), lambda commit: commit.run):
+        yield StoredRun(_if_present(read_manifest, files, run), tuple(own))
+
+
+def leftovers(files: Files, needed: Collection[str]) -> list[str]:
+    """The store's own files that nothing needs, and that no later run or restored commit could use.
+
+    A copy of a store that followed its links has such files in the links' places.
+    """
+    copies = [name for name in files.names("") if name.startswith("latest-of-")]
+    if files.is_local and latest.is_taken(Path(files.root)):
+        copies.append("latest")
+    folders = ("runs", "segments", SCRATCH, latest.VIEWS, *copies)
+
+    def is_leftover(file: Found) -> bool:
+        if file.path.startswith(f"{SCRATCH}/"):
+            return bool(_OF_WRITER.fullmatch(file.path))
+        if HALF.fullmatch(file.path):
+            return True
+        if SEGMENT.fullmatch(file.path) or not file.path.startswith(folders):
+            return False
+        return _if_present(_has_a_seal, files, file) or is_ours(files, set(), file)
+
+    return [
+        file.path
+        for folder in (*folders, WORK, "commits", "history")
+        for file in files.walk(folder)
+        if not (file.is_link or file.path in needed or file.path.startswith(f"{JOURNALS}/"))
+        and is_leftover(file)
+    ]
+
+
+def reusable(files: Files, needed: Collection[str]) -> list[str]:
+    """The tables that nothing lists, but that are worth keeping unless they hold an erased item."""
+    paths = [file.path for folder in ("segments", WORK) for file in files.walk(folder)]
+    return [
+        path
+        for path in paths
+        if path.endswith(".parquet") and path not in needed and not path.startswith(f"{JOURNALS}/")
+        if SEGMENT.fullmatch(path) or is_work(path)
+    ]
+
+
+def _if_present(read: Callable[[Files, Any], Record], files: Files, name: Any) -> Record | None:
+    try:
+        return read(files, name)
+    except StoreError as error:
+        if is_missing(error):
+            return None
+        raise
+
+
+def _has_a_seal(files: Files, file: Found) -> bool:
+    """Whatever path the seal was made for."""
+    ends = {0, max(0, file.size - END_BYTES)}
+    return any(seals.MARK in files.read_range(file.path, at, END_BYTES) for at in ends if file.size)
