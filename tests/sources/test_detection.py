@@ -89,11 +89,21 @@ def test_ids_stay_as_written(read, table):
     assert (got["id"], got.reasons) == (ids[:-1], {7: "the id is empty"})
 
 
-@pytest.mark.parametrize("start", [0, 1])
-def test_a_row_counter_is_an_id_only_if_named(read, table, start):
-    path = table(id=range(start, start + 12), text=SENTENCES)
+@pytest.mark.parametrize(("name", "start"), [("id", 0), ("row", 1)])
+def test_a_row_counter_is_an_id_only_if_named(read, table, name, start):
+    path = table(**{name: range(start, start + 12)}, text=SENTENCES)
     assert read(path)["id"] == [None] * 12
-    assert read(path, id_column="id")["id"][0] == str(start)
+    got = read(path, id_column=name)
+    assert (got["id"][0], got.layout.ids_count_rows) == (str(start), True)
+
+
+@pytest.mark.parametrize("name", ["id", "TicketId"])
+def test_a_key_from_one_is_the_id_unless_each_file_starts_anew(read, table, name):
+    path = table("in/a.csv", **{name: range(1, 13)}, text=SENTENCES)
+    assert read(path)["id"] == [str(n) for n in range(1, 13)]
+    assert read(path, id_column="").layout.ids == "content"
+    table("in/b.csv", **{name: range(1, 13)}, text=SENTENCES[::-1])
+    assert read(path.parent).layout.ids == "content"
 
 
 @pytest.mark.parametrize(

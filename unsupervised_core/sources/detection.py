@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, flag
-from unsupervised_core.sources import decoding, selection
+from unsupervised_core.sources import decoding, selection, vector_files
 from unsupervised_core.sources.columns import cells, layouts, options
 from unsupervised_core.sources.readers import tables
 from unsupervised_core.sources.records import InputFile
@@ -25,6 +25,11 @@ def detect(files: Sequence[InputFile], job: Job, previous: Layout | None = None)
         family = selection.family_of(previous)
     else:
         family = selection.choose_family(files, job)
+    if not previous:
+        selection.check_unread(files, selection.chosen(files, family))
+    dims = previous.dims if previous and family == "vector" else None
+    if family == "table" and not previous and (dims := vector_files.dims_of(files, job)):
+        family = "vector"
     notes = selection.passed_over(files, family)
     data = selection.chosen(files, family)
     if family == "table":
@@ -40,8 +45,9 @@ def detect(files: Sequence[InputFile], job: Job, previous: Layout | None = None)
     if family == "document" and kind == "image":
         raise InputError(f"--features {job.features} reads images, and the input holds text files.")
     return Layout(
-        kind="image" if family == "image" else "text",
+        kind="text" if family == "document" else family,
         ids="path",
+        dims=dims,
         label_column=_label_folder(data, job, previous),
         prefixes=selection.prefixes(data, previous),
         notes=(f"Each {family} file is an item, and its path is its id.", *notes),

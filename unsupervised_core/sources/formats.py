@@ -37,6 +37,12 @@ _JUNK = re.compile(
 _ABOUT = re.compile(
     r"(readme|licen[cs]e|copying|changelog|notice|citation)(\.(txt|md|markdown))?", re.I
 )
+_METADATA = re.compile(
+    r"(dataset_(infos?|dict)|(dataset|ro-crate)-metadata|datapackage|croissant|state|_?manifest"
+    r"|meta(data)?|schema|config|features|info|params|stats|zarr)\.json"
+    r"|(data[ _-]?dictionary|codebook|schema|manifest|checksums?)\.(csv|tsv|xlsx)",
+    re.IGNORECASE,
+)
 
 
 def format_of(name: str) -> Format:
@@ -56,6 +62,11 @@ def is_junk(path: str) -> bool:
 def is_about(name: str) -> bool:
     """Whether a file describes the data, as a README does."""
     return bool(_ABOUT.fullmatch(name.rpartition("/")[2]))
+
+
+def is_metadata(name: str) -> bool:
+    """Whether a table has a name that tools and publishers give to a dataset's description."""
+    return bool(_METADATA.fullmatch(name.rpartition("/")[2]))
 
 
 def format_of_content(head: bytes, *, may_be_text: bool) -> Format:

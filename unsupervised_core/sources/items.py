@@ -14,7 +14,8 @@ from unsupervised_core.sources.readers import tables
 from unsupervised_core.sources.readers.whole_files import file_batches
 from unsupervised_core.sources.records import (
     Batch,
-    InputFile,
+    Observer,
+    Part,
     Piece,
     Recall,
     Rows,
@@ -29,23 +30,32 @@ _BULKY_LIST = 32
 _BULKY_BYTES = 1024
 
 
-def read(piece: Piece, layout: Layout, job: Job, recall: Recall = recall_none) -> Iterator[Batch]:
+def read(
+    piece: Piece,
+    layout: Layout,
+    job: Job,
+    recall: Recall = recall_none,
+    observe: Observer = lambda rows, file: None,
+) -> Iterator[Batch]:
     """Read a piece. Each of its data rows becomes an item or a reject."""
-    if layout.ids == "path":
+    if layout.ids == "path" and layout.kind != "vector":
         return coalesced(file_batches(piece, layout, job))
     expected = tables.expected_by(job, layout)
-    return coalesced(
-        row_batch(rows, part.file, layout, recall)
-        for part in piece.parts
-        for rows in tables.scan(part, job, expected)
-        if len(rows.table) or rows.broken
-    )
+
+    def batches() -> Iterator[Batch]:
+        for part in piece.parts:
+            for rows in tables.scan(part, job, expected):
+                if len(rows.table) or rows.broken:
+                    observe(rows, part.file)
+                    yield row_batch(rows, part, layout, recall)
+
+    return coalesced(batches())
 
 
-def row_batch(rows: Rows, file: InputFile, layout: Layout, recall: Recall = recall_none) -> Batch:
-    count = len(rows.table)
+def row_batch(rows: Rows, part: Part, layout: Layout, recall: Recall = recall_none) -> Batch:
+    file, count = part.file, len(rows.table)
     found = contents.of_rows(rows, file, layout, recall)
-    ids = pa.nulls(count, pa.string())
+    ids = pa.repeat(part.id, count) if part.id else pa.nulls(count, pa.string())
     if layout.id_column:
         (given,) = cells.find_column(rows.table, [layout.id_column])
         if given is None and file.format != "json":

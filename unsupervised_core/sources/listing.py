@@ -7,6 +7,7 @@ import re
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
-from unsupervised_core.sources import packing, streams
+from unsupervised_core.sources import backups, packing, streams, unread
 from unsupervised_core.sources.formats import (
     format_of,
     format_of_content,
@@ -24,6 +25,7 @@ from unsupervised_core.sources.formats import (
 )
 from unsupervised_core.sources.readers import zipped
 from unsupervised_core.sources.records import InputFile, hash_of
+from unsupervised_core.sources.table_formats import TableFinder
 
 # A disk's clock may tick this slowly, so a younger file can change again and keep its times.
 SETTLE_SECONDS = 2
@@ -36,11 +38,14 @@ Found = tuple[str, Mapping[str, Any]]  # a file's address, and its details as fs
 
 def list_inputs(job: Job) -> list[InputFile]:
     """List each input's files once, in natural order."""
-    files: dict[Any, InputFile] = {}
+    files: dict[str, InputFile] = {}
+    tables = TableFinder()
     for location in job.inputs:
         try:
-            for identity, file in _files_of(location, job):
-                files.setdefault(identity, file)
+            for identity, file in _files_of(location, job, tables):
+                tables.check(file, identity)
+                if files.setdefault(identity, file).named < file.named:
+                    files[identity] = replace(files[identity], named=True)
         except OSError as error:
             where = streams.printable(error.filename or without_secrets(location))
             raise InputError(
@@ -48,10 +53,10 @@ def list_inputs(job: Job) -> list[InputFile]:
             ) from error
     if not files:
         raise InputError("The inputs hold no files to read. Check the paths.")
-    return zipped.opened(list(files.values()))
+    return zipped.opened(backups.marked(list(files.values())))
 
 
-def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:
+def _files_of(location: str, job: Job, tables: TableFinder) -> Iterator[tuple[str, InputFile]]:
     location, out = location.removeprefix("file://"), job.out
     local, is_web = streams.is_local(location), streams.is_web(location)
     url = os.path.abspath(Path(location).expanduser()) if local else location.rstrip("/")  # noqa: PTH100
@@ -78,7 +83,7 @@ def _files_of(location: str, job: Job) -> Iterator[tuple[Any, InputFile]]:
         while glob.has_magic(root) and not (local and Path(root).is_dir()):
             root, shown = posixpath.dirname(root), posixpath.dirname(shown.rstrip("/"))
         pattern = posixpath.relpath(url, root)
-    found = _local_files(root, pattern, out) if local else _remote_files(root, pattern, out)
+    found = _local_files(root, pattern, out) if local else _remote_files(root, pattern, out, tables)
     below = {path[len(root) :].lstrip("/"): (path, info) for path, info in found}
     if not below:
         raise InputError(
@@ -99,10 +104,13 @@ def _describe(
     url: str, info: Mapping[str, Any], source: str, root: str, name: str, *, named: bool = True
 ) -> InputFile:
     form = format_of(name)
-    if form == "unknown" and (named or "." not in posixpath.basename(name)) and not is_about(name):
+    other = unread.format_of(name) if form == "unknown" else None
+    is_unclear = form == "unknown" and not (other or is_about(name))
+    if is_unclear and (named or "." not in posixpath.basename(name)):
         with streams.open_raw(url, enough=512) as stream:
             head = stream.read(512)
-        form = format_of_content(head, may_be_text=named and not packing.compression_of(name))
+        if not (other := unread.format_of(name, head)):
+            form = format_of_content(head, may_be_text=named and not packing.compression_of(name))
     modified = info.get("mtime") or info.get("LastModified") or 0
     return InputFile(
         url=url,
@@ -115,6 +123,7 @@ def _describe(
         named=named,
         modified=modified.timestamp() if isinstance(modified, datetime) else float(modified),
         stamp=_stamp(url, source, info),
+        unread=other,
     )
 
 
@@ -180,7 +189,6 @@ def _local_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
         ):
             continue
         seen.add(real)
-        _refuse_versioned_table(folder, Path(folder, "_delta_log").is_dir())
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             name, is_link = entry.path[len(root) :].lstrip("/"), entry.is_symlink()
             if is_junk(entry.name):
@@ -199,7 +207,7 @@ def _local_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
                     yield entry.path, info
 
 
-def _remote_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
+def _remote_files(root: str, pattern: str | None, out: str, tables: TableFinder) -> Iterator[Found]:
     fs, matches = streams.filesystem(root), _matcher(pattern)
     start = len(fs._strip_protocol(root).rstrip("/")) + 1
     with streams.remote_errors():
@@ -208,8 +216,7 @@ def _remote_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
     def holding(folder: str) -> set[str]:
         return {root + f"/{n}".partition(folder)[0] for n in listed if folder in f"/{n}"}
 
-    for table in holding("/_delta_log/"):
-        _refuse_versioned_table(without_secrets(table), True)
+    tables.note_listing(root, listed)
     committed = {root + f"/{n}"[: it.start()] for n in listed if (it := _COMMIT.search(f"/{n}"))}
     stores = tuple(f"{s}/" for s in (committed & holding("/runs/")) | {out.rstrip("/")})
     for name, info in listed.items():
@@ -217,14 +224,6 @@ def _remote_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
         is_folder = not name or name.endswith("/")
         if not (is_folder or is_junk(name) or url.startswith(stores)) and matches(name):
             yield url, info
-
-
-def _refuse_versioned_table(folder: str, has_log: bool) -> None:
-    if has_log:
-        raise InputError(
-            f"{streams.printable(folder)} is a Delta table, whose files include deleted rows. "
-            "Export its current rows to Parquet, and give that as the input."
-        )
 
 
 def _matcher(pattern: str | None) -> Callable[[str], object]:

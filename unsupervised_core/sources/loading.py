@@ -104,20 +104,21 @@ def _load_sample(files: Sequence[InputFile], layout: Layout, job: Job, rows: int
             if not isinstance(value, Unreadable):
                 if layout.kind == "image":
                     value.thumbnail(_THUMBNAIL)
+                    value.info.pop("original", None)  # It may hold the whole file.
                 values.append(value)
     return values[:rows]
 
 
 def _some_items(file: InputFile, layout: Layout, job: Job, count: int) -> pa.Table:
     """Items at even steps through the file's first chunk."""
-    if layout.ids == "path":
+    if layout.ids == "path" and layout.kind != "vector":
         for batch in file_batches(Piece((Part(file),), file.size), layout, job):
             return batch.items.take(_steps(len(batch.items), count))
     else:
         for rows in tables.scan(Part(file), job, tables.expected_by(job, layout)):
             if len(steps := _steps(len(rows.table), count)):
                 some = Rows(rows.table.take(steps), rows.numbers[steps])
-                return row_batch(some, file, layout).items
+                return row_batch(some, Part(file), layout).items
     return pa.table({"content": [], "hash": []})
 
 

@@ -66,7 +66,7 @@ def _stretches(whole: Part, layout: Layout, job: Job) -> Iterable[Sized]:
     if file.format == "archive" and archives.is_zip(file.name):
         with streams.open_raw(file.url) as stream, packing.open_zip(stream) as archive:
             return _runs(whole, [(info.compress_size, 1) for info in archive.infolist()])
-    if file.format == "array":
+    if file.format == "array" and layout.ids != "path":
         with streams.open_raw(file.url) as stream:
             array = arrays.open_array(stream, file)
         step, rows = max(1, PIECE_BYTES // array.row_bytes), array.shape[0]
@@ -74,7 +74,7 @@ def _stretches(whole: Part, layout: Layout, job: Job) -> Iterable[Sized]:
         return [(Part(file, "", a, b), (b - a) * array.row_bytes) for a, b in ranges]
     # Numbering the rows takes a pass over the bytes, which is cheap only on a local disk.
     is_plain = streams.is_local(file.url) and not packing.compression_of(file.name)
-    if not is_plain or layout.ids == "path" or decoding.codec(job.encoding) != "utf-8-sig":
+    if not is_plain or layout.ids == "path" or decoding.codec(job.encoding) != decoding.UTF8:
         return ()
     if file.format == "json":
         return _lines(file, None, 0) if json_records.has_lines(file, job) else ()

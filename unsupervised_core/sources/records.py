@@ -39,6 +39,8 @@ Format = Literal[
     "archive",
     "unknown",
 ]
+# Is shown each chunk of a table as it is read.
+Observer = Callable[["Rows", "InputFile"], None]
 # Gives the hash of each image, among those at some addresses, that the store holds.
 Recall = Callable[[Sequence[str]], Mapping[str, bytes]]
 
@@ -59,6 +61,8 @@ class InputFile:
     stamp: bytes | None = None  # If there is one, an equal stamp proves an equal place and content.
     hash: bytes | None = None  # of an image that an earlier run read under this stamp
     zipped: tuple[str, str] | None = None  # the zip file that holds this table, and its name there
+    backup: bool = False  # of other files in the input, and so passed over
+    unread: str | None = None  # the name of its format, if that is well known but not read
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,15 @@ class Broken:
 
 
 @dataclass(frozen=True)
+class Ending:
+    """A file's last record, which has no line end or no closing quote, and so may be cut off."""
+
+    cells: tuple[tuple[str, str], ...] = ()  # each with its column; none where they are unknown
+    is_broken: bool = True  # It lacks a cell, a quote or a bracket.
+    row: int = 0
+
+
+@dataclass(frozen=True)
 class Rows:
     """Consecutive rows of one table file, as written."""
 
@@ -104,6 +117,7 @@ class Rows:
     broken: Sequence[Broken] = ()
     notes: Sequence[str] = ()
     separator: str | None = None
+    endings: Sequence[Ending] = ()  # A stray quote further up gives a second one.
 
 
 @dataclass(frozen=True)
@@ -112,6 +126,8 @@ class Expected:
 
     names: frozenset[str] = field(default_factory=frozenset)  # as `name_key` gives them
     id: str | None = None
+    dims: int | None = None  # of a given vector
+    file_is_item: bool = False
 
 
 @dataclass(frozen=True)

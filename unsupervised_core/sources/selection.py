@@ -1,20 +1,20 @@
-"""Decides which of the listed files are the data: tables, images or documents."""
+"""Decides which of the listed files are the data: tables, images, documents or vectors."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources import streams
+from unsupervised_core.sources import streams, unread
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.formats import FEW_FIGURES, TABLES, format_of, is_about
+from unsupervised_core.sources.formats import FEW_FIGURES, TABLES, format_of, is_about, is_metadata
 from unsupervised_core.sources.readers import archives
 from unsupervised_core.sources.records import InputFile, Part
 from unsupervised_core.types import Kind, Layout
 
-Family = Literal["table", "image", "document"]
+Family = Literal["table", "image", "document", "vector"]
 
 KIND_OF_FEATURES: dict[str, Kind] = {
     "none": "vector",
@@ -25,10 +25,6 @@ KIND_OF_FEATURES: dict[str, Kind] = {
     "resnet": "image",
     "pixels": "image",
 }
-_METADATA = re.compile(
-    r"(dataset_(infos?|dict)|dataset-metadata|datapackage|state|_?manifest|meta(data)?|schema)\.json",
-    re.IGNORECASE,
-)
 _PEEKED_BYTES = 32 << 20
 _SIDECARS = 2  # files that may describe one image
 _LABEL_BYTES = 200  # of a table that only describes an image
@@ -46,25 +42,28 @@ def names_features(job: Job) -> bool:
 def family_of(layout: Layout) -> Family:
     if layout.ids != "path":
         return "table"
-    return "image" if layout.kind == "image" else "document"
+    return "document" if layout.kind in ("text", "table") else layout.kind
 
 
 def _data(files: Sequence[InputFile]) -> list[InputFile]:
-    """Without a README and its like, unless the job names nothing else."""
-    return [f for f in files if not is_about(f.name)] or [file for file in files if file.named]
+    """Without backups, and without a README and its like unless the job names nothing else."""
+    data = [file for file in files if not (file.backup or is_about(file.name))]
+    return data or [file for file in files if file.named]
 
 
 def chosen(files: Sequence[InputFile], family: Family) -> list[InputFile]:
     """The files that hold the items of this family."""
     data = _data(files)
     if family == "image":
-        return [file for file in files if file.format in ("image", "archive")]
+        return [file for file in data if file.format in ("image", "archive")]
+    if family == "vector":
+        return [file for file in data if file.format in ("array", "arrays")]
     if family == "document":
         return [file for file in data if file.format in ("document", "archive")]
     tables = [file for file in data if file.format in TABLES]
     if not tables:
         return [file for file in data if file.format == "document"]
-    rows = [f for f in tables if f.named or not _METADATA.fullmatch(f.name.rpartition("/")[2])]
+    rows = [f for f in tables if f.named or not is_metadata(f.name)]
     kept = {file.url for file in rows or tables}
     return [f for f in data if f.url in kept or (f.named and f.format == "document")]
 
@@ -72,9 +71,10 @@ def chosen(files: Sequence[InputFile], family: Family) -> list[InputFile]:
 def choose_family(files: Sequence[InputFile], job: Job) -> Family:
     data, kind = _data(files), wanted_kind(job)
     tables = [file for file in data if file.format in TABLES]
-    loose, inside = Counter(file.format for file in data), _members(files)
+    loose, inside = Counter(file.format for file in data), _members(data)
     images, documents = (loose[form] + inside[form] for form in ("image", "document"))
     if not (tables or images or documents):
+        check_unread(files, [])
         raise InputError(
             f"There is nothing to read in {cells.listed([file.name for file in files], 3)}. "
             "Give CSV, TSV, JSON, JSON Lines, xlsx, Parquet or NumPy files, images, or .txt and "
@@ -103,6 +103,18 @@ def choose_family(files: Sequence[InputFile], job: Job) -> Family:
     return "table"
 
 
+def check_unread(files: Sequence[InputFile], read: Sequence[InputFile]) -> None:
+    """Refuse an input whose data is in the files that are not read, or in such an archive."""
+    kept = {file.url for file in read}
+    others = [f for f in _data(files) if f.format in ("unknown", "archive") and f.url not in kept]
+    members = [
+        replace(others[0], name=member.name, size=member.size, unread=form)
+        for member in _peek(others)
+        if (form := unread.format_of(member.name))
+    ]
+    unread.check([file for file in (*others, *members) if read or file.unread], read)
+
+
 def _are_images_the_data(images: int, documents: int, tables: Sequence[InputFile]) -> bool:
     """Photos may come with captions and labels, and tables or documents with a few figures."""
     if documents > _SIDECARS * images or len(tables) > _SIDECARS * images:
@@ -122,7 +134,7 @@ def _are_images_the_data(images: int, documents: int, tables: Sequence[InputFile
 def passed_over(files: Sequence[InputFile], family: Family) -> list[str]:
     """Say which files are not read. One that the job names must be."""
     kept = {file.url for file in chosen(files, family)}
-    others = [file for file in files if file.url not in kept]
+    others = [file for file in files if file.url not in kept and not file.backup]
     if not kept:
         raise InputError(
             f"The store's items come from {family} files, and the input has none. "
@@ -135,22 +147,29 @@ def passed_over(files: Sequence[InputFile], family: Family) -> list[str]:
             "Leave it out, or give it a job of its own."
         )
     notes = []
+    if backups := [file.name for file in files if file.backup]:
+        notes.append(f"Passed over as backups: {cells.listed(backups, 3)}. Name one to read it.")
     if others:
         names = cells.listed([file.name for file in others], 3)
         notes.append(f"Passed over, as they are not {family} files: {names}.")
-    if family != "table" and (count := (inside := _members(files)).total() - inside[family]):
+    inside = _members(_data(files)) if family in ("image", "document") else Counter()
+    if count := inside.total() - inside[family]:
         notes.append(f"Archive members that are not {family} files are passed over ({count} seen).")
     return notes
 
 
 def _members(files: Sequence[InputFile]) -> Counter[str]:
-    """Count the formats in the first archive that has members, or at the start of a tar file."""
-    found: Counter[str] = Counter()
+    return Counter(format_of(it.name) for it in _peek(files) if not is_about(it.name))
+
+
+def _peek(files: Sequence[InputFile]) -> list[archives.Member]:
+    """The members of the first archive that has some, or those at the start of a tar file."""
+    found: list[archives.Member] = []
     for file in (file for file in files if file.format == "archive" and not found):
         size = 0
         with streams.reading(file):
             for member in archives.members(Part(file)):
-                found[format_of(member.name)] += not is_about(member.name)
+                found.append(member)
                 size += member.size + 1024
                 if size > _PEEKED_BYTES and not archives.is_zip(file.name):
                     break

@@ -34,7 +34,10 @@ READ_ERRORS = (
     NotImplementedError,  # from zipfile, for a compression method that it lacks
     pa.ArrowException,
 )
-ENCODING_ADVICE = "Name its encoding with --encoding, such as cp1252 or utf-16"
+ENCODING_ADVICE = (
+    "Save it as UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16; files in "
+    "UTF-8 are still read as that"
+)
 
 
 class OutageError(UnsupervisedError):
@@ -190,7 +193,12 @@ def reading(file: InputFile) -> Iterator[None]:
     """Turn a failure to read the file into a message."""
     try:
         yield
-    except UnicodeError:
+    except UnicodeError as error:
+        if getattr(error, "reason", "") in ("unexpected end of data", "truncated data"):
+            raise InputError(
+                f"{file.source} ends in the middle of a character, so it seems to be cut off. "
+                "Copy or export it again. If it is whole, save it as UTF-8."
+            ) from None
         raise InputError(
             f"{file.source} is not text in the expected encoding, which is UTF-8 by default. "
             f"{ENCODING_ADVICE}."

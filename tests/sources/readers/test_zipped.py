@@ -17,9 +17,9 @@ def test_a_zipped_table_reads_as_the_plain_one(read, write, small_pieces, name):
 
 def test_zipped_tables_come_in_natural_order_and_not_beside_their_unpacked_copy(read, write):
     parts = {f"day={n}/part-{n}.csv": f"x\n{n}.5\n".encode() for n in (10, 2, 3)}
-    write("in/a.zip", zipped(parts))
+    named = write("in/a.zip", zipped(parts))
     folder = write("in/part-3.csv", parts["day=3/part-3.csv"]).parent
-    got = read(folder, columns=["x"])
+    got = read([folder, named], columns=["x"])
     assert (got["input.x"], got["input.day"]) == (["2.5", "10.5", "3.5"], ["2", "10", None])
 
 
@@ -29,8 +29,8 @@ def test_a_table_among_zipped_photos_does_not_make_a_table_job(read, write):
 
 
 def test_a_zipped_table_with_only_the_name_and_size_of_a_loose_one_is_read(read, write):
-    write("in/a.zip", zipped({"part.csv": b"x\n1.5\n"}))
-    assert read(write("in/part.csv", "x\n2.5\n").parent)["input.x"] == ["1.5", "2.5"]
+    named = write("in/a.zip", zipped({"part.csv": b"x\n1.5\n"}))
+    assert read([named, write("in/part.csv", "x\n2.5\n")])["input.x"] == ["1.5", "2.5"]
 
 
 def test_a_zip_without_tables_hides_none_of_the_later_ones(read, write):

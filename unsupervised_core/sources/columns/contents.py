@@ -63,7 +63,7 @@ def of_rows(rows: Rows, file: InputFile, layout: Layout, recall: Recall = recall
     if file.format == "array" and layout.kind == "vector":
         found = [rows.table.column("vector").combine_chunks()]
     absent = [name for name, array in zip(names, found, strict=False) if array is None]
-    # A JSON record may leave out any key, and a table's gaps are filled.
+    # A JSON record may leave out any key, and a query any cell. A run checks each whole file.
     is_partial = layout.kind in ("table", "text") and len(absent) < len(names)
     if absent and file.format != "json" and not is_partial:
         raise missing_columns(file.source, absent, rows.table.column_names)

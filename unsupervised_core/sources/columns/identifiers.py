@@ -97,7 +97,10 @@ def find_id(profiles: Sequence[Profile], survey: Survey) -> Profile | None:
 
 
 def _holds_ids(profile: Profile, survey: Survey) -> bool:
-    if profile.holds not in ("numbers", "words", "mixed", "dates") or is_counter(profile):
+    if profile.holds not in ("numbers", "words", "mixed", "dates"):
+        return False
+    # A database's keys start at 1 and never repeat. A data frame's index starts at 0.
+    if is_counter(profile) and (float(profile.text[0].as_py()) != 1 or profile.distinct_share < 1):
         return False
     if survey.is_in_part(profile.sampled) or profile.words >= 3:
         return False

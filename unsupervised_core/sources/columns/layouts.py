@@ -35,7 +35,7 @@ def of_tables(
     if previous and not earlier.stands(previous, job, kind):
         previous = replace(previous, columns=(), dims=None, kind="table")
     sample = survey.take(files, job, tables.expected_by(job, previous))
-    profiles = {key: Profile(column, sample.rows) for key, column in sample.columns.items()}
+    profiles = {key: Profile(it, sample.rows_with(it)) for key, it in sample.columns.items()}
     named = partial(options.named, job, profiles=profiles, sample=sample)
 
     is_known = bool(previous and _is_same(previous.label_column, label))
@@ -47,6 +47,8 @@ def of_tables(
         id_column: str | None = named("id_column")[0].name
         if previous and _is_same(previous.id_column, id_column):
             id_column = previous.id_column
+    elif job.id_column == "":
+        id_column = None
     elif previous:
         id_column = previous.id_column
     else:
@@ -68,6 +70,7 @@ def of_tables(
         id_column,
         tuple(replace(it, named=True) for it in columns) if job.image_column else columns,
         choice.dims,
+        ids_count_rows=_counts_rows(id_column, profiles, previous),
         label_column=label,
         excluded=earlier.ever_excluded(unwanted, job, previous),
     )
@@ -77,6 +80,12 @@ def of_tables(
 
 def _is_same(name: str | None, other: str | None) -> bool:
     return cells.name_keys([name]) == cells.name_keys([other])
+
+
+def _counts_rows(name: str | None, profiles: dict[str, Profile], previous: Layout | None) -> bool:
+    if previous and previous.ids_count_rows and previous.id_column == name:
+        return True
+    return bool(name and identifiers.is_counter(profiles[cells.name_key(name)]))
 
 
 def _found_id(profiles: dict[str, Profile], taken: set[str], sample: Survey) -> str | None:
@@ -94,7 +103,11 @@ def _choose(
         return Choice(kind, [Column(profile.name, kind) for profile in named])
     suspects = [] if named else [profile.name for profile in labels.suspects(free)]
     among = [profile for profile in free if profile.name not in suspects]
+    extra = [] if named else [it.name for it in among if sample.is_in_part(it.sampled)]
+    among = [profile for profile in among if profile.name not in extra] or among
     choice = choices.choose(among, kind or _kind_for_model(job, among), sample, job)
+    if extra := [name for name in extra if name not in (profile.name for profile in among)]:
+        choice.left_out["not in every file"] = extra
     if suspects:
         choice.left_out["labels, it seems; --label-column takes them in"] = suspects
     return choice
@@ -112,6 +125,7 @@ def _kind_for_model(job: Job, profiles: Sequence[Profile]) -> Kind | None:
 def _check_present(needed: Sequence[str | None], sample: Survey) -> None:
     if gone := [name for name in needed if name and cells.name_key(name) not in sample.columns]:
         raise InputError(
-            f"{sample.title} has no column {cells.listed(gone)}, which the store's earlier runs "
-            "used. Restore it, or name others with --id-column, --text-column or --columns."
+            f"{sample.files[-1].source} has no column {cells.listed(gone)}, which the store's "
+            "earlier runs used. Restore it, or name others with --id-column, --text-column or "
+            "--columns."
         )

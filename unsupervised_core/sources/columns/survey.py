@@ -1,5 +1,6 @@
 """Takes a bounded sample of the input's tables, column by column."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import pyarrow as pa
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.columns.presence import is_lacking
 from unsupervised_core.sources.readers import tables
 from unsupervised_core.sources.records import Expected, InputFile, Part
 
@@ -35,17 +37,38 @@ class Sampled:
 class Survey:
     """A sample of the input's rows."""
 
-    files: list[InputFile]  # those that have rows
+    counts: dict[InputFile, int]  # the sampled rows of each file that has some
     columns: dict[str, Sampled]  # by `name_key`
     rows: int
     is_complete: bool  # it holds every row of the input
     has_semicolons: bool
     notes: list[str]
 
-    def is_in_part(self, column: Sampled) -> bool:
-        """Whether some file lacks the column. A JSON file may just have no value for it."""
+    @property
+    def files(self) -> list[InputFile]:
+        return list(self.counts)
+
+    def _lacking(self, column: Sampled) -> list[InputFile]:
         having = set(column.files)
-        return any(file not in having and file.format != "json" for file in self.files)
+        filled = sum(len(chunk) - chunk.null_count for chunk in column.chunks)
+        rows = sum(map(self.counts.__getitem__, having))
+        return [
+            file
+            for file, count in self.counts.items()
+            if file not in having and is_lacking(file.format == "json", count, filled, rows)
+        ]
+
+    def rows_with(self, column: Sampled) -> int:
+        """The sampled rows of the files that have the column."""
+        return self.rows - sum(map(self.counts.__getitem__, self._lacking(column)))
+
+    def is_in_part(self, column: Sampled) -> bool:
+        """Whether the column is an extra of some files: most lack it, or half and the first.
+
+        Any other column belongs to the dataset, so a file that lacks it is at fault.
+        """
+        lacking = self._lacking(column)
+        return 2 * len(lacking) + (self.files[0] in lacking) > len(self.counts)
 
     @property
     def title(self) -> str:
@@ -64,7 +87,7 @@ def take(files: Sequence[InputFile], job: Job, expected: Expected) -> Survey:
     is_small = sum(file.size for file in filled) <= SAMPLE_BYTES // 4
     picked = at_even_steps(filled, _SMALL_FILES if is_small else _FILES)
     columns: dict[str, Sampled] = {}
-    used: dict[InputFile, None] = {}
+    used: Counter[InputFile] = Counter()
     notes: dict[str, None] = {}
     broken: list[str] = []
     count, is_complete, has_semicolons = 0, len(picked) == len(filled), False
@@ -77,7 +100,7 @@ def take(files: Sequence[InputFile], job: Job, expected: Expected) -> Survey:
                 broken += [f"{file.source}, row {b.row}: {b.reason}" for b in rows.broken[:1]]
                 if not len(rows.table):
                     continue
-                used[file] = None
+                used[file] += len(rows.table)
                 has_semicolons |= rows.separator == ";"
                 count, size = count + len(rows.table), size + rows.table.nbytes
                 for position, name in enumerate(rows.table.column_names):
@@ -92,4 +115,4 @@ def take(files: Sequence[InputFile], job: Job, expected: Expected) -> Survey:
         if broken:
             raise InputError(f"No row can be read ({broken[0]}). Check the file's format.")
         raise InputError(f"{title} has no data rows. Check that it was written in full.")
-    return Survey(list(used), columns, count, is_complete, has_semicolons, list(notes)[:_MAX_NOTES])
+    return Survey(used, columns, count, is_complete, has_semicolons, list(notes)[:_MAX_NOTES])

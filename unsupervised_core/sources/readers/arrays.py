@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from tokenize import TokenError
 from typing import IO
 
@@ -86,10 +86,43 @@ def open_array(stream: IO[bytes], file: InputFile) -> Array:
     return array
 
 
-def scan(part: Part, job: Job, _: Expected) -> Iterator[Rows]:
+def shape_of_item(file: InputFile) -> tuple[int, ...]:
+    """The shape of what would be the file's vector, were the file one item."""
+    with ExitStack() as stack:
+        array = _only_array(file, stack)
+        return array.shape if array else ()
+
+
+def _only_array(file: InputFile, stack: ExitStack) -> Array | None:
+    if file.format == "array":
+        return open_array(stack.enter_context(packing.open_seekable(file)), file)
+    arrays = _members(file, stack).values()
+    found = [it for it in arrays if it.dtype.kind in _NUMBERS and math.prod(it.shape) > 1]
+    return found[0] if len(found) == 1 else None
+
+
+def _as_item(file: InputFile) -> Iterator[Rows]:
+    with ExitStack() as stack:
+        array = _only_array(file, stack)
+        if not array or math.prod(array.shape) != max(array.shape):
+            raise InputError(
+                f"{file.source} does not hold one vector, as the other files do. Move it out of "
+                "the input, or give the others by a pattern."
+            )
+        array = replace(array, shape=(1, max(array.shape)), fortran=False)
+        _check_dims(array, file)
+        yield Rows(pa.table({"vector": array.vectors(0, 1)}), np.arange(1))
+
+
+def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
+    if expected.file_is_item:
+        yield from _as_item(part.file)
+        return
     with packing.open_seekable(part.file) as stream:
         streams.check_unchanged(part)
         array = open_array(stream, part.file)
+        if part.is_whole and array.shape == (expected.dims,):
+            array = replace(array, shape=(1, *array.shape))
         stop = array.shape[0] if part.stop is None else part.stop
         for first, count in _steps([array], part.start, stop):
             table = pa.table({"vector": array.vectors(first, count)})
@@ -99,6 +132,9 @@ def scan(part: Part, job: Job, _: Expected) -> Iterator[Rows]:
 def scan_several(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
     """The arrays of a .npz file that are as long as its vectors. A pickled one is never loaded."""
     file = part.file
+    if expected.file_is_item:
+        yield from _as_item(file)
+        return
     with ExitStack() as stack:
         found = _members(file, stack)
         kept = _columns(found, file, expected)

@@ -15,11 +15,12 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_RECORD_LINES
 from unsupervised_core.sources import decoding
-from unsupervised_core.sources.readers import headers
+from unsupervised_core.sources.readers import headers, subheaders
 from unsupervised_core.sources.records import (
     BATCH_ROWS,
     CHUNK_BYTES,
     Broken,
+    Ending,
     Expected,
     InputFile,
     Part,
@@ -53,14 +54,14 @@ class Dialect:
         """Whether a record is no data row. In a lone column, "" is how an empty cell is written."""
         return not "".join(record).strip() and (record != [""] or self.separator != _ONE_COLUMN)
 
-    def reader(self, lines: Iterable[str]) -> Any:
+    def reader(self, lines: Iterable[str], *, strict: bool = True) -> Any:
         return csv.reader(
             lines,
             delimiter=self.separator,
             skipinitialspace=self.padded,
             escapechar=self.escape,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-            strict=True,
+            strict=strict,
         )
 
 
@@ -68,21 +69,32 @@ class _Unclosed(list[str]):
     """The cells of a line whose quote does not close."""
 
 
-def records(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str]]:
-    """Split lines into records. A stray quote spoils its own line and swallows no other."""
+def records(
+    lines: Iterator[str], dialect: Dialect, unended: list[list[str]] | None = None
+) -> Iterator[list[str]]:
+    """Split lines into records. A stray quote spoils its own line and swallows no other.
+
+    A last record that lacks its closing quote or its line end is also added to `unended`.
+    """
     csv.field_size_limit(MAX_LINE_CHARS)
     again: deque[str] = deque()
     taken: list[str] = []
+    record: list[str] = []
     count = reread = 0
+    last = "\n"
 
     def feed() -> Iterator[str]:
+        nonlocal last
         size = 0
         while line := again.popleft() if again else next(lines, ""):
+            last = line
             size = size + len(line) if taken else len(line)
             taken.append(line)
             if size > MAX_COLUMNS and _is_vast(taken, size, dialect):
                 raise csv.Error
             yield line
+        if taken and unended == []:
+            unended.append(_Unclosed(next(dialect.reader(taken, strict=False))))
 
     while True:
         try:
@@ -102,6 +114,8 @@ def records(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str]]:
             is_text = line.count('"') % 2 == 0 or dialect.separator == "\t"
             yield record if is_text else _Unclosed(record)
         else:
+            if unended is not None and not last.endswith(("\n", "\r")):
+                unended.append(record)
             return
 
 
@@ -146,10 +160,20 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
         return
     dialect, header = found
     with decoding.open_text(part, job.encoding) as text:
-        rows = records(decoding.lines_of(text, part.file), dialect)
-        yield from _chunks(
-            islice(rows, 0 if part.start else header.skip, None), part, dialect, header
-        )
+        unended: list[list[str]] = []
+        rows = records(decoding.lines_of(text, part.file), dialect, unended)
+        data = islice(rows, 0 if part.start else header.skip, None)
+        for chunk in _chunks(data, part, dialect, header):
+            last = max([*chunk.numbers[-1:].tolist(), *(it.row for it in chunk.broken)], default=-1)
+            endings = [_ending(it, header.names, last) for it in unended if headers.filled(it)]
+            yield replace(chunk, endings=endings)
+
+
+def _ending(record: list[str], names: Sequence[str], row: int) -> Ending:
+    # A copy that was cut short may have been given its full size in advance.
+    written = [*record[:-1], record[-1].rstrip("\0")]
+    is_broken = isinstance(record, _Unclosed) or len(record) < len(names)
+    return Ending(tuple(zip(names, written, strict=False)), is_broken, row)
 
 
 def _separator_of(job: Job) -> str | None:
@@ -239,6 +263,8 @@ def _chunks(
             broken.append(Broken(number, "a quote on this line is never closed", text))
         elif row == header.written and width > 1:
             broken.append(Broken(number, "the line repeats the header", text))
+        elif row in header.further:
+            broken.append(Broken(number, subheaders.REASON, text))
         elif not number and headers.is_rule(row):
             broken.append(Broken(number, "the line holds only dashes", text))
         elif len(row) == width or (len(row) > width and not headers.filled(row[width:])):

@@ -9,6 +9,8 @@ from itertools import pairwise
 from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_COLUMNS, MAX_NAME_CHARS
 from unsupervised_core.sources.columns import cells, dates, numbers
+from unsupervised_core.sources.readers import subheaders
+from unsupervised_core.sources.readers.subheaders import Grid, is_value
 from unsupervised_core.sources.records import Expected
 
 HEAD_ROWS = 60  # enough to get past any title, and to see what each column holds
@@ -21,8 +23,6 @@ _NAME = re.compile(
 )
 _RULE = re.compile(r"[-=+_\s\u2013\u2014]+")
 
-Grid = Sequence[Sequence[str]]
-
 
 @dataclass(frozen=True)
 class Header:
@@ -33,6 +33,7 @@ class Header:
     skip: int  # rows above the data, counting the header and empty rows
     notes: tuple[str, ...] = ()
     is_fenced: bool = False
+    further: Grid = ()  # header rows below the names, such as units. They count as rejected rows.
 
 
 def filled(row: Sequence[str]) -> int:
@@ -74,7 +75,14 @@ def find(head: Grid, source: str, header: bool | None, expected: Expected) -> He
     while width > usual and not first[width - 1].strip():
         width -= 1
     names = (cell.strip() or f"Unnamed: {i}" for i, cell in enumerate(first[:width]))
-    return Header(cells.unique_names(names), whole[start], start + 1, tuple(notes), is_fenced)
+    below = [row for row in whole[start + 1 :] if filled(row)]
+    rules = bool(body) and is_rule(body[0])
+    further = below[rules : rules + subheaders.count(first, body[rules:])]
+    if further:
+        notes.append(f"{source}: the {len(further)} row(s) below the names are part of the header.")
+    return Header(
+        cells.unique_names(names), whole[start], start + 1, tuple(notes), is_fenced, further
+    )
 
 
 def _are_generated(expected: Expected) -> bool:
@@ -85,20 +93,11 @@ def _are_generated(expected: Expected) -> bool:
 def _names_expected(row: Sequence[str], expected: Expected) -> bool:
     names = {cells.name_key(cell) for cell in row} & expected.names
     # A name such as "0" or "2024" may as well be a value.
-    return bool(names) and (not all(map(_is_value, names)) or 1 < len(names) == len(expected.names))
-
-
-def _is_value(cell: str) -> bool:
-    """Whether a cell holds a number, a date or a vector, which a name seldom does."""
-    cell = cell.strip()
-    number = numbers.written(cell)
-    if number and not (number.unit.isalpha() and " " not in cell):  # "1st" and "3d" are names
-        return True
-    return bool(dates.readings(cell) or re.match(r"\[\s*-?[\d.]", cell))
+    return bool(names) and (not all(map(is_value, names)) or 1 < len(names) == len(expected.names))
 
 
 def _is_names(row: Sequence[str]) -> bool:
-    return not any(map(_is_value, row))
+    return not any(map(is_value, row))
 
 
 def _start(head: Grid, expected: Expected, header: bool | None) -> int:
@@ -146,11 +145,11 @@ def _has_evidence(row: Sequence[str], body: Grid) -> bool:
     """Whether the row has a word above a column of numbers, dates, vectors or sentences."""
     heads_sentences = False
     for column, cell in enumerate(row[:200]):
-        if numbers.is_gap(cell) or _is_value(cell):
+        if numbers.is_gap(cell) or is_value(cell):
             continue
         seen = [other[column] for other in body[:12] if column < len(other)]
         seen = [other for other in seen if not numbers.is_gap(other)]
-        if 2 * sum(map(_is_value, seen)) > len(seen):
+        if 2 * sum(map(is_value, seen)) > len(seen):
             return True
         is_word = cell.strip().replace("_", "").isalnum()
         heads_sentences |= is_word and 2 * sum(map(_is_sentence, seen)) > len(seen)
@@ -160,7 +159,7 @@ def _has_evidence(row: Sequence[str], body: Grid) -> bool:
 def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
     if _has_evidence(first, body):
         return True
-    values = [cell.strip() for cell in first if _is_value(cell)]
+    values = [cell.strip() for cell in first if is_value(cell)]
     if values:
         verdict = _are_numbers_names(first, values, body)
     else:
@@ -182,11 +181,11 @@ def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
 
 def _are_numbers_names(first: Sequence[str], values: list[str], body: Grid) -> bool | None:
     """Whether a first row with numbers names columns, as 0, 1, 2 or years do. None if unclear."""
-    columns = [i for i, cell in enumerate(first) if _is_value(cell)]
+    columns = [i for i, cell in enumerate(first) if is_value(cell)]
     below = [row[i].strip() for row in body for i in columns[:200] if i < len(row)]
     if not body:
         return False
-    if not any(map(_is_value, below)):
+    if not any(map(is_value, below)):
         return True
     if values == [str(i) for i in range(len(values))]:
         if len(values) >= 4 or (len(values) > 1 and not first[0].strip()):

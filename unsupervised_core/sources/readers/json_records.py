@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -18,6 +19,7 @@ from unsupervised_core.sources.records import (
     BATCH_ROWS,
     CHUNK_BYTES,
     Broken,
+    Ending,
     Expected,
     InputFile,
     Part,
@@ -39,8 +41,10 @@ Record = tuple[Any, str]  # a value and its text
 def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
     by_line = not part.is_whole or has_lines(part.file, job)
     with decoding.open_text(part, job.encoding) as text:
-        records = _lines(text, part.file) if by_line else _document(text, part.file)
-        yield from _chunks(records, part, expected)
+        endings: list[Ending] = []
+        records = _lines(text, part.file, endings) if by_line else _document(text, part.file)
+        for rows in _chunks(records, part, expected):
+            yield replace(rows, endings=tuple(endings))
 
 
 def has_lines(file: InputFile, job: Job) -> bool:
@@ -65,10 +69,13 @@ def _decode(text: str) -> Any:
         return _NOT_JSON
 
 
-def _lines(text: IO[str], file: InputFile) -> Iterator[Record]:
-    for line in decoding.lines_of(text, file):
-        if line := line.strip():
-            yield _decode(line.removesuffix(",")), line
+def _lines(text: IO[str], file: InputFile, endings: list[Ending]) -> Iterator[Record]:
+    for written in decoding.lines_of(text, file):
+        if line := written.strip():
+            value = _decode(line.removesuffix(","))
+            if value is _NOT_JSON and line[0] in '{["' and not written.endswith(("\n", "\r")):
+                endings.append(Ending())
+            yield value, line
 
 
 def _document(text: IO[str], file: InputFile) -> Iterator[Record]:

@@ -32,6 +32,8 @@ def expected_by(job: Job, layout: Layout | None) -> Expected:
     return Expected(
         frozenset(cells.name_key(name) for name in names if name),
         cells.name_key(id_column) if id_column else None,
+        layout.dims if layout else None,
+        file_is_item=bool(layout and layout.ids == "path"),
     )
 
 

@@ -85,7 +85,7 @@ def _wholes(part: Part, layout: Layout, job: Job) -> Iterator[_Whole]:
             payload = data if stage or url != file.url else None
             return _Whole(file, row, name, place, hash_of(data), payload, fault)
         try:
-            text = contents.plain_text(data.decode(decoding.codec(job.encoding)))
+            text = contents.plain_text(decoding.decode(data, job.encoding))
         except UnicodeError:
             fault = f"the text is not in the expected encoding. {streams.ENCODING_ADVICE}"
             return _Whole(file, row, name, hash=hash_of(data), fault=fault)

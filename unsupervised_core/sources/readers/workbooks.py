@@ -14,7 +14,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.sources import packing
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.readers import headers, workbook_size
+from unsupervised_core.sources.readers import headers, subheaders, workbook_size
 from unsupervised_core.sources.records import Broken, Expected, InputFile, Part, Rows
 
 _CHUNK_CELLS = 100_000
@@ -154,6 +154,9 @@ def _rows(
     numbers, broken = np.arange(first, first + len(chunk)), []
     if not first and chunk and headers.is_rule(top := _texts(chunk[0])):
         broken.append(Broken(0, "the row holds only dashes", "".join(top)))
+        chunk, numbers = chunk[1:], numbers[1:]
+    while not first and chunk and (top := _texts(chunk[0])) in header.further:
+        broken.append(Broken(int(numbers[0]), subheaders.REASON, "".join(top)))
         chunk, numbers = chunk[1:], numbers[1:]
     if is_last and chunk and headers.is_total(last := _texts(chunk[-1])):
         broken.append(Broken(int(numbers[-1]), "the row holds totals", "".join(last)))

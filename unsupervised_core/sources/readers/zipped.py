@@ -4,9 +4,9 @@ import posixpath
 from collections import Counter
 from dataclasses import replace
 
-from unsupervised_core.sources import packing, streams
+from unsupervised_core.sources import backups, packing, streams, table_formats, unread
 from unsupervised_core.sources.formats import FEW_FIGURES, TABLES, format_of, is_about, natural
-from unsupervised_core.sources.readers.archives import Member, is_zip, members
+from unsupervised_core.sources.readers.archives import Member, is_zip, members, walk
 from unsupervised_core.sources.records import InputFile, Part
 
 _TRIES = 32  # There may be thousands of shards of images, each a request to look into.
@@ -14,7 +14,10 @@ _COMPARED_BYTES = 1 << 20  # Files of one name and size that agree this far are 
 
 
 def opened(files: list[InputFile]) -> list[InputFile]:
-    """Put the members of each zip file of tables in its place, but for those unpacked beside it."""
+    """Put the members of each zip file of tables in its place, unless it is a backup.
+
+    Beside loose tables it is one, unless the job names it. Then only its unpacked members are.
+    """
     if not any(is_zip(file.name) for file in files):
         return files
     loose: dict[tuple[str, int], list[InputFile]] = {}
@@ -26,16 +29,29 @@ def opened(files: list[InputFile]) -> list[InputFile]:
 
     found: list[InputFile] = []
     of_tables = others = 0
+    with_tables = backups.roots_of_loose_tables(files)
     for file in files:
-        if file.format != "archive" or not is_zip(file.name) or (others > _TRIES and not of_tables):
+        is_open = file.format == "archive" and is_zip(file.name) and not file.backup
+        if not is_open or (others > _TRIES and not of_tables):
             found.append(file)
         elif inside := _tables_in(file):
-            found += [member for member in inside if not is_unpacked(member)]
+            if file.root in with_tables and not file.named:
+                found.append(replace(file, backup=True))
+            else:
+                _refuse_table_formats(file)
+                found += [member for member in inside if not is_unpacked(member)]
             of_tables += 1
         else:
             found.append(file)
             others += 1
     return found
+
+
+def _refuse_table_formats(file: InputFile) -> None:
+    with streams.reading(file):
+        paths = [f"{file.source}/{member.name}" for member in walk(file.url, file.name)]
+    for root, log in table_formats.roots_among(paths).items():
+        raise table_formats.refusal(root, log)
 
 
 def _looks(file: InputFile) -> tuple[str, int]:
@@ -68,5 +84,6 @@ def _as_file(member: Member, holder: InputFile) -> InputFile:
         size=member.size,
         format=form if form in TABLES and not packing.compression_of(member.name) else "unknown",
         named=False,
+        unread=unread.format_of(member.name),
         zipped=(holder.url, member.written),
     )

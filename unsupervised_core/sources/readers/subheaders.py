@@ -1,0 +1,88 @@
+"""Finds further header rows below the names: a survey's questions and their codes, or units."""
+
+import re
+from collections.abc import Sequence
+
+from unsupervised_core.sources.columns import cells, dates, numbers
+
+REASON = "the row is part of the header"
+_MOST = 3
+_BODY_ROWS, _COLUMNS = 12, 200  # looked at
+_TYPED_SHARE = 0.8  # of a column's cells, which leaves room for a stray word
+_MARKER = re.compile(r'\{"ImportId":.*|(Open-Ended )?Response')  # Qualtrics and SurveyMonkey
+_CAPTION = re.compile(r"[(\[].*[)\]]|.*[?:]")
+_CODE = re.compile(r"\S*\d\S*")
+
+Grid = Sequence[Sequence[str]]
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell holds a number, a date or a vector, which a name seldom does."""
+    cell = cell.strip()
+    number = numbers.written(cell)
+    if number and not (number.unit.isalpha() and " " not in cell):  # "1st" and "3d" are names
+        return True
+    return bool(dates.readings(cell) or re.match(r"\[\s*-?[\d.]", cell))
+
+
+def count(names: Sequence[str], rows: Grid) -> int:
+    """How many of the first rows below the names belong to the header. None of them is empty."""
+    wordy = next((i for i, row in enumerate(rows[:_MOST]) if any(map(is_value, row))), _MOST)
+    for length in range(min(wordy, len(rows) - 1), 0, -1):
+        top = rows[:length]
+        # Exports that were joined into one file repeat the whole header.
+        body = [row for row in rows[length:] if row not in top and list(row) != list(names)]
+        if _has_marker(top[-1], body) or all(_is_header(row, names, body) for row in top):
+            return length
+    return 0
+
+
+def _column(body: Grid, position: int) -> list[str]:
+    found = (row[position].strip() for row in body if position < len(row))
+    return [cell for cell in found if not numbers.is_gap(cell)]
+
+
+def _has_marker(row: Sequence[str], body: Grid) -> bool:
+    return any(_MARKER.fullmatch(it) and it not in _column(body, i) for i, it in enumerate(row))
+
+
+def _is_header(row: Sequence[str], names: Sequence[str], body: Grid) -> bool:
+    """Whether no cell fits its column, and two things show that the row describes the columns.
+
+    One is not enough: a real row may have a word in a column of numbers.
+    """
+    signs: set[object] = set()
+    questions, has_text, has_phrase = 0, False, False
+    for position, (cell, name) in enumerate(
+        zip(map(str.strip, row[:_COLUMNS]), names, strict=False)
+    ):
+        if numbers.is_gap(cell):
+            continue
+        column = _column(body, position)
+        if cell in column:
+            return False
+        seen = column[:_BODY_ROWS]
+        is_typed = _are_most(list(map(is_value, seen)))
+        if not is_typed and _are_most([bool(_CODE.fullmatch(it)) for it in seen]):
+            if _CODE.fullmatch(cell):
+                return False
+            is_typed = True
+        if is_typed:
+            signs.add(cell.casefold())  # "pending" in two columns is one sign
+        if _letters(cell) == _letters(name):
+            signs.add(("repeats the name", position))
+        elif _CAPTION.fullmatch(cell) and column and not any(map(_CAPTION.fullmatch, column)):
+            questions += 1  # or a unit in brackets
+            has_phrase |= is_typed
+        has_phrase |= is_typed and " " in cell
+        has_text |= not is_typed
+    # A real text may well be a question, so a single one counts only beside a caption.
+    return len(signs) + (questions if questions > 1 or has_phrase else 0) + (not has_text) >= 2
+
+
+def _are_most(flags: Sequence[bool]) -> bool:
+    return bool(flags) and sum(flags) >= _TYPED_SHARE * len(flags)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", cells.name_key(name)) or name
