@@ -1,6 +1,6 @@
 """Fail a bad night before it can replace the last good run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from math import ceil
@@ -10,7 +10,11 @@ import pyarrow as pa
 from unsupervised_core.blocks.exchange import exchange
 from unsupervised_core.blocks.tasks import call, merged
 from unsupervised_core.errors import BadRunError, InputError
-from unsupervised_core.stages.context import Context, Draft
+from unsupervised_core.sources.readers import subheaders
+from unsupervised_core.sources.records import Ending
+from unsupervised_core.stages.context import Context, Draft, StagedBatch
+from unsupervised_core.stages.renumbering import Moves
+from unsupervised_core.stages.truncation import cut_files
 from unsupervised_core.store import rejects
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.sql import query
@@ -38,6 +42,34 @@ def check_any_items(context: Context, draft: Draft, rows_out: int) -> None:
     if context.plan.previous:
         raise BadRunError(f"{cause} Mend the input. {_outcome(context)}")
     raise InputError(f"{cause} Mend the input, or name other columns.")
+
+
+def check_ends(
+    context: Context, endings: Mapping[str, Sequence[Ending]], batches: Sequence[StagedBatch]
+) -> None:
+    for source in cut_files(context, endings, batches):
+        raise BadRunError(
+            f"{source} is cut off: it ends in the middle of a record, and lacks rows that it had. "
+            "Copy or export it again. If its last line is meant to be so, put a line break after "
+            f"it. {_outcome(context)}"
+        )
+
+
+def check_ids(context: Context, draft: Draft, moves: Moves) -> None:
+    """Ids that run 1, 2, 3 were taken for a database key. Fail if they turn out to number rows."""
+    layout = draft.features.layout
+    # Every row of a table, or every vector, may rightly be updated in one night.
+    is_replaced = layout.kind in ("text", "image") or context.plan.job.append
+    is_replaced &= moves.rewritten > max(TOLERATED, draft.counts.rows_out / 2)
+    if moves.is_shift or is_replaced:
+        cause = "contents have moved to other ids" if moves.is_shift else "most contents are new"
+        raise BadRunError(
+            f'The ids in "{layout.id_column}" seem to be row numbers: {moves.rewritten:,} of them '
+            f"have another content now, and {cause}, so labels would end up on the wrong items. "
+            'Restore the ids, or derive them from the content with --id-column "", in a run on the '
+            f'whole dataset. If they are right, pass --id-column "{layout.id_column}". '
+            + _outcome(context)
+        )
 
 
 def check_night(context: Context, draft: Draft) -> None:
@@ -93,8 +125,11 @@ def _count_new(
 
 def _entries(files: Files, file: StoredFile, tonight: bool, buckets: int) -> pa.Table:
     return query(
-        "select *, $tonight as tonight, (hash(digest) % $buckets)::int as bucket from rejects",
-        {"tonight": tonight, "buckets": buckets},
+        """
+        select *, $tonight as tonight, (hash(digest) % $buckets)::int as bucket from rejects
+        where reason != $harmless
+        """,
+        {"tonight": tonight, "buckets": buckets, "harmless": subheaders.REASON},
         rejects=files.read_table(file),
     )
 

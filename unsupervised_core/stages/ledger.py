@@ -242,6 +242,8 @@ def _refuse_two_contents(rows: pa.Table, ledger: pa.Table, rules: Rules) -> None
             f'The id "{it["id"]}" has two contents: in {place(it["source"], it["row"])} and in '
             f"{place(it['other_source'], it['other_row'])}. "
             "Mend the input, or pass --on-repeat last to keep the later one."
+            + ' If these are no ids, pass --id-column "".'
+            * (rules.ids == "column")
         )
 
 

@@ -16,7 +16,7 @@ from unsupervised_core.job import without_secrets
 from unsupervised_core.sources.columns.cells import find_column, name_key
 from unsupervised_core.sources.columns.contents import hash_rows
 from unsupervised_core.sources.records import INPUT
-from unsupervised_core.stages import guard, ledger
+from unsupervised_core.stages import guard, ledger, renumbering
 from unsupervised_core.stages.context import Context, Draft, Part, StagedBatch
 from unsupervised_core.stages.labels.cells import BEQUEATHED, labels_in
 from unsupervised_core.stages.ledger import REASONS
@@ -78,19 +78,24 @@ def match(context: Context, draft: Draft) -> Draft:
     entries = [call(ledger.match_ids, it, rules) for it in exchange(entries, buckets, by="bucket")]
     if previous:  # Otherwise no entry has anything to learn from its content.
         entries = exchange(entries, buckets, by="bucket")
+    # A job that names its id column vouches for it.
+    may_shift = layout.ids_count_rows and not job.id_column and previous and not rules.renames
+    moves = [call(renumbering.count_moves, it) for it in entries] if may_shift else []
     entries = [call(ledger.match_content, it, rules) for it in entries]
     if previous and rules.renames:
         entries = exchange([call(ledger.by_id, it, rules) for it in entries], buckets, by="bucket")
         entries = [call(ledger.part_namesakes, it) for it in entries]
-    settled: list[Settled] = compute(
+    results = compute(
         [
             call(_settle, space, it, part, job.append, contents[part], column)
             for part, it in enumerate(exchange(entries, len(contents), by="part"))
-        ],
-        [file.rows for file in contents],
+        ]
+        + moves,
+        [file.rows for file in contents] + [0] * len(moves),
         context.progress,
         "Matching ids",
     )
+    settled: list[Settled] = results[: len(contents)]
 
     parts, next_key = [], previous.next_key if previous else 0
     for number, (content, it) in enumerate(zip(contents, settled, strict=True)):
@@ -113,6 +118,8 @@ def match(context: Context, draft: Draft) -> Draft:
             items_removed=tally["ousted"] + (0 if job.append else tally["absent"]),
         ),
     )
+    if moves:
+        guard.check_ids(context, draft, renumbering.total(results[len(contents) :]))
     guard.check_night(context, draft)
     check_memory(plan, draft.counts.items)
     return draft

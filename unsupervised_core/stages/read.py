@@ -10,6 +10,9 @@ from unsupervised_core import sources
 from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.job import Job
+from unsupervised_core.sources.columns.presence import Presence
+from unsupervised_core.sources.records import Ending, Rows
+from unsupervised_core.stages import guard
 from unsupervised_core.stages.context import Context, Draft, StagedBatch
 from unsupervised_core.stages.memory import check_memory, least_rows
 from unsupervised_core.store.files import Files
@@ -28,6 +31,8 @@ class Staged:
     forgotten: int  # rows of items that were erased, of which nothing is staged
     lasting: bool  # as in a Batch
     hashes: Mapping[bytes, bytes]  # of image files, by their stamps
+    presence: Presence
+    endings: Mapping[str, Sequence[Ending]]  # by source
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,11 @@ def read(context: Context, draft: Draft) -> Draft:
         unit="bytes",
     )
     batches = tuple(file for piece in staged for file in piece.batches)
+    presence = Presence()
+    for piece in staged:
+        presence.add(piece.presence)
+    presence.check()
+    guard.check_ends(context, {k: v for it in staged for k, v in it.endings.items()}, batches)
     rejects = tuple(file for piece in staged for file in piece.rejects)
     rows_in = sum(batch.entries.rows for batch in batches) + sum(file.rows for file in rejects)
     forgotten = as_rejects(sum(piece.forgotten for piece in staged))
@@ -97,7 +107,14 @@ def stage_piece(
     forgotten, lasting, hashes = 0, True, dict[bytes, bytes]()
     images = [part.file for part in piece.parts if part.file.format == "image"]
     stamps = {file.source: file.stamp for file in images if file.stamp}
-    for count, batch in enumerate(sources.read(piece, layout, job, earlier.recall)):
+    presence, endings = Presence(), dict[str, Sequence[Ending]]()
+
+    def observe(rows: Rows, file: sources.InputFile) -> None:
+        presence.see(rows, file, layout)
+        if rows.endings:
+            endings[file.source] = rows.endings
+
+    for count, batch in enumerate(sources.read(piece, layout, job, earlier.recall, observe)):
         name = f"read-{number:05d}-{count:05d}"
         items, faulty = (blocklist.without(it, layout) for it in (batch.items, batch.rejects))
         forgotten += len(batch.items) + len(batch.rejects) - len(items) - len(faulty)
@@ -109,7 +126,7 @@ def stage_piece(
         if stamps:
             rows = batch.items.select(["source", "hash"]).to_pylist()
             hashes |= {stamps[it["source"]]: it["hash"] for it in rows if it["source"] in stamps}
-    return Staged(tuple(batches), tuple(rejects), forgotten, lasting, hashes)
+    return Staged(tuple(batches), tuple(rejects), forgotten, lasting, hashes, presence, endings)
 
 
 def _stage(space: Workspace, name: str, items: pa.Table) -> StagedBatch:
