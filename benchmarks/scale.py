@@ -1,6 +1,6 @@
 """Run whole vector jobs larger than memory: `python -m benchmarks.scale FOLDER`.
 
-Each case is ROWS:FILES:WORKERS. The data is a mixture of Gaussians in 24 dimensions, mapped
+Each case is ROWS:FILES:WORKERS. The data is a mixture of 3,000 Gaussians in 24 dimensions, mapped
 linearly to 128, as float32 in Parquet. Ten million rows need about 30 GB of disk in FOLDER.
 """
 
@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 import unsupervised_core as uc
 from unsupervised_core.store.vectors import to_column, to_matrix
 
-LATENT, DIMS, GROUPS, SPREAD = 24, 128, 1000, 3
+LATENT, DIMS, GROUPS, NOISE = 24, 128, 3000, 0.5
 ROW_GROUP = 1 << 20  # Arrow's default: 512 MB here
 CHECKED_ROWS = 1000
 STAGES = ("read", "match", "features", "cluster", "neighbors", "inspect", "report")
@@ -38,7 +38,7 @@ class Usage:
 
 def write_input(folder: Path, rows: int, files: int) -> None:
     random = np.random.default_rng(0)
-    centres = SPREAD * random.standard_normal((GROUPS, LATENT), np.float32)
+    centres = random.standard_normal((GROUPS, LATENT), np.float32)
     mapping = random.standard_normal((LATENT, DIMS), np.float32)
     schema = pa.schema({"vector": pa.list_(pa.float32(), DIMS)})
     folder.mkdir(parents=True)
@@ -49,7 +49,7 @@ def write_input(folder: Path, rows: int, files: int) -> None:
             for at in range(start, stop, ROW_GROUP):
                 count = min(ROW_GROUP, stop - at)
                 latent = centres[random.integers(GROUPS, size=count)]
-                latent += random.standard_normal((count, LATENT), np.float32)
+                latent += NOISE * random.standard_normal((count, LATENT), np.float32)
                 out.write_table(pa.table([to_column(latent @ mapping)], schema=schema))
 
 

@@ -155,6 +155,7 @@ class Run:
 
         if self._say and self._local and not is_cached():
             self._say("The first run on a machine compiles its kernels, for about a minute.")
-        with connect(self._local or str(self.job.scheduler)) as client:
+        cluster = self._local or str(self.job.scheduler)
+        with connect(cluster, self._say or to_stderr, self.job.max_stalled_hours) as client:
             check_reach(client, space)
             yield

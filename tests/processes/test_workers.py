@@ -3,7 +3,6 @@ import socket
 import subprocess
 import sys
 import sysconfig
-import time
 from pathlib import Path
 
 import dask
@@ -13,10 +12,8 @@ from distributed import Client, LocalCluster, Security
 
 import unsupervised_core as uc
 from tests.samples import blobs, write_vectors
-from unsupervised_core.blocks.crew import compute
 from unsupervised_core.errors import WorkerError
 from unsupervised_core.processes import workers
-from unsupervised_core.types import no_progress
 
 
 @pytest.fixture
@@ -83,20 +80,3 @@ def test_nobody_else_on_the_machine_can_use_the_local_cluster():
                 Client(address, security=keys, timeout=0.5, set_as_default=False)
         assert worker["nanny"].startswith("tls://")
     assert not any(it.is_running() and it.status() != psutil.STATUS_ZOMBIE for it in family)
-
-
-def test_a_run_does_not_wait_for_ever_when_its_workers_are_gone(monkeypatch):
-    monkeypatch.setattr(workers, "LOOK_SECONDS", 0.05)
-    monkeypatch.setattr(workers, "DESERTED_SECONDS", 0.2)
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
-
-    def lose_the_worker(cluster):
-        with workers.connect(cluster.scheduler_address) as client:
-            client.retire_workers(list(client.nthreads()))
-            compute([dask.delayed(time.time)()], [1], no_progress, "Waiting")
-
-    with (
-        LocalCluster(n_workers=1, processes=False, **loopback) as cluster,
-        pytest.raises(WorkerError, match="lost all its workers"),
-    ):
-        lose_the_worker(cluster)

@@ -34,6 +34,9 @@ def start(parent: Parent, started: list[Any], locked: bool, **settings: Any) -> 
         from distributed import LocalCluster, Security
 
         dask.config.set(UNWATCHED)
+        # A worker of one thread frees nothing by pausing. Its nanny still enforces the limit.
+        dask.config.set({"distributed.worker.memory.pause": False})
+        dask.config.update_defaults({"distributed": {"scheduler": {"worker-ttl": "3 minutes"}}})
         if FORKS:
             dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
         # A scheduler runs any code that it is sent, and loopback is open to every user.

@@ -1,18 +1,17 @@
 """Reach the workers of a job: those of its scheduler, or a local cluster of its own."""
 
 import json
+import logging
 import shutil
 import tempfile
-import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import format_bytes, parse_bytes
+from dask.utils import format_bytes, key_split, parse_bytes
 from distributed import Client, KilledWorker, Security
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
@@ -21,14 +20,16 @@ from distributed.system import MEMORY_LIMIT
 from unsupervised_core.errors import InputError, UnsupervisedError, WorkerError
 from unsupervised_core.job import Job
 from unsupervised_core.processes.tether import Tethered
+from unsupervised_core.processes.watchdog import Watchdog
 from unsupervised_core.store.workspace import Workspace
 
-# A worker holds the libraries, a model and a few chunks. Dask pauses it at 80% of its limit.
+# A worker holds the libraries, a model and a few chunks.
 LEAST_MEMORY = 768 << 20
 AMPLE_MEMORY = 1536 << 20
 WAIT_SECONDS = 120  # for a given scheduler's first worker
-DESERTED_SECONDS = 600  # for a new one when all are gone, which may take a new machine
-LOOK_SECONDS = 10.0
+NO_WORKER_SECONDS = 600  # for a new one when all are gone, which may take a new machine
+LOCAL_NO_WORKER_SECONDS = 60  # A local cluster replaces a worker within seconds.
+_LOG = logging.getLogger(__name__)
 # The libraries read these once, when they load.
 WORKER_ENV = {
     **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
@@ -87,8 +88,12 @@ def start_local_cluster(job: Job, *, locked: bool = True) -> LocalCluster:
 
 
 @contextmanager
-def connect(cluster: LocalCluster | str) -> Iterator[Client]:
-    """Make the cluster the one that Dask computes on, and explain its failures."""
+def connect(
+    cluster: LocalCluster | str,
+    say: Callable[[str], None] = _LOG.warning,
+    task_hours: float = Job.model_fields["max_stalled_hours"].default,
+) -> Iterator[Client]:
+    """Make the cluster the one that Dask computes on, watch it, and explain its failures."""
     given = isinstance(cluster, str)
     address, keys = (
         (cluster, None) if isinstance(cluster, str) else (cluster.address, cluster.security)
@@ -105,24 +110,21 @@ def connect(cluster: LocalCluster | str) -> Iterator[Client]:
         raise WorkerError(
             f"No Dask scheduler answers at {address}: {error}. Check --scheduler."
         ) from None
-    with client, client.as_current(), dask.config.set(scheduler=client), _watch(client) as deserted:
+    no_worker_seconds = NO_WORKER_SECONDS if given else LOCAL_NO_WORKER_SECONDS
+    watchdog = Watchdog(client, say, no_worker_seconds, task_hours)
+    # By name, since a nanny in this process must pickle the configuration to restart its worker.
+    with client, client.as_current(), dask.config.set(scheduler="distributed"), watchdog:
         stream = client.scheduler_comm
         try:
             _check_workers(client, address)
             yield client
-        except KilledWorker as error:
-            raise WorkerError(
-                f"Workers kept dying in the task {error.task}, most likely for lack of memory. "
-                "Give each more with --memory-limit, or use fewer --workers."
-            ) from None
-        except UnsupervisedError:
-            raise
         except Exception as error:
-            if deserted.is_set():
-                raise WorkerError(
-                    f"The scheduler at {address} has lost all its workers, and got no new one "
-                    f"within {DESERTED_SECONDS // 60} minutes. Start some, and run again."
-                ) from None
+            if watchdog.error:
+                raise watchdog.error from None
+            if isinstance(error, KilledWorker):
+                raise WorkerError(_why_workers_died(client, error)) from None
+            if isinstance(error, UnsupervisedError):
+                raise
             # Without its scheduler, a client raises errors of many types.
             if isinstance(error, CommClosedError | FutureCancelledError) or stream.closed():
                 raise lost from None
@@ -138,26 +140,19 @@ def check_reach(client: Client, space: Workspace) -> None:
         )
 
 
-@contextmanager
-def _watch(client: Client) -> Iterator[threading.Event]:
-    """Close a client whose workers are gone for good. Its tasks would wait for ever."""
-    done, deserted = threading.Event(), threading.Event()
-
-    def watch() -> None:
-        seen = time.monotonic()
-        with suppress(Exception):  # The scheduler is gone, which the run finds out for itself.
-            while not done.wait(LOOK_SECONDS):
-                if client.nthreads():
-                    seen = time.monotonic()
-                elif time.monotonic() - seen > DESERTED_SECONDS:
-                    deserted.set()
-                    client.close()
-
-    threading.Thread(target=watch, name="workers", daemon=True).start()
-    try:
-        yield deserted
-    finally:
-        done.set()
+def _why_workers_died(client: Client, error: KilledWorker) -> str:
+    stopped = {event["worker"] for _, event in client.get_events("worker-restart-memory")}
+    died = f"Workers kept dying in the task {key_split(error.task)}"
+    if error.last_worker.address in stopped:
+        return (
+            f"{died}, because it took them past their memory limit. Give each more with "
+            "--memory-limit, or use fewer --workers."
+        )
+    return (
+        f"{died}, within their memory limit. They were evicted or killed from outside, as the "
+        "system does when the machine's memory runs out, or a library crashed. See their logs, "
+        "and run again: finished segments are reused."
+    )
 
 
 def _ask_each(client: Client, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
