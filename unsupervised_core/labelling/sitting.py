@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from unsupervised_core.blocks.chunks import thread_count
 from unsupervised_core.errors import ConflictError, StoreError
+from unsupervised_core.forgetting.command import finish
 from unsupervised_core.job import Job
 from unsupervised_core.processes.workers import check_reach, connect, start_local_cluster
 from unsupervised_core.stages.labels.desk import Desk
@@ -71,6 +72,7 @@ def _attempt(
     client: Client | None,
     progress: Progress,
 ) -> Outcome:
+    finish(files)  # a `forget` that was killed, or that stopped the last attempt
     seen, space = current(files), Workspace.begin(files)
     committed: bool | None = False
     try:
