@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
 from unsupervised_core.store.erasure import for_reading
@@ -16,16 +18,13 @@ from unsupervised_core.store.history import history, open_manifest
 from unsupervised_core.store.integrity import check_listed
 from unsupervised_core.store.splits import SetAside, Splits
 from unsupervised_core.store.work import Work
-from unsupervised_core.types import StoredFile
+from unsupervised_core.types import Encoder, StoredFile
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from pathlib import Path
 
     import pyarrow.dataset
     from numpy.typing import ArrayLike
-
-    from unsupervised_core.types import Encoder
 
 _MADE_BY = {
     "labels": "`unsupervised label import`",
@@ -42,6 +41,7 @@ _MADE_BY = {
 }
 
 
+@checked
 def open(store: str | os.PathLike[str], run: str | None = None) -> Results:
     """Open a store's latest run, or the run with this id."""
     return Results(Files.at(store), run)
@@ -71,10 +71,12 @@ class Results:
             f"{counts.items:,} items in {counts.clusters:,} clusters>"
         )
 
+    @checked
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """Read a whole table into memory."""
         return pa.concat_tables(self.files.read_table(it, columns) for it in self.files_of(name))
 
+    @checked
     def dataset(self, name: str) -> pyarrow.dataset.Dataset:
         """Open a table without reading it."""
         from pyarrow.dataset import ParquetFileFormat, dataset
@@ -131,6 +133,7 @@ class Results:
             },
         }
 
+    @checked
     def history(self, limit: int = 10) -> list[dict[str, Any]]:
         """The store's last runs and failed attempts, newest first, in JSON values."""
         return [attempt.to_json() for attempt in history(self.files, limit)]
@@ -155,6 +158,7 @@ class Results:
             "report": self.files.url(page.html.path) if page and page.html else None,
         }
 
+    @checked
     def search(
         self,
         *,
@@ -194,6 +198,7 @@ class Results:
             found = queries.from_value(self.files, self.manifest, *asked.popitem(), custom=encoder)
         return search.search(self.files, self.manifest, found, top)
 
+    @checked
     def name(self, cluster: int, name: str) -> Results:
         """Name a cluster of the store's latest run for good, and return the store with that name.
 
@@ -203,6 +208,7 @@ class Results:
 
         return Results(self.files, set_name(Files(self.files.root), cluster, name).run)
 
+    @checked
     def report(self, to: str | os.PathLike[str] | None = None) -> Path:
         """Give the run's page as a local HTML file: `to`, or else one in the store or the cache."""
         from unsupervised_core.stages.publishing import export_report
@@ -210,6 +216,7 @@ class Results:
         target = None if to is None else os.fspath(to)
         return export_report(self.files, self.manifest, self.commit, target)
 
+    @checked
     def export(
         self,
         name: str,

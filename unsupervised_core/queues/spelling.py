@@ -12,14 +12,13 @@ import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.sources.columns.cells import listed
-from unsupervised_core.store.formats import inert
+from unsupervised_core.store.formats import SIGNS, inert
 
 _NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _WITH_COMMA = re.compile(r"[-+]?[0-9]+(,[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2},[0-9]{3})")
 _CODE = re.compile(r"[A-Z][A-Z&/-]{1,5}")
-_SIGNS = r"^[+\-][+\-/ ]*$"
 _UNSEEN = re.compile(r"[\s\0\u200b\u2060\ufeff]+")
 
 
@@ -44,7 +43,7 @@ def guarded(column: pa.ChunkedArray) -> dict[str, str]:
     quoted = pc.unique(column.filter(pc.starts_with(column, "'")))
     bare = pc.utf8_slice_codeunits(quoted, 1)
     # Bare signs get no apostrophe, but people and older exports give them one.
-    is_guard = pc.or_(pc.equal(inert(bare), quoted), pc.match_substring_regex(bare, _SIGNS))
+    is_guard = pc.or_(pc.equal(inert(bare), quoted), pc.match_substring_regex(bare, SIGNS))
     return dict(zip(*(it.filter(is_guard).to_pylist() for it in (quoted, bare)), strict=True))
 
 

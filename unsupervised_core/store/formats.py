@@ -23,6 +23,7 @@ _SLICE_ROWS = 1024  # turned into Python objects at a time
 # A text that already looks guarded gets another apostrophe, so that a reader can take one off.
 _FORMULA = r"^'*\s*[=+\-@]"
 _NUMBER = r"^[+\-]?(\d+[.,]?\d*|[.,]\d+)([eE][+\-]?\d+)?$"
+SIGNS = r"^[+\-][+\-/ ]*$"  # Labels such as + and +/- have no operand, so nothing can run.
 
 
 def write_parquet(rows: pa.RecordBatchReader, path: Path) -> None:
@@ -112,7 +113,8 @@ def _flat(column: pa.Array) -> pa.Array:
 
 def inert(texts: pa.Array) -> pa.Array:
     formula = pc.and_not(
-        pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _NUMBER)
+        pc.match_substring_regex(texts, _FORMULA),
+        pc.match_substring_regex(texts, f"{_NUMBER}|{SIGNS}"),
     )
     return pc.if_else(formula, pc.binary_join_element_wise("'", texts, ""), texts)
 
