@@ -126,7 +126,12 @@ def test_a_copy_that_followed_the_links_loses_those_files_too(store, tmp_path):
 
 @pytest.mark.parametrize(
     ("ids", "message"),
-    [([ID, "nobody"], 'no item "nobody"'), ([], "No id"), (LAST_NIGHT, "no item left")],
+    [
+        ([ID, "nobody"], 'no item "nobody"'),
+        ([], "No id"),
+        ([*LAST_NIGHT], "no item left"),
+        (b"t1", "type bytes"),
+    ],
 )
 def test_a_wrong_request_changes_nothing(store, ids, message):
     before = contents(store)

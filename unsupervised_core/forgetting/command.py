@@ -6,10 +6,11 @@ second names a journal that holds each rewritten file. The third says that those
 
 import os
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
+from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.forgetting.targets import Targets, locate, stored_ids
 from unsupervised_core.store import erasure
@@ -51,7 +52,8 @@ class Erased:
         return "\n".join(lines)
 
 
-def forget(store: str | os.PathLike[str], ids: str | Iterable[str]) -> Erased:
+@checked
+def forget(store: str | os.PathLike[str], ids: str | Sequence[str]) -> Erased:
     """Erase items for good, from every run and from people's work, and keep them from returning.
 
     An id that the store has never held is an error, and nothing is erased then.
