@@ -1,6 +1,6 @@
 import pytest
 
-from unsupervised_core.encoders.language import mostly_foreign
+from unsupervised_core.encoders.language import many_foreign
 
 ENGLISH = ["Where is my card?", "I cannot log in to my account", "The refund is late"]
 GERMAN = ["Wo ist meine Karte?", "Ich kann mich nicht anmelden", "Die Erstattung fehlt noch"]
@@ -21,7 +21,7 @@ GERMAN = ["Wo ist meine Karte?", "Ich kann mich nicht anmelden", "Die Erstattung
     ],
 )
 def test_texts_mostly_in_other_languages_are_foreign(texts):
-    assert mostly_foreign(texts)
+    assert many_foreign(texts)
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,8 @@ def test_texts_mostly_in_other_languages_are_foreign(texts):
         [],
         ENGLISH,
         ENGLISH + GERMAN[:1],
+        ENGLISH * 60 + GERMAN * 2,
+        ENGLISH * 20 + ["Giulia Bianchi", "Okonkwo", "ok", "asdf", "Kraków", "N/A", "👍"] * 3,
         ["apple", "banana", "piano", "tiger", "sofa", "radio"],
         ["Samsung Galaxy S21 128GB", "USB-C cable 2m", "Nike Air Max 90"],
         [f"SKU-{7919 * number}" for number in range(50)],
@@ -40,4 +42,16 @@ def test_texts_mostly_in_other_languages_are_foreign(texts):
     ],
 )
 def test_english_and_bare_names_or_codes_are_not(texts):
-    assert not mostly_foreign(texts)
+    assert not many_foreign(texts)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        GERMAN,
+        ["Quiero cerrar mi cuenta", "¿Cuándo llega el pedido?", "No puedo pagar con la tarjeta"],
+        ["我的包裹在哪里", "ลืมรหัสผ่านต้องทำอย่างไร", "Где мой заказ?"],
+    ],
+)
+def test_a_minority_of_one_in_seven_is_large(others):
+    assert many_foreign(ENGLISH * 24 + others * 4)

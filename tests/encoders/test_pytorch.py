@@ -12,12 +12,14 @@ from unsupervised_core.errors import InputError
 def test_another_text_architecture_runs_on_pytorch(tiny_text_model, choose, library):
     folder = tiny_text_model("electra")
     spec = choose(folder, "text")
-    found = encoders.embed(encoders.load(spec), ["a b", "c " * 300])
+    found = encoders.embed(encoders.load(spec), ["a b", "c " * 900, "c " * 198 + "d " * 99])
     network = library("transformers").AutoModel.from_pretrained(folder)
     expected = network(library("torch").tensor([[0, 4, 5, 2]])).last_hidden_state[0].mean(dim=0)
     np.testing.assert_allclose(found.vectors[0], expected.detach(), atol=1e-5)
     assert "PyTorch" in spec.description
-    assert found.counts == {"texts cut at 200 tokens": 1}
+    assert found.counts == {"texts cut after 4 windows of 200 tokens": 1}
+    first, second = encoders.load(spec).encode(["c " * 198, "d " * 99])
+    np.testing.assert_allclose(found.vectors[2], (2 * first + second) / 3, atol=1e-5)
 
 
 def test_a_classifiers_missing_pooler_is_not_made_up(library, vectors, photos, tmp_path):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,11 +9,15 @@ from hypothesis import strategies as st
 from tests import needs
 from unsupervised_core import encoders
 from unsupervised_core.encoders import probes
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.types import Layout
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-TEXTS = [*probes.TEXTS, "  Ünïcödé 我的卡 🙂\nand a new line ", "x", " ".join(probes.TEXTS) * 6]
-LETTERS = ["a b c", "z", "q r s t u v w x y z a b", " ".join("thequickbrownfox" * 20)]
+TEXTS = [*probes.TEXTS, "  Ünïcödé 我的卡 🙂\nand a new line ", "x", " ".join(probes.TEXTS[:6])]
+LETTERS = ["a b c", "z", "q r s t u v w x y z a b", " ".join("thequickbrownfox" * 12)]
+SHORT = ["a b c", "z", "q r s t u v w x"]  # within 12 tokens, with a prefix
 
 
 @pytest.mark.parametrize(
@@ -62,8 +67,66 @@ def test_a_folder_keeps_its_pooling_prefix_length_and_dense_layer(
         modules=steps, device="cpu", prompts={"mine": "k l "}, default_prompt_name="mine"
     )
     reference.save(str(tmp_path / "saved"), create_model_card=False)
-    ours = vectors(tmp_path / "saved", "text", LETTERS, precision="float32")
-    np.testing.assert_allclose(ours, reference.encode(LETTERS, batch_size=1), atol=1e-4)
+    ours = vectors(tmp_path / "saved", "text", [*SHORT, LETTERS[2]], precision="float32")
+    np.testing.assert_allclose(ours[:-1], reference.encode(SHORT, batch_size=1), atol=1e-4)
+    # Each window has the prefix, and counts by its share of the 12 letters.
+    mean = np.array([8, 4]) @ reference.encode([SHORT[2], "y z a b"], batch_size=1)
+    np.testing.assert_allclose(ours[-1], mean / np.linalg.norm(mean), atol=1e-4)
+
+
+@pytest.fixture
+def saved(tiny_text_model, library, tmp_path):
+    """Save a sentence-transformers folder with two dense layers, and return it with its model."""
+    parts = library("sentence_transformers.sentence_transformer.modules")
+
+    def save(use_residual=False, **settings):
+        steps = [parts.Transformer(str(tiny_text_model())), parts.Pooling(32)]
+        steps += [parts.Dense(32, width, use_residual=use_residual) for width in (32, 9)]
+        reference = library("sentence_transformers").SentenceTransformer(
+            modules=[*steps, parts.Normalize()], device="cpu", **settings
+        )
+        reference.save(str(tmp_path / "saved"), create_model_card=False)
+        return tmp_path / "saved", reference
+
+    return save
+
+
+def add_setting(file, **settings):
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+
+
+@pytest.mark.parametrize("setting", [{"use_residual": True}, {"truncate_dim": 4}], ids=str)
+def test_residual_layers_and_truncation_give_the_references_vectors(setting, saved, choose):
+    folder, reference = saved(**setting)
+    spec = choose(folder, "text", precision="float32")
+    expected = reference.encode(LETTERS, batch_size=1)
+    assert "PyTorch" not in spec.description
+    assert spec.dims == expected.shape[1]
+    np.testing.assert_allclose(encoders.load(spec).encode(LETTERS), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "config_sentence_transformers.json",
+        "sentence_bert_config.json",
+        "1_Pooling/config.json",
+        "3_Dense/config.json",
+    ],
+)
+def test_an_unknown_setting_is_refused_by_name(file, saved, choose):
+    folder, _ = saved()
+    add_setting(folder / file, whiten=True)
+    with pytest.raises(InputError, match=f'"whiten" in {file}'):
+        choose(folder, "text")
+
+
+def test_a_setting_that_only_the_library_applies_runs_on_pytorch(saved, choose, library):
+    folder, _ = saved()
+    add_setting(folder / "4_Normalize/config.json", module_output_name="unused")
+    reference = library("sentence_transformers").SentenceTransformer(str(folder), device="cpu")
+    found = encoders.load(choose(folder, "text")).encode(SHORT)
+    np.testing.assert_allclose(found, reference.encode(SHORT, batch_size=1), atol=1e-4)
 
 
 def test_pooling_is_also_read_in_its_older_spelling(tiny_text_model, choose):
@@ -110,10 +173,24 @@ def test_a_model_that_eight_bits_would_spoil_runs_in_float32(tiny_text_model, ch
     assert choose(folder, "text").description == "bert in float32"
 
 
-def test_a_long_text_is_cut_and_counted(minilm):
-    found = encoders.embed(minilm, ["word " * 254, "word " * 255, "word " * 1_000_000])
-    assert found.counts == {"texts cut at 256 tokens": 2}
-    np.testing.assert_array_equal(found.vectors[1:], found.vectors[[0, 0]])
+def test_a_long_text_is_the_mean_of_four_windows_and_the_rest_is_cut(minilm):
+    windows = [f"{word} " * 254 for word in ("card", "rain", "goal", "soup")]
+    whole = "".join(windows)
+    found = encoders.embed(minilm, [whole, "x", whole + "word", whole + "word " * 1_000_000])
+    assert found.counts == {"texts cut after 4 windows of 256 tokens": 2}
+    np.testing.assert_array_equal(found.vectors[2:], found.vectors[[0, 0]])
+    np.testing.assert_array_equal(found.vectors[:1], minilm.encode([whole]))
+    mean = minilm.encode(windows).mean(axis=0)
+    np.testing.assert_allclose(found.vectors[0], mean / np.linalg.norm(mean), atol=1e-6)
+
+
+def test_a_released_spec_still_reads_only_the_first_window(choose):
+    spec = choose(needs.model(MINILM), "text")
+    released = replace(spec, settings={k: it for k, it in spec.settings.items() if k != "windows"})
+    texts = ["card " * 254, "card " * 254 + "rain " * 200]
+    old, new = (encoders.load(it).encode(texts) for it in (released, spec))
+    np.testing.assert_array_equal(old, new[[0, 0]])
+    assert not np.allclose(new[0], new[1], atol=0.01)
 
 
 def test_foreign_texts_get_a_model_that_matches_them_with_their_translations(choose):
@@ -125,6 +202,14 @@ def test_foreign_texts_get_a_model_that_matches_them_with_their_translations(cho
     encoder = encoders.load(spec)
     a, b = encoder.encode(english), encoder.encode(foreign)
     assert np.linalg.norm(a[:, None] - b, axis=2).argmin(axis=1).tolist() == [0, 1, 2]
+
+
+def test_only_a_new_store_changes_its_model_for_the_whole_inputs_language(choose):
+    needs.model(MULTILINGUAL)
+    first, layout = choose("auto", "text"), Layout("text", "content")
+    job, texts = Job(inputs="in", out="out"), ["Die Rechnung ist leider falsch."]
+    assert encoders.check_language(first, job, layout, texts, True).name == MULTILINGUAL
+    assert encoders.check_language(first, job, layout, texts, False).name == "minilm"
 
 
 def test_minilm_by_choice_on_foreign_texts_names_a_better_model(choose):

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.encoders.cleaning import Cleaner
 from unsupervised_core.numerics.findings import terms, values
 from unsupervised_core.numerics.findings.naming import Trait
 from unsupervised_core.store.files import Files
@@ -29,6 +30,7 @@ class Census:
     layout: Layout
     ids: Integers  # (k,) in order
     sizes: Integers  # (k,)
+    cleaner: Cleaner | None  # of texts that were cleaned for the encoder
 
     @property
     def quota(self) -> float:
@@ -50,7 +52,9 @@ def sample(census: Census, content: StoredFile, assigned: StoredFile) -> pa.Tabl
         return None
     name = "content" if census.layout.kind in ("text", "table") else "id"
     cells = census.files.read_table(content, [name])[name].take(rows)
-    if census.layout.kind == "text":
+    if cleaner := census.cleaner:
+        cells = pa.array([cleaner.beginning(it.as_py(), TEXT_LENGTH) for it in cells], pa.string())
+    elif census.layout.kind == "text":
         cells = pc.utf8_slice_codeunits(cells, 0, TEXT_LENGTH)
     return pa.table({"label": labels[rows], "key": items["key"].take(rows), "cells": cells})
 

@@ -5,23 +5,26 @@ worker calls `load` and `embed`. A model's libraries are imported when that mode
 """
 
 from unsupervised_core.encoders.base import Embedded
-from unsupervised_core.encoders.choice import choose
+from unsupervised_core.encoders.choice import check_language, choose
 from unsupervised_core.encoders.running import (
     embed,
     fit,
     in_own_units,
     load,
     needs_fit,
+    read_further,
     word_vectors,
 )
 
 __all__ = [
     "Embedded",
+    "check_language",
     "choose",
     "embed",
     "fit",
     "in_own_units",
     "load",
     "needs_fit",
+    "read_further",
     "word_vectors",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -11,7 +11,10 @@ from typing import Any
 
 from unsupervised_core.encoders import given, models, objects, table, word2vec
 from unsupervised_core.encoders.base import check_dims
-from unsupervised_core.encoders.language import mostly_foreign
+from unsupervised_core.encoders.boilerplate import find_boilerplate
+from unsupervised_core.encoders.cleaning import Cleaner
+from unsupervised_core.encoders.language import CHARACTERS, many_foreign
+from unsupervised_core.encoders.windows import WINDOWS
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.job import Job
 from unsupervised_core.types import EncoderSpec, Kind, Layout, Progress, no_progress
@@ -30,6 +33,7 @@ SUITED: dict[Kind, tuple[str, ...]] = {
     "vector": ("none",),
 }
 BUILT_IN = sorted({name for names in SUITED.values() for name in names})
+ADVICE = f", which knows only English; for these texts use --features {MULTILINGUAL}"
 NOUNS = {"text": "texts", "image": "images", "table": "table rows", "vector": "vectors"}
 
 
@@ -48,7 +52,38 @@ def choose(
         return check_dims(objects.describe(job.features, layout, sample, previous))
     name = _name(job.features, layout, sample, previous)
     previous = previous if previous and previous.name == name else None
-    return check_dims(_by_name(name, job, layout, sample, previous, progress))
+    spec = check_dims(_by_name(name, job, layout, sample, previous, progress))
+    if "max_tokens" not in spec.settings:
+        return spec
+    # The preparation's fingerprint covers this, since it changes the vectors of long texts only.
+    return replace(spec, settings={**spec.settings, "windows": WINDOWS})
+
+
+def check_language(
+    spec: EncoderSpec,
+    job: Job,
+    layout: Layout,
+    texts: Sequence[str],
+    is_new_store: bool,
+    progress: Progress = no_progress,
+) -> EncoderSpec:
+    """Correct a choice by cleaned texts from the whole input, of which `choose` saw the start."""
+    is_open = is_new_store and job.features == "auto"
+    if is_open and many_foreign(texts) != (spec.name == MULTILINGUAL):
+        return choose(job, layout, texts, None, progress)
+    return _advised(spec, lambda: texts)
+
+
+def _advised(spec: EncoderSpec, texts: Callable[[], Sequence[str]]) -> EncoderSpec:
+    if PUBLISHED.get(spec.name, spec.name) != PUBLISHED["minilm"]:
+        return spec
+    advice = ADVICE if many_foreign(texts()) else ""
+    return replace(spec, description=spec.description.removesuffix(ADVICE) + advice)
+
+
+def _cleaned(sample: Sequence[str]) -> list[str]:
+    cleaner = Cleaner(list(find_boilerplate(dict.fromkeys(sample))))
+    return [cleaner.beginning(text, CHARACTERS) for text in sample]
 
 
 def _by_name(
@@ -80,21 +115,18 @@ def _by_name(
     except (InputError, ModelError) as error:
         if (job.features, name, previous) != ("auto", MULTILINGUAL, None):
             raise
-        why = "The texts are mostly not English, so they get a multilingual model"
+        why = "Many of the texts are not English, so they get a multilingual model"
         raise ModelError(f"{why} (--features minilm overrules that). {error}") from None
     if previous and previous.fingerprint == spec.fingerprint and not job.refit:
         return replace(spec, description=previous.description)
-    if PUBLISHED.get(name, name) == PUBLISHED["minilm"] and mostly_foreign(sample):
-        advice = f"which knows only English; for these texts use --features {MULTILINGUAL}"
-        return replace(spec, description=f"{spec.description}, {advice}")
-    return spec
+    return _advised(spec, lambda: _cleaned(sample))
 
 
 def _name(wanted: str, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None) -> str:
     """A built-in name, an absolute path, or a name on the hub."""
     if wanted == "auto":
         if previous is None:
-            foreign = layout.kind == "text" and mostly_foreign(sample)
+            foreign = layout.kind == "text" and many_foreign(_cleaned(sample))
             return MULTILINGUAL if foreign else SUITED[layout.kind][0]
         if previous.settings["family"] == "object":
             raise InputError(

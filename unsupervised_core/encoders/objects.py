@@ -14,6 +14,7 @@ from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.types import Encoder, EncoderSpec, Layout
 
 WITNESSES = 16  # items whose vectors are remembered, to know the object by on a later night
+_DECODINGS = ("auto_contrast", "raw_text")
 
 
 class Checked(Reporting):
@@ -57,8 +58,8 @@ def describe(
     whatever is foreign to it. Items alone would not either, since they change by the night.
     """
     name, fixed = type(encoder).__qualname__, _probes(layout)
-    decoding = _decoding(layout)
-    if previous and not decoding.items() <= previous.settings.items():
+    decoding = _decoding(encoder, layout)
+    if previous and decoding != {it: True for it in _DECODINGS if previous.settings.get(it)}:
         previous = None
     # The images of a later night would have to be fetched, and no real encoder is blind to noise.
     if previous and layout.kind == "image":
@@ -97,7 +98,10 @@ def describe(
     )
 
 
-def _decoding(layout: Layout) -> dict[str, bool]:
+def _decoding(encoder: Encoder, layout: Layout) -> dict[str, bool]:
+    """The settings that say in which form the object gets its items."""
+    if layout.kind == "text" and getattr(encoder, "raw_text", False):
+        return {"raw_text": True}
     if layout.kind != "image":
         return {}
     from unsupervised_core.encoders.pictures import AUTO_CONTRAST

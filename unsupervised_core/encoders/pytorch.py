@@ -12,9 +12,10 @@ from PIL import Image
 from unsupervised_core.encoders import pictures, probes
 from unsupervised_core.encoders.base import Embedded, Reporting
 from unsupervised_core.encoders.models import Model
-from unsupervised_core.encoders.sentences import CHARACTERS_A_TOKEN
+from unsupervised_core.encoders.windows import Windowed
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.extras import install_command
+from unsupervised_core.types import Floats
 
 SAFE: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 # Left open, a config.json could name an attention kernel on the hub, which is code too.
@@ -45,12 +46,13 @@ def open_model(model: Model, settings: Mapping[str, Any]) -> Reporting:
     return encoder
 
 
-class _Texts(Reporting):
-    """One text a call, so that padding cannot sway a vector."""
+class _Texts(Windowed):
+    """One window a call, so that padding cannot sway a vector."""
 
     def __init__(self, model: Model, settings: Mapping[str, Any]) -> None:
         from sentence_transformers import SentenceTransformer
 
+        super().__init__(settings)
         _quieten()
         self._network = SentenceTransformer(
             str(model.folder), device="cpu", model_kwargs=dict(WEIGHTS), **SAFE
@@ -61,15 +63,22 @@ class _Texts(Reporting):
         tokenizer = self._network.tokenizer
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # GPT-2 has none
 
-    def embed(self, batch: Sequence[str]) -> Embedded:
-        texts = [text[: self._limit * CHARACTERS_A_TOKEN] for text in batch]
+    def split(self, text: str) -> list[tuple[str, int]]:
+        tokenizer = self._network.tokenizer
         with self._turn:
-            vectors = self._network.encode(
-                texts, prompt=self._prefix, batch_size=1, show_progress_bar=False
+            if len(tokenizer(self._prefix + text, verbose=False)["input_ids"]) <= self._limit:
+                return [(text, 1)]
+            room = max(1, self._limit - len(tokenizer(self._prefix.rstrip())["input_ids"]))
+            ids = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+            first, *later = (ids[at : at + room] for at in range(0, len(ids) or 1, room))
+            # The library takes only strings, and cuts the first window itself.
+            return [(text, len(first) or 1), *((tokenizer.decode(it), len(it)) for it in later)]
+
+    def embed_windows(self, windows: Sequence[str]) -> Floats:
+        with self._turn:
+            return self._network.encode(
+                list(windows), prompt=self._prefix, batch_size=1, show_progress_bar=False
             )
-            tokens = self._network.tokenizer([self._prefix + text for text in texts], verbose=False)
-        cut = sum(len(ids) > self._limit for ids in tokens["input_ids"])
-        return Embedded(vectors, counts={f"texts cut at {self._limit} tokens": cut})
 
 
 class _Images(Reporting):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from unsupervised_core.encoders import given, models, objects, table, word2vec
 from unsupervised_core.encoders.base import Embedded, Reporting
+from unsupervised_core.encoders.windows import Windowed
 from unsupervised_core.errors import InputError
 from unsupervised_core.types import Arrays, Encoder, EncoderSpec, Floats
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 KEPT_ENCODERS = 2  # a long-lived worker may serve job after job, and a model is large
 
-_loaded: dict[str, Reporting] = {}
+_loaded: dict[tuple[str, int | None], Reporting] = {}
 _loading = threading.Lock()
 
 
@@ -45,9 +46,10 @@ def load(spec: EncoderSpec, arrays: Arrays | None = None, custom: Encoder | None
                 "Use Python, and pass that object again."
             )
         return objects.Checked(custom, spec.dims)
+    key = spec.fingerprint, spec.settings.get("windows")
     with _loading:
-        encoder = _loaded.pop(spec.fingerprint, None) or _open(spec, arrays or {})
-        _loaded[spec.fingerprint] = encoder
+        encoder = _loaded.pop(key, None) or _open(spec, arrays or {})
+        _loaded[key] = encoder
         for stale in list(_loaded)[:-KEPT_ENCODERS]:
             del _loaded[stale]
         return encoder
@@ -72,6 +74,15 @@ def _open(spec: EncoderSpec, arrays: Arrays) -> Reporting:
     from unsupervised_core.encoders import pretrained
 
     return pretrained.open_model(models.recorded(spec), spec.settings)
+
+
+def read_further(last: EncoderSpec, spec: EncoderSpec) -> Callable[[str], bool]:
+    """A test for the texts of which two specs with one fingerprint may read different parts."""
+    if last.settings.get("windows") == spec.settings.get("windows"):
+        return lambda _: False
+    encoder = load(spec)
+    assert isinstance(encoder, Windowed)
+    return encoder.is_long
 
 
 def embed(encoder: Encoder, values: Iterable[Any]) -> Embedded:

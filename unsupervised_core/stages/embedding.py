@@ -1,5 +1,6 @@
 """Run a store's encoder over loaded items, for the pipeline and for queries alike."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -8,13 +9,33 @@ import numpy as np
 
 from unsupervised_core import encoders
 from unsupervised_core.encoders import Embedded
+from unsupervised_core.encoders.cleaning import Cleaner
 from unsupervised_core.sources import Unreadable
 from unsupervised_core.store.arrays import read_arrays
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features
-from unsupervised_core.types import Encoder, Floats
+from unsupervised_core.types import Encoder, Floats, StoredFile
 
 _fitted_arrays = lru_cache(maxsize=1)(read_arrays)
+
+
+def cleaner_of(files: Files, features: Features) -> Cleaner | None:
+    """What is done to a text before it is embedded; None if nothing is."""
+    return _cleaner(files, features.preparation.boilerplate) if features.preparation else None
+
+
+@lru_cache(maxsize=2)
+def _cleaner(files: Files, boilerplate: StoredFile | None) -> Cleaner:
+    return Cleaner(files.read_table(boilerplate)["passage"].to_pylist() if boilerplate else ())
+
+
+def _cleaned(cleaner: Cleaner, texts: Iterable[str], counts: Counter[str]) -> Iterator[str]:
+    for text in texts:
+        shown = cleaner.strip_markup(text)
+        own = cleaner.strip_passages(shown)
+        counts["texts embedded without their markup"] += shown != text
+        counts["texts embedded without their boilerplate"] += own != shown
+        yield own
 
 
 def embed(
@@ -27,6 +48,9 @@ def embed(
         from unsupervised_core.sources.images import without_auto_contrast
 
         values = map(without_auto_contrast, values)
+    counts: Counter[str] = Counter()
+    if cleaner := cleaner_of(files, features):
+        values = _cleaned(cleaner, values, counts)
 
     def usable() -> Iterator[Any]:
         for at, value in enumerate(values):
@@ -43,7 +67,7 @@ def embed(
     if readable:
         vectors[readable] = found.vectors
     failures |= {readable[at]: reason for at, reason in found.failures.items()}
-    return Embedded(vectors, failures, found.counts)
+    return Embedded(vectors, failures, counts + Counter(found.counts))
 
 
 def directionless(features: Features, vectors: Floats) -> dict[int, str]:

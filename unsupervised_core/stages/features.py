@@ -14,6 +14,8 @@ from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.stages import guard, segments
 from unsupervised_core.stages.context import Context, Draft, Part
+from unsupervised_core.stages.embedding import cleaner_of
+from unsupervised_core.stages.preparing import prepare
 from unsupervised_core.stages.segments import Recipe, Slice, Written
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.manifest import Features
@@ -34,6 +36,8 @@ FIT_PARTS = 256
 def features(context: Context, draft: Draft) -> Draft:
     plan, space, made = context.plan, context.space, draft.features
     parts = [part for part in draft.parts if part.fates.rows]
+    if made.is_unprepared:
+        made, parts = prepare(context, made, parts)
     if encoders.needs_fit(made.encoder):
         fitting = call(_fit_encoder, space, made, parts, plan.job.seed)
         [made] = compute([fitting], [draft.counts.items], context.progress, "Fitting the encoder")
@@ -50,6 +54,8 @@ def features(context: Context, draft: Draft) -> Draft:
     written = _make_segments(context, recipe, groups)
 
     tables = dict(draft.tables)
+    if made.preparation and made.preparation.boilerplate:
+        tables["boilerplate"] = (made.preparation.boilerplate,)
     if made.encoder.name == "word2vec":
         last = plan.previous.tables if plan.previous and plan.reuses_vectors else {}
         tables["words"] = last.get("words") or (call(_write_words, space, made).compute(),)
@@ -87,7 +93,8 @@ def features(context: Context, draft: Draft) -> Draft:
 
 def _staying(parts: Sequence[Part], dims: int) -> list[Part]:
     """The old segments that this run lists again: whole ones, unless small ones have piled up."""
-    whole = [part for part in parts if part.segment and part.fates.rows == part.content.rows]
+    unchanged = [part for part in parts if part.segment and not part.to_embed]
+    whole = [part for part in unchanged if part.fates.rows == part.content.rows]
     large = [
         part
         for part in whole
@@ -161,11 +168,9 @@ def _fit_encoder(space: Workspace, made: Features, parts: Sequence[Part], seed: 
     for part in parts:
         rows = segments.load_rows(space.files, Slice(part, 0, part.fates.rows))
         sample.append(rows.select(["hash", "content"]).filter(random.random(len(rows)) < share))
-    spec, arrays = encoders.fit(
-        made.encoder,
-        (value for rows in sample for value in sources.load(rows, made.layout)),
-        seed,
-    )
+    values = (value for rows in sample for value in sources.load(rows, made.layout))
+    clean = cleaner_of(space.files, made)
+    spec, arrays = encoders.fit(made.encoder, map(clean, values) if clean else values, seed)
     stored = write_arrays(space.files, space.shared("encoder.safetensors"), arrays)
     return replace(made, encoder=spec, encoder_arrays=stored)
 

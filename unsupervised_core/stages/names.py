@@ -10,6 +10,7 @@ from unsupervised_core.blocks import traits
 from unsupervised_core.blocks.tasks import call, share
 from unsupervised_core.numerics.findings.naming import TERMS, choose
 from unsupervised_core.stages.context import Context, Draft
+from unsupervised_core.stages.embedding import cleaner_of
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.named import given_names, with_names
 
@@ -25,7 +26,8 @@ def names(context: Context, draft: Draft) -> Draft:
         for old in last.tables["clusters"] if last else ():
             rows = files.read_table(old, ["cluster", "terms"]).to_pylist()
             before |= {row["cluster"]: row["terms"] for row in rows}
-        census = share(traits.Census(files, draft.features.layout, ids, sizes))
+        cleaner = cleaner_of(files, draft.features)
+        census = share(traits.Census(files, draft.features.layout, ids, sizes, cleaner))
         samples = [
             call(traits.sample, census, segment.content, assigned)
             for segment, assigned in zip(draft.segments, draft.assigned, strict=True)

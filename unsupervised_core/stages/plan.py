@@ -1,5 +1,7 @@
 """Check a job against its input and its store. This writes nothing."""
 
+from dataclasses import replace
+
 from unsupervised_core import encoders, sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
@@ -38,6 +40,8 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
         metric=job.metric or (encoder.metric if job.reduce == "none" else "euclidean"),
         encoder_arrays=last.encoder_arrays if last and same_encoder else None,
     )
+    if last and not (job.refit or encoder.settings.get("raw_text")):
+        features = replace(features, preparation=last.preparation)
     return Plan(job, tuple(inputs), features, previous, commit.work if commit else Work())
 
 

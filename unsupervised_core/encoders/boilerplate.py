@@ -1,0 +1,241 @@
+"""Find the passages that many texts repeat: signatures, disclaimers, standing prompts.
+
+Seed and extend, as in sequence alignment. Each frequent shingle is extended in both directions
+while its texts agree, across short stretches in which they differ. The result is boilerplate if it
+is long or set apart, and if its texts also say something of their own.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from unsupervised_core.encoders.cleaning import LONG_WORDS, SLOT_WORDS, Cleaner, Tokens, weight
+from unsupervised_core.types import Integers
+
+SAMPLE_TEXTS = 5_000
+SAMPLE_WORDS = 400_000  # A fit then takes a few seconds at most.
+TEXT_CHARACTERS = 20_000
+SHINGLE_WORDS = 3
+# "Many" texts. People repeat a short sentence by chance, so that needs more, or lines of its own.
+LEAST_TEXTS, LEAST_SHARE, CLAUSE_SHARE = 5, 0.002, 0.02
+PROBES = 16  # the occurrences on which a shingle is extended
+AGREEMENT = 0.8
+# A text's own words are those outside of the stock phrases, which this share of the texts have.
+# If most texts have fewer, the passage is their subject: a template, filled in with names.
+OWN_WORDS, STOCK_SHARE = 3, 0.01
+# Beside a passage of this length, phrases half as common still count as own. For a shorter passage
+# they must be rarer in proportion.
+PARAGRAPH_WORDS = 30
+# A short passage carries the subject if this share of its texts have a word that is this many
+# times rarer in the others.
+TOPIC_SHARE, LIFT = 0.25, 3
+_NUMBER = re.compile(r"[0-9A-Za-z]*[0-9]\w*", re.ASCII)
+_SENTENCE_END = re.compile("[.!?:\n\u3002\uff01\uff1f\uff1a]")
+_END = ""  # stands before and after each text's words
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    passage: str
+    length: float  # in words
+    texts: list[int]  # that have it
+    may_be_subject: bool
+
+
+def find_boilerplate(texts: Iterable[str]) -> dict[str, float]:
+    """Each passage with the share of the texts that have it, the commonest first.
+
+    `texts` are distinct and in random order: only the first ones are read.
+    """
+    corpus = _Corpus(texts)
+    candidates = [it for places in corpus.seeds() if (it := corpus.propose(places, clauses=False))]
+    # Clauses come last, so that a job title is not taken out of the signatures that share it.
+    candidates += [it for places in corpus.clauses if (it := corpus.propose(places, clauses=True))]
+    passages = [it for it in candidates if corpus.has_own_words(it) and not corpus.is_subject(it)]
+    passages.sort(key=lambda it: -len(it.texts))
+    return {it.passage: len(it.texts) / len(corpus.texts) for it in passages}
+
+
+class _Corpus:
+    """The words of all texts in one sequence. A place is a position in it."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.texts: list[Tokens] = []
+        self.words, self.gaps, self.starts, is_name = [_END], [""], [1], [False]
+        for text in texts:
+            self.texts.append(Tokens.of(Cleaner.strip_markup(text)[:TEXT_CHARACTERS]))
+            self.words += [*self.texts[-1].words, _END]
+            self.gaps += self.texts[-1].gaps
+            is_name += [*map(str.istitle, self.texts[-1].written), False]
+            self.starts.append(len(self.words))
+            if len(self.words) > SAMPLE_WORDS:
+                break
+        self.least = max(LEAST_TEXTS, LEAST_SHARE * len(self.texts))
+        self.common = max(2 * LEAST_TEXTS, CLAUSE_SHARE * len(self.texts))
+        self.stock = max(LEAST_TEXTS, STOCK_SHARE * len(self.texts))
+        numbers = {word: number for number, word in enumerate(dict.fromkeys(self.words))}
+        self.ids = np.fromiter(map(numbers.__getitem__, self.words), np.int64)  # _END is 0
+        self.weights = np.fromiter(map(weight, numbers), np.float64)[self.ids]
+        # Capitalised words say half as much, since names are what a template is filled in with.
+        self.content = self.weights / (1 + np.array(is_name))
+        self.owners = np.cumsum(self.ids == 0) - 1
+        self.taken = np.zeros(len(self.ids), bool)  # by a candidate
+        self.frequency = np.zeros(len(self.ids))  # texts with the commonest shingle at each place
+        self.clauses: list[Integers] = []  # seeds that gave only a short part of a line
+
+    def seeds(self) -> Iterator[Integers]:
+        """The places of each frequent shingle, one in a text, the commonest first."""
+        ends = np.concatenate([[0], np.cumsum(self.weights)])
+        stops = np.searchsorted(ends, ends[:-1] + SHINGLE_WORDS).clip(max=len(self.ids) - 1)
+        places = np.flatnonzero((self.ids > 0) & (self.owners == self.owners[stops - 1]))
+        places = places[ends[stops[places]] - ends[places] >= SHINGLE_WORDS]
+        # A shingle's hash is the sum of a random number for each of its words.
+        random = np.random.RandomState(0).randint(2**63, size=self.ids.max() + 1, dtype=np.uint64)
+        sums = np.cumsum(random[self.ids], dtype=np.uint64) - random[self.ids]
+        hashes = sums[stops[places]] - sums[places]
+        order = np.argsort(hashes, kind="stable")
+        places, hashes = places[order], hashes[order]
+        is_first = np.diff(hashes, prepend=np.uint64(0)) != 0
+        shingles = np.cumsum(is_first) - 1
+        is_counted = is_first | (np.diff(self.owners[places], prepend=-1) != 0)
+        counts = np.bincount(shingles[is_counted])
+        lengths = stops[places] - places
+        for offset in range(lengths.max(initial=0)):
+            covered = places[lengths > offset] + offset
+            found = counts[shingles[lengths > offset]]
+            self.frequency[covered] = np.maximum(self.frequency[covered], found)
+
+        places, bounds = places[is_counted], np.concatenate([[0], np.cumsum(counts)])
+        for shingle in np.argsort(-counts, kind="stable")[: (counts >= self.least).sum()]:
+            yield places[bounds[shingle] : bounds[shingle + 1]]
+
+    def propose(self, places: Integers, clauses: bool) -> _Candidate | None:
+        """Extend a seed. If the result is long or set apart, take its words from later seeds."""
+        places = places[~(self.taken[places] | self.taken[places + SHINGLE_WORDS - 1])]
+        if len(places) < self.least:
+            return None
+        probes = places[:PROBES].tolist()
+        before, after = self._extend(probes, -1), self._extend([it - 1 for it in probes], 1)
+        columns = [*reversed(before), *after]
+        whole = [it for it in range(len(probes)) if all(it in column for column in columns)]
+        if not (after and whole):
+            return None
+        rows = [[column[probe] for column in columns] for probe in whole]
+        length = float(self.weights[rows[0]].sum())
+        # Words that far more texts have, without the rest of the passage, are no evidence of it.
+        is_telling = self.frequency[rows[0]] <= LIFT * len(places)
+        evidence = self.weights[rows[0]][is_telling].sum()
+        is_long = evidence >= LONG_WORDS * max(1, 2 * self.least / len(places))
+        edges = np.sum([self._edges(row[0], row[-1]) for row in rows], axis=0)
+        is_line, is_clause, is_signature = edges >= AGREEMENT * len(rows)
+        is_set_apart = is_line or (is_clause and len(places) >= self.common)
+        if not (is_long or (is_set_apart and length >= SHINGLE_WORDS)):
+            return None
+
+        if not (is_long or is_line or clauses):
+            self.clauses.append(places)
+            return None
+
+        passage = self._spell(rows[0])
+        cleaner, texts, taken = Cleaner([passage]), set(), []
+        reach = 2 * (rows[0][-1] - rows[0][0]) + SLOT_WORDS
+        for place, text in zip(places.tolist(), self.owners[places].tolist(), strict=True):
+            first = self.starts[text]
+            at = place - first
+            for it in cleaner.find(self.texts[text], max(0, at - reach), at + 1):
+                texts.add(text)
+                taken.append(slice(first + it.start, first + it.stop))
+        if len(texts) < self.least:
+            return None
+        for span in taken:
+            self.taken[span] = True
+            self.frequency[span] = self.frequency[span].clip(max(self.stock, len(texts)))
+        return _Candidate(passage, length, sorted(texts), not (is_long or is_signature))
+
+    def _extend(self, probes: list[int], step: int) -> list[dict[int, int]]:
+        """The words on which most probes agree, going outward: for each, its place by probe."""
+        words, needed = self.words, max(AGREEMENT * len(probes), self.least)
+        columns = [dict(enumerate(probes))]
+        while True:
+            ahead = {probe: place + step for probe, place in columns[-1].items()}
+            [(word, count)] = Counter(map(words.__getitem__, ahead.values())).most_common(1)
+            if count >= needed:
+                column = {probe: place for probe, place in ahead.items() if words[place] == word}
+            else:
+                column = self._after_slot(ahead, step, needed)
+            places = list(column.values())
+            if not places or words[places[0]] == _END or self.taken[places].any():
+                return columns[1:]
+            columns.append(column)
+
+    def _after_slot(self, ahead: dict[int, int], step: int, needed: float) -> dict[int, int]:
+        """The nearest place at which most probes go on with the same two words."""
+        words, found = self.words, dict[tuple[str, str], dict[int, int]]()
+        for done, (probe, place) in enumerate(ahead.items()):
+            left = len(ahead) - done
+            if left < needed and left + max(map(len, found.values()), default=0) < needed:
+                break
+            # What varies beyond the end of a sentence may be the text's own words.
+            is_beyond = _SENTENCE_END.search(self.gaps[place + (step < 0)])
+            room = OWN_WORDS - 0.5 if is_beyond else SLOT_WORDS / 2
+            while room >= 0 and words[place] and words[place + step]:
+                found.setdefault((words[place], words[place + step]), {}).setdefault(probe, place)
+                room -= self.content.item(place)
+                place += step
+        return next((column for column in found.values() if len(column) >= needed), {})
+
+    def _edges(self, first: int, last: int) -> tuple[bool, bool, bool]:
+        """Whether these words are whole lines; whole clauses; and open a line but not the text."""
+        text = self.owners[first]
+        tokens, offset = self.texts[text], self.starts[text]
+        start, stop = first - offset, last + 1 - offset
+        if re.search("[?\uff1f\u061f]", tokens.gaps[stop]):  # A short question is a subject.
+            return False, False, False
+        opens = not start or "\n" in tokens.gaps[start] or self.taken[first - 1]
+        closes = stop == len(tokens.words) or "\n" in tokens.gaps[stop] or self.taken[last + 1]
+        is_clause = (opens or tokens.starts_clause(start)) and (closes or tokens.ends_clause(stop))
+        return bool(opens and closes), bool(is_clause), bool(start and opens)
+
+    def _spell(self, row: list[int]) -> str:
+        """The passage as one text has it, without what may be that text's alone."""
+        text = self.owners[row[0]]
+        tokens, places = self.texts[text], [place - self.starts[text] for place in row]
+        parts = [tokens.written[places[0]]]
+        for last, place in pairwise(places):
+            gap = _NUMBER.sub("#", tokens.gaps[place]) if place == last + 1 else " \u2026 "
+            parts += [re.sub(r"\n[>\s]*", " ", gap), tokens.written[place]]
+        return " ".join("".join(parts).split())
+
+    def has_own_words(self, candidate: _Candidate) -> bool:
+        rarer = len(candidate.texts) / 2 * min(1, candidate.length / PARAGRAPH_WORDS)
+        sizes = []
+        for text in candidate.texts[: 4 * PROBES]:
+            span = slice(self.starts[text], self.starts[text + 1] - 1)
+            sizes.append(self.content[span][self.frequency[span] < max(self.stock, rarer)].sum())
+        return bool(np.median(sizes) >= OWN_WORDS)
+
+    @cached_property
+    def _free_words(self) -> tuple[Integers, Integers]:
+        """Each pair of a text and a word that it has outside of the candidates."""
+        size = self.ids.max() + 1
+        pairs = np.unique((self.owners * size + self.ids)[~self.taken & (self.ids > 0)])
+        return pairs // size, pairs % size
+
+    def is_subject(self, candidate: _Candidate) -> bool:
+        """Whether a short passage predicts the other words of its texts, as a title does."""
+        inside, outside = len(candidate.texts), len(self.texts) - len(candidate.texts)
+        if not (candidate.may_be_subject and outside):
+            return False
+        owners, ids = self._free_words
+        is_inside = np.isin(owners, candidate.texts)
+        here = np.bincount(ids[is_inside], minlength=self.ids.max() + 1)
+        there = np.bincount(ids[~is_inside], minlength=len(here))
+        is_common = here >= max(LEAST_TEXTS, TOPIC_SHARE * inside)
+        return bool((is_common & (here / inside >= LIFT * (there + 1) / outside)).any())
