@@ -10,6 +10,7 @@ import pytest
 import unsupervised_core as uc
 from tests import labelled, stores
 from tests.faults import serve
+from tests.samples import write_csv
 from unsupervised_core import webhook
 from unsupervised_core.errors import BadRunError
 from unsupervised_core.webhook import Webhook
@@ -155,3 +156,16 @@ def test_google_chat_gets_no_key_but_the_text(server, once, scheduler, capsys):
     chat.committed(uc.open(stores.first_run(once, scheduler)))
     assert "30 items" in json.loads(server.seen[1].body)["text"]
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [(["7,319", "5,173"] * 20, "--decimal"), (["7319 OKAPI"] * 12 + list(range(400)), "rejected")],
+)
+def test_a_bad_night_names_no_reject_and_no_cell(server, run, tmp_path, cells, cause):
+    file = write_csv(tmp_path / "in.csv", x=cells, y=[it % 7 for it in range(len(cells))])
+    with pytest.raises(uc.UnsupervisedError, match=r"7,?319"):
+        run(file, columns="x,y", max_rejected=0, webhook=server.url)
+    told = json.loads(server.seen[0].body)["error"].replace(str(tmp_path), "")
+    assert cause in told
+    assert not re.search("7[,.]?319|OKAPI|row 0", told.partition(" Run ")[0])

@@ -40,7 +40,8 @@ class Asked:
         names = [self.id, self.label, "id", "key", LABEL, self.layout.id_column]
         names += [self.layout.label_column, *(column.name for column in self.layout.columns)]
         id = cells.name_key(self.id or self.layout.id_column or "id")
-        return Expected(frozenset(cells.name_key(name) for name in names if name), id)
+        label = cells.name_key(self.label) if self.label else None
+        return Expected(frozenset(cells.name_key(name) for name in names if name), id, label)
 
 
 @dataclass(frozen=True)

@@ -126,6 +126,7 @@ class Expected:
 
     names: frozenset[str] = field(default_factory=frozenset)  # as `name_key` gives them
     id: str | None = None
+    label: str | None = None  # Its cells are kept as written.
     dims: int | None = None  # of a given vector
     file_is_item: bool = False
 

@@ -34,14 +34,15 @@ def check_any_items(context: Context, draft: Draft, rows_out: int) -> None:
     # A night that appends may bring nothing but rows of forgotten items.
     if rows_out or (context.plan.job.append and draft.repeats and not draft.rejects):
         return
+    found = ""
     if draft.rejects:
         found = _new_rejects(_entries(context.space.files, draft.rejects[0], True, 1)).example
         cause = f"All {draft.counts.rows_in:,} rows of the input were rejected, such as {found}."
     else:
         cause = "The input has no rows."
     if context.plan.previous:
-        raise BadRunError(f"{cause} Mend the input. {_outcome(context)}")
-    raise InputError(f"{cause} Mend the input, or name other columns.")
+        raise BadRunError(f"{cause} Mend the input. {_outcome(context)}", private=[found])
+    raise InputError(f"{cause} Mend the input, or name other columns.", private=[found])
 
 
 def check_ends(
@@ -85,7 +86,8 @@ def check_night(context: Context, draft: Draft) -> None:
             raise BadRunError(
                 f"{new.count:,} of {changed:,} new or changed rows were rejected, such as "
                 f"{new.example}. Mend the input, --exclude a column that is at fault, or let them "
-                f"pass with --max-rejected {_share_above(new.count, changed)}. {_outcome(context)}"
+                f"pass with --max-rejected {_share_above(new.count, changed)}. {_outcome(context)}",
+                private=[new.example],
             )
 
     before = previous.counts.items if previous else 0

@@ -130,7 +130,7 @@ def cell_text(value: Any) -> str | None:
     return str(value)
 
 
-def column_of(values: Sequence[Any]) -> pa.Array:
+def column_of(values: Sequence[Any], *, are_labels: bool = False) -> pa.Array:
     """An array of one type where the values share it exactly, and otherwise of text."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {int, float}:
@@ -144,7 +144,17 @@ def column_of(values: Sequence[Any]) -> pa.Array:
                 return array
         except (pa.ArrowException, OverflowError, UnicodeError):
             pass  # an integer past 64 bits, a list of mixed values or half an emoji
+    if are_labels:  # The label 1.234 gains no fourth decimal.
+        values = [repr(it) if type(it) is float and not it.is_integer() else it for it in values]
     return pa.array([cell_text(value) for value in values], pa.string())
+
+
+def table_of(columns: Iterable[Sequence[Any]], names: Sequence[str], label: str | None) -> pa.Table:
+    """`label` is the key of the label column's name."""
+    pairs = zip(columns, names, strict=True)
+    return pa.table(
+        [column_of(it, are_labels=name_key(name) == label) for it, name in pairs], names
+    )
 
 
 def as_text(array: pa.Array) -> pa.Array:

@@ -39,10 +39,12 @@ def _mark(profile: Profile, shown: set[numbers.Mark], survey: Survey) -> numbers
     for cell, number in profile.written.items():
         # A point is a decimal point, except in files from the countries that use semicolons.
         if number.is_ambiguous and (shown or "," in cell or survey.has_semicolons):
+            either = f"{number.readings['.']:g} or {number.readings[',']:g}"
             raise InputError(
                 f"{survey.title} has {cells.quoted(cell)} in the column "
-                f"{cells.quoted(profile.name)}, which may be {number.readings['.']:g} or "
-                f"{number.readings[',']:g}. Give the decimal mark with --decimal . or --decimal ,"
+                f"{cells.quoted(profile.name)}, which may be {either}. "
+                "Give the decimal mark with --decimal . or --decimal ,",
+                private=[either],
             )
     return None
 

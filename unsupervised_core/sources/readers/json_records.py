@@ -207,13 +207,13 @@ def _chunks(records: Iterator[Record], part: Part, expected: Expected) -> Iterat
         size += len(text)
         count = len(good) + len(broken)
         if size >= CHUNK_BYTES or count >= BATCH_ROWS or count * len(keys) >= _CHUNK_CELLS:
-            yield Rows(_table(good, keys), np.array(numbers, np.int64), broken)
+            yield Rows(_table(good, keys, expected.label), np.array(numbers, np.int64), broken)
             good, numbers, broken, size = [], [], [], 0
     if good or broken:
-        yield Rows(_table(good, keys), np.array(numbers, np.int64), broken)
+        yield Rows(_table(good, keys, expected.label), np.array(numbers, np.int64), broken)
 
 
-def _table(rows: list[dict[str, Any]], keys: Iterable[str]) -> pa.Table:
+def _table(rows: list[dict[str, Any]], keys: Iterable[str], label: str | None) -> pa.Table:
     """Keys that differ only in case are one column, unless some record has both."""
     columns: dict[str, list[Any]] = {}
     spellings: dict[str, str] = {}
@@ -227,4 +227,4 @@ def _table(rows: list[dict[str, Any]], keys: Iterable[str]) -> pa.Table:
             columns[key] = values
     if not columns:
         return pa.table({"value": pa.nulls(len(rows))})
-    return pa.table(list(map(cells.column_of, columns.values())), cells.unique_names(columns))
+    return cells.table_of(columns.values(), cells.unique_names(columns), label)

@@ -26,12 +26,14 @@ READERS: dict[Format, Callable[[Part, Job, Expected], Iterator[Rows]]] = {
 
 def expected_by(job: Job, layout: Layout | None) -> Expected:
     id_column = job.id_column or (layout.id_column if layout else None)
+    label = job.label_column or (layout.label_column if layout else None)
     known = [cells.name_key(column.name) for column in layout.columns] if layout else []
     names = [id_column, job.image_column, job.vector_column, *known]
     names += cells.spread([*job.text_column, *job.columns], known)
     return Expected(
         frozenset(cells.name_key(name) for name in names if name),
         cells.name_key(id_column) if id_column else None,
+        cells.name_key(label) if label else None,
         layout.dims if layout else None,
         file_is_item=bool(layout and layout.ids == "path"),
     )

@@ -8,7 +8,6 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
@@ -46,7 +45,7 @@ def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
     chunk = list(islice(data, size))
     while True:
         following = list(islice(data, size))
-        yield _rows(chunk, first, header, (*notes, *header.notes), is_last=not following)
+        yield _rows(chunk, first, header, (*notes, *header.notes), expected, is_last=not following)
         if not following:
             return
         first, chunk = first + len(chunk), following
@@ -149,7 +148,12 @@ def _texts(row: Sequence[Any]) -> list[str]:
 
 
 def _rows(
-    chunk: list[list[Any]], first: int, header: headers.Header, notes: Sequence[str], is_last: bool
+    chunk: list[list[Any]],
+    first: int,
+    header: headers.Header,
+    notes: Sequence[str],
+    expected: Expected,
+    is_last: bool,
 ) -> Rows:
     numbers, broken = np.arange(first, first + len(chunk)), []
     if not first and chunk and headers.is_rule(top := _texts(chunk[0])):
@@ -162,7 +166,7 @@ def _rows(
         broken.append(Broken(int(numbers[-1]), "the row holds totals", "".join(last)))
         chunk, numbers = chunk[:-1], numbers[:-1]
     columns = [[row[i] for row in chunk] for i in range(len(header.names))]
-    table = pa.table([cells.column_of(_with_times(column)) for column in columns], header.names)
+    table = cells.table_of(map(_with_times, columns), header.names, expected.label)
     return Rows(table, numbers, broken, notes)
 
 
