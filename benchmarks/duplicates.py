@@ -3,13 +3,15 @@
     python -m benchmarks.duplicates DATA [--only dinov2]
 
 DATA holds banking77/train.csv, caltech50/ and penguins/. A copy of every tenth item is added, and
-all are grouped in one part, at 0.5, 1 and 1.5 times the default threshold.
+all are grouped in one part, at 0.5, 1 and 1.5 times the default threshold. Each copied
+photo is also compared with an edit of itself, which is no copy.
 """
 
 import argparse
 import csv
-import io
+import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,45 +21,67 @@ from PIL import Image
 from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.datasets import CACHE
-from benchmarks.planted import copy_of_image, copy_of_text
+from benchmarks.planted import copy_of_image, copy_of_text, edit_of_image, picture_rows
 from unsupervised_core import encoders
-from unsupervised_core.blocks.findings.signatures import thumbnail
+from unsupervised_core.blocks.findings.cells import same_numbers
+from unsupervised_core.blocks.findings.likeness import best_first
+from unsupervised_core.blocks.findings.pictures import Pictures
 from unsupervised_core.blocks.findings.threshold import default_threshold
 from unsupervised_core.job import Job
-from unsupervised_core.numerics.findings import leaders, thumbnails, wording
+from unsupervised_core.numerics.findings import leaders, text_forms
 from unsupervised_core.store.manifest import Features
 from unsupervised_core.types import Column, Layout
 
 EVERY = 10
 MEASURES = ("bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g")
-Planted = tuple[Layout, list[Any], list[Any], Callable[[int, int], bool]]
 
 
-def texts(data: Path) -> Planted:
+@dataclass(frozen=True)
+class Planted:
+    layout: Layout
+    items: list[Any]
+    copies: list[Any]
+    test: Callable[[], leaders.Alike]  # makes a test of two rows among the items and the copies
+    order: Any = None  # of the rows by their claim to be kept, if that is not their age
+
+
+def texts(data: Path, folder: Path) -> Planted:
     with (data / "banking77/train.csv").open(encoding="utf-8", newline="") as file:
         items = [row["text"] for row in csv.DictReader(file)]
     copies = [copy_of_text(text, number) for number, text in enumerate(items[::EVERY])]
-    words = [wording.telling_words(text) for text in items + copies]
+    forms = [text_forms.without_courtesy(text_forms.normal_form(it)) for it in items + copies]
     layout = Layout("text", "content", columns=(Column("text", "text"),))
-    return layout, items, copies, lambda a, b: wording.say_the_same(words[a], words[b])
+    return Planted(layout, items, copies, lambda: lambda a, b: forms[a] == forms[b])
 
 
-def images(data: Path) -> Planted:
-    items = [Image.open(file).convert("RGB") for file in sorted(data.glob("caltech50/*/*"))]
-    copies = [Image.open(io.BytesIO(copy_of_image(it, n))) for n, it in enumerate(items[::EVERY])]
-    small = [np.frombuffer(thumbnail(image), np.uint8) for image in items + copies]
-    alike = cache(lambda a, b: thumbnails.same_picture(small[a], small[b]))
-    return Layout("image", "path"), items, copies, alike
+def images(data: Path, folder: Path) -> Planted:
+    files, layout = sorted(data.resolve().glob("caltech50/*/*")), Layout("image", "path")
+    items = [Image.open(file).convert("RGB") for file in files]
+    edits = 0
+    for number, image in enumerate(items[::EVERY]):
+        files.append(folder / f"copy-{number}.jpg")
+        files[-1].write_bytes(copy_of_image(image, number))
+        (folder / "edit.jpg").write_bytes(edit_of_image(image, number))
+        pair = Pictures(picture_rows([files[EVERY * number], folder / "edit.jpg"]), layout)
+        edits += pair.is_copy(0, 1) or pair.is_copy(1, 0)
+    copies, rows = (
+        [Image.open(it).convert("RGB") for it in files[len(items) :]],
+        picture_rows(files),
+    )
+    print(f"| any, on edited photos | any | | {edits} of {len(copies)} |")
+    order = best_first(rows)["key"].to_numpy()
+    return Planted(layout, items, copies, lambda: Pictures(rows, layout).is_copy, order)
 
 
-def rows(data: Path) -> Planted:
+def rows(data: Path, folder: Path) -> Planted:
     """A copy has been through other units, and kept four digits."""
     with (data / "penguins/penguins.csv").open(encoding="utf-8", newline="") as file:
         cells = [[row[name] for name in MEASURES] for row in csv.DictReader(file)]
     items = [dict(zip(MEASURES, map(float, it), strict=True)) for it in cells if "NA" not in it]
     copies = [{n: float(f"{v / 25.4:.4g}") * 25.4 for n, v in it.items()} for it in items[::EVERY]]
     layout = Layout("table", "content", columns=tuple(Column(it, "number") for it in MEASURES))
-    return layout, items, copies, lambda a, b: True
+    numbers = np.array([list(it.values()) for it in items + copies])
+    return Planted(layout, items, copies, lambda: lambda a, b: same_numbers(numbers[a], numbers[b]))
 
 
 SETS = dict.fromkeys(("minilm", "word2vec"), texts) | {"table": rows}
@@ -65,7 +89,7 @@ SETS |= dict.fromkeys(("dinov2", "resnet", "pixels"), images)
 
 
 def measure(name: str, planted: Planted) -> None:
-    layout, items, copies, alike = planted
+    layout, items, copies = planted.layout, planted.items, planted.copies
     spec = encoders.choose(Job(inputs="in", out="out", features=name), layout, items[:100])
     arrays = None
     if encoders.needs_fit(spec):
@@ -84,10 +108,17 @@ def measure(name: str, planted: Planted) -> None:
     default = default_threshold(Features(layout, spec, spec.metric), spacing, None)
     for threshold in (default / 2, default, 1.5 * default):
         radius = leaders.to_length(threshold, spec.metric)
-        led = leaders.follow(points, radius, np.zeros(len(points), np.int64), alike)
+        led = _group(points, radius, planted)
         found = np.mean(led[count:] == led[:count:EVERY])
-        marked = np.count_nonzero(led[:count] != np.arange(count))
+        marked = count - len(np.unique(led[:count]))
         print(f"| {name} | {threshold:.3g} | {found:.1%} | {marked:,} of {count:,} |", flush=True)
+
+
+def _group(points: leaders.Points, radius: float, planted: Planted) -> Any:
+    order = np.arange(len(points)) if planted.order is None else planted.order
+    marks, alike = np.zeros(len(points), np.int64), planted.test()
+    led = leaders.follow(points[order], radius, marks, lambda a, b: alike(order[a], order[b]))
+    return order[led][np.argsort(order)]
 
 
 def main() -> None:
@@ -96,9 +127,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SETS, default=list(SETS))
     options = parser.parse_args()
     print("| Encoder | Threshold | Copies found | Originals marked as copies |\n|---|---|---|---|")
-    planted = cache(lambda make: make(options.data))
-    for name in options.only:
-        measure(name, planted(SETS[name]))
+    with tempfile.TemporaryDirectory() as folder:
+        planted = cache(lambda make: make(options.data, Path(folder)))
+        for name in options.only:
+            measure(name, planted(SETS[name]))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,17 @@
-"""Copies of real items, as they turn up in collected data."""
+"""Copies of real items, as they turn up in collected data, and edits that are no copies."""
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
-from PIL import Image
+import pyarrow as pa
+from PIL import Image, ImageDraw
+
+from unsupervised_core import sources
+from unsupervised_core.blocks.findings import pictures
+from unsupervised_core.sources.addresses import ADDRESS
+from unsupervised_core.sources.records import hash_of
 
 
 def copy_of_image(image: Image.Image, number: int) -> bytes:
@@ -22,6 +29,43 @@ def copy_of_image(image: Image.Image, number: int) -> bytes:
     file = io.BytesIO()
     image.save(file, "JPEG", quality=quality)
     return file.getvalue()
+
+
+def edit_of_image(image: Image.Image, number: int) -> bytes:
+    """A JPEG file that is no copy: in turn with a patch, a price, a cloned part, or a tint."""
+    random, way = np.random.default_rng(number), number % 4
+    image, side = image.convert("RGB"), max(image.size) // 20
+    left, top = (int(random.integers(side, it - 2 * side)) for it in image.size)
+    if way == 0:
+        image.paste(
+            tuple(random.integers(0, 256, 3).tolist()), (left, top, left + side, top + side)
+        )
+    elif way == 1:
+        ImageDraw.Draw(image).text((left, top), "$9", "white", stroke_width=1, stroke_fill="black")
+    elif way == 2:
+        middle = image.width // 2, image.height // 2
+        image.paste(image.crop((left, top, left + side, top + side)), middle)
+    else:
+        image = Image.blend(image, Image.new("RGB", image.size, "red"), 0.1)
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=90)
+    return file.getvalue()
+
+
+def picture_rows(files: Sequence[Path]) -> pa.Table:
+    """Image files as `Pictures` takes them, each with its row as `key`."""
+    contents = [file.read_bytes() for file in files]
+    signatures = [pictures.signature(sources.open_image(file)) for file in files]
+    found = pictures.unpack(signatures)
+    return pa.table(
+        {
+            "key": range(len(files)),
+            "hash": [hash_of(it) for it in contents],
+            "content": pa.array([{"url": str(file)} for file in files], ADDRESS),
+            "detail": signatures,
+            **{name: found[name].copy() for name in ("area", "bytes")},
+        }
+    )
 
 
 def copy_of_text(text: str, number: int) -> str:

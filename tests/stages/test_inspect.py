@@ -23,7 +23,7 @@ def test_respelled_texts_are_grouped_and_opposite_ones_are_not(run, tmp_path, ne
     rows = {
         "first": "send money from savings to checking",
         "again": "send money from savings to checking",
-        "loud": "SEND MONEY, FROM  SAVINGS TO CHECKING!",
+        "loud": "SEND MONEY FROM  SAVINGS TO CHECKING!",
         "polite": "please send money from savings to checking",
         "back": "send money from checking to savings",
         "never": "never send money from savings to checking",
@@ -55,14 +55,17 @@ def test_a_group_outlasts_a_night_that_reorders_and_adds_rows(run, tmp_path, mon
     assert by_id(second, "items", "duplicate_group")["new3"] == group
 
 
-def test_an_old_image_is_matched_without_being_read_again(run, tmp_path):
+def test_an_old_group_of_images_is_kept_without_being_read_again(run, tmp_path):
     files, folder = sorted(needs.dataset("caltech50").glob("*/*"))[::150], tmp_path / "in"
     folder.mkdir()
     for number, file in enumerate(files):
         shutil.copy(file, folder / f"{number}.jpg")
-    run(folder, features="pixels")
-    (folder / "0.jpg").unlink()
     (folder / "copy.jpg").write_bytes(copy_of_image(Image.open(files[0]), 0))
+    run(folder, features="pixels")
+    for name in ("0.jpg", "3.jpg"):
+        (folder / name).unlink()
+    # Nothing can confirm this one, and it is the only file left of its photo.
+    (folder / "late.jpg").write_bytes(copy_of_image(Image.open(files[3]), 0))
     shutil.copy(files[2], folder / "1.jpg")  # An edit has the segment written anew.
     results = run(folder, append=True)
     assert kept_ids(results) == {"0.jpg": "0.jpg", "copy.jpg": "0.jpg"} | dict.fromkeys(

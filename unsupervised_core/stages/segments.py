@@ -61,9 +61,10 @@ class Share:
     vectors: Floats
     failures: Mapping[int, str] = field(default_factory=dict)  # by row of the segment
     remarks: Mapping[str, int] = field(default_factory=dict)
+    signatures: Sequence[bytes | None] = ()  # of images, which are then decoded only once
 
     def __sizeof__(self) -> int:
-        return self.vectors.nbytes
+        return self.vectors.nbytes + sum(len(it or b"") for it in self.signatures)
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def load_rows(files: Files, span: Slice) -> pa.Table:
 def gather(recipe: Recipe, spans: Sequence[Slice]) -> Gathered:
     files, features = recipe.space.files, recipe.features
     rows = sources.concat([load_rows(files, span) for span in spans])
-    name = blake2b(features.encoder.fingerprint.encode(), digest_size=12)
+    name = blake2b(features.encoded_fingerprint.encode(), digest_size=12)
     name.update(rows["key"].to_numpy().tobytes())
     name.update(_joined(rows["id"]))
     name.update(_joined(rows["digest"]))
@@ -137,9 +138,13 @@ def _embed_rows(recipe: Recipe, gathered: Gathered, mine: Integers) -> Share:
         rows = rows.take(mine - mine[0])
     if features.encoder.name == "none":
         return Share(mine, to_matrix(rows["content"]))
-    found = embed(recipe.space.files, features, sources.load(rows, features.layout), recipe.custom)
+    values = sources.load(rows, features.layout)
+    signed: list[bytes | None] = []
+    if features.layout.kind == "image":
+        values = signatures.signing(values, signed)
+    found = embed(recipe.space.files, features, values, recipe.custom)
     failures = {int(mine[at]): reason for at, reason in found.failures.items()}
-    return Share(mine, found.vectors, failures, found.counts)
+    return Share(mine, found.vectors, failures, found.counts, signed)
 
 
 def write(recipe: Recipe, gathered: Gathered, number: int, *shares: Share) -> Written:
@@ -166,8 +171,12 @@ def write(recipe: Recipe, gathered: Gathered, number: int, *shares: Share) -> Wr
     if len(failed):
         good = np.delete(np.arange(len(rows)), failed)
         rows, vectors = rows.take(good), vectors[good]
+    segment = _write_files(recipe, gathered.folder, rows, vectors) if len(rows) else None
+    if segment and (signed := [it for share in shares for it in share.signatures]):
+        hashes = gathered.rows["hash"].take(np.concatenate([share.rows for share in shares]))
+        signatures.note(space, segment, hashes, signed)
     return Written(
-        segment=_write_files(recipe, gathered.folder, rows, vectors) if len(rows) else None,
+        segment=segment,
         places=space.files.write_table(
             space.scratch(f"places-{number:05d}.parquet"), rows.select(PLACE)
         ),
@@ -208,12 +217,7 @@ def _write_files(recipe: Recipe, folder: str, rows: pa.Table, vectors: Floats) -
     given = recipe.features.encoder.name == "none"  # Then the vectors are the content.
     kept = ["key", "id", "hash", "digest", *([] if given else ["content"])]
     kept += [name for name in rows.column_names if name.startswith("input.")]
-    table = rows.select(kept)
-    if "payload" in rows.column_names:
-        table = table.append_column(
-            "signature", signatures.of_payloads(rows, recipe.features.layout)
-        )
-    content = once("content", table)
+    content = once("content", rows.select(kept))
     encoded = once(
         "vectors", rows.select(["key", "id"]).append_column("vector", to_column(vectors))
     )

@@ -8,6 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from unsupervised_core.blocks.findings.scene import Chunk, Scene
 from unsupervised_core.blocks.findings.search import Search, find
+from unsupervised_core.sources.addresses import ADDRESS
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.vectors import to_column
@@ -24,7 +25,8 @@ def inspect(folder, vectors, threshold, metric="euclidean", segments=1, shards=1
     hashes = pa.array([blake2b(it, digest_size=16).digest() for it in vectors], pa.binary(16))
     columns = {"key": keys, "id": keys.astype(str), "hash": hashes, "vector": to_column(vectors)}
     if thumbnails is not None:
-        columns["signature"] = pa.array([it.tobytes() for it in thumbnails])
+        columns["signature"] = pa.array(thumbnails)
+        columns["content"] = pa.array([{"url": "unread.png"}] * len(keys), ADDRESS)
     rows = pa.table(columns | {"cluster": 0 * keys, "distance": np.zeros(len(keys))})
     chunks = []
     for number in range(segments):

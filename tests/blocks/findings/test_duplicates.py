@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.samples import blobs
 from unsupervised_core.blocks import post
 from unsupervised_core.blocks.findings import search
-from unsupervised_core.numerics.findings.thumbnails import BYTES
+from unsupervised_core.blocks.findings.pictures import signature, unpack
 
 
 def groups(items):
@@ -64,7 +65,20 @@ def test_new_items_and_other_segments_change_no_old_items_group(inspected):
 
 def test_near_images_are_grouped_only_if_their_thumbnails_agree(inspected):
     X = blobs(20)[0]
-    pictures = np.random.default_rng(0).integers(0, 256, (21, BYTES), np.uint8)
+    noise = np.random.default_rng(0).integers(0, 256, (21, 32, 32, 3), np.uint8)
+    pictures = [signature(Image.fromarray(it)) for it in noise]
     vectors = np.concatenate([X, X[:2] + 0.01])
-    items, _ = inspected(vectors, 0.1, thumbnails=np.concatenate([pictures, pictures[1:2]]))
+    items, _ = inspected(vectors, 0.1, thumbnails=[*pictures, pictures[1]])
     assert groups(items).tolist() == [-1, 1, *[-1] * 19, 1]
+
+
+def test_the_largest_image_is_kept_wherever_it_lies(inspected, parts):
+    random = np.random.default_rng(0)
+    noise = random.integers(0, 256, (40, 32, 32, 3), np.uint8)
+    records = unpack([signature(Image.fromarray(it)) for it in noise] * 3)
+    records["area"] = areas = random.permuted(np.tile([600, 800, 999], (40, 1)), axis=1).T.ravel()
+    pictures = [it.tobytes() for it in records]
+    vectors = np.tile(blobs(40)[0], (3, 1)) + random.normal(0, 0.001, (120, 8))
+    items, _ = inspected(vectors, 0.1, segments=3, shards=2, thumbnails=pictures)
+    largest = {at % 40: at for at, area in enumerate(areas) if area == 999}
+    assert groups(items).tolist() == [largest[at % 40] for at in range(120)]

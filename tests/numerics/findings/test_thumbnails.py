@@ -1,18 +1,40 @@
 import io
 
 import numpy as np
+import pyarrow as pa
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.planted import copy_of_image
 from tests import needs
-from unsupervised_core.blocks.findings.signatures import thumbnail
-from unsupervised_core.numerics.findings.thumbnails import same_picture
+from unsupervised_core.blocks.findings.pictures import Pictures, signature
+from unsupervised_core.numerics.findings.thumbnails import WHOLE, align, resample
+from unsupervised_core.types import Layout
 
 
 def same(*images):
-    return same_picture(*(np.frombuffer(thumbnail(image), np.uint8) for image in images))
+    rows = pa.table({"detail": [signature(image.convert("RGB")) for image in images]})
+    return Pictures(rows, Layout("image", "path")).look_alike(0, 1)
+
+
+@given(shape=st.tuples(*[st.integers(1, 70)] * 2), size=st.tuples(*[st.integers(1, 70)] * 2))
+def test_resampling_agrees_with_pillow(shape, size):
+    plane = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    expected = Image.fromarray(np.float32(plane)).resize(size[::-1], Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(resample(plane, WHOLE, *size), expected, atol=0.01)
+
+
+@given(margins=st.tuples(*[st.integers(0, 12)] * 4))
+def test_aligning_finds_the_sides_of_a_crop(margins):
+    noise = np.random.default_rng(0).integers(0, 256, (5, 5), np.uint8)
+    whole = np.array(Image.fromarray(noise).resize((200, 200), Image.Resampling.BICUBIC))
+    top, bottom, left, right = margins
+    part, box = whole[top : 200 - bottom, left : 200 - right].copy(), WHOLE.copy()
+    align(resample(part, WHOLE, 32, 32), whole, box, 5)
+    np.testing.assert_allclose(200 * box, [top, 200 - bottom, left, 200 - right], atol=0.1)
 
 
 def test_a_photo_matches_its_copies_and_no_other_photo_of_its_kind():

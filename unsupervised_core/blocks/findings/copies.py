@@ -1,8 +1,9 @@
 """Find items of the same content, which needs no neighbours, and tell them their group.
 
-Such items share a `form`: their content's hash, or for texts the hash of their plain form. A
-segment posts each of its forms once, so a million copies weigh no more than one. The oldest item of
-a form stands for the others in the search for near duplicates, and its verdict is theirs.
+Such items share a `form`: the hash of their content, of a text's normal form, or of all the cells
+of a row that count. A segment posts each of its forms once, so a million copies weigh no more than
+one. The oldest item of a form stands for the others in the search for near duplicates, and its
+verdict is theirs.
 """
 
 from typing import Any
@@ -17,8 +18,9 @@ from unsupervised_core.types import Integers
 def read_forms(scene: Scene, chunk: Chunk) -> pa.Table:
     """A segment's `key`, `hash` and `form`."""
     rows = scene.files.read_table(chunk.segment.content, ["key", "hash"])
-    if scene.layout.kind == "text" and chunk.signatures:
-        return rows.append_column("form", scene.files.read_table(chunk.signatures)["signature"])
+    if scene.layout.kind != "image" and chunk.signatures:
+        name = "near_form" if scene.layout.kind == "text" and not scene.strict else "signature"
+        return rows.append_column("form", scene.files.read_table(chunk.signatures, [name])[name])
     return rows.append_column("form", rows["hash"])
 
 
@@ -53,8 +55,8 @@ def pass_on(scene: Scene, bucket: int, entered: Any, judged: Any) -> Any:
     entries, verdicts = scene.open(entered), scene.open(judged)
     if entries is None or verdicts is None:
         return None
-    # An item may have been told to keep itself before it was found to follow an older one.
-    verdicts = verdicts.sort_by("kept_key")
+    # An item may have been told to keep itself before it was found to follow a better one.
+    verdicts = verdicts.sort_by("is_own")
     places = places_in(verdicts, "form", entries["form"])
     to = entries["segment"].to_numpy()[places >= 0]
     return scene.send(f"told-{bucket}", verdicts.take(places[places >= 0]), to, scene.segments)

@@ -1,25 +1,29 @@
-"""Group near duplicates around the item to keep, which is the oldest.
+"""Group near duplicates around the item to keep, which is the largest image, or else the oldest.
 
 The neighbour graph only names the suspects: items that have a near neighbour. They are then
 compared with each other afresh, so a group may be of any size. Suspects too many for one task are
 split into parts by their anchors. The leaders that may have kin in another part meet a second
-time, split by where they lie, and a leader that meets an older one hands its members over.
+time, split by where they lie, and a leader that meets a better one hands its members over.
 
 A verdict gives a form the `kept_key`, `kept_id` and `kept_hash` of its group, and its `distance`.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from unsupervised_core.blocks.findings import likeness
+from unsupervised_core.blocks.findings import likeness, pictures
 from unsupervised_core.blocks.findings.copies import read_forms, send_by_form
 from unsupervised_core.blocks.findings.notes import read_notes
 from unsupervised_core.blocks.findings.scene import Chunk, Scene, places_in
-from unsupervised_core.numerics.findings import leaders
-from unsupervised_core.numerics.findings.leaders import Points
+from unsupervised_core.numerics.findings import leaders, thumbnails
+from unsupervised_core.numerics.findings.leaders import Alike, Points
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.store.vectors import to_matrix
 from unsupervised_core.types import Floats, Integers, StoredFile
@@ -58,9 +62,11 @@ def gather(scene: Scene, chunk: Chunk, shared_mail: Any, notes_mail: Any) -> Out
         oldest = (places < 0) | (shared["key"].to_numpy()[places] == rows["key"].to_numpy())
     suspect = np.zeros(len(rows), bool)
     if (notes := read_notes(scene, notes_mail)) is not None:
-        # Copies are near neighbours themselves, unless they are texts in another spelling.
+        # Copies are near neighbours themselves, unless their vectors may differ.
         near = notes["near"].to_numpy()
-        suspect = oldest & ((near < 0) | (near > (0 if scene.layout.kind == "text" else copies)))
+        suspect = oldest & ((near < 0) | (near > (0 if scene.forms_vary else copies)))
+        if scene.small_threshold and chunk.signatures:
+            suspect &= notes["close"].to_numpy() | ~_are_small(scene, chunk.signatures)
     heads = np.flatnonzero(oldest & (copies > 0))
     if not len(heads) and not suspect.any():
         return Outcome()
@@ -71,13 +77,34 @@ def gather(scene: Scene, chunk: Chunk, shared_mail: Any, notes_mail: Any) -> Out
     if notes is None or not len(positions := np.flatnonzero(suspect)):
         return Outcome(verdicts)
     rows = rows.append_column("near", notes["near"]).append_column("anchor", notes["anchor"])
-    kept = pa.repeat(False, len(rows))
-    if chunk.last_items and scene.threshold == scene.last_threshold:
-        kept = scene.files.read_table(chunk.last_items, ["keep"])["keep"]
-    rows = rows.append_column("was_kept", kept).take(positions)
+    rows = rows.append_column("last_group", [_last_groups(scene, chunk)]).take(positions)
     for name, column in likeness.describe(scene, chunk, positions).items():
         rows = rows.append_column(name, column)
     return Outcome(verdicts, pile_up(scene, f"suspects-{chunk.number}", rows))
+
+
+def _are_small(scene: Scene, signatures: StoredFile) -> Any:
+    column = scene.files.read_table(signatures, ["signature"])["signature"]
+    return pictures.unpack(column.to_pylist())["side"] <= thumbnails.TINY
+
+
+def _last_groups(scene: Scene, chunk: Chunk) -> Integers:
+    """For each row, the key of the item that the earlier search kept for it; -1 if it is new."""
+    files, content = scene.files, chunk.segment.content
+    names = ["key", "hash" if scene.layout.kind in ("text", "image") else "digest"]
+    groups, rows = np.full(content.rows, -1), None
+    for old_content, old_items in chunk.earlier if scene.threshold == scene.last_threshold else ():
+        items = files.read_table(old_items, ["key", "duplicate_group"])
+        old_groups = pc.coalesce(items["duplicate_group"], items["key"]).to_numpy()
+        if old_content == content:
+            return old_groups
+        rows = files.read_table(content, names) if rows is None else rows
+        old = files.read_table(old_content, names)
+        places = places_in(old, "key", rows["key"])
+        known = np.flatnonzero(places >= 0)
+        known = known[pc.equal(rows[1].take(known), old[1].take(places[known])).to_numpy()]
+        groups[known] = old_groups[places[known]]
+    return groups
 
 
 def split(scene: Scene, pile: Pile, parts: int, pivots: "Floats | None") -> Any:
@@ -100,7 +127,7 @@ def meet(scene: Scene, part: int, mail: Any) -> Outcome:
     """Group a part, and pile up the leaders that have near neighbours outside their group."""
     if (rows := scene.open(mail)) is None:
         return Outcome()
-    rows = rows.sort_by("key")
+    rows = likeness.best_first(rows)
     led = _follow(scene, rows)
     rows = rows.append_column("leader", [led])
     scene.files.write_table(_part_path(scene, part), rows)
@@ -115,7 +142,7 @@ def meet_again(scene: Scene, number: int, mail: Any, parts: int) -> Outcome:
     """Group leaders, and send the part of each that gives way the row of its new leader."""
     if (rows := scene.open(mail)) is None:
         return Outcome()
-    rows = rows.sort_by("key")
+    rows = likeness.best_first(rows)
     led = _follow(scene, rows)
     gone = np.flatnonzero(led != np.arange(len(rows)))
     heirs = rows.drop_columns("part").take(led[gone]).append_column("of", rows["key"].take(gone))
@@ -138,9 +165,10 @@ def settle(scene: Scene, part: int, handed: Any) -> Outcome:
         rows = pa.concat_tables([rows, heirs.drop_columns("of")]).combine_chunks()
         moved = np.flatnonzero(heir >= 0)
         led[moved] = count + heir[moved]
-        alike, radius = likeness.judge(scene.layout.kind, rows["detail"]), _radius(scene)
-        pairs = zip(moved.tolist(), _lengths(scene, rows, moved, led[moved]), strict=True)
-        left = [row for row, length in pairs if length > radius or not alike(led[row], row)]
+        close = moved[_lengths(scene, rows, moved, led[moved]) <= _radius(scene)].tolist()
+        with _judge(scene, rows, lambda alike: [alike(led[it], it) for it in close]) as alike:
+            stay = [row for row in close if alike(led[row], row)]
+        left = np.setdiff1d(moved, stay).tolist()
         if left:
             led[left] = np.array(left)[_follow(scene, rows.take(left))]
     members = np.flatnonzero(np.bincount(led)[led] + (led >= count) > 1)
@@ -148,13 +176,26 @@ def settle(scene: Scene, part: int, handed: Any) -> Outcome:
 
 
 def _follow(scene: Scene, rows: pa.Table) -> Integers:
-    judge, was_kept = likeness.judge(scene.layout.kind, rows["detail"]), rows["was_kept"].to_numpy()
+    group = partial(leaders.follow, _points(scene, rows), _radius(scene), rows["mark"].to_numpy())
+    with _judge(scene, rows, group) as alike:
+        return group(alike)
 
-    def alike(one: int, other: int) -> bool:
-        # Two items that the last run both kept have been compared, and images are slow at that.
-        return not (was_kept[one] and was_kept[other]) and judge(one, other)
 
-    return leaders.follow(_points(scene, rows), _radius(scene), rows["mark"].to_numpy(), alike)
+@contextmanager
+def _judge(scene: Scene, rows: pa.Table, work: Callable[[Alike], object]) -> Iterator[Alike]:
+    """The test that `work` is about to use. It repeats no comparison of the earlier search."""
+    keys, last = rows["key"].to_pylist(), rows["last_group"].to_pylist()
+
+    def remembering(alike: Alike) -> Alike:
+        def test(leader: int, row: int) -> bool:
+            if last[leader] == keys[leader] and last[row] in (keys[leader], keys[row]):
+                return bool(last[row] == keys[leader])
+            return alike(leader, row)
+
+        return test
+
+    with likeness.judge(scene, rows, lambda alike: work(remembering(alike))) as alike:
+        yield remembering(alike)
 
 
 def _send_verdicts(scene: Scene, name: str, rows: pa.Table, who: Integers, kept: Integers) -> Any:
@@ -162,8 +203,9 @@ def _send_verdicts(scene: Scene, name: str, rows: pa.Table, who: Integers, kept:
         return None
     distances = leaders.to_distance(_lengths(scene, rows, who, kept), scene.metric)
     columns = {"form": rows["form"].take(who), "distance": distances.astype(np.float32)}
-    # The texts of one form have different vectors, so each must measure its own distance.
-    for it in ("key", "id", "hash", *(["vector"] if scene.layout.kind == "text" else [])):
+    columns["is_own"] = who == kept
+    # Where the items of one form have different vectors, each must measure its own distance.
+    for it in ("key", "id", "hash", *(["vector"] if scene.forms_vary else [])):
         columns[f"kept_{it}"] = rows[it].take(kept)
     return send_by_form(scene, name, pa.table(columns))
 

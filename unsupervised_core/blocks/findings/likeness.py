@@ -1,52 +1,89 @@
-"""The second opinion on two near vectors: the texts' words, the images' thumbnails, or the rows'
-categories. An item's `mark` must equal its duplicate's, and its `detail` must be like it."""
+"""Confirm a pair that the vectors propose. The two `mark`s must be equal, and the `detail`s alike.
 
-from collections.abc import Callable, Iterable
+A strict scene looks for copies, of which one can be dropped without loss. Any other looks for near
+duplicates, which must share a split. Every copy is a near duplicate.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
+from unsupervised_core.blocks.findings import cells, pictures
 from unsupervised_core.blocks.findings.scene import Chunk, Scene
-from unsupervised_core.numerics.findings import thumbnails, wording
+from unsupervised_core.numerics.findings import text_forms, wording
+from unsupervised_core.numerics.findings.leaders import Alike
 from unsupervised_core.sources.records import hash_of
-from unsupervised_core.types import Integers, Kind
+from unsupervised_core.types import Integers
 
 
 def describe(scene: Scene, chunk: Chunk, positions: Integers) -> dict[str, pa.Array]:
-    """The columns `mark` and `detail` for some rows of a segment."""
-    layout, files = scene.layout, scene.files
-    marks, details = np.zeros(len(positions), np.int64), pa.nulls(len(positions))
-    categories = [column.name for column in layout.columns if column.role == "category"]
+    """The columns `mark` and `detail` for some rows of a segment.
+
+    Images that may be copies also get their address as `content`, and their `area` and `bytes`.
+    """
+    layout, files, content = scene.layout, scene.files, chunk.segment.content
+    marks, details, more = np.zeros(len(positions), np.int64), pa.nulls(len(positions)), {}
+
+    def contents() -> pa.Array:
+        return files.read_table(content, ["content"])["content"].take(positions).combine_chunks()
+
     if layout.kind == "image" and chunk.signatures:
         details = files.read_table(chunk.signatures, ["signature"])["signature"].take(positions)
-    elif layout.kind == "text" or categories:
-        content = files.read_table(chunk.segment.content, ["content"])["content"].take(positions)
-        if layout.kind == "text":
-            texts = [" ".join(wording.telling_words(text.as_py())) for text in content]
-            marks = _marks(wording.mark(text.split()) for text in texts)
-            details = pa.array(texts, pa.large_string())
-        else:
-            # The vectors miss a difference in categories that are new since the encoder's fit.
-            cells = [content.combine_chunks().field(name).to_pylist() for name in categories]
-            marks = _marks(zip(*cells, strict=True))
-    return {"mark": pa.array(marks), "detail": details.cast(pa.large_binary())}
+        if scene.strict:
+            found = pictures.unpack(details.to_pylist())
+            marks, more = found["further_pages"].copy(), {"content": contents()}
+            more |= {name: pa.array(found[name].copy()) for name in ("area", "bytes")}
+    elif layout.kind == "text" and scene.strict:
+        forms = (text_forms.normal_form(text.as_py()) for text in contents())
+        marks = _marks(map(text_forms.without_courtesy, forms))
+    elif layout.kind == "text":
+        texts = [" ".join(wording.telling_words(text.as_py())) for text in contents()]
+        marks = _marks(wording.mark(text.split()) for text in texts)
+        details = pa.array(texts, pa.large_string())
+    elif scene.strict and (layout.kind == "table" or scene.columns.compared):
+        hashes, numbers = cells.describe(scene, chunk, positions)
+        marks, details = _marks(hashes), pa.array(numbers, pa.large_binary())
+    elif categories := [column.name for column in layout.columns if column.role == "category"]:
+        # The vectors miss a difference in categories that are new since the encoder's fit.
+        rows = contents()
+        marks = _marks(zip(*(rows.field(name).to_pylist() for name in categories), strict=True))
+    return {"mark": pa.array(marks), "detail": details.cast(pa.large_binary()), **more}
 
 
-def judge(kind: Kind, details: pa.ChunkedArray) -> Callable[[int, int], bool]:
-    """A test of whether two of these rows are alike."""
+@contextmanager
+def judge(
+    scene: Scene, rows: pa.Table, work: Callable[[Alike], object] | None = None
+) -> Iterator[Alike]:
+    """A test of two of these described rows that have one mark.
+
+    `work` is what the test is for. Trying it with a cheaper test tells what files will be needed.
+    """
+    kind, details = scene.layout.kind, rows["detail"]
 
     @lru_cache(maxsize=256)
     def words(row: int) -> list[str]:
         return details[row].as_py().decode().split()
 
-    def same_picture(*rows: int) -> bool:
-        pair = [details[row].as_py() for row in rows]
-        return all(pair) and thumbnails.same_picture(*(np.frombuffer(it, "u1") for it in pair))
+    if kind == "image":
+        with pictures.Pictures(rows, scene.layout) as images:
+            if scene.strict and work and (packed := images.packed_rows()):
+                images.prefetch(packed, work)
+            yield images.is_copy if scene.strict else images.look_alike
+    elif kind == "text" and not scene.strict:
+        yield lambda one, other: wording.say_the_same(words(one), words(other))
+    elif kind == "table" and scene.strict:
+        yield lambda *pair: cells.same_numbers(*(np.frombuffer(details[it].as_py()) for it in pair))
+    else:
+        yield lambda one, other: True
 
-    if kind == "text":
-        return lambda one, other: wording.say_the_same(words(one), words(other))
-    return same_picture if kind == "image" else lambda one, other: True
+
+def best_first(rows: pa.Table) -> pa.Table:
+    """Order described rows by their claim to be kept: the largest image, and then the oldest."""
+    sizes = [(name, "descending") for name in ("area", "bytes") if name in rows.column_names]
+    return rows.sort_by([*sizes, ("key", "ascending")])
 
 
 def _marks(values: Iterable[object]) -> Integers:

@@ -148,7 +148,7 @@ def _confirm(scene: Scene, pairs: pa.Table) -> pa.Table:
     details = pa.chunked_array(
         pairs["a_detail"].chunks + pairs["b_detail"].chunks, pa.large_binary()
     )
-    alike = likeness.judge(scene.layout.kind, details)
     marked = np.flatnonzero(pairs["a_mark"].to_numpy() == pairs["b_mark"].to_numpy())
-    confirmed = np.array([row for row in marked.tolist() if alike(row, count + row)], np.int64)
+    with likeness.judge(scene, pa.table({"detail": details})) as alike:
+        confirmed = np.array([row for row in marked.tolist() if alike(row, count + row)], np.int64)
     return pairs.select(LINKS.names).take(confirmed)

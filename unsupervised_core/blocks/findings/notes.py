@@ -3,6 +3,7 @@
 score    its outlier score, so far
 near     how many of its neighbours lie within the threshold; -1 if all do, so more may
 anchor   the least key among itself and the closest of those, on which a small group agrees
+close    whether its nearest neighbour lies within the threshold for tiny images
 closed   for one item of each small set that lists only its own members, the set's size
 """
 
@@ -56,6 +57,7 @@ def take_notes(scene: Scene, number: int, neighbors: StoredFile) -> Noted:
         "key": keys,
         "score": strangeness.scores(distances, scene.spacing, scene.metric),
         "near": near,
+        "close": distances[:, 0] <= (scene.small_threshold or 0),
         "anchor": _anchors(scene, keys, others, distances, within),
         "closed": closed.astype(np.int16),
     }

@@ -1,6 +1,6 @@
 """What the tasks of the search for duplicates and outliers are told."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from unsupervised_core.blocks.post import ScratchPost
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.findings import Columns
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.types import Integers, Layout, Metric, StoredFile
 
@@ -25,8 +26,18 @@ class Scene:
     segments: int
     buckets: int  # in which rows of one key, or of one content, meet
     threshold: float = 0.0  # in the metric
-    last_threshold: float | None = None
+    last_threshold: float | None = None  # of the earlier search
     spacing: float = 0.0  # the typical Euclidean length to an item's tenth neighbour
+    strict: bool = True  # whether it looks for copies, or else for near duplicates
+    columns: Columns = field(default_factory=Columns)
+    small_threshold: float | None = None  # A tiny image is a suspect only with a neighbour so near.
+
+    @property
+    def forms_vary(self) -> bool:
+        """Whether items of one form may have different vectors."""
+        return self.layout.kind == "text" or (
+            self.layout.kind == "table" and bool(self.columns.ignored)
+        )
 
     def send(self, name: str, table: pa.Table, to: Any, outputs: int) -> Any:
         """Post each row to the task that `to` names."""
@@ -51,7 +62,8 @@ class Chunk:
     segment: Segment
     assigned: StoredFile  # `items` so far
     signatures: StoredFile | None
-    last_items: StoredFile | None = None  # the last run's `items`, if it had these very rows
+    # The `content` and `items` of an earlier search by the same rules, which may have its rows.
+    earlier: tuple[tuple[StoredFile, StoredFile], ...] = ()
 
 
 def places_in(table: pa.Table, name: str, values: Any) -> Integers:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from unsupervised_core.blocks.crew import Crew
-from unsupervised_core.blocks.findings import clumps, copies, groups, notes, tables
+from unsupervised_core.blocks.findings import cells, clumps, copies, groups, notes, tables
 from unsupervised_core.blocks.findings.groups import Pile
 from unsupervised_core.blocks.findings.scene import Chunk, Scene
 from unsupervised_core.blocks.tasks import call, merged, share
@@ -31,9 +31,10 @@ Compute: TypeAlias = Callable[[Sequence[Delayed]], list[Any]]
 class Search:
     chunks: Sequence[Chunk]
     neighbors: Sequence[StoredFile]  # none without a graph
-    sizes: Mapping[int, int]  # of the clusters
+    sizes: Mapping[int, int] | None  # of the clusters; None if the outlier scores are not needed
     threshold: Callable[[float], float]  # from the spacing
     folder: str  # for the tables
+    all_distinct: bool = False  # if that is known ahead
 
 
 def _in_turn(tasks: Sequence[Delayed]) -> list[Any]:
@@ -44,10 +45,13 @@ def find(
     scene: Scene, search: Search, compute: Compute = _in_turn
 ) -> tuple[float, list[tables.Written]]:
     """Write every segment's tables, and return the threshold with them. `compute` runs tasks."""
-    chunks, graph = [share(chunk) for chunk in search.chunks], search.neighbors
     steps = Steps(compute, scene)
+    signed = search.chunks
+    if cells.needs_forms(scene) and not search.all_distinct:
+        [signed] = steps.run(steps.each(cells.write_forms, signed))
+    chunks, graph = [share(chunk) for chunk in signed], search.neighbors
     entered, homes, samples = steps.run(
-        steps.each(copies.enter, chunks),
+        steps.each(copies.enter, [] if search.all_distinct else chunks),
         steps.each(notes.send_homes, chunks if graph else []),
         steps.each(notes.sample_spacing, graph),
     )
@@ -66,7 +70,7 @@ def find(
     notes_mail = steps.deliver(sent, scene.segments)
 
     told: Sequence[Any] = [None] * scene.segments
-    if any(met) or any(it.near for it in noted):
+    if not search.all_distinct and (any(met) or any(it.near for it in noted)):
         shared = steps.deliver(met, scene.segments)
         [gathered] = steps.run(steps.each(groups.gather, chunks, shared, notes_mail))
         outcomes = gathered + _group(steps, [it.pile for it in gathered if it.pile])
@@ -75,7 +79,7 @@ def find(
         told = steps.deliver(sent, scene.segments)
 
     scored = None
-    if closed := sum(it.closed for it in noted):
+    if search.sizes is not None and (closed := sum(it.closed for it in noted)):
         scored = _score_clumps(steps, chunks, notes_mail, search.sizes, closed)
     folder, scored = share(search.folder), share(scored)
     writes = [

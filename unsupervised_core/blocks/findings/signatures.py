@@ -1,65 +1,83 @@
 """Make the signatures of a segment's texts or images. Later runs list the same file again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import ceil
 from operator import getitem
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
-from PIL import Image
 
 from unsupervised_core import sources
+from unsupervised_core.blocks.findings import pictures
 from unsupervised_core.blocks.findings.scene import places_in
 from unsupervised_core.blocks.tasks import call
-from unsupervised_core.numerics.findings import thumbnails, wording
+from unsupervised_core.numerics.findings import text_forms, wording
 from unsupervised_core.sources.records import HASH, hash_of
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.findings import Signatures
 from unsupervised_core.store.manifest import Segment
+from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
 
 _SHARE_IMAGES = 256  # about a second's work
 _NAMES = ["hash", "signature"]
-_THUMBNAIL = pa.binary(thumbnails.BYTES)
+_THUMBNAIL = pa.binary(pictures.SIGNATURE.itemsize)
 
 
 def sign(
-    files: Files, layout: Layout, segment: Segment, donors: Sequence[StoredFile], path: str
+    space: Workspace, layout: Layout, segment: Segment, donors: Sequence[StoredFile], path: str
 ) -> Delayed:
-    """The task that writes them. An image that one of the `donors` knows is not read again."""
+    """The task that writes them. An image that `note` or a donor has is not read again."""
+    files = space.files
     if layout.kind == "text":
         return call(_sign_texts, files, segment.content, path)
-    rows = call(_with_known, files, segment.content, donors)
+    rows = call(_with_known, files, segment.content, donors, _noted_path(space, segment))
     count = ceil(segment.content.rows / _SHARE_IMAGES)
     pending = call(_pending, rows, count)
     shares = [call(_signed, call(getitem, pending, number), layout) for number in range(count)]
     return call(_write_thumbnails, files, path, rows, *shares)
 
 
-def thumbnail(image: Image.Image) -> bytes:
-    small = image.convert("L").resize((thumbnails.SIDE,) * 2, Image.Resampling.BOX)
-    return small.tobytes() + bytes([min(255, max(image.size))])
+def signing(images: Iterable[Any], signatures: list[bytes | None]) -> Iterator[Any]:
+    """Pass decoded images on to an encoder, and append their signatures to the list meanwhile."""
+    for image in images:
+        is_unreadable = isinstance(image, sources.Unreadable)
+        signatures.append(None if is_unreadable else pictures.signature(image))
+        yield image
 
 
-def of_payloads(rows: pa.Table, layout: Layout) -> pa.ChunkedArray:
-    """The signatures of images whose bytes are at hand, and would be costly to fetch again."""
-    return _looked_up(rows, [_signed(rows.filter(rows["payload"].is_valid()), layout)])
+def note(
+    space: Workspace, segment: Segment, hashes: pa.ChunkedArray, signatures: Sequence[bytes | None]
+) -> None:
+    """Keep the signatures that were made while embedding, for `sign` to find."""
+    table = pa.table([hashes, pa.array(signatures, _THUMBNAIL)], _NAMES)
+    space.files.write_table(_noted_path(space, segment), table)
+
+
+def _noted_path(space: Workspace, segment: Segment) -> str:
+    return space.scratch(f"signatures-{hash_of(segment.content.path.encode()).hex()}.parquet")
 
 
 def _sign_texts(files: Files, content: StoredFile, path: str) -> Signatures:
     rows = files.read_table(content, ["hash", "content"])
-    forms = (wording.plain_form(text.as_py()) for text in rows["content"])
-    hashes = pa.array([hash_of(form.encode()) for form in forms], HASH)
-    return Signatures(files.write_table(path, pa.table([rows["hash"], hashes], _NAMES)))
+    copies, near = [], []
+    for text in rows["content"]:
+        form = text_forms.normal_form(text.as_py())
+        copies.append(hash_of(form.encode()))
+        near.append(hash_of(wording.plain_form(form).encode()))
+    columns = [rows["hash"], pa.array(copies, HASH), pa.array(near, HASH)]
+    return Signatures(files.write_table(path, pa.table(columns, [*_NAMES, "near_form"])))
 
 
-def _with_known(files: Files, content: StoredFile, donors: Sequence[StoredFile]) -> pa.Table:
-    rows = files.read_table(content, ["hash", "content", "signature"])  # the last, if it has one
+def _with_known(
+    files: Files, content: StoredFile, donors: Sequence[StoredFile], noted: str
+) -> pa.Table:
+    rows = files.read_table(content, ["hash", "content"])
     known = [pa.table([pa.array([], HASH), pa.array([], _THUMBNAIL)], _NAMES)]
-    if "signature" in rows.column_names:
-        known.append(rows.select(_NAMES).drop_null())
-        rows = rows.drop_columns("signature")
+    if files.exists(noted):
+        donors = [files.describe(noted), *donors]
     for donor in donors:
         table = files.read_table(donor).drop_null()
         known.append(table.filter(places_in(rows, "hash", table["hash"]) >= 0))
@@ -74,7 +92,7 @@ def _pending(rows: pa.Table, shares: int) -> list[pa.Table]:
 
 def _signed(rows: pa.Table, layout: Layout) -> pa.Table:
     small = [
-        None if isinstance(image, sources.Unreadable) else thumbnail(image)
+        None if isinstance(image, sources.Unreadable) else pictures.signature(image)
         for image in sources.load(rows, layout)
     ]
     return pa.table([rows["hash"], pa.array(small, _THUMBNAIL)], _NAMES)

@@ -40,7 +40,8 @@ def write(
     scene: Scene, chunk: Chunk, folder: str, notes: Any, told: Any, clumps: pa.Table | None
 ) -> Written:
     files, name = scene.files, f"{chunk.number:05d}.parquet"
-    items = files.read_table(chunk.assigned)
+    # A search for near duplicates starts from finished `items`, and needs little of them.
+    items = files.read_table(chunk.assigned, None if scene.strict else ["id", "cluster", "key"])
     members = _members(scene, chunk, items, scene.open(told))
     places = places_in(members, "key", items["key"])
     mine = members.select(["duplicate_group", "keep"]).take(pa.array(places, mask=places < 0))

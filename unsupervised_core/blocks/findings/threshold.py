@@ -9,6 +9,7 @@ from unsupervised_core.store.manifest import Features
 
 MEASURED = {"minilm": 0.15, "word2vec": 0.15, "dinov2": 0.3, "resnet": 0.3}  # 1 - cosine
 PIXELS = 0.25  # the root mean square difference of a channel, from 0 to 1
+TINY_PIXELS = 0.075  # The copy of a tiny image is never cropped, so it lies much nearer.
 # Other thresholds are a share of the spacing, the typical length to an item's tenth neighbour.
 TABLE_SHARE = 0.05
 CONFIRMED_SHARE = 0.25  # for texts and images, whose words or thumbnails must agree too
@@ -19,6 +20,12 @@ CHANCE = 1e-7
 DRIFT = (
     2  # The last run's threshold stays until the spacing calls for this many times more or less.
 )
+
+
+def small_threshold(features: Features) -> float | None:
+    """In raw pixels, nearly every tiny image has a look-alike within the usual threshold."""
+    is_raw = features.encoder.name == "pixels" and not features.reduction
+    return TINY_PIXELS * features.dims**0.5 if is_raw and features.metric == "euclidean" else None
 
 
 def default_threshold(features: Features, spacing: float, last: float | None) -> float:

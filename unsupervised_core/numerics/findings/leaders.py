@@ -14,6 +14,7 @@ from unsupervised_core.numerics.threads import spans
 from unsupervised_core.types import Floats, Integers, Metric
 
 Points: TypeAlias = NDArray[np.float64]
+Alike: TypeAlias = Callable[[int, int], bool]  # of a leader and another row
 
 _BLOCK = 256  # rows that meet the leaders in one product
 TRIES = 8  # leaders that a row is checked against. A copy's original is among its very nearest.
@@ -47,9 +48,7 @@ def squared_lengths(these: Points, those: Points) -> Points:
     return squares
 
 
-def follow(
-    points: Points, radius: float, marks: Integers, alike: Callable[[int, int], bool]
-) -> Integers:
+def follow(points: Points, radius: float, marks: Integers, alike: Alike) -> Integers:
     """Each row's leader: the nearest earlier one within the radius, else the row itself.
 
     A leader and its member have the same mark, and `alike(leader, member)` holds.
@@ -61,9 +60,7 @@ def follow(
     return leaders
 
 
-def _follow(
-    points: Points, radius: float, alike: Callable[[int, int], bool], names: Integers, out: Integers
-) -> None:
+def _follow(points: Points, radius: float, alike: Alike, names: Integers, out: Integers) -> None:
     """Fill in `out` for the rows `names`, whose points these are."""
     known, known_points = np.empty(0, np.int64), np.empty_like(points)
     for block in spans(len(points), _BLOCK):

@@ -1,99 +1,158 @@
-"""Tell a copy of a picture from a look-alike, by small grey thumbnails.
+"""Align two pictures, and tell by their small grey thumbnails whether they look alike.
 
-One thumbnail is cropped until it lines up with the other, and then their edges must agree. Light
-and shade alone would take any two shirts on a plain ground for copies.
+One picture is cropped until it lines up with the other, by the Gauss-Newton steps of Lucas and
+Kanade (1981), and then their edges must agree. Light and shade alone would take any two shirts on
+a plain ground for the same picture.
 """
 
-from functools import cache
-from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Image: TypeAlias = NDArray[np.float32]
-Crops: TypeAlias = NDArray[np.float64]  # (c, 2) stretches of the width or the height, from 0 to 1
+from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.types import Doubles, Floats
+
+Plane: TypeAlias = NDArray[np.uint8]  # (height, width)
+Box: TypeAlias = Doubles  # top, bottom, left and right, as shares of the height and the width
 
 SIDE = 32  # of a stored thumbnail
-BYTES = SIDE**2 + 1  # its pixels, and the image's own longer side, up to 255
-_TINY = 48  # Such images have so little detail that some crop would fit any look-alike.
-_WHOLE = np.array([[0.0, 1.0]])
-_MARGINS = (0, 0.035, 0.07, 0.105)  # that a copy may have lost on each side
-_CROPS = np.array([(start, 1 - end) for start, end in product(_MARGINS, repeat=2)])
-_NUDGES = np.array(list(product((0, -1, 1), repeat=2)))
-_STEPS = (0.016, 0.006)  # by which the best of those crops is refined
-_SHADE_SIDE, _EDGE_SIDE = 12, 16  # at which two are compared
+TINY = 48  # Pictures up to this side have so little detail that some crop would fit any look-alike.
+WHOLE = np.array([0.0, 1.0, 0.0, 1.0])
+_MARGIN = 0.13  # that a copy may have lost on each side
+_SHADE_SIDE, _EDGE_SIDE = 8, 16  # at which two are aligned, first roughly and then finely
+_STEPS = 3  # at each of those
 # The least correlations, which docs/findings.md has measurements for. The first two save time.
 _UNALIGNED, _SHADE = 0.4, 0.93
-EDGES = 0.99
-EDGES_CROPPED = 0.96  # Cropping moves the pixels' borders, which changes the edges a little.
+_EDGES = 0.99
+_EDGES_CROPPED = 0.96  # Cropping moves the pixels' borders, which changes the edges a little.
 _CROPPED = 0.12  # the four margins together, from which on it counts in full
 _BLANK = 1.0  # grey levels. A picture that varies less has only its brightness to compare.
 
 
-def same_picture(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> bool:
-    """Whether one thumbnail shows the other, or most of it."""
-    one, other = (it[:-1].reshape(SIDE, SIDE).astype(np.float32) for it in (first, second))
-    if min(one.std(), other.std()) < _BLANK:
-        return bool(np.abs(one - other).mean() < 2 * _BLANK)
-    if _unit(one[None])[0] @ _unit(other[None])[0] < _UNALIGNED:
+def locate(part: Plane, whole: Plane, *, may_crop: bool) -> "Box | None":
+    """Where the thumbnail `whole` shows the thumbnail `part`, if it does."""
+    box = WHOLE.copy()
+    return box if _locate(part, whole, box, may_crop) else None
+
+
+@kernel
+def _locate(part: Plane, whole: Plane, box: Box, may_crop: bool) -> bool:
+    if min(part.std(), whole.std()) < _BLANK:
+        return bool(abs(part.mean() - whole.mean()) < 2 * _BLANK)
+    if _correlation(part, whole) < _UNALIGNED:
         return False
-    if max(first[-1], second[-1]) <= _TINY:
-        fine = _fixed_weights()[2]
-        these, those = (_edges(_views(it, fine, fine))[0] for it in (one, other))
-        return bool(these @ those >= EDGES)
-    return _is_crop(one, other) or _is_crop(other, one)
+    uncropped, wanted = box.copy(), resample(part, box, _EDGE_SIDE, _EDGE_SIDE)
+    edges = _edges(wanted)
+    is_uncropped = _correlation(edges, _edges(resample(whole, box, *wanted.shape))) >= _EDGES
+    if not may_crop:
+        return is_uncropped
+    rough = resample(part, box, _SHADE_SIDE, _SHADE_SIDE)
+    box += _MARGIN / 3 * np.array([1, -1, 1, -1])
+    if _correlation(rough, align(rough, whole, box, _STEPS)) >= _SHADE:
+        found = _correlation(edges, _edges(align(wanted, whole, box, _STEPS)))
+        lost = min(1.0, np.abs(box - uncropped).sum() / _CROPPED)
+        if found >= _EDGES + lost * (_EDGES_CROPPED - _EDGES):
+            return True
+    box[:] = uncropped
+    return is_uncropped
 
 
-def _is_crop(part: Image, whole: Image) -> bool:
-    uncropped, cropped, fine = _fixed_weights()
-    shades = _unit(_views(whole, cropped, cropped)) @ _unit(_views(part, uncropped, uncropped))[0]
-    if shades.max() < _SHADE:
-        return False
-    rows, columns = _CROPS[list(divmod(int(shades.argmax()), len(_CROPS)))]
-    wanted = _edges(_views(part, fine, fine))[0]
-    for step in _STEPS:
-        heights, widths = (np.clip(it + step * _NUDGES, 0, 1) for it in (rows, columns))
-        views = _views(whole, _weights(heights, _EDGE_SIDE), _weights(widths, _EDGE_SIDE))
-        edges = _edges(views) @ wanted
-        best = divmod(int(edges.argmax()), len(_NUDGES))
-        rows, columns = heights[best[0]], widths[best[1]]
-    lost = 2 - np.ptp(rows) - np.ptp(columns)
-    return bool(edges.max() >= np.interp(lost, (0, _CROPPED), (EDGES, EDGES_CROPPED)))
+@kernel
+def align(wanted: Floats, whole: Plane, box: Box, steps: int) -> Floats:
+    """Move the sides of `box` towards where `whole` shows `wanted`, and return what it shows."""
+    height, width = wanted.shape
+    seen = resample(whole, box, height, width)
+    for _ in range(steps):
+        normal, slopes = np.zeros((4, 5)), np.empty(5)
+        for y in range(1, height - 1):
+            for x in range(1, width - 1):
+                down = (seen[y + 1, x] - seen[y - 1, x]) * height / 2
+                across = (seen[y, x + 1] - seen[y, x - 1]) * width / 2
+                low, right = (y + 0.5) / height, (x + 0.5) / width
+                slopes[0], slopes[1] = down * (1 - low), down * low
+                slopes[2], slopes[3] = across * (1 - right), across * right
+                slopes[4] = wanted[y, x] - seen[y, x]
+                for row in range(4):
+                    for column in range(5):
+                        normal[row, column] += slopes[row] * slopes[column]
+        moves = _solve(normal)
+        for side in range(4):
+            moved = box[side] + moves[side] * (box[side | 1] - box[side & 2])
+            least = (1 - _MARGIN) * (side % 2)
+            box[side] = min(max(moved, least), least + _MARGIN)
+        seen = resample(whole, box, height, width)
+    return seen
 
 
-def _views(image: Image, heights: Image, widths: Image) -> Image:
-    """(heights * widths, side, side): the image resampled by each pair of weights."""
-    side = heights.shape[1]
-    views = heights.reshape(-1, SIDE) @ image @ widths.reshape(-1, SIDE).T
-    return views.reshape(len(heights), side, -1, side).swapaxes(1, 2).reshape(-1, side, side)
+@kernel
+def resample(plane: Plane, box: Box, height: int, width: int) -> Floats:
+    """What lies within the box, at this size, through a triangle filter."""
+    tops, downs = _taps(box[0], box[1], plane.shape[0], height)
+    lefts, acrosses = _taps(box[2], box[3], plane.shape[1], width)
+    view, line = np.empty((height, width), np.float32), np.empty(plane.shape[1], np.float32)
+    for y in range(height):
+        line[:] = 0
+        for tap in range(downs.shape[1]):
+            weight, row = downs[y, tap], plane[tops[y] + tap]
+            for x in range(len(line)):
+                line[x] += weight * row[x]
+        for x in range(width):
+            total = np.float32(0)
+            for tap in range(acrosses.shape[1]):
+                total += acrosses[x, tap] * line[lefts[x] + tap]
+            view[y, x] = total
+    return view
 
 
-def _weights(crops: Crops, side: int) -> Image:
-    """(crops, side, SIDE): a triangle filter around each resampled pixel."""
-    widths = SIDE * np.diff(crops) / side
-    centres = SIDE * crops[:, :1] + widths * (np.arange(side) + 0.5)
-    offsets = (centres[:, :, None] - np.arange(SIDE) - 0.5) / widths[:, :, None]
-    weights = np.maximum(0, 1 - np.abs(offsets))
-    return (weights / weights.sum(axis=2, keepdims=True)).astype(np.float32)
+@kernel
+def _taps(start: float, stop: float, length: int, count: int) -> tuple[Any, Floats]:
+    """For each of `count` samples, its first pixel and the weights from there on."""
+    start, stop = start * length, stop * length
+    step = (stop - start) / count
+    radius = max(step, 1.0)
+    firsts = np.empty(count, np.int64)
+    weights = np.empty((count, min(length, int(2 * radius) + 1)), np.float32)
+    for at in range(count):
+        centre, total = start + step * (at + 0.5), 0.0
+        firsts[at] = min(max(0, int(centre - radius + 0.5)), length - weights.shape[1])
+        for tap in range(weights.shape[1]):
+            pixel = firsts[at] + tap
+            inside = max(0.0, min(pixel + 1.0, stop) - max(float(pixel), start))
+            weights[at, tap] = inside * max(0.0, 1 - abs(pixel + 0.5 - centre) / radius)
+            total += weights[at, tap]
+        for tap in range(weights.shape[1]):
+            weights[at, tap] /= total
+    return firsts, weights
 
 
-@cache
-def _fixed_weights() -> tuple[Image, Image, Image]:
-    return (
-        _weights(_WHOLE, _SHADE_SIDE),
-        _weights(_CROPS, _SHADE_SIDE),
-        _weights(_WHOLE, _EDGE_SIDE),
-    )
+@kernel
+def _solve(system: Doubles) -> Doubles:
+    """Gauss-Jordan elimination of (4, 5) normal equations. A side with no slope stays put."""
+    for pivot in range(4):
+        system[pivot, pivot] += 1.0
+        for row in range(4):
+            factor = (row != pivot) * system[row, pivot] / system[pivot, pivot]
+            for column in range(5):
+                system[row, column] -= factor * system[pivot, column]
+    return np.array([system[row, 4] / system[row, row] for row in range(4)])
 
 
-def _edges(views: Image) -> Image:
-    around = views[:, 2:, 1:-1] + views[:, :-2, 1:-1] + views[:, 1:-1, 2:] + views[:, 1:-1, :-2]
-    return _unit(views[:, 1:-1, 1:-1] - around / np.float32(4))
+@kernel
+def _edges(view: Floats) -> Floats:
+    edges = np.empty((view.shape[0] - 2, view.shape[1] - 2), np.float32)
+    for y, x in np.ndindex(*edges.shape):
+        around = view[y, x + 1] + view[y + 2, x + 1] + view[y + 1, x] + view[y + 1, x + 2]
+        edges[y, x] = view[y + 1, x + 1] - around / 4
+    return edges
 
 
-def _unit(views: Image) -> Image:
-    """Rows whose products are correlations."""
-    rows = views.reshape(len(views), -1)
-    rows = rows - rows.mean(axis=1, keepdims=True)
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
+@kernel
+def _correlation(one: Any, other: Any) -> float:
+    these, those = one.ravel(), other.ravel()
+    a = b = aa = bb = ab = 0.0
+    for at in range(len(these)):
+        x, y = float(these[at]), float(those[at])
+        a, b, aa, bb, ab = a + x, b + y, aa + x * x, bb + y * y, ab + x * y
+    count = len(these)
+    return (ab - a * b / count) / max(1e-6, (aa - a * a / count) * (bb - b * b / count)) ** 0.5

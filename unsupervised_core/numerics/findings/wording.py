@@ -1,6 +1,7 @@
-"""Whether two texts say the same thing, judged by their words.
+"""Whether two texts are near duplicates, which must share a split, judged by their words.
 
-An embedding puts "from A to B" beside "from B to A", so it can only propose a pair.
+An embedding puts "from A to B" beside "from B to A", so it can only propose a pair. The stricter
+test for a copy is in `text_forms`.
 """
 
 import re

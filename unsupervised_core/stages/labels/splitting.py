@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from dask.delayed import Delayed
@@ -11,11 +12,14 @@ from dask.delayed import Delayed
 from unsupervised_core.blocks.buckets import buckets_for
 from unsupervised_core.blocks.crew import compute
 from unsupervised_core.blocks.exchange import exchange
+from unsupervised_core.blocks.findings.cells import ids_count
 from unsupervised_core.blocks.findings.links import find_links
 from unsupervised_core.blocks.findings.scene import Chunk, Scene
+from unsupervised_core.blocks.findings.search import Search
 from unsupervised_core.blocks.labels.dealing import Dealer, deal_out
 from unsupervised_core.blocks.labels.kinship import follow_kin
 from unsupervised_core.blocks.tasks import call, share
+from unsupervised_core.stages.inspect import run_search, scene_of
 from unsupervised_core.stages.labels.auditing import held_keys
 from unsupervised_core.stages.labels.carrying import carry
 from unsupervised_core.stages.labels.desk import Desk
@@ -24,6 +28,7 @@ from unsupervised_core.stages.labels.sides import SIDE, Pen, Sheet, read_entries
 from unsupervised_core.store.books import Book
 from unsupervised_core.store.splits import EXAMPLES, NAMES, SetAside, Splits
 from unsupervised_core.store.work import Work
+from unsupervised_core.types import StoredFile
 
 
 def split(desk: Desk, work: Work, ratios: tuple[float, float, float]) -> Work:
@@ -38,10 +43,14 @@ def follow_splits(desk: Desk, work: Work) -> Work:
     if last is None or last.items == desk.items:
         return work
     book = carry(desk, last.book, SIDE, "splits")
-    sheets = _sheets(desk, work, last, book)
+    scene, chunks, fresh = _scene(desk, last)
+    chunks, has_near = _near_duplicates(desk, scene, chunks)
+    sheets = _sheets(desk, work, last, book, chunks)
     buckets = buckets_for(manifest.counts.items)
     entries = [call(read_entries, space.files, sheet) for sheet in sheets]
-    entries = follow_kin(entries, _links(desk, last, buckets), buckets)
+    # An exact copy is near nothing that its original isn't near.
+    links = _links(desk, replace(scene, buckets=buckets), chunks, fresh) if has_near else []
+    entries = follow_kin(entries, links, buckets)
     changes = exchange(
         deal_out(entries, _dealer(desk, work, last, buckets)), len(sheets), by="segment"
     )
@@ -70,13 +79,15 @@ def follow_splits(desk: Desk, work: Work) -> Work:
     return replace(work, splits=splits)
 
 
-def _sheets(desk: Desk, work: Work, last: Splits, book: Book) -> list[Sheet]:
-    views, items = dict(zip(last.book.pages, last.live, strict=True)), desk.manifest.tables["items"]
+def _sheets(
+    desk: Desk, work: Work, last: Splits, book: Book, chunks: Sequence[Chunk]
+) -> list[Sheet]:
+    views = dict(zip(last.book.pages, last.live, strict=True))
     return [
         Sheet(
             number=at,
             content=segment.content,
-            items=items[at],
+            items=chunks[at].assigned,
             page=book.pages[at],
             labels=work.labels.live[at] if work.labels else None,
             live=views.get(book.pages[at]),
@@ -95,29 +106,58 @@ def _dealer(desk: Desk, work: Work, last: Splits, buckets: int) -> Dealer:
     return Dealer(last.ratios, desk.manifest.job["seed"], buckets, spread, audited, by_class)
 
 
-def _links(desk: Desk, last: Splits, buckets: int) -> list[Delayed]:
+def _scene(desk: Desk, last: Splits) -> tuple[Scene, list[Chunk], set[int]]:
+    """The search for near duplicates, and the segments that the last split has not searched."""
     manifest, findings = desk.manifest, desk.manifest.findings
-    neighbors = [file for file in manifest.tables.get("neighbors", ()) if file.rows]
-    compared = set(last.compared if last.threshold == findings.duplicate_distance else ())
+    name, threshold = f"links-{secrets.token_hex(4)}", findings.duplicate_distance
+    # Rows with equal features share a split, whatever their other cells.
+    columns = replace(findings.columns, compared=())
+    scene = scene_of(desk.space, name, manifest.features, manifest.segments, columns)
+    scene = replace(scene, strict=False, threshold=threshold, last_threshold=threshold)
+    compared = set(last.compared if last.threshold == threshold else ())
     fresh = {at for at, it in enumerate(manifest.segments) if it.features.path not in compared}
-    # An exact copy is near nothing that its original isn't near.
-    if not (fresh and neighbors and findings.duplicates > findings.exact_duplicates):
-        return []
-    scene = Scene(
-        desk.space.files,
-        desk.space.scratch(f"links-{secrets.token_hex(4)}"),
-        manifest.features.layout,
-        manifest.features.metric,
-        items=manifest.counts.items,
-        segments=len(manifest.segments),
-        buckets=buckets,
-        threshold=findings.duplicate_distance,
-    )
-    signatures = [it.file for it in findings.signatures]
     chunks = [
-        Chunk(at, segment, manifest.tables["items"][at], signatures[at] if signatures else None)
-        for at, segment in enumerate(manifest.segments)
+        Chunk(
+            at,
+            segment,
+            items,
+            findings.signatures[at].file if findings.signatures else None,
+            earlier=() if at in fresh else ((segment.content, items),),
+        )
+        for at, (segment, items) in enumerate(
+            zip(manifest.segments, manifest.tables["items"], strict=True)
+        )
     ]
+    return scene, chunks, fresh
+
+
+def _near_duplicates(desk: Desk, scene: Scene, chunks: list[Chunk]) -> tuple[list[Chunk], bool]:
+    """Chunks whose `duplicate_group` holds near duplicates, and whether any is no exact copy.
+
+    The run's own groups hold only copies, and two items can leak without being copies.
+    """
+    findings, layout = desk.manifest.findings, scene.layout
+    by_vector = layout.kind == "vector" and not (findings.columns.compared or ids_count(layout))
+    if by_vector or not findings.rules:  # Then the run has used the same test.
+        return chunks, findings.duplicates > findings.exact_duplicates
+    search = Search(chunks, _neighbors(desk), None, partial(_fixed, scene.threshold), scene.folder)
+    written = run_search(scene, search, desk.progress, "Finding near duplicates")[1]
+    chunks = [replace(chunk, assigned=it.items) for chunk, it in zip(chunks, written, strict=True)]
+    return chunks, any(it.copies > it.exact for it in written)
+
+
+def _fixed(threshold: float, spacing: float) -> float:
+    return threshold
+
+
+def _neighbors(desk: Desk) -> list[StoredFile]:
+    files = desk.manifest.tables.get("neighbors", ())
+    return [file for file in files if file.rows and desk.manifest.counts.items > 1]
+
+
+def _links(desk: Desk, scene: Scene, chunks: Sequence[Chunk], fresh: set[int]) -> list[Delayed]:
+    if not (fresh and (neighbors := _neighbors(desk))):
+        return []
 
     def run(tasks: Sequence[Delayed]) -> list[Any]:
         return compute(tasks, [1] * len(tasks), desk.progress, "Comparing groups", "tasks")
