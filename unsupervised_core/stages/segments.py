@@ -166,7 +166,8 @@ def write(recipe: Recipe, gathered: Gathered, number: int, *shares: Share) -> Wr
     for it in rejected.filter(pc.field("fate") == "absent").slice(0, 1).to_pylist():
         raise BadRunError(
             f'--append keeps the item "{it["id"]}", but it gets no vector now: {it["reason"]}. '
-            "Restore it, or keep the last run's --features and --metric."
+            "Restore it, or keep the last run's --features and --metric.",
+            private=[it["reason"]],
         )
     if len(failed):
         good = np.delete(np.arange(len(rows)), failed)
