@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 
 from tests import needs
 from unsupervised_core import encoders
-from unsupervised_core.encoders.pictures import whole
+from unsupervised_core.encoders.pictures import PictureEncoder, whole
 
 MODELS = {"dinov2": "facebook/dinov2-small", "resnet": "microsoft/resnet-50"}
 
@@ -108,6 +108,13 @@ def test_any_shape_of_one_colour_gives_one_vector(name, vectors):
     sizes = [(300, 200), (1, 1), (10_000, 20), (1, 10_000)]
     found = vectors(name, "image", [Image.new("RGB", size, "teal") for size in sizes])
     np.testing.assert_array_equal(found, found[[0, 0, 0, 0]])
+
+
+def test_settings_without_the_whole_picture_keep_their_centre_crop():
+    settings = {"edge": 2, "crop": [2, 2], "resample": 0, "image_mean": 0, "image_std": 1 / 255}
+    image = Image.fromarray(np.tile(np.arange(6, dtype=np.uint8), (2, 1))).convert("RGB")
+    found = PictureEncoder(settings, lambda planes: planes[0, 0]).encode([image])
+    assert found.tolist() == [[2, 3, 2, 3]]
 
 
 def test_pixels_of_a_small_image_are_its_own(vectors):

@@ -98,6 +98,11 @@ def test_gdals_tag_names_a_code_that_is_close_to_the_data():
     assert is_near(found, np.vstack([GREY, 0 * GREY]))
 
 
+def test_the_classes_of_a_mask_stay_apart_beside_a_code():
+    classes = np.array([[-9999, 0, 1, 2, 3]] * 2, np.int16)[..., None]
+    assert seen(tiff(classes))[0, :, 0].tolist() == [0, 0, 85, 170, 255]
+
+
 def test_a_hot_pixel_does_not_darken_the_rest():
     samples = (GREY * 16).astype(np.uint16)
     samples[0, 0] = 65535
@@ -157,5 +162,5 @@ def test_a_dark_eight_bit_picture_stays_dark(form):
 def test_of_two_measurements_the_greater_is_never_darker(values):
     samples = np.sort(np.array(values, np.float32))
     shown = to_8_bits(samples.reshape(1, -1, 1), 1).ravel().astype(int)
-    assert (np.diff(shown[np.abs(samples) < 1e29]) >= 0).all()
+    assert (np.diff(shown[(np.abs(samples) < 1e29) & (samples != -9999)]) >= 0).all()
     assert not shown[~np.isfinite(samples)].any()

@@ -50,8 +50,8 @@ class Scale:
     codes: Sequence[float] = ()
     asinh: Sequence[float] = ()  # the origin, and the distance from it at which the curve bends
     # The rest is in standard deviations, rounded outwards so that no row's value is stored.
-    bulk: Sequence[float] = ()
-    groups: Sequence[float] = ()  # the same range, widened to hold the far groups
+    bulk: tuple[float, float] = (0, 0)
+    groups: tuple[float, float] | None = None  # the same range, widened to hold the far groups
     slope: float = 1.0  # between the two
 
     def is_code(self, values: Doubles) -> np.ndarray:
@@ -74,7 +74,7 @@ class Scale:
 
     def decode(self, scores: Doubles) -> Doubles:
         if self.groups:
-            inside = scores.clip(*self._drawn_in(np.array(self.groups)))
+            inside = scores.clip(*self._drawn_in(np.array(self.groups)).tolist())
             share = np.minimum(np.abs(scores - inside) / WINSOR_REACH, 1 - np.finfo("f4").eps)
             excess = np.sign(scores - inside) * WINSOR_REACH * share / (1 - share)
             scores = inside.clip(*self.bulk) + (inside - inside.clip(*self.bulk)) / self.slope

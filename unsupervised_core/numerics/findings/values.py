@@ -14,6 +14,7 @@ from unsupervised_core.types import Integers
 LEAST_SHIFT = 0.3  # of a column's standard deviation, between a cluster's median and the mean
 LEAST_SHARE = 0.5  # of a cluster's rows, in the category that it is named by
 _CATEGORY_WEIGHT = 2.5  # A category of its own then counts like a shift of two deviations or so.
+_TAIL_SHARE = 0.05  # of the rows at each end of a column, outside its bulk
 _CANDIDATES = 12  # columns for each cluster
 _LONGEST = 40  # characters of a category
 _YEAR = 31_556_952  # seconds
@@ -27,7 +28,7 @@ def distinctive_numbers(
 
     Cluster i has the rows from `starts[i]` to `starts[i + 1]`. A gap is NaN.
     """
-    masked = np.ma.masked_invalid(matrix)
+    masked = np.ma.masked_invalid(np.where(_is_far(matrix), np.nan, matrix))
     means, spreads = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
     is_constant = (masked.max(axis=0) - masked.min(axis=0)).filled(0) == 0
     spreads[is_constant] = 0  # Rounding gives a constant a spread.
@@ -45,6 +46,14 @@ def distinctive_numbers(
             ]
         )
     return ranked
+
+
+def _is_far(matrix: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Values so far from a column's bulk that they alone would set its mean and deviation."""
+    last = np.maximum(np.count_nonzero(~np.isnan(matrix), axis=0) - 1, 0)
+    ends = (last * _TAIL_SHARE).astype(int)
+    low, high = np.take_along_axis(np.sort(matrix, axis=0), np.array([ends, last - ends]), axis=0)
+    return (low < high) & ((matrix < 2 * low - high) | (matrix > 2 * high - low))
 
 
 def distinctive_categories(
