@@ -18,6 +18,7 @@ from unsupervised_core.store.history import Attempt
 from unsupervised_flows.news import local_time
 from unsupervised_flows.summary import inert, summarise
 
+PASSAGES, PASSAGE_LENGTH = 10, 200  # of the boilerplate that a summary shows
 FIRST_LABELS = 100
 LOG_WIDTH = 160  # where the output is a file or a pipe
 
@@ -96,6 +97,7 @@ def show_summary(results: Results, store: str) -> None:
     for name, fact in summary.facts:
         facts.add_row(name, inert(fact))
     out.print(facts)
+    _show_boilerplate(results)
 
     clusters = _table("Cluster", "Items", text=["Name", "Nearest to its centre"])
     for it in summary.largest:
@@ -107,6 +109,20 @@ def show_summary(results: Results, store: str) -> None:
         out.print(f"The table clusters has the other {hidden:,}.")
     for purpose, command in _next_steps(results, shlex.quote(store)).items():
         out.print(inert(f"{purpose + ':':<18}unsupervised {command}"), soft_wrap=True)
+
+
+def _show_boilerplate(results: Results) -> None:
+    """The passages are items' text, so they are no part of the summary that Prefect gets."""
+    if "boilerplate" not in results.commit.tables or not (found := results.table("boilerplate")):
+        return
+    table, out = _table("Texts", text=["Boilerplate, left out of the vectors"]), console()
+    for it in found.slice(0, PASSAGES).to_pylist():
+        passage = it["passage"]
+        cut = passage[:PASSAGE_LENGTH] + "…" * (len(passage) > PASSAGE_LENGTH)
+        table.add_row(f"{it['share']:.1%}", inert(cut))
+    out.print(table)
+    if len(found) > PASSAGES:
+        out.print(f"The table boilerplate has the other {len(found) - PASSAGES:,}.")
 
 
 def _next_steps(results: Results, store: str) -> dict[str, str]:

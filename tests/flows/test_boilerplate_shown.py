@@ -1,0 +1,16 @@
+from tests.mails import NOTICE, messages
+from tests.samples import Words, write_csv
+from unsupervised_flows.artifacts import as_markdown
+from unsupervised_flows.summary import summarise
+from unsupervised_flows.terminal import show_summary
+
+
+def test_the_terminal_shows_the_boilerplate_and_prefect_only_counts_it(run, tmp_path, capsys):
+    # Each text is longer than an example shows, so the passage can come only from the list.
+    texts = [f"{text}{' .' * 150} {NOTICE}" for text in messages(30)]
+    results = run(write_csv(tmp_path / "in.csv", text=texts), features=Words(), text_column="text")
+    show_summary(results, "store")
+    assert "100.0% The contents of this letter" in " ".join(capsys.readouterr().out.split())
+    page = as_markdown(summarise(results))
+    assert "30 texts embedded without their boilerplate" in page
+    assert "letter" not in page
