@@ -78,12 +78,17 @@ def organise(job: Job) -> Results:
         told = redacted(error, job)
         if not own and WITHHELD in str(told):
             to_stderr(inert(message_of(error)))
-        raise told from None
+    else:
+        _publish(results, job)
+        return results
+    raise told  # Raised here, it has no context, which Prefect would pickle along with it.
+
+
+def _publish(results: Results, job: Job) -> None:
     try:
         publish_summary(results, share_items=job.share_items)
     except Exception as error:  # The run is committed, and must not be reported as failed.
         get_run_logger().warning("The summary artifact was not saved: %s", redacted(error, job))
-    return results
 
 
 def _log_lines(plan: Plan) -> list[str]:
@@ -114,7 +119,7 @@ def _as_task(name: str, job: Job, work: Callable[[], Result]) -> Result:
             return work()
         except Exception as error:
             failures.append(error)
-            raise redacted(error, job) from None
+        raise redacted(failures[0], job)
 
     run.__qualname__ = name  # Prefect tells tasks apart by it
     try:

@@ -21,11 +21,11 @@ def told(error, job=JOB):
 
 @given(AROUND, AROUND)
 def test_no_cell_gets_out_of_its_quotation(before, after):
-    cell = f"{before}ZEBRA{after}"
+    cell, remedy = f"{before}ZEBRA{after}", """Mend the run's input, or pass --id-column ""."""
     for shown in (quoted(cell), f'"{cell}"', repr(cell)):
-        message = told(BadRunError(f"The id {shown} is in a.csv twice. Mend the run's input."))
+        message = told(BadRunError(f"The id {shown} is in a.csv twice. {remedy}"))
         assert "ZEBRA" not in message
-        assert "is in a.csv twice. Mend the run's input." in message
+        assert f"is in a.csv twice. {remedy}" in message
 
 
 @given(AROUND, AROUND, st.sampled_from([str, cause_of]))

@@ -15,7 +15,7 @@ from unsupervised_core.store.work import Work
 WITHHELD = "`unsupervised status` or the run's own output has the whole message."
 # A cell may hold quotation marks itself, so a quotation runs from the first mark to the last.
 _QUOTATION = re.compile(r"""(?:"|(?<!\w)b?')(?:.*(?:"|'(?!\w))|.*)""", re.DOTALL)
-_COLUMN_NAMES = re.compile(r'(?:[^"\']*?\bcolumn "[^"]*")*')
+_COLUMN_NAME = re.compile(r'(?<=\bcolumn )"[^"]*"')
 _QUERY = re.compile(r"\?[\w.%-]+=\S*")  # A library may quote a request without its host.
 _START = re.compile(r"[ -~]{12}|[ -~]+")  # of a library's message, and enough to recognise it
 
@@ -29,7 +29,9 @@ def redacted(error: Exception, job: Job) -> Exception:
     if isinstance(error, UnsupervisedError):
         whole = str(error)
         text = whole if job.share_items else _without_input(whole, error.private)
-        return type(error)(_without_queries(text) + f" {WITHHELD}" * (text != whole))
+        ours = type(error)(_without_queries(text) + f" {WITHHELD}" * (text != whole))
+        ours.private = ()  # Prefect may pickle it into its result storage.
+        return ours
     if job.share_items:
         headline, account = f"{type(error).__name__}: {error}", traceback.format_exception(error)
     else:
@@ -53,8 +55,10 @@ def _without_input(text: str, private: tuple[str, ...]) -> str:
         # Where they were escaped or shortened, there is no telling how far they go on.
         if (start := _START.match(line)) and (at := text.find(start[0])) >= 0:
             text = f"{text[:at]}…"
-    kept = names.end() if (names := _COLUMN_NAMES.match(text)) else 0
-    return text[:kept] + _QUOTATION.sub('"…"', text[kept:])
+    masked = _COLUMN_NAME.sub(lambda it: " " * len(it[0]), text)
+    if quotation := _QUOTATION.search(masked):
+        return f'{text[: quotation.start()]}"…"{text[quotation.end() :]}'
+    return text
 
 
 def _without_queries(text: str) -> str:

@@ -1,5 +1,6 @@
 """Strings planted in the input reach neither a real Prefect server's database nor a webhook."""
 
+import base64
 import sqlite3
 from contextlib import closing, suppress
 from types import SimpleNamespace
@@ -37,10 +38,11 @@ def seen(tmp_path_factory, scheduler):
     for name in ("prefect.db", "configured.db"):
         (home / name).write_bytes(THEIRS)
     url = f"sqlite+aiosqlite:///{home}/configured.db"
+    settings = {"home": home, "results.local_storage_path": home / "storage"}
 
-    def job(name, file, **settings):
+    def job(name, file, **own):
         usual = {"clusters": 2, "report": False, "scheduler": scheduler, "id_column": "id"}
-        return uc.Job(inputs=file, out=folder / name, webhook=hook.url, **usual | settings)
+        return uc.Job(inputs=file, out=folder / name, webhook=hook.url, **usual | own)
 
     def in_terminal(job):
         try:
@@ -53,7 +55,7 @@ def seen(tmp_path_factory, scheduler):
         pytest.MonkeyPatch.context() as patch,
         serve(lambda request: (200, {}, b"")) as hook,
         serve(lambda request: (403, {}, b"")) as host,
-        temporary_settings({"home": home, "server.database.connection_url": url}),
+        temporary_settings(settings | {"server.database.connection_url": url}),
     ):
         patch.setenv("PREFECT_API_DATABASE_CONNECTION_URL", url)
         with embedded_server():
@@ -80,6 +82,8 @@ def seen(tmp_path_factory, scheduler):
 
     with closing(sqlite3.connect(home / "unsupervised/prefect.db")) as database:
         server = "\n".join(database.iterdump())
+    for file in (home / "storage").glob("*"):  # Prefect pickles a failed flow's error.
+        server += str(base64.b64decode(file.read_bytes()))
     posts = b"\n".join(it.body for it in hook.seen).decode()
     return SimpleNamespace(server=server, posts=posts, terminal="\n".join(shown), home=home)
 
