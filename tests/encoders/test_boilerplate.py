@@ -103,9 +103,11 @@ def test_repeated_words_that_are_the_subject_stay(kind):
     assert not find_boilerplate(dict.fromkeys(SUBJECTS[kind](pick) for _ in range(200)))
 
 
-def test_a_title_that_predicts_its_text_stays():
+@pytest.mark.parametrize("greeting", ["", "Hello,\n"])
+def test_a_title_that_predicts_its_text_stays(greeting):
     titles = ["Trouble with delivery", "Problem with billing", "Fault in hardware"]
-    assert not find_boilerplate(f"{titles[at % 3]}\n{text}" for at, text in enumerate(OWN))
+    texts = [f"{greeting}{titles[at % 3]}\n{text}" for at, text in enumerate(OWN)]
+    assert not find_boilerplate(texts)
 
 
 def test_banking77_has_no_boilerplate():

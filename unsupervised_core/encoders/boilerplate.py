@@ -34,8 +34,8 @@ OWN_WORDS, STOCK_SHARE = 3, 0.01
 # they must be rarer in proportion.
 PARAGRAPH_WORDS = 30
 # A short passage carries the subject if this share of its texts have a word that is this many
-# times rarer in the others.
-TOPIC_SHARE, LIFT = 0.25, 3
+# times rarer in the others, and so many standard deviations above chance.
+TOPIC_SHARE, LIFT, DEVIATIONS = 0.25, 3, 4
 _NUMBER = re.compile(r"[0-9A-Za-z]*[0-9]\w*", re.ASCII)
 _SENTENCE_END = re.compile("[.!?:\n\u3002\uff01\uff1f\uff1a]")
 _END = ""  # stands before and after each text's words
@@ -138,7 +138,6 @@ class _Corpus:
         is_set_apart = is_line or (is_clause and len(places) >= self.common)
         if not (is_long or (is_set_apart and length >= SHINGLE_WORDS)):
             return None
-
         if not (is_long or is_line or clauses):
             self.clauses.append(places)
             return None
@@ -192,7 +191,7 @@ class _Corpus:
         return next((column for column in found.values() if len(column) >= needed), {})
 
     def _edges(self, first: int, last: int) -> tuple[bool, bool, bool]:
-        """Whether these words are whole lines; whole clauses; and open a line but not the text."""
+        """Whether these words are whole lines; whole clauses; and lines that follow the message."""
         text = self.owners[first]
         tokens, offset = self.texts[text], self.starts[text]
         start, stop = first - offset, last + 1 - offset
@@ -201,7 +200,8 @@ class _Corpus:
         opens = not start or "\n" in tokens.gaps[start] or self.taken[first - 1]
         closes = stop == len(tokens.words) or "\n" in tokens.gaps[stop] or self.taken[last + 1]
         is_clause = (opens or tokens.starts_clause(start)) and (closes or tokens.ends_clause(stop))
-        return bool(opens and closes), bool(is_clause), bool(start and opens)
+        is_late = start > len(tokens.words) - stop or (start and self.taken[last + 1])
+        return bool(opens and closes), bool(is_clause), bool(opens and is_late)
 
     def _spell(self, row: list[int]) -> str:
         """The passage as one text has it, without what may be that text's alone."""
@@ -237,5 +237,6 @@ class _Corpus:
         is_inside = np.isin(owners, candidate.texts)
         here = np.bincount(ids[is_inside], minlength=self.ids.max() + 1)
         there = np.bincount(ids[~is_inside], minlength=len(here))
-        is_common = here >= max(LEAST_TEXTS, TOPIC_SHARE * inside)
-        return bool((is_common & (here / inside >= LIFT * (there + 1) / outside)).any())
+        expected = inside * (there + 1) / outside
+        least = np.maximum(LIFT * expected, expected + DEVIATIONS * np.sqrt(expected))
+        return bool((here >= least.clip(max(LEAST_TEXTS, TOPIC_SHARE * inside))).any())
