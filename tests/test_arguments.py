@@ -30,6 +30,7 @@ def test_the_labelling_functions_refuse_a_wrong_type_for_any_argument(store, tmp
     refuses_each(uc.predict, store=store)
     refuses_each(uc.split, store=store)
     refuses_each(uc.Job.from_file)
+    refuses_each(uc.run, job=uc.Job(inputs="in.csv", out=store))
     for wrong in ({"budget": "2"}, {"budget": 2.5}, {"classes": "cat"}, {"audit": "no"}):
         with pytest.raises(uc.InputError, match=f"`{next(iter(wrong))}` of pick"):
             uc.pick(**{"store": store, "budget": 2, "to": tmp_path / "q.csv"} | wrong)

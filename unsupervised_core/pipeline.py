@@ -12,7 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
+from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError, StoreError
+from unsupervised_core.forgetting.command import finish
 from unsupervised_core.job import Job
 from unsupervised_core.processes.workers import (
     LocalCluster,
@@ -25,6 +27,7 @@ from unsupervised_core.stages.context import Context, Draft, Plan, Stage
 from unsupervised_core.stages.plan import describe, make_plan
 from unsupervised_core.store import latest
 from unsupervised_core.store.commits import check_unmoved, has_committed
+from unsupervised_core.store.erasure import sweep
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import record_failure
 from unsupervised_core.store.prune import prune
@@ -35,6 +38,7 @@ from unsupervised_core.webhook import Webhook, to_stderr
 Through: TypeAlias = Callable[[Stage, Context, Draft], Draft]
 
 
+@checked
 def run(job: Job, progress: Progress = no_progress) -> Results:
     """Run a job's stages without Prefect, and return what it committed."""
     with Run(job, progress) as it:
@@ -88,6 +92,7 @@ class Run:
     def plan(self) -> Plan:
         """Check the job, while a local cluster starts."""
         self.start_workers()
+        finish(Files.at(self.job.out))  # a `forget` that was killed
         plan = make_plan(self.job, self.progress)
         if self._say:
             for line in describe(plan):
@@ -117,6 +122,8 @@ class Run:
             self._started.close()  # first, so that no task is still writing
             with suppress(StoreError, OSError):  # Leftovers are harmless, and not the news.
                 space.end(keep_segments=usable)
+                if space.is_stopped():  # Its finished segments may hold an erased item.
+                    sweep(space.files)
         self.results = results = Results(space.files, run=space.run)
         if space.files.is_local and latest.is_taken(Path(space.files.root)):
             (self._say or to_stderr)(
