@@ -25,7 +25,8 @@ MOST_CHANGES = 200  # Births, splits and merges come first.
 # The lines of a summary that hold only counts, settings and cluster names.
 SHARED_FACTS = (
     *("Rows", "Conflicts", "Changes", "New items", *TITLES.values(), "Features", "Noted"),
-    *("Clusters", "Neighbours", "Duplicates", "Seconds", "Run", "Tables", "Store", "Report"),
+    *("Clusters", "Structure", "Neighbours", "Duplicates", "Seconds", "Run", "Tables", "Store"),
+    "Report",
 )
 
 

@@ -14,6 +14,7 @@ LARGEST = 8  # clusters shown
 EXAMPLES = 2  # for each
 REASONS = 3
 COUNTED_REASONS = 1000  # A reason may quote its row, so there can be as many as rows.
+NO_STRUCTURE = "found no structure: the items cluster no better than noise, so the cut is arbitrary"
 # Control characters, and those that reverse the direction of what follows.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -63,6 +64,7 @@ def summarise(results: Results) -> Summary:
         "Noted": ", ".join(f"{number:,} {what}" for what, number in counts.remarks.items()),
         "Clusters": f"{manifest.job['method']}, {features.metric}{chosen}: sizes {min(sizes):,} to "
         f"{max(sizes):,}, inertia {counts.inertia:,.6g}",
+        "Structure": "" if manifest.clustering.has_structure else NO_STRUCTURE,
         "Neighbours": ""
         if counts.recall is None
         else f"{min(manifest.job['neighbors'], counts.items - 1):,} an item, "

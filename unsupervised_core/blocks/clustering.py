@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -87,9 +87,17 @@ def choose_count(X: Array, metric: Metric, seed: int, progress: Progress = no_pr
     size = min(size, _MAX_SAMPLE_BYTES // (16 * dims) + 2)  # It is copied, and once in float64.
     progress("Choosing the number of clusters", 0, size)
     with threads(thread_count()):
-        choice = on_sample(X, size, seed, partial(choose, metric=metric, seed=seed))
+        # Where copies fill most of the sample, a larger one has enough of the other rows.
+        larger = min(n_rows, _MAX_SAMPLE_ROWS, _MAX_SAMPLE_BYTES // (16 * dims))
+        step = partial(choose, metric=metric, seed=seed, most_rows=size)
+        first = partial(_unless_mostly_copies, step) if larger > size else step
+        choice = on_sample(X, size, seed, first) or on_sample(X, larger, seed, step)
     progress("Choosing the number of clusters", size, size)
     return choice
+
+
+def _unless_mostly_copies(step: Callable[[Reals], Choice], sample: Reals) -> Choice | None:
+    return step(sample) if 2 * len(distinct(sample, len(sample))) > len(sample) else None
 
 
 def sample_rows(n_rows: int, row_bytes: int, n_clusters: int) -> int:

@@ -1,6 +1,6 @@
 """A store's vectors as a Dask array."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import dask.array as da
@@ -12,13 +12,19 @@ from unsupervised_core.types import Floats, StoredFile
 
 
 def stored_array(files: Files, vectors: Sequence[StoredFile], dims: int) -> da.Array:
-    """One chunk a file. A task reads its own chunk, so none stays in memory between steps."""
+    """One chunk a file."""
+    readers = [partial(read_vectors, files, file) for file in vectors]
+    return lazy_array(readers, [file.rows for file in vectors], dims)
+
+
+def lazy_array(readers: Sequence[Callable[[], Floats]], rows: Sequence[int], dims: int) -> da.Array:
+    """A task reads its own chunk, so none stays in memory between steps."""
     return da.map_blocks(
-        partial(_read_chunk, files, tuple(vectors)),
-        chunks=(tuple(file.rows for file in vectors), (dims,)),
+        partial(_read_chunk, tuple(readers)),
+        chunks=(tuple(rows), (dims,)),
         meta=np.empty((0, dims), np.float32),
     )
 
 
-def _read_chunk(files: Files, vectors: Sequence[StoredFile], block_id: tuple[int, int]) -> Floats:
-    return read_vectors(files, vectors[block_id[0]])
+def _read_chunk(readers: Sequence[Callable[[], Floats]], block_id: tuple[int, int]) -> Floats:
+    return readers[block_id[0]]()

@@ -100,9 +100,13 @@ def _record(
         record = replace(record, novelty=Novelty(new, median, last.median, last.limit, far / new))
     if choice := fitted.choice:
         trials = tuple(Trial(count, *it) for count, it in sorted(choice.trials.items()))
-        return replace(record, trials=trials, chosen=choice.count, chosen_from=draft.counts.items)
+        record = replace(record, trials=trials, has_structure=choice.has_structure)
+        return replace(record, chosen=choice.count, chosen_from=draft.counts.items)
     if last and context.plan.job.clusters == "auto":
-        return replace(record, trials=last.trials, chosen=last.chosen, chosen_from=last.chosen_from)
+        # Clusters that were added since are evidence of structure.
+        has_structure = last.has_structure or len(ids) > (last.chosen or 0)
+        record = replace(record, trials=last.trials, has_structure=has_structure)
+        return replace(record, chosen=last.chosen, chosen_from=last.chosen_from)
     return record
 
 

@@ -1,16 +1,26 @@
 """Find this run's centroids: from scratch, or by continuing from the last run's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import dask
+import numpy as np
+from numpy.typing import NDArray
 
 from unsupervised_core.blocks import clustering
+from unsupervised_core.blocks.chunks import Array
 from unsupervised_core.blocks.night import Night, continue_fit
-from unsupervised_core.blocks.stored import stored_array
+from unsupervised_core.blocks.stored import lazy_array
+from unsupervised_core.blocks.tasks import call
 from unsupervised_core.numerics.clustering.centroids import Centroids
 from unsupervised_core.numerics.clustering.choice import Choice
+from unsupervised_core.numerics.clustering.copies import thinned
 from unsupervised_core.stages.context import Context, Draft
-from unsupervised_core.stages.members import Past, last_clusters
+from unsupervised_core.stages.members import Past, content_hashes, last_clusters
 from unsupervised_core.store.arrays import read_arrays
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.vectors import read_vectors
 from unsupervised_core.types import Floats, Integers, StoredFile
 
@@ -28,15 +38,27 @@ class Fitted:
 
 @dataclass(frozen=True)
 class _StoredChunk:
+    """The rows of one segment that the fit sees."""
+
     files: Files
-    vectors: StoredFile
+    segment: Segment
     places: StoredFile
+    thinned_for: int | None  # the number of clusters, if copies are left out
 
     def rows(self) -> Floats:
-        return read_vectors(self.files, self.vectors)
+        return self._kept(read_vectors(self.files, self.segment.features))
 
     def clusters(self) -> Integers:
-        return last_clusters(self.files, self.places)
+        return self._kept(last_clusters(self.files, self.places))
+
+    def count(self) -> int:
+        return len(self._kept(np.empty(self.places.rows, bool)))
+
+    def _kept(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.thinned_for is None:
+            return values
+        kept = thinned(content_hashes(self.files, self.segment), self.thinned_for)
+        return values if kept.all() else values[kept]
 
 
 def read_past(context: Context, draft: Draft) -> Past | None:
@@ -59,24 +81,26 @@ def fit(context: Context, draft: Draft, past: Past | None) -> Fitted:
     elif job.clusters == last.job["clusters"] and vectors == list(last.tables["features"]):
         return Fitted(past.centroids, None)
 
-    X = stored_array(context.space.files, vectors, draft.features.dims)
-
+    chunks, dims = _chunks(context, draft), draft.features.dims
     choice, start = None, None
     if job.clusters != "auto":
         count = job.clusters
     elif past and not _outgrown(context, draft):
         count = len(past.ids)
     else:
-        choice = clustering.choose_count(X, metric, job.seed, context.progress)
+        choice = clustering.choose_count(
+            _as_array(chunks, dims), metric, job.seed, context.progress
+        )
         count = choice.count
         if choice.means is not None and job.method == "kmeans":
             start = Centroids(choice.means, metric)
         if past and not _agrees(choice, len(past.ids)):
             past = None
     if past:
-        return Fitted(_continue(context, draft, past), choice)
+        night = Night(past.centroids, past.ids, past.limit, job.clusters == "auto", job.seed)
+        return Fitted(continue_fit(chunks, night, context.progress), choice)
     centroids = clustering.fit(
-        X,
+        _as_array(chunks, dims),
         count,
         method=job.method,
         metric=metric,
@@ -100,11 +124,22 @@ def _agrees(choice: Choice, count: int) -> bool:
     return count / _SAME_COUNT < choice.count < count * _SAME_COUNT
 
 
-def _continue(context: Context, draft: Draft, past: Past) -> Centroids:
-    job, files = context.plan.job, context.space.files
-    chunks = [
-        _StoredChunk(files, segment.features, places)
+def _chunks(context: Context, draft: Draft) -> list[_StoredChunk]:
+    """`auto` adds clusters for copies. With a given number, they must not take them all.
+
+    Equal table rows or vectors may be different items, so each of them counts.
+    """
+    clusters = context.plan.job.clusters
+    has_copies = draft.features.layout.kind in ("text", "image")
+    thinned_for = clusters if has_copies and clusters != "auto" else None
+    return [
+        _StoredChunk(context.space.files, segment, places, thinned_for)
         for segment, places in zip(draft.segments, draft.places, strict=True)
     ]
-    night = Night(past.centroids, past.ids, past.limit, job.clusters == "auto", job.seed)
-    return continue_fit(chunks, night, context.progress)
+
+
+def _as_array(chunks: Sequence[_StoredChunk], dims: int) -> Array:
+    rows = [chunk.places.rows for chunk in chunks]
+    if chunks[0].thinned_for:
+        rows = dask.compute(*(call(_StoredChunk.count, chunk) for chunk in chunks))
+    return lazy_array([chunk.rows for chunk in chunks], rows, dims)

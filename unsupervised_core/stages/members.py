@@ -83,7 +83,7 @@ def count_members(model: Model, segment: Segment, places: StoredFile, number: in
     if past := model.past:
         new = np.flatnonzero(old == NEW)
         new_distances = mark_strangers(rows, old, past.centroids, past.limit)
-    contents = _contents(files, segment)
+    contents = content_hashes(files, segment)
     tries = ceil(_BORDERLINE_TRIES * len(rows) / model.items)
     return Members(
         shared=count_shared(found.labels, old),
@@ -135,7 +135,7 @@ def _labels_path(space: Workspace, number: int) -> str:
     return space.scratch(f"labels-{number:05d}.parquet")
 
 
-def _contents(files: Files, segment: Segment) -> NDArray[np.uint64]:
+def content_hashes(files: Files, segment: Segment) -> NDArray[np.uint64]:
     """The first 64 bits of each item's hash."""
     hashes = files.read_table(segment.content, ["hash"])["hash"].combine_chunks()
     words = np.frombuffer(hashes.buffers()[1], np.uint64)

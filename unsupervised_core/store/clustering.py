@@ -35,4 +35,5 @@ class Clustering:
     trials: tuple[Trial, ...] = ()
     chosen: int | None = None
     chosen_from: int | None = None  # the number of items at that time
+    has_structure: bool = True  # False if the items clustered no better than noise does
     novelty: Novelty | None = None  # None without new items, or old centroids to measure from

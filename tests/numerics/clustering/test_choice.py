@@ -44,10 +44,29 @@ def test_an_outlier_does_not_hide_groups_that_touch():
     assert choose(X, "euclidean", seed=0).count == 5 + 1
 
 
+@pytest.mark.parametrize("noise", ["normal", "uniform", "integers"])
+@pytest.mark.parametrize(
+    ("dims", "metric"), [(3, "euclidean"), (40, "euclidean"), (4, "cosine"), (64, "cosine")]
+)
+def test_noise_has_no_structure_and_is_only_halved(noise, dims, metric):
+    draw = getattr(np.random.default_rng(0), noise)
+    X = draw(1, 30, (600, dims)).astype(np.float32)
+    choice = choose(X, metric, seed=0)
+    assert (choice.count, choice.has_structure) == (2, False)
+
+
 @pytest.mark.parametrize("dims", [2, 40])
 def test_shapeless_data_is_only_halved(dims):
     X = np.random.default_rng(0).normal(size=(600, dims)).astype(np.float32)
     assert choose(X, "euclidean", seed=0).count == 2
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_groups_that_touch_along_the_axes_are_structure(dims):
+    random = np.random.default_rng(0)
+    X = np.float32(4.5 * random.integers(2, size=(2000, dims)) + random.normal(size=(2000, dims)))
+    choice = choose(X, "euclidean", seed=0)
+    assert (choice.count, choice.has_structure) == (2**dims, True)
 
 
 @pytest.mark.parametrize(

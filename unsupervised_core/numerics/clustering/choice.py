@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.clustering.centroids import in_metric, middle
+from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric, middle, winners
+from unsupervised_core.numerics.clustering.copies import count_rows, own_centroids
 from unsupervised_core.numerics.clustering.groups import islands, members_of
 from unsupervised_core.numerics.clustering.kmeans import Drafts
+from unsupervised_core.numerics.clustering.reference import normal_like, unimodal_like
 from unsupervised_core.numerics.clustering.rivals import rivals, squared_lengths
-from unsupervised_core.numerics.clustering.tally import distinct
-from unsupervised_core.numerics.int8 import multiply
 from unsupervised_core.types import Integers, Metric, Reals
 
 LADDER = (2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 181, 256)
@@ -23,11 +24,14 @@ _DIRECTION_STEPS = 2**18
 _SCORED_ROWS = 4096  # they give a mean silhouette to about a hundredth of its spread
 # Data has structure if its silhouette exceeds the baseline by this share, and by what chance adds.
 _CLEAR, _CHANCE, _CHANCE_SHARE = 0.1, 0.3, 2
+_CLEAR_OF_MARGINALS = 0.03  # Noise with the data's own marginals is a closer model of it.
 # Beyond so many clusters, twice as many to look through must buy more than the rest of this share.
 _MANY, _PLATEAU = 32, 0.85
 _FEW_ROWS = 16  # So must clusters smaller than this, such as each mix of a table's categories.
 # A few far rows beside one cluster of this share score almost 1, whatever that cluster holds.
 _DOMINANT, _MAX_DEPTH = 0.9, 3
+
+Projection = Callable[[Reals], Reals]  # onto the sphere on which rows lie under cosine
 
 
 @dataclass(frozen=True)
@@ -39,23 +43,57 @@ class Choice:
     # The means of groups with empty space between them. A fit that starts anywhere else might
     # rather halve a large group than keep a small one.
     means: Reals | None = None
+    has_structure: bool = True
 
 
-def choose(sample: Reals, metric: Metric, seed: int) -> Choice:
+def choose(sample: Reals, metric: Metric, seed: int, most_rows: int | None = None) -> Choice:
     """Find the number of clusters whose silhouette most exceeds that of shapeless data."""
     rows = in_metric(sample, metric)
     if metric == "cosine":  # Multiples of one row differ in their last bits once normalised.
         rows = np.rint(rows * _DIRECTION_STEPS) / _DIRECTION_STEPS
     # Copies lie at distance 0, so they would all vote for a cluster of their own.
-    rows = distinct(rows, len(sample))
-    if len(rows) ** 2 <= len(sample) and len(rows) <= LADDER[-1]:
+    rows, counts = count_rows(rows)
+    if len(rows) <= min(np.median(counts), LADDER[-1]):
         return Choice(len(rows))
+    if most_rows and len(rows) > most_rows:
+        rows, counts = _fewer(rows, counts, most_rows)
     centre = middle(rows).astype(np.float64)
     unit = float(np.abs(rows - centre).max())
-    found = _choose(((rows - centre) / unit).astype(np.float32), seed, 0)
+
+    def in_own_units(points: Reals) -> Reals:
+        return in_metric(points * unit + centre, metric)
+
+    def scaled(points: Reals) -> Reals:
+        return ((points - centre) / unit).astype(np.float32)
+
+    points = scaled(rows)
+    found = _choose(points, lambda it: scaled(in_own_units(it)), seed, 0)
+    found = _with_copies(found, points, counts, seed)
     if found.means is None:
         return found
-    return replace(found, means=in_metric(found.means * unit + centre, metric).astype(rows.dtype))
+    return replace(found, means=in_own_units(found.means).astype(rows.dtype))
+
+
+def _fewer(rows: Reals, counts: Integers, most: int) -> tuple[Reals, Integers]:
+    """Rows at even steps, and the most repeated ones with their counts scaled to match."""
+    kept = np.arange(most) * len(rows) // most
+    kept = np.union1d(kept, np.argsort(-counts, kind="stable")[: LADDER[-1]])
+    return rows[kept], -(-counts[kept] * most // len(rows))
+
+
+def _with_copies(choice: Choice, rows: Reals, counts: Integers, seed: int) -> Choice:
+    """Add a cluster for each row whose copies would otherwise take one from the other rows."""
+    if counts.max() == counts.min():
+        return choice
+    if choice.means is None:
+        labels = Drafts(rows, seed).labels(choice.count)
+    else:
+        labels = winners(rows, Centroids(choice.means, "euclidean"))[0].astype(np.int64)
+    labels = np.unique(labels, return_inverse=True)[1]
+    more = own_centroids(rows, counts, labels, _means(rows, labels))[: LADDER[-1] - choice.count]
+    means = None if choice.means is None else np.concatenate([choice.means, more])
+    trials = {count + len(more): it for count, it in choice.trials.items()}
+    return replace(choice, count=choice.count + len(more), trials=trials, means=means)
 
 
 def silhouette(rows: Reals, labels: NDArray[np.integer]) -> float:
@@ -75,7 +113,7 @@ def silhouette(rows: Reals, labels: NDArray[np.integer]) -> float:
     return float(np.where(size > 1, scores, 0).mean())
 
 
-def _choose(rows: Reals, seed: int, depth: int) -> Choice:
+def _choose(rows: Reals, project: Projection, seed: int, depth: int) -> Choice:
     ladder = [count for count in LADDER if 2 * count <= len(rows)]
     if not ladder:
         return Choice(1)
@@ -89,20 +127,24 @@ def _choose(rows: Reals, seed: int, depth: int) -> Choice:
     # Groups that lie apart all count, even where a coarser view of them scores higher.
     if found >= sweep.best():
         choice = Choice(found, sweep.trials, _means(rows, parted))
-    elif sweep.has_structure():
+    elif sweep.has_structure(project):
         choice = Choice(sweep.plateau() or sweep.climb(), sweep.trials)
+    elif found > 1:
+        choice = Choice(found, sweep.trials, _means(rows, parted))
     else:
         # Two halves say more of shapeless data than one whole, and claim the least.
-        return Choice(1 if depth else 2, sweep.trials)
-    return _look_inside(rows, sweep.labels[choice.count], choice, seed, depth)
+        return Choice(1 if depth else 2, sweep.trials, has_structure=False)
+    return _look_inside(rows, sweep.labels[choice.count], choice, project, seed, depth)
 
 
-def _look_inside(rows: Reals, labels: Integers, choice: Choice, seed: int, depth: int) -> Choice:
+def _look_inside(
+    rows: Reals, labels: Integers, choice: Choice, project: Projection, seed: int, depth: int
+) -> Choice:
     """Choose again within a cluster that holds nearly all rows."""
     sizes = np.bincount(labels)
     if sizes.max() < _DOMINANT * len(rows) or depth == _MAX_DEPTH:
         return choice
-    inner = _choose(rows[labels == sizes.argmax()], seed, depth + 1)
+    inner = _choose(rows[labels == sizes.argmax()], project, seed, depth + 1)
     if inner.count == 1:
         return choice
     more, means = choice.count - 1, None
@@ -115,13 +157,13 @@ class _Sweep:
     """Fits of several sizes to the same rows, and their scores."""
 
     def __init__(self, rows: Reals, seed: int, most: int) -> None:
-        self.rows, self.drafts = rows, Drafts(rows, seed)
+        self.rows, self.drafts, self.seed = rows, Drafts(rows, seed), seed
         self.labels: dict[int, Integers] = {}
         self.trials: dict[int, tuple[float, float]] = {}
-        shapeless = _shapeless(rows, seed)
-        drafts = Drafts(shapeless, seed)
+        self.normal = normal_like(rows, seed)
+        drafts = Drafts(self.normal, seed)
         self.knots = [*(count for count in _BASELINES if count < most), most]
-        self.baselines = [silhouette(shapeless, drafts.labels(count)) for count in self.knots]
+        self.baselines = [silhouette(self.normal, drafts.labels(count)) for count in self.knots]
 
     def fit(self, count: int) -> None:
         self.record(count, self.drafts.labels(count))
@@ -134,11 +176,21 @@ class _Sweep:
     def best(self) -> int:
         return max(sorted(self.trials), key=lambda count: self.trials[count][0])
 
-    def has_structure(self) -> bool:
-        score, value = self.trials[self.best()]
-        baseline = abs(value - score)
-        chance = (_CHANCE + _CHANCE_SHARE * baseline) / np.sqrt(len(self.rows))
-        return bool(score > _CLEAR * baseline + chance)
+    def has_structure(self, project: Projection) -> bool:
+        """Whether some fit clearly beats both normal noise and noise with the rows' marginals."""
+        noise = project(unimodal_like(self.rows, self.normal))
+        drafts = Drafts(noise, self.seed)
+
+        def beats(value: float, baseline: float, share: float) -> bool:
+            chance = (_CHANCE + _CHANCE_SHARE * abs(baseline)) / np.sqrt(len(self.rows))
+            return bool(value - baseline > share * abs(baseline) + chance)
+
+        trials = ((count, *self.trials[count]) for count in (self.best(), *self.knots))
+        return any(
+            beats(value, value - score, _CLEAR)
+            and beats(value, silhouette(noise, drafts.labels(count)), _CLEAR_OF_MARGINALS)
+            for count, score, value in trials
+        )
 
     def plateau(self) -> int | None:
         """The fewest clusters that score nearly the best with at most half as many, if any do."""
@@ -163,27 +215,6 @@ def _lasting_islands(rows: Reals, fits: list[Integers]) -> Integers:
     found = [islands(rows, it) for it in fits if _ISLAND_ROWS * (it.max() + 1) <= len(rows)]
     lasting = [second for first, second in pairwise(found) if first.max() == second.max()]
     return max(lasting, key=np.max, default=np.zeros(len(rows), np.int64))
-
-
-def _shapeless(rows: Reals, seed: int) -> Reals:
-    """As many rows from one normal distribution with the same covariance."""
-    centred = rows - rows.mean(axis=0)
-    random = np.random.default_rng([seed, 4])
-    if len(rows) > rows.shape[1]:  # A factor of the covariance has fewer rows to mix.
-        wide = centred.astype(np.float64)
-        centred = _factor(multiply(np.ascontiguousarray(wide.T), wide)).astype(np.float32)
-    mixing = random.standard_normal((len(rows), len(centred)), np.float32)
-    return multiply(mixing, centred) / np.float32(np.sqrt(len(rows)))
-
-
-def _factor(square: Reals) -> Reals:
-    """Cholesky's upper factor of a matrix that may be singular. LAPACK's varies with threads."""
-    factor = np.zeros_like(square)
-    for row in range(len(square)):
-        rest = square[row, row:] - np.einsum("i,ij->j", factor[:row, row], factor[:row, row:])
-        if rest[0] > 1e-9 * square[row, row]:
-            factor[row, row:] = rest / np.sqrt(rest[0])
-    return factor
 
 
 def _means(rows: Reals, labels: Integers) -> Reals:
