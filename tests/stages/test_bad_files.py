@@ -132,7 +132,7 @@ def test_contents_that_shift_along_counted_ids_fail_the_night(keyed, tmp_path):
         TEXTS[::-1],
         texts(range(100, 140)),
     ):
-        with pytest.raises(BadRunError, match='"id" seem to be row numbers'):
+        with pytest.raises(BadRunError, match='column "id" seem to be row numbers'):
             keyed(contents)
 
     shutil.copytree(tmp_path / "store", tmp_path / "copy", symlinks=True)

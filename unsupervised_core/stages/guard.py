@@ -65,8 +65,8 @@ def check_ids(context: Context, draft: Draft, moves: Moves) -> None:
     if moves.is_shift or is_replaced:
         cause = "contents have moved to other ids" if moves.is_shift else "most contents are new"
         raise BadRunError(
-            f'The ids in "{layout.id_column}" seem to be row numbers: {moves.rewritten:,} of them '
-            f"have another content now, and {cause}, so labels would end up on the wrong items. "
+            f'The ids in the column "{layout.id_column}" seem to be row numbers: {cause} '
+            f"({moves.rewritten:,} ids have another content), so labels would be misplaced. "
             'Restore the ids, or derive them from the content with --id-column "", in a run on the '
             f'whole dataset. If they are right, pass --id-column "{layout.id_column}". '
             + _outcome(context)

@@ -13,6 +13,7 @@ SURVEY = {
 WORDING = ["End Date", "Response ID", "Rate the delivery", "What went wrong?"]
 CODES = [f'{{"ImportId":"{name}"}}' for name in ("endDate", "_recordId", "QID1", "QID2_TEXT")]
 MEASURES = {"mass": [n + 0.5 for n in range(8)], "height": [n * n for n in range(8)], "Q2": SAYINGS}
+FILES = {"id": SURVEY["ResponseId"], "file": [f"{n}.png" for n in range(8)], "Q2": SAYINGS}
 OPEN = {"Q1": [f"my answer is number {n} here" for n in range(8)], "Q2": SAYINGS}
 
 
@@ -64,6 +65,7 @@ def test_further_header_rows_are_no_items(sayings, columns, top):
         (MEASURES, ["pending", "pending", "it came late"]),
         (MEASURES, ["unknown", "n/a", "Why so late?"]),
         (MEASURES, ["heavy", "", "Why so late?"]),
+        (FILES, ["logo", "logo.png", "it came late"]),
         (OPEN, ["nothing at all", "Why so late?"]),
     ],
 )

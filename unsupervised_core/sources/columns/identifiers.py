@@ -14,7 +14,7 @@ from unsupervised_core.sources.columns.survey import Survey
 _ID = re.compile(r"_?(id|uu?id|guid|key|pk)(\.\$oid)?", re.IGNORECASE)
 _ID_OF = re.compile(
     r"(?i:.*[ _.-](id|uu?id|guid|key)|(id|uuid)[ _-].*)|.*[a-z](Id|ID|Key)"
-    r"|(?i:(user|customer|client|account|order|product|item|ticket|session|record|doc)id)"
+    r"|(?i:(user|customer|client|account|order|product|item|ticket|session|record|doc|response)id)"
 )
 _NUMBER_OF = re.compile(r"(?i:sku|serial|.*[ _.-](no\.?|nr|number|code))|.*[a-z](No|Number|Code)")
 _DIALLED_OR_SCANNED = re.compile(

@@ -66,7 +66,7 @@ def _is_header(row: Sequence[str], names: Sequence[str], body: Grid) -> bool:
         if not is_typed and _are_most([bool(_CODE.fullmatch(it)) for it in seen]):
             if _CODE.fullmatch(cell):
                 return False
-            is_typed = True
+            is_typed = " " in cell  # A word alone may be one more id or file name.
         if is_typed:
             signs.add(cell.casefold())  # "pending" in two columns is one sign
         if _letters(cell) == _letters(name):
