@@ -203,7 +203,7 @@ class Job(BaseModel):
     cron: str | None = Field(default=None, description="When `unsupervised schedule` runs it.")
     timezone: str | None = Field(default=None, description="The time zone of that cron.")
     max_stalled_hours: float = Field(
-        default=6, gt=0, description="Stop a scheduled run that makes no progress for this long."
+        default=6, gt=0, description="Stop a run that makes no progress for this long."
     )
 
     workers: int | None = Field(
