@@ -52,7 +52,7 @@ class Results:
 
     def __init__(self, files: Files, run: str | None = None) -> None:
         commit: Commit | None
-        files, commit = for_reading(Files(files.root))
+        files, commit = for_reading(files)
         if commit and run not in (None, commit.run):
             commits = (read_commit(files, number) for number in reversed(commit_numbers(files)))
             commit = next((it for it in commits if it.run == run), None)
@@ -206,7 +206,8 @@ class Results:
         """
         from unsupervised_core.store.names import set_name
 
-        return Results(self.files, set_name(Files(self.files.root), cluster, name).run)
+        files = Files(self.files.root)  # and not the journal of an unfinished erasure
+        return Results(files, set_name(files, cluster, name).run)
 
     @checked
     def report(self, to: str | os.PathLike[str] | None = None) -> Path:

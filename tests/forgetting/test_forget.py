@@ -264,13 +264,50 @@ def test_a_store_of_the_released_version(name, id, scheduler, tmp_path):
     assert not any(id in values(uc.open(store, it), "rejects", "row") for it in runs_of(store))
 
 
-def test_words_that_only_the_item_had_leave_the_vocabulary(night, tmp_path):
+def test_words_and_boilerplate_that_only_the_items_had_are_unlearned(night, tmp_path):
     pytest.importorskip("gensim")
+    signature = "Kind regards from Zebulon Quarkhaven, of the old mill house by the Ottery river."
+    notice = "This message is confidential and meant only for the person to whom it is addressed."
+    rows = {
+        id: f"{text}.\n\n{(signature, notice)[at % 3 > 0]}"
+        for at, (id, text) in enumerate(OTHERS.items())
+    }
+    rows["t0"] = f"Xanthippe {rows['t0']}"
     job = {"features": "word2vec", "report": False}
-    before = night(LAST_NIGHT, **job).search(text="garden rose").to_pylist()
+    before = night(rows, **job)
+    assert "Zebulon" in str(before.table("boilerplate").to_pylist())
+    assert "xanthippe" in before.table("words")["word"].to_pylist()
+    found = [
+        it for it in before.search(text="garden rose", top=45).to_pylist() if int(it["id"][1:]) % 3
+    ]
 
-    uc.forget(tmp_path / "store", ID)
+    uc.forget(tmp_path / "store", list(rows)[::3])
 
+    assert "confidential" in str(uc.open(tmp_path / "store").table("boilerplate").to_pylist())
+    assert uc.open(tmp_path / "store").search(text="garden rose", top=45).to_pylist() == found
+    assert night(rows, **job).status()["rows_embedded"] == 0
+    assert holders([*WORDS, "xanthippe"], tmp_path / "store") == []
+
+
+def test_a_category_of_one_row_leaves_the_centre_of_a_large_cluster(run, tmp_path):
+    towns = ["Aaronsby", *(f"Town {n}" for n in range(19))]
+    file = write_csv(tmp_path / "in.csv", id=range(20), size=np.linspace(0, 1, 20), town=towns)
+    results = run(file, id_column="id", columns=["size", "town"], clusters=1)
+    assert results.table("clusters")["center"][0]["town"].as_py() == "Aaronsby"
+
+    uc.forget(tmp_path / "store", "0")
+
+    assert holders(["Aaronsby"], tmp_path / "store") == []
+
+
+def test_a_job_that_names_each_file_is_recorded_without_the_items(run, tmp_path):
+    folder = write_pictures(tmp_path / "pictures", 5)
+    (folder / "0.png").rename(folder / "zebulon.png")
+    job = {"inputs": sorted(folder.iterdir(), reverse=True), "features": "pixels", "report": True}
+    run(**job)
+
+    uc.forget(tmp_path / "store", "zebulon.png")
+
+    run(**job)
+    assert "carry_over" in run(**job).status()["seconds"]
     assert holders(WORDS, tmp_path / "store") == []
-    after = uc.open(tmp_path / "store").search(text="garden rose").to_pylist()
-    assert after[:5] == [it for it in before if it["id"] != ID][:5]

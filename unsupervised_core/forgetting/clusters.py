@@ -92,9 +92,23 @@ def rewrite_clusters(eraser: Eraser, losses: Losses, file: StoredFile) -> Stored
         rows = without_entries(rows, losses.ids, *borderline)
         rows = without_entries(rows, losses.emptied, *reversed(borderline))
         rows = without_entries(rows, losses.emptied, "nearest", "nearest_distances")
+        rows = _without_private_centres(eraser, rows) if "center" in rows.column_names else rows
         return with_texts(_renamed(eraser, rows), "name", eraser.traces.without_ids)
 
     return eraser.edited(file, edit)
+
+
+def _without_private_centres(eraser: Eraser, rows: pa.Table) -> pa.Table:
+    """Where no category repeats, a cluster's commonest one is a single member's."""
+    centres = dict(zip(rows["cluster"].to_pylist(), rows["center"].to_pylist(), strict=True))
+    cells = {it for centre in centres.values() for it in centre.values() if isinstance(it, str)}
+    private = eraser.traces.private(cells)
+    updates = {
+        cluster: {"center": {name: None if it in private else it for name, it in centre.items()}}
+        for cluster, centre in centres.items()
+        if private.intersection(centre.values())
+    }
+    return with_values(rows, "cluster", updates)
 
 
 def _renamed(eraser: Eraser, rows: pa.Table) -> pa.Table:

@@ -1,18 +1,21 @@
-"""What was learned from the data, without the words and categories of the erased items alone.
+"""What was learned from the data, less the words, passages and categories of only erased items.
 
 No remaining item has those, so no remaining vector changes, and the fingerprint stays.
 """
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.encoders.base import pack, unpack
+from unsupervised_core.encoders.cleaning import Cleaner
 from unsupervised_core.forgetting.tables import Eraser
 from unsupervised_core.forgetting.targets import is_in
+from unsupervised_core.forgetting.traces import Traces
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.manifest import Features, Manifest
 from unsupervised_core.types import StoredFile
@@ -28,6 +31,8 @@ def rewrite_features(eraser: Eraser, manifest: Manifest) -> Features:
 
     for file in manifest.tables.get("words", ()):
         eraser.edited(file, known_words)
+    if features.preparation and (file := features.preparation.boilerplate):
+        eraser.edited(file, partial(_shared_passages, traces))
     private = traces.private(it for column in features.layout.columns for it in column.spellings)
     columns = tuple(
         replace(column, spellings=tuple(it for it in column.spellings if it not in private))
@@ -35,6 +40,22 @@ def rewrite_features(eraser: Eraser, manifest: Manifest) -> Features:
     )
     notes = tuple(map(traces.redacted, features.layout.notes))
     return replace(features, layout=replace(features.layout, columns=columns, notes=notes))
+
+
+def _shared_passages(traces: Traces, rows: pa.Table) -> pa.Table:
+    """Boilerplate may be one person's signature."""
+    cleaner = Cleaner(rows["passage"].to_pylist())
+
+    def passages_in(content: pa.Table) -> set[int]:
+        is_text = "content" in content.column_names and content["content"].type == pa.large_string()
+        texts = content["content"].to_pylist() if is_text else []
+        return {passage for text in texts for passage in cleaner.passages_in(text)}
+
+    private = {it for content in traces.erased_rows() for it in passages_in(content)}
+    remaining = traces.remaining_rows()
+    while private and (content := next(remaining, None)) is not None:
+        private -= passages_in(content)
+    return rows.filter([at not in private for at in range(len(rows))]) if private else rows
 
 
 def _arrays(eraser: Eraser, file: StoredFile) -> StoredFile:

@@ -30,7 +30,8 @@ from unsupervised_core.store.workspace import RUN_ID, new_id
 
 def rewrite_store(files: Files, journal: Journal, targets: Targets, seen: Commit) -> Commit:
     """Return the commit `seen` as it must be once the journal counts."""
-    eraser = Eraser(files, journal, targets, Traces(files, targets), new_id(datetime.now(UTC)))
+    traces, blocklist = Traces(files, targets), _blocklist(seen, targets)
+    eraser = Eraser(files, journal, targets, traces, blocklist, new_id(datetime.now(UTC)))
     labels, lost = private_labels(eraser, seen.work), dict[str, Counter[int]]()
     before: set[str] = set()
     after: set[str] = set()
@@ -65,7 +66,8 @@ def _of_kept_run(
     lost[old.run] = losses.lost
     if losses.lost:
         clusters.rewrite_sizes(eraser, lost, old.tables["sizes"][0])
-    new = replace(rewrite_run(eraser, old, losses, stays), features=features)
+    job = eraser.blocklist.hiding_inputs(old.job, old.features.layout)
+    new = replace(rewrite_run(eraser, old, losses, stays), features=features, job=job)
     items = new.tables["items"]
     new = replace(new, work=rewrite_work(eraser, old.work, labels, items, stays))
     new = _with_page(eraser, old, with_files(new, eraser.table))
@@ -97,17 +99,24 @@ def _with_page(eraser: Eraser, old: Manifest, new: Manifest) -> Manifest:
         return replace(new, page=None)
     shown = [replace(new, work=Work()), new.work.predictions]
     has_changed = any(file.path in eraser.journal.written for file in listed(shown))
-    if has_changed or new.features != old.features:
+    if has_changed or (new.features, new.job) != (old.features, old.job):
         return write_page(eraser.journal, new)
     return new
 
 
-def _with_erasure(eraser: Eraser, commit: Commit) -> Commit:
-    record, targets = commit.work.forgotten, eraser.targets
+def _blocklist(commit: Commit, targets: Targets) -> Blocklist:
+    record = commit.work.forgotten
     assert record
-    digest = Blocklist(bytes.fromhex(record.salt)).digest
-    digests = {*map(bytes.fromhex, record.pending), *map(digest, targets.ids | targets.hashes)}
-    table = pa.table({"digest": pa.array(sorted(digests), pa.binary(DIGEST_BYTES))})
+    salted = Blocklist(bytes.fromhex(record.salt))
+    digests = map(salted.digest, targets.ids | targets.hashes)
+    return replace(salted, digests=frozenset([*digests, *map(bytes.fromhex, record.pending)]))
+
+
+def _with_erasure(eraser: Eraser, commit: Commit) -> Commit:
+    record = commit.work.forgotten
+    assert record
+    digests = pa.array(sorted(eraser.blocklist.digests), pa.binary(DIGEST_BYTES))
+    table = pa.table({"digest": digests})
     file = eraser.journal.write_table(f"{WORK}/{eraser.name}/forgotten.parquet", table)
     record = replace(
         record,

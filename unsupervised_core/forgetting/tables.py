@@ -12,6 +12,7 @@ from unsupervised_core.blocks.index.stored import Graph
 from unsupervised_core.forgetting.targets import Mask, Targets, is_in
 from unsupervised_core.forgetting.traces import Traces
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.forgotten import Blocklist
 from unsupervised_core.store.journal import Journal
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.vectors import to_matrix
@@ -28,6 +29,7 @@ class Eraser:
     journal: Journal  # and as it will be
     targets: Targets
     traces: Traces
+    blocklist: Blocklist  # of these items
     name: str  # of the folders for new files
     done: dict[str, StoredFile] = field(default_factory=dict)  # by path
     graphs: dict[Hashable, Graph] = field(default_factory=dict)  # by the old index and lists
@@ -72,7 +74,7 @@ class Eraser:
         self, manifest: Manifest, part: str, column: str, keys: Collection[int]
     ) -> dict[int, Any]:
         """Some items' values, by key, in one column of one of their segments' files."""
-        values = {}
+        values: dict[int, Any] = {}
         for segment in manifest.segments:
             if any(segment.keys[0] <= key <= segment.keys[1] for key in keys):
                 rows = self.files.read_table(getattr(segment, part), ["key", column])

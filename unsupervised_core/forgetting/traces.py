@@ -12,7 +12,7 @@ from unsupervised_core.store.files import Files
 
 ERASED = "[forgotten]"
 _WORD = re.compile(r"\w+")
-_QUOTED = re.compile(r'(?<=")[^"]+(?=")')
+_QUOTED = re.compile(r'"([^"]*)"')
 _VALUE = " = "  # stands between a column and a category in a table cluster's term
 
 

@@ -18,12 +18,13 @@ from unsupervised_core.types import StoredFile
 
 def is_unchanged(plan: Plan) -> bool:
     """Whether all the stages would only arrive at the last run's tables."""
-    last, job = plan.previous, plan.job.recorded()
+    last, job = plan.previous, plan.recorded_job
     return bool(
         last
         and plan.digest
         and plan.digest == last.listing.digest
         and plan.keeps_segments
+        and not plan.features.is_unprepared
         and plan.work.is_settled
         and not plan.job.refit
         and last.versions["unsupervised"] == version("unsupervised")

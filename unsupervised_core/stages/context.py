@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 from unsupervised_core.job import Job
 from unsupervised_core.sources import InputFile
 from unsupervised_core.store.clustering import Clustering
+from unsupervised_core.store.files import Files
 from unsupervised_core.store.findings import Findings
+from unsupervised_core.store.forgotten import Blocklist
 from unsupervised_core.store.listing import Listing
 from unsupervised_core.store.manifest import Counts, Features, Manifest, Segment
 from unsupervised_core.store.page import Page
@@ -35,6 +37,11 @@ class Plan:
         stamps = [file.stamp for file in self.inputs if file.stamp]
         whole = len(stamps) == len(self.inputs)
         return blake2b(b"".join(stamps), digest_size=16).hexdigest() if whole else None
+
+    @cached_property
+    def recorded_job(self) -> Mapping[str, Any]:
+        blocklist = Blocklist.read(Files.at(self.job.out), self.work.forgotten)
+        return blocklist.hiding_inputs(self.job.recorded(), self.features.layout)
 
     @property
     def reuses_vectors(self) -> bool:

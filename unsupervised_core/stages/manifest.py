@@ -28,7 +28,7 @@ def manifest_of(context: Context, draft: Draft) -> Manifest:
         builds_on=last.run if last else None,
         started=space.started,
         changed=last.changed if last and not counts.items_changed else space.started,
-        job=plan.job.recorded(),
+        job=plan.recorded_job,
         versions={"python": platform.python_version()} | {it: version(it) for it in LIBRARIES},
         listing=draft.listing,
         features=draft.features,

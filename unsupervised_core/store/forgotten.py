@@ -1,9 +1,9 @@
 """What a store keeps of forgotten items: salted digests, by which it knows them in later input."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -67,6 +67,17 @@ class Blocklist:
     def without(self, rows: pa.Table, layout: Layout) -> pa.Table:
         found = self.matches(rows, layout)
         return rows.filter(~found) if found.any() else rows
+
+    def hiding_inputs(self, job: Mapping[str, Any], layout: Layout) -> Mapping[str, Any]:
+        """A job's settings for the record. It may name each file, and so a forgotten item's id."""
+
+        def hidden(location: str) -> str:
+            names = location.split("/")
+            found = self.holds("/".join(names[at:]) for at in range(len(names)))
+            return "/".join([*names[: found.argmax()], "(forgotten)"]) if found.any() else location
+
+        may_name_one = self.digests and layout.ids == "path"
+        return {**job, "inputs": list(map(hidden, job["inputs"]))} if may_name_one else job
 
 
 def as_rejects(count: int) -> pa.Table:
