@@ -5,7 +5,6 @@ import shutil
 import tarfile
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pytest
 from PIL import Image
@@ -79,17 +78,14 @@ def test_the_labelling_loop_goes_on(store, tmp_path):
     check_run(uc.open(store), tmp_path)
 
 
-def test_on_s3_too(store, bucket, night, tmp_path):
-    fs, root = fsspec.url_to_fs(f"{bucket}/store")
-    for path in store.glob("[!.l]*/**/*"):
-        if path.is_file() and not path.is_symlink():
-            fs.pipe_file(f"{root}/{path.relative_to(store)}", path.read_bytes())
+def test_on_s3_too(bucket, night, tmp_path):
+    night(LAST_NIGHT, out=bucket).report()
 
-    uc.forget(f"{bucket}/store", ID)
+    uc.forget(bucket, ID)
 
-    check_run(uc.open(f"{bucket}/store"), tmp_path)
-    assert night(LAST_NIGHT, out=f"{bucket}/store", report=False).status()["rows_rejected"] == 1
-    assert holders(WORDS, bucket) == []
+    assert holders(WORDS, bucket, tmp_path / "cache") == []
+    check_run(uc.open(bucket), tmp_path)
+    assert night(LAST_NIGHT, out=bucket, report=False).status()["rows_rejected"] == 1
 
 
 def test_files_without_the_item_are_not_rewritten(store):
@@ -268,23 +264,20 @@ def test_words_and_boilerplate_that_only_the_items_had_are_unlearned(night, tmp_
     pytest.importorskip("gensim")
     signature = "Kind regards from Zebulon Quarkhaven, of the old mill house by the Ottery river."
     notice = "This message is confidential and meant only for the person to whom it is addressed."
-    rows = {
-        id: f"{text}.\n\n{(signature, notice)[at % 3 > 0]}"
-        for at, (id, text) in enumerate(OTHERS.items())
-    }
+    letters = np.random.default_rng(0).choice(list("abcdefghijklm"), (45, 8, 7))
+    own = [" ".join(map("".join, words)) for words in letters]
+    rows = {f"t{n}": f"{own[n]}.\n\n{notice if n % 3 else signature}" for n in range(45)}
     rows["t0"] = f"Xanthippe {rows['t0']}"
     job = {"features": "word2vec", "report": False}
     before = night(rows, **job)
     assert "Zebulon" in str(before.table("boilerplate").to_pylist())
     assert "xanthippe" in before.table("words")["word"].to_pylist()
-    found = [
-        it for it in before.search(text="garden rose", top=45).to_pylist() if int(it["id"][1:]) % 3
-    ]
+    found = [it for it in before.search(text=own[1], top=45).to_pylist() if int(it["id"][1:]) % 3]
 
     uc.forget(tmp_path / "store", list(rows)[::3])
 
     assert "confidential" in str(uc.open(tmp_path / "store").table("boilerplate").to_pylist())
-    assert uc.open(tmp_path / "store").search(text="garden rose", top=45).to_pylist() == found
+    assert uc.open(tmp_path / "store").search(text=own[1], top=45).to_pylist() == found
     assert night(rows, **job).status()["rows_embedded"] == 0
     assert holders([*WORDS, "xanthippe"], tmp_path / "store") == []
 

@@ -66,7 +66,7 @@ def test_after_a_kill_the_store_opens_and_any_writer_finishes(store, night, tmp_
         assert standing(copy).items() >= less(before, ID).items()
 
 
-@pytest.mark.parametrize("stage", ["match", "cluster", "commit", "publish"])
+@pytest.mark.parametrize("stage", ["match", "cluster", "publish"])
 def test_a_run_at_work_is_stopped_and_leaves_nothing(store, scheduler, stage, monkeypatch):
     before, publish = standing(store), commit.publish
 

@@ -10,6 +10,7 @@ from unsupervised_core.stages.context import Context, Draft, Plan
 from unsupervised_core.stages.manifest import manifest_of
 from unsupervised_core.stages.publishing import write_page
 from unsupervised_core.store.commits import head
+from unsupervised_core.store.findings import RULES
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.named import show_names
 from unsupervised_core.store.workspace import Workspace
@@ -25,6 +26,7 @@ def is_unchanged(plan: Plan) -> bool:
         and plan.digest == last.listing.digest
         and plan.keeps_segments
         and not plan.features.is_unprepared
+        and last.findings.rules == RULES
         and plan.work.is_settled
         and not plan.job.refit
         and last.versions["unsupervised"] == version("unsupervised")
