@@ -1,6 +1,7 @@
 """An item is marked as a copy only if dropping it loses nothing."""
 
 import shutil
+import tarfile
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from PIL import Image, ImageOps
 import unsupervised_core as uc
 from tests.pictures import form, scenery
 from tests.samples import Words, blobs, by_id, texts, write_csv
+from tests.store import specimen
 from unsupervised_core.blocks.findings import search
 from unsupervised_core.sources import addresses
 from unsupervised_core.stages import features
@@ -154,6 +156,17 @@ def test_copies_in_a_compressed_archive_are_confirmed_in_one_pass(run, tmp_path,
         (f"{at}.jpg", f"{at}.png") for at in range(4)
     ]
     assert len(passes) == 1
+
+
+def test_a_released_stores_signatures_serve_a_split_and_are_then_made_again(tmp_path, scheduler):
+    with tarfile.open(specimen.RELEASED / "format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert sum(uc.split(tmp_path / "stores/pictures").items.values()) == 8
+    Image.open(tmp_path / "pictures/0.png").save(tmp_path / "pictures/copy.bmp")
+    results = specimen.run(tmp_path, "pictures", scheduler=scheduler, report=False)
+    assert set(by_id(results, "duplicates", "keep")) == {"0.png", "copy.bmp"}
+    sides = by_id(results, "splits", "split")
+    assert sides["copy.bmp"] == sides["0.png"]
 
 
 @pytest.mark.parametrize("kind", ["rows", "texts", "pictures"])

@@ -30,14 +30,15 @@ _ROW_NUMBER = re.compile(
     r"(source|src|file|csv)?(row|line|rec|record|seq|sequence)(number|num|no|nr|index|idx)?"
     r"|rowid|index|idx|i|n|rn|no|nr|s[lr]?no|counter|column1|"
 )
+_TIME = r"(at|on|date|time|stamp|ts|dts?|dttm|utc)"
 _LOAD_TIME = re.compile(
-    r"(airbyte|fivetran|sdc|dbt|etl|elt|dwh?|meta|sys|last|row|record|data|file|batch|date|time)*"
-    r"(load|ingest(ion)?|import|export|extract(ion)?|sync|scraped?|crawl|fetch|download|retrieved"
-    r"|emitted|etl|elt|dwh?|batch)(ed)?(at|on|date|time|timestamp|stamp|ts|dts?|dttm|utc)*"
+    r"(airbyte|fivetran|sdc|dbt|etl|elt|dwh?|meta|sys|last|row|record|data|file|date|time){0,3}"
+    r"(load|ingest(ion)?|import|export|extract(ion)?|sync|scrape?|crawl|fetch|download|retriev"
+    rf"|emitt|etl|elt|dwh?|batch)(ed|(ed)?{_TIME}{{1,3}})"
 )
 _COUNTING = 0.8  # of a row number's steps are +1. Each new file or deleted row breaks the count.
 # A Unix time, or digits such as 20240131. A smaller "load_time" is a duration.
-_NUMBERED_TIME = re.compile(r"\d{10,}(\.\d+)?|1\.\d+e\+(9|1\d)|20\d{6}")
+_NUMBERED_TIME = re.compile(r"[12]\d{9,18}(\.\d+)?|[12](\.\d+)?e\+(9|1\d)|20\d{6}")
 _SAMPLED_CELLS = 20
 # A number that went through other units or a narrower type keeps four digits, and gains decimals.
 _CONVERSION_ERROR, _GAINED_DECIMALS, _WRITTEN_DECIMALS = 1e-3, 2, 8
