@@ -71,6 +71,7 @@ FILES = {
 def test_a_file_that_now_ends_within_a_record_fails_the_night(run, tmp_path, name):
     whole = save(file := tmp_path / name, FILES[name]).read_bytes()
     good = run(file, features=Words(), neighbors=0).commit.run
+    file = tmp_path / "moved" / name if name == "ids.csv" else file
     shorter = save(file, FILES[name][:38]).read_bytes()
     # In the last cell, in the first, in the middle, and at a line break within quotes.
     ends = [len(whole.rstrip()) - 1, len(shorter) + 2, len(shorter) + 25]

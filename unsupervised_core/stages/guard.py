@@ -50,7 +50,8 @@ def check_ends(
 ) -> None:
     for source in cut_files(context, endings, batches):
         raise BadRunError(
-            f"{source} is cut off: it ends in the middle of a record, and lacks rows that it had. "
+            f"{source} is cut off: it ends in the middle of a record, and no longer has all of "
+            "its stored rows. "
             "Copy or export it again. If its last line is meant to be so, put a line break after "
             f"it. {_outcome(context)}"
         )

@@ -4,7 +4,9 @@ A last record without a line end proves nothing, since many programs write none.
 it is the start of a row that the store has from that file, and the input no longer has that row.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from posixpath import basename
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -41,11 +43,14 @@ def cut_files(
     previous, files = context.plan.previous, context.space.files
     if not (previous and endings):
         return []
-    shared, layout = share(dict(endings)), share(previous.features.layout)
+    # The input may have moved or be spelled in another way, so a unique file name is enough.
+    names = Counter(basename(file.source) for file in context.plan.inputs)
+    known_as = {basename(it) if names[basename(it)] == 1 else it: it for it in endings}
+    shared = [share(it) for it in (known_as, dict(endings), previous.features.layout)]
     stored = list(zip(previous.tables["items"], previous.segments, strict=True))
     matches: dict[str, list[Match]] = {}
     for found in compute(
-        [call(_compare, files, it, segment.content, shared, layout) for it, segment in stored],
+        [call(_compare, files, it, segment.content, *shared) for it, segment in stored],
         [it.rows for it, _ in stored],
         context.progress,
         _STEP,
@@ -80,12 +85,15 @@ def _compare(
     files: Files,
     items: StoredFile,
     content: StoredFile,
+    known_as: Mapping[str, str],
     endings: Mapping[str, Sequence[Ending]],
     layout: Layout,
 ) -> dict[str, list[Match]]:
     places = files.read_table(items, ["source", "row"])
-    own = places.append_column("position", pa.arange(0, len(places)))
-    own = own.filter(pc.field("source").isin(list(endings)))
+    coded = places["source"].combine_chunks().dictionary_encode()
+    now = [known_as.get(it) or known_as.get(basename(it)) for it in coded.dictionary.to_pylist()]
+    sources = pa.array(now, pa.string()).take(coded.indices)
+    own = pa.table({"source": sources, "position": pa.arange(0, len(places))}).drop_null()
     if not len(own):
         return {}
     stored = files.read_table(content).drop_columns("content").append_column("row", places["row"])

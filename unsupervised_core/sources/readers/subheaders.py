@@ -1,14 +1,15 @@
 """Finds further header rows below the names: a survey's questions and their codes, or units."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import filterfalse, islice, takewhile
 
 from unsupervised_core.sources.columns import cells, dates, numbers
 
 REASON = "the row is part of the header"
 _MOST = 3
 _BODY_ROWS, _COLUMNS = 12, 200  # looked at
-_TYPED_SHARE = 0.8  # of a column's cells, which leaves room for a stray word
+_STRAY_SHARE = 0.2  # of the cells in a column of numbers or codes, which may be words
 _MARKER = re.compile(r'\{"ImportId":.*|(Open-Ended )?Response')  # Qualtrics and SurveyMonkey
 _CAPTION = re.compile(r"[(\[].*[)\]]|.*[?:]")
 _CODE = re.compile(r"\S*\d\S*")
@@ -27,14 +28,13 @@ def is_value(cell: str) -> bool:
 
 def count(names: Sequence[str], rows: Grid) -> int:
     """How many of the first rows below the names belong to the header. None of them is empty."""
-    wordy = next((i for i, row in enumerate(rows[:_MOST]) if any(map(is_value, row))), _MOST)
-    for length in range(min(wordy, len(rows) - 1), 0, -1):
-        top = rows[:length]
-        # Exports that were joined into one file repeat the whole header.
-        body = [row for row in rows[length:] if row not in top and list(row) != list(names)]
-        if _has_marker(top[-1], body) or all(_is_header(row, names, body) for row in top):
-            return length
-    return 0
+    top = list(takewhile(lambda row: not any(map(is_value, row)), rows[:-1][:_MOST]))
+    if not top:
+        return 0
+    # Exports that were joined into one file repeat the whole header.
+    body = [row for row in rows[len(top) :] if row not in top and row != names]
+    marked = max((i for i, row in enumerate(top, 1) if _has_marker(row, body)), default=0)
+    return marked or len(list(takewhile(lambda row: _is_header(row, names, body), top)))
 
 
 def _column(body: Grid, position: int) -> list[str]:
@@ -62,8 +62,8 @@ def _is_header(row: Sequence[str], names: Sequence[str], body: Grid) -> bool:
         if cell in column:
             return False
         seen = column[:_BODY_ROWS]
-        is_typed = _are_most(list(map(is_value, seen)))
-        if not is_typed and _are_most([bool(_CODE.fullmatch(it)) for it in seen]):
+        is_typed = _are_most(is_value, seen)
+        if not is_typed and _are_most(_CODE.fullmatch, seen):
             if _CODE.fullmatch(cell):
                 return False
             is_typed = " " in cell  # A word alone may be one more id or file name.
@@ -80,8 +80,9 @@ def _is_header(row: Sequence[str], names: Sequence[str], body: Grid) -> bool:
     return len(signs) + (questions if questions > 1 or has_phrase else 0) + (not has_text) >= 2
 
 
-def _are_most(flags: Sequence[bool]) -> bool:
-    return bool(flags) and sum(flags) >= _TYPED_SHARE * len(flags)
+def _are_most(test: Callable[[str], object], seen: Sequence[str]) -> bool:
+    strays = islice(filterfalse(test, seen), int(_STRAY_SHARE * len(seen)), None)
+    return bool(seen) and next(strays, None) is None
 
 
 def _letters(name: str) -> str:
