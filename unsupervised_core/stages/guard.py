@@ -51,9 +51,8 @@ def check_ends(
     for source in cut_files(context, endings, batches):
         raise BadRunError(
             f"{source} is cut off: it ends in the middle of a record, and no longer has all of "
-            "its stored rows. "
-            "Copy or export it again. If its last line is meant to be so, put a line break after "
-            f"it. {_outcome(context)}"
+            "its stored rows. Copy or export it again. If its last line is meant to be so, put a "
+            f"line break after it. {_outcome(context)}"
         )
 
 
