@@ -6,7 +6,7 @@ import pytest
 import unsupervised_core as uc
 from tests.brute_force import check_graph
 from tests.forgetting.evidence import holders, runs_of
-from tests.samples import blobs, write_vectors
+from tests.samples import blobs, by_id, write_vectors
 from unsupervised_core.blocks.index import build
 from unsupervised_core.store.vectors import to_matrix
 
@@ -54,3 +54,18 @@ def test_lists_are_filled_up_in_every_run_and_the_next_night_updates_them(night,
     assert min(recall(uc.open(store, it)) for it in runs_of(store)) > 0.95
     assert len(uc.open(store).search(vector=np.zeros(8))) == 10
     assert holders([*ids, *shard[:3]], store) == []
+
+
+def test_a_store_without_lists_goes_on_after_it_has_lost_a_cluster(run, tmp_path):
+    X, store = blobs(60, groups=2)[0], tmp_path / "store"
+    X[0] = 1000
+    job = {"id_column": "id", "clusters": 3, "neighbors": 0}
+    before = by_id(run(write_vectors(tmp_path / "in.parquet", X[:50]), **job), "items", "cluster")
+
+    uc.forget(store, "v0")
+
+    assert uc.open(store).status()["clusters"] == 2
+    after = run(write_vectors(tmp_path / "in.parquet", X), **job)
+    del before["v0"]
+    assert by_id(after, "items", "cluster").items() >= before.items()
+    assert holders([X[0].tobytes()], store) == []
