@@ -1,4 +1,5 @@
 import tarfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from tests.mails import BLURB, NOTICE, SUBJECTS, messages
 from tests.samples import Words, by_id, write_csv
 from tests.store.specimen import RELEASED
 from unsupervised_core.encoders.choice import MULTILINGUAL, PUBLISHED
+from unsupervised_core.stages.carry_over import is_unchanged
+from unsupervised_core.stages.plan import make_plan
 
 OWN = messages(90)
 FRAMES = [f"{{}}\n\n{NOTICE}", f'<div style="margin:0"><p>{{}}</p><i>{BLURB}</i></div>']
@@ -132,3 +135,14 @@ def test_a_released_store_is_searched_as_it_was_made_and_then_embeds_what_change
     assert after.table("names").to_pylist() == [{"cluster": 1, "name": "Mine"}]
     again = run(tmp_path / "mails.csv", id_column="id", clusters=3)
     assert again.status()["rows_embedded"] == 0
+
+
+def test_unprepared_texts_are_not_carried_over(night, tmp_path, monkeypatch):
+    monkeypatch.setattr("unsupervised_core.sources.listing.SETTLE_SECONDS", 0)
+    night(OWN, features=Words())
+    columns = {"id_column": "id", "text_column": "text", "clusters": 3, "report": False}
+    plan = make_plan(
+        uc.Job(inputs=tmp_path / "mails.csv", out=tmp_path / "store", features=Words(), **columns)
+    )
+    assert is_unchanged(plan)
+    assert not is_unchanged(replace(plan, features=replace(plan.features, preparation=None)))
