@@ -130,9 +130,12 @@ def test_unrelated_texts_and_a_clump_of_junk_in_banking77_score_highest(run, ban
 
 def test_the_duplicates_of_banking77_have_one_intent(banking):
     with needs.dataset("banking77/train.csv").open(encoding="utf-8", newline="") as file:
-        intents = [row["category"] for row in csv.DictReader(file)]
+        questions, intents = zip(*list(csv.reader(file))[1:], strict=True)
+    respelled = len(questions) - len(
+        {" ".join(it.lower().split()).rstrip(".?!") for it in questions}
+    )
     results = uc.open(banking)
     rows = by_id(results, "items", "row")
     same = [intents[rows[a]] == intents[rows[b]] for a, b in kept_ids(results).items() if a != b]
-    assert len(same) > 100
+    assert len(same) >= respelled > 0
     assert np.mean(same) >= 0.95

@@ -45,8 +45,10 @@ def signature(image: Image.Image) -> bytes:
     small = small.convert("YCbCr")
     pages = blake2b(digest_size=8)
     for page in original.further_pages():
-        is_read = isinstance(page, Image.Image)
-        pages.update(repr(page.size).encode() + page.tobytes() if is_read else original.data)
+        if isinstance(page, Image.Image):
+            pages.update(repr(page.size).encode() + page.tobytes())
+        else:
+            pages.update(original.data)
     fields = (
         np.asarray(small)[..., 0],
         min(255, max(original.size)),

@@ -9,7 +9,7 @@ from unsupervised_core.numerics.findings.wording import UNSPACED
 _TYPOGRAPHY = str.maketrans(
     "\u2018\u2019\u201c\u201d", "''\"\"", "\u00ad\u200b\u200e\u200f\u2060\ufeff"
 )
-_CLOSING = " .!?,;\u2026\u3002\uff01\uff1f\u061f\u0964"
+_CLOSING = " .!?,;:\u2026\u3002\uff01\uff1f\u061f\u0964"
 # Beside punctuation, a symbol or a script that needs no spaces, a space separates no words.
 _MARK = (
     rf"[!-/:-@\[-`{{-~\u00a1-\u00bf\u00d7\u00f7\u2010-\u2bff\u3001-\u303f\uff01-\uff20{UNSPACED}]"
