@@ -301,6 +301,5 @@ def test_a_job_that_names_each_file_is_recorded_without_the_items(run, tmp_path)
 
     uc.forget(tmp_path / "store", "zebulon.png")
 
-    run(**job)
-    assert "carry_over" in run(**job).status()["seconds"]
+    assert run(**job).manifest.job["inputs"][0] == f"{folder}/(forgotten)"
     assert holders(WORDS, tmp_path / "store") == []
