@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag unsupervised:0.1.0 .
+# From the repository's root: docker build --file deploy/Dockerfile --tag unsupervised:0.2.0 .
 FROM python:3.11-slim AS build
 # openTSNE has no wheel for Linux on ARM, so pip compiles it there. Debian fixes the version.
 # hadolint ignore=DL3008

@@ -2,7 +2,7 @@
 name: unsupervised
 
 x-product: &product
-  image: unsupervised:0.1.0
+  image: unsupervised:0.2.0
   pull_policy: never  # The service prefect builds it.
   user: ${RUN_AS:-1000:1000}
   init: true

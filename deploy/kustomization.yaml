@@ -6,7 +6,7 @@ namespace: unsupervised
 images:
   - name: unsupervised
     newName: unsupervised  # Put your registry in front.
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 resources:
   - kubernetes/shared.yaml

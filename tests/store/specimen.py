@@ -70,6 +70,7 @@ def _texts(folder):
         run(folder, "texts")
     write_texts(folder, range(1, 66))  # One labelled item leaves.
     run(folder, "texts")
+    uc.forget(store, "065")
 
 
 def _rows(folder):

@@ -70,6 +70,8 @@ def test_a_released_store_opens_whole(folder, name):
 @pytest.mark.parametrize("name", specimen.JOBS)
 def test_a_night_builds_on_a_released_store_and_keeps_peoples_work(folder, name, scheduler):
     before = uc.open(folder / "stores" / name)
+    # Format 1 prepared pictures and table columns in another way, so they are embedded once more.
+    is_embedded_again = before.commit.format == 1 and name != "texts"
     tables = {"labels": "label", "items": "key", "splits": "split"}
     known = {it: by_id(before, it, tables[it]) for it in tables.keys() & before.commit.tables}
 
@@ -77,7 +79,9 @@ def test_a_night_builds_on_a_released_store_and_keeps_peoples_work(folder, name,
     after = specimen.run(folder, name, scheduler=scheduler, report=False)
     prune(after.files, keep=1)
 
-    assert after.status()["rows_reused"] == len(known["items"])
+    assert after.status()["rows_reused"] == (0 if is_embedded_again else len(known["items"]))
+    again = specimen.run(folder, name, scheduler=scheduler, report=False, seed=1)
+    assert (again.status()["rows_embedded"], again.commit.format) == (0, FORMAT)
     for table, values in known.items():
         assert by_id(after, table, tables[table]).items() >= values.items()
     if name == "texts":

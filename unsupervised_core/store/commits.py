@@ -180,9 +180,8 @@ def commit_erasure(files: Files, edited: Commit) -> bool:
 
 
 def _after(parent: Commit) -> Commit:
-    return replace(
-        parent, number=parent.number + 1, parent=parent.number, created=datetime.now(UTC)
-    )
+    number, now = parent.number + 1, datetime.now(UTC)
+    return replace(parent, number=number, parent=parent.number, created=now, format=FORMAT)
 
 
 def _create(files: Files, commit: Commit) -> bool:

@@ -13,7 +13,7 @@ from unsupervised_core.store.shards import StoredIndex
 from unsupervised_core.store.work import Work
 from unsupervised_core.types import EncoderSpec, Layout, Metric, StoredFile
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
