@@ -180,3 +180,51 @@ def test_one_flat_array_is_a_column_and_several_lengths_get_a_question(read, tmp
     assert read(tmp_path / "3.npy")["content"] == [[0], [0.5], [1]]
     with pytest.raises(InputError, match="lengths from 3 to 4"):
         read(tmp_path / "*.npy")
+
+
+REVIEWS = b"text\n" + b"".join(b"the parcel came %d days late\n" % n for n in range(40))
+PAIRS = b"id,kind\n" + b"".join(b"r%d,k%d\n" % (n, n % 3) for n in range(40))
+
+
+@pytest.mark.parametrize(
+    "others",
+    [{"mlflow.db": bytes(90_000)}, {"net.h5": bytes(90_000)}, many("pdf", 8), many("html", 8)],
+)
+def test_a_table_of_items_is_the_data_beside_larger_files(read, tmp_path, others):
+    assert len(read(put(tmp_path / "in", {"reviews.csv": REVIEWS} | others)).items) == 40
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.h5": bytes(90_000), "rows.csv": PAIRS},
+        {"a.h5": bytes(90_000), "train_metadata.csv": REVIEWS},
+        many("wav", 40) | {"train.csv": REVIEWS},
+    ],
+)
+def test_a_long_table_may_still_only_describe_the_data(read, tmp_path, files):
+    with pytest.raises(InputError, match="that format is not read"):
+        read(put(tmp_path / "in", files))
+
+
+def test_a_saved_model_is_not_the_data(read, tmp_path):
+    files = {"rows.csv": INDEX, "best_model.h5": bytes(90_000)}
+    assert len(read(put(tmp_path / "in", files)).items) == 12
+
+
+@pytest.mark.parametrize("note", [{"summary.json": INFO}, {"about.txt": b"made last week"}])
+def test_a_note_beside_a_large_file_of_any_format_is_not_the_data(read, tmp_path, note):
+    with pytest.raises(InputError, match=r"\.pkl files"):
+        read(put(tmp_path / "in", {"train.pkl": bytes(9000)} | note))
+
+
+def test_an_archive_is_the_data_beside_a_small_table_that_is_unlike_it(read, tmp_path):
+    files = {"data.zip": zipped({"all.csv": REVIEWS}), "new.csv": b"text\nthe box was wet\n"}
+    assert len(read(put(tmp_path / "alike", files)).items) == 1
+    files["new.csv"] = b"stars,text\n1,the box was wet\n"
+    assert len(read(put(tmp_path / "unlike", files), text_column="text").items) == 41
+
+
+def test_archived_rows_are_data(read, tmp_path):
+    files = {"tickets.csv": LIVE, "tickets_archived.csv": OLD}
+    assert len(read(put(tmp_path / "in", files)).items) == 4

@@ -170,3 +170,54 @@ def test_header_rows_in_many_small_files_are_no_bad_night(run, tmp_path):
             [{"id": "", "age": "years", "wage": "EUR"}, *people(day)[:4]],
         )
     assert run(tmp_path / "in", neighbors=0).status()["items"] == 48
+
+
+def numbered(path, contents, first=1):
+    path.parent.mkdir(exist_ok=True)
+    return write_csv(path, id=range(first, first + len(contents)), text=contents)
+
+
+def test_appended_exports_may_each_be_numbered_from_one(run, tmp_path):
+    for day, contents in enumerate((TEXTS[:25], TEXTS[20:])):
+        file = numbered(tmp_path / f"{day}.csv", contents)
+        results = run(file, features=Words(), neighbors=0, append=True)
+    assert results.status()["items"] == 40
+
+
+def test_a_second_file_numbered_from_one_is_no_clash_and_labels_stay(run, tmp_path):
+    def night(name, contents):
+        return run(numbered(tmp_path / "in" / name, contents).parent, features=Words(), neighbors=0)
+
+    night("a.csv", TEXTS[:25])
+    label(tmp_path, "5")
+    assert "5" in by_id(night("b.csv", TEXTS[:30]), "labels", "label")  # a later dump of one table
+    results = night("b.csv", TEXTS[25:])
+    [id] = by_id(results, "labels", "label")
+    assert results.status()["items"] == 40
+    assert by_id(results, "items", "source")[id].endswith("a.csv")
+    assert by_id(results, "items", "row")[id] == 4
+
+
+@pytest.mark.parametrize(("count", "append"), [(4, True), (130, True), (130, False)])
+def test_new_rows_never_take_over_counted_ids_however_many_they_are(keyed, count, append):
+    keyed(TEXTS)
+    with pytest.raises(BadRunError, match="most contents are new"):
+        keyed(texts(range(100, 100 + count)), append=append)
+
+
+def test_an_appended_file_may_hold_nothing_but_edits(keyed, run, tmp_path):
+    keyed(TEXTS)
+    edits = numbered(tmp_path / "edits.csv", [f"{it} again" for it in TEXTS[25:]], first=26)
+    status = run(edits, features=Words(), neighbors=0, append=True).status()
+    assert (status["items"], status["items_edited"]) == (40, 15)
+
+
+def test_an_optional_json_key_may_be_absent_for_a_day_but_not_renamed(run, tmp_path):
+    def day(number, key):
+        some, rest = people(number, key)[:15], people(number, None)[15:]
+        return save(tmp_path / f"in/day{number}.jsonl", some + rest).parent
+
+    run(day(1, "bonus"), neighbors=0)
+    with pytest.raises(uc.InputError, match=r'day2\.jsonl has no column "bonus"'):
+        run(day(2, "extra"), neighbors=0)
+    assert run(day(2, None), neighbors=0).status()["items"] == 60

@@ -1,20 +1,23 @@
 """Tells backups from the data beside them. A file that the job names is never a backup."""
 
+import codecs
 import re
 from collections import Counter
 from dataclasses import replace
 
-from unsupervised_core.sources import packing
+from unsupervised_core.sources import packing, streams
 from unsupervised_core.sources.formats import TABLES, is_about, is_metadata
 from unsupervised_core.sources.records import InputFile
 
 _NOTES = 2
+_LARGER = 4  # times, by which data outweighs a list of its classes or a sample submission
+_COMPARED_FILES, _COMPARED_BYTES = 8, 64
 _BACKUP = r"back[ _-]?ups?|bak|bkp"
 _DATE = r"[\d _.()t-]*"
 _FOLDER = re.compile(rf"(^|/){_DATE}({_BACKUP}){_DATE}/")
 _WORD = re.compile(rf"(?<![a-z])({_BACKUP})(?![a-z])")
 # Data may have these words in its name too, so they count only beside the name without them.
-_COPY = rf"{_BACKUP}|copy|old|orig(inal)?|prev(ious)?|archived?"
+_COPY = rf"{_BACKUP}|copy|old|orig(inal)?|prev(ious)?|archive"
 _MARKS = (
     re.compile(rf"(?:^|(?<=/)){_DATE}({_COPY})( of)?{_DATE}[ _./-]"),  # old/a, Copy of a
     re.compile(rf"[ _.(-]+({_COPY}){_DATE}(?=/|$)"),  # a_backup_2024, a - Copy (2)
@@ -49,9 +52,33 @@ def marked(files: list[InputFile]) -> list[InputFile]:
     return [replace(f, backup=True) if f.url in backups and f.root in roots else f for f in files]
 
 
-def roots_of_loose_tables(files: list[InputFile]) -> set[str]:
-    """The inputs in which an archive of tables is a backup, whatever its name."""
-    return {f.root for f in files if f.format in TABLES and not f.backup and _is_data(f)}
+def loose_tables(files: list[InputFile]) -> dict[str, list[InputFile]]:
+    """By input, the tables beside which an archive of tables may be a backup, whatever its name."""
+    found: dict[str, list[InputFile]] = {}
+    for file in files:
+        if file.format in TABLES and not file.backup and _is_data(file):
+            found.setdefault(file.root, []).append(file)
+    return found
+
+
+def is_backup_of(members: list[InputFile], loose: list[InputFile]) -> bool:
+    """An archive is a backup unless the loose tables only accompany it: far smaller, and unlike."""
+    held = [file for file in members if file.format in TABLES]
+    if _LARGER * sum(file.size for file in loose) >= sum(file.size for file in held):
+        return bool(loose)
+    return bool(loose and _marks(held) & _marks(loose))
+
+
+def _marks(tables: list[InputFile]) -> set[str | bytes]:
+    """The names of some tables, and their first bytes, which hold a header or a first key."""
+    marks: set[str | bytes] = {_stem(file).rpartition("/")[2] for file in tables}
+    for file in tables[:_COMPARED_FILES]:
+        with streams.reading(file), packing.open_bytes(file) as stream:
+            start = stream.read(_COMPARED_BYTES).removeprefix(codecs.BOM_UTF8)
+        # A line of JSON goes on with a value, and a binary format with data.
+        ends = rb"[:\r\n]" if file.format in ("delimited", "json") else rb"(?<=....)"
+        marks.add(re.split(ends, start, maxsplit=1)[0])
+    return marks
 
 
 def _is_data(file: InputFile) -> bool:

@@ -26,7 +26,7 @@ def detect(files: Sequence[InputFile], job: Job, previous: Layout | None = None)
     else:
         family = selection.choose_family(files, job)
     if not previous:
-        selection.check_unread(files, selection.chosen(files, family))
+        selection.check_unread(files, selection.chosen(files, family), job)
     dims = previous.dims if previous and family == "vector" else None
     if family == "table" and not previous and (dims := vector_files.dims_of(files, job)):
         family = "vector"

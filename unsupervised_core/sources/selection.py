@@ -74,7 +74,7 @@ def choose_family(files: Sequence[InputFile], job: Job) -> Family:
     loose, inside = Counter(file.format for file in data), _members(data)
     images, documents = (loose[form] + inside[form] for form in ("image", "document"))
     if not (tables or images or documents):
-        check_unread(files, [])
+        check_unread(files, [], job)
         raise InputError(
             f"There is nothing to read in {cells.listed([file.name for file in files], 3)}. "
             "Give CSV, TSV, JSON, JSON Lines, xlsx, Parquet or NumPy files, images, or .txt and "
@@ -103,7 +103,7 @@ def choose_family(files: Sequence[InputFile], job: Job) -> Family:
     return "table"
 
 
-def check_unread(files: Sequence[InputFile], read: Sequence[InputFile]) -> None:
+def check_unread(files: Sequence[InputFile], read: Sequence[InputFile], job: Job) -> None:
     """Refuse an input whose data is in the files that are not read, or in such an archive."""
     kept = {file.url for file in read}
     others = [f for f in _data(files) if f.format in ("unknown", "archive") and f.url not in kept]
@@ -112,7 +112,7 @@ def check_unread(files: Sequence[InputFile], read: Sequence[InputFile]) -> None:
         for member in _peek(others)
         if (form := unread.format_of(member.name))
     ]
-    unread.check([file for file in (*others, *members) if read or file.unread], read)
+    unread.check([file for file in (*others, *members) if read or file.unread], read, job)
 
 
 def _are_images_the_data(images: int, documents: int, tables: Sequence[InputFile]) -> bool:

@@ -59,9 +59,11 @@ def check_ends(
 def check_ids(context: Context, draft: Draft, moves: Moves) -> None:
     """Ids that run 1, 2, 3 were taken for a database key. Fail if they turn out to number rows."""
     layout = draft.features.layout
-    # Every row of a table, or every vector, may rightly be updated in one night.
-    is_replaced = layout.kind in ("text", "image") or context.plan.job.append
-    is_replaced &= moves.rewritten > max(TOLERATED, draft.counts.rows_out / 2)
+    # New rows that are numbered from 1 rewrite the lowest ids, whereas edits lie among all of them.
+    is_replaced = 2 * moves.rewritten > moves.highest
+    if not context.plan.job.append:
+        # Every row of a table, or every vector, may rightly be updated in one night.
+        is_replaced &= layout.kind in ("text", "image") and moves.rewritten > TOLERATED
     if moves.is_shift or is_replaced:
         cause = "contents have moved to other ids" if moves.is_shift else "most contents are new"
         raise BadRunError(

@@ -17,6 +17,7 @@ class Moves:
     """Contents that have left one id and appeared under another that the store knows."""
 
     rewritten: int  # ids that have another content tonight
+    highest: int  # of the ids that both nights have
     moved: int
     distinct: int  # the moved contents that no other row has
     offsets: Counter[int]  # the short moves, by the difference of their ids
@@ -34,9 +35,14 @@ class Moves:
 
 def count_moves(entries: pa.Table) -> Moves:
     """Count the moves in a bucket of entries that share contents, after their ids were matched."""
-    rewritten = query(
-        "select count(*) as n from entries where rewritten and not stored", entries=entries
-    )
+    [known] = query(
+        """
+        select count(*) filter (rewritten) as rewritten,
+            coalesce(max(try_cast(id as int)), 0) as highest
+        from entries where stored and fate != 'absent'
+        """,
+        entries=entries,
+    ).to_pylist()
     moves = query(
         """
         with counted as (
@@ -56,7 +62,8 @@ def count_moves(entries: pa.Table) -> Moves:
         entries=entries,
     ).to_pylist()
     return Moves(
-        rewritten["n"][0].as_py(),
+        known["rewritten"],
+        known["highest"],
         sum(it["moved"] for it in moves),
         sum(it["alone"] for it in moves),
         Counter({it["step"]: it["moved"] for it in moves if it["step"] is not None}),
@@ -66,6 +73,7 @@ def count_moves(entries: pa.Table) -> Moves:
 def total(buckets: Sequence[Moves]) -> Moves:
     return Moves(
         sum(it.rewritten for it in buckets),
+        max(it.highest for it in buckets),
         sum(it.moved for it in buckets),
         sum(it.distinct for it in buckets),
         sum((it.offsets for it in buckets), Counter()),

@@ -71,3 +71,12 @@ def test_further_header_rows_are_no_items(sayings, columns, top):
 )
 def test_an_odd_first_row_is_still_an_item(sayings, columns, first):
     assert sayings(columns, first) == [first[-1], *SAYINGS]
+
+
+@pytest.mark.parametrize(
+    "first", ["Gift card,One size,it was a fine present", "no order,,Where is my parcel now?"]
+)
+def test_a_first_sentence_beside_short_words_for_no_value_is_an_item(read, tmp_path, first):
+    lines = ["product,size,text", first, *(f"X{n},{30 + n},parcel {n} is late" for n in range(20))]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    assert len(read(tmp_path / "a.csv", text_column="text").items) == 21

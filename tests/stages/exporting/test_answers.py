@@ -88,3 +88,14 @@ def test_a_feature_that_is_the_answer_is_left_out_with_a_remedy(store):
     give(store, first(ROWS, FEATURES["member"]))
     assert left_out(store, notes := []) == {"member"}
     assert "--label-column" in notes[1]
+
+
+def test_a_feature_that_equals_a_few_labels_by_chance_stays(store):
+    give(store, first(4, FEATURES["member"]))
+    assert "member" not in left_out(store)
+
+
+def test_a_feature_that_agrees_with_most_labels_stays(store):
+    flipped = np.arange(ROWS) % 15 == 0
+    give(store, first(ROWS, FEATURES["member"] ^ flipped))
+    assert left_out(store) == set()

@@ -1,6 +1,7 @@
 """Tells ids, row numbers and serial numbers from the columns that say something of an item."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.profiles import Profile
 from unsupervised_core.sources.columns.survey import Survey
+from unsupervised_core.sources.records import InputFile
 
 _ID = re.compile(r"_?(id|uu?id|guid|key|pk)(\.\$oid)?", re.IGNORECASE)
 _ID_OF = re.compile(
@@ -25,6 +27,7 @@ _DIALLED_OR_SCANNED = re.compile(
 _POSTCODE = re.compile(r"(.*[ _.-])?(zip([ _-]?code)?|post(al)?[ _-]?code|plz)", re.IGNORECASE)
 _INDEX = re.compile(r"unnamed: ?0([._]\d)?|__index_level_\d+__|level_0", re.IGNORECASE)
 _COUNTER = re.compile(r"index|idx|i|n|#|no\.?|nr\.?|row([ _]?(number|num|no|nr))?", re.IGNORECASE)
+_COMPARED_ROWS = 20  # at the start of each file
 _SURE_COUNTER_ROWS = 8
 _LEAST_DIGITS = 7  # of a phone number or a bar code; a smaller "mobile" is a count
 _REPEATED_ID_SHARE, _EMPTY_ID_SHARE = 0.1, 0.02
@@ -75,6 +78,21 @@ def is_counter(profile: Profile) -> bool:
     # Each file, and each row that could not be read, may break the count.
     breaks = len(set(profile.sampled.files)) - 1 + len(steps) // 20
     return int((steps != 1).sum()) <= min(breaks, len(steps) // 2) and not profile.is_codes
+
+
+def starts_anew(name: str, features: Sequence[str], survey: Survey) -> bool:
+    """Whether several files start with the same ids, and mostly give them different contents."""
+    starts: dict[InputFile, dict[str, list[str]]] = defaultdict(dict)
+    for key in cells.name_keys([name, *features]) & survey.columns.keys():
+        for file, chunk in zip(survey.columns[key].files, survey.columns[key].chunks, strict=True):
+            starts[file].setdefault(key, cells.as_text(chunk[:_COMPARED_ROWS]).to_pylist())
+    contents: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+    for columns in starts.values():
+        ids = columns.pop(cells.name_key(name), [])
+        for id, *row in zip(ids, *(columns[key] for key in sorted(columns)), strict=False):
+            contents[id].append(tuple(row))
+    differ = [len(set(rows)) > 1 for rows in contents.values() if len(rows) > 1]
+    return 2 * sum(differ) > len(differ)
 
 
 def is_running_number(profile: Profile) -> bool:

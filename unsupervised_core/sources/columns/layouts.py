@@ -50,9 +50,9 @@ def of_tables(
     elif job.id_column == "":
         id_column = None
     elif previous:
-        id_column = previous.id_column
+        id_column = None if _were_row_numbers(previous, sample, job) else previous.id_column
     else:
-        id_column = _found_id(profiles, reserved | cells.name_keys([label]), sample)
+        id_column = _found_id(profiles, reserved | cells.name_keys([label]), sample, job)
     excluded = cells.name_keys(unwanted) | (cells.name_keys([id_column]) - reserved)
 
     standing = previous if previous and (previous.columns or previous.dims) else None
@@ -88,9 +88,23 @@ def _counts_rows(name: str | None, profiles: dict[str, Profile], previous: Layou
     return bool(name and identifiers.is_counter(profiles[cells.name_key(name)]))
 
 
-def _found_id(profiles: dict[str, Profile], taken: set[str], sample: Survey) -> str | None:
+def _were_row_numbers(previous: Layout, sample: Survey, job: Job) -> bool:
+    """Whether a second file shows that the first one's 1, 2, 3 was no database key."""
+    if not (previous.ids_count_rows and previous.id_column):
+        return False
+    if job.append or job.on_repeat == "last":  # Both rely on the stored ids.
+        return False
+    features = [column.name for column in previous.columns]
+    return identifiers.starts_anew(previous.id_column, features, sample)
+
+
+def _found_id(
+    profiles: dict[str, Profile], taken: set[str], sample: Survey, job: Job
+) -> str | None:
     found = identifiers.find_id([p for key, p in profiles.items() if key not in taken], sample)
-    return found.name if found else None
+    # Tomorrow's file may count from 1 again, and a job that appends cannot change its ids then.
+    is_unsafe = found and job.append and identifiers.is_counter(found)
+    return found.name if found and not is_unsafe else None
 
 
 def _choose(

@@ -8,6 +8,7 @@ from unsupervised_core.sources.columns import cells, dates, numbers
 
 REASON = "the row is part of the header"
 _MOST = 3
+_SENTENCE_WORDS = 3
 _BODY_ROWS, _COLUMNS = 12, 200  # looked at
 _STRAY_SHARE = 0.2  # of the cells in a column of numbers or codes, which may be words
 _MARKER = re.compile(r'\{"ImportId":.*|(Open-Ended )?Response')  # Qualtrics and SurveyMonkey
@@ -49,10 +50,12 @@ def _has_marker(row: Sequence[str], body: Grid) -> bool:
 def _is_header(row: Sequence[str], names: Sequence[str], body: Grid) -> bool:
     """Whether no cell fits its column, and two things show that the row describes the columns.
 
-    One is not enough: a real row may have a word in a column of numbers.
+    One is not enough: a real row may have a word in a column of numbers. Beside a sentence it may
+    have several, such as "not rated" and "no order", so those count as one.
     """
     signs: set[object] = set()
-    questions, has_text, has_phrase = 0, False, False
+    words: set[str] = set()  # "pending" in two columns is one sign
+    questions, has_text, has_sentence, has_phrase = 0, False, False, False
     for position, (cell, name) in enumerate(
         zip(map(str.strip, row[:_COLUMNS]), names, strict=False)
     ):
@@ -67,15 +70,20 @@ def _is_header(row: Sequence[str], names: Sequence[str], body: Grid) -> bool:
             if _CODE.fullmatch(cell):
                 return False
             is_typed = " " in cell  # A word alone may be one more id or file name.
-        if is_typed:
-            signs.add(cell.casefold())  # "pending" in two columns is one sign
+        is_long = len(cell.split()) >= _SENTENCE_WORDS
+        if is_typed and (is_long or _letters(cell).startswith(_letters(name))):
+            signs.add(cell.casefold())
+        elif is_typed:
+            words.add(cell.casefold())
         if _letters(cell) == _letters(name):
             signs.add(("repeats the name", position))
         elif _CAPTION.fullmatch(cell) and column and not any(map(_CAPTION.fullmatch, column)):
             questions += 1  # or a unit in brackets
             has_phrase |= is_typed
-        has_phrase |= is_typed and " " in cell
+        has_phrase |= is_typed and is_long
+        has_sentence |= is_long and not is_typed
         has_text |= not is_typed
+    signs.update(list(words)[: 1 if has_sentence else None])
     # A real text may well be a question, so a single one counts only beside a caption.
     return len(signs) + (questions if questions > 1 or has_phrase else 0) + (not has_text) >= 2
 

@@ -16,7 +16,7 @@ _COMPARED_BYTES = 1 << 20  # Files of one name and size that agree this far are 
 def opened(files: list[InputFile]) -> list[InputFile]:
     """Put the members of each zip file of tables in its place, unless it is a backup.
 
-    Beside loose tables it is one, unless the job names it. Then only its unpacked members are.
+    Of one that the job names, only the members that lie unpacked beside it are left out.
     """
     if not any(is_zip(file.name) for file in files):
         return files
@@ -29,13 +29,13 @@ def opened(files: list[InputFile]) -> list[InputFile]:
 
     found: list[InputFile] = []
     of_tables = others = 0
-    with_tables = backups.roots_of_loose_tables(files)
+    beside = backups.loose_tables(files)
     for file in files:
         is_open = file.format == "archive" and is_zip(file.name) and not file.backup
         if not is_open or (others > _TRIES and not of_tables):
             found.append(file)
         elif inside := _tables_in(file):
-            if file.root in with_tables and not file.named:
+            if not file.named and backups.is_backup_of(inside, beside.get(file.root, [])):
                 found.append(replace(file, backup=True))
             else:
                 _refuse_table_formats(file)

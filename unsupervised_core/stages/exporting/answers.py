@@ -25,6 +25,8 @@ from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.sql import query
 
 MATCHING = 0.9  # Balanced accuracy. It allows for cells that were edited since the import.
+MATCHING_FEATURE = 0.98  # An honest yes-or-no feature may well agree with nine labels in ten.
+CHANCE = 0.01  # that a few labels equal the cells of some feature, which is then lost
 EVIDENCE = 20  # bits: chance gives such a match once in a million columns and imports
 SAMPLE_ROWS = 512  # of each import, taken from its classes in turn, four at a time
 BACKGROUND_ROWS = 512  # of all items, which show how common each cell is
@@ -62,9 +64,13 @@ def answer_columns(
             pairs = [(label, cell_of[key]) for key, label in sample.labels if key in cell_of]
             # Where they are most of the labels, even a few matches are too many to keep.
             is_enough = sample.is_most and 2 * len(pairs) >= len(sample.labels)
-            if _repeats(pairs, background, 0 if is_enough else EVIDENCE) or (
-                name_key(name) not in features and _encodes(pairs, background)
-            ):
+            if name_key(name) in features:
+                needed = math.log2(len(features) / CHANCE) if is_enough else EVIDENCE
+                is_answer = _repeats(pairs, background, needed, MATCHING_FEATURE)
+            else:
+                is_answer = _repeats(pairs, background, 0 if is_enough else EVIDENCE, MATCHING)
+                is_answer = is_answer or _encodes(pairs, background)
+            if is_answer:
                 found.append(name)
                 break
     return found
@@ -75,9 +81,9 @@ def _plain(text: str) -> Hashable:
     return likeness(text[:_COMPARED_CHARS].lstrip("'").replace(",", "."))
 
 
-def _repeats(pairs: Pairs, background: Counter[Hashable], needed: float) -> bool:
+def _repeats(pairs: Pairs, background: Counter[Hashable], needed: float, least: float) -> bool:
     hits = [label == cell for label, cell in pairs]
-    return _is_match(pairs, hits) and _bits(pairs, hits, background) >= needed
+    return _balanced_accuracy(pairs, hits) >= least and _bits(pairs, hits, background) >= needed
 
 
 def _encodes(pairs: Pairs, background: Counter[Hashable]) -> bool:
@@ -93,11 +99,11 @@ def _encodes(pairs: Pairs, background: Counter[Hashable]) -> bool:
     return sum(hits) >= MATCHING * len(pairs) and bits >= EVIDENCE
 
 
-def _is_match(pairs: Pairs, hits: Sequence[bool]) -> bool:
+def _balanced_accuracy(pairs: Pairs, hits: Sequence[bool]) -> float:
     by_label = defaultdict(list)
     for (label, _), hit in zip(pairs, hits, strict=True):
         by_label[label].append(hit)
-    return bool(pairs) and fmean(map(fmean, by_label.values())) >= MATCHING
+    return fmean(map(fmean, by_label.values())) if pairs else 0
 
 
 def _bits(pairs: Pairs, hits: Sequence[bool], background: Counter[Hashable]) -> float:
