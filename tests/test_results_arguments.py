@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import unsupervised_core as uc
@@ -19,3 +20,14 @@ def test_a_store_refuses_a_wrong_type_for_any_argument(once, scheduler, tmp_path
     for query in ("text", "image", "id", "vector", "input"):
         with pytest.raises(uc.InputError):
             results.search(**{query: WRONG})
+
+
+def test_a_cell_of_a_table_is_an_argument_and_a_vector_must_hold_numbers(run, tmp_path):
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(20, 4)))
+    results = run(tmp_path / "a.npy", clusters=2)
+    id = results.table("items")["id"][0]
+    assert results.search(id=id) == results.search(id=id.as_py())
+    assert len(results.history(None)) == 1
+    for wrong in ("abcd", {"a": 1}, [[1], [2, 3]]):
+        with pytest.raises(uc.InputError, match="list of 4 finite numbers"):
+            results.search(vector=wrong)

@@ -34,7 +34,10 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
 
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        for name, value in signature.bind(*args, **kwargs).arguments.items():
+        bound = signature.bind(*args, **kwargs)
+        for name, given in bound.arguments.items():
+            # A cell of one of our tables, such as an id, is an Arrow scalar.
+            value = bound.arguments[name] = given.as_py() if hasattr(given, "as_py") else given
             kind = signature.parameters[name].annotation
             with suppress(NameError):
                 kind = eval(kind, function.__globals__) if isinstance(kind, str) else kind
@@ -43,7 +46,7 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
                         f"`{name}` of {function.__name__}() cannot be of the type "
                         f"{type(value).__name__}. Give {_noun(kind)}."
                     )
-        return function(*args, **kwargs)
+        return function(*bound.args, **bound.kwargs)
 
     return call
 

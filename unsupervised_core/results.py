@@ -134,7 +134,7 @@ class Results:
         }
 
     @checked
-    def history(self, limit: int = 10) -> list[dict[str, Any]]:
+    def history(self, limit: int | None = 10) -> list[dict[str, Any]]:
         """The store's last runs and failed attempts, newest first, in JSON values."""
         return [attempt.to_json() for attempt in history(self.files, limit)]
 

@@ -39,7 +39,7 @@ _ABOUT = re.compile(
 )
 _METADATA = re.compile(
     r"(dataset_(infos?|dict)|(dataset|ro-crate)-metadata|datapackage|croissant|state|_?manifest"
-    r"|meta(data)?|schema|config|features|info|params|stats|zarr)\.json"
+    r"|meta(data)?|schema|config|features|info|params|stats|zarr|package(-lock)?)\.json"
     r"|(data[ _-]?dictionary|codebook|schema|manifest|checksums?)\.(csv|tsv|xlsx)",
     re.IGNORECASE,
 )

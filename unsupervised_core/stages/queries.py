@@ -47,7 +47,10 @@ def from_value(
     elif kind == "text" and not query.strip():
         raise InputError("The text to search for is empty.")
     elif kind == "vector":
-        query = np.asarray(query, np.float64)
+        try:
+            query = np.asarray(query, np.float64)
+        except (TypeError, ValueError):
+            query = np.empty(0)
         if query.shape != (features.layout.dims,) or not np.isfinite(query).all():
             raise InputError(f"A query must be a list of {features.layout.dims} finite numbers.")
         query = query - (features.layout.origin or 0)

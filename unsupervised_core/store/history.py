@@ -46,7 +46,7 @@ class Attempt:
 _JSON = TypeAdapter(Attempt)
 
 
-def history(files: Files, limit: int = 10) -> list[Attempt]:
+def history(files: Files, limit: int | None = 10) -> list[Attempt]:
     """The last runs and failed attempts, newest first. It reads about three files for each."""
     commits = list(islice(_one_of_each_run(files), limit))
     failed = list(filter(FAILURE.fullmatch, files.names(HISTORY)))[::-1][:limit]
