@@ -46,6 +46,13 @@ FRAMES = {
     "signatures": lambda text, pick: f"{text}\n\n{pick(SIGNATURES)}",
     "a short line": lambda text, pick: pick([text, f"{text}\nTyped on a tablet"]),
     "short prompts": lambda text, pick: f"{pick(['Reply in brief:', 'You are a poet.'])} {text}",
+    "a standing question": lambda text, pick: pick(
+        [f"Which team should get this?\n{text}", f"{text}\n\nDid we solve it?"]
+    ),
+    "a personal link": lambda text, pick: (
+        f"{text}\nUnsubscribe: https://news.example.org/u/{pick(range(10**9)):x}?from=mail"
+    ),
+    "a personal mailbox": lambda text, pick: f"{text}\nWrite to {pick(FIRST)}@example.org",
     "no spaces": lambda text, pick: text + pick([CHINESE, THAI]),
 }
 
@@ -78,6 +85,12 @@ def test_the_list_gives_each_share_and_holds_nothing_of_a_single_text():
     assert find_boilerplate(texts + OWN[50:]) == {note.format("#", "…")[:-1]: 1 / 3}
 
 
+def test_the_list_holds_only_the_host_of_an_address():
+    line = "Sent to user{0}@example.org, see https://example.org/u/{0}"
+    texts = [f"{text}\n{line.format(at)}" for at, text in enumerate(OWN)]
+    assert list(find_boilerplate(texts)) == ["Sent to name@example.org, see https://example.org"]
+
+
 REQUESTS = [
     "The parcel that I ordered from you last month has still not come",
     "I would like to close this account and take my money elsewhere",
@@ -103,10 +116,10 @@ def test_repeated_words_that_are_the_subject_stay(kind):
     assert not find_boilerplate(dict.fromkeys(SUBJECTS[kind](pick) for _ in range(200)))
 
 
-@pytest.mark.parametrize("greeting", ["", "Hello,\n"])
-def test_a_title_that_predicts_its_text_stays(greeting):
+@pytest.mark.parametrize(("greeting", "mark"), [("", ""), ("Hello,\n", ""), ("", "?")])
+def test_a_title_that_predicts_its_text_stays(greeting, mark):
     titles = ["Trouble with delivery", "Problem with billing", "Fault in hardware"]
-    texts = [f"{greeting}{titles[at % 3]}\n{text}" for at, text in enumerate(OWN)]
+    texts = [f"{greeting}{titles[at % 3]}{mark}\n{text}" for at, text in enumerate(OWN)]
     assert not find_boilerplate(texts)
 
 

@@ -16,7 +16,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from unsupervised_core.encoders.cleaning import LONG_WORDS, SLOT_WORDS, Cleaner, Tokens, weight
+from unsupervised_core.encoders.cleaning import (
+    LONG_WORDS,
+    SLOT_WORDS,
+    Cleaner,
+    Tokens,
+    weight,
+    without_specifics,
+)
 from unsupervised_core.types import Integers
 
 SAMPLE_TEXTS = 5_000
@@ -38,6 +45,7 @@ PARAGRAPH_WORDS = 30
 TOPIC_SHARE, LIFT, DEVIATIONS = 0.25, 3, 4
 _NUMBER = re.compile(r"[0-9A-Za-z]*[0-9]\w*", re.ASCII)
 _SENTENCE_END = re.compile("[.!?:\n\u3002\uff01\uff1f\uff1a]")
+_QUESTION_MARK = re.compile("[?\uff1f\u061f]")
 _END = ""  # stands before and after each text's words
 
 
@@ -195,11 +203,12 @@ class _Corpus:
         text = self.owners[first]
         tokens, offset = self.texts[text], self.starts[text]
         start, stop = first - offset, last + 1 - offset
-        if re.search("[?\uff1f\u061f]", tokens.gaps[stop]):  # A short question is a subject.
-            return False, False, False
         opens = not start or "\n" in tokens.gaps[start] or self.taken[first - 1]
         closes = stop == len(tokens.words) or "\n" in tokens.gaps[stop] or self.taken[last + 1]
         is_clause = (opens or tokens.starts_clause(start)) and (closes or tokens.ends_clause(stop))
+        if _QUESTION_MARK.search(tokens.gaps[stop]):
+            # A short question is often the subject: it needs lines of its own, in many texts.
+            return False, bool(opens and closes), False
         is_late = start > len(tokens.words) - stop or (start and self.taken[last + 1])
         return bool(opens and closes), bool(is_clause), bool(opens and is_late)
 
@@ -207,10 +216,11 @@ class _Corpus:
         """The passage as one text has it, without what may be that text's alone."""
         text = self.owners[row[0]]
         tokens, places = self.texts[text], [place - self.starts[text] for place in row]
-        parts = [tokens.written[places[0]]]
+        written = {place: without_specifics(tokens.written[place]) for place in places}
+        parts = [written[places[0]]]
         for last, place in pairwise(places):
             gap = _NUMBER.sub("#", tokens.gaps[place]) if place == last + 1 else " \u2026 "
-            parts += [re.sub(r"\n[>\s]*", " ", gap), tokens.written[place]]
+            parts += [re.sub(r"\n[>\s]*", " ", gap), written[place]]
         return " ".join("".join(parts).split())
 
     def has_own_words(self, candidate: _Candidate) -> bool:

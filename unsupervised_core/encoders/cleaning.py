@@ -31,6 +31,8 @@ _WORD = re.compile(
     f"([{_SYLLABIC}{_ALPHABETIC}]"
     f"|(?<![^{_OTHER}])(?:{_ADDRESS}|{_LETTERS}(?:['\u2019]{_LETTERS})*+(?![0-9])))"
 )
+_URL = re.compile(r"(https?://[^ /?#]++)[^ ]*+")
+_MAILBOX = re.compile(r"(?<![^ ])[^ @/]++@")
 _FRACTIONS = ((re.compile(f"[{_SYLLABIC}]"), 0.5), (re.compile(f"[{_ALPHABETIC}]"), 0.25))
 _BREAK = re.compile(r"[^\w ]")
 # What goes with a passage: the rest of its line, or its closing punctuation; and a rule before it.
@@ -41,7 +43,7 @@ _TRAILING = re.compile(r"\n.*|\s[-_=*~|>\[(\s]{1,80}+\Z", re.DOTALL)
 class Tokens(NamedTuple):
     """A text in pieces. Numbers, and codes with digits, are no words."""
 
-    words: list[str]  # in lower case
+    words: list[str]  # in lower case, and addresses without their specifics
     written: list[str]  # the same words as they are written
     gaps: list[str]  # what stands before each word, and after the last
 
@@ -49,7 +51,8 @@ class Tokens(NamedTuple):
     def of(cls, text: str) -> Tokens:
         parts = _WORD.split(text)
         written = parts[1::2]
-        words = " ".join(written).lower().replace("\u2019", "'").split(" ") if written else []
+        joined = without_specifics(" ".join(written)).lower().replace("\u2019", "'")
+        words = joined.split(" ") if written else []
         return cls(words, written, parts[::2])
 
     def starts_clause(self, at: int) -> bool:
@@ -59,10 +62,16 @@ class Tokens(NamedTuple):
         return stop == len(self.words) or bool(_BREAK.search(self.gaps[stop]))
 
 
+def without_specifics(words: str) -> str:
+    """Cut each address down to its host. A footer's links differ from one recipient to the next."""
+    words = _URL.sub(r"\1", words) if "://" in words else words
+    return _MAILBOX.sub("name@", words) if "@" in words else words
+
+
 def weight(word: str) -> float:
-    """How much of a word a token is."""
+    """How much of a word a token is. A link is its scheme and its host."""
     if word < "\u0e00":
-        return 1
+        return 2 if "://" in word else 1
     return next((fraction for script, fraction in _FRACTIONS if script.match(word)), 1)
 
 
