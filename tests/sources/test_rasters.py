@@ -98,8 +98,9 @@ def test_gdals_tag_names_a_code_that_is_close_to_the_data():
     assert is_near(found, np.vstack([GREY, 0 * GREY]))
 
 
-def test_the_classes_of_a_mask_stay_apart_beside_a_code():
-    classes = np.array([[-9999, 0, 1, 2, 3]] * 2, np.int16)[..., None]
+@pytest.mark.parametrize("code", [-9999, -32768])
+def test_the_classes_of_a_mask_stay_apart_beside_a_code(code):
+    classes = np.array([[code, 0, 1, 2, 3]] * 2, np.int16)[..., None]
     assert seen(tiff(classes))[0, :, 0].tolist() == [0, 0, 85, 170, 255]
 
 

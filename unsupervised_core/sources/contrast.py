@@ -10,7 +10,7 @@ _SAMPLED_PIXELS = 250_000
 _FULL_RANGE_SHARE = 0.5
 _SATURATED_SHARE = 0.001  # at each end, so that a few hot pixels don't darken the rest
 _MAX_CODES = 8  # distinct values at each end that may be no-data codes which no tag declares
-_USUAL_CODE = -9999.0  # even in a mask, whose few values don't show it to be one
+_USUAL_CODES = (-9999, -32768)  # even in a mask, whose few values don't show them to be codes
 _FLOAT_CODE = 1e30  # no measurement is as large as -3.4e38 and its like
 
 
@@ -34,7 +34,7 @@ def to_8_bits(
 
 
 def _has_data(samples: NDArray[Any], no_data: float | None) -> NDArray[np.bool_]:
-    found = samples != _USUAL_CODE
+    found = ~np.isin(samples, _USUAL_CODES)
     if samples.dtype.kind == "f":
         found &= np.abs(samples) < np.float32(_FLOAT_CODE)
     return found if no_data is None else found & (samples != no_data)
