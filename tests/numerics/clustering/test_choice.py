@@ -55,6 +55,39 @@ def test_noise_has_no_structure_and_is_only_halved(noise, dims, metric):
     assert (choice.count, choice.has_structure) == (2, False)
 
 
+@pytest.mark.parametrize("dims", [1, 2])
+def test_the_sparse_tail_of_skewed_noise_is_no_structure(dims):
+    X = np.random.default_rng(0).exponential(size=(600, dims)).astype(np.float32)
+    choice = choose(X, "euclidean", seed=0)
+    assert (choice.count, choice.has_structure) == (2, False)
+
+
+def table(numbers, *categories):
+    return np.float32(np.hstack([numbers, *(np.eye(it.max() + 1)[it] for it in categories)]))
+
+
+@pytest.mark.parametrize("dims", [0, 1, 3])
+@pytest.mark.parametrize("sizes", [(3, 4), (2, 5, 9)])
+def test_independent_categories_are_no_structure(dims, sizes):
+    random = np.random.default_rng(0)
+    X = table(random.normal(size=(600, dims)), *(random.integers(it, size=600) for it in sizes))
+    choice = choose(X, "euclidean", seed=0)
+    assert (choice.count, choice.has_structure) == (2, False)
+
+
+def test_related_categories_and_groups_beside_independent_ones_are_structure():
+    random = np.random.default_rng(0)
+    first, second, third = random.integers(3, size=(3, 300))
+    noise = random.normal(size=(300, 1)) / 4
+    for X in (
+        table(noise, first, np.where(second, first, third)),
+        table(noise + first[:, None], first, second),
+        table(noise + 3 * third[:, None], first, second),
+        table(noise, first),
+    ):
+        assert choose(X, "euclidean", seed=0).has_structure
+
+
 @pytest.mark.parametrize("dims", [2, 40])
 def test_shapeless_data_is_only_halved(dims):
     X = np.random.default_rng(0).normal(size=(600, dims)).astype(np.float32)

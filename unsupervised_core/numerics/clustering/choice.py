@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from unsupervised_core.numerics.clustering.categories import without_independent_categories
 from unsupervised_core.numerics.clustering.centroids import Centroids, in_metric, middle, winners
 from unsupervised_core.numerics.clustering.copies import count_rows, own_centroids
 from unsupervised_core.numerics.clustering.groups import islands, members_of
@@ -30,6 +31,8 @@ _MANY, _PLATEAU = 32, 0.85
 _FEW_ROWS = 16  # So must clusters smaller than this, such as each mix of a table's categories.
 # A few far rows beside one cluster of this share score almost 1, whatever that cluster holds.
 _DOMINANT, _MAX_DEPTH = 0.9, 3
+# The sparse tail of a shapeless cluster falls apart by chance, into groups no larger than both.
+_TAIL_ROWS, _TAIL_SHARE = 8, 0.01
 
 Projection = Callable[[Reals], Reals]  # onto the sphere on which rows lie under cosine
 
@@ -48,6 +51,18 @@ class Choice:
 
 def choose(sample: Reals, metric: Metric, seed: int, most_rows: int | None = None) -> Choice:
     """Find the number of clusters whose silhouette most exceeds that of shapeless data."""
+    found = _choose_among_distinct(sample, metric, seed, most_rows)
+    rest = without_independent_categories(sample) if found.has_structure else None
+    if rest is None:
+        return found
+    if rest.size and _choose_among_distinct(rest, metric, seed, most_rows).has_structure:
+        return found
+    return Choice(2, found.trials if 2 in found.trials else {}, has_structure=False)
+
+
+def _choose_among_distinct(
+    sample: Reals, metric: Metric, seed: int, most_rows: int | None
+) -> Choice:
     rows = in_metric(sample, metric)
     if metric == "cosine":  # Multiples of one row differ in their last bits once normalised.
         rows = np.rint(rows * _DIRECTION_STEPS) / _DIRECTION_STEPS
@@ -146,6 +161,8 @@ def _look_inside(
         return choice
     inner = _choose(rows[labels == sizes.argmax()], project, seed, depth + 1)
     if inner.count == 1:
+        if np.sort(sizes)[:-1].max(initial=0) <= min(_TAIL_ROWS, _TAIL_SHARE * len(rows)):
+            return Choice(1 if depth else 2, choice.trials, has_structure=False)
         return choice
     more, means = choice.count - 1, None
     if choice.means is not None and inner.means is not None:
