@@ -62,6 +62,8 @@ def test_rows_with_equal_features_and_other_cells_are_no_copies(run, tmp_path, n
     "bookkeeping",
     [
         {"Row No.": range(1, ROWS + 1)},
+        {"row_id": range(1, ROWS + 1)},
+        {"line_no": [3 * at + at % 2 + 40 for at in range(ROWS)], "dw_insert_ts": TIMES},
         {"": range(ROWS), "_loaded_at": TIMES},
         {
             "index": [5 * at % ROWS for at in range(ROWS)],

@@ -53,6 +53,11 @@ def test_other_colours_of_the_same_brightness_are_no_copy(is_copy, side):
     assert not is_copy(photo, ImageEnhance.Brightness(photo).enhance(0.8))
 
 
+def test_a_faint_tint_of_the_whole_picture_is_no_copy(is_copy):
+    warmer = np.clip(np.asarray(scenery(2)) + np.array([5, 0, -5]), 0, 255).astype(np.uint8)
+    assert not is_copy(jpeg(scenery(2), 90), jpeg(Image.fromarray(warmer), 90))
+
+
 @pytest.mark.parametrize("total", ["236.50", "235.60", "23.550", "235,50", "235.50 paid"])
 def test_a_page_that_differs_in_one_character_is_no_copy(is_copy, total):
     assert not is_copy(form("235.50"), form(total))

@@ -5,11 +5,11 @@ what it is. A column is taken for one only if its name and its values both say s
 the rows too, and an event has a time too.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -26,28 +26,35 @@ from unsupervised_core.types import Doubles, Integers, Layout, StoredFile
 
 # These match a name in lower case, without its spaces and punctuation.
 _FRAME_INDEX = re.compile(r"unnamed0\d?|indexlevel\d+|level0")
-_ROW_NUMBER = re.compile(
-    r"(source|src|file|csv)?(row|line|rec|record|seq|sequence)(number|num|no|nr|index|idx)?"
-    r"|rowid|index|idx|i|n|rn|no|nr|s[lr]?no|counter|column1|"
+_SOURCE, _NUMBER = r"(source|src|file|csv|orig|original)?", r"(number|num|no|nr|index|idx)?"
+_POSITION = re.compile(rf"{_SOURCE}((row|line){_NUMBER}|rowid|index|idx)")
+# These names may also be those of a count or a key, so their values must do more than not repeat.
+_COUNTER = re.compile(
+    rf"{_SOURCE}(rec|record|seq|sequence){_NUMBER}|i|n|rn|no|nr|s[lr]?no|counter|column1|"
 )
-_TIME = r"(at|on|date|time|stamp|ts|dts?|dttm|utc)"
+_TIME = r"(at|on|date|time|stamp|ts|dts?|dttm|utc|epoch|ms)"
 _LOAD_TIME = re.compile(
     r"(airbyte|fivetran|sdc|dbt|etl|elt|dwh?|meta|sys|last|row|record|data|file|date|time){0,3}"
     r"(load|ingest(ion)?|import|export|extract(ion)?|sync|scrape?|crawl|fetch|download|retriev"
     rf"|emitt|etl|elt|dwh?|batch)(ed|(ed)?{_TIME}{{1,3}})"
+    rf"|(airbyte|fivetran|sdc|etl|elt|dwh?)(run|insert|creat|updat|process|receiv)e?d?{_TIME}{{1,3}}"
 )
 _COUNTING = 0.8  # of a row number's steps are +1. Each new file or deleted row breaks the count.
 # A Unix time, or digits such as 20240131. A smaller "load_time" is a duration.
 _NUMBERED_TIME = re.compile(r"[12]\d{9,18}(\.\d+)?|[12](\.\d+)?e\+(9|1\d)|20\d{6}")
 _SAMPLED_CELLS = 20
 # A number that went through other units or a narrower type keeps four digits, and gains decimals.
-_CONVERSION_ERROR, _GAINED_DECIMALS, _WRITTEN_DECIMALS = 1e-3, 2, 8
+_CONVERSION_ERROR, _GAINED_DECIMALS = 1e-3, 2
+_FLOAT32_ERROR = 2.0**-24  # the most that rounding to float32 changes a number, as a share of it
+_CENTS = 2  # decimals that a price has without any conversion
+_WRITTEN_DECIMALS = 4  # A number with more was computed or measured, so every digit of it counts.
 
 
 def ids_count(layout: Layout) -> bool:
     """Whether two ids make two items, as they do for rows. An embedding is like its text."""
     is_row = layout.kind == "table" or any(it.role == "number" for it in layout.columns)
-    return is_row and layout.id_column is not None
+    is_position = layout.ids_count_rows and _POSITION.fullmatch(_word(layout.id_column or ""))
+    return is_row and layout.id_column is not None and not is_position
 
 
 def vote(files: Files, layout: Layout, content: StoredFile, items: int) -> Counter[str]:
@@ -57,15 +64,16 @@ def vote(files: Files, layout: Layout, content: StoredFile, items: int) -> Count
     votes: Counter[str] = Counter()
     for name in names:
         key = name_key(name.removeprefix(INPUT))
-        word = re.sub(r"[\W_]", "", key)
+        word = _word(key)
         is_ignored = bool(_FRAME_INDEX.fullmatch(word))
-        if _ROW_NUMBER.fullmatch(word) or _LOAD_TIME.fullmatch(word):
+        if any(it.fullmatch(word) for it in (_POSITION, _COUNTER, _LOAD_TIME)):
             cells = _filled(files.read_table(content, [name])[name]).drop_null()
             if not len(cells):
                 continue
-            is_ignored = (
-                _are_times(cells) if _LOAD_TIME.fullmatch(word) else _count_rows(cells, items)
-            )
+            if _LOAD_TIME.fullmatch(word):
+                is_ignored = _are_times(cells)
+            else:
+                is_ignored = _count_rows(cells, np.inf if _POSITION.fullmatch(word) else items)
         votes[key] = content.rows if is_ignored else -content.rows
     for key in name_keys([layout.id_column]):
         del votes[key]
@@ -121,9 +129,23 @@ def same_numbers(these: Doubles, those: Doubles) -> bool:
 
 
 def _is_converted(pair: Sequence[float]) -> bool:
-    """Whether one of two near numbers was computed. 100.01 and 100.02 were both written so."""
-    few, many = sorted(max(0, -int(Decimal(repr(it)).normalize().as_tuple()[2])) for it in pair)
-    return few > _WRITTEN_DECIMALS or many - few >= _GAINED_DECIMALS
+    """Whether one of two near numbers was computed from the other. 100.01 and 100.02 were not."""
+    one, other = map(_written, pair)
+    few, many = sorted(len(it.partition(".")[2]) for it in (one, other))
+    if few > _WRITTEN_DECIMALS:
+        return math.isclose(*pair, rel_tol=_FLOAT32_ERROR)
+    return one == other or (many > _CENTS and many - few >= _GAINED_DECIMALS)
+
+
+def _written(number: float) -> str:
+    """A number's digits, without those that a column of float32 has added."""
+    narrow = np.float32(number)
+    is_narrow = float(narrow) == number and not number.is_integer()
+    return np.format_float_positional(narrow if is_narrow else number)
+
+
+def _word(name: str) -> str:
+    return re.sub(r"[\W_]", "", name_key(name))
 
 
 def _ignores_features(scene: Scene) -> bool:
@@ -156,12 +178,12 @@ def _filled(column: pa.ChunkedArray) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _count_rows(cells: pa.Array, items: int) -> bool:
-    """Whether these are whole numbers that count up by one, or did before they were shuffled."""
+def _count_rows(cells: pa.Array, rows: float) -> bool:
+    """Whether these whole numbers count up by one, or are distinct places among so many rows."""
     if not pc.all(pc.match_substring_regex(cells, r"^\d{1,15}(\.0+)?$")).as_py():
         return False
     values = cells.cast(pa.float64()).to_numpy()
-    is_shuffled = len(np.unique(values)) == len(values) and _COUNTING * values.max() <= items
+    is_shuffled = len(np.unique(values)) == len(values) and _COUNTING * values.max() <= rows
     return bool(is_shuffled or (np.diff(values) == 1).sum() >= _COUNTING * (len(values) - 1))
 
 

@@ -21,6 +21,7 @@ _SCALES = ((8, 6.0, 5.0), (2, 22.0, 16.0))
 _OF_CONTRAST = 0.1  # Resampling errs by up to this share of the contrast around a sample.
 _ROUNDING = 3.0  # levels by which any two copies may differ
 _PEAK = 5.0  # Compression's largest error is at most this many times its typical one.
+_TINT = 2.0  # levels of mean Cb or Cr. Compression's errors cancel out, and a tint's don't.
 _FULL_RANGE = 64  # levels. In a fainter picture, such as a mask of classes, less is tolerated.
 _LEAST_SAMPLES = 4  # on a side
 _ALIGNING_STEPS = 2  # at each scale
@@ -39,7 +40,8 @@ def same_picture(part: Picture, whole: Picture, box: Box) -> bool:
         size = np.maximum(shape // (2 * pixels), _LEAST_SAMPLES)
         for ours, theirs in zip(part[1:], whole[1:], strict=True):
             views = resample(ours, WHOLE, *size), resample(theirs, box, *size)
-            if _excess(*views, chroma_limit) >= faintness:
+            tint = abs(float(views[0].mean() - views[1].mean()))
+            if tint > _TINT or _excess(*views, chroma_limit) >= faintness:
                 return False
     return True
 
