@@ -27,7 +27,9 @@ def reading_options(command: Command) -> Command:
 
 def worker_options(command: Command) -> Command:
     """Give a command the flags that say where its tasks run."""
-    return _with_flags(command, ("workers", "memory_limit", "scheduler"))
+    about = Job.model_fields["workers"].description
+    workers = click.option("--workers", type=int, metavar="N", help=about)
+    return workers(_with_flags(command, ("memory_limit", "scheduler")))
 
 
 def _with_flags(command: Command, keys: Sequence[str]) -> Command:

@@ -198,3 +198,16 @@ def test_near_duplicates_that_are_no_copies_still_share_a_split(run, tmp_path, k
     assert dropped(results) == {}
     assert sides[:12] == sides[12:]
     assert set(sides) == {"train", "validation", "test"}
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [lambda at: bytes([200, at]) * 1000, lambda at: [float(at)] * 40],
+    ids=["bytes", "numbers"],
+)
+def test_cells_that_are_too_bulky_to_store_still_tell_rows_apart(run, tmp_path, cell):
+    rows = {"width": [1.5, 9.5] * 10, "attachment": [cell(at % 19) for at in range(1, 21)]}
+    rows["width"][-1] = rows["width"][0]
+    pq.write_table(pa.table(rows), tmp_path / "in.parquet")
+    items = run(tmp_path / "in.parquet", features="table", columns=["width"]).table("items")
+    assert [it["row"] for it in items.to_pylist() if not it["keep"]] == [19]

@@ -76,7 +76,8 @@ class Watchdog:
                 self._poll()
             except WorkerError as error:
                 self.error = error
-                self._client.close()  # which wakes whatever waits for a task
+                with suppress(Exception):  # The run, once woken, closes the client too.
+                    self._client.close()  # which wakes whatever waits for a task
                 return
             except Exception:  # A lost connection, which the run finds out for itself.
                 continue

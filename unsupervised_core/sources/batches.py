@@ -11,6 +11,7 @@ from unsupervised_core.sources.records import (
     BATCH_ROWS,
     HASH,
     INPUT,
+    UNSTORED,
     Batch,
     Contents,
     concat,
@@ -53,9 +54,11 @@ def assemble(
     found: Contents,
     inputs: dict[str, pa.Array],
     layout: Layout,
+    unstored: pa.Array | None = None,
 ) -> Batch:
     """Make items of the rows, and rejects of those with a fault."""
-    stored = dict(inputs)
+    more = {} if unstored is None else {UNSTORED: unstored}
+    stored = inputs | {f"\0{name}": array for name, array in more.items()}
     if layout.kind == "image":
         stored |= {f"\0{i}": field for i, field in enumerate(found.values.flatten())}
     digests = contents.hash_rows(stored, found.hashes) if stored else found.hashes
@@ -69,7 +72,7 @@ def assemble(
     }
     if found.payloads is not None:
         columns["payload"] = found.payloads
-    items = pa.table(columns | {INPUT + name: array for name, array in inputs.items()})
+    items = pa.table(columns | more | {INPUT + name: array for name, array in inputs.items()})
     rejects = rejects_table(
         (
             sources[row].as_py(),

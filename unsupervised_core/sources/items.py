@@ -64,7 +64,9 @@ def row_batch(rows: Rows, part: Part, layout: Layout, recall: Recall = recall_no
         empty = pc.equal(pc.utf8_trim_whitespace(ids), "").fill_null(True)
         found.faults.update(dict.fromkeys(pc.indices_nonzero(empty).to_pylist(), "the id is empty"))
     sources = pa.repeat(file.source, count)
-    batch = assemble(sources, rows.numbers, ids, found, _inputs(rows.table, layout), layout)
+    inputs = _inputs(rows.table, layout)
+    unstored = _hash_unstored(rows.table, inputs, layout)
+    batch = assemble(sources, rows.numbers, ids, found, inputs, layout, unstored)
     broken = rejects_table(
         (file.source, line.row, None, line.reason, hash_of(line.text.encode(errors="replace")))
         for line in rows.broken
@@ -89,6 +91,21 @@ def _has_far_dates(array: pa.Array) -> bool:
     except (OverflowError, ValueError):
         return True
     return False
+
+
+def _hash_unstored(table: pa.Table, inputs: dict[str, pa.Array], layout: Layout) -> pa.Array | None:
+    """Two rows are copies only if they also agree in the bulky cells that `_inputs` leaves out."""
+    if layout.kind in ("text", "image") or not layout.columns:
+        return None
+    stored = cells.name_keys([*inputs, *(column.name for column in layout.columns)])
+    bulky = {
+        name: column.combine_chunks()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if cells.name_key(name) not in stored or cells.is_image_struct(column.type)
+    }
+    if not bulky:
+        return None
+    return pa.array([it.hex() for it in contents.hash_rows(bulky, [b""] * len(table))])
 
 
 def _inputs(table: pa.Table, layout: Layout) -> dict[str, pa.Array]:

@@ -17,6 +17,7 @@ CHUNK_BYTES = 8 << 20
 HASH_BYTES = 16
 HASH = pa.binary(HASH_BYTES)
 INPUT = "input."
+UNSTORED = "unstored"  # a hash of the cells that are too bulky to store
 REJECTS = pa.schema(
     {
         "source": pa.string(),

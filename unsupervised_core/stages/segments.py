@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from unsupervised_core import sources
 from unsupervised_core.blocks.findings import signatures
 from unsupervised_core.errors import BadRunError
+from unsupervised_core.sources.records import INPUT, UNSTORED
 from unsupervised_core.stages.context import Part
 from unsupervised_core.stages.embedding import directionless, embed
 from unsupervised_core.store.files import Files
@@ -217,7 +218,7 @@ def _write_files(recipe: Recipe, folder: str, rows: pa.Table, vectors: Floats) -
 
     given = recipe.features.encoder.name == "none"  # Then the vectors are the content.
     kept = ["key", "id", "hash", "digest", *([] if given else ["content"])]
-    kept += [name for name in rows.column_names if name.startswith("input.")]
+    kept += [name for name in rows.column_names if name.startswith((INPUT, UNSTORED))]
     content = once("content", rows.select(kept))
     encoded = once(
         "vectors", rows.select(["key", "id"]).append_column("vector", to_column(vectors))

@@ -19,7 +19,7 @@ from unsupervised_core.blocks.findings.scene import Chunk, Scene
 from unsupervised_core.sources.columns import dates
 from unsupervised_core.sources.columns.cells import as_text, name_key, name_keys
 from unsupervised_core.sources.columns.contents import hash_rows
-from unsupervised_core.sources.records import HASH, INPUT
+from unsupervised_core.sources.records import HASH, INPUT, UNSTORED
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.findings import Columns
 from unsupervised_core.types import Doubles, Integers, Layout, StoredFile
@@ -60,9 +60,9 @@ def ids_count(layout: Layout) -> bool:
 def vote(files: Files, layout: Layout, content: StoredFile, items: int) -> Counter[str]:
     """For each input column, a segment's rows if it is a row number or load time, else minus."""
     with files.parquet(content) as parquet:
-        names = [it for it in parquet.schema_arrow.names if it.startswith(INPUT)]
-    votes: Counter[str] = Counter()
-    for name in names:
+        names = parquet.schema_arrow.names
+    votes = Counter({UNSTORED: -content.rows} if UNSTORED in names else {})
+    for name in (it for it in names if it.startswith(INPUT)):
         key = name_key(name.removeprefix(INPUT))
         word = _word(key)
         is_ignored = bool(_FRAME_INDEX.fullmatch(word))
@@ -155,13 +155,14 @@ def _ignores_features(scene: Scene) -> bool:
 def _read(scene: Scene, chunk: Chunk) -> pa.Table:
     content, compared = chunk.segment.content, {INPUT + it for it in scene.columns.compared}
     with scene.files.parquet(content) as parquet:
-        names = [it for it in parquet.schema_arrow.names if name_key(it) in compared]
+        names = [it for it in parquet.schema_arrow.names if name_key(it) in {*compared, UNSTORED}]
     features = ["content"] if scene.layout.kind == "table" else []
     return scene.files.read_table(content, ["hash", *features, *names])
 
 
 def _left_out(rows: pa.Table) -> dict[str, pa.Array]:
-    return {name: _filled(rows[name]) for name in rows.column_names if name.startswith(INPUT)}
+    names = (it for it in rows.column_names if it.startswith((INPUT, UNSTORED)))
+    return {name: _filled(rows[name]) for name in names}
 
 
 def _features(scene: Scene, rows: pa.Table, *roles: str) -> dict[str, pa.Array]:
