@@ -6,8 +6,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest
 # For two cores, since tests often wait for a server.
 PROCESSES ?= 3
-QUICK := tests/numerics tests/sources tests/store/test_commits.py tests/estimators/test_kmeans.py \
-	tests/stages/exporting/test_export.py tests/flows/test_flow.py
+QUICK := tests/numerics tests/sources tests/store/test_commits.py tests/clustering/estimator/test_kmeans.py \
+	tests/export/test_export.py tests/flows/test_flow.py
 
 .PHONY: demo test test-quick soak test-installs check hooks bench pins
 

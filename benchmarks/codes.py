@@ -14,8 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import datasets
-from unsupervised_core.blocks.learning import learn
-from unsupervised_core.numerics.codes.reducers import REDUCERS
+from unsupervised_core.features.codes.kernels.reducers import REDUCERS
+from unsupervised_core.features.codes.tasks import learn
 
 TRAINING_ROWS = 60_000
 LABELLED_ROWS = 10_000

@@ -23,12 +23,13 @@ from sklearn.neighbors import NearestNeighbors
 from benchmarks.datasets import CACHE
 from benchmarks.planted import copy_of_image, copy_of_text, edit_of_image, picture_rows
 from unsupervised_core import encoders
-from unsupervised_core.blocks.findings.cells import same_numbers
-from unsupervised_core.blocks.findings.likeness import best_first
-from unsupervised_core.blocks.findings.pictures import Pictures
-from unsupervised_core.blocks.findings.threshold import default_threshold
+from unsupervised_core.duplicates import kernels as leaders
+from unsupervised_core.duplicates.tasks.confirmation import best_first
+from unsupervised_core.duplicates.threshold import default_threshold
 from unsupervised_core.job import Job
-from unsupervised_core.numerics.findings import leaders, text_forms
+from unsupervised_core.modalities.image.copies import Pictures
+from unsupervised_core.modalities.table.copies import same_numbers
+from unsupervised_core.modalities.text import normal_form as text_forms
 from unsupervised_core.store.manifest import Features
 from unsupervised_core.types import Column, Layout
 

@@ -18,7 +18,7 @@ from sklearn.manifold import trustworthiness
 from threadpoolctl import threadpool_limits
 
 from benchmarks.datasets import embedded
-from unsupervised_core.blocks.map import lay_out
+from unsupervised_core.projection.tasks import lay_out
 
 NEIGHBORS, WARM_UP_ROWS = 10, 1200
 

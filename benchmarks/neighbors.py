@@ -42,7 +42,7 @@ def recall_of(found, true):
 def ours(file, rows, true, threads):
     import dask
 
-    from unsupervised_core.estimators.neighbors import NeighborIndex
+    from unsupervised_core.neighbors.estimator import NeighborIndex
 
     X = np.load(file)
     with dask.config.set(num_workers=threads):

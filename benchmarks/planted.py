@@ -9,7 +9,7 @@ import pyarrow as pa
 from PIL import Image, ImageDraw
 
 from unsupervised_core import sources
-from unsupervised_core.blocks.findings import pictures
+from unsupervised_core.modalities.image import copies as pictures
 from unsupervised_core.sources.addresses import ADDRESS
 from unsupervised_core.sources.records import hash_of
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import unsupervised_core as uc
 from benchmarks import datasets
 from benchmarks.neighbors import CHECKED_ROWS, WARM_UP_ROWS, K, recall_of, true_neighbours
-from unsupervised_core.processes.workers import start_local_cluster
+from unsupervised_core.engine.cluster.connection import start_local_cluster
 from unsupervised_core.store.vectors import to_column
 
 

@@ -13,8 +13,8 @@ from importlib import import_module
 import click
 
 import unsupervised_core as uc
+from unsupervised_core.engine.cluster import GC_THRESHOLD
 from unsupervised_core.errors import UnsupervisedError
-from unsupervised_core.processes import GC_THRESHOLD
 from unsupervised_flows.interrupts import interruptible
 
 # Each is the function of that name in the module of that name, in `commands`.

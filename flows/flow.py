@@ -12,18 +12,18 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 from prefect.states import State
 
+from unsupervised_core.context import Context, Draft, Plan, Stage
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.pipeline import Run
-from unsupervised_core.redaction import WITHHELD, redacted
+from unsupervised_core.pipeline.plan import describe
+from unsupervised_core.pipeline.redaction import WITHHELD, redacted
+from unsupervised_core.pipeline.results import Results
+from unsupervised_core.pipeline.run import Run
+from unsupervised_core.pipeline.webhook import to_stderr
 from unsupervised_core.report.wording import counted
-from unsupervised_core.results import Results
 from unsupervised_core.sources.columns.cells import listed
-from unsupervised_core.stages.context import Context, Draft, Plan, Stage
-from unsupervised_core.stages.plan import describe
 from unsupervised_core.store.history import message_of, scrubbed
 from unsupervised_core.types import Progress
-from unsupervised_core.webhook import to_stderr
 from unsupervised_flows.artifacts import ProgressArtifacts, publish_summary
 from unsupervised_flows.server import embedded_server, is_configured
 from unsupervised_flows.summary import inert

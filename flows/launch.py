@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from unsupervised_core.errors import UnsupervisedError
-from unsupervised_core.pipeline import Run
-from unsupervised_core.results import Results
+from unsupervised_core.pipeline.results import Results
+from unsupervised_core.pipeline.run import Run
 from unsupervised_flows.server import (
     check_server,
     embedded_server,

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from unsupervised_core.results import Results
+from unsupervised_core.pipeline.results import Results
 from unsupervised_core.store.clustering import Novelty
 
 SHOWN = 3  # clusters of each event

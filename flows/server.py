@@ -12,9 +12,9 @@ from pathlib import Path
 
 from prefect.settings import get_current_settings, temporary_settings
 
+from unsupervised_core.engine.cluster.child_process import Tethered
 from unsupervised_core.errors import UnsupervisedError
 from unsupervised_core.job import without_secrets
-from unsupervised_core.processes.tether import Tethered
 
 SERVER_MODULE = f"{__package__}.server_process"
 USER = "unsupervised"

@@ -7,7 +7,7 @@ import asyncio
 import socket
 import sys
 
-from unsupervised_core.processes.tether import Parent
+from unsupervised_core.engine.cluster.child_process import Parent
 
 
 async def serve(parent: Parent, port: int | None = None) -> None:

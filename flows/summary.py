@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from unsupervised_core.ingest.id_matching import REASONS as REPEATS
+from unsupervised_core.pipeline.results import Results
 from unsupervised_core.report.wording import counted, label_facts, split_facts
-from unsupervised_core.results import Results
-from unsupervised_core.stages.ledger import REASONS as REPEATS
 from unsupervised_core.store.findings import Findings
 from unsupervised_flows.news import local_time, news
 

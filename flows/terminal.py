@@ -12,8 +12,8 @@ from rich.progress import BarColumn, Progress, Task, TaskID, TextColumn, TimeRem
 from rich.table import Column, Table
 from rich.text import Text
 
+from unsupervised_core.pipeline.results import Results
 from unsupervised_core.report.wording import counted
-from unsupervised_core.results import Results
 from unsupervised_core.store.history import Attempt
 from unsupervised_flows.news import local_time
 from unsupervised_flows.summary import inert, summarise

@@ -41,15 +41,20 @@ ORDER = (
     "tests/test_",
     "tests/deploy",
     "tests/flows",
-    "tests/labelling",
-    "tests/estimators",
-    "tests/stages",
+    "tests/labels",
+    "tests/clustering",
+    "tests/neighbors",
+    "tests/engine",
+    "tests/forgetting",
+    "tests/duplicates",
+    "tests/features",
+    "tests/export",
+    "tests/ingest",
+    "tests/pipeline",
     "tests/encoders",
     "tests/report",
     "tests/install",
-    "tests/queues",
     "tests/store",
-    "tests/blocks",
     "tests/",
 )
 # The tests' own cluster is idle most of the time, and has memory to spare.
@@ -110,7 +115,7 @@ def bucket(s3_server):
 @pytest.fixture(scope="session")
 def scheduler(s3_server):
     """The address of a Dask cluster of two worker processes, which know the S3 server."""
-    from unsupervised_core.processes.workers import start_local_cluster
+    from unsupervised_core.engine.cluster.connection import start_local_cluster
 
     with mock.patch.dict(os.environ, SELDOM):
         cluster = start_local_cluster(

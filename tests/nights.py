@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unsupervised_core.blocks.clustering import fit
-from unsupervised_core.blocks.night import Night, continue_fit
-from unsupervised_core.numerics.clustering.centroids import Centroids, assign, inertia
-from unsupervised_core.numerics.clustering.lineage import NEW, carry_ids, count_shared
-from unsupervised_core.numerics.clustering.night import mark_strangers
+from unsupervised_core.clustering.kernels.centroids import Centroids, assign, inertia
+from unsupervised_core.clustering.kernels.id_matching import NEW, carry_ids, count_shared
+from unsupervised_core.clustering.kernels.incremental.steps import mark_strangers
+from unsupervised_core.clustering.tasks.fit import fit
+from unsupervised_core.clustering.tasks.warm_start import Night, continue_fit
 
 
 @dataclass(frozen=True)

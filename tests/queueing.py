@@ -9,7 +9,7 @@ import pyarrow as pa
 import unsupervised_core as uc
 from tests import needs
 from tests.samples import Words, by_id, write_csv
-from unsupervised_core.queues.writing import write_queue
+from unsupervised_core.labels.queues.writing import write_queue
 from unsupervised_core.store.commits import current, read_manifest
 from unsupervised_core.store.files import Files
 

@@ -8,11 +8,11 @@ import pytest
 
 import unsupervised_core as uc
 from tests.samples import by_id, write_vectors
-from unsupervised_core.blocks.index import build
-from unsupervised_core.labelling.sitting import Workers, sit
-from unsupervised_core.stages import features
-from unsupervised_core.stages.labels.attaching import record
-from unsupervised_core.stages.labels.resolving import GIVEN
+from unsupervised_core.features import stage as features
+from unsupervised_core.labels.importing.attach import record
+from unsupervised_core.labels.importing.resolve import GIVEN
+from unsupervised_core.labels.transaction import Workers, sit
+from unsupervised_core.neighbors.tasks import build
 
 ITEMS, ISLAND = 3000, 30
 

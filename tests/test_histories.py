@@ -17,8 +17,8 @@ import unsupervised_core as uc
 from tests import needs
 from tests.samples import Words, by_id, texts, write_csv, write_vectors
 from unsupervised_core.errors import BadRunError
-from unsupervised_core.pipeline import Run
-from unsupervised_core.stages import features
+from unsupervised_core.features import stage as features
+from unsupervised_core.pipeline.run import Run
 from unsupervised_core.store.vectors import to_matrix
 
 

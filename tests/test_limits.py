@@ -9,7 +9,7 @@ import pytest
 
 import unsupervised_core as uc
 from tests import needs, oversized
-from unsupervised_core.stages.plan import make_plan
+from unsupervised_core.pipeline.plan import make_plan
 
 
 def test_input_past_a_limit_is_refused_with_little_memory(tmp_path):

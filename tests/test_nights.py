@@ -16,7 +16,7 @@ from tests import needs, stores
 from tests.faults import faulty_s3, serve
 from tests.samples import Words, by_id, texts, write_csv
 from unsupervised_core.errors import BadRunError, ConflictError, StoreError
-from unsupervised_core.pipeline import Run
+from unsupervised_core.pipeline.run import Run
 from unsupervised_core.store import signs
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.history import history
@@ -27,7 +27,7 @@ KILLED_RUN = """
 import ast, os, signal, sys
 import unsupervised_core as uc
 from tests.samples import Words
-from unsupervised_core.pipeline import Run
+from unsupervised_core.pipeline.run import Run
 
 def through(stage, context, draft):
     if stage.__name__ == "commit":

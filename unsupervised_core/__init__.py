@@ -24,41 +24,41 @@ os.environ.setdefault("ACERO_ALIGNMENT_HANDLING", "reallocate")
 __version__ = version("unsupervised")
 
 if TYPE_CHECKING:
+    from unsupervised_core.clustering.estimator.competitive import CompetitiveLearning
+    from unsupervised_core.clustering.estimator.kmeans import KMeans
     from unsupervised_core.errors import InputError, UnsupervisedError
-    from unsupervised_core.estimators.autoencoder import Autoencoder
-    from unsupervised_core.estimators.competitive import CompetitiveLearning
-    from unsupervised_core.estimators.kmeans import KMeans
-    from unsupervised_core.estimators.neighbors import NeighborIndex
-    from unsupervised_core.estimators.voting import KNeighborsClassifier, KNeighborsRegressor
+    from unsupervised_core.features.codes.estimator import Autoencoder
     from unsupervised_core.forgetting.command import forget
     from unsupervised_core.job import Job
-    from unsupervised_core.labelling.importing import import_labels
-    from unsupervised_core.labelling.picking import pick
-    from unsupervised_core.labelling.predicting import predict
-    from unsupervised_core.labelling.splitting import split
-    from unsupervised_core.pipeline import run
-    from unsupervised_core.results import Results, open
+    from unsupervised_core.labels.importing.command import import_labels
+    from unsupervised_core.labels.pick.command import pick
+    from unsupervised_core.labels.predict.command import predict
+    from unsupervised_core.labels.predict.estimator import KNeighborsClassifier, KNeighborsRegressor
+    from unsupervised_core.labels.split.command import split
+    from unsupervised_core.neighbors.estimator import NeighborIndex
+    from unsupervised_core.pipeline.results import Results, open
+    from unsupervised_core.pipeline.run import run
     from unsupervised_core.types import Encoder
 
 _HOMES = {
-    "Autoencoder": "estimators.autoencoder",
-    "CompetitiveLearning": "estimators.competitive",
+    "Autoencoder": "features.codes.estimator",
+    "CompetitiveLearning": "clustering.estimator.competitive",
     "Encoder": "types",
     "InputError": "errors",
     "Job": "job",
-    "KMeans": "estimators.kmeans",
-    "KNeighborsClassifier": "estimators.voting",
-    "KNeighborsRegressor": "estimators.voting",
-    "NeighborIndex": "estimators.neighbors",
-    "Results": "results",
+    "KMeans": "clustering.estimator.kmeans",
+    "KNeighborsClassifier": "labels.predict.estimator",
+    "KNeighborsRegressor": "labels.predict.estimator",
+    "NeighborIndex": "neighbors.estimator",
+    "Results": "pipeline.results",
     "UnsupervisedError": "errors",
     "forget": "forgetting.command",
-    "import_labels": "labelling.importing",
-    "open": "results",
-    "pick": "labelling.picking",
-    "predict": "labelling.predicting",
-    "run": "pipeline",
-    "split": "labelling.splitting",
+    "import_labels": "labels.importing.command",
+    "open": "pipeline.results",
+    "pick": "labels.pick.command",
+    "predict": "labels.predict.command",
+    "run": "pipeline.run",
+    "split": "labels.split.command",
 }
 __all__ = [
     "Autoencoder",

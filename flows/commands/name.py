@@ -10,8 +10,8 @@ import click
 @click.argument("new_name", metavar="NAME")
 def name(store: str, cluster: int, new_name: str) -> None:
     """Give a cluster a name that stays with its id. "" brings back the automatic one."""
+    from unsupervised_core.clustering.names.rename import set_name
     from unsupervised_core.store.files import Files
-    from unsupervised_core.store.names import set_name
     from unsupervised_flows.summary import inert
 
     files = Files.at(store)

@@ -26,7 +26,7 @@ def run(inputs: tuple[str, ...], no_prefect: bool, **flags: Any) -> None:
 
 
 def run_in_terminal(job: Job, no_prefect: bool) -> None:
-    from unsupervised_core.pipeline import Run
+    from unsupervised_core.pipeline.run import Run
     from unsupervised_flows.terminal import Bars, show_summary
 
     with Bars() as bars, Run(job, bars, bars.say) as it:

@@ -11,7 +11,7 @@ import unsupervised_core as uc
 from unsupervised_flows.options import json_option, worker_options
 
 if TYPE_CHECKING:
-    from unsupervised_core.labelling.splitting import Split
+    from unsupervised_core.labels.split.command import Split
 
 FEW_LABELS = 100  # Fewer leave a measured accuracy uncertain by over ten points either way.
 
@@ -38,7 +38,7 @@ def split(store: str, ratios: str | None, reshuffle: bool, as_json: bool, **work
 
 
 def _account(done: "Split") -> Iterator[str]:
-    from unsupervised_core.labelling.splitting import spell
+    from unsupervised_core.labels.split.command import spell
 
     total, ratios = sum(done.items.values()), spell(done.ratios)
     if done.changed:

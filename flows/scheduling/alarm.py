@@ -6,9 +6,9 @@ from datetime import datetime
 
 from unsupervised_core.errors import UnsupervisedError
 from unsupervised_core.job import Job
+from unsupervised_core.pipeline.webhook import Webhook
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import record_failure
-from unsupervised_core.webhook import Webhook
 
 
 def raise_alarm(job: Job, message: str, started: datetime, say: Callable[[str], None]) -> None:

@@ -19,8 +19,8 @@ from prefect.client.schemas.objects import State, StateType
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
+from unsupervised_core.engine.cluster.child_process import STOP_SECONDS, Tethered
 from unsupervised_core.errors import InputError
-from unsupervised_core.processes.tether import STOP_SECONDS, Tethered
 from unsupervised_core.store.history import scrubbed
 from unsupervised_flows.scheduling.order import Order
 from unsupervised_flows.server import SERVER_MODULE, USER, own_folder, server_settings

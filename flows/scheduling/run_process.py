@@ -8,8 +8,8 @@ import time
 from typing import Any
 from uuid import UUID
 
+from unsupervised_core.engine.cluster.child_process import STOP_SECONDS, Parent
 from unsupervised_core.errors import UnsupervisedError
-from unsupervised_core.processes.tether import STOP_SECONDS, Parent
 from unsupervised_flows.scheduling.order import Order
 
 REPORT_SECONDS = 2  # to tell a server that may have ended too, and would be retried for a minute
@@ -33,7 +33,7 @@ def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Eve
     from prefect.flow_engine import load_flow_run, run_flow
     from prefect.states import Completed, Failed, State
 
-    from unsupervised_core.pipeline import Run
+    from unsupervised_core.pipeline.run import Run
     from unsupervised_core.report.wording import counted
     from unsupervised_core.store.history import message_of
     from unsupervised_flows.flow import ONCE, organise, terminal_run

@@ -8,7 +8,7 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.settings import get_current_settings, temporary_settings
 
 from unsupervised_core.job import without_secrets
-from unsupervised_core.webhook import Webhook
+from unsupervised_core.pipeline.webhook import Webhook
 from unsupervised_flows.scheduling.children import LocalServer
 from unsupervised_flows.scheduling.order import Order
 from unsupervised_flows.scheduling.runner import Runner

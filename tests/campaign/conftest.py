@@ -15,7 +15,7 @@ from tests.campaign.gate import HOOK, Step, open_gate
 from tests.campaign.story import Story
 from tests.campaign.trial import inject
 from tests.faults import relay_to, serve
-from unsupervised_core.processes.workers import start_local_cluster
+from unsupervised_core.engine.cluster.connection import start_local_cluster
 
 
 class Lane:

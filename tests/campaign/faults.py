@@ -117,7 +117,7 @@ class KillWorker(Signal):
     workers = 2
 
     def send(self, trial, step):
-        hosts = self.children(trial, "unsupervised_core.processes.local_cluster")
+        hosts = self.children(trial, "unsupervised_core.engine.cluster.local_process")
         workers = [it for host in hosts for forker in host.children() for it in forker.children()]
         return self.kill([it for it in workers if it.pid == step.pid] or workers)
 
@@ -130,7 +130,7 @@ class KillScheduler(Signal):
     workers = 1
 
     def send(self, trial, step):
-        return self.kill(self.children(trial, "unsupervised_core.processes.local_cluster"))
+        return self.kill(self.children(trial, "unsupervised_core.engine.cluster.local_process"))
 
 
 class KillPrefect(Signal):

@@ -18,7 +18,7 @@ from prefect.states import Running, Scheduled
 import unsupervised_core as uc
 from tests.deploy.stack import PATIENCE, Stack, until
 from tests.samples import blobs, write_vectors
-from unsupervised_core.stages.sequence import STAGES
+from unsupervised_core.pipeline.stages import STAGES
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history
 from unsupervised_flows.scheduling.deployment import Deployment

@@ -13,7 +13,7 @@ import unsupervised_core as uc
 import unsupervised_flows
 from tests.command import unsupervised
 from tests.samples import blobs, write_vectors
-from unsupervised_core import pipeline
+from unsupervised_core.pipeline import run as pipeline
 from unsupervised_flows.artifacts import as_markdown
 from unsupervised_flows.server import embedded_server, flush
 from unsupervised_flows.summary import Cluster, Summary

@@ -12,7 +12,7 @@ from prefect.settings import temporary_settings
 import unsupervised_core as uc
 from tests.faults import serve
 from tests.samples import Words, texts, write_csv
-from unsupervised_core import pipeline
+from unsupervised_core.pipeline import run as pipeline
 from unsupervised_flows import organise
 from unsupervised_flows.launch import run_as_flow
 from unsupervised_flows.server import embedded_server

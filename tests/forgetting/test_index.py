@@ -7,7 +7,7 @@ import unsupervised_core as uc
 from tests.brute_force import check_graph
 from tests.forgetting.evidence import holders, runs_of
 from tests.samples import blobs, by_id, write_vectors
-from unsupervised_core.blocks.index import build
+from unsupervised_core.neighbors.tasks import build
 from unsupervised_core.store.vectors import to_matrix
 
 

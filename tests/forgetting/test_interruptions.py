@@ -13,9 +13,9 @@ from tests.forgetting.story import ID, LAST_NIGHT, WORDS
 from tests.labelled import give
 from unsupervised_core.errors import ConflictError
 from unsupervised_core.forgetting import command
-from unsupervised_core.labelling import sitting
-from unsupervised_core.pipeline import Run
-from unsupervised_core.stages import commit
+from unsupervised_core.labels import transaction as sitting
+from unsupervised_core.pipeline import commit
+from unsupervised_core.pipeline.run import Run
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.prune import prune
 

@@ -15,12 +15,12 @@ import unsupervised_core as uc
 from tests import stores
 from tests.samples import blobs, write_vectors
 from tests.stores import Night
+from unsupervised_core.clustering.names.rename import set_name
 from unsupervised_core.errors import ConflictError, StoreError
-from unsupervised_core.pipeline import Run
+from unsupervised_core.pipeline.run import Run
 from unsupervised_core.store.commits import commit_work, head, publish
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import Labels
-from unsupervised_core.store.names import set_name
 from unsupervised_core.store.prune import prune
 from unsupervised_core.store.work import Work
 from unsupervised_core.store.workspace import Workspace, check_location

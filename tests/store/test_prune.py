@@ -17,12 +17,12 @@ from hypothesis import strategies as st
 
 from tests import stores
 from tests.stores import Night, bulk, contents, listed
+from unsupervised_core.clustering.names.rename import set_name
 from unsupervised_core.errors import ConflictError, InputError, StoreError
 from unsupervised_core.store import garbage, signs
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest, record_failure
-from unsupervised_core.store.names import set_name
 from unsupervised_core.store.prune import prune
 from unsupervised_flows.cli import cli
 

@@ -7,10 +7,10 @@ import pytest
 from tests import stores
 from tests.faults import faulty_s3
 from tests.stores import Night
+from unsupervised_core.clustering.names.rename import set_name
 from unsupervised_core.errors import InputError
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.names import set_name
 
 
 @pytest.fixture

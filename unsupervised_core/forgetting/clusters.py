@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core import encoders
+from unsupervised_core.duplicates.kernels import to_distance, to_length, to_points
 from unsupervised_core.forgetting.tables import Eraser, with_texts, with_values, without_entries
 from unsupervised_core.forgetting.targets import is_in
-from unsupervised_core.numerics.findings.leaders import to_distance, to_length, to_points
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.types import StoredFile

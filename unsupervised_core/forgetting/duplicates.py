@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unsupervised_core.duplicates.kernels import to_distance, to_points
 from unsupervised_core.forgetting.tables import Eraser, with_values
 from unsupervised_core.forgetting.targets import is_in
-from unsupervised_core.numerics.findings.leaders import to_distance, to_points
 from unsupervised_core.store.manifest import Manifest
 
 

@@ -8,15 +8,16 @@ from hashlib import blake2b
 import numpy as np
 import pyarrow.compute as pc
 
-from unsupervised_core.blocks.crew import Crew
-from unsupervised_core.blocks.index import homes, stored
-from unsupervised_core.blocks.index.layout import Layout
-from unsupervised_core.blocks.index.search import search
-from unsupervised_core.blocks.index.stored import Graph
+from unsupervised_core.engine.executor import Crew
 from unsupervised_core.forgetting.tables import Eraser, with_values
 from unsupervised_core.forgetting.targets import is_in
-from unsupervised_core.numerics.knn import cells
-from unsupervised_core.numerics.knn.records import Queries
+from unsupervised_core.neighbors.kernels import cells
+from unsupervised_core.neighbors.kernels.records import Queries
+from unsupervised_core.neighbors.search import search
+from unsupervised_core.neighbors.tasks import shards as homes
+from unsupervised_core.neighbors.tasks import stored
+from unsupervised_core.neighbors.tasks.layout import Layout
+from unsupervised_core.neighbors.tasks.stored import Graph
 from unsupervised_core.store.files import SCRATCH
 from unsupervised_core.store.integrity import listed
 from unsupervised_core.store.manifest import Manifest

@@ -14,7 +14,7 @@ from unsupervised_core.forgetting.tables import Eraser, with_texts
 from unsupervised_core.forgetting.targets import Targets
 from unsupervised_core.forgetting.traces import Traces
 from unsupervised_core.forgetting.work import private_labels, rewrite_work, without_quotes
-from unsupervised_core.stages.publishing import write_page
+from unsupervised_core.report.publishing import write_page
 from unsupervised_core.store import inventory
 from unsupervised_core.store.commits import Commit, read_commit, write_record
 from unsupervised_core.store.files import SCRATCH, Files

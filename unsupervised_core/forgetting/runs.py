@@ -13,7 +13,7 @@ from unsupervised_core.forgetting.clusters import Losses
 from unsupervised_core.forgetting.duplicates import Regrouping, regroup
 from unsupervised_core.forgetting.index import rewrite_graph
 from unsupervised_core.forgetting.tables import Eraser, with_texts, with_values, without_entries
-from unsupervised_core.stages import highlights
+from unsupervised_core.report import highlights
 from unsupervised_core.store.findings import Findings
 from unsupervised_core.store.forgotten import as_rejects
 from unsupervised_core.store.integrity import listed

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.blocks.index.stored import Graph
 from unsupervised_core.forgetting.targets import Mask, Targets, is_in
 from unsupervised_core.forgetting.traces import Traces
+from unsupervised_core.neighbors.tasks.stored import Graph
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.forgotten import Blocklist
 from unsupervised_core.store.journal import Journal

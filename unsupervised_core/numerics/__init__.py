@@ -1,1 +1,1 @@
-"""Arrays in, arrays out. No files, no Dask."""
+"""Array helpers that several capabilities share: no Dask and no files."""

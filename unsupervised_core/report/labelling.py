@@ -7,7 +7,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.blocks.labels.standing import Standing
+from unsupervised_core.labels.current import Standing
 from unsupervised_core.report import material as limits
 from unsupervised_core.report.payload import Rows, cut, packed
 from unsupervised_core.store.files import Files

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     import pyarrow as pa
 
-    from unsupervised_core.labelling.importing import Imported
+    from unsupervised_core.labels.importing.command import Imported
 
 SHOWN = 10  # rows of each problem, and groups of look-alikes
 _ADVICE = {

@@ -10,7 +10,7 @@ import unsupervised_core as uc
 from unsupervised_flows.options import worker_options
 
 if TYPE_CHECKING:
-    from unsupervised_core.labelling.picking import Picked
+    from unsupervised_core.labels.pick.command import Picked
 
 
 @click.command()

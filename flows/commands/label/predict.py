@@ -13,7 +13,7 @@ import unsupervised_core as uc
 from unsupervised_flows.options import json_option, worker_options
 
 if TYPE_CHECKING:
-    from unsupervised_core.labelling.predicting import Predicted
+    from unsupervised_core.labels.predict.command import Predicted
     from unsupervised_core.store.predictions import Accuracy
 
 AUDIT = 200  # labels, which give an interval of about 15 points

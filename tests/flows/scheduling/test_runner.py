@@ -2,14 +2,14 @@ from types import SimpleNamespace
 from uuid import uuid4
 
 import unsupervised_core as uc
-from unsupervised_core.processes.tether import Tethered
+from unsupervised_core.engine.cluster.child_process import Tethered
 from unsupervised_flows.scheduling import children, runner
 from unsupervised_flows.scheduling.order import Order
 
 # Stands in for a run: it makes progress twice, and then hangs.
 HANGS = """
 import time
-from unsupervised_core.processes.tether import Parent
+from unsupervised_core.engine.cluster.child_process import Parent
 from unsupervised_flows.scheduling.run_process import Pulse
 pulse = Pulse(Parent())
 for _ in range(2):

@@ -1,0 +1,62 @@
+import tempfile
+from hashlib import blake2b
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.neighbors import NearestNeighbors
+
+from unsupervised_core.duplicates.tasks.inputs import Chunk, Scene
+from unsupervised_core.duplicates.tasks.search import Search, find
+from unsupervised_core.sources.addresses import ADDRESS
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Segment
+from unsupervised_core.store.vectors import to_column
+from unsupervised_core.types import Layout
+
+
+def inspect(folder, vectors, threshold, metric="euclidean", segments=1, shards=1, thumbnails=None):
+    """The tables `items` and `duplicates` of some vectors, by key, which is the row.
+
+    Rows are dealt out to the segments in turn, and the neighbours are scikit-learn's.
+    """
+    files, vectors = Files.at(folder), np.asarray(vectors, np.float32)
+    keys = np.arange(len(vectors))
+    hashes = pa.array([blake2b(it, digest_size=16).digest() for it in vectors], pa.binary(16))
+    columns = {"key": keys, "id": keys.astype(str), "hash": hashes, "vector": to_column(vectors)}
+    if thumbnails is not None:
+        columns["signature"] = pa.array(thumbnails)
+        columns["content"] = pa.array([{"url": "unread.png"}] * len(keys), ADDRESS)
+    rows = pa.table(columns | {"cluster": 0 * keys, "distance": np.zeros(len(keys))})
+    chunks = []
+    for number in range(segments):
+        file = files.write_table(f"segment-{number}", rows.take(keys[number::segments]))
+        signatures = None if thumbnails is None else file
+        chunks.append(Chunk(number, Segment(file, file, file, (0, len(keys))), file, signatures))
+
+    exact = NearestNeighbors(n_neighbors=10, metric=metric).fit(vectors.astype(np.float64))
+    distances, others = exact.kneighbors()
+    lists = {"neighbor_keys": list(others), "distances": list(distances.astype(np.float32))}
+    graph = pa.table({"key": keys, **lists})
+    parts = np.array_split(np.argsort(vectors[:, 0], kind="stable"), shards)
+    neighbors = [files.write_table(f"shard-{at}", graph.take(it)) for at, it in enumerate(parts)]
+
+    layout = Layout("vector" if thumbnails is None else "image", "content")
+    scene = Scene(files, "scratch", layout, metric, len(keys), segments, buckets=shards)
+    search = Search(
+        chunks,
+        neighbors,
+        {0: len(keys)},
+        lambda spacing: threshold,
+        "scratch",
+    )
+    written = find(scene, search)[1]
+    return [
+        pa.concat_tables(files.read_table(it) for it in table if it).sort_by("key")
+        for table in ([it.items for it in written], [it.duplicates for it in written])
+    ]
+
+
+@pytest.fixture
+def inspected(tmp_path):
+    return lambda *given, **options: inspect(tempfile.mkdtemp(dir=tmp_path), *given, **options)

@@ -1,0 +1,82 @@
+import os
+import socket
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import dask
+import psutil
+import pytest
+from distributed import Client, LocalCluster, Security
+
+import unsupervised_core as uc
+from tests.samples import blobs, write_vectors
+from unsupervised_core.engine.cluster import connection as workers
+from unsupervised_core.errors import WorkerError
+
+
+@pytest.fixture
+def job(tmp_path):
+    file = write_vectors(tmp_path / "in.parquet", blobs(9)[0])
+    return {"inputs": file, "out": tmp_path / "store", "clusters": 2}
+
+
+@pytest.mark.parametrize(
+    ("version", "message"), [(None, "lacks the package"), ("0.0.1", "has unsupervised 0.0.1")]
+)
+def test_a_worker_without_this_version_is_refused_at_the_start(tmp_path, job, version, message):
+    site = tmp_path / "site"
+    site.mkdir()
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "unsupervised" not in entry.name:
+            (site / entry.name).symlink_to(entry)
+    if version:
+        (record := site / f"unsupervised-{version}.dist-info").mkdir()
+        (record / "METADATA").write_text(f"Name: unsupervised\nVersion: {version}\n")
+
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with LocalCluster(n_workers=0, **loopback) as cluster:
+        start = [
+            sys.executable,
+            "-S",
+            "-m",
+            "distributed.cli.dask_worker",
+            cluster.scheduler_address,
+        ]
+        start += ["--no-nanny", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+        with subprocess.Popen(start, cwd=tmp_path, env=os.environ | {"PYTHONPATH": site}) as worker:
+            try:
+                with pytest.raises(WorkerError, match=f"worker tcp.* {message}"):
+                    uc.run(uc.Job(**job, scheduler=cluster.scheduler_address))
+            finally:
+                worker.kill()
+    assert not job["out"].exists()
+
+
+def test_a_scheduler_that_is_down_is_named(job):
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(WorkerError, match=f"No Dask scheduler answers at {address}"):
+            uc.run(uc.Job(**job, scheduler=address))
+    assert not job["out"].exists()
+
+
+def test_nobody_else_on_the_machine_can_use_the_local_cluster():
+    with workers.start_local_cluster(uc.Job(inputs="-", out="-", workers=1)) as cluster:
+        with workers.connect(cluster) as client:
+            assert client.submit(abs, -1).result() == 1
+            [worker] = client.scheduler_info()["workers"].values()
+            family = psutil.Process(client.run_on_scheduler(os.getpid)).children(recursive=True)
+        # With the public half alone, a stranger can tell who answers, but not who asks.
+        own = Security.temporary()
+        own.tls_ca_file = cluster.security.tls_ca_file
+        for address, keys in (
+            (cluster.address, own),
+            (cluster.address.replace("tls", "tcp"), None),
+        ):
+            with pytest.raises(OSError, match=r"Timed out|closed"):
+                Client(address, security=keys, timeout=0.5, set_as_default=False)
+        assert worker["nanny"].startswith("tls://")
+    assert not any(it.is_running() and it.status() != psutil.STATUS_ZOMBIE for it in family)

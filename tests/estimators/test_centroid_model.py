@@ -1,9 +1,0 @@
-from sklearn.utils.estimator_checks import parametrize_with_checks
-
-from unsupervised_core.estimators.competitive import CompetitiveLearning
-from unsupervised_core.estimators.kmeans import KMeans
-
-
-@parametrize_with_checks([KMeans(), CompetitiveLearning()])
-def test_follows_the_conventions_of_scikit_learn(estimator, check):
-    check(estimator)

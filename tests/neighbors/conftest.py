@@ -1,0 +1,40 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from unsupervised_core.engine.executor import Crew
+from unsupervised_core.neighbors.tasks import build
+from unsupervised_core.neighbors.tasks.stored import Settings, Site, build_graph
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.vectors import to_column
+from unsupervised_core.types import no_progress
+
+
+@pytest.fixture
+def files(tmp_path):
+    return Files.at(tmp_path)
+
+
+@pytest.fixture
+def index_rows(files, monkeypatch):
+    """Build small shards of an array whose row i has the id `item-i` and the key 3 * i + 5."""
+    monkeypatch.setattr(build, "SHARD_BYTES", 700_000)
+
+    def index_rows(X, name="run", *, file_rows=2500, progress=no_progress, **settings):
+        table = pa.table(
+            {
+                "key": 3 * np.arange(len(X)) + 5,
+                "id": [f"item-{row}" for row in range(len(X))],
+                "vector": to_column(X),
+            }
+        )
+        features = [
+            files.write_table(f"{name}/features/{start}.parquet", table.slice(start, file_rows))
+            for start in range(0, len(X), file_rows)
+        ]
+        site = Site(files, *(f"{name}/{kind}" for kind in ("index", "table", "scratch")))
+        defaults = {"metric": "euclidean", "neighbors": 10, "recall": 0.95, "seed": 0}
+        settings = Settings(X.shape[1], **defaults | settings)
+        return build_graph(Crew(progress=progress), site, settings, features)
+
+    return index_rows

@@ -1,0 +1,212 @@
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from distributed import Client
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.brute_force import distances_to, mixture
+from tests.neighbors import nights as nights_module
+from tests.neighbors.nights import Nights
+from unsupervised_core.engine import shuffle as post
+from unsupervised_core.engine.executor import Crew
+from unsupervised_core.neighbors.search import search
+from unsupervised_core.neighbors.tasks import build, difference
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.integrity import listed
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_shards():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "SHARD_BYTES", 900_000)
+        yield
+
+
+def churn(nights, pool, rng, rows):
+    """Add, edit, delete and rename so many rows each."""
+    edited, renamed, deleted = rng.permutation(len(nights.X))[: 3 * rows].reshape(3, -1)
+    nights.edit(edited, pool[:rows])
+    nights.rename(renamed)
+    nights.delete(deleted)
+    nights.add(pool[rows : 2 * rows])
+
+
+def search_recall(nights, queries):
+    hits = search(nights.files, nights.graph.index, queries, 10)
+    positions = np.searchsorted(nights.keys, hits.keys)
+    assert hits.ids == nights.ids[positions].tolist()
+    true = distances_to(nights.X, queries, nights.settings.metric)
+    found = np.take_along_axis(true, positions, axis=1)
+    return (found <= np.sort(true, axis=1)[:, [9]] * (1 + 1e-6)).mean()
+
+
+def test_recall_holds_through_thirty_nights_of_churn_and_drift(files):
+    X, rng = mixture(11_000, 24), np.random.default_rng(0)
+    nights = Nights(files, X[:7000], metric="cosine")
+    heading = rng.normal(size=24).astype(np.float32)
+    for night, pool in enumerate(np.split(X[7000:10_000], 30)):
+        churn(nights, pool, rng, 30)
+        nights.add(pool[60:] / 3 + night * heading / 2)
+        graph = nights.run()
+        assert graph.recall >= 0.95
+    assert graph.index.updates >= 10
+    true = nights.check(rows=2000)
+    assert true >= 0.95
+    assert graph.recall == pytest.approx(true, abs=0.012)
+    assert search_recall(nights, X[-400:]) >= 0.95
+    assert search_recall(nights, nights.X[-12:] + np.float32(0.1)) >= 0.95
+
+
+STEPS = st.tuples(
+    st.sampled_from(["add", "add far", "add copies", "edit", "delete", "rename", "run"]),
+    st.integers(1, 25),
+)
+
+
+@settings(max_examples=8)
+@given(st.sampled_from([2, 16]), st.lists(STEPS, min_size=3, max_size=8), st.integers(0, 99))
+def test_an_exact_index_has_the_distances_of_a_fresh_one_after_any_history(dims, steps, seed):
+    pool, rng = mixture(3000, dims, seed), np.random.default_rng(seed)
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "_EXACT_ROWS", 100)
+        patch.setattr(build, "SHARD_BYTES", 1)
+        nights = Nights(Files.at(folder), pool[:2500], recall=1)
+        for step, count in [*steps, ("run", 0)]:
+            rows, new = rng.permutation(len(nights.X))[:count], rng.permutation(pool)[:count] + 0.5
+            match step:
+                case "add" | "add far":
+                    nights.add(new + 100 * (step == "add far"))
+                case "add copies":
+                    nights.add(nights.X[[rows[0]] * count])
+                case "edit":
+                    nights.edit(rows, new)
+                case "delete" | "rename":
+                    getattr(nights, step)(rows)
+                case "run":
+                    nights.run()
+                    assert nights.check(rows=50) == 1
+        assert nights.table()["distances"].equals(nights.table(nights.fresh())["distances"])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_an_exact_update_gives_the_table_of_a_fresh_build(files, metric):
+    X = mixture(7100, 16)
+    nights = Nights(files, X[:7000], metric=metric, recall=1)
+    churn(nights, X[7000:], np.random.default_rng(0), 50)
+    assert nights.run().index.updates == 1
+    assert nights.table().equals(nights.table(nights.fresh()))
+
+
+def test_small_data_is_built_anew_and_so_stays_exact(files):
+    X = mixture(6100, 16)
+    nights = Nights(files, X)
+    assert nights.graph.recall < 1
+    nights.delete(np.arange(100))
+    assert nights.run().recall == nights.check() == 1
+
+
+def test_a_lone_row_gains_new_neighbours_that_do_not_list_it(files):
+    X = mixture(7020, 16)
+    X[0] = X[1] + 40
+    nights = Nights(files, X[:7000])
+    nights.add(X[1] + 15 + X[7000:] / 100)
+    assert nights.run().index.updates == 1
+    lists = nights.table()["neighbor_keys"].to_pylist()
+    assert set(lists[0]) <= set(nights.keys[7000:])
+    assert not any(nights.keys[0] in listed for listed in lists[7000:])
+
+
+def test_files_far_from_any_change_are_listed_again(files):
+    X = mixture(8050, 16)
+    X[:4000] += 1000
+    nights = Nights(files, X[:8000])
+    before = nights.graph
+    nights.add(X[8000:])
+    nights.rename([5000])
+    nights.delete([6000])
+    after = nights.run()
+    far = [max(files.read_table(file)["key"].to_pylist()) < 12_005 for file in before.tables]
+    assert any(far)
+    for at in np.flatnonzero(far):
+        assert after.tables[at] == before.tables[at]
+        assert after.index.shards[at] == before.index.shards[at]
+    assert nights.check() >= 0.95
+
+
+def test_a_rename_changes_nothing_but_the_id(files):
+    nights = Nights(files, mixture(7000, 16))
+    before = nights.table().drop_columns(["id", "neighbor_ids"])
+    nights.rename(np.arange(0, 7000, 500))
+    nights.run()
+    nights.check()
+    assert nights.table().drop_columns(["id", "neighbor_ids"]).equals(before)
+
+
+def test_other_segments_of_the_same_items_change_nothing(files):
+    nights = Nights(files, mixture(500, 16), segment_rows=100)
+    before, nights.segment_rows = nights.graph, 170
+    assert nights.run() is before
+
+
+def test_an_index_without_lists_is_updated_for_search(files):
+    X = mixture(7400, 24)
+    nights = Nights(files, X[:7000], neighbors=0)
+    churn(nights, X[7000:], np.random.default_rng(0), 200)
+    graph = nights.run()
+    assert (graph.index.updates, graph.index.rows, graph.tables) == (1, 7000, ())
+    assert search_recall(nights, X[7000:]) >= 0.95
+
+
+def test_a_recall_that_falls_short_is_noticed_and_mended(files):
+    X = mixture(7010, 24)
+    nights = Nights(files, X[:7000], recall=0.6)
+    assert nights.check() < 0.9
+    nights.settings = replace(nights.settings, recall=0.95)
+    nights.graph = replace(nights.graph, index=replace(nights.graph.index, recall=0.95))
+    nights.add(X[7000:])
+    graph = nights.run()
+    assert graph.index.updates == 0
+    assert nights.check(rows=1000) >= 0.95
+    written = [f"night-2/index/{name}" for name in files.names("night-2/index")]
+    assert written == sorted(it.path for it in listed(graph.index))
+
+
+def test_rows_that_pile_up_in_one_place_do_not_overfill_a_shard(files):
+    X = mixture(11_000, 16)
+    nights = Nights(files, X[:8000])
+    for pile in np.split(X[8000:] / 10 + 50, 3):
+        nights.add(pile)
+        shards = nights.run().index.shards
+        assert max(shard.rows.rows for shard in shards) <= 1.5 * 900_000 / (4 * 16 + 24 * 10 + 64)
+    assert nights.check() >= 0.95
+
+
+def test_a_shard_may_lose_all_its_rows(files, monkeypatch):
+    monkeypatch.setattr(build, "SHARD_BYTES", 1)
+    nights = Nights(files, mixture(8000, 16), neighbors=1)
+    keys = files.read_table(nights.graph.index.shards[0].rows)["key"]
+    nights.delete(np.searchsorted(nights.keys, keys))
+    nights.run()
+    assert nights.check() >= 0.95
+
+
+def test_workers_buckets_and_relays_change_nothing(files, scheduler, monkeypatch):
+    X = mixture(7100, 24)
+    nights = Nights(files, X[:7000])
+    graph, segments = nights.graph, nights.segments
+    churn(nights, X[7000:], np.random.default_rng(0), 50)
+    expected = nights.table(nights.run())
+
+    nights.graph, nights.segments = graph, segments
+    with Client(scheduler, set_as_default=False) as client, monkeypatch.context() as patch:
+        patch.setattr(nights_module, "Crew", lambda _: Crew(client))
+        patch.setattr(difference, "_BUCKET_ROWS", 5000)
+        assert nights.table(nights.run()).equals(expected)
+
+    nights.graph, nights.segments = graph, segments
+    monkeypatch.setattr(post, "FAN", 2)
+    assert nights.table(nights.run()).equals(expected)
+    assert nights.graph.index.updates == 1

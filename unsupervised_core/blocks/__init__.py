@@ -1,1 +1,0 @@
-"""Dask: map a numerics step over chunks, then reduce."""

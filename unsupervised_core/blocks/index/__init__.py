@@ -1,1 +1,0 @@
-"""The sharded neighbour index: built and searched by tasks, kept in memory or in a store."""

@@ -1,1 +1,0 @@
-"""Picking, predicting and splitting, chunk by chunk on the workers."""

@@ -1,0 +1,1 @@
+"""k-means, competitive learning, the choice of k, lasting ids and names."""

@@ -1,0 +1,1 @@
+"""Update the last run's clusters."""

@@ -1,0 +1,172 @@
+"""Fit centroids to an array of any size: first on a bounded sample, then over all its chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric
+from unsupervised_core.clustering.kernels.choose_k import Choice, choose
+from unsupervised_core.clustering.kernels.competitive import balance
+from unsupervised_core.clustering.kernels.kmeans import affordable_starts, train
+from unsupervised_core.clustering.kernels.lloyd import Stop, refine, too_few_rows
+from unsupervised_core.clustering.kernels.statistics import Tally, distinct, merge, tally
+from unsupervised_core.engine.arrays import Array, map_reduce, on_sample, thread_count
+from unsupervised_core.errors import InputError
+from unsupervised_core.numerics.threads import threads
+from unsupervised_core.types import Metric, Progress, Reals, no_progress
+
+Method = Literal["kmeans", "competitive"]
+
+# A mean of m rows adds 1/m to the inertia, so more rows a cluster than this buy nothing.
+_ROWS_PER_CLUSTER = 2048
+_MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS = 2**15, 2**18
+_MAX_SAMPLE_BYTES = 2**28
+# Passes over small data cost next to nothing, so they go on until the rows all but stop moving.
+_TOLERANCE, _SMALL_TOLERANCE = 1e-3, 1e-5
+MAX_PASSES = 300
+# Choosing takes some thirty fits, so their sample is small: yet 8 rows a cluster at the least.
+_CHOICE_VALUES, _MIN_CHOICE_ROWS, _MAX_CHOICE_ROWS = 2**21, 2**11, 2**14
+
+
+def fit(
+    X: Array,
+    n_clusters: int,
+    *,
+    method: Method = "kmeans",
+    metric: Metric,
+    seed: int,
+    start: Centroids | None = None,
+    progress: Progress = no_progress,
+    restarts: int | None = None,
+    tolerance: float | None = None,
+    max_passes: int = MAX_PASSES,
+) -> Centroids:
+    """Fit centroids to finite rows, so that `assign` leaves no cluster empty.
+
+    A Dask array is computed by Dask's current scheduler, and a NumPy array on this process's
+    threads. With `start` the fit continues from those centroids, and each keeps its row.
+    """
+    n_rows, dims = X.shape
+    rows = ChunkedRows(X, metric, progress)
+    if n_rows < n_clusters:
+        raise too_few_rows(n_clusters, rows.count_distinct(n_clusters) if n_rows else 0)
+    small = affordable_starts(n_rows, dims, n_clusters) > 1
+    if tolerance is None:
+        tolerance = default_stop(n_rows, dims, n_clusters, method).tolerance
+    stop = Stop(tolerance, max_passes)
+    finish = balance if method == "competitive" else refine
+    with threads(thread_count()):
+        if start is not None:
+            return finish(
+                rows, _continued(start, X, n_clusters, method, metric), stop, keep_places=True
+            )
+        size = sample_rows(n_rows, dims * X.dtype.itemsize, n_clusters)
+        begin = _Beginning(n_clusters, method, metric, seed, restarts, stop, size == n_rows, small)
+        progress("Clustering a sample", 0, size)
+        centroids = on_sample(X, size, seed, begin)
+        progress("Clustering a sample", size, size)
+        if size == n_rows:
+            return centroids
+        return finish(rows, centroids, stop, keep_places=False)
+
+
+def default_stop(n_rows: int, dims: int, n_clusters: int, method: Method) -> Stop:
+    small = method == "kmeans" and affordable_starts(n_rows, dims, n_clusters) > 1
+    return Stop(_SMALL_TOLERANCE if small else _TOLERANCE, MAX_PASSES)
+
+
+def choose_count(X: Array, metric: Metric, seed: int, progress: Progress = no_progress) -> Choice:
+    """Choose the number of clusters on a bounded sample, where the data is."""
+    n_rows, dims = X.shape
+    size = min(n_rows, max(min(_CHOICE_VALUES // dims, _MAX_CHOICE_ROWS), _MIN_CHOICE_ROWS))
+    size = min(size, _MAX_SAMPLE_BYTES // (16 * dims) + 2)  # It is copied, and once in float64.
+    progress("Choosing the number of clusters", 0, size)
+    with threads(thread_count()):
+        # Where copies fill most of the sample, a larger one has enough of the other rows.
+        larger = min(n_rows, _MAX_SAMPLE_ROWS, _MAX_SAMPLE_BYTES // (16 * dims))
+        step = partial(choose, metric=metric, seed=seed, most_rows=size)
+        first = partial(_unless_mostly_copies, step) if larger > size else step
+        choice = on_sample(X, size, seed, first) or on_sample(X, larger, seed, step)
+    progress("Choosing the number of clusters", size, size)
+    return choice
+
+
+def _unless_mostly_copies(step: Callable[[Reals], Choice], sample: Reals) -> Choice | None:
+    return step(sample) if 2 * len(distinct(sample, len(sample))) > len(sample) else None
+
+
+def sample_rows(n_rows: int, row_bytes: int, n_clusters: int) -> int:
+    """The size of the sample that takes the early steps. One worker holds it, about three times."""
+    wanted = min(max(_ROWS_PER_CLUSTER * n_clusters, _MIN_SAMPLE_ROWS), _MAX_SAMPLE_ROWS)
+    affordable = min(max(wanted, 32 * n_clusters), _MAX_SAMPLE_BYTES // row_bytes)
+    return min(n_rows, max(affordable, 2 * n_clusters))
+
+
+@dataclass
+class ChunkedRows:
+    """An array as the numerics see it: each question is one map and reduce over its chunks."""
+
+    X: Array
+    metric: Metric
+    progress: Progress = no_progress
+    passes: int = field(default=0, init=False)
+
+    def tally(self, centroids: Centroids) -> Tally:
+        total = map_reduce(self.X, partial(tally, centroids=centroids), merge)
+        self.passes += 1
+        self.progress("Clustering", self.passes, None, "passes")
+        return total
+
+    def count_distinct(self, limit: int) -> int:
+        step = partial(_distinct_rows, metric=self.metric, limit=limit)
+        return len(map_reduce(self.X, step, partial(_distinct_parts, limit=limit)))
+
+
+@dataclass(frozen=True)
+class _Beginning:
+    """The part of a fit that runs beside the sample. If that holds every row, it is all of it."""
+
+    n_clusters: int
+    method: Method
+    metric: Metric
+    seed: int
+    restarts: int | None
+    stop: Stop
+    whole: bool
+    small: bool
+
+    def __call__(self, sample: Reals) -> Centroids:
+        trained = train(sample, self.n_clusters, self.metric, self.seed, self.restarts)
+        centroids, rows = trained.centroids, ChunkedRows(sample, self.metric)
+        if self.whole and (self.small or not trained.filled):
+            centroids = refine(rows, centroids, self.stop, keep_places=False)
+        if self.method == "competitive" and (trained.filled or self.whole):
+            centroids = balance(rows, centroids, self.stop, keep_places=False)
+        return centroids
+
+
+def _continued(
+    start: Centroids, X: Array, n_clusters: int, method: Method, metric: Metric
+) -> Centroids:
+    if start.vectors.shape != (n_clusters, X.shape[1]):
+        raise InputError(
+            f"The starting centroids have the shape {start.vectors.shape}, but {n_clusters} "
+            f"clusters of {X.shape[1]} columns are to be fitted. Fit from scratch with --refit."
+        )
+    vectors = np.array(start.vectors, X.dtype)
+    if start.metric != metric:
+        return Centroids(np.array(in_metric(vectors, metric)), metric)
+    return replace(start, vectors=vectors, bias=start.bias if method == "competitive" else None)
+
+
+def _distinct_rows(rows: Reals, metric: Metric, limit: int) -> Reals:
+    return distinct(in_metric(rows, metric), limit)
+
+
+def _distinct_parts(parts: Sequence[Reals], limit: int) -> Reals:
+    return distinct(np.concatenate(parts), limit)

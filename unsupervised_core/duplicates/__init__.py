@@ -1,0 +1,1 @@
+"""Groups of items that are copies of each other."""

@@ -1,0 +1,1 @@
+"""Dask: the cluster, running tasks, the shuffle and the tree reduction."""

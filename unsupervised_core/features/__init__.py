@@ -1,0 +1,1 @@
+"""Embed items on the workers, and learn shorter codes."""

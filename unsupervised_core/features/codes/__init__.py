@@ -1,0 +1,1 @@
+"""Learned codes: autoencoder, PCA and RBM."""

@@ -1,0 +1,1 @@
+"""Read the input, and match its rows with the stored items."""

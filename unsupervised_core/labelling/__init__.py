@@ -1,1 +1,0 @@
-"""The labelling loop on a committed store: pick, import, predict and split."""

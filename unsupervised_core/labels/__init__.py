@@ -1,0 +1,1 @@
+"""Pick items to label, import labels, predict the rest and split them."""

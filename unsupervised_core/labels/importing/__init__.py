@@ -1,0 +1,1 @@
+"""Import labels, and keep each with its item."""

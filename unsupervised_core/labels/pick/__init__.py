@@ -1,0 +1,1 @@
+"""Choose the items to label next."""

@@ -1,0 +1,1 @@
+"""Split the items into train, validation and test."""

@@ -1,0 +1,1 @@
+"""What differs between texts, images, table rows and vectors."""

@@ -1,0 +1,1 @@
+"""The sharded IVF index and the k-NN graph."""

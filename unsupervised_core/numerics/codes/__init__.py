@@ -1,1 +1,0 @@
-"""Learn a shorter code for a vector."""

@@ -1,1 +1,0 @@
-"""Duplicates, outliers and the names of clusters."""

@@ -1,1 +1,0 @@
-"""The map: choose its items, draw it with t-SNE, and place new items in it."""

@@ -1,0 +1,1 @@
+"""An outlier score for every item."""

@@ -1,0 +1,1 @@
+"""A job's plan, the list of stages, a run and its results."""

@@ -1,0 +1,58 @@
+"""Check a job against its input and its store. This writes nothing."""
+
+from dataclasses import replace
+
+from unsupervised_core import encoders, sources
+from unsupervised_core.context import Plan
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
+from unsupervised_core.store.commits import head, read_manifest
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Features
+from unsupervised_core.store.work import Work
+from unsupervised_core.store.workspace import check_location
+from unsupervised_core.types import Progress, no_progress
+
+
+def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
+    files = Files.at(job.out)
+    check_location(files)
+    commit = head(files)
+    previous = read_manifest(files, commit.run) if commit else None
+    last = previous.features if previous else None
+
+    inputs = sources.list_inputs(job)
+    layout = sources.detect(inputs, job, last.layout if last else None)
+    if last and last.layout != layout:
+        if job.append:
+            raise InputError(
+                f"The items in {job.out} were read from other columns than this job's, so "
+                "--append cannot keep them. Use the same columns, or another --out."
+            )
+        last = None
+    sample = sources.Sample(inputs, layout, job)
+    encoder = encoders.choose(job, layout, sample, last.encoder if last else None, progress)
+    same_encoder = last is not None and last.encoder.fingerprint == encoder.fingerprint
+    features = Features(
+        layout=layout,
+        encoder=encoder,
+        # A learned code is a position, not a direction.
+        metric=job.metric or (encoder.metric if job.reduce == "none" else "euclidean"),
+        encoder_arrays=last.encoder_arrays if last and same_encoder else None,
+    )
+    if last and not (job.refit or encoder.settings.get("raw_text")):
+        features = replace(features, preparation=last.preparation)
+    return Plan(job, tuple(inputs), features, previous, commit.work if commit else Work())
+
+
+def describe(plan: Plan) -> list[str]:
+    """Say what was detected, a sentence a line."""
+    job, features = plan.job, plan.features
+    reduced = "" if job.reduce == "none" else f", reduced by {job.reduce}"
+    lines = [
+        *features.layout.notes,
+        f"Features: {features.encoder.description}{reduced}; {features.metric} distance.",
+    ]
+    if plan.previous:
+        lines.append(f"Building on run {plan.previous.run}.")
+    return lines

@@ -1,0 +1,168 @@
+"""The run that takes a job through its stages.
+
+The stages take seconds to import, so that waits until the local cluster is starting.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from unsupervised_core.arguments import checked
+from unsupervised_core.context import Context, Draft, Plan, Stage
+from unsupervised_core.engine.cluster.connection import (
+    LocalCluster,
+    check_reach,
+    connect,
+    start_local_cluster,
+)
+from unsupervised_core.errors import InputError, StoreError
+from unsupervised_core.forgetting.command import finish
+from unsupervised_core.job import Job
+from unsupervised_core.pipeline.plan import describe, make_plan
+from unsupervised_core.pipeline.results import Results
+from unsupervised_core.pipeline.webhook import Webhook, to_stderr
+from unsupervised_core.store import latest
+from unsupervised_core.store.commits import check_unmoved, has_committed
+from unsupervised_core.store.erasure import sweep
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.history import record_failure
+from unsupervised_core.store.prune import prune
+from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.types import Progress, no_progress
+
+Through: TypeAlias = Callable[[Stage, Context, Draft], Draft]
+
+
+@checked
+def run(job: Job, progress: Progress = no_progress) -> Results:
+    """Run a job's stages without Prefect, and return what it committed."""
+    with Run(job, progress) as it:
+        return it.execute()
+
+
+def _directly(stage: Stage, context: Context, draft: Draft) -> Draft:
+    return stage(context, draft)
+
+
+class Run:
+    """One execution of a job.
+
+    Leaving its `with` block stops whatever it started. An error that leaves it before the commit
+    goes into the store's history, and to the job's webhook.
+    """
+
+    def __init__(
+        self, job: Job, progress: Progress = no_progress, say: Callable[[str], None] | None = None
+    ) -> None:
+        self.job = job
+        self.progress = progress
+        self._say = say
+        self._webhook = Webhook.of(job, say)
+        self.results: Results | None = None  # once it has committed
+        self.error: BaseException | None = None  # once it has failed
+        self._began = datetime.now(UTC)
+        self._started = ExitStack()
+        self._local: LocalCluster | None = None
+        self._id: str | None = None
+        self._ended = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
+        self._started.close()
+        if error and not self._ended:
+            self._ended, self.error = True, error
+            with suppress(InputError):  # --out may be the very fault
+                record_failure(Files.at(self.job.out), error, self._began, self._id)
+            if self._webhook:
+                self._webhook.failed(error, self._id)
+
+    def start_workers(self) -> None:
+        """Start the local cluster in the background, if the job needs one."""
+        if not (self.job.scheduler or self._local):
+            self._local = self._started.enter_context(start_local_cluster(self.job))
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Check the job, while a local cluster starts."""
+        self.start_workers()
+        finish(Files.at(self.job.out))  # a `forget` that was killed
+        plan = make_plan(self.job, self.progress)
+        if self._say:
+            for line in describe(plan):
+                self._say(line)
+        return plan
+
+    def execute(self, through: Through = _directly) -> Results:
+        """Run every stage. `through` makes each call, so that an orchestrator can watch it."""
+        plan, usable = self.plan, True
+        space = Workspace.begin(Files.at(self.job.out))
+        self._id = space.run
+        try:
+            with space.heartbeat():
+                self._run_stages(Context(plan, space, self.progress), through)
+            self._ended = True
+        except InputError:
+            usable = False
+            raise
+        except Exception:
+            # A rival run or a prune may have cleared files away, so say what really happened.
+            self._ended = has_committed(space.files, space.run, space.base)
+            if not self._ended:
+                check_unmoved(space.files, plan.previous.run if plan.previous else None)
+                space.check_alive()
+                raise
+        finally:
+            self._started.close()  # first, so that no task is still writing
+            with suppress(StoreError, OSError):  # Leftovers are harmless, and not the news.
+                space.end(keep_segments=usable)
+                if space.is_stopped():  # Its finished segments may hold an erased item.
+                    sweep(space.files)
+        self.results = results = Results(space.files, run=space.run)
+        if space.files.is_local and latest.is_taken(Path(space.files.root)):
+            (self._say or to_stderr)(
+                f"{space.files.url('latest')} is not the store's link, so it does not show this "
+                "run. Move it away, and the next run makes the link."
+            )
+        if self._webhook:
+            self._webhook.committed(results)
+        if self.job.keep:
+            self._prune(space.files, self.job.keep)
+        return results
+
+    def _run_stages(self, context: Context, through: Through) -> None:
+        from unsupervised_core.pipeline.stages import STAGES, stages_of
+
+        stages, draft = stages_of(context.plan), Draft(context.plan.features)
+        with self._workers(context.space) if stages is STAGES else nullcontext():
+            for stage in stages:
+                began = time.perf_counter()
+                draft = through(stage, context, draft)
+                took = round(time.perf_counter() - began, 3)
+                draft = replace(draft, seconds={**draft.seconds, stage.__name__: took})
+
+    def _prune(self, files: Files, keep: int) -> None:
+        try:
+            freed = prune(files, keep)
+        except StoreError as error:  # The run is committed all the same.
+            (self._say or to_stderr)(f"Old runs were not pruned. {error}")
+        else:
+            if self._say:
+                self._say(freed.describe())
+
+    @contextmanager
+    def _workers(self, space: Workspace) -> Iterator[None]:
+        from unsupervised_core.numerics.compiled import is_cached
+
+        if self._say and self._local and not is_cached():
+            self._say("The first run on a machine compiles its kernels, for about a minute.")
+        cluster = self._local or str(self.job.scheduler)
+        with connect(cluster, self._say or to_stderr, self.job.max_stalled_hours) as client:
+            check_reach(client, space)
+            yield

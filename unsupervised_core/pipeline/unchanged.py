@@ -1,0 +1,73 @@
+"""The night on which neither the input nor the job has changed. It needs no workers."""
+
+from dataclasses import replace
+from importlib.metadata import version
+
+from unsupervised_core.clustering.tables import quiet_night
+from unsupervised_core.context import Context, Draft, Plan
+from unsupervised_core.draft_manifest import manifest_of
+from unsupervised_core.ingest import checks as guard
+from unsupervised_core.job import OPERATING
+from unsupervised_core.report.publishing import write_page
+from unsupervised_core.store.commits import head
+from unsupervised_core.store.findings import RULES
+from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.named import show_names
+from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.types import StoredFile
+
+
+def is_unchanged(plan: Plan) -> bool:
+    """Whether all the stages would only arrive at the last run's tables."""
+    last, job = plan.previous, plan.recorded_job
+    return bool(
+        last
+        and plan.digest
+        and plan.digest == last.listing.digest
+        and plan.keeps_segments
+        and not plan.features.is_unprepared
+        and last.findings.rules == RULES
+        and plan.work.is_settled
+        and not plan.job.refit
+        and last.versions["unsupervised"] == version("unsupervised")
+        and all(last.job.get(key) == job[key] for key in job.keys() - {*OPERATING, "refit"})
+    )
+
+
+def carry_over(context: Context, draft: Draft) -> Draft:
+    """List the last run's files again."""
+    last = context.plan.previous
+    assert last
+    counts = replace(
+        last.counts,
+        rows_embedded=0,
+        rows_reused=last.counts.items,
+        items_new=0,
+        items_edited=0,
+        items_removed=0,
+        remarks={},
+    )
+    draft = Draft(
+        last.features,
+        counts,
+        listing=last.listing,
+        repeats=last.tables["rejects"],  # none of them is new
+        next_key=last.next_key,
+        segments=last.segments,
+        index=last.index,
+        findings=last.findings,
+        work=context.plan.work,
+        page=last.page,
+    )
+    guard.check_night(context, draft)
+    clustering, tables = quiet_night(context.space, last)
+    tables = {**last.tables, **tables, "clusters": _named_clusters(context.space, last)}
+    draft = replace(draft, clustering=clustering, tables=tables)
+    return replace(draft, page=write_page(context.space.files, manifest_of(context, draft)).page)
+
+
+def _named_clusters(space: Workspace, last: Manifest) -> tuple[StoredFile, ...]:
+    """The page shows the names that people have given since the last run."""
+    newest = head(space.files)
+    tables = {**(newest.tables if newest else {}), **last.tables}
+    return show_names(space.files, space.run, tables)["clusters"]

@@ -1,0 +1,1 @@
+"""The t-SNE map of the items."""

@@ -1,1 +1,0 @@
-"""One function a stage: a job and a store in, tables and counts out."""

@@ -1,1 +1,0 @@
-"""From clusters to a training set: pick, import, predict and split."""
