@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.errors import InputError
 from unsupervised_core.labels.counts import MAX_CLASSES, add_up
 from unsupervised_core.labels.predict.encoding import Numbers, Spelling
 from unsupervised_core.store.files import Files
@@ -17,7 +18,7 @@ _EXACT = 2**53  # A float holds every whole number below this.
 
 
 @dataclass(frozen=True)
-class Standing:
+class CurrentLabels:
     files: Files
     work: Work
     task: Task | None  # None without labels, and where numbers may be codes or quantities
@@ -75,6 +76,42 @@ class Standing:
             return pa.nulls(count, pa.string()), pa.repeat(False, count)
         rows = self.files.read_table(self.work.splits.live[segment], ["split", "leaks"])
         return rows["split"].combine_chunks().cast(pa.string()), rows["leaks"].combine_chunks()
+
+    def for_display(self, segment: int, keys: pa.Array) -> pa.Table:
+        """A segment's key, label (given, or else predicted), is_given, confidence and split."""
+        given = self.typed(self.given(segment, keys))
+        predicted, confidence = self.predicted(segment, len(keys))
+        columns = {"key": keys, "label": pc.coalesce(given, predicted)}
+        columns |= {"is_given": given.is_valid(), "confidence": confidence}
+        return pa.table(columns | {"split": self.splits(segment, len(keys))[0]})
+
+    def for_training(self, segment: int, keys: pa.Array, *, with_predictions: bool) -> pa.Table:
+        """A segment's split, leaks and use, and with any labels: label, label_source, confidence.
+
+        An item's `use` is its split, or "excluded" if it leaks; without splits it is "train".
+        Excluded items get no label, and validation and test get only the labels that people gave.
+        """
+        splits, leaks = self.splits(segment, len(keys))
+        use = pc.if_else(leaks, "excluded", splits.fill_null("train"))
+        columns = {"split": splits, "leaks": leaks, "use": use}
+        if not self.work.labels:
+            return pa.table(columns)
+        texts = self.given(segment, keys)
+        if self.numbers and (fault := self.numbers.fault(texts)):
+            raise InputError(fault)
+        given = self.typed(texts)
+        predicted, confidence = self.predicted(segment, len(keys))
+        is_given = pc.and_(given.is_valid(), pc.not_equal(use, "excluded"))
+        may_be_predicted = pc.and_(pc.equal(use, "train"), with_predictions)
+        cases = pc.make_struct(is_given, pc.and_(may_be_predicted, predicted.is_valid()))
+        columns["label"] = pc.case_when(cases, given, predicted)
+        columns["label_source"] = pc.case_when(cases, "given", "predicted")
+        # A filter on the confidence should keep the given labels.
+        columns["confidence"] = pc.case_when(cases, pa.scalar(1, pa.float32()), confidence)
+        return pa.table(columns)
+
+
+Standing = CurrentLabels  # TEMPORARY
 
 
 def _distinct(files: Files, work: Work) -> tuple[pa.Array, np.ndarray]:

@@ -79,7 +79,7 @@ def import_labels(store: str, file: str, as_json: bool, **flags: Any) -> None:
 
 
 def _account(imported: Imported) -> Iterator[str]:
-    from unsupervised_core.report.wording import counted
+    from unsupervised_core.wording import counted
 
     yield from imported.notes
     names = ("new", "corrected", "withdrawn", "unchanged")
@@ -102,7 +102,7 @@ def _account(imported: Imported) -> Iterator[str]:
 def _problems(left_out: pa.Table) -> Iterator[str]:
     import pyarrow.compute as pc
 
-    from unsupervised_core.report.wording import counted
+    from unsupervised_core.wording import counted
 
     is_cut = False
     for problem, advice in _ADVICE.items():

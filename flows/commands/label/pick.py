@@ -43,7 +43,7 @@ def pick(store: str, budget: int, to: str, audit: bool, **options: Any) -> None:
 
 
 def _lines(picked: "Picked", store: str, budget: int, to: str, audit: bool) -> Iterator[str]:
-    from unsupervised_core.report.wording import counted
+    from unsupervised_core.wording import counted
 
     reasons = "has a label" if audit else "has a label, belongs to an audit or is a duplicate"
     if not picked.ids:

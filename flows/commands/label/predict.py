@@ -70,7 +70,7 @@ def predict(store: str, as_json: bool, **settings: Any) -> None:
 
 
 def _model(made: Predicted) -> list[str]:
-    from unsupervised_core.report.wording import counted
+    from unsupervised_core.wording import counted
 
     what = f"{made.classes:,} class{'es' * (made.classes != 1)}" if made.classes else "a quantity"
     voters = f" with {counted(made.neighbors, 'neighbour')}" * (made.model == "knn")

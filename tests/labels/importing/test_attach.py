@@ -7,7 +7,7 @@ from tests.labels.people import commit_of, give, labels_of
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_vectors
 from tests.stores import first_run
 from unsupervised_core.labels.importing import resolve as resolving
-from unsupervised_core.report.wording import label_facts
+from unsupervised_core.labels.summary import label_facts
 from unsupervised_core.store.commits import read_manifest
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import checks

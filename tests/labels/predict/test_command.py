@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 import unsupervised_core as uc
 from tests.samples import by_id, write_csv, write_vectors
 from tests.teaching import CLASSES, ISLAND, ITEMS, X, field, give, predicted, work_of
-from unsupervised_core.labels.current import Standing
+from unsupervised_core.labels.current import CurrentLabels
 from unsupervised_core.neighbors.tasks import build
 from unsupervised_flows.commands.label.predict import predict
 
@@ -210,7 +210,7 @@ def test_section_numbers_are_not_merged_and_names_keep_their_letters(store, tmp_
     with pytest.raises(uc.InputError, match="--task classes or --task quantities"):
         uc.predict(store)
     give(store, range(3), ["3G", "4G", "5G"])
-    assert Standing.of(uc.open(store).files, work_of(store)).label_type == "string"
+    assert CurrentLabels.of(uc.open(store).files, work_of(store)).label_type == "string"
 
 
 def test_softmax_does_not_take_quantities_for_classes(store):

@@ -8,10 +8,12 @@ import re
 from hashlib import blake2b
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from unsupervised_core.store.commits import read_commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.labels import checks
+from unsupervised_core.store.manifest import Manifest
 
 # No digit, which dragging a cell would count up, and no vowel, so that no word appears.
 _LETTERS = "bcdfghjklmnpqrstvwxz"
@@ -26,6 +28,16 @@ def write_keys(files: Files, items: pa.Table) -> pa.Array:
     store = _identity(files)
     pairs = zip(items["key"].to_pylist(), checks(items["hash"]).to_pylist(), strict=True)
     return pa.array([f"k{n}-{check}-{_seal(store, n, check)}" for n, check in pairs], pa.string())
+
+
+def with_queue_keys(files: Files, manifest: Manifest, rows: pa.Table) -> pa.Table:
+    """Replace the rows' integer `key` by a queue key, so that they can be imported again."""
+    listed = pc.field("key").isin(rows["key"].combine_chunks())
+    items = pa.concat_tables(
+        files.read_table(it.content, ["key", "hash"]).filter(listed) for it in manifest.segments
+    )
+    items = items.take(pc.index_in(rows["key"], items["key"].combine_chunks()))
+    return rows.drop_columns("key").append_column("key", write_keys(files, items))
 
 
 def read_keys(files: Files, cells: pa.ChunkedArray) -> pa.Table:

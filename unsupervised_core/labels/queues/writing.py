@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.current import Standing
+from unsupervised_core.labels.current import CurrentLabels
 from unsupervised_core.labels.queues import contents, label_studio, overwriting, sheets
 from unsupervised_core.labels.queues.contents import Queue
 from unsupervised_core.labels.queues.known import known_labels
@@ -97,7 +97,7 @@ def _is_quantity(files: Files, work: Work, items: pa.Table) -> bool:
     """Suggestions show what the picking took the labels for."""
     if "suggestion" in items.column_names:
         return bool(pa.types.is_floating(items["suggestion"].type))
-    return Standing.of(files, work).task == "quantities"
+    return CurrentLabels.of(files, work).task == "quantities"
 
 
 def _choices(known: Counter[str], classes: Sequence[str], queue: Queue) -> list[str]:

@@ -13,8 +13,8 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.labels.context import Desk
 from unsupervised_core.labels.predict.step import follow_predictions
 from unsupervised_core.labels.split import step as splitting
+from unsupervised_core.labels.summary import label_facts
 from unsupervised_core.labels.transaction import Workers, sit
-from unsupervised_core.report.wording import label_facts
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.splits import NAMES
 from unsupervised_core.store.sql import query
