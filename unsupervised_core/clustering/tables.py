@@ -58,7 +58,7 @@ def record_changes(space: Workspace, last: Manifest | None, moves: Moves) -> Tab
     return _write(space, last, changes(_sizes_of(space, last), moves), sizes)
 
 
-def quiet_night(space: Workspace, last: Manifest) -> tuple[Clustering, Tables]:
+def keep_clusters(space: Workspace, last: Manifest) -> tuple[Clustering, Tables]:
     """The record and both tables of a run that keeps the last one's clusters. It needs no Dask."""
     tables = _write(space, last, CHANGES.empty_table(), _sizes_of(space, last))
     return replace(last.clustering, novelty=None), tables
@@ -128,3 +128,6 @@ def _write(
         name: (space.files.write_table(space.own(f"{name}/00000.parquet"), table),)
         for name, table in {"changes": events, "sizes": history}.items()
     }
+
+
+quiet_night = keep_clusters  # TEMPORARY

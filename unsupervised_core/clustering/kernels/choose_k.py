@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from unsupervised_core.clustering.kernels.categories import without_independent_categories
 from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric, middle, winners
-from unsupervised_core.clustering.kernels.kmeans import Drafts
+from unsupervised_core.clustering.kernels.kmeans import QuickKMeans
 from unsupervised_core.clustering.kernels.reference import normal_like, unimodal_like
 from unsupervised_core.clustering.kernels.repeated_rows import count_rows, own_centroids
 from unsupervised_core.clustering.kernels.second_nearest import rivals, squared_lengths
@@ -101,7 +101,7 @@ def _with_copies(choice: Choice, rows: Reals, counts: Integers, seed: int) -> Ch
     if counts.max() == counts.min():
         return choice
     if choice.means is None:
-        labels = Drafts(rows, seed).labels(choice.count)
+        labels = QuickKMeans(rows, seed).labels(choice.count)
     else:
         labels = winners(rows, Centroids(choice.means, "euclidean"))[0].astype(np.int64)
     labels = np.unique(labels, return_inverse=True)[1]
@@ -174,11 +174,11 @@ class _Sweep:
     """Fits of several sizes to the same rows, and their scores."""
 
     def __init__(self, rows: Reals, seed: int, most: int) -> None:
-        self.rows, self.drafts, self.seed = rows, Drafts(rows, seed), seed
+        self.rows, self.drafts, self.seed = rows, QuickKMeans(rows, seed), seed
         self.labels: dict[int, Integers] = {}
         self.trials: dict[int, tuple[float, float]] = {}
         self.normal = normal_like(rows, seed)
-        drafts = Drafts(self.normal, seed)
+        drafts = QuickKMeans(self.normal, seed)
         self.knots = [*(count for count in _BASELINES if count < most), most]
         self.baselines = [silhouette(self.normal, drafts.labels(count)) for count in self.knots]
 
@@ -196,7 +196,7 @@ class _Sweep:
     def has_structure(self, project: Projection) -> bool:
         """Whether some fit clearly beats both normal noise and noise with the rows' marginals."""
         noise = project(unimodal_like(self.rows, self.normal))
-        drafts = Drafts(noise, self.seed)
+        drafts = QuickKMeans(noise, self.seed)
 
         def beats(value: float, baseline: float, share: float) -> bool:
             chance = (_CHANCE + _CHANCE_SHARE * abs(baseline)) / np.sqrt(len(self.rows))

@@ -66,7 +66,7 @@ def train(rows: Reals, n_clusters: int, metric: Metric, seed: int, restarts: int
     return Trained(centroids, _is_filled(rows, order, best.nearest[:, 0], centroids))
 
 
-class Drafts:
+class QuickKMeans:
     """Quick Euclidean fits of any size to the same shuffled rows, which are copied only once."""
 
     def __init__(self, rows: Reals, seed: int) -> None:
@@ -181,3 +181,6 @@ def _hopeful(offers: Offers, factor: float) -> Offers:
 def _has_strays(partition: Partition) -> bool:
     squares = np.square(partition.distances[:, 0], dtype=np.float64)
     return bool(squares[squares > _STRAY * squares.mean()].sum() > _CLEAR_GAIN * squares.sum())
+
+
+Drafts = QuickKMeans  # TEMPORARY
