@@ -24,8 +24,8 @@ TABLE = pa.table({"number": np.frombuffer(DATA, np.int64)})  # too large to come
 
 
 @pytest.fixture(autouse=True)
-def _short_waits(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
+def _short_waits(set_sizes):
+    set_sizes(storage_retry_seconds=0.001)
 
 
 @pytest.fixture
@@ -173,7 +173,6 @@ def test_an_image_whose_server_fails_keeps_its_item_and_a_new_or_deleted_one_is_
     run, scheduler, tmp_path
 ):
     def wait(seconds):
-        from unsupervised_core import retries
 
         before, retries.FIRST_WAIT = retries.FIRST_WAIT, seconds
         return before

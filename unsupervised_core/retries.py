@@ -8,10 +8,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import fsspec.config
-from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import (
+    RetryCallState,
+    retry,
+    retry_if_exception,
+    stop_after_attempt,
+    wait_exponential_jitter,
+)
+
+from unsupervised_core.sizes import SIZES
 
 ATTEMPTS = 5
-FIRST_WAIT = 0.5  # seconds; it doubles, so the waits outlast a server's restart
 # The S3 client's own three attempts are over in a tenth of a second. These last about as long
 # as the others.
 S3_ATTEMPTS = 9
@@ -59,18 +66,23 @@ def is_transient(error: BaseException) -> bool:
     )
 
 
+def _backoff(state: RetryCallState) -> float:
+    first = SIZES.storage_retry_seconds
+    return wait_exponential_jitter(multiplier=first, jitter=first)(state)
+
+
 # Makes a function try again. The S3 client has retries of its own, and needs none of these.
-patiently = retry(
+retry_transient = retry(
     retry=retry_if_exception(is_transient),
     stop=stop_after_attempt(ATTEMPTS),
-    wait=lambda state: wait_exponential_jitter(multiplier=FIRST_WAIT, jitter=FIRST_WAIT)(state),
+    wait=_backoff,
     reraise=True,
 )
 
 
 # S3 answers 409 to a conditional write while another one to that key is under way, and its client
 # does not try again.
-despite_rivals = retry(
+retry_on_conflict = retry(
     retry=retry_if_exception(lambda error: status_of(error) == 409),
     stop=stop_after_attempt(S3_ATTEMPTS),
     wait=wait_exponential_jitter(multiplier=0.05, jitter=0.1),
@@ -105,3 +117,7 @@ def _status(error: BaseException) -> int | None:
             return 408
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     return getattr(error, "status", None)
+
+
+patiently, despite_rivals = retry_transient, retry_on_conflict  # TEMPORARY
+FIRST_WAIT = 0.5  # TEMPORARY

@@ -85,6 +85,17 @@ class StoredFile:
     size: int  # bytes
 
 
+class FileStore(Protocol):
+    """What the engine needs of a store's files. It travels to the workers."""
+
+    @property
+    def root(self) -> str:
+        """The store's path or URL."""
+
+    def exists(self, path: str) -> bool:
+        """Whether this process sees a file below the root."""
+
+
 class Progress(Protocol):
     """Where a long step says how far it is."""
 

@@ -1,54 +1,274 @@
-"""How tables travel from one step's tasks to the next's: through Dask, or through scratch files.
+"""The shuffle: send each row of many Arrow tables to the partition that one of its columns names.
 
-A task calls `send`, the client calls `deliver` on what the tasks return, and each task of the next
-step calls `open` on its share. A row goes to the shard that its column `to` names.
+A partition holds its rows in the order of the input tables, whichever workers ran the tasks, and no
+task holds more than about one table or one partition. Dask's own shuffles are for data frames, and
+its peer-to-peer shuffle does not keep that order.
+
+The routing is that of a most-significant-digit radix sort. Each table is split into at most
+`fan_out` blocks, by the leading digit of the partition's number in that base. Blocks with the same
+digits are then concatenated, a few at a time, and split by the next digit. So the number of blocks
+grows as n log n, and not as tables times partitions.
+
+Blocks travel in one of two ways. `MemoryShuffle` leaves them to Dask, and suits narrow rows or a
+caller without a store; `shuffle` is its short form. `FileShuffle` writes them to scratch files, so
+that workers hold nothing between tasks, and suits rows that carry vectors. Both are used alike:
+
+    written = shuffle.write(name, table, partitions)             # in each task of one step
+    handles = shuffle.route(executor, all_written, partitions)   # on the client
+    table = shuffle.read(handles[i])                             # in each task of the next step
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import ceil
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from dask.delayed import Delayed, delayed
 
-from unsupervised_core.engine.exchange import exchange
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.engine.tasks import call, share
-from unsupervised_core.store import shards
-from unsupervised_core.store.arrays import read_arrays, write_arrays
-from unsupervised_core.store.files import Files
-from unsupervised_core.types import Arrays, Floats, Integers, StoredFile
+from unsupervised_core.engine.sql import query
+from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.types import StoredFile
 
-# A scratch file has at most this many row groups. More shards than that are reached through relays,
-# so the number of reads grows as n log n and not as senders times shards.
-FAN = 128
-_RELAY_BYTES = 64 << 20
+Block = TypeVar("Block")
+
+_MERGE_BYTES = 64 << 20  # of blocks in files, which one task concatenates and splits again
+
+
+def bucket_count(rows: int) -> int:
+    """How many hash buckets to spread rows over, so that one task can join each."""
+    return max(1, ceil(rows / SIZES.bucket_rows))
+
+
+def shuffle_by_hash(tables: Sequence[Delayed], buckets: int, by: str) -> list[Delayed]:
+    """Bring together the rows that agree in the SQL expression `by`.
+
+    The rows gain a column `bucket`. Those for which `by` is null join nothing, and are dropped.
+    """
+    return shuffle([call(_with_bucket, it, by, buckets) for it in tables], buckets, by="bucket")
+
+
+def _with_bucket(rows: pa.Table, by: str, buckets: int) -> pa.Table:
+    return query(
+        f"select *, (hash({by}) % $buckets)::int as bucket from rows where {by} is not null",
+        {"buckets": buckets},
+        rows=rows.select([name for name in rows.column_names if name != "bucket"]),
+    )
+
+
+def shuffle(tables: Sequence[Delayed], partitions: int, by: str) -> list[Delayed]:
+    """Lazily send each row to the partition that its integer column `by` names.
+
+    The tables share one schema, and there is at least one.
+    """
+    if partitions == 1:
+        return [call(_concatenate, *tables)]
+    fan_out = SIZES.memory_shuffle_fan_out
+    first_stride = _first_stride(partitions, fan_out)
+
+    def split(blocks: Sequence[Delayed], prefix: int, stride: int) -> dict[int, Delayed]:
+        prefixes = range(prefix * fan_out, min((prefix + 1) * fan_out, ceil(partitions / stride)))
+        parts = delayed(_split_in_memory)(by, stride, prefixes.start, prefixes.stop, *blocks)
+        return {longer: parts[at] for at, longer in enumerate(prefixes)}
+
+    def split_again(grouped: Mapping[int, list[Delayed]], stride: int) -> list[dict[int, Delayed]]:
+        # Taking as many blocks as a table was split into gives each task about one table's rows.
+        size = ceil(partitions / first_stride) if stride * fan_out == first_stride else fan_out
+        return [
+            split(blocks[at : at + size], prefix, stride)
+            for prefix, blocks in grouped.items()
+            for at in range(0, len(blocks), size)
+        ]
+
+    first = [split([table], 0, first_stride) for table in tables]
+    routed = _route(first, first_stride, fan_out, split_again)
+    return [call(_concatenate, *routed[partition]) for partition in range(partitions)]
+
+
+def _first_stride(partitions: int, fan_out: int) -> int:
+    """The place value of the leading digit. A row's block has the prefix `partition // stride`."""
+    stride = 1
+    while stride * fan_out < partitions:
+        stride *= fan_out
+    return stride
+
+
+def _route(
+    splits: Sequence[Mapping[int, Block]],
+    stride: int,
+    fan_out: int,
+    split_again: Callable[[Mapping[int, list[Block]], int], Sequence[Mapping[int, Block]]],
+) -> Mapping[int, list[Block]]:
+    """Group blocks by prefix, and split them by the next digit until the prefix is a partition."""
+    while True:
+        grouped = defaultdict(list)
+        for blocks in splits:
+            for prefix, block in blocks.items():
+                grouped[prefix].append(block)
+        if stride == 1:
+            return grouped
+        stride //= fan_out
+        splits = split_again(grouped, stride)
+
+
+def _split_in_memory(
+    by: str, stride: int, start: int, stop: int, *blocks: pa.Table
+) -> list[pa.Table]:
+    table = _concatenate(*blocks)
+    prefixes = table[by].to_numpy() // stride
+    # take() copies. A slice would drag the whole table along when it is sent or spilled.
+    return [table.take(np.flatnonzero(prefixes == prefix)) for prefix in range(start, stop)]
+
+
+def _concatenate(*tables: pa.Table) -> pa.Table:
+    return pa.concat_tables(tables).combine_chunks()
 
 
 @dataclass(frozen=True)
-class DirectPost:
-    """For shards and queries in memory."""
+class MemoryShuffle:
+    """Shuffles by the column `to`, through Dask. A handle is a task that yields the table."""
 
-    def send(self, name: str, table: pa.Table, outputs: int) -> pa.Table:
+    def write(self, name: str, table: pa.Table, partitions: int) -> pa.Table:
         return table
 
-    def deliver(self, crew: Crew, sent: Sequence[Any], outputs: int) -> list[Any]:
-        return exchange([share(table) for table in sent], outputs, "to")
+    def route(self, executor: Executor, written: Sequence[Any], partitions: int) -> list[Any]:
+        return shuffle([share(table) for table in written], partitions, by="to")
 
-    def open(self, mail: pa.Table) -> pa.Table | None:
-        return mail if len(mail) else None
+    def read(self, partition: pa.Table | None) -> pa.Table | None:
+        return partition if partition is not None and len(partition) else None
 
-    def keep(self, name: str, arrays: Arrays) -> Arrays:
+
+class RowGroup(NamedTuple):
+    """A block in a scratch file."""
+
+    file: StoredFile
+    number: int
+    rows: int
+    size: int  # bytes
+
+
+@dataclass(frozen=True)
+class ShuffleFile:
+    """What one task wrote: a block for each prefix that its rows have."""
+
+    blocks: Mapping[int, RowGroup]
+
+
+@dataclass(frozen=True)
+class ShuffledRows:
+    """The handle of one partition of a `FileShuffle`: the blocks that hold its rows, in order."""
+
+    blocks: tuple[RowGroup, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return sum(block.rows for block in self.blocks)
+
+    def part(self, number: int, parts: int) -> "ShuffledRows":
+        """One of several parts of a partition that is too large to read at once."""
+        return ShuffledRows(self.blocks[number::parts])
+
+
+@dataclass(frozen=True)
+class FileShuffle:
+    """Shuffles by the column `to`, through Parquet files in a folder that every worker reaches."""
+
+    files: Any  # TEMPORARY: FileStore
+    folder: str
+    fan_out: int = field(default_factory=lambda: SIZES.file_shuffle_fan_out)
+
+    def write(self, name: str, table: pa.Table, partitions: int) -> ShuffleFile:
+        """Write one task's rows, under a name that no other task uses."""
+        return self._split(f"{self.folder}/{name}", table, _first_stride(partitions, self.fan_out))
+
+    def route(self, executor: Executor, written: Sequence[Any], partitions: int) -> list[Any]:
+        """Return each partition's handle. `written` may hold tasks, and None for nothing."""
+
+        def split_again(grouped: Mapping[int, list[RowGroup]], stride: int) -> list[Any]:
+            batches = [batch for blocks in grouped.values() for batch in _batches(blocks)]
+            files = executor.compute([call(self._split_again, it, stride) for it in batches])
+            return [file.blocks for file in files]
+
+        first = [file.blocks for file in executor.compute(written) if file is not None]
+        routed = _route(first, _first_stride(partitions, self.fan_out), self.fan_out, split_again)
+        return [ShuffledRows(tuple(routed[partition])) for partition in range(partitions)]
+
+    def read(self, partition: ShuffledRows | None) -> pa.Table | None:
+        """The rows of a partition, or None if it has none."""
+        if partition is None or not partition.blocks:
+            return None
+        return pa.concat_tables(
+            _read_row_group(self.files, block.file, block.number) for block in partition.blocks
+        )
+
+    def _split_again(self, batch: ShuffledRows, stride: int) -> ShuffleFile:
+        first = batch.blocks[0]
+        return self._split(f"{first.file.path}-{first.number}", self.read(batch), stride)
+
+    def _split(self, path: str, table: pa.Table, stride: int) -> ShuffleFile:
+        prefixes = table["to"].to_numpy() // stride
+        order = np.argsort(prefixes, kind="stable")
+        present, starts = np.unique(prefixes[order], return_index=True)
+        table, extents = table.combine_chunks(), []
+
+        def blocks() -> Iterator[pa.Table]:  # one at a time, so that the table is not held twice
+            for rows in np.split(order, starts)[1:]:
+                block = table.take(rows)
+                extents.append((len(block), block.nbytes))
+                yield block
+
+        file = _write_row_groups(self.files, path, table.schema, blocks())
+        groups = [RowGroup(file, number, *extent) for number, extent in enumerate(extents)]
+        return ShuffleFile(dict(zip(present.tolist(), groups, strict=True)))
+
+
+Shuffle = MemoryShuffle | FileShuffle
+
+
+def _batches(blocks: Sequence[RowGroup]) -> Iterator[ShuffledRows]:
+    start = size = 0
+    for stop, block in enumerate(blocks, 1):
+        size += block.size
+        if size >= _MERGE_BYTES or stop == len(blocks):
+            yield ShuffledRows(tuple(blocks[start:stop]))
+            start, size = stop, 0
+
+
+# TEMPORARY: everything below.
+FAN = 128
+
+
+def _read_row_group(files: Any, file: StoredFile, number: int) -> pa.Table:
+    with files.parquet(file) as parquet:
+        return parquet.read_row_group(number, use_threads=False)
+
+
+def _write_row_groups(files: Any, path: str, schema: pa.Schema, groups: Any) -> StoredFile:
+    if hasattr(files, "write_row_groups"):
+        return files.write_row_groups(path, schema, groups)
+    from unsupervised_core.store import shards
+
+    sink, rows = pa.BufferOutputStream(), 0
+    with shards.open_writer(sink, schema, compact=False) as writer:
+        for group in groups:
+            writer.write_table(group, row_group_size=len(group))
+            rows += len(group)
+    return files.write_sealed(path, sink.getvalue(), rows)
+
+
+class DirectPost(MemoryShuffle):
+    send, deliver, open = MemoryShuffle.write, MemoryShuffle.route, MemoryShuffle.read
+
+    def keep(self, name: str, arrays: Any) -> Any:
         return arrays
 
-    def recall(self, kept: Arrays) -> Arrays:
+    def recall(self, kept: Any) -> Any:
         return kept
 
     def lenders(self, groups: Sequence[Any], requests: Sequence[Any]) -> list[Any]:
-        """For each shard, where its visitors' vectors come from: only those leave their worker."""
         return [
             call(_listed, *(call(_lend, group, home, mail) for home, group in enumerate(groups)))
             for mail in requests
@@ -57,9 +277,9 @@ class DirectPost:
 
 @dataclass(frozen=True)
 class _Loan:
-    vectors: Floats
+    vectors: Any
 
-    def points(self, places: Integers) -> Floats:
+    def points(self, places: Any) -> Any:
         return self.vectors
 
 
@@ -71,103 +291,24 @@ def _listed(*values: Any) -> list[Any]:
     return list(values)
 
 
-@dataclass(frozen=True)
-class _Parcel:
-    file: StoredFile
-    stride: int  # row group i holds the rows with to // stride == addresses[i]
-    addresses: tuple[int, ...]
-    sizes: tuple[int, ...]  # bytes
-    rows: tuple[int, ...]
+class ScratchPost(FileShuffle):
+    send, deliver, open = FileShuffle.write, FileShuffle.route, FileShuffle.read
 
+    def portion(self, mail: ShuffledRows, number: int, portions: int) -> ShuffledRows:
+        return mail.part(number, portions)
 
-@dataclass(frozen=True)
-class _Mail:
-    pieces: tuple[tuple[StoredFile, int], ...]  # row groups
-    rows: int
+    def keep(self, name: str, arrays: Any) -> StoredFile:
+        from unsupervised_core.store.arrays import write_arrays
 
-
-@dataclass(frozen=True)
-class ScratchPost:
-    """For shards in a store. Workers hold nothing between tasks, so memory follows the shard."""
-
-    files: Files
-    folder: str
-
-    def send(self, name: str, table: pa.Table, outputs: int) -> _Parcel:
-        stride = 1
-        while stride * FAN < outputs:
-            stride *= FAN
-        return self._write(f"{self.folder}/{name}", table, stride)
-
-    def deliver(self, crew: Crew, sent: Sequence[Any], outputs: int) -> list[Any]:
-        parcels: list[_Parcel] = crew.fetch(sent)
-        while parcels and (stride := parcels[0].stride // FAN):
-            loads = [load for pieces in _by_address(parcels).values() for load in _loads(pieces)]
-            parcels = crew.fetch([call(self._relay, load, stride) for load in loads])
-        pieces = _by_address(parcels)
-        return [_mail(pieces[output]) for output in range(outputs)]
-
-    def open(self, mail: _Mail) -> pa.Table | None:
-        tables = []
-        for file, group in mail.pieces:
-            with self.files.parquet(file) as parquet:
-                tables.append(parquet.read_row_group(group, use_threads=False))
-        return pa.concat_tables(tables) if tables else None
-
-    def portion(self, mail: _Mail, number: int, portions: int) -> _Mail:
-        """One of several parts of a share that is too large to open at once."""
-        return _Mail(mail.pieces[number::portions], mail.rows // portions)
-
-    def keep(self, name: str, arrays: Arrays) -> StoredFile:
         return write_arrays(self.files, f"{self.folder}/{name}", arrays)
 
-    def recall(self, kept: StoredFile) -> Arrays:
+    def recall(self, kept: StoredFile) -> Any:
+        from unsupervised_core.store.arrays import read_arrays
+
         return read_arrays(self.files, kept)
 
     def lenders(self, groups: Sequence[Any], requests: Sequence[Any]) -> list[Any]:
-        """A shard reads its visitors' vectors from their own shards, so no vector is copied."""
         return [call(_listed, *groups)] * len(requests)
-
-    def _relay(self, load: _Mail, stride: int) -> _Parcel:
-        file, group = load.pieces[0]
-        return self._write(f"{file.path}-{group}", self.open(load), stride)
-
-    def _write(self, path: str, table: pa.Table, stride: int) -> _Parcel:
-        to = table["to"].to_numpy() // stride
-        order = np.argsort(to, kind="stable")
-        addresses, starts = np.unique(to[order], return_index=True)
-        table, sink, sizes = table.combine_chunks(), pa.BufferOutputStream(), []
-        with shards.open_writer(sink, table.schema, compact=False) as writer:
-            for rows in np.split(order, starts)[1:]:
-                piece = table.take(rows)
-                writer.write_table(piece, row_group_size=len(piece))
-                sizes.append(piece.nbytes)
-        file = self.files.write_sealed(path, sink.getvalue(), len(table))
-        counts = np.diff(starts, append=len(order)).tolist()
-        return _Parcel(file, stride, tuple(addresses.tolist()), tuple(sizes), tuple(counts))
 
 
 Post = DirectPost | ScratchPost
-_Pieces = list[tuple[_Parcel, int]]
-
-
-def _by_address(parcels: Sequence[_Parcel]) -> dict[int, _Pieces]:
-    pieces = defaultdict(list)
-    for parcel in parcels:
-        for group, address in enumerate(parcel.addresses):
-            pieces[address].append((parcel, group))
-    return pieces
-
-
-def _mail(pieces: _Pieces) -> _Mail:
-    rows = sum(parcel.rows[group] for parcel, group in pieces)
-    return _Mail(tuple((parcel.file, group) for parcel, group in pieces), rows)
-
-
-def _loads(pieces: _Pieces) -> Iterator[_Mail]:
-    start = size = 0
-    for stop, (parcel, group) in enumerate(pieces, 1):
-        size += parcel.sizes[group]
-        if size >= _RELAY_BYTES or stop == len(pieces):
-            yield _mail(pieces[start:stop])
-            start, size = stop, 0

@@ -1,4 +1,4 @@
-"""Spread a step over threads. The pieces are fixed beforehand, so no result depends on how many."""
+"""Map a function over threads. The pieces are fixed first, so no result depends on how many."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,26 +9,26 @@ from typing import Any, TypeVar
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-_team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", default=None)
+_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Let `each` use this many threads, the caller's included. Outside, it uses only that one."""
+    """Let `parallel_map` use this many threads, the caller's included. By default it uses one."""
     with ThreadPoolExecutor(max(count - 1, 1), thread_name_prefix="unsupervised") as pool:
-        token = _team.set((pool, count))
+        token = _pool.set((pool, count))
         try:
             yield
         finally:
-            _team.reset(token)
+            _pool.reset(token)
 
 
-def each(step: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
+def parallel_map(step: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
     """Run a step on every piece, and return the results in the pieces' order."""
-    team = _team.get()
-    if team is None or len(pieces) < 2:
+    current = _pool.get()
+    if current is None or len(pieces) < 2:
         return [step(piece) for piece in pieces]
-    pool, count = team
+    pool, count = current
     results: list[Any] = [None] * len(pieces)
     waiting = iter(range(len(pieces)))
 
@@ -37,11 +37,11 @@ def each(step: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Resul
             results[index] = step(pieces[index])
 
     others = [pool.submit(work) for _ in range(min(count, len(pieces)) - 1)]
-    token = _team.set(None)  # a step that calls `each` itself would wait for these busy threads
+    token = _pool.set(None)  # A nested `parallel_map` would wait for these busy threads.
     try:
         work()
     finally:
-        _team.reset(token)
+        _pool.reset(token)
         list(waiting)  # after an error or Ctrl-C, leave the others nothing to start
     for other in others:
         if not other.cancel():
@@ -50,5 +50,8 @@ def each(step: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Resul
 
 
 def spans(length: int, size: int) -> list[slice]:
-    """Cut `length` rows into runs of `size`."""
+    """Cut `length` rows into consecutive slices of `size`."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+each = parallel_map  # TEMPORARY

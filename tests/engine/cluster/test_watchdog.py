@@ -26,10 +26,8 @@ LIMIT = 400 << 20
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(watchdog, "POLL_SECONDS", 0.1)
-    monkeypatch.setattr(watchdog, "PAUSED_SECONDS", 1.5)
-    monkeypatch.setattr(watchdog, "STUCK_SECONDS", 3)
+def impatient(set_sizes):
+    set_sizes(watchdog_poll_seconds=0.1, worker_paused_seconds=1.5, worker_stuck_seconds=3)
     with dask.config.set({"distributed.scheduler.worker-ttl": None}):
         yield
 
@@ -179,8 +177,8 @@ def test_workers_that_keep_dying_are_named_with_the_true_cause(fault, cause):
         outcome(cluster, fault)
 
 
-def test_a_run_does_not_wait_for_ever_when_its_workers_are_gone(monkeypatch):
-    monkeypatch.setattr(workers, "NO_WORKER_SECONDS", 0.2)
+def test_a_run_does_not_wait_for_ever_when_its_workers_are_gone(set_sizes):
+    set_sizes(no_worker_seconds=0.2)
 
     def lose_the_worker(cluster):
         with workers.connect(cluster.scheduler_address) as client:

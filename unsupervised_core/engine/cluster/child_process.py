@@ -21,11 +21,10 @@ import psutil
 
 from unsupervised_core.engine.cluster import GC_THRESHOLD
 from unsupervised_core.errors import UnsupervisedError
+from unsupervised_core.sizes import SIZES
 
-STOP_SECONDS = 10  # then it is killed
 
-
-class Tethered:
+class ChildProcess:
     """The parent's side: runs `python -m module arguments...` until closed."""
 
     def __init__(self, title: str, module: str, *arguments: str, env: Mapping[str, str]) -> None:
@@ -78,11 +77,11 @@ class Tethered:
         family = self._family()
         self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(STOP_SECONDS)
+            self._process.wait(SIZES.process_stop_seconds)
         # The child's own helpers end a moment later. As zombies, they are the system's to reap.
         patience = time.monotonic() + 1
         while family := [*filter(_is_alive, family)] or self._family():
-            if time.monotonic() > patience + STOP_SECONDS:
+            if time.monotonic() > patience + SIZES.process_stop_seconds:
                 break  # It is stuck in a system call.
             for process in family if time.monotonic() > patience else ():
                 with suppress(psutil.Error):
@@ -98,7 +97,7 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-class Parent:
+class ParentPipe:
     """The child's side. Make it first: from then on, what libraries print goes to the log."""
 
     def __init__(self) -> None:
@@ -120,3 +119,6 @@ class Parent:
         if error:
             print(repr(error), file=sys.stderr, flush=True)
         os._exit(1 if error else 0)
+
+
+Tethered, Parent, STOP_SECONDS = ChildProcess, ParentPipe, 10  # TEMPORARY

@@ -17,17 +17,17 @@ from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
-from unsupervised_core.engine.cluster.child_process import Tethered
+from unsupervised_core.engine.cluster.child_process import ChildProcess
 from unsupervised_core.engine.cluster.watchdog import Watchdog
 from unsupervised_core.errors import InputError, UnsupervisedError, WorkerError
 from unsupervised_core.job import Job
-from unsupervised_core.store.workspace import Workspace
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.types import FileStore
 
 # A worker holds the libraries, a model and a few chunks.
 LEAST_MEMORY = 768 << 20
 AMPLE_MEMORY = 1536 << 20
 WAIT_SECONDS = 120  # for a given scheduler's first worker
-NO_WORKER_SECONDS = 600  # for a new one when all are gone, which may take a new machine
 LOCAL_NO_WORKER_SECONDS = 60  # A local cluster replaces a worker within seconds.
 _LOG = logging.getLogger(__name__)
 # The libraries read these once, when they load.
@@ -39,7 +39,7 @@ WORKER_ENV = {
 }
 
 
-class LocalCluster(Tethered):
+class LocalCluster(ChildProcess):
     """Only this process has the key to a locked one. Its properties wait until it has started."""
 
     def __init__(self, workers: int, memory_limit: int, locked: bool) -> None:
@@ -110,7 +110,7 @@ def connect(
         raise WorkerError(
             f"No Dask scheduler answers at {address}: {error}. Check --scheduler."
         ) from None
-    no_worker_seconds = NO_WORKER_SECONDS if given else LOCAL_NO_WORKER_SECONDS
+    no_worker_seconds = SIZES.no_worker_seconds if given else LOCAL_NO_WORKER_SECONDS
     watchdog = Watchdog(client, say, no_worker_seconds, task_hours)
     # By name, since a nanny in this process must pickle the configuration to restart its worker.
     with client, client.as_current(), dask.config.set(scheduler="distributed"), watchdog:
@@ -131,11 +131,18 @@ def connect(
             raise
 
 
-def check_reach(client: Client, space: Workspace) -> None:
-    if not all(_ask_each(client, space.files.exists, space.sign).values()):
-        space.check_alive()
+def check_reach(client: Client, space: Any) -> None:  # TEMPORARY
+    check_store_is_shared(client, space.files, space.sign, space.check_alive)
+
+
+def check_store_is_shared(
+    client: Client, files: FileStore, lease: str, check_lease: Callable[[], None]
+) -> None:
+    """Fail unless every worker sees the run's lease file. `check_lease` raises if it is gone."""
+    if not all(_ask_each(client, files.exists, lease).values()):
+        check_lease()
         raise WorkerError(
-            f"A worker cannot see the store {space.files.root}. Put the input and the "
+            f"A worker cannot see the store {files.root}. Put the input and the "
             "store where all workers reach them: a shared folder, or S3."
         )
 

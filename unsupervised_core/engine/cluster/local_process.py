@@ -11,7 +11,7 @@ import time
 from functools import partial
 from typing import Any
 
-from unsupervised_core.engine.cluster.child_process import Parent
+from unsupervised_core.engine.cluster.child_process import ParentPipe
 
 PRELOAD = "unsupervised_core.pipeline.preload"
 # One process then imports the libraries for all workers. Elsewhere a fork after that is not safe.
@@ -28,7 +28,7 @@ UNWATCHED = {
 }
 
 
-def start(parent: Parent, started: list[Any], locked: bool, **settings: Any) -> None:
+def start(parent: ParentPipe, started: list[Any], locked: bool, **settings: Any) -> None:
     try:
         import dask
         from distributed import LocalCluster, Security
@@ -58,7 +58,7 @@ def start(parent: Parent, started: list[Any], locked: bool, **settings: Any) -> 
 
 
 def main(workers: str, memory_limit: str, spill: str, access: str = "locked") -> None:
-    parent, started = Parent(), list[Any]()
+    parent, started = ParentPipe(), list[Any]()
     if FORKS:
         multiprocessing.set_forkserver_preload([PRELOAD])
         multiprocessing.forkserver.ensure_running()

@@ -18,10 +18,8 @@ from dask.utils import format_bytes, format_time, key_split
 from distributed import Client, Nanny, Scheduler, Status, Worker
 
 from unsupervised_core.errors import WorkerError
+from unsupervised_core.sizes import SIZES
 
-POLL_SECONDS = 3.0
-PAUSED_SECONDS = 10.0  # A worker that still has results to spill to disk is done by then.
-STUCK_SECONDS = 300.0  # where the scheduler has no `worker-ttl`
 ANSWER_SECONDS = 5.0  # that a busy worker gets to answer in one poll
 # The same worker or task may need a restart once in this time. A slow leak stays below that.
 RESTART_SECONDS = 1200.0
@@ -56,7 +54,7 @@ class Watchdog:
         self.error: WorkerError | None = None
         self._client, self._say = client, say
         self._no_worker_seconds, self._task_hours = no_worker_seconds, task_hours
-        self._stuck_seconds = STUCK_SECONDS
+        self._stuck_seconds = SIZES.worker_stuck_seconds
         self._done = threading.Event()
         # When each condition was first seen, in this poll and in the last.
         self._since: dict[Hashable, float] = {}
@@ -71,7 +69,7 @@ class Watchdog:
         self._done.set()
 
     def _watch(self) -> None:
-        while not self._done.wait(POLL_SECONDS):
+        while not self._done.wait(SIZES.watchdog_poll_seconds):
             try:
                 self._poll()
             except WorkerError as error:
@@ -98,7 +96,11 @@ class Watchdog:
             if it.blocks_run or 0 < RELEASE_SHARE * it.memory_limit < it.memory
         ]
         self._ask_workers(release_memory, full)
-        slow = [it for it in answering if max(it.executing.values(), default=0) > POLL_SECONDS]
+        slow = [
+            it
+            for it in answering
+            if max(it.executing.values(), default=0) > SIZES.watchdog_poll_seconds
+        ]
         clocks = self._ask_workers(_cpu_seconds_of_tasks, slow)
         for worker in workers:
             self._check(worker, clocks.get(worker.address, {}))
@@ -106,7 +108,7 @@ class Watchdog:
     def _check(self, worker: WorkerStatus, clocks: Mapping[Any, float]) -> None:
         limit = format_time(self._stuck_seconds)
         longer = "If it may take so long, raise Dask's setting distributed.scheduler.worker-ttl."
-        if worker.blocks_run and self._seconds_of(worker.address) > PAUSED_SECONDS:
+        if worker.blocks_run and self._seconds_of(worker.address) > SIZES.worker_paused_seconds:
             cause = (
                 f"is paused, because its memory stays at {format_bytes(worker.memory)} of its "
                 f"limit of {format_bytes(worker.memory_limit)}"
@@ -156,7 +158,7 @@ class Watchdog:
                 f"The Dask scheduler at {client.scheduler.address} is stuck: it has not answered "
                 f"for {format_time(patience)}. Restart it, and run again."
             ) from None
-        self._stuck_seconds = ttl or STUCK_SECONDS
+        self._stuck_seconds = ttl or SIZES.worker_stuck_seconds
         return list(workers)
 
     def _ask_workers(
