@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 
 class UnsupervisedError(Exception):
-    """A failure that the command line shows without a traceback.
+    """The base of all expected failures. A command shows it without a traceback, and exits with 1.
 
-    A message puts a cell, an id or a label in double quotes, or else lists it as `private`.
-    Prefect and the webhook get neither. The words of the exception that is being handled are
-    private too.
+    Attributes:
+        private: Parts of the message that may quote the data, beside those in double quotes.
+            Prefect and the webhook get neither. The message of an exception that was being handled
+            is private too.
     """
 
     exit_status = 1
@@ -20,14 +21,14 @@ class UnsupervisedError(Exception):
         match handled := sys.exception():
             case UnsupervisedError():
                 self.private += handled.private
-            case FileNotFoundError() | None:  # Its words are the name of a file.
+            case FileNotFoundError() | None:  # Its message is the name of a file.
                 pass
             case _:
                 self.private += (str(handled),)
 
 
 class InputError(UnsupervisedError, ValueError):
-    """Wrong usage or unusable input."""
+    """Wrong usage, an argument of the wrong type, or unusable input. A command exits with 2."""
 
     exit_status = 2
 

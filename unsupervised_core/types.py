@@ -17,7 +17,7 @@ Integers: TypeAlias = "NDArray[np.int64]"
 Arrays: TypeAlias = "Mapping[str, NDArray[Any]]"
 
 Metric = Literal["euclidean", "cosine"]
-Kind = Literal["vector", "text", "image", "table"]
+Kind: TypeAlias = str  # the name of a modality: text, image, table, vector, or a registered one
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Column:
     """An input column that feeds the features."""
 
     name: str
-    role: Literal["text", "image", "vector", "number", "date", "category"]
+    role: str  # number, date or category in a table; else the name of the modality that it holds
     # How the cells are written. An item's hash covers the values that result.
     decimal: Literal[".", ","] | None = field(default=None, compare=False)  # settles 1,234
     unit: str = field(default="", compare=False)  # beside each number, such as kg or $
@@ -56,10 +56,27 @@ class Layout:
 
 @runtime_checkable
 class Encoder(Protocol):
-    """Anything that turns items into vectors."""
+    """Anything that turns a batch of items into vectors. Pass one as `Job(features=...)`.
+
+    The object is pickled and sent to every worker, so load a large model lazily, in a cached
+    function of an importable module. Only `encode` is required. These attributes are optional.
+
+    Attributes:
+        modalities: The names of the modalities that it takes, such as `("text",)`. A job with
+            another kind of item is refused. By default it is tried on any.
+        batch_size: The most items in one call of `encode`. The default is 32.
+        fingerprint: A string, or a method that returns one, which changes whenever the vectors
+            would. Without it the object is recognised on a later night by the vectors that it
+            gives to fixed inputs and to a few stored items.
+        raw_text: If true, texts keep their markup and boilerplate.
+    """
 
     def encode(self, batch: Sequence[Any], /) -> ArrayLike:
-        """Return one row of numbers for each text, RGB Pillow image, table row or vector."""
+        """Return an array of the shape (len(batch), dimensions).
+
+        An item is a string, an RGB Pillow image, a table row as a dict, a vector as a NumPy
+        array, or whatever a registered modality loads.
+        """
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Joins and windows over Arrow tables, through DuckDB."""
+"""Joins, windows and lookups over the Arrow tables that one task holds, mostly through DuckDB."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -6,7 +6,11 @@ from functools import cache
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.types import Integers
 
 
 def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
@@ -30,6 +34,12 @@ def query(sql: str, parameters: Mapping[str, Any] | None = None, **tables: pa.Ta
         for name, table in tables.items():
             cursor.register(name, table)
         return cursor.sql(sql, params=parameters).to_arrow_table()
+
+
+def find_rows(table: pa.Table, column: str, values: Any) -> Integers:
+    """For each value, the position of the first row that has it in this column, or -1."""
+    found = pc.index_in(values, value_set=table[column].combine_chunks())
+    return np.asarray(found.fill_null(-1), np.int64)
 
 
 _database = cache(connect)  # Opening one takes longer than most queries.

@@ -47,3 +47,23 @@ def to_euclidean_space(rows: Reals, metric: Metric) -> Doubles:
     """A float64 copy of the rows, whose Euclidean distances order them as the metric does."""
     wide = rows.astype(np.float64)
     return unit_rows(wide) if metric == "cosine" else wide
+
+
+def to_unit_float64(rows: Reals) -> Doubles:
+    """A float64 copy with rows of length 1, for the index. It is quicker than `unit_rows`.
+
+    The two round differently, so neither can replace the other without changing stored distances.
+    """
+    wide = rows.astype(np.float64, order="C")
+    norms = row_norms(wide)
+    wide *= (1 / np.where(norms > 0, norms, 1))[:, None]
+    return wide
+
+
+def squared_distances(these: Doubles, those: Doubles) -> Doubles:
+    """The (a, b) squared Euclidean distances between a and b rows, through one matrix product."""
+    squares = these @ those.T
+    squares *= -2
+    squares += np.einsum("ij,ij->i", these, these)[:, None]
+    squares += np.einsum("ij,ij->i", those, those)
+    return squares

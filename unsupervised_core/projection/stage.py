@@ -12,14 +12,13 @@ from distributed import Client
 from unsupervised_core.context import Context, Draft
 from unsupervised_core.engine.tasks import call, merged, share
 from unsupervised_core.projection.kernels.sample import choose, sample_size
-from unsupervised_core.projection.tasks import lay_out
-from unsupervised_core.report.material import NEIGHBORS
+from unsupervised_core.projection.tasks import AXES as AXES
+from unsupervised_core.projection.tasks import SHOWN_NEIGHBORS, lay_out
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
 from unsupervised_core.store.vectors import to_matrix
 from unsupervised_core.types import Floats, StoredFile
 
-AXES = ("x", "y", "z")
 LEAST_DRAWN = 0.5  # A map is drawn anew once more of its items were placed in it than drawn.
 _PRIORITY = 10
 
@@ -101,7 +100,7 @@ def _draw(commission: Commission, *parts: pa.Table | None) -> pa.Table:
     found = lay_out(to_matrix(rows["vector"]), commission.features.metric, known, commission.seed)
 
     def lists(values: np.ndarray) -> pa.ListArray:
-        values = values[:, :NEIGHBORS]
+        values = values[:, :SHOWN_NEIGHBORS]
         offsets = pa.array(np.arange(len(values) + 1) * values.shape[1], pa.int32())
         return pa.ListArray.from_arrays(offsets, pa.array(values.reshape(-1)))
 

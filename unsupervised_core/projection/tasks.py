@@ -15,6 +15,8 @@ DRAWING_NEIGHBORS = 30
 PLACING_NEIGHBORS = 15  # also for a small map, where 30 would reach into other groups
 SMALL = 300
 RECALL = 0.95
+AXES = ("x", "y", "z")
+SHOWN_NEIGHBORS = 10
 
 
 @dataclass(frozen=True)
