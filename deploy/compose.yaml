@@ -1,4 +1,4 @@
-# Run ./make-secrets, and set DATA to the folder that holds job.toml. See docs/deployment.md.
+# Run ./make-secrets, and set DATA to the folder that holds job.toml. See docs/guides/cluster.md.
 name: unsupervised
 
 x-product: &product

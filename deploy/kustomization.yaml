@@ -1,4 +1,4 @@
-# Run ./make-secrets, then: kubectl apply --kustomize deploy. See docs/deployment.md.
+# Run ./make-secrets, then: kubectl apply --kustomize deploy. See docs/guides/cluster.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: unsupervised

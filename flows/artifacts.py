@@ -1,8 +1,7 @@
-"""What a run shows in Prefect's UI."""
+"""The artifacts that a run shows in Prefect's UI: its progress, summary and changes."""
 
 import re
 import time
-from dataclasses import replace
 from uuid import UUID
 
 from prefect.artifacts import (
@@ -17,31 +16,31 @@ from unsupervised_core.pipeline.results import Results
 from unsupervised_core.report.wording import label_facts, split_facts
 from unsupervised_core.store.history import scrubbed
 from unsupervised_core.types import Progress
-from unsupervised_flows.news import TITLES
-from unsupervised_flows.summary import Summary, inert, summarise
+from unsupervised_flows.output import printable
+from unsupervised_flows.summary import EVENTS, RunSummary, summarise
 
 UPDATE_SECONDS = 2  # Each update is a request to the server.
-MOST_CHANGES = 200  # Births, splits and merges come first.
-# The lines of a summary that hold only counts, settings and cluster names.
+MAX_CHANGES = 200  # Births, splits and merges come first.
+# The lines of a summary that Prefect may see: they hold only counts, settings and cluster names.
 SHARED_FACTS = (
-    *("Rows", "Conflicts", "Changes", "New items", *TITLES.values(), "Features", "Noted"),
-    *("Clusters", "Structure", "Neighbours", "Duplicates", "Seconds", "Run", "Tables", "Store"),
-    "Report",
+    *("Rows", "Conflicts", "Changes", "New items", "Features", "Noted", "Clusters", "Structure"),
+    *("Neighbours", "Duplicates", "Seconds", "Run", "Tables", "Store", "Report"),
+    *(title for title, _ in EVENTS.values()),
 )
 
 
 class ProgressArtifacts:
-    """Passes progress on, and keeps an artifact for each step."""
+    """A progress callback that keeps an artifact for each step, and calls `inner` too."""
 
-    def __init__(self, also: Progress) -> None:
-        self._also = also
+    def __init__(self, inner: Progress) -> None:
+        self._inner = inner
         self._artifacts: dict[str, UUID] = {}
         self._percents: dict[str, float] = {}
         self._updated = 0.0
         self._failed = False
 
     def __call__(self, step: str, done: int, total: int | None, unit: str = "rows") -> None:
-        self._also(step, done, total, unit)
+        self._inner(step, done, total, unit)
         if self._failed or not total:
             return
         percent, about = 100 * done / total, f"{step}: {done:,} of {total:,} {unit}"
@@ -53,7 +52,7 @@ class ProgressArtifacts:
                 update_progress_artifact(self._artifacts[step], percent, about)
             else:
                 self._artifacts[step] = create_progress_artifact(percent, description=about)  # type: ignore[assignment]
-        except Exception:  # Hours of work must neither end nor wait because a bar was not drawn.
+        except Exception:  # A run must neither fail nor wait because a bar was not drawn.
             self._failed = True
         self._percents[step], self._updated = percent, time.monotonic()
 
@@ -66,32 +65,32 @@ def publish_summary(results: Results, *, share_items: bool) -> None:
     )
     if results.manifest.builds_on and len(changes := results.table("changes")):
         create_table_artifact(
-            changes.slice(0, MOST_CHANGES).to_pylist(),
+            changes.slice(0, MAX_CHANGES).to_pylist(),
             key="unsupervised-changes",
             description=f"The clusters that changed in run {results.commit.run}",
         )
 
 
-def _without_items(results: Results) -> Summary:
+def _without_items(results: Results) -> RunSummary:
     summary, work = summarise(results), without_labels(results.commit.work)
-    facts = {name: fact for name, fact in summary.facts if name in SHARED_FACTS}
+    facts = {name: fact for name, fact in summary.facts.items() if name in SHARED_FACTS}
     facts |= label_facts(work) | split_facts(work.splits, results.commit.run, with_ids=False)
-    largest = tuple(replace(it, examples=()) for it in summary.largest)
-    return Summary(summary.headline, tuple(facts.items()), largest)
+    return RunSummary(summary.headline, facts, [row | {"examples": []} for row in summary.largest])
 
 
-def as_markdown(summary: Summary) -> str:
+def as_markdown(summary: RunSummary) -> str:
     lines = [f"# {_literal(summary.headline)}", ""]
-    lines += [f"- **{name}:** {_literal(scrubbed(fact))}" for name, fact in summary.facts]
+    lines += [f"- **{name}:** {_literal(fact)}" for name, fact in summary.facts.items()]
     rows = [["Cluster", "Items", "Name", "Nearest to its centre"], ["--:", "--:", "---", "---"]]
     for it in summary.largest:
-        examples = " · ".join(_literal(scrubbed(example)) for example in it.examples)
-        rows.append([str(it.id), f"{it.size:,}", _literal(scrubbed(it.name)), examples])
-    width = None if any(it.examples for it in summary.largest) else -1
+        examples = " · ".join(map(_literal, it["examples"]))
+        rows.append([str(it["cluster"]), f"{it['size']:,}", _literal(it["name"]), examples])
+    width = None if any(it["examples"] for it in summary.largest) else -1
     return "\n".join([*lines, "", *(f"| {' | '.join(row[:width])} |" for row in rows), ""])
 
 
 def _literal(text: str) -> str:
-    """Escape every ASCII punctuation mark, so that no markup, link or image survives."""
+    """Remove URLs' secrets, and escape all punctuation so that no markup or link survives."""
     entities = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
-    return re.sub(r"[!-/:-@\[-`{-~]", lambda it: entities.get(it[0], f"\\{it[0]}"), inert(text))
+    text = printable(scrubbed(text))
+    return re.sub(r"[!-/:-@\[-`{-~]", lambda it: entities.get(it[0], f"\\{it[0]}"), text)

@@ -25,8 +25,8 @@ from unsupervised_core.sources.columns.cells import listed
 from unsupervised_core.store.history import message_of, scrubbed
 from unsupervised_core.types import Progress
 from unsupervised_flows.artifacts import ProgressArtifacts, publish_summary
+from unsupervised_flows.output import printable
 from unsupervised_flows.server import embedded_server, is_configured
-from unsupervised_flows.summary import inert
 
 Result = TypeVar("Result")
 SHOWN_INPUTS = 20
@@ -71,13 +71,13 @@ def organise(job: Job) -> Results:
     try:
         with own or Run(job) as run:
             for line in _log_lines(_as_task("plan", job, lambda: run.plan)):
-                get_run_logger().info("%s", inert(line))
+                get_run_logger().info("%s", printable(line))
             results = run.execute(partial(_stage_as_task, ProgressArtifacts(run.progress)))
     except Exception as error:
         # Prefect records whatever leaves a flow, and so would a flow that has called this one.
         told = redacted(error, job)
         if not own and WITHHELD in str(told):
-            to_stderr(inert(message_of(error)))
+            to_stderr(printable(message_of(error)))
     else:
         _publish(results, job)
         return results

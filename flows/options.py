@@ -1,6 +1,6 @@
-"""A job's settings as command-line flags."""
+"""Options that several commands share. A job's settings become flags with their descriptions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
@@ -8,56 +8,59 @@ from click.core import ParameterSource
 
 from unsupervised_core.job import READING, Job, flag
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-prefect_option = click.option("--no-prefect", is_flag=True, help="Run the stages without Prefect.")
-run_option = click.option("--run", "run_id", metavar="ID", help="An earlier run; else the latest.")
+Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 
-def job_options(command: Command) -> Command:
-    """Give a command one flag for each of a job's settings. The job itself checks the values."""
-    return _with_flags(command, [key for key in Job.model_fields if key != "inputs"])
+def setting_options(*keys: str) -> Callable[[Callback], Callback]:
+    """Give a command one flag for each of these settings of a job."""
+
+    def decorate(command: Callback) -> Callback:
+        for key in reversed(keys):
+            command = _option_for(key)(command)
+        return command
+
+    return decorate
 
 
-def reading_options(command: Command) -> Command:
-    """Give a command the flags that say how to read a file."""
-    return _with_flags(command, READING)
+def _option_for(key: str) -> Callable[[Callback], Callback]:
+    """Values stay strings, since `Job` checks them and has the better error messages."""
+    field = Job.model_fields[key]
+    types = list(_types_in(field.annotation))
+    if bool in types:
+        names = f"{flag(key)}/{flag(f'no_{key}')}"
+        return click.option(names, key, default=None, help=field.description)
+    choices = [it for each in types if get_origin(each) is Literal for it in get_args(each)]
+    if choices and int in types:
+        choices.append("N")
+    has_default = not field.is_required() and field.default not in (None, ())
+    default = f"  [default: {field.default}]" if has_default else ""
+    return click.option(
+        flag(key),
+        type=int if key == "workers" else None,  # The label commands take it without a `Job`.
+        multiple=get_origin(field.annotation) is tuple,
+        metavar=f"[{'|'.join(choices)}]" if choices else "TEXT" if str in types else "N",
+        help=f"{field.description}  [default: {field.default}]"
+        if has_default
+        else field.description,
+    )
 
 
-def worker_options(command: Command) -> Command:
-    """Give a command the flags that say where its tasks run."""
-    about = Job.model_fields["workers"].description
-    workers = click.option("--workers", type=int, metavar="N", help=about)
-    return workers(_with_flags(command, ("memory_limit", "scheduler")))
-
-
-def _with_flags(command: Command, keys: Sequence[str]) -> Command:
-    for key in reversed(keys):
-        field = Job.model_fields[key]
-        kinds = list(_kinds(field.annotation))
-        choices = [it for kind in kinds if get_origin(kind) is Literal for it in get_args(kind)]
-        plain = field.is_required() or field.default in (None, ()) or bool in kinds
-        about = f"{field.description}{'' if plain else f'  [default: {field.default}]'}"
-        if bool in kinds:
-            names = f"{flag(key)}/{flag(f'no_{key}')}"
-            command = click.option(names, key, default=None, help=about)(command)
-        else:
-            choices += ["N"] * bool(choices and int in kinds)
-            metavar = f"[{'|'.join(choices)}]" if choices else "TEXT" if str in kinds else "N"
-            many = get_origin(field.annotation) is tuple
-            command = click.option(flag(key), multiple=many, metavar=metavar, help=about)(command)
-    return command
+def _types_in(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    if get_origin(annotation) is not Literal:
+        for argument in get_args(annotation):
+            yield from _types_in(argument)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags that were typed, which override a job file."""
+    """Keep the flags that the user typed, which override a job file."""
     source = click.get_current_context().get_parameter_source
     return {key: it for key, it in flags.items() if source(key) is ParameterSource.COMMANDLINE}
 
 
-def _kinds(annotation: Any) -> Iterator[Any]:
-    yield annotation
-    if get_origin(annotation) is not Literal:
-        for argument in get_args(annotation):
-            yield from _kinds(argument)
+job_options = setting_options(*(key for key in Job.model_fields if key != "inputs"))
+reading_options = setting_options(*READING)
+worker_options = setting_options("workers", "memory_limit", "scheduler")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+prefect_option = click.option("--no-prefect", is_flag=True, help="Run the stages without Prefect.")
+run_option = click.option("--run", "run_id", metavar="ID", help="Use this run, not the latest.")

@@ -1,6 +1,7 @@
 """Reach the configured Prefect server, or start one on loopback.
 
-Prefect's own temporary server has no password, and outlives a parent that is killed.
+The embedded server replaces Prefect's own temporary one, which has no password and outlives
+a parent that is killed.
 """
 
 import os
@@ -16,7 +17,7 @@ from unsupervised_core.engine.cluster.child_process import Tethered
 from unsupervised_core.errors import UnsupervisedError
 from unsupervised_core.job import without_secrets
 
-SERVER_MODULE = f"{__package__}.server_process"
+PROGRAM = f"{__package__}.server_process"
 USER = "unsupervised"
 
 
@@ -42,17 +43,12 @@ def check_server(otherwise: str) -> None:
         ) from None
 
 
-def is_outage(error: BaseException) -> bool:
-    """Whether a request to the server failed. Which client Prefect uses is its own affair."""
-    return any(kind.__module__.startswith("httpx") for kind in type(error).__mro__)
-
-
 def first_line(error: Exception) -> str:
     return without_secrets(str(error).partition("\n")[0]).rstrip(".") or type(error).__name__
 
 
-def own_folder() -> Path:
-    """Where the servers that we start keep their files."""
+def server_folder() -> Path:
+    """Create and return the folder of the embedded and local servers' files."""
     folder = get_current_settings().home.absolute() / "unsupervised"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,12 +61,12 @@ def own_folder() -> Path:
 
 
 def server_settings(login: str) -> dict[str, str]:
-    """The user's own settings, and what every server that we start needs.
+    """Return the user's Prefect settings, with those that the embedded and local servers need.
 
     A server migrates its database, after which an older Prefect cannot open it. So ours never
     gets the one that Prefect's settings name, which belongs to the user's own server.
     """
-    folder = own_folder()
+    folder = server_folder()
     return get_current_settings().to_environment_variables(exclude_unset=True) | {
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{folder / 'prefect.db'}",
         "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "true",
@@ -87,26 +83,26 @@ def server_settings(login: str) -> dict[str, str]:
 
 @contextmanager
 def embedded_server() -> Iterator[None]:
-    """Serve one run. The database lasts, so that a UI can show the run later."""
+    """Start a server for one run. Its database stays, so that a UI can show the run later."""
     login = f"{USER}:{secrets.token_urlsafe()}"
     settings = server_settings(login) | {"PREFECT_SERVER_UI_ENABLED": "false"}
-    with Tethered("The embedded Prefect server", SERVER_MODULE, env=settings) as server:
-        import_module("prefect.flow_engine")  # takes seconds, and so does the server
+    with Tethered("The embedded Prefect server", PROGRAM, env=settings) as server:
+        import_module("prefect.flow_engine")  # This takes seconds, while the server starts.
         with (
             temporary_settings({"api.url": server.announced, "api.auth_string": login}),
             no_proxy_for_loopback(),
-            impatient(retries=1),  # Once dead, it does not return.
+            limited_retries(retries=1),  # Nothing would restart it.
         ):
             yield
 
 
 @contextmanager
-def impatient(retries: int) -> Iterator[None]:
-    """With a dead server, Prefect spends a minute on each request and 8 seconds on each event."""
+def limited_retries(retries: int) -> Iterator[None]:
+    """Give up soon on a dead server, which costs a minute a request and 8 seconds an event."""
     from prefect.events.clients import PrefectEventsClient
     from prefect.events.worker import EventsWorker, emit_events_to_cloud
 
-    if not emit_events_to_cloud():  # A later event brings those that failed along.
+    if not emit_events_to_cloud():  # Failed events are sent again with the next one.
         EventsWorker.set_client_override(PrefectEventsClient, reconnection_attempts=2)
     try:
         with temporary_settings(set_defaults={"client.max_retries": retries}):

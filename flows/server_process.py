@@ -15,14 +15,14 @@ async def serve(parent: Parent, port: int | None = None) -> None:
     from filelock import FileLock
     from prefect.server.api.server import create_app
 
-    from unsupervised_flows.server import own_folder
+    from unsupervised_flows.server import server_folder
 
     try:
         listener = socket.create_server(("127.0.0.1", port or 0))
     except OSError:  # Another schedule's server may have it.
         listener = socket.create_server(("127.0.0.1", 0))
     # Two first runs at once must not both create the database.
-    with FileLock(own_folder() / "start.lock"):
+    with FileLock(server_folder() / "start.lock"):
         app = create_app(ephemeral=port is None, final=True)
         server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2))
         serving = asyncio.create_task(server.serve([listener]))

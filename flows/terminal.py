@@ -15,39 +15,39 @@ from rich.text import Text
 from unsupervised_core.pipeline.results import Results
 from unsupervised_core.report.wording import counted
 from unsupervised_core.store.history import Attempt
-from unsupervised_flows.news import local_time
-from unsupervised_flows.summary import inert, summarise
+from unsupervised_flows.output import printable
+from unsupervised_flows.summary import local_time, summarise
 
 PASSAGES, PASSAGE_LENGTH = 10, 200  # of the boilerplate that a summary shows
-FIRST_LABELS = 100
+FIRST_BUDGET = 100  # of the `label pick` that a summary suggests
 LOG_WIDTH = 160  # where the output is a file or a pipe
 
 
 def console(*, stderr: bool = False) -> Console:
     """A console that prints users' text as it is, with no markup read into it."""
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not made.is_terminal:
-        made.width = LOG_WIDTH
-    return made
+    plain = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not plain.is_terminal:
+        plain.width = LOG_WIDTH
+    return plain
 
 
-class _Amount(TextColumn):
-    """How much is done, and how fast."""
+class _AmountColumn(TextColumn):
+    """The column of a progress bar that says how much is done, and how fast."""
 
     def render(self, task: Task) -> Text:
         unit, elapsed = task.fields["unit"], task.finished_time or task.elapsed
-        spell = filesize.decimal if unit == "bytes" else "{:,}".format
-        of = "" if task.total is None or task.finished else f" of {spell(int(task.total))}"
+        show = filesize.decimal if unit == "bytes" else "{:,}".format
+        of = "" if task.total is None or task.finished else f" of {show(int(task.total))}"
         if (task.total or task.completed) == 1:
             unit = unit.removesuffix("es" if unit == "passes" else "s")
-        text = f"{spell(int(task.completed))}{of}{'' if spell is filesize.decimal else f' {unit}'}"
+        text = f"{show(int(task.completed))}{of}{'' if show is filesize.decimal else f' {unit}'}"
         if elapsed and (rate := int(task.completed / elapsed)):
-            text += f", {spell(rate)}/s"
+            text += f", {show(rate)}/s"
         return Text(text, style="dim")
 
 
-class Bars:
-    """One bar a step. In a log, each is printed once, when the next begins."""
+class ProgressBars:
+    """A progress callback with one bar for each step. A log gets each bar once, at its end."""
 
     def __init__(self) -> None:
         self._console = console(stderr=True)
@@ -55,7 +55,7 @@ class Bars:
             TextColumn("{task.description}", table_column=Column(min_width=22)),
             BarColumn(bar_width=24),
             TimeRemainingColumn(elapsed_when_finished=True),
-            _Amount(""),
+            _AmountColumn(""),
             console=self._console,
             transient=True,
             disable=not self._console.is_terminal,
@@ -73,7 +73,7 @@ class Bars:
             self._bars.stop()
 
     def say(self, line: str) -> None:
-        self._console.print(inert(line), soft_wrap=True)
+        self._console.print(printable(line), soft_wrap=True)
 
     def __call__(self, step: str, done: int, total: int | None, unit: str = "rows") -> None:
         if not self._step or self._step[0] != step:
@@ -94,21 +94,20 @@ def show_summary(results: Results, store: str) -> None:
     summary, out = summarise(results), console()
     out.print(f"\n{summary.headline}\n", style="bold")
     facts = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
-    for name, fact in summary.facts:
-        facts.add_row(name, inert(fact))
+    for name, fact in summary.facts.items():
+        facts.add_row(name, printable(fact))
     out.print(facts)
     _show_boilerplate(results)
 
     clusters = _table("Cluster", "Items", text=["Name", "Nearest to its centre"])
     for it in summary.largest:
-        clusters.add_row(
-            str(it.id), f"{it.size:,}", inert(it.name), "\n".join(map(inert, it.examples))
-        )
+        examples = "\n".join(map(printable, it["examples"]))
+        clusters.add_row(str(it["cluster"]), f"{it['size']:,}", printable(it["name"]), examples)
     out.print(clusters)
     if hidden := results.manifest.counts.clusters - len(summary.largest):
         out.print(f"The table clusters has the other {hidden:,}.")
     for purpose, command in _next_steps(results, shlex.quote(store)).items():
-        out.print(inert(f"{purpose + ':':<18}unsupervised {command}"), soft_wrap=True)
+        out.print(printable(f"{purpose + ':':<18}unsupervised {command}"), soft_wrap=True)
 
 
 def _show_boilerplate(results: Results) -> None:
@@ -119,7 +118,7 @@ def _show_boilerplate(results: Results) -> None:
     for it in found.slice(0, PASSAGES).to_pylist():
         passage = it["passage"]
         cut = passage[:PASSAGE_LENGTH] + "…" * (len(passage) > PASSAGE_LENGTH)
-        table.add_row(f"{it['share']:.1%}", inert(cut))
+        table.add_row(f"{it['share']:.1%}", printable(cut))
     out.print(table)
     if len(found) > PASSAGES:
         out.print(f"The table boilerplate has the other {len(found) - PASSAGES:,}.")
@@ -132,7 +131,7 @@ def _next_steps(results: Results, store: str) -> dict[str, str]:
     if results.manifest.page:
         steps["Open the report"] = f"report {store}"
     if not labelled:
-        budget = min(FIRST_LABELS, items)
+        budget = min(FIRST_BUDGET, items)
         steps["Start labelling"] = f"label pick {store} --budget {budget} --to queue.xlsx"
     elif labelled < items and not (work.predictions and work.is_settled):
         steps["Predict the rest"] = f"label predict {store}"
@@ -143,7 +142,7 @@ def _next_steps(results: Results, store: str) -> dict[str, str]:
 
 def show_history(attempts: Sequence[Attempt], age: timedelta) -> None:
     out = console()
-    out.print(f"\nThe last good run is {_spell(age)} old.", style="bold")
+    out.print(f"\nThe last good run is {_format_age(age)} old.", style="bold")
     if attempts and attempts[0].status == "failed":
         out.print("The last attempt failed.", style="bold red")
     table = _table("Finished", "Seconds", "Items", "New", "Removed", "Clusters", text=["Run"])
@@ -153,12 +152,12 @@ def show_history(attempts: Sequence[Attempt], age: timedelta) -> None:
         table.add_row(
             local_time(it.finished),
             *("" if number is None else f"{number:,.0f}" for number in numbers),
-            f"{it.run}{outcome}" + (f": {inert(it.message)}" if it.message else ""),
+            f"{it.run}{outcome}" + (f": {printable(it.message)}" if it.message else ""),
         )
     out.print(table)
 
 
-def _spell(age: timedelta) -> str:
+def _format_age(age: timedelta) -> str:
     for unit, seconds in ("day", 86_400), ("hour", 3600), ("minute", 60):
         if (count := int(age.total_seconds() // seconds)) >= 2:
             return counted(count, unit)
@@ -172,7 +171,7 @@ def show_hits(hits: pa.Table) -> None:
         query = [str(it["query_row"])] if by_query else []
         shown = "" if it["preview"] == it["id"] else it["preview"]
         table.add_row(
-            *query, f"{it['distance']:.4g}", str(it["cluster"]), *map(inert, (it["id"], shown))
+            *query, f"{it['distance']:.4g}", str(it["cluster"]), *map(printable, (it["id"], shown))
         )
     console().print(table)
 
@@ -181,3 +180,6 @@ def _table(*numbers: str, text: list[str]) -> Table:
     columns = [Column(name, justify="right", no_wrap=True) for name in numbers]
     columns += [Column(name, overflow="fold") for name in text]
     return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+Bars = ProgressBars  # TEMPORARY

@@ -1,1 +1,1 @@
-"""The subcommands. Each imports what it needs when it runs, so that quick ones stay quick."""
+"""The subcommands. Their docstrings and option help are also the reference in the manual."""

@@ -1,4 +1,4 @@
-"""The program that executes one scheduled flow run: `python -m ... FLOW_RUN ORDER`."""
+"""The program that executes one scheduled flow run: `python -m ... FLOW_RUN SCHEDULED_JOB`."""
 
 import json
 import signal
@@ -10,25 +10,27 @@ from uuid import UUID
 
 from unsupervised_core.engine.cluster.child_process import STOP_SECONDS, Parent
 from unsupervised_core.errors import UnsupervisedError
-from unsupervised_flows.scheduling.order import Order
+from unsupervised_flows.scheduling.job import ScheduledJob
 
-REPORT_SECONDS = 2  # to tell a server that may have ended too, and would be retried for a minute
-PULSE_SECONDS = 1
+REPORT_SECONDS = 2  # to tell the server, which may be gone and would be retried for a minute
+SIGNAL_SECONDS = 1
 
 
-class Pulse:
-    """Tells the schedule that the run is getting on."""
+class ProgressSignal:
+    """A progress callback that tells the schedule that the run has not stalled."""
 
     def __init__(self, parent: Parent) -> None:
         self._parent, self._sent = parent, 0.0
 
     def __call__(self, *_: Any, **__: Any) -> None:
-        if time.monotonic() - self._sent > PULSE_SECONDS:
+        if time.monotonic() - self._sent > SIGNAL_SECONDS:
             self._sent = time.monotonic()
             self._parent.announce("")
 
 
-def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Event) -> None:
+def execute(
+    parent: Parent, run_id: UUID, scheduled: ScheduledJob, unwound: threading.Event
+) -> None:
     from prefect import flow
     from prefect.flow_engine import load_flow_run, run_flow
     from prefect.states import Completed, Failed, State
@@ -37,22 +39,22 @@ def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Eve
     from unsupervised_core.report.wording import counted
     from unsupervised_core.store.history import message_of
     from unsupervised_flows.flow import ONCE, organise, terminal_run
+    from unsupervised_flows.output import printable
     from unsupervised_flows.server import flush
-    from unsupervised_flows.summary import inert
 
-    def ending(state: State, whole: str | None = None) -> State:
-        # The schedule hears it first, and tells the server later if that is down now.
-        parent.announce(json.dumps([state.type.value, state.message, whole]))
+    def announce(state: State, details: str | None = None) -> State:
+        # Tell the schedule first. It records the outcome later if the server is down now.
+        parent.announce(json.dumps([state.type.value, state.message, details]))
         return state
 
     @flow(name=organise.name, **ONCE)
     def from_file(job_file: str) -> Any:
         try:
-            terminal_run.set(run := Run(order.job(), Pulse(parent)))
+            terminal_run.set(run := Run(scheduled.load(), ProgressSignal(parent)))
             manifest = organise.fn(run.job).manifest
         except Exception as error:
-            whole = message_of(it.error) if (it := terminal_run.get()) and it.error else None
-            failed = ending(Failed(message=inert(message_of(error))), whole)
+            details = message_of(it.error) if (it := terminal_run.get()) and it.error else None
+            failed = announce(Failed(message=printable(message_of(error))), details)
             if isinstance(error, UnsupervisedError):
                 return failed
             raise  # for its traceback in the log
@@ -64,16 +66,16 @@ def execute(parent: Parent, flow_run: UUID, order: Order, unwound: threading.Eve
             f"{counted(counts.clusters, 'cluster')}; {counts.items_new:,} new, "
             f"{counts.items_removed:,} removed, {counts.rows_rejected:,} rejected."
         )
-        return ending(Completed(message=message))
+        return announce(Completed(message=message))
 
     try:
-        parameters = {"job_file": order.job_file}
-        run_flow(from_file, load_flow_run(flow_run), parameters, return_type="state")
+        parameters = {"job_file": scheduled.job_file}
+        run_flow(from_file, load_flow_run(run_id), parameters, return_type="state")
     finally:
         flush()
 
 
-def end_with(parent: Parent, unwound: threading.Event) -> None:
+def exit_with_parent(parent: Parent, unwound: threading.Event) -> None:
     """Interrupt the run once the schedule stops or dies, and don't let it linger."""
     parent.wait()
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
@@ -85,9 +87,9 @@ def end_with(parent: Parent, unwound: threading.Event) -> None:
 if __name__ == "__main__":
     parent, unwound = Parent(), threading.Event()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
-    threading.Thread(target=end_with, args=[parent, unwound], daemon=True).start()
+    threading.Thread(target=exit_with_parent, args=[parent, unwound], daemon=True).start()
     try:
-        execute(parent, UUID(sys.argv[1]), Order(**json.loads(sys.argv[2])), unwound)
+        execute(parent, UUID(sys.argv[1]), ScheduledJob(**json.loads(sys.argv[2])), unwound)
     except Exception as error:
         parent.leave(error)
     parent.leave()

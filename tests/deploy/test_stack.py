@@ -22,9 +22,8 @@ from unsupervised_core.pipeline.stages import STAGES
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history
 from unsupervised_flows.scheduling.deployment import Deployment
-from unsupervised_flows.scheduling.order import Order
+from unsupervised_flows.scheduling.job import Cron, ScheduledJob
 from unsupervised_flows.scheduling.runner import Runner
-from unsupervised_flows.scheduling.timetable import Timetable
 
 JOB = """
 inputs = ["{}"]
@@ -35,7 +34,7 @@ report = false
 cron = "* * * * * */4"
 timezone = "Asia/Kolkata"
 """
-DAILY = Timetable(f"0 {(datetime.now(UTC).hour + 12) % 24} * * *", "UTC")  # never during a test
+DAILY = Cron(f"0 {(datetime.now(UTC).hour + 12) % 24} * * *", "UTC")  # never during a test
 
 
 @pytest.fixture(scope="module")
@@ -137,65 +136,68 @@ def test_a_schedule_commits_by_itself_and_outlasts_a_killed_run_and_a_bad_night(
 
 
 def test_missed_nights_collapse_into_the_newest_also_after_a_restart(client):
-    order = Order.of("missed.toml", None, {})
-    deployment = Deployment.register(client, order, DAILY)
+    scheduled = ScheduledJob.of("missed.toml", None, {})
+    deployment = Deployment.register(client, scheduled, DAILY)
     nights = [Scheduled(scheduled_time=datetime.now(UTC) - timedelta(it)) for it in range(5, 0, -1)]
     missed = [client.create_flow_run_from_deployment(deployment.id, state=it).id for it in nights]
 
-    again = Deployment.register(client, order, Timetable(DAILY.cron, "Etc/UTC"))  # an update
-    assert again.claim(again.due()[:3]) == (missed[-1], 4)  # as if a page held three
-    assert [it.state_name for it in past_runs(client, order.name)] == [*["Skipped"] * 4, "Pending"]
-    assert again.due() == []
+    again = Deployment.register(client, scheduled, Cron(DAILY.expression, "Etc/UTC"))  # an update
+    assert again.claim(again.due_runs()[:3]) == (missed[-1], 4)  # as if a page held three
+    assert [it.state_name for it in past_runs(client, scheduled.name)] == [
+        *["Skipped"] * 4,
+        "Pending",
+    ]
+    assert again.due_runs() == []
     assert again.claim(missed[-1:]) is None
-    coming = {it.id for it in runs_of(client, order.name, "SCHEDULED")}
-    Deployment.register(client, order, Timetable(DAILY.cron, "Etc/UTC"))
+    coming = {it.id for it in runs_of(client, scheduled.name, "SCHEDULED")}
+    Deployment.register(client, scheduled, Cron(DAILY.expression, "Etc/UTC"))
     assert len(coming) >= 3
-    assert coming <= {it.id for it in runs_of(client, order.name, "SCHEDULED")}
+    assert coming <= {it.id for it in runs_of(client, scheduled.name, "SCHEDULED")}
 
 
 def test_a_run_of_another_schedule_is_waited_for_while_its_process_lives(client, tmp_path):
-    order, said = Order.of(str(tmp_path / "other.toml"), None, {}), []
-    runner = Runner(order, job_at(DAILY.cron, tmp_path), said.append)
+    scheduled, said = ScheduledJob.of(str(tmp_path / "other.toml"), None, {}), []
+    runner = Runner(scheduled, job_at(DAILY.expression, tmp_path), said.append)
     deployment = runner.register(client)
     theirs, due = (client.create_flow_run_from_deployment(deployment.id).id for _ in range(2))
     client.set_flow_run_state(theirs, Running())
-    deployment.vouch(theirs, f"{socket.gethostname()}:{os.getpid()}")
-    vouched = client.read_flow_run(theirs).updated
+    deployment.heartbeat(theirs, f"{socket.gethostname()}:{os.getpid()}")
+    last_heartbeat = client.read_flow_run(theirs).updated
     runner.step(client, {})
-    assert deployment.due() == [due]
-    deployment.vouch(theirs, f"{socket.gethostname()}:{os.getpid()}")
-    assert client.read_flow_run(theirs).updated > vouched
+    assert deployment.due_runs() == [due]
+    deployment.heartbeat(theirs, f"{socket.gethostname()}:{os.getpid()}")
+    assert client.read_flow_run(theirs).updated > last_heartbeat
 
     client.delete_flow_run(due)
-    deployment.vouch(theirs, f"{socket.gethostname()}:{2**22 + 1}")  # above every process id
+    deployment.heartbeat(theirs, f"{socket.gethostname()}:{2**22 + 1}")  # above every process id
     runner.step(client, {})
     assert client.read_flow_run(theirs).state.is_crashed()
     assert "Crashed" in said[-1]
 
 
 def test_a_new_cron_in_the_file_is_followed_and_a_bad_one_is_not(client, tmp_path):
-    order, said = Order.of(str(tmp_path / "job.toml"), None, {}), []
-    runner = Runner(order, job_at("0 0 1 1 *", tmp_path), said.append)
+    scheduled, said = ScheduledJob.of(str(tmp_path / "job.toml"), None, {}), []
+    runner = Runner(scheduled, job_at("0 0 1 1 *", tmp_path), said.append)
     runner.register(client)
-    for cron in (DAILY.cron, "soon"):
+    for cron in (DAILY.expression, "soon"):
         (tmp_path / "job.toml").write_text(f'inputs="a"\nout="b"\ntimezone="UTC"\ncron="{cron}"')
         runner.step(client, {})
-        [schedule] = client.read_deployment_by_name(f"organise/{order.name}").schedules
-        assert schedule.schedule.cron == DAILY.cron
+        [schedule] = client.read_deployment_by_name(f"organise/{scheduled.name}").schedules
+        assert schedule.schedule.cron == DAILY.expression
     assert "'soon'" in said[-1]
 
 
 def test_a_pause_outlasts_a_restart_and_a_new_cron(client, tmp_path):
-    order = Order.of("paused.toml", None, {})
-    client.pause_deployment(Deployment.register(client, order, DAILY).id)
+    scheduled = ScheduledJob.of("paused.toml", None, {})
+    client.pause_deployment(Deployment.register(client, scheduled, DAILY).id)
     said = []
-    Runner(order, job_at("1 2 * * *", tmp_path), said.append).register(client)
+    Runner(scheduled, job_at("1 2 * * *", tmp_path), said.append).register(client)
     assert "paused" in said[-1]
-    assert runs_of(client, order.name, "SCHEDULED") == []
+    assert runs_of(client, scheduled.name, "SCHEDULED") == []
 
 
 def test_the_server_refuses_a_run_of_another_file(client):
-    deployment = Deployment.register(client, Order.of("own.toml", None, {}), DAILY)
+    deployment = Deployment.register(client, ScheduledJob.of("own.toml", None, {}), DAILY)
     with pytest.raises(httpx.HTTPStatusError, match="job_file"):
         client.create_flow_run_from_deployment(
             deployment.id, parameters={"job_file": "/other.toml"}

@@ -63,7 +63,7 @@ def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, arguments, message):
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
 
 
-def test_users_text_is_inert_in_the_terminal(tmp_path, quickly):
+def test_users_text_cannot_control_the_terminal(tmp_path, quickly):
     ids = ["\x1b[2J", "[bold]x[/nothing]", "\x1b]0;title\x07"]
     write_vectors(tmp_path / "in.parquet", blobs(3)[0], ids)
     job = ["in.parquet", "--out", "store", "--clusters", 3, "--id-column", "id"]

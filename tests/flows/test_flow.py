@@ -16,7 +16,7 @@ from tests.samples import blobs, write_vectors
 from unsupervised_core.pipeline import run as pipeline
 from unsupervised_flows.artifacts import as_markdown
 from unsupervised_flows.server import embedded_server, flush
-from unsupervised_flows.summary import Cluster, Summary
+from unsupervised_flows.summary import RunSummary
 
 TASKS = [
     *("plan", "read", "match", "features", "reduce", "cluster", "sketch", "neighbors"),
@@ -101,7 +101,8 @@ def test_a_server_that_is_down_is_named(tmp_path):
 
 def test_users_text_stays_text_in_the_summary_artifact():
     hostile = "<script>x</script> ![a](b) | **c** `d` &lt;"
-    summary = Summary("1 item", (("Store", hostile),), (Cluster(0, hostile, 1, (hostile,)),))
+    cluster = {"cluster": 0, "name": hostile, "size": 1, "examples": [hostile]}
+    summary = RunSummary("1 item", {"Store": hostile}, [cluster])
     tokens = MarkdownIt("commonmark").enable("table").parse(as_markdown(summary))
     spans = [span for token in tokens for span in token.children or ()]
     assert {span.type for span in spans} == {"text", "strong_open", "strong_close"}

@@ -23,7 +23,7 @@ IDS = [f"id{n}-BADGER" for n in range(30)]
 TEXTS = [f"q{n}ZEBRA {text}" for n, text in enumerate(texts(range(30)))]
 
 
-class Tattling(Words):
+class QuotesItsInput(Words):
     def encode(self, batch):
         if any("OTTER" in text for text in batch):
             raise ValueError(f"cannot read {' '.join(batch)}")
@@ -59,7 +59,7 @@ def seen(tmp_path_factory, scheduler):
     ):
         patch.setenv("PREFECT_API_DATABASE_CONNECTION_URL", url)
         with embedded_server():
-            words = {"text_column": "text", "features": Tattling()}
+            words = {"text_column": "text", "features": QuotesItsInput()}
             file = write_csv(folder / "a.csv", id=IDS, text=TEXTS)
             in_terminal(job("a", file, **words))
             write_csv(file, id=[*IDS, IDS[0]], text=[*TEXTS, "other"])

@@ -9,7 +9,7 @@ import pytest
 
 import unsupervised_core as uc
 from tests.command import Command, unsupervised
-from unsupervised_flows.scheduling.children import read_login
+from unsupervised_flows.scheduling.service import read_login
 
 JOB = 'inputs = "in.csv"\nout = "store"\n'
 

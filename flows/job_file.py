@@ -1,6 +1,7 @@
 """Write a commented job file for some inputs."""
 
 import os
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +11,38 @@ from unsupervised_core import sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.types import Layout
-from unsupervised_flows.summary import inert
+from unsupervised_flows.output import printable
 
 
-def write_job(settings: dict[str, Any], path: Path) -> Layout:
-    """Detect what the inputs hold, and write that down with every other setting beside it."""
+def write_job_file(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
+    """Write the given and detected settings, and the others as comments. Return the notes."""
     if path.exists():
         raise InputError(f"{path} exists already. Remove it, or choose another name with --to.")
     job = Job(**{"out": path.parent / "store"} | settings)
-    inputs = sources.list_inputs(job)
-    layout = sources.detect(inputs, job, None)
+    layout = sources.detect(sources.list_inputs(job), job, None)
 
-    chosen = _columns(layout) | job.model_dump(mode="json", include=set(settings))
-    chosen |= {"inputs": [_from(path, it) for it in job.inputs], "out": _from(path, job.out)}
+    chosen = _detected_columns(layout) | job.model_dump(mode="json", include=set(settings))
+    chosen |= {
+        "inputs": [_relative(path, it) for it in job.inputs],
+        "out": _relative(path, job.out),
+    }
     if isinstance(job.features, str) and "features" in chosen and Path(job.features).exists():
-        chosen["features"] = os.path.join(".", _from(path, job.features))  # noqa: PTH118
+        chosen["features"] = os.path.join(".", _relative(path, job.features))  # noqa: PTH118
 
-    lines = [f"# Run it with: unsupervised run {inert(path.name)}"]
+    lines = [f"# Run it with: unsupervised run {printable(path.name)}"]
     lines += ["# Paths start at this file's folder, and a flag overrides a line here.", "#"]
-    lines += [f"# {inert(note)}" for note in layout.notes]
+    lines += [f"# {printable(note)}" for note in layout.notes]
     for key, field in Job.model_fields.items():
         value = chosen.get(key, field.default)
         line = f"{key} = {'...' if value is None else tomlkit.item(value).as_string()}"
-        lines += ["", f"# {field.description}", line if key in chosen else f"# {line}"]
+        about = textwrap.indent(textwrap.fill(str(field.description), 98), "# ")
+        lines += ["", about, line if key in chosen else f"# {line}"]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
-    return layout
+    return layout.notes
 
 
-def _columns(layout: Layout) -> dict[str, Any]:
+def _detected_columns(layout: Layout) -> dict[str, Any]:
     # Naming a column that counts the rows would switch off the check for renumbered rows.
     is_sure = layout.id_column and not layout.ids_count_rows
     found: dict[str, Any] = {"id_column": layout.id_column} if is_sure else {}
@@ -50,8 +54,8 @@ def _columns(layout: Layout) -> dict[str, Any]:
     return found
 
 
-def _from(job_file: Path, location: str) -> str:
-    """A location as the job file must spell it."""
+def _relative(job_file: Path, location: str) -> str:
+    """Make a relative path start at the job file's folder."""
     if "://" in location or Path(location).expanduser().is_absolute():
         return location
     return os.path.relpath(location, job_file.parent.resolve())

@@ -1,0 +1,165 @@
+"""The commands that read or maintain a committed store."""
+
+import os
+import sys
+import webbrowser
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import click
+
+import unsupervised_core as uc
+from unsupervised_flows.options import given, json_option, reading_options, run_option
+from unsupervised_flows.output import echo, echo_json
+
+
+@click.command()
+@click.argument("store")
+@click.option(
+    "--history",
+    type=click.IntRange(min=1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="The number of runs and failed attempts to list.",
+)
+@run_option
+@json_option
+def status(store: str, history: int, run_id: str | None, as_json: bool) -> None:
+    """Check and describe a store's latest run, and list earlier ones.
+
+    --json prints the keys of `Results.status`, and adds `history` and `age_seconds`, the age of
+    the last good run.
+    """
+    from unsupervised_core.store import history as past
+
+    results = uc.open(store, run_id)
+    facts = results.status()  # This verifies the checksums, so call it for the terminal too.
+    age = past.last_good_age(results.files)
+    assert age is not None
+    if as_json:
+        seconds = round(age.total_seconds())
+        echo_json(facts | {"age_seconds": seconds, "history": results.history(history)})
+    else:
+        from unsupervised_flows.terminal import show_history, show_summary
+
+        show_summary(results, store)
+        show_history(past.history(results.files, history), age)
+
+
+@click.command()
+@click.argument("store")
+@click.option("--to", metavar="FILE.html", help="Write the page here instead of opening it.")
+@run_option
+def report(store: str, to: str | None, run_id: str | None) -> None:
+    """Open a run's report, or write it as one HTML file.
+
+    The page includes the names, labels, predictions and splits that came since the run.
+    """
+    results = uc.open(store, run_id)
+    if results.manifest.page is None:
+        echo("This run was made with --no-report, so its map is drawn now.", err=True)
+    path = results.report(to)
+    echo(str(path) if to is None else f"Wrote the report to {to}.")
+    if to is None and _has_display():
+        webbrowser.open(path.as_uri())
+
+
+def _has_display() -> bool:
+    """Without a display, `webbrowser` would start a text browser in this terminal."""
+    if sys.platform in ("darwin", "win32"):
+        return "SSH_CONNECTION" not in os.environ
+    return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+@click.command()
+@click.argument("store")
+@click.option("--text", help="Find the items nearest to this text.")
+@click.option("--image", metavar="FILE", help="Find the items nearest to this image.")
+@click.option("--id", metavar="ID", help="Find the other items nearest to this stored item.")
+@click.option("--input", metavar="FILE", help="Search for each item of this file or folder.")
+@click.option("--top", type=int, default=10, show_default=True, help="The hits for each query.")
+@run_option
+@json_option
+@reading_options
+def search(store: str, run_id: str | None, as_json: bool, **query: Any) -> None:
+    """Find the stored items nearest to a query.
+
+    A hit has an `id`, `distance`, `cluster` and `preview`. With --input, to which --encoding and
+    the flags after it apply, it also has `query_source` and `query_row`.
+    """
+    hits = uc.open(store, run_id).search(**given(query))
+    if as_json:
+        echo_json(hits.to_pylist())
+    else:
+        from unsupervised_flows.terminal import show_hits
+
+        show_hits(hits)
+
+
+@click.command()
+@click.argument("store")
+@click.argument("table")
+@click.option("--to", required=True, metavar="FILE", help="A .parquet, .csv, .jsonl or .xlsx file.")
+@run_option
+@click.option("--with-input", is_flag=True, help="Add each item's own columns, label and split.")
+def export(store: str, table: str, to: str, run_id: str | None, with_input: bool) -> None:
+    """Write one of a store's tables, such as items or clusters, as a single file."""
+    from unsupervised_core.report.wording import counted
+
+    say = partial(echo, err=True)
+    rows = uc.open(store, run_id).export(table, to, with_input=with_input, say=say)
+    echo(f"Wrote {counted(rows, 'row')} to {to}.")
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # A name may begin with a dash.
+@click.argument("store")
+@click.argument("cluster", type=int)
+@click.argument("new_name", metavar="NAME")
+def name(store: str, cluster: int, new_name: str) -> None:
+    """Give a cluster a name that stays with its id. "" restores the automatic name."""
+    from unsupervised_core.clustering.names.rename import set_name
+    from unsupervised_core.store.files import Files
+
+    files = Files.at(store)
+    for file in set_name(files, cluster, new_name).tables["clusters"]:
+        for row in files.read_table(file, ["cluster", "name"]).to_pylist():
+            if row["cluster"] == cluster:
+                echo(f'Cluster {cluster} is now "{row["name"]}".')
+
+
+@click.command()
+@click.argument("store")
+@click.option("--keep", type=int, required=True, metavar="N", help="Keep the newest N runs.")
+@click.option("--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
+@json_option
+def prune(store: str, keep: int, dry_run: bool, as_json: bool) -> None:
+    """Remove old runs, unused segments and the leftovers of killed runs.
+
+    It is safe beside a running job, and never removes labels, splits or names.
+    """
+    from unsupervised_core.store import prune as pruning
+    from unsupervised_core.store.files import Files
+
+    pruned = pruning.prune(Files.at(store), keep, dry_run=dry_run)
+    if as_json:
+        echo_json(asdict(pruned) | {"dry_run": dry_run})
+    else:
+        echo(*pruned.describe(dry_run=dry_run).splitlines())
+
+
+@click.command()
+@click.argument("store")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@json_option
+def forget(store: str, ids: tuple[str, ...], as_json: bool) -> None:
+    """Erase items for good, from every run and from labels and splits.
+
+    Later runs reject their rows. Put -- before an id that starts with a dash.
+    """
+    erased = uc.forget(store, ids)
+    if as_json:
+        echo_json(erased)
+    else:
+        echo(*erased.describe().splitlines())
