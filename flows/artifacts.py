@@ -11,9 +11,9 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
+from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.pipeline.redaction import without_labels
 from unsupervised_core.pipeline.results import Results
-from unsupervised_core.report.wording import label_facts, split_facts
 from unsupervised_core.store.history import scrubbed
 from unsupervised_core.types import Progress
 from unsupervised_flows.output import printable

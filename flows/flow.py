@@ -20,10 +20,10 @@ from unsupervised_core.pipeline.redaction import WITHHELD, redacted
 from unsupervised_core.pipeline.results import Results
 from unsupervised_core.pipeline.run import Run
 from unsupervised_core.pipeline.webhook import to_stderr
-from unsupervised_core.report.wording import counted
 from unsupervised_core.sources.columns.cells import listed
 from unsupervised_core.store.history import message_of, scrubbed
 from unsupervised_core.types import Progress
+from unsupervised_core.wording import counted
 from unsupervised_flows.artifacts import ProgressArtifacts, publish_summary
 from unsupervised_flows.output import printable
 from unsupervised_flows.server import embedded_server, is_configured

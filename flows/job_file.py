@@ -22,10 +22,8 @@ def write_job_file(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
     layout = sources.detect(sources.list_inputs(job), job, None)
 
     chosen = _detected_columns(layout) | job.model_dump(mode="json", include=set(settings))
-    chosen |= {
-        "inputs": [_relative(path, it) for it in job.inputs],
-        "out": _relative(path, job.out),
-    }
+    chosen["inputs"] = [_relative(path, location) for location in job.inputs]
+    chosen["out"] = _relative(path, job.out)
     if isinstance(job.features, str) and "features" in chosen and Path(job.features).exists():
         chosen["features"] = os.path.join(".", _relative(path, job.features))  # noqa: PTH118
 

@@ -39,9 +39,7 @@ def _option_for(key: str) -> Callable[[Callback], Callback]:
         type=int if key == "workers" else None,  # The label commands take it without a `Job`.
         multiple=get_origin(field.annotation) is tuple,
         metavar=f"[{'|'.join(choices)}]" if choices else "TEXT" if str in types else "N",
-        help=f"{field.description}  [default: {field.default}]"
-        if has_default
-        else field.description,
+        help=f"{field.description}{default}",
     )
 
 

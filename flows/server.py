@@ -13,7 +13,7 @@ from pathlib import Path
 
 from prefect.settings import get_current_settings, temporary_settings
 
-from unsupervised_core.engine.cluster.child_process import Tethered
+from unsupervised_core.engine.cluster.child_process import ChildProcess
 from unsupervised_core.errors import UnsupervisedError
 from unsupervised_core.job import without_secrets
 
@@ -86,7 +86,7 @@ def embedded_server() -> Iterator[None]:
     """Start a server for one run. Its database stays, so that a UI can show the run later."""
     login = f"{USER}:{secrets.token_urlsafe()}"
     settings = server_settings(login) | {"PREFECT_SERVER_UI_ENABLED": "false"}
-    with Tethered("The embedded Prefect server", PROGRAM, env=settings) as server:
+    with ChildProcess("The embedded Prefect server", PROGRAM, env=settings) as server:
         import_module("prefect.flow_engine")  # This takes seconds, while the server starts.
         with (
             temporary_settings({"api.url": server.announced, "api.auth_string": login}),

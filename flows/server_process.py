@@ -7,10 +7,10 @@ import asyncio
 import socket
 import sys
 
-from unsupervised_core.engine.cluster.child_process import Parent
+from unsupervised_core.engine.cluster.child_process import ParentPipe
 
 
-async def serve(parent: Parent, port: int | None = None) -> None:
+async def serve(parent: ParentPipe, port: int | None = None) -> None:
     import uvicorn
     from filelock import FileLock
     from prefect.server.api.server import create_app
@@ -36,6 +36,6 @@ async def serve(parent: Parent, port: int | None = None) -> None:
 
 
 if __name__ == "__main__":
-    parent = Parent()
+    parent = ParentPipe()
     asyncio.run(serve(parent, *map(int, sys.argv[1:])))
     parent.leave()

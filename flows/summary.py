@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from unsupervised_core.ingest.id_matching import REASONS as REPEATS
+from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.pipeline.results import Results
-from unsupervised_core.report.wording import counted, label_facts, split_facts
+from unsupervised_core.wording import counted
 from unsupervised_flows.output import printable
 
 inert = printable  # TEMPORARY

@@ -13,8 +13,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from unsupervised_core.pipeline.results import Results
-from unsupervised_core.report.wording import counted
 from unsupervised_core.store.history import Attempt
+from unsupervised_core.wording import counted
 from unsupervised_flows.output import printable
 from unsupervised_flows.summary import local_time, summarise
 

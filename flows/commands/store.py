@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 import unsupervised_core as uc
+from unsupervised_core.wording import counted
 from unsupervised_flows.options import given, json_option, reading_options, run_option
 from unsupervised_flows.output import echo, echo_json
 
@@ -106,8 +107,6 @@ def search(store: str, run_id: str | None, as_json: bool, **query: Any) -> None:
 @click.option("--with-input", is_flag=True, help="Add each item's own columns, label and split.")
 def export(store: str, table: str, to: str, run_id: str | None, with_input: bool) -> None:
     """Write one of a store's tables, such as items or clusters, as a single file."""
-    from unsupervised_core.report.wording import counted
-
     say = partial(echo, err=True)
     rows = uc.open(store, run_id).export(table, to, with_input=with_input, say=say)
     echo(f"Wrote {counted(rows, 'row')} to {to}.")

@@ -41,9 +41,8 @@ class Deployment:
             # An update gives the schedule a new id, and a server that is just then at work on the
             # old one makes each run twice.
             stored = client.read_deployment(known.id)
-            if stored.parameters == parameters and [it.schedule for it in stored.schedules] == [
-                timing
-            ]:
+            timings = [it.schedule for it in stored.schedules]
+            if timings == [timing] and stored.parameters == parameters:
                 return known
         id = client.create_deployment(
             client.create_flow_from_name(FLOW),
@@ -62,9 +61,7 @@ class Deployment:
         deployment = cls(client, id)
         if not deployment.is_paused():
             # An update drops the coming runs, and one could fall due before the server's next look.
-            client.request(
-                "POST", "/deployments/{id}/schedule", path_params={"id": id}, json={}
-            )
+            client.request("POST", "/deployments/{id}/schedule", path_params={"id": id}, json={})
         return deployment
 
     def is_paused(self) -> bool:

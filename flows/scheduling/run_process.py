@@ -8,8 +8,9 @@ import time
 from typing import Any
 from uuid import UUID
 
-from unsupervised_core.engine.cluster.child_process import STOP_SECONDS, Parent
+from unsupervised_core.engine.cluster.child_process import ParentPipe
 from unsupervised_core.errors import UnsupervisedError
+from unsupervised_core.sizes import SIZES
 from unsupervised_flows.scheduling.job import ScheduledJob
 
 REPORT_SECONDS = 2  # to tell the server, which may be gone and would be retried for a minute
@@ -19,7 +20,7 @@ SIGNAL_SECONDS = 1
 class ProgressSignal:
     """A progress callback that tells the schedule that the run has not stalled."""
 
-    def __init__(self, parent: Parent) -> None:
+    def __init__(self, parent: ParentPipe) -> None:
         self._parent, self._sent = parent, 0.0
 
     def __call__(self, *_: Any, **__: Any) -> None:
@@ -29,15 +30,15 @@ class ProgressSignal:
 
 
 def execute(
-    parent: Parent, run_id: UUID, scheduled: ScheduledJob, unwound: threading.Event
+    parent: ParentPipe, run_id: UUID, scheduled: ScheduledJob, unwound: threading.Event
 ) -> None:
     from prefect import flow
     from prefect.flow_engine import load_flow_run, run_flow
     from prefect.states import Completed, Failed, State
 
     from unsupervised_core.pipeline.run import Run
-    from unsupervised_core.report.wording import counted
     from unsupervised_core.store.history import message_of
+    from unsupervised_core.wording import counted
     from unsupervised_flows.flow import ONCE, organise, terminal_run
     from unsupervised_flows.output import printable
     from unsupervised_flows.server import flush
@@ -75,17 +76,17 @@ def execute(
         flush()
 
 
-def exit_with_parent(parent: Parent, unwound: threading.Event) -> None:
+def exit_with_parent(parent: ParentPipe, unwound: threading.Event) -> None:
     """Interrupt the run once the schedule stops or dies, and don't let it linger."""
     parent.wait()
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-    unwound.wait(STOP_SECONDS)
+    unwound.wait(SIZES.process_stop_seconds)
     time.sleep(REPORT_SECONDS)
     parent.leave()
 
 
 if __name__ == "__main__":
-    parent, unwound = Parent(), threading.Event()
+    parent, unwound = ParentPipe(), threading.Event()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
     threading.Thread(target=exit_with_parent, args=[parent, unwound], daemon=True).start()
     try:

@@ -22,13 +22,14 @@ from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed
 
-from unsupervised_core.engine.cluster.child_process import STOP_SECONDS, Tethered
+from unsupervised_core.engine.cluster.child_process import ChildProcess
 from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.job import Job
 from unsupervised_core.pipeline.webhook import Webhook
-from unsupervised_core.report.wording import counted
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import record_failure, scrubbed
+from unsupervised_core.wording import counted
 from unsupervised_flows.scheduling.deployment import Deployment
 from unsupervised_flows.scheduling.job import Cron, ScheduledJob
 
@@ -156,7 +157,7 @@ class Runner:
             record_failure(Files.at(self._job.out), error, started)
 
 
-class _Watched(Tethered):
+class _Watched(ChildProcess):
     def has_ended(self, within: float = 0) -> bool:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(within)
@@ -191,7 +192,7 @@ class RunProcess(_Watched):
         assert self._process.stdin
         with self:
             self._process.stdin.close()
-            if not self.has_ended(STOP_SECONDS):
+            if not self.has_ended(SIZES.process_stop_seconds):
                 self._process.kill()
             self.stalled_seconds()
             if self._output:

@@ -8,16 +8,16 @@ from uuid import uuid4
 from prefect.client.schemas.objects import FlowRun
 
 import unsupervised_core as uc
-from unsupervised_core.engine.cluster.child_process import Tethered
+from unsupervised_core.engine.cluster.child_process import ChildProcess
 from unsupervised_flows.scheduling import runner
 from unsupervised_flows.scheduling.job import ScheduledJob
 
 # Stands in for a run: it makes progress twice, and then hangs.
 HANGS = """
 import time
-from unsupervised_core.engine.cluster.child_process import Parent
+from unsupervised_core.engine.cluster.child_process import ParentPipe
 from unsupervised_flows.scheduling.run_process import ProgressSignal
-progress = ProgressSignal(Parent())
+progress = ProgressSignal(ParentPipe())
 for _ in range(2):
     progress("Reading", 0, 1)
     time.sleep(1.1)
@@ -25,12 +25,14 @@ time.sleep(600)
 """
 
 
-def test_a_run_that_stops_making_progress_is_ended_and_reported(tmp_path, monkeypatch):
+def test_a_run_that_stops_making_progress_is_ended_and_reported(tmp_path, monkeypatch, set_sizes):
     (tmp_path / "hangs.py").write_text(HANGS)
     monkeypatch.syspath_prepend(tmp_path)
-    start, alerts, said = Tethered.__init__, [], []
-    monkeypatch.setattr(Tethered, "__init__", lambda it, *_, env: start(it, "", "hangs", env=env))
-    monkeypatch.setattr(runner, "STOP_SECONDS", 0)
+    start, alerts, said = ChildProcess.__init__, [], []
+    monkeypatch.setattr(
+        ChildProcess, "__init__", lambda it, *_, env: start(it, "", "hangs", env=env)
+    )
+    set_sizes(process_stop_seconds=0)
     monkeypatch.setattr(runner.Runner, "_alert", lambda self, message, *_: alerts.append(message))
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: clock.now))
