@@ -9,7 +9,7 @@ PROCESSES ?= 3
 QUICK := tests/numerics tests/sources tests/store/test_commits.py tests/clustering/estimator/test_kmeans.py \
 	tests/export/test_export.py tests/flows/test_flow.py
 
-.PHONY: demo test test-quick soak test-installs check hooks bench pins
+.PHONY: demo test test-quick soak test-installs check docs hooks bench pins
 
 demo: .venv/.product  ## Organise scikit-learn's handwritten digits.
 	$(BIN)/unsupervised demo --out demo-store
@@ -33,6 +33,9 @@ check: .venv/.dev  ## Check style, types and layers.
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.docs  ## Build the manual into site/, and check its links.
+	$(BIN)/mkdocs build --strict
+
 hooks: .venv/.dev .venv/.hooks  ## Have git run those checks before each commit.
 	$(BIN)/pre-commit install
 
@@ -44,7 +47,7 @@ bench: .venv/.peers  ## Time k-means and the index beside their peers.
 
 pins: .venv/.dev  ## Write constraints.txt again. ARGS=--upgrade moves to newer versions.
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra s3 --group dev --group hooks --group peers \
+		--extra s3 --group dev --group docs --group hooks --group peers \
 		--output-file constraints.txt $(ARGS) pyproject.toml
 
 .venv/.product: pyproject.toml constraints.txt
@@ -54,6 +57,6 @@ pins: .venv/.dev  ## Write constraints.txt again. ARGS=--upgrade moves to newer 
 	touch $@
 
 # One dependency group of pyproject.toml each.
-.venv/.dev .venv/.hooks .venv/.peers .venv/.reference: .venv/.%: .venv/.product
+.venv/.dev .venv/.docs .venv/.hooks .venv/.peers .venv/.reference: .venv/.%: .venv/.product
 	$(INSTALL) --group $*
 	touch $@

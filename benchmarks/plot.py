@@ -39,7 +39,7 @@ def main() -> None:
     axes.set_xlabel("The peer's time over ours (right of the line, we are faster)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(legend.values(), legend, loc="lower right", frameon=False, fontsize=9)
-    figure.savefig(DOCS / "performance.png", dpi=110)
+    figure.savefig(DOCS / "images" / "performance.png", dpi=110)
 
 
 if __name__ == "__main__":

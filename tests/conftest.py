@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 import unsupervised_core as uc  # first, since it switches the other libraries' telemetry off
 from tests import needs
 from tests.command import unsupervised
+from tests.sizes import set_sizes  # noqa: F401
 from unsupervised_core.store.vectors import to_matrix
 
 # No test may reach the developer's own Prefect server, database or cloud account.

@@ -41,5 +41,6 @@ jobs:
       - run: .ci/run programs
       - run: .ci/run libraries
       - run: .ci/run check
+      - run: .ci/run docs
       - run: .ci/run kernels
       - run: .ci/run test
