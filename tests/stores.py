@@ -10,9 +10,11 @@ import pyarrow as pa
 
 import unsupervised_core as uc
 from tests.samples import blobs, write_vectors
-from unsupervised_core.store import seals
-from unsupervised_core.store.commits import head, publish, read_manifest
+from unsupervised_core.pipeline.commit import publish_run
+from unsupervised_core.store import checksums
+from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.store.workspace import Workspace
 
 ROW = pa.table({"x": [1]})
@@ -44,21 +46,21 @@ class Night:
         self.files, self.last = files, read_manifest(files, head(files).run)
         self.space, self.used = Workspace.begin(files), []
         self.run = self.space.run
-        self.own = files.write_table(self.space.own("own/00000.parquet"), ROW)
-        files.write_bytes(self.space.scratch("batch.parquet"), b"scratch")
+        self.own = files.write_table(self.space.run_path("own/00000.parquet"), ROW)
+        files.write_bytes(self.space.scratch_path("batch.parquet"), b"scratch")
 
     def use(self, number):
         """Write a segment, or take up the one that is there."""
-        path = f"{self.space.reusable(f'segments/{number:024x}')}/vectors-0.parquet"
-        self.used.append(self.files.leftover(path) or self.files.write_table(path, ROW))
+        path = f"{self.space.content_addressed_path(f'segments/{number:024x}')}/vectors-0.parquet"
+        self.used.append(self.files.describe_if_intact(path) or self.files.write_table(path, ROW))
         return self
 
     def commit(self, **changes):
         tables = {**self.last.tables, "own": (self.own,), "used": tuple(self.used)}
         changes = {"run": self.run, "started": self.space.started, "tables": tables} | changes
         try:
-            self.space.seal(self.last.run)
-            publish(self.files, replace(self.last, **changes), self.last.run)
+            self.space.prepare_commit(self.last.run)
+            publish_run(self.files, replace(self.last, **changes), self.last.run)
         finally:
             self.space.end(keep_segments=True)
         return self
@@ -67,8 +69,8 @@ class Night:
 def write_commit(files, fields):
     """Make a commit by hand."""
     path = f"commits/{fields['number']:06d}.json"
-    text = json.dumps(fields | {"seal": seals.BLANK})
-    seals.seal(path, data := bytearray(text.encode()))
+    text = json.dumps(fields | {"seal": checksums.PLACEHOLDER})
+    checksums.fill_in(path, data := bytearray(text.encode()))
     Path(files.url(path)).write_bytes(data)
 
 

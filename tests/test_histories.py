@@ -19,7 +19,7 @@ from tests.samples import Words, by_id, texts, write_csv, write_vectors
 from unsupervised_core.errors import BadRunError
 from unsupervised_core.features import stage as features
 from unsupervised_core.pipeline.run import Run
-from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.store.arrays import to_matrix
 
 
 def true_recall(results):
@@ -204,11 +204,11 @@ def test_a_file_that_changes_during_a_run_is_not_stale_for_good(scheduler, place
     settings = {"id_column": "id", "features": Words(), "clusters": 2, "report": False}
     job = uc.Job(inputs=file, out=f"{place}/store", scheduler=scheduler, **settings)
 
-    def edit_after_reading(stage, context, draft):
-        draft = stage(context, draft)
+    def edit_after_reading(stage, context, state):
+        state = stage(context, state)
         if stage.__name__ == "read":
             export(file, same(range(9)) | {0: 3})
-        return draft
+        return state
 
     with Run(job) as first:
         first.execute(edit_after_reading)

@@ -17,7 +17,7 @@ from tests.faults import faulty_s3, serve
 from tests.samples import Words, by_id, texts, write_csv
 from unsupervised_core.errors import BadRunError, ConflictError, StoreError
 from unsupervised_core.pipeline.run import Run
-from unsupervised_core.store import signs
+from unsupervised_core.store import leases
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.history import history
 from unsupervised_core.store.prune import prune
@@ -29,10 +29,10 @@ import unsupervised_core as uc
 from tests.samples import Words
 from unsupervised_core.pipeline.run import Run
 
-def through(stage, context, draft):
+def through(stage, context, state):
     if stage.__name__ == "commit":
         os.kill(os.getpid(), signal.SIGKILL)
-    return stage(context, draft)
+    return stage(context, state)
 
 Run(uc.Job(features=Words(), **ast.literal_eval(sys.argv[1]))).execute(through)
 """
@@ -54,9 +54,9 @@ class Nights:
         self.job = SETTINGS | {"inputs": str(self.input), "out": str(out), "scheduler": scheduler}
 
     def run(self, count=None, before=lambda stage: None, **settings):
-        def through(stage, context, draft):
+        def through(stage, context, state):
             before(stage.__name__)
-            return stage(context, draft)
+            return stage(context, state)
 
         if count:
             export(self.input, count)
@@ -227,7 +227,7 @@ def test_a_run_lists_nothing_that_a_prune_is_removing(nights_at, tmp_path):
         nights.run(50, before=fail, **settings)
     left = stores.bulk(files.root) - before
     assert {Path(path).name.partition("-")[0] for path in left} == {"content", "vectors", "codes"}
-    with signs.notice(files, "20240101T000000Z-abcdef", left):
+    with leases.notice(files, "20240101T000000Z-abcdef", left):
         results = nights.run(**settings)
     assert left.isdisjoint(stores.listed(files.root, results.commit.run))
 
@@ -236,8 +236,8 @@ def test_a_run_has_a_heartbeat_and_commits_nothing_once_taken_for_dead(
     nights_at, tmp_path, monkeypatch
 ):
     nights = nights_at(tmp_path / "store")
-    monkeypatch.setattr(signs, "BEAT_SECONDS", 0.02)
-    monkeypatch.setattr(signs, "SILENT_SECONDS", -60)
+    monkeypatch.setattr(leases, "BEAT_SECONDS", 0.02)
+    monkeypatch.setattr(leases, "SILENT_SECONDS", -60)
 
     def take_for_dead(stage):
         if stage == "commit":

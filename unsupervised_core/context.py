@@ -1,46 +1,68 @@
-"""What a stage receives, and what it hands to the next: paths and counts, never rows."""
+"""What every stage of a run receives and returns.
 
+A stage is a function `(Context, RunState) -> RunState`. The state is plain data: paths, counts and
+small records, and never rows or futures. A stage changes none of the files that its state lists,
+so one that has failed half-way can be called again with the same arguments.
+"""
+
+import platform
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
+from importlib.metadata import version
 from typing import Any, TypeAlias
 
+from unsupervised_core._temporary import old_names  # TEMPORARY
 from unsupervised_core.job import Job
 from unsupervised_core.sources import InputFile
-from unsupervised_core.store.clustering import Clustering
+from unsupervised_core.store import rejects
+from unsupervised_core.store.blocklist import Blocklist, ErasureRecord
+from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.findings import Findings
-from unsupervised_core.store.forgotten import Blocklist
-from unsupervised_core.store.listing import Listing
-from unsupervised_core.store.manifest import Counts, Features, Manifest, Segment
-from unsupervised_core.store.page import Page
-from unsupervised_core.store.shards import StoredIndex
-from unsupervised_core.store.work import Work
+from unsupervised_core.store.manifest import (
+    Counts,
+    Features,
+    HasSections,
+    Manifest,
+    Segment,
+    Tables,
+)
 from unsupervised_core.store.workspace import Workspace, erased_meanwhile
 from unsupervised_core.types import Progress, StoredFile
+
+LIBRARIES = ("unsupervised", "dask", "numba", "numpy", "onnxruntime", "pillow", "pyarrow")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that is settled before anything is written."""
+    """What is decided about a job before anything is written."""
 
     job: Job
     inputs: tuple[InputFile, ...]
     features: Features
-    previous: Manifest | None
-    work: Work = field(default_factory=Work)
+    previous: Manifest | None  # the run to build on
+    head: Commit | None = None  # the newest commit at the time of planning
+
+    @property
+    def work(self) -> Any:  # TEMPORARY
+        return self
+
+    @property
+    def forgotten(self) -> ErasureRecord | None:
+        return self.head.forgotten if self.head else None
 
     @cached_property
     def digest(self) -> str | None:
-        """Stands for the input's files, if each has a stamp."""
-        stamps = [file.stamp for file in self.inputs if file.stamp]
-        whole = len(stamps) == len(self.inputs)
-        return blake2b(b"".join(stamps), digest_size=16).hexdigest() if whole else None
+        """A digest of the versions of all input files, or None if a file has no version."""
+        versions = [file.stamp for file in self.inputs if file.stamp]
+        is_complete = len(versions) == len(self.inputs)
+        return blake2b(b"".join(versions), digest_size=16).hexdigest() if is_complete else None
 
     @cached_property
     def recorded_job(self) -> Mapping[str, Any]:
-        blocklist = Blocklist.read(Files.at(self.job.out), self.work.forgotten)
+        """The job's settings as the manifest keeps them."""
+        blocklist = Blocklist.read(Files.at(self.job.out), self.forgotten)
         return blocklist.hiding_inputs(self.job.recorded(), self.features.layout)
 
     @property
@@ -61,26 +83,29 @@ class Plan:
         )
 
 
+@old_names(space="workspace")  # TEMPORARY
 @dataclass(frozen=True)
 class Context:
-    """What stays the same through a run."""
+    """What stays the same through a run. It stays on the client."""
 
     plan: Plan
-    space: Workspace
+    workspace: Workspace
     progress: Progress
+    # Tasks that one stage has started early for a later one, which must be able to do without them.
+    background: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
-        if self.plan.work.forgotten != self.space.forgotten:
-            raise erased_meanwhile(self.space.files)
+        if self.plan.forgotten != self.workspace.forgotten:
+            raise erased_meanwhile(self.workspace.files)
 
     def comparable(self, features: Features) -> Manifest | None:
-        """The last run, if it measured the same distances as these features give."""
+        """The previous run, if its distances are comparable with those of these features."""
         last = self.plan.previous
         same = last and last.features.fingerprint == features.fingerprint
         return last if last and same and last.features.metric == features.metric else None
 
     def continued(self, features: Features, *settings: str) -> Manifest | None:
-        """The last run, if a step that depends on the distances and these settings can go on."""
+        """The previous run, if a stage that depends on these settings can warm-start from it."""
         job, last = self.plan.job, self.comparable(features)
         same = last and all(getattr(job, name) == last.job[name] for name in settings)
         return last if same and not job.refit else None
@@ -88,58 +113,90 @@ class Context:
 
 @dataclass(frozen=True)
 class StagedBatch:
-    """Rows of the input in scratch, in two files: matching needs only a little of each row."""
+    """Rows of the input in scratch, in two files, since matching needs only a little of each."""
 
     entries: StoredFile  # source, row, id, hash, digest
     content: StoredFile  # hash, digest, and the other columns
 
 
+@old_names(fates="matches")  # TEMPORARY
 @dataclass(frozen=True)
-class Part:
-    """A file of rows, and what becomes of them: a batch of the input, or an old segment."""
+class MatchedPart:
+    """A batch of the input or a stored segment, with the result of matching its rows."""
 
     content: StoredFile
-    fates: StoredFile  # the rows that go on: position, key, id, source, row, cluster, donor
+    matches: StoredFile  # for each row that stays: its position, key, id, and any stored vector
     new_keys: int  # rows that have no key yet
     first_key: int  # the key of the first of them
     to_embed: int  # rows that have no stored vector
     segment: Segment | None = None
 
 
+@old_names(
+    "listing clustering index findings page work",
+    places="provenance",
+    assigned="assignments",
+    repeats="benign_rejects",
+)  # TEMPORARY
 @dataclass(frozen=True)
-class Draft:
-    """A run so far. Each stage returns a copy with its own results filled in."""
+class RunState(HasSections):
+    """A run so far. Each stage returns a copy with its results, and its section of the manifest."""
 
     features: Features
     counts: Counts = field(default_factory=Counts)
-    seconds: Mapping[str, float] = field(default_factory=dict)
-    tables: Mapping[str, tuple[StoredFile, ...]] = field(default_factory=dict)
-    # read
-    listing: Listing = field(default_factory=Listing)
+    seconds: Mapping[str, float] = field(default_factory=dict)  # by stage
+    tables: Tables = field(default_factory=dict)
+    # From the stage `read`:
     batches: tuple[StagedBatch, ...] = ()
     rejects: tuple[StoredFile, ...] = ()
-    repeats: tuple[StoredFile, ...] = ()  # harmless rejects: of forgotten items, and from match
-    # match
-    parts: tuple[Part, ...] = ()
+    benign_rejects: tuple[StoredFile, ...] = ()  # forgotten or repeated rows, which fail no run
+    # From `match`:
+    parts: tuple[MatchedPart, ...] = ()
     rows_changed: int = 0
     next_key: int = 0
-    # features
+    # From `features`:
     segments: tuple[Segment, ...] = ()
-    places: tuple[StoredFile, ...] = ()  # of each segment: key, id, source, row, last cluster
-    # cluster
-    clustering: Clustering | None = None
-    assigned: tuple[StoredFile, ...] = ()  # of each segment: `items` so far, in scratch
-    # sketch
-    sketch: Any = None  # the map's tasks, which go on beside the stages that follow
-    # neighbors
-    index: StoredIndex | None = None
-    # inspect
-    findings: Findings = field(default_factory=Findings)
-    # labels
-    work_seen: Work = field(default_factory=Work)  # in the newest commit
-    work: Work = field(default_factory=Work)  # the same, for this run's items
-    # report
-    page: Page | None = None
+    provenance: tuple[StoredFile, ...] = ()  # by segment: key, id, source, row, previous cluster
+    # From `cluster`:
+    assignments: tuple[StoredFile, ...] = ()  # by segment: the table `items` so far, in scratch
+    # From `labels`:
+    work_base: Commit | None = None  # the commit whose work it brought up to date
+    sketch: Any = None  # TEMPORARY
+    work_seen: Any = None  # TEMPORARY
 
 
-Stage: TypeAlias = Callable[[Context, Draft], Draft]
+Stage: TypeAlias = Callable[[Context, RunState], RunState]
+Draft: TypeAlias = RunState  # TEMPORARY
+Part: TypeAlias = MatchedPart  # TEMPORARY
+
+
+def build_manifest(context: Context, state: RunState) -> Manifest:
+    """The run as it would be committed now. It checks that every row is accounted for."""
+    plan, workspace, last = context.plan, context.workspace, context.plan.previous
+    rejected = state.rejects + state.benign_rejects
+    if not rejected:
+        path = workspace.run_path("rejects/none.parquet")
+        rejected = (workspace.files.write_table(path, rejects.SCHEMA.empty_table()),)
+    counts = replace(state.counts, rows_rejected=sum(file.rows for file in rejected))
+    items = sum(file.rows for file in state.tables["items"])
+    if counts.rows_in != counts.rows_out + counts.rows_rejected or counts.items != items:
+        raise AssertionError(f"Rows went missing, so nothing was committed: {counts}")
+    return Manifest(
+        run=workspace.run,
+        builds_on=last.run if last else None,
+        started=workspace.started,
+        changed=last.changed if last and not counts.items_changed else workspace.started,
+        job=plan.recorded_job,
+        versions={"python": platform.python_version()} | {it: version(it) for it in LIBRARIES},
+        features=state.features,
+        segments=state.segments,
+        tables={
+            **state.tables,
+            "features": tuple(segment.features for segment in state.segments),
+            "rejects": rejected,
+        },
+        next_key=state.next_key,
+        counts=counts,
+        seconds=state.seconds,
+        sections=state.sections,
+    )

@@ -106,59 +106,102 @@ class Job(BaseModel):
     out: Location = Field(description="The store: a folder or an s3:// prefix.")
 
     clusters: Annotated[int, Field(ge=1, le=MAX_CLUSTERS)] | Literal["auto"] = Field(
-        default="auto", description="The number of clusters; auto finds it from the data."
+        default="auto", description="The number of clusters, or auto to choose it from the data."
     )
     method: Literal["kmeans", "competitive"] = Field(
-        default="kmeans", description="competitive gives clusters of even size."
+        default="kmeans",
+        description="The clustering method. kmeans gives the least inertia, and competitive gives "
+        "clusters of even size.",
     )
     metric: Metric | None = Field(
-        default=None, description="By default cosine for a model's embeddings, else euclidean."
+        default=None,
+        description="The distance between vectors. The default is cosine for a model's "
+        "embeddings, and euclidean otherwise.",
     )
     neighbors: int = Field(
-        default=10, ge=0, le=MAX_NEIGHBORS, description="Neighbours of each item; 0 skips them."
+        default=10,
+        ge=0,
+        le=MAX_NEIGHBORS,
+        description="The number of nearest neighbours to list for each item. 0 skips that table "
+        "and the outlier scores; search still works.",
     )
     recall: float = Field(
-        default=0.95, gt=0, le=1, description="The share of true neighbours to find; 1 is exact."
+        default=0.95,
+        gt=0,
+        le=1,
+        description="The share of the true neighbours to find. 1 makes the search exact.",
     )
-    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds every random choice.")
+    seed: int = Field(default=0, ge=0, lt=2**32, description="The seed of every random choice.")
     refit: bool = Field(
-        default=False, description="Fit from scratch instead of continuing from the last run."
+        default=False,
+        description="Fit transforms, clusters, index and map from scratch instead of continuing "
+        "from the last run.",
     )
 
     duplicate_distance: float | None = Field(
         default=None,
         ge=0,
-        description="Items this near are duplicates; by default what suits the encoder.",
+        description="Items within this distance are checked for being duplicates. The default "
+        "depends on the encoder.",
     )
     report: bool = Field(default=True, description="Draw the map and write the HTML report.")
-    map_dims: int = Field(default=2, ge=2, le=3, description="The map's dimensions: 2 or 3.")
+    map_dims: int = Field(
+        default=2,
+        ge=2,
+        le=3,
+        description="The dimensions of the map, 2 or 3. With 3, the table map gets a column z.",
+    )
 
     features: Features = Field(
         default="auto",
-        description="auto, none, table, minilm, word2vec, dinov2, resnet, pixels, "
-        "a Hugging Face name, a model folder or an .onnx file.",
+        description="The encoder: auto, none, table, minilm, word2vec, dinov2, resnet, pixels, a "
+        "Hugging Face name, a model folder or an .onnx file. Later runs keep the "
+        "store's encoder unless you name another.",
     )
     precision: Literal["auto", "float32"] = Field(
-        default="auto", description="auto runs a model in 8 bits where its quality holds."
+        default="auto",
+        description="auto runs a model in 8 bits where its quality holds, and float32 runs it "
+        "exactly as published.",
     )
     reduce: Literal["none", "autoencoder", "rbm", "pca"] = Field(
-        default="none", description="Learn a shorter code on top of the features."
+        default="none",
+        description="Learn a code on top of the features, and cluster and search that instead.",
     )
-    dims: int | None = Field(default=None, ge=1, le=MAX_DIMS, description="The size of that code.")
+    dims: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_DIMS,
+        description="The dimensions of the learned code. The default is 128 for rbm, and "
+        "otherwise 32 or half of the features' dimensions, whichever is less.",
+    )
 
     id_column: str | None = Field(
         default=None, description='The column of item ids; "" derives the ids from the content.'
     )
-    text_column: Names = Field(default=(), description="A column of text; several are joined.")
-    image_column: str | None = Field(default=None, description="A column of image paths or bytes.")
-    vector_column: str | None = Field(default=None, description="A column of lists of numbers.")
-    columns: Names = Field(default=(), description="Use only these columns as features.")
-    exclude: Names = Field(default=(), description="Never use these columns as features.")
+    text_column: Names = Field(default=(), description="The column of text. Several are joined.")
+    image_column: str | None = Field(
+        default=None,
+        description="The column of image paths, URLs or bytes. Its URLs are fetched with your "
+        "access rights.",
+    )
+    vector_column: str | None = Field(default=None, description="The column of vectors.")
+    columns: Names = Field(
+        default=(),
+        description="Use only these columns as features. Separate them with commas, or repeat the "
+        "flag.",
+    )
+    exclude: Names = Field(
+        default=(), description="Keep these columns out of the features, the report and the queues."
+    )
     label_column: str | None = Field(
-        default=None, description="A column of labels, perhaps partly filled. It is no feature."
+        default=None,
+        description="A column whose filled cells are labels. It is never a feature, and later "
+        'runs remember it until it is given as "".',
     )
     na_label: bool | None = Field(
-        default=None, description="Whether NA there is a label, where the others leave it open."
+        default=None,
+        description="Whether NA in the label column is a label or a missing value, where that is "
+        "unclear.",
     )
 
     encoding: str | None = Field(
@@ -166,7 +209,7 @@ class Job(BaseModel):
     )
     separator: str | None = Field(default=None, description="The separator of a CSV file.")
     header: bool | None = Field(
-        default=None, description="Whether a CSV file or sheet names its columns."
+        default=None, description="Whether a CSV file or sheet has a row of column names."
     )
     decimal: Literal[".", ","] | None = Field(
         default=None, description="The decimal mark, where the numbers leave it open."
@@ -174,49 +217,77 @@ class Job(BaseModel):
     date_order: Literal["dmy", "mdy"] | None = Field(
         default=None, description="How to read 01/02/2024, where the dates leave it open."
     )
-    sheet: str | None = Field(default=None, description="The sheet of a workbook.")
+    sheet: str | None = Field(
+        default=None, description="The sheet of a workbook, where several hold a table."
+    )
 
-    append: bool = Field(default=False, description="Keep items that are absent from the input.")
+    append: bool = Field(
+        default=False,
+        description="Keep stored items that the input lacks. Without it, the input is the whole "
+        "dataset.",
+    )
     on_repeat: Literal["error", "last"] = Field(
-        default="error", description="What to do about one id with two contents."
+        default="error",
+        description="Whether one id with two contents is an error, or the last row is kept.",
     )
     max_rejected: Share = Field(
-        default=0.05, description="Fail if more than this share of the new rows is rejected."
+        default=0.05,
+        description="Fail if more than 10 rows, and more than this share of the new or changed "
+        "rows, are newly rejected.",
     )
     max_lost: Share = Field(
-        default=0.1, description="Fail if the input lost more than this share of the items."
+        default=0.1,
+        description="Fail if the input lacks more than 10 stored items, and more than this share "
+        "of them.",
     )
 
     max_unchanged_days: float | None = Field(
         default=None, gt=0, description="Fail if no item has changed for more days than this."
     )
     keep: int | None = Field(
-        default=None, ge=1, description="Prune all but this many runs; by default none."
+        default=None,
+        ge=1,
+        description="After each commit, prune all but this many runs. By default every run is "
+        "kept.",
     )
     webhook: str | None = Field(
-        default=None, description="A URL that gets each run's summary or failure, or env:NAME."
+        default=None,
+        description="A URL to which each run's outcome is posted, or env:NAME for a variable that "
+        "holds one.",
     )
     share_items: bool = Field(
         default=False,
         description="Let Prefect and the webhook show items: examples, and what an error quotes.",
     )
-    cron: str | None = Field(default=None, description="When `unsupervised schedule` runs it.")
-    timezone: str | None = Field(default=None, description="The time zone of that cron.")
+    cron: str | None = Field(
+        default=None,
+        description='When `unsupervised schedule` runs the job. "0 2 * * *" is every night at '
+        "02:00.",
+    )
+    timezone: str | None = Field(
+        default=None, description="The IANA time zone of the cron. The default is the machine's."
+    )
     max_stalled_hours: float = Field(
-        default=6, gt=0, description="Stop a run that makes no progress for this long."
+        default=6,
+        gt=0,
+        description="Fail a run in which one task takes this long, and stop a scheduled run that "
+        "makes no progress for this long.",
     )
 
     workers: int | None = Field(
         default=None,
         ge=1,
         le=MAX_WORKERS,
-        description="Local worker processes; by default one a core, as memory allows.",
+        description="The number of local worker processes. The default is one for each core, but "
+        "few enough that each has 1.5 GiB.",
     )
     memory_limit: str | None = Field(
-        default=None, description="Memory for each local worker, such as 4GiB."
+        default=None,
+        description="The memory of each local worker, such as 4GiB; at least 768MiB. By default "
+        "the workers share the machine's memory.",
     )
     scheduler: str | None = Field(
-        default=None, description="The address of a Dask scheduler to use instead."
+        default=None, description="The address of a Dask scheduler to use instead of local workers."
     )
 
     def __init__(self, /, *unnamed: Any, **settings: Any) -> None:

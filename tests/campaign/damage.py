@@ -7,7 +7,7 @@ from pathlib import Path
 import unsupervised_core as uc
 from tests.campaign.checks import RUN, tables_of
 from unsupervised_core.errors import StoreError
-from unsupervised_core.store.integrity import listed
+from unsupervised_core.store.manifest import listed_files
 
 
 def cut(path, random):
@@ -42,7 +42,7 @@ DAMAGES = (cut, flip, swap, remove)
 def current_files(store):
     results = uc.open(store)
     own = [f"commits/{results.commit.number:06d}.json", f"runs/{results.commit.run}/manifest.json"]
-    paths = {file.path for file in listed([results.commit, results.manifest])}
+    paths = {file.path for file in listed_files([results.commit, results.manifest])}
     return own + sorted(paths, key=lambda path: re.sub(RUN, "", path))
 
 

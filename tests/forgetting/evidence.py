@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 
 import unsupervised_core as uc
-from unsupervised_core.store.integrity import listed
+from unsupervised_core.store.manifest import listed_files
 
 
 def contents(*roots):
@@ -102,7 +102,7 @@ def check_run(results, folder):
     assert status["items"] == len(ids) == status["rows_embedded"] + status["rows_reused"]
     assert status["rows_in"] == status["rows_out"] + status["rows_rejected"]
     assert status["rows_rejected"] == len(results.table("rejects"))
-    for file in listed([results.commit, results.manifest]) if results.files.is_local else ():
+    for file in listed_files([results.commit, results.manifest]) if results.files.is_local else ():
         assert Path(results.files.url(file.path)).stat().st_size == file.size
 
     clusters = results.table("clusters").to_pydict()

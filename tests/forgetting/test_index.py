@@ -8,7 +8,7 @@ from tests.brute_force import check_graph
 from tests.forgetting.evidence import holders, runs_of
 from tests.samples import blobs, by_id, write_vectors
 from unsupervised_core.neighbors.tasks import build
-from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.store.arrays import to_matrix
 
 
 def recall(results):

@@ -70,10 +70,10 @@ def test_after_a_kill_the_store_opens_and_any_writer_finishes(store, night, tmp_
 def test_a_run_at_work_is_stopped_and_leaves_nothing(store, scheduler, stage, monkeypatch):
     before, publish = standing(store), commit.publish
 
-    def through(step, context, draft):
+    def through(step, context, state):
         if step.__name__ == stage:
             uc.forget(store, ID)
-        return step(context, draft)
+        return step(context, state)
 
     def late(*arguments):
         uc.forget(store, ID)
@@ -91,15 +91,15 @@ def test_a_run_at_work_is_stopped_and_leaves_nothing(store, scheduler, stage, mo
 def test_segments_that_a_stopped_run_writes_afterwards_go_too(store, scheduler, tmp_path):
     """The run has read the item before the erasure, and stores it after."""
 
-    def through(step, context, draft):
-        draft = step(context, draft)
+    def through(step, context, state):
+        state = step(context, state)
         if step.__name__ == "features":
             shutil.copytree(store / "segments", tmp_path / "written")
-            new = [it for it in draft.segments if it not in context.plan.previous.segments]
+            new = [it for it in state.segments if it not in context.plan.previous.segments]
             uc.forget(store, ID)
             for file in (new[0].content, new[0].encoded):
                 shutil.copy(tmp_path / file.path.replace("segments", "written"), store / file.path)
-        return draft
+        return state
 
     job = story.job(tmp_path, scheduler, {**LAST_NIGHT, ID: story.FIRST}, report=False)
     with pytest.raises(ConflictError, match="forget"), Run(job) as run:

@@ -99,12 +99,12 @@ def test_an_image_that_could_not_be_fetched_is_tried_again(scheduler, tmp_path, 
     job = {"features": "pixels", "clusters": 2, "report": False, "scheduler": scheduler}
     job = uc.Job(inputs=folder, out=tmp_path / "store", **job)
 
-    def unmounted_while_embedding(stage, context, draft):
+    def unmounted_while_embedding(stage, context, state):
         if stage.__name__ != "features":
-            return stage(context, draft)
+            return stage(context, state)
         (folder / "0.png").unlink()
         try:
-            return stage(context, draft)
+            return stage(context, state)
         finally:
             (folder / "0.png").symlink_to(tmp_path / "elsewhere.png")
 

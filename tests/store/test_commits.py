@@ -17,12 +17,12 @@ from tests.samples import blobs, write_vectors
 from tests.stores import Night
 from unsupervised_core.clustering.names.rename import set_name
 from unsupervised_core.errors import ConflictError, StoreError
+from unsupervised_core.labels.records import Labels, Work
+from unsupervised_core.pipeline.commit import publish_run
 from unsupervised_core.pipeline.run import Run
-from unsupervised_core.store.commits import commit_work, head, publish
+from unsupervised_core.store.commits import commit_work, head
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.labels import Labels
 from unsupervised_core.store.prune import prune
-from unsupervised_core.store.work import Work
 from unsupervised_core.store.workspace import Workspace, check_location
 from unsupervised_core.types import StoredFile
 from unsupervised_flows.cli import cli
@@ -83,7 +83,7 @@ def test_of_many_writers_exactly_one_commits(run, file, out):
     def attempt(number):
         try:
             rival = replace(results.manifest, run=f"rival-{number}")
-            return publish(Files.at(out), rival, base=results.commit.run).run
+            return publish_run(Files.at(out), rival, base=results.commit.run).run
         except ConflictError:
             return None
 
@@ -108,7 +108,7 @@ def test_a_run_builds_on_a_commit_that_only_added_peoples_work(run, file, tmp_pa
     given = (StoredFile("work/labels.parquet", rows=1, size=1),)
     commit_work(first.files, first.commit, Work(labels=Labels(given, given, items="")))
 
-    made = publish(first.files, replace(first.manifest, run="next"), base=first.commit.run)
+    made = publish_run(first.files, replace(first.manifest, run="next"), base=first.commit.run)
     assert (made.number, made.parent) == (3, 2)
     assert made.tables["labels"][0].path == "work/labels.parquet"
 
@@ -130,10 +130,10 @@ def test_a_lost_commit_is_named_by_whoever_needs_it(local):
 
 
 def test_a_damaged_segment_that_a_failed_run_left_is_made_again(run, file, tmp_path, scheduler):
-    def fail(stage, context, draft):
+    def fail(stage, context, state):
         if stage.__name__ == "cluster":
             raise StoreError
-        return stage(context, draft)
+        return stage(context, state)
 
     job = {"clusters": 2, "report": False, "neighbors": 0, "reduce": "pca", "dims": 2}
     with pytest.raises(StoreError):

@@ -3,8 +3,8 @@ import pyarrow as pa
 import pytest
 
 from unsupervised_core.store import parquet
+from unsupervised_core.store.arrays import read_vectors, to_column
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.vectors import read_vectors, to_column
 
 VECTORS = np.arange(400, dtype=np.float32).reshape(100, 4)
 

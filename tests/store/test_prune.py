@@ -19,7 +19,7 @@ from tests import stores
 from tests.stores import Night, bulk, contents, listed
 from unsupervised_core.clustering.names.rename import set_name
 from unsupervised_core.errors import ConflictError, InputError, StoreError
-from unsupervised_core.store import garbage, signs
+from unsupervised_core.store import garbage, leases
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest, record_failure
@@ -174,25 +174,25 @@ def test_a_killed_runs_files_go_at_once_after_the_next_commit(files):
 
 
 def test_a_run_of_many_days_is_not_harmed(local, monkeypatch):
-    monkeypatch.setattr(signs, "BEAT_SECONDS", 0.001)
+    monkeypatch.setattr(leases, "HEARTBEAT_SECONDS", 0.001)
     Night(local).use(1).commit()
     Night(local).use(2).commit()
     slow = Night(local).use(1).use(3)
     pass_time(local, 30 * 24 * HOUR)
     with slow.space.heartbeat():
-        while not local.exists(slow.space.scratch(signs.HEARTBEAT)):
+        while not local.exists(slow.space.scratch_path(leases.HEARTBEAT)):
             time.sleep(0.001)
     pruned = prune(local, 1)
     assert (len(pruned.runs), pruned.at_work) == (2, (slow.run,))
     assert pruned.waiting
-    assert local.exists(slow.space.scratch("batch.parquet"))
+    assert local.exists(slow.space.scratch_path("batch.parquet"))
     assert listed(local.root, slow.commit().run) <= contents(local.root)
 
 
 def test_a_run_that_was_taken_for_dead_cannot_commit(files, monkeypatch):
     base, sleeper = head(files), Night(files).use(1)
     with monkeypatch.context() as patch:
-        patch.setattr(signs, "SILENT_SECONDS", -HOUR)
+        patch.setattr(leases, "EXPIRY_SECONDS", -HOUR)
         prune(files, 1)
     with pytest.raises(StoreError, match="no sign of life"):
         sleeper.commit()
@@ -201,8 +201,8 @@ def test_a_run_that_was_taken_for_dead_cannot_commit(files, monkeypatch):
 
 def test_a_commit_in_flight_is_waited_for_long_after_its_run_has_ended(local):
     night = Night(local).use(1)
-    night.space.seal(night.last.run)
-    local.write_bytes(night.space.own("manifest.json"), b"{}")
+    night.space.prepare_commit(night.last.run)
+    local.write_bytes(night.space.run_path("manifest.json"), b"{}")
     night.space.end(keep_segments=True)
     pass_time(local, 24 * HOUR)
     assert prune(local, 1).files == 0
@@ -251,7 +251,9 @@ def test_a_run_that_begins_during_a_prune_keeps_the_segment_that_it_wants(
 def test_a_run_that_wakes_to_commit_during_a_prune_keeps_its_files(local):
     sleeper = Night(local).use(1)
     pass_time(local, HOUR)
-    with just_before("unlink", signs.STARTED, lambda: sleeper.space.seal(sleeper.last.run)):
+    with just_before(
+        "unlink", leases.STARTED, lambda: sleeper.space.prepare_commit(sleeper.last.run)
+    ):
         assert prune(local, 1).at_work == (sleeper.run,)
     assert local.exists(sleeper.own.path)
 

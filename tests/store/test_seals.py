@@ -3,16 +3,15 @@ import pyarrow as pa
 import pytest
 
 from unsupervised_core.errors import StoreError
+from unsupervised_core.store import checksums
 from unsupervised_core.store import parquet as parquets
-from unsupervised_core.store import seals
-from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.arrays import read_arrays, to_column, write_arrays
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.vectors import to_column
 
 TABLE = pa.table(
     {
         "key": [3, 4, 5],
-        "label": [seals.BLANK, None, seals.BLANK],
+        "label": [checksums.PLACEHOLDER, None, checksums.PLACEHOLDER],
         "vector": to_column(np.arange(6, dtype=np.float32).reshape(3, 2)),
     }
 )
@@ -50,9 +49,9 @@ def test_no_flipped_bit_changes_the_rows_that_are_read_in_part(tmp_path, monkeyp
 
 
 def test_any_flipped_bit_of_a_model_is_named(tmp_path):
-    files, text = Files.at(tmp_path), np.frombuffer(seals.BLANK.encode(), np.uint8)
+    files, text = Files.at(tmp_path), np.frombuffer(checksums.PLACEHOLDER.encode(), np.uint8)
     file = write_arrays(files, "a.safetensors", {"words": text})
-    assert read_arrays(files, file)["words"].tobytes().decode() == seals.BLANK
+    assert read_arrays(files, file)["words"].tobytes().decode() == checksums.PLACEHOLDER
     for _ in flips(tmp_path / file.path):
         with pytest.raises(StoreError, match=r"a\.safetensors"):
             read_arrays(files, file)
@@ -68,4 +67,4 @@ def test_a_file_of_the_same_shape_and_size_is_no_substitute(place, rows):
     files.write_bytes(a.path, files.read_bytes(b.path))
     with pytest.raises(StoreError, match=r"a\.parquet cannot be read: it is damaged"):
         files.read_table(a)
-    assert (files.leftover(a.path), files.leftover(b.path)) == (None, b)
+    assert (files.describe_if_intact(a.path), files.describe_if_intact(b.path)) == (None, b)

@@ -14,12 +14,12 @@ from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.forgetting.targets import Targets, locate, stored_ids
 from unsupervised_core.store import erasure
-from unsupervised_core.store.commits import commit_erasure, current, head
+from unsupervised_core.store.blocklist import DIGEST_BYTES, Blocklist, ErasureRecord
+from unsupervised_core.store.commits import current, head, try_commit
+from unsupervised_core.store.erasure import Journal
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.forgotten import DIGEST_BYTES, Blocklist, Forgotten
 from unsupervised_core.store.history import HISTORY
-from unsupervised_core.store.journal import Journal
-from unsupervised_core.store.marker import mark
+from unsupervised_core.store.workspace import mark_as_store
 
 _SHOWN = 10  # ids in a message
 
@@ -38,7 +38,7 @@ class Erased:
         if count := len(self.ids) + len(self.equal_rows):
             lines.append(f"Forgot {count:,} item{'s' * (count != 1)}.")
         if self.before:
-            lines.append(f"Forgotten before: {len(self.before):,} of the ids.")
+            lines.append(f"ErasureRecord before: {len(self.before):,} of the ids.")
         if self.equal_rows:
             lines.append(
                 f"That includes {len(self.equal_rows):,} with equal content, since ids derive "
@@ -65,11 +65,11 @@ def forget(store: str | os.PathLike[str], ids: str | Sequence[str]) -> Erased:
     while True:
         finish(files)
         seen = current(files)
-        record = seen.work.forgotten or Forgotten(secrets.token_hex(DIGEST_BYTES))
+        record = seen.forgotten or ErasureRecord(secrets.token_hex(DIGEST_BYTES))
         if record.pending:
             continue
         blocklist = Blocklist.read(files, record)
-        known = dict(zip(given, blocklist.holds(given), strict=True))
+        known = dict(zip(given, blocklist.contains(given), strict=True))
         new, before = (tuple(it for it in given if known[it] == was) for was in (False, True))
         if not new:
             erasure.sweep(files)
@@ -80,9 +80,9 @@ def forget(store: str | os.PathLike[str], ids: str | Sequence[str]) -> Erased:
             if current(files) == seen:
                 raise
             continue
-        mark(files)
+        mark_as_store(files)
         record = replace(record, pending=tuple(blocklist.digest(it).hex() for it in new))
-        if commit_erasure(files, replace(seen, work=replace(seen.work, forgotten=record))):
+        if try_commit(files, seen.with_forgotten(record)):
             _finish(files, {record.pending: targets})
             return Erased(new, before, targets.equal_rows, targets.copies)
 
@@ -93,7 +93,7 @@ def finish(files: Files) -> None:
 
 
 def _finish(files: Files, located: dict[tuple[str, ...], Targets]) -> None:
-    while (seen := erasure.replay(files)) and (record := seen.work.forgotten) and record.pending:
+    while (seen := erasure.replay(files)) and (record := seen.forgotten) and record.pending:
         from unsupervised_core.forgetting.records import rewrite_store  # It is slow to import.
 
         journal, is_committed = Journal.begin(files, seen.number), False
@@ -103,7 +103,7 @@ def _finish(files: Files, located: dict[tuple[str, ...], Targets]) -> None:
             edited = rewrite_store(files, journal, targets, seen)
             journal.save()
             is_committed = True  # A write may arrive although it fails.
-            is_committed = commit_erasure(files, edited)
+            is_committed = bool(try_commit(files, edited))
         except Exception:
             # Another writer may have finished the same erasure, or a prune have removed a run.
             if (head(files), files.names(HISTORY)) == (seen, history):
@@ -113,9 +113,9 @@ def _finish(files: Files, located: dict[tuple[str, ...], Targets]) -> None:
                 files.remove(journal.folder)
 
 
-def _pending_ids(files: Files, record: Forgotten) -> set[str]:
+def _pending_ids(files: Files, record: ErasureRecord) -> set[str]:
     pending = Blocklist(bytes.fromhex(record.salt), frozenset(map(bytes.fromhex, record.pending)))
-    return {it for ids in stored_ids(files) for it in compress(ids, pending.holds(ids))}
+    return {it for ids in stored_ids(files) for it in compress(ids, pending.contains(ids))}
 
 
 def _checked(files: Files, ids: Collection[str]) -> Targets:

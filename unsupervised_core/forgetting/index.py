@@ -13,15 +13,14 @@ from unsupervised_core.forgetting.tables import Eraser, with_values
 from unsupervised_core.forgetting.targets import is_in
 from unsupervised_core.neighbors.kernels import cells
 from unsupervised_core.neighbors.kernels.records import Queries
+from unsupervised_core.neighbors.records import StoredIndex, StoredShard
 from unsupervised_core.neighbors.search import search
 from unsupervised_core.neighbors.tasks import shards as homes
 from unsupervised_core.neighbors.tasks import stored
 from unsupervised_core.neighbors.tasks.layout import Layout
 from unsupervised_core.neighbors.tasks.stored import Graph
 from unsupervised_core.store.files import SCRATCH
-from unsupervised_core.store.integrity import listed
-from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.shards import StoredIndex, StoredShard
+from unsupervised_core.store.manifest import Manifest, listed_files
 from unsupervised_core.types import StoredFile
 
 
@@ -117,5 +116,5 @@ def _rebuilt(eraser: Eraser, manifest: Manifest) -> Graph:
     features = [new for it in manifest.segments if (new := eraser.table(it.features)).rows]
     site = stored.Site(eraser.journal, *folders)
     graph = stored.build_graph(Crew("sync"), site, settings, features)
-    eraser.done.update({it.path: it for it in (*graph.tables, *listed(graph.index))})
+    eraser.done.update({it.path: it for it in (*graph.tables, *listed_files(graph.index))})
     return graph

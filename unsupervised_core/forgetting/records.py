@@ -14,17 +14,16 @@ from unsupervised_core.forgetting.tables import Eraser, with_texts
 from unsupervised_core.forgetting.targets import Targets
 from unsupervised_core.forgetting.traces import Traces
 from unsupervised_core.forgetting.work import private_labels, rewrite_work, without_quotes
+from unsupervised_core.labels.records import Work
 from unsupervised_core.report.publishing import write_page
 from unsupervised_core.store import inventory
-from unsupervised_core.store.commits import Commit, read_commit, write_record
-from unsupervised_core.store.files import SCRATCH, Files
-from unsupervised_core.store.forgotten import DIGEST_BYTES, Blocklist
+from unsupervised_core.store.blocklist import DIGEST_BYTES, Blocklist
+from unsupervised_core.store.commits import Commit, overwrite_commit, read_commit
+from unsupervised_core.store.erasure import Journal
+from unsupervised_core.store.files import SCRATCH, WORK, Files
 from unsupervised_core.store.history import record_pruned, redact_failures
-from unsupervised_core.store.integrity import listed, with_files
 from unsupervised_core.store.inventory import StoredRun, is_work
-from unsupervised_core.store.journal import Journal
-from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.work import WORK, Work
+from unsupervised_core.store.manifest import Manifest, listed_files, map_files, write_manifest
 from unsupervised_core.store.workspace import RUN_ID, new_id
 
 
@@ -43,7 +42,9 @@ def rewrite_store(files: Files, journal: Journal, targets: Targets, seen: Commit
             (run.manifest, *run.commits), (new.manifest, *new.commits), strict=True
         ):
             if record and record != old:
-                write_record(journal, record)
+                (overwrite_commit if isinstance(record, Commit) else write_manifest)(
+                    journal, record
+                )
         before |= run.paths
         after |= new.paths
     redact_failures(journal, eraser.traces.redacted_error)
@@ -70,14 +71,14 @@ def _of_kept_run(
     new = replace(rewrite_run(eraser, old, losses, stays), features=features, job=job)
     items = new.tables["items"]
     new = replace(new, work=rewrite_work(eraser, old.work, labels, items, stays))
-    new = _with_page(eraser, old, with_files(new, eraser.table))
+    new = _with_page(eraser, old, map_files(new, eraser.table))
 
     def follow(commit: Commit) -> Commit:
         work = rewrite_work(eraser, commit.work, labels, items, stays)
         named = (clusters.rewrite_clusters(eraser, losses, it) for it in commit.tables["clusters"])
         tables = {**commit.tables, **new.tables, "clusters": tuple(named), **work.tables}
         tables = {name: tables[name] for name in commit.tables}
-        return replace(commit, tables=with_files(tables, eraser.table), work=work)
+        return replace(commit, tables=map_files(tables, eraser.table), work=work)
 
     return StoredRun(new, tuple(map(follow, run.commits)))
 
@@ -85,7 +86,7 @@ def _of_kept_run(
 def _of_pruned_run(eraser: Eraser, run: StoredRun, labels: Collection[str]) -> StoredRun:
     def follow(commit: Commit) -> Commit:
         commit = replace(commit, work=without_quotes(eraser, commit.work, labels))
-        new: Commit = with_files(commit, lambda it: eraser.table(it) if is_work(it.path) else it)
+        new: Commit = map_files(commit, lambda it: eraser.table(it) if is_work(it.path) else it)
         return new
 
     return StoredRun(None, tuple(map(follow, run.commits)))
@@ -98,7 +99,7 @@ def _with_page(eraser: Eraser, old: Manifest, new: Manifest) -> Manifest:
     if not new.page.points.rows:  # `report` then draws a map when it is asked to.
         return replace(new, page=None)
     shown = [replace(new, work=Work()), new.work.predictions]
-    has_changed = any(file.path in eraser.journal.written for file in listed(shown))
+    has_changed = any(file.path in eraser.journal.written for file in listed_files(shown))
     if has_changed or (new.features, new.job) != (old.features, old.job):
         return write_page(eraser.journal, new)
     return new

@@ -8,17 +8,15 @@ from itertools import compress
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.forgetting import clusters
 from unsupervised_core.forgetting.clusters import Losses
 from unsupervised_core.forgetting.duplicates import Regrouping, regroup
 from unsupervised_core.forgetting.index import rewrite_graph
 from unsupervised_core.forgetting.tables import Eraser, with_texts, with_values, without_entries
 from unsupervised_core.report import highlights
-from unsupervised_core.store.findings import Findings
-from unsupervised_core.store.forgotten import as_rejects
-from unsupervised_core.store.integrity import listed
-from unsupervised_core.store.manifest import Counts, Manifest
-from unsupervised_core.store.rejects import write_rejects
+from unsupervised_core.store.manifest import Counts, Manifest, listed_files
+from unsupervised_core.store.rejects import forgotten_rejects, write_rejects
 from unsupervised_core.types import StoredFile
 
 
@@ -81,14 +79,14 @@ def _counts(counts: Counts, losses: Losses) -> Counts:
 
 
 def _rejects(eraser: Eraser, manifest: Manifest, more: int) -> tuple[StoredFile, ...]:
-    [anonymous] = as_rejects(1).to_pylist()
+    [anonymous] = forgotten_rejects(1).to_pylist()
 
     def edit(rows: pa.Table) -> pa.Table:
         rows = with_values(rows, "id", dict.fromkeys(eraser.targets.ids, anonymous))
         return with_texts(rows, "reason", eraser.traces.redacted)
 
     path = f"runs/{manifest.run}/rejects/forgotten-{eraser.name}.parquet"
-    added = write_rejects(eraser.journal, path, as_rejects(more))
+    added = write_rejects(eraser.journal, path, forgotten_rejects(more))
     eraser.done.update({file.path: file for file in added})
     return (*(eraser.edited(file, edit) for file in manifest.tables["rejects"]), *added)
 
@@ -120,7 +118,7 @@ def _findings(
     signatures = manifest.findings.signatures
     for segment, record in zip(manifest.segments, signatures, strict=False):
         if (found := eraser.hits(segment.content)).any():
-            for file in listed(record):
+            for file in listed_files(record):
                 eraser.edited(file, lambda rows, keep=~found: rows.filter(keep))  # type: ignore[misc]
     return replace(
         manifest.findings,

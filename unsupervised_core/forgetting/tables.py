@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from unsupervised_core.forgetting.targets import Mask, Targets, is_in
 from unsupervised_core.forgetting.traces import Traces
 from unsupervised_core.neighbors.tasks.stored import Graph
+from unsupervised_core.store.arrays import to_matrix
+from unsupervised_core.store.blocklist import Blocklist
+from unsupervised_core.store.erasure import Journal
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.forgotten import Blocklist
-from unsupervised_core.store.journal import Journal
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.vectors import to_matrix
 from unsupervised_core.types import Floats, StoredFile
 
 Edit: TypeAlias = Callable[[pa.Table], pa.Table]

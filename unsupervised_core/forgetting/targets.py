@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from unsupervised_core.store.commits import current, read_manifest
+from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.inventory import is_work, stored_runs
+from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.types import StoredFile
 
 IDENTITY = ["key", "id", "hash", "digest"]

@@ -10,12 +10,8 @@ import pyarrow as pa
 
 from unsupervised_core.forgetting.tables import Eraser, with_values
 from unsupervised_core.forgetting.targets import is_in
-from unsupervised_core.store.books import Book
-from unsupervised_core.store.integrity import with_files
-from unsupervised_core.store.labels import Labels
-from unsupervised_core.store.predictions import Predictions
-from unsupervised_core.store.splits import SetAside, Splits
-from unsupervised_core.store.work import Work, stamp
+from unsupervised_core.labels.records import Book, Labels, Predictions, SetAside, Splits, Work
+from unsupervised_core.store.manifest import map_files, table_version
 from unsupervised_core.types import StoredFile
 
 
@@ -63,15 +59,17 @@ def rewrite_work(
     )
     if made := new.predictions:
         made = _predictions(eraser, made, labels, stays)
-        if work.splits and new.splits and made.splits == stamp(work.splits.live):
-            made = replace(made, splits=stamp(new.splits.live))
+        if work.splits and new.splits and made.splits == table_version(work.splits.live):
+            made = replace(made, splits=table_version(new.splits.live))
         if work.labels and eraser.erased(work.labels.live):
             made = replace(made, learned_from="")  # They are stale, so the next run predicts again.
         new = replace(new, predictions=made)
     parts: dict[str, Any] = {"labels": new.labels, "splits": new.splits, "predictions": made}
     if not all(stays):
-        new = replace(new, **{n: replace(it, items=stamp(items)) for n, it in parts.items() if it})
-    rewritten: Work = with_files(new, eraser.table)
+        new = replace(
+            new, **{n: replace(it, items=table_version(items)) for n, it in parts.items() if it}
+        )
+    rewritten: Work = map_files(new, eraser.table)
     return rewritten
 
 
@@ -108,6 +106,6 @@ def _predictions(
         return with_values(rows, name, {it: {name: None, "confidence": None} for it in labels})
 
     if labels and made.task == "classes":
-        made = with_files(made, lambda file: eraser.table(file, unpredicted))
+        made = map_files(made, lambda file: eraser.table(file, unpredicted))
     files, marks = compress(made.files, stays), compress(made.marks, stays)
     return replace(made, files=tuple(files), marks=tuple(marks))

@@ -1,48 +1,71 @@
-"""Write the manifest and publish the run."""
+"""The last stage: verify the run's files, and publish it together with people's work."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from unsupervised_core.context import Context, Draft
-from unsupervised_core.draft_manifest import manifest_of
+from unsupervised_core.clustering.names.given import show_names
+from unsupervised_core.context import Context, RunState, build_manifest
+from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.stage import follow
-from unsupervised_core.store.commits import publish
-from unsupervised_core.store.integrity import check_listed, listed
-from unsupervised_core.store.work import Work
+from unsupervised_core.report.records import Page
+from unsupervised_core.store.commits import Commit, publish
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Manifest, Tables, listed_files, verify_files
 from unsupervised_core.store.workspace import erased_meanwhile
 
 
-def commit(context: Context, draft: Draft) -> Draft:
-    manifest = manifest_of(context, draft)
-    # No stage need have read what the run takes over from earlier ones.
-    taken = [file for file in listed(manifest) if manifest.run not in file.path]
-    check_listed(context.space.files, taken)
-    context.space.seal(manifest.builds_on)
-    publish(context.space.files, manifest, manifest.builds_on, _Carrier(context, draft))
-    return draft
+def commit(context: Context, state: RunState) -> RunState:
+    workspace, manifest = context.workspace, build_manifest(context, state)
+    if not manifest.optional_section(Page):  # The format has this key even with --no-report.
+        manifest = manifest.without_section(Page)
+    # Perhaps no stage has read the files that this run inherits from earlier ones.
+    inherited = [file for file in listed_files(manifest) if manifest.run not in file.path]
+    verify_files(workspace.files, inherited)
+    workspace.prepare_commit(manifest.builds_on)
+    publish_run(workspace.files, manifest, manifest.builds_on, _WorkRebaser(context, state))
+    return state
 
 
-class _Carrier:
-    """Fits the work that people have committed while the run was under way to its items."""
+def publish_run(
+    files: Files,
+    manifest: Manifest,
+    base: str | None,
+    rebase: Callable[[Work], Work] = lambda work: work,
+) -> Commit:
+    """Commit a run with the newest labels and cluster names. `rebase` fits those to its items."""
 
-    def __init__(self, context: Context, draft: Draft) -> None:
-        self._context, self._draft = context, draft
-        self._seen, self._fitted = draft.work_seen, draft.work
-        self._is_pressed = False
+    def contents(parent: Commit | None) -> tuple[Tables, Work]:
+        work = rebase(parent.section(Work) if parent else Work())
+        names = {"names": parent.tables["names"]} if parent and "names" in parent.tables else {}
+        return show_names(files, manifest.run, {**manifest.tables, **names, **work.tables}), work
+
+    return publish(files, manifest, base, contents)
+
+
+class _WorkRebaser:
+    """Fits the work that people have committed since the stage `labels` to this run's items."""
+
+    def __init__(self, context: Context, state: RunState) -> None:
+        self._context, self._state = context, state
+        self._seen = state.work_base.section(Work) if state.work_base else Work()
+        self._seen = state.work_seen or self._seen  # TEMPORARY
+        self._rebased = state.section(Work)
+        self._has_rebased = False
 
     def __call__(self, work: Work) -> Work:
-        context, draft, last = self._context, self._draft, self._context.plan.previous
-        if work.forgotten != context.plan.work.forgotten:
-            raise erased_meanwhile(context.space.files)
-        if last and draft.tables["items"] == last.tables["items"]:
+        context, state, last = self._context, self._state, self._context.plan.previous
+        if work.forgotten != context.plan.forgotten:
+            raise erased_meanwhile(context.workspace.files)
+        if last and state.tables["items"] == last.tables["items"]:
             return work
         if work == self._seen:
-            return self._fitted
-        if self._is_pressed and work.predictions == self._seen.predictions:
+            return self._rebased
+        if self._has_rebased and work.predictions == self._seen.predictions:
             # Labels may come faster than predictions can follow, and the run would never commit.
-            # They lag then, as after any import.
-            fitted = follow(context, draft, replace(work, predictions=None))
-            fitted = replace(fitted, predictions=self._fitted.predictions)
+            # The predictions then stay stale, as they are after any import.
+            rebased = follow(context, state, replace(work, predictions=None))
+            rebased = replace(rebased, predictions=self._rebased.predictions)
         else:
-            fitted = follow(context, draft, work)
-        self._seen, self._fitted, self._is_pressed = work, fitted, True
-        return fitted
+            rebased = follow(context, state, work)
+        self._seen, self._rebased, self._has_rebased = work, rebased, True
+        return rebased

@@ -6,10 +6,9 @@ from unsupervised_core import encoders, sources
 from unsupervised_core.context import Plan
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.store.commits import head, read_manifest
+from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import Features
-from unsupervised_core.store.work import Work
+from unsupervised_core.store.manifest import Features, read_manifest
 from unsupervised_core.store.workspace import check_location
 from unsupervised_core.types import Progress, no_progress
 
@@ -42,7 +41,7 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
     )
     if last and not (job.refit or encoder.settings.get("raw_text")):
         features = replace(features, preparation=last.preparation)
-    return Plan(job, tuple(inputs), features, previous, commit.work if commit else Work())
+    return Plan(job, tuple(inputs), features, previous, commit)
 
 
 def describe(plan: Plan) -> list[str]:

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from unsupervised_core.errors import UnsupervisedError
 from unsupervised_core.job import Job
-from unsupervised_core.store.history import scrubbed
-from unsupervised_core.store.work import Work
+from unsupervised_core.labels.records import Work
+from unsupervised_core.store.history import without_url_secrets
 
 WITHHELD = "`unsupervised status` or the run's own output has the whole message."
 # A cell may hold quotation marks itself, so a quotation runs from the first mark to the last.
@@ -62,7 +62,7 @@ def _without_input(text: str, private: tuple[str, ...]) -> str:
 
 
 def _without_queries(text: str) -> str:
-    return _QUERY.sub("", scrubbed(text))
+    return _QUERY.sub("", without_url_secrets(text))
 
 
 def _frames(error: BaseException) -> list[str]:

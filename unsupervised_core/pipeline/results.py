@@ -11,13 +11,12 @@ import pyarrow as pa
 
 from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError
+from unsupervised_core.labels.records import SetAside, Splits, Work
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
 from unsupervised_core.store.erasure import for_reading
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest
-from unsupervised_core.store.integrity import check_listed
-from unsupervised_core.store.splits import SetAside, Splits
-from unsupervised_core.store.work import Work
+from unsupervised_core.store.manifest import verify_files
 from unsupervised_core.types import Encoder, StoredFile
 
 if TYPE_CHECKING:
@@ -81,7 +80,7 @@ class Results:
         """Open a table without reading it."""
         from pyarrow.dataset import ParquetFileFormat, dataset
 
-        check_listed(self.files, self.files_of(name))
+        verify_files(self.files, self.files_of(name))
         paths = [self.files.url(file.path).split("://")[-1] for file in self.files_of(name)]
         checked = ParquetFileFormat(page_checksum_verification=True)
         return dataset(
@@ -103,7 +102,7 @@ class Results:
 
     def status(self) -> dict[str, Any]:
         """Describe the run in JSON values. A damaged or missing file is an error."""
-        check_listed(self.files, [self.commit, self.manifest])
+        verify_files(self.files, [self.commit, self.manifest])
         manifest, features = self.manifest, self.manifest.features
         return {
             "run": manifest.run,
@@ -179,7 +178,7 @@ class Results:
         settings for how to read the file, such as `encoding`.
         """
         from unsupervised_core.features import queries
-        from unsupervised_core.pipeline import search
+        from unsupervised_core.neighbors import item_search
 
         given = {"text": text, "image": image, "id": id, "vector": vector, "input": input}
         asked = {kind: value for kind, value in given.items() if value is not None}
@@ -197,7 +196,7 @@ class Results:
             raise InputError(f"A search has no use for {', '.join(reading)} without --input.")
         else:
             found = queries.from_value(self.files, self.manifest, *asked.popitem(), custom=encoder)
-        return search.search(self.files, self.manifest, found, top)
+        return item_search.search(self.files, self.manifest, found, top)
 
     @checked
     def name(self, cluster: int, name: str) -> Results:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from unsupervised_core.arguments import checked
-from unsupervised_core.context import Context, Draft, Plan, Stage
+from unsupervised_core.context import Context, Plan, RunState, Stage
 from unsupervised_core.engine.cluster.connection import (
     LocalCluster,
     check_reach,
@@ -27,7 +27,7 @@ from unsupervised_core.pipeline.plan import describe, make_plan
 from unsupervised_core.pipeline.results import Results
 from unsupervised_core.pipeline.webhook import Webhook, to_stderr
 from unsupervised_core.store import latest
-from unsupervised_core.store.commits import check_unmoved, has_committed
+from unsupervised_core.store.commits import check_base_is_current, has_committed
 from unsupervised_core.store.erasure import sweep
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import record_failure
@@ -35,7 +35,7 @@ from unsupervised_core.store.prune import prune
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
 
-Through: TypeAlias = Callable[[Stage, Context, Draft], Draft]
+Through: TypeAlias = Callable[[Stage, Context, RunState], RunState]
 
 
 @checked
@@ -45,8 +45,8 @@ def run(job: Job, progress: Progress = no_progress) -> Results:
         return it.execute()
 
 
-def _directly(stage: Stage, context: Context, draft: Draft) -> Draft:
-    return stage(context, draft)
+def _directly(stage: Stage, context: Context, state: RunState) -> RunState:
+    return stage(context, state)
 
 
 class Run:
@@ -115,7 +115,7 @@ class Run:
             # A rival run or a prune may have cleared files away, so say what really happened.
             self._ended = has_committed(space.files, space.run, space.base)
             if not self._ended:
-                check_unmoved(space.files, plan.previous.run if plan.previous else None)
+                check_base_is_current(space.files, plan.previous.run if plan.previous else None)
                 space.check_alive()
                 raise
         finally:
@@ -139,13 +139,13 @@ class Run:
     def _run_stages(self, context: Context, through: Through) -> None:
         from unsupervised_core.pipeline.stages import STAGES, stages_of
 
-        stages, draft = stages_of(context.plan), Draft(context.plan.features)
-        with self._workers(context.space) if stages is STAGES else nullcontext():
+        stages, state = stages_of(context.plan), RunState(context.plan.features)
+        with self._workers(context.workspace) if stages is STAGES else nullcontext():
             for stage in stages:
                 began = time.perf_counter()
-                draft = through(stage, context, draft)
+                state = through(stage, context, state)
                 took = round(time.perf_counter() - began, 3)
-                draft = replace(draft, seconds={**draft.seconds, stage.__name__: took})
+                state = replace(state, seconds={**state.seconds, stage.__name__: took})
 
     def _prune(self, files: Files, keep: int) -> None:
         try:

@@ -1,40 +1,6 @@
-"""Search a run's index, and describe the items found."""
+"""TEMPORARY"""
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+# ruff: noqa
+from unsupervised_core.neighbors.item_search import describe as describe
 
-from unsupervised_core.features.queries import Queries
-from unsupervised_core.modalities.previews import previews
-from unsupervised_core.neighbors import search as index
-from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.types import Integers
-
-
-def search(files: Files, manifest: Manifest, queries: Queries, top: int) -> pa.Table:
-    hits = index.search(files, manifest.index, queries.vectors, top + (queries.itself is not None))
-    items = describe(files, manifest, np.unique(hits.keys))
-    found = items.take(pc.index_in(hits.keys.ravel(), items["key"]))
-    found = found.add_column(1, "distance", [hits.distances.ravel()]).drop_columns("key")
-    if queries.itself is not None:
-        return found.filter(pc.field("id") != queries.itself).slice(0, top)
-    if queries.places is not None:
-        asked = queries.places.take(np.repeat(np.arange(len(hits.keys)), hits.keys.shape[1]))
-        found = found.append_column("query_source", asked["source"])
-        found = found.append_column("query_row", asked["row"])
-    return found
-
-
-def describe(files: Files, manifest: Manifest, keys: Integers) -> pa.Table:
-    """The id, cluster, key and preview of one or more items."""
-    parts = []
-    for segment, items in zip(manifest.segments, manifest.tables["items"], strict=True):
-        if not ((keys >= segment.keys[0]) & (keys <= segment.keys[1])).any():
-            continue
-        rows = files.read_table(items, ["id", "cluster", "key"])
-        at = np.flatnonzero(np.isin(rows["key"].to_numpy(), keys))
-        if len(at):
-            shown = previews(files.read_table(segment.content).take(at), manifest.features.layout)
-            parts.append(rows.take(at).append_column("preview", pa.array(shown)))
-    return pa.concat_tables(parts)
+__all__ = ["describe"]

@@ -3,16 +3,16 @@
 from dataclasses import replace
 from importlib.metadata import version
 
+from unsupervised_core.clustering.names.given import show_names
 from unsupervised_core.clustering.tables import quiet_night
-from unsupervised_core.context import Context, Draft, Plan
-from unsupervised_core.draft_manifest import manifest_of
+from unsupervised_core.context import Context, Plan, RunState, build_manifest
+from unsupervised_core.duplicates.records import RULES
 from unsupervised_core.ingest import checks as guard
 from unsupervised_core.job import OPERATING
+from unsupervised_core.labels.records import Work
 from unsupervised_core.report.publishing import write_page
 from unsupervised_core.store.commits import head
-from unsupervised_core.store.findings import RULES
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.named import show_names
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import StoredFile
 
@@ -27,17 +27,19 @@ def is_unchanged(plan: Plan) -> bool:
         and plan.keeps_segments
         and not plan.features.is_unprepared
         and last.findings.rules == RULES
-        and plan.work.is_settled
+        and plan.head
+        and plan.head.section(Work).is_settled
         and not plan.job.refit
         and last.versions["unsupervised"] == version("unsupervised")
         and all(last.job.get(key) == job[key] for key in job.keys() - {*OPERATING, "refit"})
     )
 
 
-def carry_over(context: Context, draft: Draft) -> Draft:
+def carry_over(context: Context, state: RunState) -> RunState:
     """List the last run's files again."""
-    last = context.plan.previous
+    last, commit = context.plan.previous, context.plan.head
     assert last
+    assert commit
     counts = replace(
         last.counts,
         rows_embedded=0,
@@ -47,23 +49,21 @@ def carry_over(context: Context, draft: Draft) -> Draft:
         items_removed=0,
         remarks={},
     )
-    draft = Draft(
+    state = RunState(
         last.features,
         counts,
-        listing=last.listing,
         repeats=last.tables["rejects"],  # none of them is new
         next_key=last.next_key,
         segments=last.segments,
-        index=last.index,
-        findings=last.findings,
-        work=context.plan.work,
-        page=last.page,
+        sections=last.sections,
+    ).with_sections(commit.section(Work))
+    guard.check_night(context, state)
+    clustering, tables = quiet_night(context.workspace, last)
+    tables = {**last.tables, **tables, "clusters": _named_clusters(context.workspace, last)}
+    state = replace(state, clustering=clustering, tables=tables)
+    return replace(
+        state, page=write_page(context.workspace.files, build_manifest(context, state)).page
     )
-    guard.check_night(context, draft)
-    clustering, tables = quiet_night(context.space, last)
-    tables = {**last.tables, **tables, "clusters": _named_clusters(context.space, last)}
-    draft = replace(draft, clustering=clustering, tables=tables)
-    return replace(draft, page=write_page(context.space.files, manifest_of(context, draft)).page)
 
 
 def _named_clusters(space: Workspace, last: Manifest) -> tuple[StoredFile, ...]:

@@ -19,12 +19,12 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
+from unsupervised_core.labels.records import Work
 from unsupervised_core.pipeline.redaction import redacted, without_labels
 from unsupervised_core.pipeline.results import Results
 from unsupervised_core.report.wording import label_facts, split_facts
 from unsupervised_core.retries import is_transient
 from unsupervised_core.store.history import message_of
-from unsupervised_core.store.work import Work
 
 ATTEMPTS = 3
 FIRST_WAIT = 0.25  # seconds; it doubles

@@ -1,1 +1,13 @@
-"""Commits, manifests and Parquet tables."""
+"""The store: immutable files, published by atomic commits, on a disk or an object store.
+
+It knows no capability's columns. Start with `commits`, which has the protocol.
+
+| Module | Job |
+|---|---|
+| `files`, `checksums`, `parquet`, `arrays` | Read and write single files, and verify them. |
+| `manifest`, `commits`, `latest` | What a run records, and how it is published. |
+| `workspace`, `leases` | A writer's paths, and how it keeps a prune away from them. |
+| `garbage`, `prune`, `history` | Delete old runs, and remember that they happened. |
+| `blocklist`, `erasure`, `inventory` | The store's part in forgetting items. |
+| `rejects`, `output_files`, `sql` | Rejected rows, files for the user, and joins in DuckDB. |
+"""

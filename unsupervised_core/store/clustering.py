@@ -1,39 +1,8 @@
-"""What a manifest keeps of a clustering."""
+"""TEMPORARY"""
 
-from dataclasses import dataclass
+# ruff: noqa
+from unsupervised_core.clustering.records import Clustering as Clustering
+from unsupervised_core.clustering.records import Novelty as Novelty
+from unsupervised_core.clustering.records import Trial as Trial
 
-from unsupervised_core.types import StoredFile
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One number of clusters that `--clusters auto` tried."""
-
-    clusters: int
-    score: float  # the silhouette, less that of shapeless data; higher is better
-    silhouette: float
-
-
-@dataclass(frozen=True)
-class Novelty:
-    """How far a run's new items lie from the last run's centroids, in the metric's units."""
-
-    items: int
-    median: float
-    usual_median: float  # of the last run's own items
-    usual_limit: float  # and their 95th percentile
-    far_share: float  # of the new items beyond that; about 0.05 if they are like the old
-
-
-@dataclass(frozen=True)
-class Clustering:
-    centroids: StoredFile  # safetensors: vectors, ids and perhaps bias
-    next_id: int
-    median: float  # of the items' distances to their centroids
-    limit: float  # and their 95th percentile
-    # The last choice of `--clusters auto`, which later runs carry forward.
-    trials: tuple[Trial, ...] = ()
-    chosen: int | None = None
-    chosen_from: int | None = None  # the number of items at that time
-    has_structure: bool = True  # False if the items clustered no better than noise does
-    novelty: Novelty | None = None  # None without new items, or old centroids to measure from
+__all__ = ["Clustering", "Novelty", "Trial"]

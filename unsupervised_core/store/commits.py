@@ -1,39 +1,61 @@
-"""Commits: the one step that publishes anything."""
+"""Commits: the one step that publishes anything.
 
-import json
+The protocol is optimistic concurrency control, as in Delta Lake and Iceberg. A writer first writes
+immutable data files. It then creates `commits/<number>.json` with an exclusive write, which fails
+if another writer has taken that number. A commit lists every table, so the newest one alone is the
+state of the store.
+"""
+
 import re
-import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Protocol, Self
 
-import pyarrow as pa
-from pydantic import TypeAdapter
-
-from unsupervised_core.errors import ConflictError, InputError, NewerFormatError, StoreError
-from unsupervised_core.store import seals
+from unsupervised_core._temporary import old_names  # TEMPORARY
+from unsupervised_core.errors import ConflictError, InputError, StoreError
+from unsupervised_core.store.blocklist import ErasureRecord
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.latest import link_latest
-from unsupervised_core.store.manifest import FORMAT, Manifest
-from unsupervised_core.store.marker import mark
-from unsupervised_core.store.named import show_names
-from unsupervised_core.store.work import WORK, Work
-from unsupervised_core.types import StoredFile
+from unsupervised_core.store.manifest import (
+    FORMAT,
+    HasSections,
+    Manifest,
+    Section,
+    Tables,
+    encode_record,
+    read_record,
+    write_manifest,
+)
+from unsupervised_core.store.manifest import read_manifest as read_manifest  # TEMPORARY
 
-Record = TypeVar("Record")
-# A commit's number, noted after it was made. Without it, a lost commit would look like none.
-WITNESS = "history/last-commit"
+# The newest commit's number, written after it. Without this, a lost commit would go unnoticed.
+LAST_COMMIT = "history/last-commit"
 
-_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)  # Each takes milliseconds.
+
+class WorkSection(Section, Protocol):
+    """People's work, such as labels. It belongs to no run, and passes from commit to commit."""
+
+    @property
+    def tables(self) -> Tables:
+        """The public tables that it adds to a commit."""
 
 
 @dataclass(frozen=True)
-class Commit:
+class _Erasures:
+    """The only part of the section `work` that the store reads."""
+
+    SECTION: ClassVar[str] = "work"
+
+    forgotten: ErasureRecord | None = None
+
+
+@old_names("work")  # TEMPORARY
+@dataclass(frozen=True)
+class Commit(HasSections):
     """The whole state of a store at one moment."""
 
     number: int
@@ -41,14 +63,23 @@ class Commit:
     created: datetime
     finished: datetime  # when its run first committed
     run: str
-    tables: Mapping[str, tuple[StoredFile, ...]]
-    work: Work = field(default_factory=Work)
+    tables: Tables
     format: int = FORMAT
+
+    @property
+    def forgotten(self) -> ErasureRecord | None:
+        return self.section(_Erasures).forgotten
+
+    def with_forgotten(self, record: ErasureRecord) -> Self:
+        work = (
+            self.sections.get("work", {}) | self.with_sections(_Erasures(record)).sections["work"]
+        )
+        return replace(self, sections={**self.sections, "work": work})
 
 
 def commit_numbers(files: Files) -> range:
     """The number of every commit that was made, even if its file is missing now."""
-    noted = (files.read_if_present(WITNESS) or b"").strip()  # first, so that it is never ahead
+    noted = (files.read_if_present(LAST_COMMIT) or b"").strip()  # first, so that it is never ahead
     names = filter(re.compile(r"\d{6,}\.json").fullmatch, files.names("commits"))
     newest = max((int(name[:-5]) for name in names), default=0)
     # A network disk's listing may lag.
@@ -58,13 +89,13 @@ def commit_numbers(files: Files) -> range:
             raise StoreError(
                 f"{files.url(_commit_path(newest))} is missing, and it held the store's newest "
                 "state. Restore it from a backup. To do without it, and without the labels and "
-                f"names that it added, remove {files.url(WITNESS)}."
+                f"names that it added, remove {files.url(LAST_COMMIT)}."
             )
     return range(1, newest + 1)
 
 
 def read_commit(files: Files, number: int) -> Commit:
-    return _read(files, _commit_path(number), Commit)
+    return read_record(files, _commit_path(number), Commit)
 
 
 def head(files: Files) -> Commit | None:
@@ -82,16 +113,10 @@ def current(files: Files) -> Commit:
     return commit
 
 
-def read_manifest(files: Files, run: str) -> Manifest:
-    return _read(files, f"runs/{run}/manifest.json", Manifest)
-
-
-def write_record(files: Files, record: Commit | Manifest) -> None:
-    """Only an erasure does this to a record that exists."""
-    path = f"runs/{record.run}/manifest.json"
-    if isinstance(record, Commit):
-        path = _commit_path(record.number)
-    files.write_bytes(path, _json(path, record))
+def overwrite_commit(files: Files, commit: Commit) -> None:
+    """Replace a commit that exists. Only an erasure does this."""
+    path = _commit_path(commit.number)
+    files.write_bytes(path, encode_record(path, commit))
 
 
 def has_committed(files: Files, run: str, base: str | None) -> bool:
@@ -100,7 +125,7 @@ def has_committed(files: Files, run: str, base: str | None) -> bool:
     return run in takewhile(lambda other: other != base, runs)
 
 
-def check_unmoved(files: Files, base: str | None) -> Commit | None:
+def check_base_is_current(files: Files, base: str | None) -> Commit | None:
     """Return the newest commit, which must still be of the run `base`."""
     parent = head(files)
     if parent and parent.run != base:
@@ -115,19 +140,17 @@ def publish(
     files: Files,
     manifest: Manifest,
     base: str | None,
-    carried: Callable[[Work], Work] = lambda work: work,
+    contents: Callable[[Commit | None], tuple[Tables, WorkSection]],
 ) -> Commit:
-    """Commit a run that was built on the run `base`, unless another got there first.
+    """Commit a run that was built on the run `base`, unless another run has committed since.
 
-    People's work comes from whichever commit is newest, and `carried` fits it to this run's items.
+    `contents` takes the parent commit, and returns the new one's tables and people's work. It is
+    called again whenever people commit first, so none of their work is lost.
     """
-    write_record(files, manifest)
-    seen = None
+    write_manifest(files, manifest)
     while True:
-        parent = check_unmoved(files, base)
-        if (newest := parent.work if parent else Work()) != seen:
-            seen, work = newest, carried(newest)
-        names = {"names": parent.tables["names"]} if parent and "names" in parent.tables else {}
+        parent = check_base_is_current(files, base)
+        tables, work = contents(parent)
         now = datetime.now(UTC)
         commit = Commit(
             number=parent.number + 1 if parent else 1,
@@ -135,59 +158,36 @@ def publish(
             created=now,
             finished=now,
             run=manifest.run,
-            tables=show_names(files, manifest.run, {**manifest.tables, **names, **work.tables}),
-            work=work,
-        )
+            tables=tables,
+        ).with_sections(work)
         if _create(files, commit):
             return commit
 
 
-def commit_work(files: Files, seen: Commit, work: Work) -> Commit:
+def commit_work(files: Files, seen: Commit, work: WorkSection) -> Commit:
     """Replace the work of the commit `seen`, in a commit of its own that keeps the run."""
+    replaced = seen.section(type(work)).tables
     while True:
         parent = current(files)
-        if (parent.run, parent.work) != (seen.run, seen.work):
+        if (parent.run, parent.sections) != (seen.run, seen.sections):
             raise ConflictError(f"Another writer committed to {files.root} first.")
-        others = {name: it for name, it in parent.tables.items() if name not in seen.work.tables}
-        commit = replace(_after(parent), tables=others | work.tables, work=work)
-        if _create(files, commit):
+        others = {name: it for name, it in parent.tables.items() if name not in replaced}
+        edited = replace(parent, tables={**others, **work.tables}).with_sections(work)
+        if commit := try_commit(files, edited):
             return commit
 
 
-def commit_names(files: Files, edit: Callable[[Commit], pa.Table]) -> Commit:
-    """Replace the table `names`, in a commit of its own that keeps the run.
-
-    `edit` makes the whole table from the newest commit. It is called again whenever another writer
-    gets in first, so nobody's name is lost.
-    """
-    current(files)
-    mark(files)
-    while True:
-        commit = _after(parent := current(files))
-        path = f"{WORK}/names/{commit.number:06d}-{secrets.token_hex(4)}.parquet"
-        tables = {**parent.tables, "names": (files.write_table(path, edit(parent)),)}
-        commit = replace(commit, tables=show_names(files, parent.run, tables))
-        if _create(files, commit):
-            return commit
-        files.remove(path)
-        for copy in set(commit.tables["clusters"]) - set(parent.tables["clusters"]):
-            files.remove(copy.path)  # It shows items, which the other writer may have erased.
-
-
-def commit_erasure(files: Files, edited: Commit) -> bool:
-    """Commit an edited copy of the newest commit, unless another writer has made a newer one."""
-    return _create(files, _after(edited))
-
-
-def _after(parent: Commit) -> Commit:
-    number, now = parent.number + 1, datetime.now(UTC)
-    return replace(parent, number=number, parent=parent.number, created=now, format=FORMAT)
+def try_commit(files: Files, edited: Commit) -> Commit | None:
+    """Commit an edited copy of the newest commit. Return None if another writer was quicker."""
+    number, now = edited.number + 1, datetime.now(UTC)
+    commit = replace(edited, number=number, parent=edited.number, created=now, format=FORMAT)
+    return commit if _create(files, commit) else None
 
 
 def _create(files: Files, commit: Commit) -> bool:
     """Create a commit's file, unless another writer took its number."""
     path = _commit_path(commit.number)
-    data = _json(path, commit)
+    data = encode_record(path, commit)
     try:
         files.write_bytes(path, data, exclusive=True)
     except (FileExistsError, StoreError):
@@ -196,13 +196,14 @@ def _create(files: Files, commit: Commit) -> bool:
             raise
         if files.read_bytes(path) != data:
             return False
-    with suppress(StoreError):  # It may lag.
-        files.write_bytes(WITNESS, b"%d\n" % commit.number)
+    with suppress(StoreError):  # Readers allow for this file to lag.
+        files.write_bytes(LAST_COMMIT, b"%d\n" % commit.number)
     link_newest(files, commit)
     return True
 
 
 def link_newest(files: Files, commit: Commit) -> None:
+    """Point the link `latest` to this commit, or to a newer one."""
     if files.is_local:
         with suppress(OSError, StoreError):  # Some disks don't offer such links.
             # A writer that was slow to link must not leave `latest` behind a newer commit.
@@ -216,24 +217,10 @@ def _commit_path(number: int) -> str:
     return f"commits/{number:06d}.json"
 
 
-def _json(path: str, record: Commit | Manifest) -> bytes:
-    fields = _adapter(type(record)).dump_json(record, indent=1).removesuffix(b"\n}")
-    data = bytearray(fields + f',\n "seal": "{seals.BLANK}"\n}}'.encode())
-    seals.seal(path, data)
-    return bytes(data)
+check_unmoved = check_base_is_current  # TEMPORARY
 
 
-def _read(files: Files, path: str, kind: type[Record]) -> Record:
-    data = files.read_bytes(path)
-    try:
-        if (written := json.loads(data)["format"]) > FORMAT:
-            raise NewerFormatError(
-                f"{files.root} has store format {written}, and this version reads up to {FORMAT}. "
-                "Upgrade unsupervised."
-            )
-        seals.check(path, data)
-        return _adapter(kind).validate_json(data)
-    except (ValueError, KeyError, TypeError, seals.BrokenSealError) as error:
-        raise StoreError(
-            f"The store's file {files.url(path)} is damaged. Restore it from a backup."
-        ) from error
+def commit_names(*arguments: Any) -> Commit:  # TEMPORARY
+    from importlib import import_module
+
+    return import_module("unsupervised_core.clustering.names.given").commit_names(*arguments)  # type: ignore[no-any-return]

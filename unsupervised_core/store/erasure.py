@@ -1,27 +1,88 @@
-"""The last steps of an erasure, which any writer can take for a `forget` that was killed."""
+"""The redo log through which an erasure replaces many immutable files as one atomic step.
 
+Each new version of a file is first written below the journal's folder. One commit then names that
+folder, and from then on readers take the file from there. Any writer may move the files into place,
+any number of times, and a last commit says that this is done. So whoever writes next completes an
+erasure that was killed.
+"""
+
+import json
+import os
 import posixpath
+import secrets
 import shutil
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from unsupervised_core.errors import StoreError
 from unsupervised_core.store import inventory, latest
+from unsupervised_core.store.blocklist import Blocklist
+from unsupervised_core.store.checksums import ChecksumError
 from unsupervised_core.store.commits import (
     Commit,
-    commit_erasure,
     current,
     head,
     link_newest,
-    read_manifest,
+    try_commit,
 )
-from unsupervised_core.store.files import SCRATCH, Files, is_missing
-from unsupervised_core.store.forgotten import Blocklist
-from unsupervised_core.store.journal import JOURNALS, Journal
-from unsupervised_core.store.outfile import page_cache
-from unsupervised_core.store.seals import BrokenSealError
-from unsupervised_core.types import Layout
+from unsupervised_core.store.files import JOURNALS, SCRATCH, Files, is_missing
+from unsupervised_core.store.manifest import manifest_path, read_manifest
+from unsupervised_core.types import Layout, StoredFile
+
+_ENTRIES = "journal.json"
+
+
+@dataclass(frozen=True)
+class Journal(Files):
+    """A store as it will be. Writes go to the journal, and reads see them."""
+
+    folder: str = ""
+    written: set[str] = field(default_factory=set, compare=False)
+    removed: set[str] = field(default_factory=set, compare=False)
+
+    @classmethod
+    def begin(cls, files: Files, commit: int) -> Self:
+        return cls(files.root, f"{JOURNALS}/{commit:06d}-{secrets.token_hex(4)}")
+
+    @classmethod
+    def read(cls, files: Files, folder: str) -> Self:
+        entries = json.loads(files.read_bytes(f"{folder}/{_ENTRIES}"))
+        return cls(files.root, folder, set(entries["written"]), set(entries["removed"]))
+
+    def url(self, path: str) -> str:
+        return super().url(f"{self.folder}/{path}" if path in self.written else path)
+
+    def write_bytes(self, path: str, data: bytes, *, exclusive: bool = False) -> StoredFile:
+        self.written.add(path)
+        return super().write_bytes(path, data)
+
+    def save(self) -> None:
+        written = [path for path in self.written if not path.startswith(f"{SCRATCH}/")]
+        entries = {"written": sorted(written), "removed": sorted(self.removed)}
+        Files(self.root).write_bytes(f"{self.folder}/{_ENTRIES}", json.dumps(entries).encode())
+
+    def replay(self) -> None:
+        files = Files(self.root)
+        # A prune may have removed a run since its files were rewritten.
+        pruned = {
+            it for it in self.written if it.endswith("/manifest.json") and not files.exists(it)
+        }
+        files.each(self._move_into_place, sorted(self.written - self.removed - pruned))
+        files.each(files.unlink, sorted(self.removed))
+
+    def _move_into_place(self, path: str) -> None:
+        """No bytes pass through this process, so a slow one cannot undo a later erasure."""
+        source, target = self.url(path), super().url(path)
+        with self._explained(path, "replaced", "Grant access, then repeat the command"):
+            if not self.is_local:
+                self.fs.cp_file(source, target)
+                return
+            link = Path(target).with_name(f".{Path(target).name}.{secrets.token_hex(4)}")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            os.link(source, link)
+            link.replace(target)
+            link.unlink(missing_ok=True)  # It stays if the file was in place already.
 
 
 def for_reading(files: Files) -> tuple[Files, Commit]:
@@ -38,12 +99,12 @@ def for_reading(files: Files) -> tuple[Files, Commit]:
 
 
 def journal_of(commit: Commit) -> str | None:
-    return commit.work.forgotten.journal if commit.work.forgotten else None
+    return record.journal if (record := commit.forgotten) else None
 
 
 def replay(files: Files) -> Commit | None:
     """Put a committed journal's files in place, tidy up after it, and return the newest commit."""
-    while (commit := head(files)) and (record := commit.work.forgotten) and record.journal:
+    while (commit := head(files)) and (record := commit.forgotten) and record.journal:
         try:
             Journal.read(files, record.journal).replay()
         except StoreError:
@@ -53,8 +114,8 @@ def replay(files: Files) -> Commit | None:
         if files.is_local:
             latest.remove_stale_links(Path(files.root), commit.run)
         done = replace(record, pending=(), journal=None)
-        commit_erasure(files, replace(commit, work=replace(commit.work, forgotten=done)))
-    record = commit.work.forgotten if commit else None
+        try_commit(files, commit.with_forgotten(done))
+    record = commit.forgotten if commit else None
     if record and (files.names(JOURNALS) or set(record.stopped) & set(files.names(SCRATCH))):
         sweep(files)
     return commit
@@ -66,20 +127,22 @@ def sweep(files: Files) -> None:
     This is safe beside any writer: none that can still commit has such a file.
     """
     commit = current(files)
-    if not (record := commit.work.forgotten) or record.pending:
+    if not (record := commit.forgotten) or record.pending:
         return
     needed = {path for run in inventory.stored_runs(files) for path in run.paths}
     blocklist = Blocklist.read(files, record)
     layout = read_manifest(files, commit.run).features.layout
-    tables = inventory.reusable(files, needed)
+    tables = inventory.unlisted_tables(files, needed)
     # A segment's vectors have no hashes, so they go with its content.
-    folders = {posixpath.dirname(it) for it in tables if _holds(files, it, blocklist, layout)}
+    folders = {
+        posixpath.dirname(it) for it in tables if _has_erased_item(files, it, blocklist, layout)
+    }
     files.each(files.unlink, [it for it in tables if posixpath.dirname(it) in folders])
     for writer in record.stopped:
         own = (it.path for top in ("runs", "segments") for it in files.walk(f"{top}/{writer}"))
-        if f"runs/{writer}/manifest.json" not in needed:
+        if manifest_path(writer) not in needed:
             files.each(files.unlink, [path for path in own if path not in needed])
-    _remove_cached_pages(files)
+    _remove_cached_reports(files)
     link_newest(files, commit)  # Its writer may have been killed before it did so.
     # These go last, since they tell the next writer that a sweep is due.
     for writer in record.stopped:
@@ -87,17 +150,14 @@ def sweep(files: Files) -> None:
     for name in files.names(JOURNALS):
         if name < f"{commit.number:06d}":
             files.remove(f"{JOURNALS}/{name}")
-    if files.is_local:
-        for folder in (JOURNALS, SCRATCH):
-            with suppress(OSError):  # only if empty
-                Path(files.url(folder)).rmdir()
+    files.remove_if_empty(JOURNALS, SCRATCH)
 
 
-def _holds(files: Files, path: str, blocklist: Blocklist, layout: Layout) -> bool:
+def _has_erased_item(files: Files, path: str, blocklist: Blocklist, layout: Layout) -> bool:
     try:
         rows = files.read_table(files.describe(path), ["id", "hash", "digest"])
     except StoreError as error:
-        if isinstance(error.__cause__, BrokenSealError):  # Under work/ it may be somebody's own.
+        if isinstance(error.__cause__, ChecksumError):  # Under work/ it may be somebody's own.
             return not inventory.is_work(path)
         if is_missing(error):
             return False
@@ -105,8 +165,10 @@ def _holds(files: Files, path: str, blocklist: Blocklist, layout: Layout) -> boo
     return bool(blocklist.matches(rows, layout).any())
 
 
-def _remove_cached_pages(files: Files) -> None:
-    folder = page_cache()
+def _remove_cached_reports(files: Files) -> None:
+    from unsupervised_core.store.output_files import report_cache  # Its writers load slowly.
+
+    folder = report_cache()
     for run in inventory.stored_runs(files):
         (folder / f"{Path(run.commits[0].run).name}.html").unlink(missing_ok=True)
     for partial in folder.glob(".writing-*"):

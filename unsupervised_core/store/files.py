@@ -1,8 +1,13 @@
-"""The files below a store's root, on a local disk or an object store."""
+"""The files below a store's root, on a local disk or an object store.
+
+`Files` wraps fsspec with what a store needs: atomic and exclusive writes, checksums, retries, and
+errors that name the file and the remedy.
+"""
 
 import glob
 import os
 import posixpath
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -25,18 +30,29 @@ from unsupervised_core.retries import (
     patiently,
     status_of,
 )
-from unsupervised_core.store import disk, seals
-from unsupervised_core.store.disk import Found
-from unsupervised_core.store.parquet import Checked, check_rows, encode
+from unsupervised_core.store import checksums
+from unsupervised_core.store.parquet import CHECKED_PAGES, VerifiedParquetFile, check_rows, encode
 from unsupervised_core.types import Integers, StoredFile
 
 SCRATCH = "scratch"  # No commit lists a file below this folder.
+WORK = "work"  # The folder of people's work, such as labels. No prune touches it.
+JOURNALS = f"{WORK}/erasing"  # The redo logs of erasures.
 REQUESTS = 10  # at once, which is the size of the S3 client's pool of connections
 _REACH = "Check the address and your access to it"
-_UNUSABLE = (OSError, pa.ArrowInvalid, seals.BrokenSealError)
+_UNUSABLE = (OSError, pa.ArrowInvalid, checksums.ChecksumError)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file or link, as a listing shows it."""
+
+    path: str
+    size: int
+    modified: float  # Unix time
+    is_link: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,14 +104,14 @@ class Files:
             entries = patiently(os.listdir)(url) if self.is_local else self.fs.ls(url, detail=False)
         return sorted(posixpath.basename(entry.rstrip("/")) for entry in entries)
 
-    def walk(self, folder: str) -> list[Found]:
+    def walk(self, folder: str) -> list[FileInfo]:
         """List every file below a folder. Links are listed, not followed."""
         with self._explained(folder, "listed", _REACH):
             if self.is_local:
-                return patiently(lambda: list(disk.walk(self.root, folder)))()
+                return patiently(lambda: list(_walk_disk(self.root, folder)))()
             start = len(self.fs._strip_protocol(self.url(folder)))
             return [
-                Found(folder + name[start:], it["size"], self._modified(name, it))
+                FileInfo(folder + name[start:], it["size"], self._modified(name, it))
                 for name, it in self.fs.find(self.url(folder), detail=True).items()
                 if it["type"] == "file" and not name.endswith("/")
             ]
@@ -113,7 +129,7 @@ class Files:
             self._retried(self.fs.rm_file)(self.url(path))
 
     def each(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Make a small request for each item; several at once where each is a round trip."""
+        """Make a small request for each item, in threads if each is a network round trip."""
         if self.is_local:
             return list(map(request, items))
         with ThreadPoolExecutor(REQUESTS) as pool:
@@ -140,18 +156,18 @@ class Files:
                 return None
             raise
 
-    def read_sealed(self, path: str) -> bytes:
-        """Read a whole file, which must be just as it was written."""
+    def read_verified(self, path: str) -> bytes:
+        """Read a whole file, and verify its checksum."""
         data = self.read_bytes(path)
         with self._reading(path):
-            seals.check(path, data)
+            checksums.verify(path, data)
         return data
 
     @contextmanager
     def parquet(self, file: StoredFile) -> Iterator[pq.ParquetFile]:
         """Open a Parquet file. Its footer is checked now, and each page as it is read."""
         with self._reading(file.path), self._open(file.path) as source:
-            parquet = Checked(file.path, source)
+            parquet = VerifiedParquetFile(file.path, source)
             check_rows(parquet.metadata.num_rows, file.rows)
             yield parquet
 
@@ -162,29 +178,29 @@ class Files:
 
         return self._retried(read)()
 
-    def read_rows(self, file: StoredFile, places: Integers, columns: Sequence[str]) -> pa.Table:
+    def read_rows(self, file: StoredFile, positions: Integers, columns: Sequence[str]) -> pa.Table:
         """Read some rows of a table, and only the row groups that hold them."""
 
         def read() -> pa.Table:
             with self.parquet(file) as parquet:
                 size = parquet.metadata.row_group(0).num_rows  # of all but the last
-                groups, among = np.unique(places // size, return_inverse=True)
+                groups, group_of_row = np.unique(positions // size, return_inverse=True)
                 table = parquet.read_row_groups(groups.tolist(), columns, use_threads=False)
-            return table.take(among * size + places % size)
+            return table.take(group_of_row * size + positions % size)
 
         return self._retried(read)()
 
     def describe(self, path: str) -> StoredFile:
         """Describe a Parquet file that another task wrote."""
         with self._reading(path), self._open(path) as source:
-            parquet = Checked(path, source)
+            parquet = VerifiedParquetFile(path, source)
             return StoredFile(path, parquet.metadata.num_rows, parquet.size)
 
-    def leftover(self, path: str) -> StoredFile | None:
-        """A Parquet file that an earlier run wrote, if it is there and whole."""
+    def describe_if_intact(self, path: str) -> StoredFile | None:
+        """Describe a Parquet file that an earlier run may have left, unless absent or damaged."""
         data = self.read_if_present(path) or b""
-        with suppress(seals.BrokenSealError):
-            seals.check(path, data)
+        with suppress(checksums.ChecksumError):
+            checksums.verify(path, data)
             return StoredFile(path, pq.read_metadata(pa.BufferReader(data)).num_rows, len(data))
         return None
 
@@ -196,21 +212,62 @@ class Files:
         ):
             if self.is_local:
                 durable = not path.startswith(f"{SCRATCH}/")
-                disk.write(Path(self.url(path)), data, exclusive=exclusive, durable=durable)
+                _write_to_disk(Path(self.url(path)), data, exclusive=exclusive, durable=durable)
             elif exclusive:
                 _create_object(self.fs, self.url(path), data)
             else:
                 self.fs.pipe_file(self.url(path), data)
         return StoredFile(path, 0, len(data))
 
-    def write_sealed(self, path: str, data: Any, rows: int = 0) -> StoredFile:
-        """Write a file that has a blank seal, from a writable buffer."""
-        seals.seal(path, data)
+    def write_checksummed(self, path: str, data: Any, rows: int = 0) -> StoredFile:
+        """Fill in the checksum's placeholder in a writable buffer, and write the file."""
+        checksums.fill_in(path, data)
         written = self.write_bytes(path, data if self.is_local else bytes(data))
         return StoredFile(path, rows, written.size)
 
     def write_table(self, path: str, table: pa.Table) -> StoredFile:
-        return self.write_sealed(path, encode(table), len(table))
+        return self.write_checksummed(path, encode(table), len(table))
+
+    def write_row_groups(
+        self, path: str, schema: pa.Schema, groups: Iterable[pa.Table]
+    ) -> StoredFile:
+        """Write each table as one uncompressed row group, for a shuffle to read back singly."""
+        sink, rows = pa.BufferOutputStream(), 0
+        plain = {"compression": None, "use_dictionary": False, "write_statistics": False}
+        with pq.ParquetWriter(sink, schema, **plain, **CHECKED_PAGES) as writer:
+            writer.add_key_value_metadata(checksums.METADATA)
+            for group in groups:
+                writer.write_table(group, row_group_size=len(group))
+                rows += len(group)
+        return self.write_checksummed(path, sink.getvalue(), rows)
+
+    def read_row_group(self, file: StoredFile, number: int) -> pa.Table:
+        with self.parquet(file) as parquet:
+            return parquet.read_row_group(number, use_threads=False)
+
+    def write_ipc(self, path: str, table: pa.Table) -> StoredFile:
+        """Write a scratch table in Arrow's IPC format, which costs a copy and no encoding."""
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        data = sink.getvalue()
+        self.write_bytes(path, data if self.is_local else bytes(data))
+        return StoredFile(path, len(table), len(data))
+
+    def read_ipc(self, file: StoredFile) -> pa.Table:
+        return pa.ipc.open_stream(self.read_bytes(file.path)).read_all()
+
+    def remove_if_empty(self, *folders: str) -> None:
+        """Remove empty folders from a disk. An object store has no folders."""
+        for folder in folders if self.is_local else ():
+            with suppress(OSError):
+                Path(self.url(folder)).rmdir()
+
+    write_sealed, read_sealed, leftover = (
+        write_checksummed,
+        read_verified,
+        describe_if_intact,
+    )  # TEMPORARY
 
     def _open(self, path: str) -> IO[bytes]:
         if self.is_local:
@@ -218,7 +275,7 @@ class Files:
         return self.fs.open(self.url(path), cache_type="none")
 
     def _retried(self, request: Callable[..., Result]) -> Callable[..., Result]:
-        """A disk may be a network's. An object store's client retries by itself."""
+        """Retry on a disk, which may be remote. An object store's client retries by itself."""
         return patiently(request) if self.is_local else request
 
     def _modified(self, name: str, info: Any) -> float:
@@ -269,3 +326,51 @@ def _create_object(fs: fsspec.AbstractFileSystem, url: str, data: bytes) -> None
         if status_of(error) == 412:
             raise FileExistsError(url) from error
         raise
+
+
+def _walk_disk(root: str, folder: str) -> Iterator[FileInfo]:
+    """Unlike fsspec's walk, this tolerates another process that removes files meanwhile."""
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(Path(root, folder)) as entries:
+        for entry in entries:
+            path = f"{folder}/{entry.name}"
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk_disk(root, path)
+            else:
+                with suppress(FileNotFoundError):
+                    status, is_link = entry.stat(follow_symlinks=False), entry.is_symlink()
+                    yield FileInfo(path, 0 if is_link else status.st_size, status.st_mtime, is_link)
+
+
+@patiently
+def _write_to_disk(target: Path, data: bytes, *, exclusive: bool, durable: bool) -> None:
+    # Another process that cleans up may remove the new folder while it is empty, so try twice.
+    with suppress(FileNotFoundError):
+        return _write_and_rename(target, data, exclusive=exclusive, durable=durable)
+    return _write_and_rename(target, data, exclusive=exclusive, durable=durable)
+
+
+def _write_and_rename(target: Path, data: bytes, *, exclusive: bool, durable: bool) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    try:
+        with partial.open("wb") as stream:
+            stream.write(data)
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
+        # A link fails if its name exists, and unlike an exclusive open it shows no partial file.
+        (os.link if exclusive else os.replace)(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)
+    if exclusive:
+        _sync(target.parent)
+
+
+def _sync(folder: Path) -> None:
+    """Make a commit's name outlast a power cut, where the system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

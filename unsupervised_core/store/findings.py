@@ -1,35 +1,9 @@
-"""What a manifest keeps of the search for duplicates and outliers."""
+"""TEMPORARY"""
 
-from dataclasses import dataclass
+# ruff: noqa
+from unsupervised_core.duplicates.records import Columns as Columns
+from unsupervised_core.duplicates.records import Findings as Findings
+from unsupervised_core.duplicates.records import RULES as RULES
+from unsupervised_core.duplicates.records import Signatures as Signatures
 
-from unsupervised_core.types import StoredFile
-
-# The version of the tests for a copy. A run reuses no signature or group of another version.
-RULES = 1
-
-
-@dataclass(frozen=True)
-class Signatures:
-    """Row for row with a segment: each text's hash in its normal form, or an image's thumbnail."""
-
-    file: StoredFile  # hash, signature; for texts also near_form
-    missing: int = 0  # images that could not be read, which the next run tries again
-
-
-@dataclass(frozen=True)
-class Columns:
-    """What tells two rows apart, besides their features. The names are in lower case."""
-
-    compared: tuple[str, ...] = ()  # left out of the features, but equal in two copies
-    ignored: tuple[str, ...] = ()  # row numbers and load times, even among the features
-
-
-@dataclass(frozen=True)
-class Findings:
-    duplicate_distance: float = 0.0  # the threshold, in the metric
-    duplicate_groups: int = 0
-    duplicates: int = 0  # members of a group other than the one to keep
-    exact_duplicates: int = 0  # those of them whose content is the kept item's
-    signatures: tuple[Signatures, ...] = ()  # by segment, for texts and images
-    rules: int = 0  # The groups of version 0 hold near duplicates, and not only copies.
-    columns: Columns = Columns()
+__all__ = ["Columns", "Findings", "RULES", "Signatures"]

@@ -14,9 +14,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from unsupervised_core.errors import InputError, NewerFormatError, StoreError, UnsupervisedError
 from unsupervised_core.job import without_secrets
-from unsupervised_core.store.commits import Commit, commit_numbers, head, read_commit, read_manifest
+from unsupervised_core.store.commits import Commit, commit_numbers, head, read_commit
 from unsupervised_core.store.files import Files, is_missing
-from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.manifest import Manifest, read_manifest
 from unsupervised_core.store.workspace import RUN_ID, is_store, new_id
 
 HISTORY = "history"
@@ -69,7 +69,7 @@ def last_good_age(files: Files) -> timedelta | None:
 def record_failure(
     files: Files, error: BaseException, started: datetime, run: str | None = None
 ) -> None:
-    """Leave word of a failed attempt, if the store exists and can be written."""
+    """Record a failed attempt, if the store exists and can be written."""
     now = datetime.now(UTC)
     seconds = round((now - started).total_seconds(), 3)
     attempt = Attempt(run or new_id(started), "failed", now, seconds, message=message_of(error))
@@ -93,17 +93,17 @@ def message_of(error: BaseException) -> str:
     text = str(error)[: 2 * MESSAGE_CHARS]
     if not isinstance(error, UnsupervisedError):
         text = f"{type(error).__name__}: {text}"
-    text = scrubbed(text).encode(errors="backslashreplace").decode()
+    text = without_url_secrets(text).encode(errors="backslashreplace").decode()
     return text if len(text) <= MESSAGE_CHARS else f"{text[: MESSAGE_CHARS - 1]}…"
 
 
-def scrubbed(text: str) -> str:
+def without_url_secrets(text: str) -> str:
     """Take the secrets out of every address in a text."""
     return re.sub(r"://\S+|https?://\S+", lambda it: without_secrets(it[0]), text)
 
 
 def record_pruned(files: Files, commit: Commit, manifest: Manifest) -> None:
-    """Keep a run's line of the history, which its manifest has given so far."""
+    """Save a run's line of the history, before the manifest that it comes from is deleted."""
     _write(files, f"{commit.run}.json", replace(_attempt(commit, manifest), pruned=True))
 
 
@@ -133,7 +133,7 @@ def open_manifest(files: Files, run: str) -> Manifest:
 
 
 def _one_of_each_run(files: Files) -> Iterator[Commit]:
-    """A commit of each run, newest first. It gallops past those that only added people's work."""
+    """A commit of each run, newest first. Exponential search skips a run's other commits."""
     numbers = commit_numbers(files)[::-1]
     commit = cache(lambda back: read_commit(files, numbers[back]))
     at = 0
@@ -179,3 +179,6 @@ def _read(files: Files, name: str) -> Attempt | None:
         return _JSON.validate_json(files.read_if_present(f"{HISTORY}/{name}") or b"")
     except ValidationError:  # A lost line must not hide the others.
         return None
+
+
+scrubbed = without_url_secrets  # TEMPORARY

@@ -8,16 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from unsupervised_core.errors import StoreError
-from unsupervised_core.store import latest, seals
-from unsupervised_core.store.commits import Commit, commit_numbers, read_commit, read_manifest
-from unsupervised_core.store.disk import Found
-from unsupervised_core.store.files import SCRATCH, Files, is_missing
-from unsupervised_core.store.garbage import HALF, SEGMENT, is_ours
-from unsupervised_core.store.integrity import listed
-from unsupervised_core.store.journal import JOURNALS
-from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store import checksums, latest
+from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
+from unsupervised_core.store.files import JOURNALS, SCRATCH, WORK, FileInfo, Files, is_missing
+from unsupervised_core.store.garbage import PARTIAL, SEGMENT, is_ours
+from unsupervised_core.store.manifest import Manifest, listed_files, manifest_path, read_manifest
 from unsupervised_core.store.parquet import END_BYTES
-from unsupervised_core.store.work import WORK
 from unsupervised_core.store.workspace import RUN_ID
 
 Record = TypeVar("Record")
@@ -32,10 +28,10 @@ class StoredRun:
     @property
     def paths(self) -> set[str]:
         """The files that it needs. Of a pruned run, that is only people's work."""
-        paths = {file.path for file in listed([self.manifest, self.commits])}
+        paths = {file.path for file in listed_files([self.manifest, self.commits])}
         if self.manifest is None:
             return set(filter(is_work, paths))
-        return {*paths, f"runs/{self.manifest.run}/manifest.json"}
+        return {*paths, manifest_path(self.manifest.run)}
 
 
 def is_work(path: str) -> bool:
@@ -60,14 +56,14 @@ def leftovers(files: Files, needed: Collection[str]) -> list[str]:
         copies.append("latest")
     folders = ("runs", "segments", SCRATCH, latest.VIEWS, *copies)
 
-    def is_leftover(file: Found) -> bool:
+    def is_leftover(file: FileInfo) -> bool:
         if file.path.startswith(f"{SCRATCH}/"):
             return bool(_OF_WRITER.fullmatch(file.path))
-        if HALF.fullmatch(file.path):
+        if PARTIAL.fullmatch(file.path):
             return True
         if SEGMENT.fullmatch(file.path) or not file.path.startswith(folders):
             return False
-        return _if_present(_has_a_seal, files, file) or is_ours(files, set(), file)
+        return _if_present(_has_checksum, files, file) or is_ours(files, set(), file)
 
     return [
         file.path
@@ -78,8 +74,8 @@ def leftovers(files: Files, needed: Collection[str]) -> list[str]:
     ]
 
 
-def reusable(files: Files, needed: Collection[str]) -> list[str]:
-    """The tables that nothing lists, but that are worth keeping unless they hold an erased item."""
+def unlisted_tables(files: Files, needed: Collection[str]) -> list[str]:
+    """The tables that no record lists, but that are worth keeping if they hold no erased item."""
     paths = [file.path for folder in ("segments", WORK) for file in files.walk(folder)]
     return [
         path
@@ -98,7 +94,9 @@ def _if_present(read: Callable[[Files, Any], Record], files: Files, name: Any) -
         raise
 
 
-def _has_a_seal(files: Files, file: Found) -> bool:
-    """Whatever path the seal was made for."""
+def _has_checksum(files: Files, file: FileInfo) -> bool:
+    """Whether a file has a checksum of ours, even one that was made for another path."""
     ends = {0, max(0, file.size - END_BYTES)}
-    return any(seals.MARK in files.read_range(file.path, at, END_BYTES) for at in ends if file.size)
+    return any(
+        checksums.PREFIX in files.read_range(file.path, at, END_BYTES) for at in ends if file.size
+    )

@@ -4,21 +4,19 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from unsupervised_core.store import disk, seals
-from unsupervised_core.types import StoredFile
+from unsupervised_core.store import checksums
+from unsupervised_core.store.files import WORK, Files
+from unsupervised_core.store.manifest import Tables, manifest_path
 
 VIEWS = ".views"
 _TARGET = re.compile(r"runs/([^/]+)|\.views/(\d+)")
-_KEPT_VIEWS = 8  # A reader may still be on its way through one.
+_KEPT_VIEWS = 8  # A reader may still be using an older view.
 
 
-def link_latest(
-    root: Path, number: int, run: str, tables: Mapping[str, Sequence[StoredFile]]
-) -> None:
+def link_latest(root: Path, number: int, run: str, tables: Tables) -> None:
     """Point `latest` to a commit's tables.
 
     That is its run's folder, with links to the tables that lie in shared segments. People's work
@@ -29,7 +27,7 @@ def link_latest(
             return
         (root / "latest").rename(root / f"latest-of-{copied}")  # It may hold people's files too.
     folder = own = Path("runs", run)
-    if any(file.path.startswith("work/") for table in tables.values() for file in table):
+    if any(file.path.startswith(f"{WORK}/") for table in tables.values() for file in table):
         folder = Path(VIEWS, f"{number:06d}")
         for entry in (root / own).iterdir():
             if entry.name not in tables:
@@ -49,7 +47,7 @@ def link_latest(
             _remove_links(view)
 
 
-def linked(root: Path) -> str | int | None:
+def link_target(root: Path) -> str | int | None:
     """The run or the commit's number that `latest` points to, if it is the store's link."""
     with suppress(OSError):
         if target := _TARGET.fullmatch((root / "latest").readlink().as_posix()):
@@ -59,7 +57,7 @@ def linked(root: Path) -> str | int | None:
 
 def is_taken(root: Path) -> bool:
     """Whether something other than the store's link has the name `latest`."""
-    return os.path.lexists(root / "latest") and not linked(root)
+    return os.path.lexists(root / "latest") and not link_target(root)
 
 
 def remove_pruned_views(root: Path) -> None:
@@ -70,7 +68,7 @@ def remove_pruned_views(root: Path) -> None:
 
 def remove_stale_links(root: Path, run: str) -> None:
     """Remove the links to files that are gone, and those of `run`, whose numbers may have moved."""
-    for path in [it for top in ("runs", VIEWS) for it in disk.walk(str(root), top) if it.is_link]:
+    for path in [it for top in ("runs", VIEWS) for it in Files(str(root)).walk(top) if it.is_link]:
         link = root / path.path
         is_numbered = link.parent.parent == root / "runs" / run and link.stem.isdigit()
         if is_numbered or not link.exists():
@@ -79,15 +77,15 @@ def remove_stale_links(root: Path, run: str) -> None:
 
 def _copied_run(folder: Path) -> str | None:
     """A copy of a store that followed its links has a run's files in the place of `latest`."""
-    with suppress(OSError, ValueError, LookupError, TypeError, seals.BrokenSealError):
+    with suppress(OSError, ValueError, LookupError, TypeError, checksums.ChecksumError):
         run = str(json.loads(data := (folder / "manifest.json").read_bytes())["run"])
-        seals.check(f"runs/{run}/manifest.json", data)
+        checksums.verify(manifest_path(run), data)
         return None if folder.is_symlink() else run
     return None
 
 
 def _remove_links(view: Path) -> None:
-    """What people have saved into `latest` stays."""
+    """Remove a view's links and empty folders, but not files that people saved into `latest`."""
     for folder, folders, names in os.walk(view, topdown=False):
         with suppress(OSError):  # It is not empty, or another writer is quicker.
             for path in (Path(folder, name) for name in folders + names):

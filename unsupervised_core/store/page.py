@@ -1,19 +1,6 @@
-"""What a manifest keeps of the map and the report."""
+"""TEMPORARY"""
 
-from dataclasses import dataclass
+# ruff: noqa
+from unsupervised_core.report.records import Page as Page
 
-from unsupervised_core.types import StoredFile
-
-
-@dataclass(frozen=True)
-class Page:
-    """The page, and the tables of bounded size that it is made from. See `report/material.py`."""
-
-    points: StoredFile
-    items: StoredFile
-    thumbnails: StoredFile
-    duplicates: StoredFile
-    rejects: StoredFile
-    ended: StoredFile
-    first_new_key: int  # Keys only grow, so items from this one on came with the run.
-    html: StoredFile | None = None
+__all__ = ["Page"]

@@ -1,4 +1,4 @@
-"""Parquet files as a store writes and reads them: sealed, with a checksum for each page."""
+"""Parquet files as a store writes and reads them, with checksums of the footer and of each page."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -7,17 +7,17 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from unsupervised_core.store import seals
+from unsupervised_core.store import checksums
 
 # A reader decodes a row group at once, so this bounds the cost of fetching one row.
 ROW_GROUP_BYTES = 8 << 20
-END_BYTES = 64 << 10  # of a file, read first. Most footers fit, and so do small files.
+END_BYTES = 64 << 10  # A reader fetches this tail first. Most footers and small files fit in it.
 # The header of a version 2 page says where its values start, and a flipped bit there goes unseen.
 CHECKED_PAGES: dict[str, Any] = {"write_page_checksum": True, "data_page_version": "1.0"}
 
 
 def encode(table: pa.Table) -> pa.Buffer:
-    """A file with a blank seal."""
+    """Encode a table as a Parquet file that has a placeholder for its checksum."""
     # Vectors hardly compress, and encoding them any other way costs most of the write.
     leaves = [f.name for f in table.schema if not pa.types.is_nested(f.type)]
     sink = pa.BufferOutputStream()
@@ -30,7 +30,7 @@ def encode(table: pa.Table) -> pa.Buffer:
         **CHECKED_PAGES,
     ) as writer:
         writer.write_table(table, max(1, ROW_GROUP_BYTES * len(table) // max(1, table.nbytes)))
-        writer.add_key_value_metadata(seals.METADATA)
+        writer.add_key_value_metadata(checksums.METADATA)
     return sink.getvalue()
 
 
@@ -39,8 +39,8 @@ def check_rows(found: int, expected: int) -> None:
         raise pa.ArrowInvalid(f"it has {found:,} rows instead of {expected:,}")
 
 
-class Checked(pq.ParquetFile):
-    """Checks the footer at once, and each page as it is read.
+class VerifiedParquetFile(pq.ParquetFile):
+    """A reader that verifies the footer on opening, and each page as it is read.
 
     No checksum covers a page's header, and Arrow skips a page whose header it does not know. So the
     rows are counted too.
@@ -55,13 +55,13 @@ class Checked(pq.ParquetFile):
 
         end = last(END_BYTES)
         if len(end) == size:
-            seals.check(path, end)
+            checksums.verify(path, end)
             super().__init__(pa.BufferReader(end))
             return
-        if not end.endswith(b"PAR1") or (length := seals.footer_size(end)) > size:
-            raise seals.BrokenSealError
+        if not end.endswith(b"PAR1") or (length := checksums.footer_size(end)) > size:
+            raise checksums.ChecksumError
         footer = end[-length:] if length <= len(end) else last(length)
-        seals.check_footer(path, footer)
+        checksums.verify_footer(path, footer)
         metadata = pq.read_metadata(pa.BufferReader(footer))
         super().__init__(source, metadata=metadata, page_checksum_verification=True)
 

@@ -1,6 +1,6 @@
-"""Free old runs, unused segments and what killed runs left.
+"""Delete old runs, unused segments and what killed runs left: the sweep phase of a prune.
 
-`signs` says why this is safe beside a run. A prune that is killed leaves every run either whole or
+`leases` says why this is safe beside a run. A prune that is killed leaves every run either whole or
 without its manifest, and the next one finishes the work.
 """
 
@@ -13,14 +13,13 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from unsupervised_core.errors import InputError, StoreError
-from unsupervised_core.store import signs
-from unsupervised_core.store.commits import read_manifest
-from unsupervised_core.store.disk import Found
+from unsupervised_core.store import leases
 from unsupervised_core.store.erasure import replay
-from unsupervised_core.store.files import SCRATCH, Files
-from unsupervised_core.store.garbage import Garbage, listing, survey
+from unsupervised_core.store.files import SCRATCH, FileInfo, Files
+from unsupervised_core.store.garbage import Garbage, find_garbage, list_candidates
 from unsupervised_core.store.history import record_pruned
 from unsupervised_core.store.latest import remove_pruned_views
+from unsupervised_core.store.manifest import manifest_path, read_manifest
 from unsupervised_core.store.workspace import is_store, new_id
 
 BATCH = 200  # files removed between two looks at the notice
@@ -35,7 +34,7 @@ class Pruned:
     files: int
     size: int  # bytes
     at_work: tuple[str, ...]  # runs that may still commit
-    waiting: int  # bytes of unused segments, which stay while one of those might take them up
+    waiting: int  # bytes of unused segments, which stay while one of those might reuse them
 
     def describe(self, *, dry_run: bool = False) -> str:
         freed = (
@@ -59,26 +58,28 @@ def prune(files: Files, keep: int, *, dry_run: bool = False) -> Pruned:
         raise InputError(f"{files.root} is not a store. Give the folder that was a run's --out.")
     if not dry_run:
         replay(files)  # Until then, the records may not list all the files that they will.
-    found = listing(files)
-    garbage = survey(files, found, keep)
-    if garbage.silent and not dry_run:
-        for run, sign in garbage.silent.items():
-            signs.take_down(files, run, sign)
-        garbage = survey(files, found, keep)
+    found = list_candidates(files)
+    garbage = find_garbage(files, found, keep)
+    if garbage.expired and not dry_run:
+        for run, lease in garbage.expired.items():
+            leases.revoke(files, run, lease)
+        garbage = find_garbage(files, found, keep)
 
-    at_work = tuple(run for run in garbage.at_work if not (dry_run and run in garbage.silent))
-    settled = [it for run, own in garbage.of_runs.items() if run not in at_work for it in own]
-    settled += garbage.records
-    segments: Sequence[Found] = () if at_work else garbage.segments
+    at_work = tuple(run for run in garbage.active if not (dry_run and run in garbage.expired))
+    unused_files = [it for run, own in garbage.of_runs.items() if run not in at_work for it in own]
+    unused_files += garbage.records
+    segments: Sequence[FileInfo] = () if at_work else garbage.segments
     if not dry_run:
-        # These first: they need no notice, for which a full disk has no room.
-        _remove_runs(files, garbage, settled)
+        # Runs go first. They need no notice, for which a full disk would have no room.
+        _remove_runs(files, garbage, unused_files)
         if segments:
             segments, at_work = _remove_segments(files, keep, segments)
         if files.is_local:
             remove_pruned_views(Path(files.root))
-            _remove_empty_folders(Path(files.root), [*settled, *segments])
-    freed = [*settled, *segments]
+            parents = {it for file in (*unused_files, *segments) for it in Path(file.path).parents}
+            deepest_first = sorted((it for it in parents if len(it.parts) > 1), reverse=True)
+            files.remove_if_empty(*map(str, deepest_first), SCRATCH)
+    freed = [*unused_files, *segments]
     return Pruned(
         kept=garbage.kept,
         runs=tuple(commit.run for commit in garbage.old),
@@ -89,7 +90,7 @@ def prune(files: Files, keep: int, *, dry_run: bool = False) -> Pruned:
     )
 
 
-def _remove_runs(files: Files, garbage: Garbage, settled: Sequence[Found]) -> None:
+def _remove_runs(files: Files, garbage: Garbage, unused_files: Sequence[FileInfo]) -> None:
     unrecorded = []
     for commit in reversed(garbage.old):
         manifest = None
@@ -98,22 +99,24 @@ def _remove_runs(files: Files, garbage: Garbage, settled: Sequence[Found]) -> No
             record_pruned(files, commit, manifest)
         except StoreError:  # The disk is full, or the manifest is damaged or gone already.
             unrecorded += [(commit, manifest)] if manifest else []
-        files.unlink(f"runs/{commit.run}/manifest.json")
-    files.each(files.unlink, [file.path for file in settled])
+        files.unlink(manifest_path(commit.run))
+    files.each(files.unlink, [file.path for file in unused_files])
     for commit, manifest in unrecorded:
         with suppress(StoreError):
             record_pruned(files, commit, manifest)
 
 
 def _remove_segments(
-    files: Files, keep: int, unused: Sequence[Found]
-) -> tuple[list[Found], tuple[str, ...]]:
-    """Return what went, and the runs that began in time to prevent it."""
-    removed: list[Found] = []
-    with signs.notice(files, new_id(datetime.now(UTC)), [it.path for it in unused]) as notice:
+    files: Files, keep: int, unused: Sequence[FileInfo]
+) -> tuple[list[FileInfo], tuple[str, ...]]:
+    """Return the removed files, and the runs that began just in time to prevent the removal."""
+    removed: list[FileInfo] = []
+    with leases.prune_notice(
+        files, new_id(datetime.now(UTC)), [it.path for it in unused]
+    ) as notice:
         # A run may have begun, or even committed, before the notice was up.
-        garbage = survey(files, (), keep)
-        at_work = garbage.at_work
+        garbage = find_garbage(files, (), keep)
+        at_work = garbage.active
         free = [] if at_work else [file for file in unused if file.path not in garbage.needed]
         for start in range(0, len(free), BATCH):
             if not files.exists(notice):  # It expires if this process sleeps for days.
@@ -122,10 +125,3 @@ def _remove_segments(
             files.each(files.unlink, [file.path for file in batch])
             removed += batch
     return removed, at_work
-
-
-def _remove_empty_folders(root: Path, removed: Sequence[Found]) -> None:
-    folders = {it for file in removed for it in Path(file.path).parents if len(it.parts) > 1}
-    for folder in [*sorted(folders, reverse=True), Path(SCRATCH)]:
-        with suppress(OSError):  # only if empty
-            (root / folder).rmdir()

@@ -1,4 +1,4 @@
-"""The `rejects` table."""
+"""The table `rejects`, which accounts for each input row that did not become an item."""
 
 import pyarrow as pa
 
@@ -23,6 +23,15 @@ def write_rejects(files: Files, path: str, rejects: pa.Table) -> tuple[StoredFil
     return (files.write_table(path, rejects.select(SCHEMA.names).cast(SCHEMA)),)
 
 
-def place(source: str, row: int) -> str:
+def describe_row(source: str, row: int) -> str:
     """Say where a row is, in the numbering of the `row` column."""
     return f"{source} (row {row})"
+
+
+def forgotten_rejects(count: int) -> pa.Table:
+    """The rejects that account for forgotten rows. They name no file, since that may be an id."""
+    row = {"source": "", "reason": "the item was forgotten", "digest": bytes(16)}
+    return pa.Table.from_pylist([row] * count, SCHEMA)
+
+
+place = describe_row  # TEMPORARY

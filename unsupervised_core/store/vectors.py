@@ -1,29 +1,8 @@
-"""Vectors as Arrow columns."""
+"""TEMPORARY"""
 
-from __future__ import annotations
+# ruff: noqa
+from unsupervised_core.store.arrays import read_vectors as read_vectors
+from unsupervised_core.store.arrays import to_column as to_column
+from unsupervised_core.store.arrays import to_matrix as to_matrix
 
-import numpy as np
-import pyarrow as pa
-
-from unsupervised_core.store.files import Files
-from unsupervised_core.types import Floats, Integers, StoredFile
-
-
-def to_column(vectors: Floats) -> pa.FixedSizeListArray:
-    """View an (n, d) array as n lists."""
-    values = pa.array(np.ascontiguousarray(vectors).reshape(-1))
-    return pa.FixedSizeListArray.from_arrays(values, vectors.shape[1])
-
-
-def to_matrix(column: pa.ChunkedArray | pa.FixedSizeListArray) -> Floats:
-    """View n lists as an (n, d) array, which may be read-only."""
-    lists = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    # flatten() honours a slice, which `values` does not.
-    return lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, lists.type.list_size)
-
-
-def read_vectors(files: Files, file: StoredFile, places: Integers | None = None) -> Floats:
-    """Read the `vector` column of a file, or some rows of it."""
-    if places is None:
-        return to_matrix(files.read_table(file, ["vector"])["vector"])
-    return to_matrix(files.read_rows(file, places, ["vector"])["vector"])
+__all__ = ["read_vectors", "to_column", "to_matrix"]

@@ -1,5 +1,10 @@
-"""The folders that one run writes in, from its first file to its commit or its failure."""
+"""A writer's part of a store, from its first file to its commit or its failure.
 
+A writer is a run, or a command that changes people's work. Its `Workspace` holds its lease, gives
+it paths that no other writer uses, and removes what it does not commit.
+"""
+
+import errno
 import posixpath
 import re
 import secrets
@@ -11,17 +16,26 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
+from unsupervised_core._temporary import old_names  # TEMPORARY
 from unsupervised_core.errors import ConflictError, InputError, StoreError
-from unsupervised_core.store import signs
-from unsupervised_core.store.commits import check_unmoved, commit_numbers, has_committed, head
-from unsupervised_core.store.files import SCRATCH, Files
-from unsupervised_core.store.forgotten import Forgotten
+from unsupervised_core.retries import status_of
+from unsupervised_core.store import leases
+from unsupervised_core.store.blocklist import ErasureRecord
+from unsupervised_core.store.commits import (
+    check_base_is_current,
+    commit_numbers,
+    has_committed,
+    head,
+)
+from unsupervised_core.store.files import SCRATCH, WORK, Files
 from unsupervised_core.store.latest import VIEWS
-from unsupervised_core.store.marker import MARKER, mark
-from unsupervised_core.store.work import WORK
+from unsupervised_core.store.manifest import manifest_path
 
 RUN_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{6}")
 FOLDERS = ("commits", "runs", "segments", WORK, "history", "latest", VIEWS, SCRATCH)
+MARKER = ".unsupervised"
+_MARKER_TEXT = b"This folder is a store. `unsupervised status` describes it.\n"
+_NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 def new_id(moment: datetime) -> str:
@@ -30,6 +44,27 @@ def new_id(moment: datetime) -> str:
 
 def is_store(files: Files) -> bool:
     return files.exists(MARKER) or bool(commit_numbers(files))
+
+
+def mark_as_store(files: Files) -> None:
+    """Write the marker, and refuse a place without the exclusive writes that commits need."""
+    try:
+        for _ in range(2):
+            files.write_bytes(MARKER, _MARKER_TEXT, exclusive=True)
+    except FileExistsError:
+        return
+    except StoreError as error:
+        if status_of(error) != 501 and getattr(error.__cause__, "errno", None) not in _NO_LINKS:
+            raise
+    lack, instead = (
+        ("disk has no hard links", "Put it on another disk")
+        if files.is_local
+        else ("server does not honour If-None-Match", "Upgrade the server, or use a folder")
+    )
+    raise InputError(
+        f"{files.root} cannot hold a store: its {lack}, so one writer could undo another's "
+        f"commit. {instead}."
+    )
 
 
 def erased_meanwhile(files: Files) -> ConflictError:
@@ -53,47 +88,59 @@ def check_location(files: Files) -> None:
         )
 
 
+@old_names(
+    own="run_path",
+    shared="shared_path",
+    scratch="scratch_path",
+    derived="new_derived_folder",
+    lasting="new_work_folder",
+    reusable="content_addressed_path",
+    seal="prepare_commit",
+    sign="lease_path",
+)  # TEMPORARY
 @dataclass(frozen=True)
 class Workspace:
-    """One run's part of a store. It is small, and travels to workers."""
+    """One writer's paths and lease. It is small, and travels to workers."""
 
     files: Files
     run: str
     started: datetime
-    first: bool  # whether this run founded the store
+    is_first: bool  # whether this writer created the store
     base: str | None = None  # the run that was current when this one began
-    condemned: frozenset[str] = frozenset()  # what a prune was about to remove then
+    being_pruned: frozenset[str] = frozenset()  # what a prune was about to remove then
     made_root: bool = False
-    forgotten: Forgotten | None = None  # as it was then
+    forgotten: ErasureRecord | None = None  # as it was when this writer began
 
     @classmethod
     def begin(cls, files: Files) -> Self:
         now, last = datetime.now(UTC), head(files)
         run, base = new_id(now), last.run if last else None
-        forgotten = last.work.forgotten if last else None
+        forgotten = last.forgotten if last else None
         if forgotten and forgotten.pending:
             raise erased_meanwhile(files)
         first = last is None and not files.exists(MARKER)
         made_root = first and files.is_local and not Path(files.root).exists()
-        mark(files)
-        # In this order: a prune whose notice is not there yet will see the sign.
-        signs.put(files, run, signs.STARTED, base)
-        return cls(files, run, now, first, base, signs.condemned(files), made_root, forgotten)
+        mark_as_store(files)
+        # In this order: a prune whose notice is not there yet will see the lease.
+        leases.write(files, run, leases.STARTED, base)
+        return cls(
+            files, run, now, first, base, leases.paths_being_pruned(files), made_root, forgotten
+        )
 
     @property
-    def sign(self) -> str:
-        """A file that exists while the run is at work."""
-        return self.scratch(signs.STARTED)
+    def lease_path(self) -> str:
+        """A file that exists while the writer is active."""
+        return self.scratch_path(leases.STARTED)
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
-        """Tell every prune that this run is alive, however long it takes."""
+        """Renew the lease from a thread, so that no prune takes this writer for dead."""
         stop = threading.Event()
 
         def beat() -> None:
-            while not stop.wait(signs.BEAT_SECONDS):
+            while not stop.wait(leases.HEARTBEAT_SECONDS):
                 with suppress(StoreError):  # Many beats may fail before the run counts as dead.
-                    signs.put(self.files, self.run, signs.HEARTBEAT, self.base)
+                    leases.write(self.files, self.run, leases.HEARTBEAT, self.base)
 
         thread = threading.Thread(target=beat, name="heartbeat", daemon=True)
         thread.start()
@@ -103,53 +150,53 @@ class Workspace:
             stop.set()
             thread.join()
 
-    def seal(self, base: str | None) -> None:
+    def prepare_commit(self, base: str | None) -> None:
         """Make sure that no prune has taken this run's files, or will. Its commit comes next."""
-        # In this order: a prune takes the first sign away, and then looks for the second.
-        signs.put(self.files, self.run, signs.COMMITTING, base)
+        # In this order: a prune deletes STARTED, and then looks for COMMITTING.
+        leases.write(self.files, self.run, leases.COMMITTING, base)
         self.check_alive()
 
     def check_alive(self) -> None:
         """Fail with the reason if an erasure, another run or a prune has cleared this run away."""
         if self.is_stopped():
             raise erased_meanwhile(self.files)
-        if not self.files.exists(self.sign):
-            check_unmoved(self.files, self.base)
+        if not self.files.exists(self.lease_path):
+            check_base_is_current(self.files, self.base)
             raise StoreError(
-                f"Run {self.run} gave no sign of life for {signs.SILENT_SECONDS // 60} minutes, "
+                f"Run {self.run} gave no sign of life for {leases.EXPIRY_SECONDS // 60} minutes, "
                 "so a prune removed its files. The last commit stays current; run again."
             )
 
     def is_stopped(self) -> bool:
         """Whether an erasure has begun since, so that this writer can never commit."""
         last = head(self.files)
-        return bool(last and last.work.forgotten != self.forgotten)
+        return bool(last and last.forgotten != self.forgotten)
 
-    def reusable(self, path: str) -> str:
+    def content_addressed_path(self, path: str) -> str:
         """Where to find or write a file or folder that is named by its content.
 
         That is `path`, unless a prune may be about to remove what lies there.
         """
         stem, suffix = posixpath.splitext(path)
-        return f"{stem}-{self.run}{suffix}" if path in self.condemned else path
+        return f"{stem}-{self.run}{suffix}" if path in self.being_pruned else path
 
-    def own(self, name: str) -> str:
+    def run_path(self, name: str) -> str:
         """A path for this run's tables."""
         return f"runs/{self.run}/{name}"
 
-    def shared(self, name: str) -> str:
+    def shared_path(self, name: str) -> str:
         """A path for files that later runs may list too."""
         return f"segments/{self.run}/{name}"
 
-    def derived(self, table: str) -> str:
+    def new_derived_folder(self, table: str) -> str:
         """A fresh folder for a table that follows from people's work."""
-        return self.shared(f"{table}/{secrets.token_hex(4)}")
+        return self.shared_path(f"{table}/{secrets.token_hex(4)}")
 
-    def lasting(self, table: str) -> str:
+    def new_work_folder(self, table: str) -> str:
         """A fresh folder for people's work itself."""
         return f"{WORK}/{self.run}/{table}/{secrets.token_hex(4)}"
 
-    def scratch(self, name: str) -> str:
+    def scratch_path(self, name: str) -> str:
         """A path that lasts as long as the run."""
         return f"{SCRATCH}/{self.run}/{name}"
 
@@ -157,51 +204,46 @@ class Workspace:
         """Remove what no commit needs. Finished segments can spare the next run their work."""
         files = self.files
         # With a manifest, a commit may be in flight even if this run was interrupted.
-        published = files.exists(self.own("manifest.json"))
+        published = files.exists(manifest_path(self.run))
         current = last.run if (last := head(files)) else None
-        committing = published and signs.read(files, self.run) == signs.Sign(current, True)
+        committing = published and leases.read(files, self.run) == leases.Lease(current, True)
         if committing and not self.is_stopped():
             for file in files.walk(f"{SCRATCH}/{self.run}"):
-                if file.path != self.scratch(signs.COMMITTING):
+                if file.path != self.scratch_path(leases.COMMITTING):
                     files.unlink(file.path)
             return
         files.remove(f"{SCRATCH}/{self.run}")
         if not (published and has_committed(files, self.run, self.base)):
             self._discard()
             spare = keep_segments and files.names("segments")
-            # Signs before commits: a rival that ends in between is then seen in one or the other.
-            if self.first and not (spare or files.names(SCRATCH) or commit_numbers(files)):
+            # Leases before commits: a writer that ends in between is then seen in one or the other.
+            if self.is_first and not (spare or files.names(SCRATCH) or commit_numbers(files)):
                 for path in ("segments", "history", MARKER):
                     files.remove(path)
         elif current == self.run:
-            self._clear_outrun()
-        if files.is_local:
-            for folder in (SCRATCH, "runs", *([""] if self.made_root else [])):
-                with suppress(OSError):  # only if empty
-                    Path(files.url(folder)).rmdir()
+            self._remove_overtaken()
+        files.remove_if_empty(SCRATCH, "runs", *([""] if self.made_root else []))
 
     def end_work(self, *, committed: bool) -> None:
-        """End a sitting that changed people's work, or didn't."""
+        """Clean up after a transaction on people's work."""
         self.files.remove(f"{SCRATCH}/{self.run}")
         if not committed:
             self._discard()
-        if self.files.is_local:
-            with suppress(OSError):  # only if empty
-                Path(self.files.url(SCRATCH)).rmdir()
+        self.files.remove_if_empty(SCRATCH)
 
     def _discard(self) -> None:
         """Remove what this writer made, and will never commit."""
         for folder in ("runs", "segments", WORK):
             self.files.remove(f"{folder}/{self.run}")
 
-    def _clear_outrun(self) -> None:
-        """Runs that began before this one's commit can no longer make their own."""
+    def _remove_overtaken(self) -> None:
+        """Remove the scratch files of runs that began before this commit, and now cannot commit."""
         files = self.files
         others = {
-            run: signs.read(files, run) for run in filter(RUN_ID.fullmatch, files.names(SCRATCH))
+            run: leases.read(files, run) for run in filter(RUN_ID.fullmatch, files.names(SCRATCH))
         }
-        # Signs, not ids, tell when a run began: another machine's clock may be behind.
+        # Leases, not ids, tell when a run began: another machine's clock may be behind.
         if others and (last := head(files)) and last.run == self.run:
-            for run, sign in others.items():
-                if sign.base != self.run if sign else run < self.run:
+            for run, lease in others.items():
+                if lease.base != self.run if lease else run < self.run:
                     files.remove(f"{SCRATCH}/{run}")
