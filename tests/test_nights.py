@@ -233,11 +233,11 @@ def test_a_run_lists_nothing_that_a_prune_is_removing(nights_at, tmp_path):
 
 
 def test_a_run_has_a_heartbeat_and_commits_nothing_once_taken_for_dead(
-    nights_at, tmp_path, monkeypatch
+    nights_at, tmp_path, set_sizes
 ):
     nights = nights_at(tmp_path / "store")
-    monkeypatch.setattr(leases, "BEAT_SECONDS", 0.02)
-    monkeypatch.setattr(leases, "SILENT_SECONDS", -60)
+    set_sizes(lease_renewal_seconds=0.02)
+    set_sizes(lease_expiry_seconds=-60)
 
     def take_for_dead(stage):
         if stage == "commit":

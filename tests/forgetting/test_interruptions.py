@@ -125,7 +125,7 @@ def test_an_import_at_work_starts_again_and_loses_no_other_label(store, monkeypa
 
 @pytest.mark.parametrize("rival", ["name", "prune", "forget"])
 def test_a_writer_that_gets_in_between_loses_nothing(store, rival, tmp_path, monkeypatch):
-    commit_erasure, runs = command.commit_erasure, runs_of(store)
+    try_commit, runs = command.try_commit, runs_of(store)
     rivals = {
         "name": lambda: uc.open(store).name(1, "Second"),
         "prune": lambda: prune(Files.at(store), keep=1),
@@ -135,9 +135,9 @@ def test_a_writer_that_gets_in_between_loses_nothing(store, rival, tmp_path, mon
     def late(files, edited):
         if edited.work.forgotten.journal and rival in rivals:
             rivals.pop(rival)()
-        return commit_erasure(files, edited)
+        return try_commit(files, edited)
 
-    monkeypatch.setattr(command, "commit_erasure", late)
+    monkeypatch.setattr(command, "try_commit", late)
 
     uc.forget(store, ID)
 

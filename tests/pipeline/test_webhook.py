@@ -12,15 +12,14 @@ from tests import labelled, stores
 from tests.faults import serve
 from tests.samples import write_csv
 from unsupervised_core.errors import BadRunError
-from unsupervised_core.pipeline import webhook
 from unsupervised_core.pipeline.webhook import Webhook
 
 ERROR = BadRunError("The input has no rows.")
 
 
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(webhook, "FIRST_WAIT", 0.001)
+def server(set_sizes):
+    set_sizes(webhook_retry_seconds=0.001)
     with serve(lambda request: (200, {}, b"ok")) as server:
         yield server
 
@@ -90,13 +89,13 @@ def test_a_redirect_is_not_followed(server, capsys, status):
     assert "redirects are not followed" in capsys.readouterr().err
 
 
-def test_a_hook_that_hangs_or_refuses_is_given_up(server, monkeypatch, capsys):
+def test_a_hook_that_hangs_or_refuses_is_given_up(server, set_sizes, capsys):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         hook(f"http://127.0.0.1:{closed.getsockname()[1]}/secret").failed(ERROR)
     assert "ConnectionRefusedError" in capsys.readouterr().err
 
-    monkeypatch.setattr(webhook, "DEADLINE", 0.1)
+    set_sizes(webhook_deadline_seconds=0.1)
     released = threading.Event()
     server.fault = lambda request: released.wait(30) and "drop"
     hook(server.url).failed(ERROR)

@@ -19,6 +19,7 @@ from tests import stores
 from tests.stores import Night, bulk, contents, listed
 from unsupervised_core.clustering.names.rename import set_name
 from unsupervised_core.errors import ConflictError, InputError, StoreError
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store import garbage, leases
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
@@ -173,8 +174,8 @@ def test_a_killed_runs_files_go_at_once_after_the_next_commit(files):
         killed.commit()
 
 
-def test_a_run_of_many_days_is_not_harmed(local, monkeypatch):
-    monkeypatch.setattr(leases, "HEARTBEAT_SECONDS", 0.001)
+def test_a_run_of_many_days_is_not_harmed(local, set_sizes):
+    set_sizes(lease_renewal_seconds=0.001)
     Night(local).use(1).commit()
     Night(local).use(2).commit()
     slow = Night(local).use(1).use(3)
@@ -189,10 +190,9 @@ def test_a_run_of_many_days_is_not_harmed(local, monkeypatch):
     assert listed(local.root, slow.commit().run) <= contents(local.root)
 
 
-def test_a_run_that_was_taken_for_dead_cannot_commit(files, monkeypatch):
+def test_a_run_that_was_taken_for_dead_cannot_commit(files):
     base, sleeper = head(files), Night(files).use(1)
-    with monkeypatch.context() as patch:
-        patch.setattr(leases, "EXPIRY_SECONDS", -HOUR)
+    with SIZES.override(lease_expiry_seconds=-HOUR):
         prune(files, 1)
     with pytest.raises(StoreError, match="no sign of life"):
         sleeper.commit()

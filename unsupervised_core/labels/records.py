@@ -52,7 +52,7 @@ class Labels:
 
 def checks(hashes: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
     """A few digits of each item's content hash, which tell its key from another store's."""
-    from unsupervised_core.store.sql import (
+    from unsupervised_core.engine.sql import (
         query,  # `status` reads this module, and needs no DuckDB.
     )
 

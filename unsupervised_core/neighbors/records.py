@@ -10,14 +10,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unsupervised_core.store import checksums
+from unsupervised_core.store.arrays import from_blobs, to_blobs
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.parquet import CHECKED_PAGES
-from unsupervised_core.types import Floats, Metric, StoredFile
+from unsupervised_core.types import Metric, StoredFile
 
 # About the size of a cell, so that probing one reads little else.
 _GROUP_BYTES = 256 << 10
@@ -52,22 +52,7 @@ class StoredIndex:
         return sum(shard.rows.rows for shard in self.shards)
 
 
-def to_points(vectors: Floats) -> pa.FixedSizeBinaryArray:
-    """View an (n, d) array as n blobs."""
-    values = pa.py_buffer(np.ascontiguousarray(vectors, "<f4").reshape(-1))
-    return pa.Array.from_buffers(pa.binary(4 * vectors.shape[1]), len(vectors), [None, values])
-
-
-def from_points(column: pa.ChunkedArray) -> Floats:
-    """An (n, d) array of n blobs. It is a view, perhaps read-only, if they lie in one chunk."""
-    width = column.type.byte_width
-    chunks = [
-        np.frombuffer(chunk.buffers()[1], "<f4", len(chunk) * width // 4, chunk.offset * width)
-        for chunk in column.chunks
-        if len(chunk)
-    ]
-    values = chunks[0] if len(chunks) == 1 else np.concatenate([np.empty(0, "<f4"), *chunks])
-    return values.reshape(-1, width // 4)
+to_points, from_points = to_blobs, from_blobs  # TEMPORARY
 
 
 def open_writer(sink: pa.NativeFile, schema: pa.Schema, *, compact: bool) -> pq.ParquetWriter:

@@ -24,11 +24,10 @@ from unsupervised_core.pipeline.redaction import redacted, without_labels
 from unsupervised_core.pipeline.results import Results
 from unsupervised_core.report.wording import label_facts, split_facts
 from unsupervised_core.retries import is_transient
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.history import message_of
 
 ATTEMPTS = 3
-FIRST_WAIT = 0.25  # seconds; it doubles
-DEADLINE = 10.0  # seconds for all attempts, which is the longest that a dead hook delays the exit
 CHANGES = 20  # rows of the `changes` table; the rest are only counted
 _GAP = "\u200b"  # has no width, and keeps a chat from seeing a mention or a link
 # A chat's hook is known by its host or by its path, which is the same in every cloud.
@@ -88,7 +87,7 @@ class Webhook:
                 Retrying(
                     retry=retry_if_exception(_is_undelivered),
                     stop=stop_after_attempt(ATTEMPTS),
-                    wait=wait_exponential(FIRST_WAIT),
+                    wait=wait_exponential(SIZES.webhook_retry_seconds),
                     reraise=True,
                 )(_post, self.url, json.dumps(_as_accepted(self.url, body())).encode())
                 faults.append(None)
@@ -98,7 +97,7 @@ class Webhook:
         # A socket's time-out covers neither the look-up of a name nor an answer that trickles.
         thread = threading.Thread(target=deliver, name="webhook", daemon=True)
         thread.start()
-        thread.join(DEADLINE)
+        thread.join(SIZES.webhook_deadline_seconds)
         if fault := faults[0] if faults else _fault(TimeoutError()):
             self.say(f"The webhook may have missed this run: {fault}. Check --webhook.")
 
@@ -199,7 +198,7 @@ def _post(url: str, body: bytes) -> None:
         headers["Authorization"] = f"Basic {token}"
     request = Request(parts._replace(netloc=host).geturl(), body, headers)
     try:
-        build_opener(_NoRedirects).open(request, timeout=DEADLINE).close()
+        build_opener(_NoRedirects).open(request, timeout=SIZES.webhook_deadline_seconds).close()
     except HTTPError as error:
         error.close()
         raise
@@ -218,7 +217,7 @@ def _fault(error: BaseException) -> str:
         return f"it answered with status {error.code}{redirect}"
     cause = error.reason if isinstance(error, URLError) else error
     if isinstance(cause, TimeoutError):
-        return f"it gave no answer within {DEADLINE:g} seconds"
+        return f"it gave no answer within {SIZES.webhook_deadline_seconds:g} seconds"
     if isinstance(cause, OSError | HTTPException):
         return f"the connection failed ({type(cause).__name__})"
     return f"its message could not be made ({type(cause).__name__})"

@@ -9,5 +9,5 @@ It knows no capability's columns. Start with `commits`, which has the protocol.
 | `workspace`, `leases` | A writer's paths, and how it keeps a prune away from them. |
 | `garbage`, `prune`, `history` | Delete old runs, and remember that they happened. |
 | `blocklist`, `erasure`, `inventory` | The store's part in forgetting items. |
-| `rejects`, `output_files`, `sql` | Rejected rows, files for the user, and joins in DuckDB. |
+| `rejects`, `output_files` | Rejected rows, and the files that commands write for the user. |
 """

@@ -24,6 +24,24 @@ def to_matrix(column: pa.ChunkedArray | pa.FixedSizeListArray) -> Floats:
     return lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, lists.type.list_size)
 
 
+def to_blobs(vectors: Floats) -> pa.FixedSizeBinaryArray:
+    """View an (n, d) array as n blobs, which Parquet reads several times faster than lists."""
+    values = pa.py_buffer(np.ascontiguousarray(vectors, "<f4").reshape(-1))
+    return pa.Array.from_buffers(pa.binary(4 * vectors.shape[1]), len(vectors), [None, values])
+
+
+def from_blobs(column: pa.ChunkedArray) -> Floats:
+    """An (n, d) array of n blobs. It is a view, perhaps read-only, if they lie in one chunk."""
+    width = column.type.byte_width
+    chunks = [
+        np.frombuffer(chunk.buffers()[1], "<f4", len(chunk) * width // 4, chunk.offset * width)
+        for chunk in column.chunks
+        if len(chunk)
+    ]
+    values = chunks[0] if len(chunks) == 1 else np.concatenate([np.empty(0, "<f4"), *chunks])
+    return values.reshape(-1, width // 4)
+
+
 def read_vectors(files: Files, file: StoredFile, positions: Integers | None = None) -> Floats:
     """Read the `vector` column of a file, or some rows of it."""
     if positions is None:

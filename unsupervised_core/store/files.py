@@ -25,9 +25,9 @@ from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.extras import install_command
 from unsupervised_core.retries import (
     client_settings,
-    despite_rivals,
     is_transient,
-    patiently,
+    retry_on_conflict,
+    retry_transient,
     status_of,
 )
 from unsupervised_core.store import checksums
@@ -101,14 +101,16 @@ class Files:
             suppress(FileNotFoundError, NotADirectoryError),
         ):
             url = self.url(folder)
-            entries = patiently(os.listdir)(url) if self.is_local else self.fs.ls(url, detail=False)
+            entries = (
+                retry_transient(os.listdir)(url) if self.is_local else self.fs.ls(url, detail=False)
+            )
         return sorted(posixpath.basename(entry.rstrip("/")) for entry in entries)
 
     def walk(self, folder: str) -> list[FileInfo]:
         """List every file below a folder. Links are listed, not followed."""
         with self._explained(folder, "listed", _REACH):
             if self.is_local:
-                return patiently(lambda: list(_walk_disk(self.root, folder)))()
+                return retry_transient(lambda: list(_walk_disk(self.root, folder)))()
             start = len(self.fs._strip_protocol(self.url(folder)))
             return [
                 FileInfo(folder + name[start:], it["size"], self._modified(name, it))
@@ -276,7 +278,7 @@ class Files:
 
     def _retried(self, request: Callable[..., Result]) -> Callable[..., Result]:
         """Retry on a disk, which may be remote. An object store's client retries by itself."""
-        return patiently(request) if self.is_local else request
+        return retry_transient(request) if self.is_local else request
 
     def _modified(self, name: str, info: Any) -> float:
         return float((info.get("LastModified") or self.fs.modified(name)).timestamp())
@@ -320,7 +322,7 @@ def is_missing(error: StoreError) -> bool:
 
 def _create_object(fs: fsspec.AbstractFileSystem, url: str, data: bytes) -> None:
     try:
-        despite_rivals(fs.pipe_file)(url, data, mode="create")
+        retry_on_conflict(fs.pipe_file)(url, data, mode="create")
     except OSError as error:
         # s3fs knows this answer only by a field that Amazon's has and other servers' lack.
         if status_of(error) == 412:
@@ -341,7 +343,7 @@ def _walk_disk(root: str, folder: str) -> Iterator[FileInfo]:
                     yield FileInfo(path, 0 if is_link else status.st_size, status.st_mtime, is_link)
 
 
-@patiently
+@retry_transient
 def _write_to_disk(target: Path, data: bytes, *, exclusive: bool, durable: bool) -> None:
     # Another process that cleans up may remove the new folder while it is empty, so try twice.
     with suppress(FileNotFoundError):

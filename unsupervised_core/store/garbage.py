@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from unsupervised_core.errors import StoreError
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store import checksums, latest, leases
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
 from unsupervised_core.store.files import SCRATCH, FileInfo, Files, is_missing
@@ -67,7 +68,7 @@ def find_garbage(files: Files, found: Sequence[FileInfo], keep: int) -> Garbage:
         names = (leases.COMMITTING,) if lease.committing else (leases.STARTED, leases.HEARTBEAT)
         times = (modified.get(f"{SCRATCH}/{run}/{name}") for name in names)
         last = max(filter(None, times), default=now)
-        return now - last > (GRACE_SECONDS if lease.committing else leases.EXPIRY_SECONDS)
+        return now - last > (GRACE_SECONDS if lease.committing else SIZES.lease_expiry_seconds)
 
     # What a killed run finished since the last commit saves the next run its work.
     since = modified.get(manifest_path(current), now) if current else 0

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from unsupervised_core.errors import StoreError
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store import checksums, latest
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
 from unsupervised_core.store.files import JOURNALS, SCRATCH, WORK, FileInfo, Files, is_missing
 from unsupervised_core.store.garbage import PARTIAL, SEGMENT, is_ours
 from unsupervised_core.store.manifest import Manifest, listed_files, manifest_path, read_manifest
-from unsupervised_core.store.parquet import END_BYTES
 from unsupervised_core.store.workspace import RUN_ID
 
 Record = TypeVar("Record")
@@ -96,7 +96,8 @@ def _if_present(read: Callable[[Files, Any], Record], files: Files, name: Any) -
 
 def _has_checksum(files: Files, file: FileInfo) -> bool:
     """Whether a file has a checksum of ours, even one that was made for another path."""
-    ends = {0, max(0, file.size - END_BYTES)}
+    size = SIZES.footer_read_bytes
+    ends = {0, max(0, file.size - size)}
     return any(
-        checksums.PREFIX in files.read_range(file.path, at, END_BYTES) for at in ends if file.size
+        checksums.PREFIX in files.read_range(file.path, at, size) for at in ends if file.size
     )

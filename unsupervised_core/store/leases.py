@@ -21,8 +21,6 @@ from unsupervised_core.store.files import SCRATCH, Files
 
 STARTED, HEARTBEAT, COMMITTING = "started", "heartbeat", "committing"
 NOTICE = re.compile(r"prune-\d{8}T\d{6}Z-[0-9a-f]{6}")
-HEARTBEAT_SECONDS = 30.0
-EXPIRY_SECONDS = 30 * 60  # twice the difference between clocks that S3 accepts
 
 
 @dataclass(frozen=True)

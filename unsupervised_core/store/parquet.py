@@ -7,11 +7,9 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store import checksums
 
-# A reader decodes a row group at once, so this bounds the cost of fetching one row.
-ROW_GROUP_BYTES = 8 << 20
-END_BYTES = 64 << 10  # A reader fetches this tail first. Most footers and small files fit in it.
 # The header of a version 2 page says where its values start, and a flipped bit there goes unseen.
 CHECKED_PAGES: dict[str, Any] = {"write_page_checksum": True, "data_page_version": "1.0"}
 
@@ -29,7 +27,9 @@ def encode(table: pa.Table) -> pa.Buffer:
         write_statistics=leaves,
         **CHECKED_PAGES,
     ) as writer:
-        writer.write_table(table, max(1, ROW_GROUP_BYTES * len(table) // max(1, table.nbytes)))
+        writer.write_table(
+            table, max(1, SIZES.row_group_bytes * len(table) // max(1, table.nbytes))
+        )
         writer.add_key_value_metadata(checksums.METADATA)
     return sink.getvalue()
 
@@ -53,7 +53,7 @@ class VerifiedParquetFile(pq.ParquetFile):
             source.seek(max(0, size - count))
             return source.read(min(size, count))
 
-        end = last(END_BYTES)
+        end = last(SIZES.footer_read_bytes)
         if len(end) == size:
             checksums.verify(path, end)
             super().__init__(pa.BufferReader(end))

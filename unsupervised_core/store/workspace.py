@@ -19,6 +19,7 @@ from typing import Self
 from unsupervised_core._temporary import old_names  # TEMPORARY
 from unsupervised_core.errors import ConflictError, InputError, StoreError
 from unsupervised_core.retries import status_of
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store import leases
 from unsupervised_core.store.blocklist import ErasureRecord
 from unsupervised_core.store.commits import (
@@ -138,7 +139,7 @@ class Workspace:
         stop = threading.Event()
 
         def beat() -> None:
-            while not stop.wait(leases.HEARTBEAT_SECONDS):
+            while not stop.wait(SIZES.lease_renewal_seconds):
                 with suppress(StoreError):  # Many beats may fail before the run counts as dead.
                     leases.write(self.files, self.run, leases.HEARTBEAT, self.base)
 
@@ -162,8 +163,9 @@ class Workspace:
             raise erased_meanwhile(self.files)
         if not self.files.exists(self.lease_path):
             check_base_is_current(self.files, self.base)
+            minutes = int(SIZES.lease_expiry_seconds // 60)
             raise StoreError(
-                f"Run {self.run} gave no sign of life for {leases.EXPIRY_SECONDS // 60} minutes, "
+                f"Run {self.run} gave no sign of life for {minutes} minutes, "
                 "so a prune removed its files. The last commit stays current; run again."
             )
 

@@ -4,7 +4,6 @@ import pytest
 
 from unsupervised_core.errors import StoreError
 from unsupervised_core.store import checksums
-from unsupervised_core.store import parquet as parquets
 from unsupervised_core.store.arrays import read_arrays, to_column, write_arrays
 from unsupervised_core.store.files import Files
 
@@ -29,8 +28,8 @@ def flips(path):
                     yield at
 
 
-def test_no_flipped_bit_changes_the_rows_that_are_read_in_part(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquets, "END_BYTES", 8)  # as if the file were large
+def test_no_flipped_bit_changes_the_rows_that_are_read_in_part(tmp_path, set_sizes):
+    set_sizes(footer_read_bytes=8)  # as if the file were large
     files = Files.at(tmp_path)
     file = files.write_table("a.parquet", TABLE)
     assert files.read_table(file).equals(TABLE)

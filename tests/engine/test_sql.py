@@ -11,7 +11,7 @@ sys.modules["ipywidgets"] = None
 import duckdb, pytest
 with pytest.raises(duckdb.Error, match="ipywidgets"):
     duckdb.connect().execute("set enable_progress_bar = false")
-from unsupervised_core.store.sql import query
+from unsupervised_core.engine.sql import query
 print(query("select 6 * 7 as it").to_pylist())
 """
 
