@@ -16,7 +16,7 @@ from tests import needs
 from tests.faults import serve
 from unsupervised_core import retries, sources
 from unsupervised_core.errors import InputError
-from unsupervised_core.sources import images
+from unsupervised_core.modalities.image import decoding as images
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from unsupervised_core.sources import images
-from unsupervised_core.sources.contrast import to_8_bits
+from unsupervised_core.modalities.image import decoding as images
+from unsupervised_core.modalities.image.rasters import to_8_bits
 
 # Every band has each value from 0 to 255 six times.
 COLOUR = np.random.default_rng(0).permuted(np.tile(np.arange(256), (3, 6)), axis=1)

@@ -11,12 +11,12 @@ from typing import Any
 
 from unsupervised_core.encoders import given, models, objects, table, word2vec
 from unsupervised_core.encoders.base import check_dims
-from unsupervised_core.encoders.boilerplate import find_boilerplate
-from unsupervised_core.encoders.cleaning import Cleaner
-from unsupervised_core.encoders.language import CHARACTERS, many_foreign
 from unsupervised_core.encoders.windows import WINDOWS
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.job import Job
+from unsupervised_core.modalities.text.boilerplate import find_boilerplate
+from unsupervised_core.modalities.text.cleaning import Cleaner
+from unsupervised_core.modalities.text.language import CHARACTERS, many_foreign
 from unsupervised_core.types import EncoderSpec, Kind, Layout, Progress, no_progress
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

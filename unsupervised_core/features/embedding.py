@@ -9,7 +9,7 @@ import numpy as np
 
 from unsupervised_core import encoders
 from unsupervised_core.encoders import Embedded
-from unsupervised_core.encoders.cleaning import Cleaner
+from unsupervised_core.modalities.text.cleaning import Cleaner
 from unsupervised_core.sources import Unreadable
 from unsupervised_core.store.arrays import read_arrays
 from unsupervised_core.store.files import Files

@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 
 from unsupervised_core import encoders
 from unsupervised_core.context import Context, Part
-from unsupervised_core.encoders import boilerplate, language
 from unsupervised_core.encoders.base import fingerprint
-from unsupervised_core.encoders.cleaning import SEARCHED_CHARACTERS, Cleaner
 from unsupervised_core.engine.executor import compute
 from unsupervised_core.engine.tasks import call, merged, share
 from unsupervised_core.features.embedding import cleaner_of
 from unsupervised_core.features.tasks import Slice, load_rows
+from unsupervised_core.modalities.text import boilerplate, language
+from unsupervised_core.modalities.text.cleaning import SEARCHED_CHARACTERS, Cleaner
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Preparation
 from unsupervised_core.store.workspace import Workspace

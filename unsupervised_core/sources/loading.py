@@ -6,20 +6,18 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job, without_secrets
-from unsupervised_core.sources import addresses, selection, streams
+from unsupervised_core.job import Job
+from unsupervised_core.sources import selection
 from unsupervised_core.sources.columns.survey import at_even_steps
 from unsupervised_core.sources.items import row_batch
 from unsupervised_core.sources.readers import tables
 from unsupervised_core.sources.readers.whole_files import file_batches
-from unsupervised_core.sources.records import InputFile, Part, Piece, Rows, Unreadable, hash_of
+from unsupervised_core.sources.records import InputFile, Part, Piece, Rows, Unreadable
 from unsupervised_core.types import Integers, Layout
 
 if TYPE_CHECKING:
@@ -31,45 +29,23 @@ _SAMPLED_FILES = 4
 _THUMBNAIL = (512, 512)
 
 
-def load(items: pa.Table, layout: Layout) -> Iterator[Any]:
-    """Give each row's text, RGB image, dict or vector, in order, or else an `Unreadable`."""
-    if not len(items):
-        return
-    if layout.kind == "image":
-        yield from _images(items)
-        return
-    for batch in items.select(["content"]).to_batches(_ROWS_AT_ONCE):
-        content = batch.column(0)
-        if layout.kind == "vector":
-            yield from content.flatten().to_numpy(zero_copy_only=False).reshape(-1, layout.dims)
-        else:
-            yield from content.to_pylist()
+def load(items: pa.Table, layout: Layout) -> Iterator[Any]:  # TEMPORARY
+    from unsupervised_core.modalities import modality_of
+
+    for it in modality_of(layout).load(items):
+        yield Unreadable(it.reason) if type(it).__name__ == "Unreadable" else it
 
 
-def share_out(images: pa.Table, shares: int) -> list[Integers]:
-    """Divide stored images among tasks, so that one pass serves a file that must be read whole."""
-    share = np.arange(len(images)) * shares // max(1, len(images))
-    holders: dict[str, int] = {}
-    for row, place in enumerate(images["content"].to_pylist()):
-        if addresses.is_in_sequence(place):
-            share[row] = holders.setdefault(place["url"], share[row])
-    return [np.flatnonzero(share == number) for number in range(shares)]
+def share_out(images: pa.Table, shares: int) -> list[Integers]:  # TEMPORARY
+    from unsupervised_core.modalities import modality_of
+
+    return modality_of(Layout("image", "path")).divide(images, shares)
 
 
-def open_image(location: str | os.PathLike[str]) -> Image:
-    """Open an image file or URL as the picture that a viewer shows."""
-    from unsupervised_core.sources import images
+def open_image(location: str | os.PathLike[str]) -> Image:  # TEMPORARY
+    from unsupervised_core.modalities import image
 
-    url = os.fspath(location)
-    try:
-        place = str(Path(url).expanduser()) if streams.is_local(url) else url
-        image = images.decode(addresses.read_file(place))
-    except streams.READ_ERRORS as error:
-        image = Unreadable(streams.cause_of(error))
-    if isinstance(image, Unreadable):
-        shown = streams.printable(without_secrets(url))
-        raise InputError(f"{shown} cannot be read: {image.reason}. Give an image.")
-    return image
+    return image.open_image(location)
 
 
 @dataclass
@@ -124,20 +100,3 @@ def _some_items(file: InputFile, layout: Layout, job: Job, count: int) -> pa.Tab
 
 def _steps(length: int, count: int) -> Integers:
     return np.array(at_even_steps(range(length), count), np.int64)
-
-
-def _images(items: pa.Table) -> Iterator[Image | Unreadable]:
-    from unsupervised_core.sources import images
-
-    payloads = items["payload"] if "payload" in items.column_names else pa.nulls(len(items))
-    with addresses.Fetcher() as fetcher:
-        for place, known, payload in zip(items["content"], items["hash"], payloads, strict=True):
-            try:
-                data = payload.as_py() or fetcher.fetch(place.as_py())
-            except streams.READ_ERRORS as error:
-                yield Unreadable(f"{UNFETCHED}: {streams.cause_of(error)}")
-                continue
-            if hash_of(data) == known.as_py():
-                yield images.decode(data)
-            else:
-                yield Unreadable("the image has changed since it was first read")

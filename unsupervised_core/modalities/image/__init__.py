@@ -1,1 +1,140 @@
-"""Images."""
+"""Images: files, members of an archive, or a table's column of paths, URLs or bytes.
+
+The store keeps only an image's *address* and the hash of its bytes, and fetches the file whenever
+it needs the pixels. `decoding` turns the bytes into the RGB picture that a viewer shows, with
+`rasters` for scientific data. `matching` confirms duplicates, by `alignment` and then by `pixels`.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.job import without_secrets
+from unsupervised_core.modalities.base import ExportColumn, Modality, Unreadable, cell_previews
+from unsupervised_core.modalities.image import decoding
+from unsupervised_core.modalities.image.export import ImageColumn
+from unsupervised_core.modalities.matching import Matcher
+from unsupervised_core.modalities.traits import Trait, folder_traits
+from unsupervised_core.sources import addresses, streams
+from unsupervised_core.sources.records import INPUT, hash_of
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Segment
+from unsupervised_core.types import Encoder, Integers
+
+# Among the settings of every image encoder. A store without it saw 16-bit and float images at the
+# full range of their type: its queries are decoded that way, and its next run embeds again.
+AUTO_CONTRAST = {"auto_contrast": True}
+_PROBES = 6
+
+
+class ImageModality(Modality):
+    name = noun = query_option = "image"
+    is_visual = True
+    task_rows = 64
+
+    @property
+    def content_in_inputs(self) -> bool:
+        return not self.layout.columns
+
+    def default_encoder(self) -> str:
+        return "dinov2"
+
+    def load(self, items: pa.Table) -> Iterator[Image.Image | Unreadable]:
+        """Fetch and decode each image. The column `payload` may hold its bytes already."""
+        payloads = items["payload"] if "payload" in items.column_names else pa.nulls(len(items))
+        rows = zip(items["content"], items["hash"], payloads, strict=True)
+        with addresses.Fetcher() as fetcher:
+            for address, known_hash, payload in rows:
+                try:
+                    data = payload.as_py() or fetcher.fetch(address.as_py())
+                except streams.READ_ERRORS as error:
+                    reason = f"the image cannot be read: {streams.cause_of(error)}"
+                    yield Unreadable(reason, is_transient=True)
+                    continue
+                if hash_of(data) == known_hash.as_py():
+                    yield decoding.decode(data)
+                else:
+                    yield Unreadable("the image has changed since it was first read")
+
+    def divide(self, items: pa.Table, parts: int) -> list[Integers]:
+        """Give one task all the images of a file that can only be read from its start."""
+        part = np.arange(len(items)) * parts // max(1, len(items))
+        readers: dict[str, int] = {}
+        for row, address in enumerate(items["content"].to_pylist()):
+            if addresses.is_in_sequence(address):
+                part[row] = readers.setdefault(address["url"], part[row])
+        return [np.flatnonzero(part == number) for number in range(parts)]
+
+    def load_query(self, query: str | os.PathLike[str]) -> Image.Image:
+        return open_image(query)
+
+    def probes(self) -> list[Image.Image]:
+        """Coloured noise, from coarse to fine."""
+        random = np.random.RandomState(0)  # Its stream is frozen across NumPy's versions.
+        noise = [random.randint(0, 256, (2 << it, 2 << it, 3), np.uint8) for it in range(_PROBES)]
+        return [Image.fromarray(pixels).resize((256, 256)) for pixels in noise]
+
+    def loading_settings(self, encoder: Encoder) -> dict[str, bool]:
+        return AUTO_CONTRAST
+
+    def for_encoder(self, values: Iterable[Any], settings: Mapping[str, Any]) -> Iterable[Any]:
+        if settings.get("auto_contrast"):
+            return values
+        return map(decoding.without_auto_contrast, values)
+
+    def preview_columns(self, stored: Sequence[str]) -> list[str]:
+        return ["id", "content", *(name for name in stored if name.startswith(INPUT))]
+
+    def previews(self, rows: pa.Table) -> list[str]:
+        return cell_previews(rows, self.layout)
+
+    def full_texts(self, rows: pa.Table) -> pa.Array:
+        """Where to find each image."""
+        return pa.array(map(_spell_address, rows["content"].to_pylist()), pa.string())
+
+    def labelling_columns(self, stored: Sequence[str]) -> list[str]:
+        return []
+
+    def matcher(self, files: Files, **options: Any) -> Matcher:
+        from unsupervised_core.modalities.image.matching import ImageMatcher  # It imports Numba.
+
+        return ImageMatcher(self, files, **options)
+
+    @property
+    def naming_column(self) -> str | None:
+        return "id" if self.layout.ids == "path" else None
+
+    def traits(self, clusters: Sequence[pa.Array]) -> list[list[Trait]]:
+        return folder_traits([paths.to_pylist() for paths in clusters])
+
+    def export_column(
+        self, files: Files, segments: Sequence[Segment], target: Path, *, may_unpack: bool
+    ) -> ExportColumn:
+        return ImageColumn(files, target, may_unpack=may_unpack)
+
+
+def open_image(location: str | os.PathLike[str]) -> Image.Image:
+    """Open an image file or URL as the picture that a viewer shows."""
+    url = os.fspath(location)
+    try:
+        path = str(Path(url).expanduser()) if streams.is_local(url) else url
+        image = decoding.decode(addresses.read_file(path))
+    except streams.READ_ERRORS as error:
+        image = Unreadable(streams.cause_of(error))
+    if isinstance(image, Unreadable):
+        shown = streams.printable(without_secrets(url))
+        raise InputError(f"{shown} cannot be read: {image.reason}. Give an image.")
+    return image
+
+
+def _spell_address(address: Mapping[str, Any]) -> str:
+    url = without_secrets(address["url"] or "")
+    if address["position"] is None:
+        return url
+    return f"{url}: {address['member'] or 'row ' + str(address['position'])}"

@@ -22,7 +22,7 @@ WHOLE = np.array([0.0, 1.0, 0.0, 1.0])
 _MARGIN = 0.13  # that a copy may have lost on each side
 _SHADE_SIDE, _EDGE_SIDE = 8, 16  # at which two are aligned, first roughly and then finely
 _STEPS = 3  # at each of those
-# The least correlations, which docs/findings.md has measurements for. The first two save time.
+# The least correlations, which docs/performance.md has measurements for. The first two save time.
 _UNALIGNED, _SHADE = 0.4, 0.93
 _EDGES = 0.99
 _EDGES_CROPPED = 0.96  # Cropping moves the pixels' borders, which changes the edges a little.

@@ -1,9 +1,4 @@
-"""Compare table rows by all their cells, and not only by those that feed the features.
-
-Only row numbers and load times don't count, since they say how a row got into the table and not
-what it is. A column is taken for one only if its name and its values both say so: a key may count
-the rows too, and an event has a time too.
-"""
+"""TEMPORARY: see `matching`."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The values that set each cluster of table rows apart, in the columns' own units."""
+"""TEMPORARY: see `naming`."""
 
 import math
 from collections import Counter

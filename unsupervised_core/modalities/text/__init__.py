@@ -1,1 +1,89 @@
-"""Texts."""
+"""Texts: a column of a table, several columns joined, or whole .txt and .md files.
+
+The store keeps each text whole. Encoders, queries and cluster names get it through `cleaning`,
+without its `markup` and without the passages that `boilerplate` has found. `language` tells whether
+an English model suits the texts, `matching` confirms duplicates, and `naming` names clusters.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.modalities.base import Modality
+from unsupervised_core.modalities.text.matching import TextMatcher
+from unsupervised_core.modalities.text.naming import term_traits
+from unsupervised_core.modalities.traits import Trait
+from unsupervised_core.sources.columns.cells import normalised
+from unsupervised_core.sources.records import INPUT
+from unsupervised_core.store.files import Files
+from unsupervised_core.types import Encoder
+
+NAMING_CHARACTERS = 500  # of each sampled text
+# They are part of the fingerprint of an encoder object, so they must not change.
+PROBE_TEXTS = (
+    "The parcel was left at the wrong door.",
+    "How do I change my password?",
+    "Heavy rain is expected along the coast on Friday, with gusts of up to 90 km/h.",
+    "She scored twice in the second half, and the visitors never recovered.",
+    "Stir the onions over a low heat until they are soft and golden.",
+    "error 502: upstream timed out",
+    "The court found that the contract had been void from the start.",
+    "Le train de nuit pour Vienne part à huit heures.",
+)
+_INVISIBLE = " \t\n\0\u200b\ufeff"
+
+
+class TextModality(Modality):
+    name = noun = "text"
+    has_boilerplate = True
+
+    def normalize(self, cell: str) -> str:
+        """One form for the ways in which systems store the same text."""
+        if "\r" in cell:
+            cell = cell.replace("\r\n", "\n").replace("\r", "\n")
+        if not cell.isascii():
+            cell = normalised("NFC", cell).replace("\xa0", " ")
+        return cell.strip().strip(_INVISIBLE)
+
+    def job_options(self) -> dict[str, Any]:
+        names = [column.name for column in self.layout.columns]
+        return {"text_column": names} if names else {}
+
+    def default_encoder(self) -> str:
+        return "minilm"
+
+    def load_query(self, query: str) -> str:
+        if not query.strip():
+            raise InputError("The text to search for is empty.")
+        return query
+
+    def probes(self) -> list[str]:
+        return list(PROBE_TEXTS)
+
+    def loading_settings(self, encoder: Encoder) -> dict[str, bool]:
+        return {"raw_text": True} if getattr(encoder, "raw_text", False) else {}
+
+    def full_texts(self, rows: pa.Table) -> pa.Array:
+        return rows["content"]
+
+    def matcher(self, files: Files, **options: Any) -> TextMatcher:
+        return TextMatcher(self, files, **options)
+
+    def naming_excerpts(
+        self, cells: pa.ChunkedArray, beginning: Callable[[str, int], str] | None
+    ) -> pa.Array:
+        if beginning is None:
+            return pc.utf8_slice_codeunits(cells, 0, NAMING_CHARACTERS)
+        return pa.array([beginning(it.as_py(), NAMING_CHARACTERS) for it in cells], pa.string())
+
+    def traits(self, clusters: Sequence[pa.Array]) -> list[list[Trait]]:
+        return term_traits([texts.to_pylist() for texts in clusters])
+
+    def export_inputs(self, content: pa.Table, *, parsed: bool) -> pa.Table:
+        """A text that was a whole file has no input column, so it gets one."""
+        if self.layout.columns:
+            return content
+        return content.rename_columns({"content": f"{INPUT}text"})

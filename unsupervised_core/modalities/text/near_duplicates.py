@@ -1,7 +1,9 @@
 """Whether two texts are near duplicates, which must share a split, judged by their words.
 
-An embedding puts "from A to B" beside "from B to A", so it can only propose a pair. The stricter
-test for a copy is in `text_forms`.
+An embedding puts "from A to B" beside "from B to A", so it can only propose a pair. The two texts'
+words are then aligned with difflib. Filler words, spacing and typing errors may differ, and in a
+long text so may a small share of the other words. A number or a negation never may. The stricter
+test for a copy is in `matching`.
 """
 
 import re
@@ -55,34 +57,35 @@ def plain_form(text: str) -> str:
     return "\0".join(parts) or text.strip()
 
 
-def telling_words(text: str) -> list[str]:
+def content_words(text: str) -> list[str]:
     """A text's words, numbers and symbols in order, without the fillers."""
     text = _NOT.sub(_spell_out, _folded(text).translate(_APOSTROPHES))
     tokens = ("".join(token.split()) for token in _TOKEN.findall(_CLITIC.sub("", text)))
     return [it for it in tokens if it not in FILLERS and (len(it) > 1 or ord(it) not in _ignored())]
 
 
-def mark(words: Sequence[str]) -> list[str]:
+def blocking_key(words: Sequence[str]) -> list[str]:
     """What two duplicates have in common: numbers, negations, and a short text's first letter."""
     return _decisive(words) + [word[0] for word in words[:1] if _is_short(words)]
 
 
 def say_the_same(these: Sequence[str], those: Sequence[str]) -> bool:
-    """Whether two lists of telling words agree, but for slips and a small share of long texts."""
+    """Whether two lists of content words agree, but for typos and a small share of long texts."""
     if these == those:
         return True
     shorter = min(len(these), len(those))
     if abs(len(these) - len(those)) > 2 + ADDED_SHARE * shorter:
         return False
-    if _is_short(min(these, those, key=len)) and (_has_own(these, those) or _has_own(those, these)):
+    is_short = _is_short(min(these, those, key=len))
+    if is_short and (_has_extra_word(these, those) or _has_extra_word(those, these)):
         return False
     removed = added = 0
     for old, new in _differences(these, those):
         if _decisive(old) or _decisive(new):
             return False
         if "".join(old) != "".join(new):
-            slips = sum(map(_is_slip, old, new))
-            removed, added = removed + len(old) - slips, added + len(new) - slips
+            typos = sum(map(_is_typo, old, new))
+            removed, added = removed + len(old) - typos, added + len(new) - typos
     return (
         max(removed, added) <= ADDED_SHARE * shorter
         and min(removed, added) <= REPLACED_SHARE * shorter
@@ -98,8 +101,8 @@ def _is_short(words: Sequence[str]) -> bool:
     return ADDED_SHARE * len(words) < 1
 
 
-def _has_own(these: Sequence[str], those: Sequence[str]) -> bool:
-    """A quick sign of a word that no slip or spacing explains."""
+def _has_extra_word(these: Sequence[str], those: Sequence[str]) -> bool:
+    """A quick sign of a word that no typo or spacing explains."""
     initials, joined = {word[0] for word in those if word not in these}, "".join(those)
     return any(word[0] not in initials and word not in joined for word in these)
 
@@ -114,7 +117,7 @@ def _differences(
     return [(these[a:b], those[c:d]) for step, a, b, c, d in steps if step != "equal"]
 
 
-def _is_slip(one: str, other: str) -> bool:
+def _is_typo(one: str, other: str) -> bool:
     """A letter dropped or two swapped. A changed letter or a prefix often makes another word."""
     short, long = sorted((one, other), key=len)
     if len(short) < _TYPO_LETTERS or one[0] != other[0]:
@@ -141,3 +144,6 @@ def _ignored() -> dict[int, None]:
         if ((kind := unicodedata.category(chr(code)))[0] in "PZ" or kind in ("Cc", "Cf"))
         and chr(code) not in _MEANINGFUL
     } | dict.fromkeys(_APOSTROPHES)
+
+
+telling_words, mark = content_words, blocking_key  # TEMPORARY

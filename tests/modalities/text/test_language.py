@@ -1,6 +1,6 @@
 import pytest
 
-from unsupervised_core.encoders.language import many_foreign
+from unsupervised_core.modalities.text.language import many_foreign
 
 ENGLISH = ["Where is my card?", "I cannot log in to my account", "The refund is late"]
 GERMAN = ["Wo ist meine Karte?", "Ich kann mich nicht anmelden", "Die Erstattung fehlt noch"]

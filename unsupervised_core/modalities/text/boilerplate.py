@@ -16,7 +16,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from unsupervised_core.encoders.cleaning import (
+from unsupervised_core.modalities.text.cleaning import (
     LONG_WORDS,
     SLOT_WORDS,
     Cleaner,

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests import needs
 from tests.mails import BLURB, NOTICE, messages
-from unsupervised_core.encoders.boilerplate import find_boilerplate
-from unsupervised_core.encoders.cleaning import Cleaner
+from unsupervised_core.modalities.text.boilerplate import find_boilerplate
+from unsupervised_core.modalities.text.cleaning import Cleaner
 
 OWN = messages(150)
 FIRST, LAST = ["Mia", "Tom", "Ines", "Raj", "Olga", "Kofi"], ["Lund", "Okafor", "Sato", "Weiss"]

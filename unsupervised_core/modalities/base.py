@@ -1,0 +1,223 @@
+"""The `Modality` protocol. Its defaults suit an item that is written as a string in a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.limits import MAX_TEXT_CHARS
+from unsupervised_core.modalities.matching import Matcher
+from unsupervised_core.modalities.traits import Trait
+from unsupervised_core.sources.records import INPUT
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Segment
+from unsupervised_core.types import Encoder, Integers, Layout
+
+PREVIEW_LENGTH = 200  # characters
+LOADED_ROWS = 1024  # converted to Python values at once
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Takes the place of an item that cannot be loaded. The item's row is rejected."""
+
+    reason: str
+    is_transient: bool = False  # Another attempt may succeed, so the next run must try again.
+
+
+class Modality:
+    """One kind of item: how it is read, embedded, shown, compared and described.
+
+    To add a kind, subclass this and pass the class to `register_modality`. It needs a `name`,
+    `recognizes` and `default_encoder`, and every other method has a default. Those take an item to
+    be a string in one column of a table.
+
+    Attributes:
+        name: Identifies the modality in a store, so it must not change.
+        noun: What one item is called in messages and in the report.
+        layout: The columns that this store's items are read from.
+    """
+
+    name: ClassVar[str]
+    noun: ClassVar[str] = "item"
+    # A table row or a vector is a record of something, so two equal ones may be different items,
+    # and all their input columns count. A text or an image is nothing but its content.
+    is_record: ClassVar[bool] = False
+    is_visual: ClassVar[bool] = False  # It loads as a Pillow image, and is shown as a thumbnail.
+    has_boilerplate: ClassVar[bool] = False  # It is prose, and is cleaned before it is embedded.
+    query_option: ClassVar[str | None] = "text"  # the argument of `search` that takes one
+    task_rows: ClassVar[int] = 512  # that a user's own encoder is expected to embed in a second
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    # Reading
+
+    @classmethod
+    def recognizes(cls, column: str, cells: pa.Array) -> bool:
+        """Whether an input column holds such items, judged by its name and its first cells."""
+        return False
+
+    def normalize(self, cell: str) -> str:
+        """An item's content, which is stored and hashed. Equal contents are exact copies."""
+        return cell.strip()
+
+    def fault(self, content: str) -> str | None:
+        """The reason to reject the row with this content, if there is one."""
+        if len(content) > MAX_TEXT_CHARS:
+            return f"the {self.noun} has more than {MAX_TEXT_CHARS:,} characters"
+        return None if content else f"the {self.noun} is empty"
+
+    @property
+    def content_in_inputs(self) -> bool:
+        """Whether the store keeps the feature columns as they were written, beside the content."""
+        return True
+
+    def job_options(self) -> dict[str, Any]:
+        """The settings that make a job read these same columns, for a generated job file."""
+        return {}
+
+    # Embedding
+
+    def default_encoder(self) -> str | Encoder:
+        """The encoder for `--features auto`: an object, or the name of a built-in one."""
+        raise InputError(f"The modality {self.name} has no default encoder. Pass one as features.")
+
+    def load(self, items: pa.Table) -> Iterator[Any]:
+        """Yield what an encoder takes for each row of `content` and `hash`, or an `Unreadable`."""
+        for batch in items.select(["content"]).to_batches(LOADED_ROWS):
+            yield from batch.column(0).to_pylist()
+
+    def divide(self, items: pa.Table, parts: int) -> list[Integers]:
+        """Divide the rows among so many tasks, each of which will load its own."""
+        return np.array_split(np.arange(len(items)), parts)
+
+    def load_query(self, query: Any) -> Any:
+        """What an encoder takes for a search query."""
+        content = self.normalize(query)
+        if fault := self.fault(content):
+            raise InputError(f"The query cannot be searched for: {fault}.")
+        return next(self.load(pa.table({"content": [content]})))
+
+    def probes(self) -> list[Any]:
+        """Fixed loaded items. An encoder is recognised on a later night by its vectors for them."""
+        return []
+
+    def loading_settings(self, encoder: Encoder) -> dict[str, bool]:
+        """The settings that record in which form an encoder object gets its items."""
+        return {}
+
+    def for_encoder(self, values: Iterable[Any], settings: Mapping[str, Any]) -> Iterable[Any]:
+        """Bring loaded items into the form that an encoder with these settings was given."""
+        return values
+
+    # Showing
+
+    def preview_columns(self, stored: Sequence[str]) -> list[str]:
+        """The columns of a segment's content file that `previews` and `full_texts` read."""
+        return ["content"]
+
+    def previews(self, rows: pa.Table) -> list[str]:
+        """One line for each row, which shows a person what the item is."""
+        return [shorten(content) for content in rows["content"].to_pylist()]
+
+    def full_texts(self, rows: pa.Table) -> pa.Array:
+        """Each item as a text of any length, for the report and for whoever labels it."""
+        return pa.array(self.previews(rows), pa.string())
+
+    def report_columns(self) -> list[str]:
+        """The input columns that the report shows as cells, in place of a text."""
+        return []
+
+    def labelling_columns(self, stored: Sequence[str]) -> list[str]:
+        """The stored input columns that a person sees while labelling, in place of a text."""
+        return [name for it in self.layout.columns if (name := INPUT + it.name) in stored]
+
+    # Duplicates
+
+    def are_copies(self, kept: str, other: str) -> bool:
+        """Whether `other` can be dropped without loss, given two contents with near vectors."""
+        return False
+
+    def matcher(self, files: Files, **options: Any) -> Matcher:
+        """The full set of duplicate tests. `options` are the other fields of a `Matcher`."""
+        return Matcher(self, files, **options)
+
+    # Cluster names
+
+    @property
+    def naming_column(self) -> str | None:
+        """The column of the content file that clusters are named from; None to number them."""
+        return "content"
+
+    @property
+    def naming_rows(self) -> int:
+        """How many items to sample for the names of all clusters together."""
+        return 12_000
+
+    def naming_excerpts(
+        self, cells: pa.ChunkedArray, beginning: Callable[[str, int], str] | None
+    ) -> pa.Array:
+        """Cut sampled cells down to what `traits` reads. `beginning` starts a cleaned text."""
+        return cells
+
+    def traits(self, clusters: Sequence[pa.Array]) -> list[list[Trait]]:
+        """For each cluster's sampled contents, what sets it apart, the best trait first."""
+        return [[] for _ in clusters]
+
+    # Export
+
+    def export_inputs(self, content: pa.Table, *, parsed: bool) -> pa.Table:
+        """Rows of a content file with their `input.` columns as written, or else `parsed`."""
+        return content
+
+    def export_column(
+        self, files: Files, segments: Sequence[Segment], target: Path, *, may_unpack: bool
+    ) -> ExportColumn | None:
+        """The column that an export adds for the items; None if the input columns hold them."""
+        return None
+
+
+@dataclass
+class ExportColumn(AbstractContextManager["ExportColumn"]):
+    """A column of an export that holds the items themselves, such as `image` or `vector`."""
+
+    field: pa.Field
+    metadata: dict[str, str] | None = None  # for the schema of the exported table
+
+    def batches(self, segment: Segment, kept: pa.BooleanArray) -> Iterator[pa.Array]:
+        """The cells of a segment's kept rows, in consecutive runs. A lost item's cell is null."""
+        raise NotImplementedError
+
+    def notes(self) -> list[str]:
+        """What the user should know once all rows are written."""
+        return []
+
+    def __exit__(self, *error: Any) -> None:
+        """Close the files that the items were fetched from."""
+
+
+def shorten(text: str) -> str:
+    """The start of a text, on one line."""
+    line = " ".join(text[: 4 * PREVIEW_LENGTH].split())
+    return line if len(line) <= PREVIEW_LENGTH else line[: PREVIEW_LENGTH - 1] + "…"
+
+
+def cell_previews(rows: pa.Table, layout: Layout) -> list[str]:
+    """Previews of items that are no text: their input cells, or else their id."""
+    names = [name for name in rows.column_names if name.startswith(INPUT)]
+    used = [name for column in layout.columns if (name := INPUT + column.name) in names]
+    hidden = {f"{INPUT}{name}".casefold() for name in (layout.id_column, *layout.excluded)}
+    shown = used or [name for name in names if name.casefold() not in hidden]
+    return [
+        shorten(", ".join(f"{n.removeprefix(INPUT)}={row[n]}" for n in shown if row[n] is not None))
+        or row["id"]
+        for row in rows.select(["id", *shown]).to_pylist()
+    ]

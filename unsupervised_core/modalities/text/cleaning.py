@@ -1,0 +1,191 @@
+"""What an encoder reads of a text: all but its markup and a fitted list of boilerplate passages.
+
+Passages are matched by their words, so case, punctuation, numbers and line breaks may differ.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from unsupervised_core.modalities.text.markup import strip_markup
+
+# So many words in a row seldom recur by chance. A shorter passage must be set off by punctuation.
+LONG_WORDS = 10
+SLOT_WORDS = 10  # The most that may vary at one place in a passage, such as a name and a date.
+SEARCHED_CHARACTERS = 200_000  # No built-in encoder reads further.
+
+# In scripts without spaces each character is a token, and counts as part of a word.
+_SYLLABIC = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese: two to a word
+_ALPHABETIC = "\u0e00-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese and Khmer: four to a word
+# Listed by exclusion, since `\w` lacks the combining marks of Indic and Arabic scripts.
+_OTHER = (
+    "\\x00-/:-@\\[-`{-\u00bf\u060c\u061f\u06d4\u0964\u0965\u2000-\u2bff\u3000-\u303f\ufe00-\ufe6f"
+    f"\uff00-\uff65\U0001f000-\U0001faff{_SYLLABIC}{_ALPHABETIC}"
+)
+_LETTERS = f"[^0-9{_OTHER}]++"
+_ADDRESS = r"https?://[!-~]++|[A-Za-z0-9._+-]{1,64}+@[A-Za-z0-9.-]*[A-Za-z]"
+_WORD = re.compile(
+    f"([{_SYLLABIC}{_ALPHABETIC}]"
+    f"|(?<![^{_OTHER}])(?:{_ADDRESS}|{_LETTERS}(?:['\u2019]{_LETTERS})*+(?![0-9])))"
+)
+_URL = re.compile(r"(https?://[^ /?#]++)[^ ]*+")
+_MAILBOX = re.compile(r"(?<![^ ])[^ @/]++@")
+_FRACTIONS = ((re.compile(f"[{_SYLLABIC}]"), 0.5), (re.compile(f"[{_ALPHABETIC}]"), 0.25))
+_BREAK = re.compile(r"[^\w ]")
+# What goes with a passage: the rest of its line, or its closing punctuation; and a rule before it.
+_LEADING = re.compile(r"\A(?:.*\n|[^\w\s]*+)", re.DOTALL)
+_TRAILING = re.compile(r"\n.*|\s[-_=*~|>\[(\s]{1,80}+\Z", re.DOTALL)
+
+
+class Tokens(NamedTuple):
+    """A text in pieces. Numbers, and codes with digits, are no words."""
+
+    words: list[str]  # in lower case, and addresses without their specifics
+    written: list[str]  # the same words as they are written
+    gaps: list[str]  # what stands before each word, and after the last
+
+    @classmethod
+    def of(cls, text: str) -> Tokens:
+        parts = _WORD.split(text)
+        written = parts[1::2]
+        joined = without_specifics(" ".join(written)).lower().replace("\u2019", "'")
+        words = joined.split(" ") if written else []
+        return cls(words, written, parts[::2])
+
+    def starts_clause(self, at: int) -> bool:
+        return not at or self.ends_clause(at) or self.written[at].istitle()
+
+    def ends_clause(self, stop: int) -> bool:
+        return stop == len(self.words) or bool(_BREAK.search(self.gaps[stop]))
+
+
+def without_specifics(words: str) -> str:
+    """Cut each address down to its host. A footer's links differ from one recipient to the next."""
+    words = _URL.sub(r"\1", words) if "://" in words else words
+    return _MAILBOX.sub("name@", words) if "@" in words else words
+
+
+def weight(word: str) -> float:
+    """How much of a word a token is. A link is its scheme and its host."""
+    if word < "\u0e00":
+        return 2 if "://" in word else 1
+    return next((fraction for script, fraction in _FRACTIONS if script.match(word)), 1)
+
+
+class Match(NamedTuple):
+    length: float  # in words, without those that differ
+    start: int
+    stop: int
+    passage: int
+
+
+class Cleaner:
+    def __init__(self, passages: Sequence[str] = ()) -> None:
+        self._passages = [Tokens.of(passage).words for passage in passages]
+        # A match starts at a passage's first two words, or at any three.
+        starts: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)  # passage -> offset
+        for number, words in enumerate(self._passages):
+            starts[tuple(words[:2])][number] = 0
+            for offset in range(1, len(words) - 2):
+                starts[tuple(words[offset : offset + 3])].setdefault(number, offset)
+        self._starts = dict(starts)
+        self._pairs = {words[:2] for words in starts}
+
+    def __call__(self, text: str) -> str:
+        """The cleaned text. A step that would leave nothing to embed is skipped."""
+        return self.strip_passages(self.strip_markup(text))
+
+    @staticmethod
+    def strip_markup(text: str) -> str:
+        shown = strip_markup(text)
+        return shown if shown.strip() else text
+
+    def strip_passages(self, text: str) -> str:
+        own = self._without_passages(text[:SEARCHED_CHARACTERS])
+        return own + text[SEARCHED_CHARACTERS:] if own else text
+
+    def beginning(self, text: str, characters: int) -> str:
+        """The first characters of the cleaned text, without the cost of cleaning all of it."""
+        text, read = self.strip_markup(text), 4 * characters
+        while read < min(len(text), SEARCHED_CHARACTERS):
+            if len(own := self._without_passages(text[:read])) >= 2 * characters:
+                return own[:characters]
+            read *= 4
+        return self.strip_passages(text)[:characters]
+
+    def _without_passages(self, text: str) -> str:
+        if not self._passages:
+            return text
+        tokens = Tokens.of(text)
+        if not (matches := self.find(tokens)):
+            return text
+        starts, stops = [0, *(it.stop for it in matches)], [*(it.start for it in matches), None]
+        pieces = []
+        for start, stop in zip(starts, stops, strict=True):
+            if words := tokens.written[start:stop]:
+                first, *gaps = tokens.gaps[start : start + len(words) + 1]
+                first = _LEADING.sub("", first) if start else first
+                gaps[-1] = gaps[-1] if stop is None else _TRAILING.sub("", gaps[-1])
+                pieces.append((first + "".join(map(str.__add__, words, gaps))).strip())
+        return "\n".join(pieces)
+
+    def passages_in(self, text: str) -> set[int]:
+        """The positions in the list of the passages that a text has."""
+        tokens = Tokens.of(self.strip_markup(text)[:SEARCHED_CHARACTERS])
+        return {match.passage for match in self.find(tokens)}
+
+    def find(self, tokens: Tokens, start: int = 0, stop: int | None = None) -> list[Match]:
+        """The matches that begin in a range of the words, in order."""
+        matches = list(self._scan(tokens.words, start, len(tokens.words) if stop is None else stop))
+        starts, stops = {it.start for it in matches}, {it.stop for it in matches}
+        return [
+            it
+            for it in matches
+            if it.length >= LONG_WORDS
+            or (
+                (it.start in stops or tokens.starts_clause(it.start))
+                and (it.stop in starts or tokens.ends_clause(it.stop))
+            )
+        ]
+
+    def _scan(self, words: list[str], at: int, stop: int) -> Iterator[Match]:
+        while at < stop:
+            if (pair := tuple(words[at : at + 2])) in self._pairs:
+                triple = tuple(words[at : at + 3])
+                starts = self._starts.get(triple, {}) | self._starts.get(pair, {})
+                found = (self._follow(words, at, *start) for start in starts.items())
+                if best := max(filter(None, found), default=None):
+                    yield best
+                    at = best.stop
+                    continue
+            at += 1
+
+    def _follow(self, words: list[str], start: int, number: int, offset: int) -> Match | None:
+        """Match a whole passage or a long part of it, skipping the few words that differ."""
+        passage, at = self._passages[number], start
+        matched: list[str] = []
+        while at < len(words) and offset < len(passage):
+            if words[at] == passage[offset]:
+                matched.append(words[at])
+                at, offset = at + 1, offset + 1
+            elif resumed := _resume(words, at, passage, offset):
+                at, offset = resumed
+            else:
+                break
+        length = sum(map(weight, matched))
+        is_match = length >= LONG_WORDS or len(matched) == len(passage)
+        return Match(length, start, at, number) if is_match else None
+
+
+def _resume(words: list[str], at: int, passage: list[str], offset: int) -> tuple[int, int] | None:
+    """The nearest places ahead at which the text and the passage have two words in common."""
+    most = int(SLOT_WORDS / weight(passage[offset])) + 1
+    places = reversed(range(offset, min(offset + most, len(passage) - 1)))
+    ahead = {(passage[place], passage[place + 1]): place for place in places}
+    for place in range(at, min(at + most, len(words) - 1)):
+        if (pair := (words[place], words[place + 1])) in ahead:
+            return place, ahead[pair]
+    return None

@@ -1,0 +1,95 @@
+"""Given vectors: a column of lists, the rows of an array, or numeric columns taken as they are.
+
+With the default encoder, `none`, a vector is its own features, and the store keeps it only once.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.modalities.base import LOADED_ROWS, ExportColumn
+from unsupervised_core.modalities.table import RecordModality
+from unsupervised_core.modalities.table.matching import RecordMatcher
+from unsupervised_core.modalities.traits import Trait, folder_traits
+from unsupervised_core.sources.columns.cells import name_key, name_keys
+from unsupervised_core.sources.records import INPUT
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Segment
+from unsupervised_core.store.vectors import read_vectors, to_column, to_matrix
+from unsupervised_core.types import Doubles, Floats
+
+
+class VectorModality(RecordModality):
+    name = noun = query_option = "vector"
+
+    @property
+    def _is_by_column(self) -> bool:
+        """Whether each dimension is an input column of its own."""
+        return any(column.role != "vector" for column in self.layout.columns)
+
+    @property
+    def content_in_inputs(self) -> bool:
+        return self._is_by_column or not self.layout.columns
+
+    def job_options(self) -> dict[str, Any]:
+        return {} if self.content_in_inputs else {"vector_column": self.layout.columns[0].name}
+
+    def default_encoder(self) -> str:
+        return "none"
+
+    def load(self, items: pa.Table) -> Iterator[Floats]:
+        for batch in items.select(["content"]).to_batches(LOADED_ROWS):
+            yield from to_matrix(batch.column(0))
+
+    def load_query(self, query: Any) -> Doubles:
+        try:
+            vector = np.asarray(query, np.float64)
+        except (TypeError, ValueError):
+            vector = np.empty(0)
+        if vector.shape != (self.layout.dims,) or not np.isfinite(vector).all():
+            raise InputError(f"A query must be a list of {self.layout.dims} finite numbers.")
+        return vector - (self.layout.origin or 0)
+
+    def probes(self) -> list[Floats]:
+        return [np.cos(np.arange(self.layout.dims or 1, dtype=np.float32))]
+
+    def labelling_columns(self, stored: Sequence[str]) -> list[str]:
+        """A vector tells a person nothing, so the other input columns come first."""
+        used = super().labelling_columns(stored)
+        hidden = name_keys([self.layout.id_column, *self.layout.excluded])
+        others = [name for name in stored if name.startswith(INPUT) and name not in used]
+        return [it for it in others if name_key(it.removeprefix(INPUT)) not in hidden] + used
+
+    def matcher(self, files: Files, **options: Any) -> RecordMatcher:
+        return RecordMatcher(self, files, **options)
+
+    @property
+    def naming_column(self) -> str | None:
+        return "id" if self.layout.ids == "path" else None
+
+    def traits(self, clusters: Sequence[pa.Array]) -> list[list[Trait]]:
+        return folder_traits([paths.to_pylist() for paths in clusters])
+
+    def export_column(
+        self, files: Files, segments: Sequence[Segment], target: Path, *, may_unpack: bool
+    ) -> ExportColumn | None:
+        return None if self._is_by_column else VectorColumn(files, segments[0], self.layout.origin)
+
+
+class VectorColumn(ExportColumn):
+    """The vectors as they were given, which takes float64 if the store has subtracted an origin."""
+
+    def __init__(self, files: Files, first: Segment, origin: Sequence[float]) -> None:
+        self._files, self._origin = files, origin
+        super().__init__(pa.field("vector", self._read(first).type))
+
+    def batches(self, segment: Segment, kept: pa.BooleanArray) -> Iterator[pa.Array]:
+        yield self._read(segment).filter(kept)
+
+    def _read(self, segment: Segment) -> pa.Array:
+        vectors = read_vectors(self._files, segment.encoded)
+        return to_column(np.add(vectors, self._origin) if self._origin else vectors)
