@@ -106,6 +106,11 @@ def embed(encoder: Encoder, values: Iterable[Any]) -> Embedded:
     return Embedded(vectors, failures, dict(counts))
 
 
+def is_invertible(spec: EncoderSpec) -> bool:
+    """Whether `in_own_units` can turn the encoder's vectors back into rows."""
+    return bool(spec.settings["family"] == "table")
+
+
 def in_own_units(spec: EncoderSpec, arrays: Arrays | None, centroids: Floats) -> pa.Table | None:
     """A table's centroids as rows of that table; None for other encoders."""
     if spec.settings["family"] != "table" or arrays is None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from unsupervised_core import encoders
 from unsupervised_core.encoders import Embedded
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.modalities.text.cleaning import Cleaner
 from unsupervised_core.sources import Unreadable
 from unsupervised_core.store.arrays import read_arrays
@@ -17,6 +18,12 @@ from unsupervised_core.store.manifest import Features
 from unsupervised_core.types import Encoder, Floats, StoredFile
 
 _fitted_arrays = lru_cache(maxsize=1)(read_arrays)
+
+
+def needs_preparation(features: Features) -> bool:
+    """Whether a run has yet to look for the boilerplate of these texts."""
+    is_raw = features.encoder.settings.get("raw_text", False)
+    return modality_of(features.layout).has_boilerplate and not (features.preparation or is_raw)
 
 
 def cleaner_of(files: Files, features: Features) -> Cleaner | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,7 +15,9 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_TEXT_CHARS
 from unsupervised_core.modalities.matching import Matcher
 from unsupervised_core.modalities.traits import Trait
+from unsupervised_core.sources import Unreadable as OldUnreadable  # TEMPORARY
 from unsupervised_core.sources.records import INPUT
+from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.types import Encoder, Integers, Layout
@@ -25,7 +27,7 @@ LOADED_ROWS = 1024  # converted to Python values at once
 
 
 @dataclass(frozen=True)
-class Unreadable:
+class Unreadable(OldUnreadable):
     """Takes the place of an item that cannot be loaded. The item's row is rejected."""
 
     reason: str
@@ -131,6 +133,18 @@ class Modality:
     def full_texts(self, rows: pa.Table) -> pa.Array:
         """Each item as a text of any length, for the report and for whoever labels it."""
         return pa.array(self.previews(rows), pa.string())
+
+    def thumbnails(self, items: pa.Table, encode: Callable[[Any], bytes]) -> list[bytes | None]:
+        """Load each visual item and `encode` it as a small file; None if it cannot be loaded."""
+        made: list[bytes | None] = [None] * len(items)
+        with suppress(OutageError):  # The host of an old, appended image may be gone for good.
+            for row, image in enumerate(self.load(items)):
+                made[row] = None if isinstance(image, Unreadable) else encode(image)
+        return made
+
+    def file_urls(self, items: pa.Table) -> list[str | None]:
+        """The path or URL of each item that is a file of its own, which a browser could link to."""
+        return [None] * len(items)
 
     def report_columns(self) -> list[str]:
         """The input columns that the report shows as cells, in place of a text."""

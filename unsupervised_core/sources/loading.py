@@ -32,8 +32,8 @@ _THUMBNAIL = (512, 512)
 def load(items: pa.Table, layout: Layout) -> Iterator[Any]:  # TEMPORARY
     from unsupervised_core.modalities import modality_of
 
-    for it in modality_of(layout).load(items):
-        yield Unreadable(it.reason) if type(it).__name__ == "Unreadable" else it
+    if len(items):
+        yield from modality_of(layout).load(items)
 
 
 def share_out(images: pa.Table, shares: int) -> list[Integers]:  # TEMPORARY

@@ -98,6 +98,11 @@ class ImageModality(Modality):
         """Where to find each image."""
         return pa.array(map(_spell_address, rows["content"].to_pylist()), pa.string())
 
+    def file_urls(self, items: pa.Table) -> list[str | None]:
+        return [
+            it["url"] if it["position"] is None else None for it in items["content"].to_pylist()
+        ]
+
     def labelling_columns(self, stored: Sequence[str]) -> list[str]:
         return []
 

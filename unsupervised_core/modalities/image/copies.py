@@ -11,6 +11,6 @@ from unsupervised_core.modalities.image.matching import (  # noqa: F401
 def Pictures(rows, layout):  # type: ignore[no-untyped-def]
     it = ImageComparer(rows, modality_of(layout))
     real = it.prefetch
-    it.packed_rows = lambda: [0]  # type: ignore
-    it.prefetch = lambda rows, work: real(work)  # type: ignore
+    it.packed_rows = lambda: [0]
+    it.prefetch = lambda rows, work: real(work)
     return it
