@@ -51,10 +51,7 @@ def embed(
     """Return a row for every value. An unreadable one is among the failures."""
     failures: dict[int, str] = {}
     readable: list[int] = []
-    if features.layout.kind == "image" and not features.encoder.settings.get("auto_contrast"):
-        from unsupervised_core.sources.images import without_auto_contrast
-
-        values = map(without_auto_contrast, values)
+    values = modality_of(features.layout).for_encoder(values, features.encoder.settings)
     counts: Counter[str] = Counter()
     if cleaner := cleaner_of(files, features):
         values = _cleaned(cleaner, values, counts)

@@ -20,9 +20,8 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from unsupervised_core.limits import MAX_PIXELS, MAX_SIDE
 from unsupervised_core.modalities.base import Unreadable
 from unsupervised_core.modalities.image import rasters
+from unsupervised_core.sizes import SIZES
 
-# Turning and converting make several copies, so a larger image is subsampled to this size first.
-_WORKING_PIXELS = 32_000_000
 # Pillow knows more formats, some of which it hands to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "HEIF")
 _DEEP_GREY = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
@@ -101,7 +100,9 @@ def _pages(
 def _pictures(data: bytes, start: int, auto_contrast: bool) -> Iterator[Image.Image]:
     if auto_contrast and (pages := rasters.pages_of(data)):
         count = sum(map(rasters.count_pictures, pages))
-        shown = ((page, it) for page in pages for it in rasters.pictures(page, _WORKING_PIXELS))
+        shown = (
+            (page, it) for page in pages for it in rasters.pictures(page, SIZES.working_pixels)
+        )
         for page, image in islice(shown, start, None):
             size = page.imagewidth, page.imagelength
             yield _finished(image, Original(size, count, data, len(data)))
@@ -146,7 +147,7 @@ def _deep_picture(file: Image.Image, data: bytes) -> Image.Image | None:
     """The frame with auto-contrast, if its samples have more than 8 bits."""
     if (samples := _deep_samples(file, data)) is None:
         return None
-    if file.width * file.height > _WORKING_PIXELS:
+    if file.width * file.height > SIZES.working_pixels:
         samples = samples[::2, ::2]
     colours = 1 if samples.shape[2] < 3 else 3
     shown = rasters.to_8_bits(samples[..., :colours], 1 if file.mode == "F" else 65535)
@@ -175,10 +176,10 @@ def _deep_samples(file: Any, data: bytes) -> NDArray[Any] | None:
 
 def _loaded(image: Image.Image) -> Image.Image:
     """Every encoder averages over far more pixels than subsampling leaves out."""
-    if image.width * image.height > _WORKING_PIXELS:
+    if image.width * image.height > SIZES.working_pixels:
         image.draft(None, (image.width // 2, image.height // 2))
     image.load()
-    if image.width * image.height <= _WORKING_PIXELS:
+    if image.width * image.height <= SIZES.working_pixels:
         return image
     return image.resize((image.width // 2, image.height // 2), Image.Resampling.NEAREST)
 

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from unsupervised_core.limits import MAX_PIXELS, MAX_SIDE
+from unsupervised_core.sizes import SIZES
 
-MAX_RASTER_BYTES = 6 * MAX_PIXELS  # as much as the largest photo takes in 16-bit RGB
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # TIFF's photometric interpretations
 _PREMULTIPLIED_ALPHA, _ALPHA = 1, 2  # TIFF's kinds of extra samples
@@ -82,10 +82,10 @@ def pictures(page: Any, max_pixels: int) -> Iterator[Image.Image]:
     width, height = page.imagewidth, page.imagelength
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise Image.DecompressionBombError
-    if max(page.size, prod(page.chunks)) * page.dtype.itemsize > MAX_RASTER_BYTES:
+    if max(page.size, prod(page.chunks)) * page.dtype.itemsize > SIZES.max_raster_bytes:
         raise TooManyBandsError(
             f"the raster's {page.samplesperpixel:,} bands of {page.bitspersample} bits take more "
-            f"than {MAX_RASTER_BYTES >> 20} MiB; cut it into tiles, or keep fewer bands"
+            f"than {SIZES.max_raster_bytes >> 20} MiB; cut it into tiles, or keep fewer bands"
         )
     step = 1 if width * height <= max_pixels else 2
     # (separate bands, depth, height, width, interleaved bands), of which the first or last is 1
