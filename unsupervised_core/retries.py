@@ -1,4 +1,9 @@
-"""Which failures of storage may pass, and how long to wait for that."""
+"""Which failures of storage are transient, and how they are retried with exponential backoff.
+
+Server errors, throttling, timeouts, dropped connections, cut-off bodies and what a network disk
+reports are retried: five times over about eight seconds, or on S3 nine times by its own client. A
+missing file, denied access, a full disk, an unknown host name and a bad certificate are not.
+"""
 
 import errno
 import os
@@ -23,7 +28,7 @@ ATTEMPTS = 5
 # as the others.
 S3_ATTEMPTS = 9
 
-# What a network disk or a crowded machine reports, of a file that is sound.
+# What a network disk or a crowded machine reports, of a file that is intact.
 _ERRNOS = {
     errno.EAGAIN,
     errno.EHOSTDOWN,
@@ -71,7 +76,7 @@ def _backoff(state: RetryCallState) -> float:
     return wait_exponential_jitter(multiplier=first, jitter=first)(state)
 
 
-# Makes a function try again. The S3 client has retries of its own, and needs none of these.
+# A decorator. The S3 client has retries of its own, and needs none of these.
 retry_transient = retry(
     retry=retry_if_exception(is_transient),
     stop=stop_after_attempt(ATTEMPTS),

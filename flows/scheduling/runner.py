@@ -8,7 +8,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -157,14 +156,7 @@ class Runner:
             record_failure(Files.at(self._job.out), error, started)
 
 
-class _Watched(ChildProcess):
-    def has_ended(self, within: float = 0) -> bool:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(within)
-        return self._process.returncode is not None
-
-
-class RunProcess(_Watched):
+class RunProcess(ChildProcess):
     """One flow run in a child process, which can crash alone and gives all its memory back.
 
     The child prints an empty line when it makes progress, and one line of JSON for its outcome.
@@ -173,11 +165,11 @@ class RunProcess(_Watched):
     def __init__(self, scheduled: ScheduledJob, run: UUID, env: Mapping[str, str]) -> None:
         module = f"{__package__}.run_process"
         super().__init__("The run", module, str(run), json.dumps(asdict(scheduled)), env=env)
-        self.run, self.pid, self.started = run, self._process.pid, datetime.now(UTC)
+        self.run, self.pid, self.started = run, self.process.pid, datetime.now(UTC)
         self.details: str | None = None  # the unredacted error, for the terminal only
         self._output, self._last_progress = b"", time.monotonic()
-        assert self._process.stdout
-        self._pipe = self._process.stdout.fileno()
+        assert self.process.stdout
+        self._pipe = self.process.stdout.fileno()
         os.set_blocking(self._pipe, False)
 
     def stalled_seconds(self) -> float:
@@ -189,11 +181,11 @@ class RunProcess(_Watched):
 
     def finish(self, interrupted: State | None = None) -> State:
         """Stop the child if it is still running, and return its outcome."""
-        assert self._process.stdin
+        assert self.process.stdin
         with self:
-            self._process.stdin.close()
+            self.process.stdin.close()
             if not self.has_ended(SIZES.process_stop_seconds):
-                self._process.kill()
+                self.process.kill()
             self.stalled_seconds()
             if self._output:
                 state, message, self.details = json.loads(self._output.splitlines()[0])
@@ -201,13 +193,13 @@ class RunProcess(_Watched):
             return interrupted or Crashed(message=f"The run's process {self._cause()}.")
 
     def _cause(self) -> str:
-        status = self._process.wait()
+        status = self.process.wait()
         if status == -signal.SIGKILL:
             return "was killed, perhaps for lack of memory"
         if status < 0:
             return f"ended on a signal: {signal.strsignal(-status)}"
         ended = f"ended with status {status}"
-        self.details = f"The run's process {ended}: {scrubbed(self._last_words())}"
+        self.details = f"The run's process {ended}: {scrubbed(self.last_log_line())}"
         return f"{ended}. The schedule's output says why"
 
 

@@ -11,12 +11,13 @@ from typing import Any
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.settings import get_current_settings, temporary_settings
 
+from unsupervised_core.engine.cluster.child_process import ChildProcess
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import without_secrets
 from unsupervised_core.pipeline.webhook import Webhook
 from unsupervised_flows import server
 from unsupervised_flows.scheduling.job import ScheduledJob
-from unsupervised_flows.scheduling.runner import Runner, _Watched
+from unsupervised_flows.scheduling.runner import Runner
 
 
 def serve(scheduled: ScheduledJob, say: Callable[[str], None]) -> None:
@@ -84,7 +85,7 @@ class LocalServer(ExitStack):
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
         }
         self.process = self.enter_context(
-            _Watched("The local Prefect server", server.PROGRAM, str(self._port), env=settings)
+            ChildProcess("The local Prefect server", server.PROGRAM, str(self._port), env=settings)
         )
         ui = self.process.announced.removesuffix("/api")
         self._port = int(ui.rpartition(":")[2])  # A restart keeps it, since a run may be waiting.

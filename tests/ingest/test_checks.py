@@ -3,7 +3,6 @@ import pytest
 import unsupervised_core as uc
 from tests.samples import Words, texts, write_csv
 from unsupervised_core.errors import BadRunError
-from unsupervised_core.ingest import checks as guard
 
 
 @pytest.fixture
@@ -26,8 +25,8 @@ def test_losing_a_tenth_fails_and_leaves_the_last_run_current(night, tmp_path):
     assert night(range(179), max_lost=0.11).status()["items_removed"] == 21
 
 
-def test_new_rejects_are_counted_alike_in_any_number_of_buckets(night, monkeypatch):
-    monkeypatch.setattr(guard, "BUCKET_ROWS", 9)
+def test_new_rejects_are_counted_alike_in_any_number_of_buckets(night, set_sizes):
+    set_sizes(bucket_rows=9)
     night(range(20), empty=15, max_rejected=1)
     with pytest.raises(BadRunError, match="12 of 13 new or changed rows"):
         night(range(21), empty=27)

@@ -2,7 +2,6 @@ import pytest
 
 import unsupervised_core as uc
 from tests.samples import Words, by_id, texts, write_csv, write_pictures
-from unsupervised_core.ingest import match
 
 
 def test_ids_stay_as_written_and_keep_their_own_vectors(run, tmp_path):
@@ -55,7 +54,7 @@ def test_identical_repeats_are_harmless_rejects_however_many(run, tmp_path):
     assert (status["rows_in"], status["rows_out"], status["rows_rejected"]) == (80, 40, 40)
 
 
-def test_the_number_of_buckets_changes_nothing(run, tmp_path, monkeypatch):
+def test_the_number_of_buckets_changes_nothing(run, tmp_path, set_sizes):
     def two_nights(out):
         for numbers in ([*range(60), 5, 5], [*range(3, 70), 5]):
             file = write_csv(tmp_path / "in.csv", text=texts(numbers))
@@ -63,7 +62,7 @@ def test_the_number_of_buckets_changes_nothing(run, tmp_path, monkeypatch):
         return results.table("items")
 
     one = two_nights("one")
-    monkeypatch.setattr(match, "BUCKET_ROWS", 7)
+    set_sizes(bucket_rows=7)
     assert two_nights("many").equals(one)
 
 
@@ -100,7 +99,7 @@ def test_a_key_follows_its_picture_when_files_trade_names(run, tmp_path, append)
     moves = [(0, "x"), (1, 0), ("x", 1), (2, "moved"), (3, 4), (5, "renamed")]  # 4 is overwritten
     for old, new in moves:
         (folder / f"{old}.png").replace(folder / f"{new}.png")
-    (spare / "10.png").replace(folder / "2.png")  # a stranger under a name that has come free
+    (spare / "10.png").replace(folder / "2.png")  # a new image under a name that has come free
     (spare / "11.png").replace(folder / "6.png")  # an edit
 
     results = run(folder, features="pixels", neighbors=2, append=append)

@@ -2,7 +2,7 @@ from threading import Barrier, get_ident
 
 import pytest
 
-from unsupervised_core.numerics.threads import each, threads
+from unsupervised_core.numerics.threads import parallel_map, threads
 
 
 def test_pieces_run_side_by_side_and_come_back_in_order():
@@ -13,18 +13,18 @@ def test_pieces_run_side_by_side_and_come_back_in_order():
         return piece * 2
 
     with threads(3):
-        assert each(meet, range(6)) == [0, 2, 4, 6, 8, 10]
+        assert parallel_map(meet, range(6)) == [0, 2, 4, 6, 8, 10]
 
 
 def test_only_the_caller_s_thread_works_unless_more_are_granted():
-    assert set(each(lambda _: get_ident(), range(50))) == {get_ident()}
+    assert set(parallel_map(lambda _: get_ident(), range(50))) == {get_ident()}
 
 
 def test_a_step_may_spread_its_own_pieces():
     with threads(2):
-        assert each(lambda n: sum(each(abs, range(n))), [3, 4, 5]) == [3, 6, 10]
+        assert parallel_map(lambda n: sum(parallel_map(abs, range(n))), [3, 4, 5]) == [3, 6, 10]
 
 
 def test_an_error_in_any_piece_reaches_the_caller():
     with threads(3), pytest.raises(ZeroDivisionError):
-        each(lambda n: 1 / (n - 40), range(50))
+        parallel_map(lambda n: 1 / (n - 40), range(50))

@@ -35,7 +35,7 @@ def test_a_map_keeps_neighbours_together(digits):
     assert trustworthiness(X[:700], points, n_neighbors=10) >= 0.98
 
 
-def test_new_items_join_their_likes_and_move_no_old_one(digits):
+def test_new_items_join_similar_ones_and_move_no_old_one(digits):
     X, y, old, _ = digits
     points = mapped(X, old)
     assert np.array_equal(points[:700], old)
@@ -43,12 +43,12 @@ def test_new_items_join_their_likes_and_move_no_old_one(digits):
     assert np.mean(beside == y[700:]) >= 0.95
 
 
-def test_a_new_topic_gets_one_spot_of_its_own(digits):
+def test_a_new_topic_gets_one_region_of_its_own(digits):
     X, _, old, zeros = digits
-    island = mapped(np.concatenate([X[:700], zeros]), old)[700:]
+    group = mapped(np.concatenate([X[:700], zeros]), old)[700:]
     width = np.ptp(old, axis=0).max()
-    assert 0.02 * width < cdist(island, old).min() < 0.3 * width
-    assert 0.05 * width < np.ptp(island, axis=0).max() < 0.4 * width
+    assert 0.02 * width < cdist(group, old).min() < 0.3 * width
+    assert 0.05 * width < np.ptp(group, axis=0).max() < 0.4 * width
 
 
 @pytest.mark.parametrize("dims", [2, 3])
@@ -62,7 +62,7 @@ def test_several_new_topics_lie_apart(dims):
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 50])
 @pytest.mark.parametrize(("width", "dims"), [(1, 2), (2, 3), (5, 2)])
-def test_few_items_and_few_dimensions_get_distinct_places(rows, width, dims):
+def test_few_items_and_few_dimensions_get_distinct_positions(rows, width, dims):
     vectors = np.random.default_rng(0).normal(size=(rows + 1, width))
     points = mapped(vectors, mapped(vectors[:rows], dims=dims), dims)
     assert np.isfinite(points).all()
@@ -70,7 +70,7 @@ def test_few_items_and_few_dimensions_get_distinct_places(rows, width, dims):
 
 
 @pytest.mark.parametrize("distinct", [1, 4, 60])
-def test_equal_vectors_share_a_place_also_on_a_later_night(distinct):
+def test_equal_vectors_share_a_position_also_on_a_later_night(distinct):
     vectors = blobs(distinct)[0][np.minimum(np.arange(500), distinct - 1)]
     points = mapped(vectors, mapped(vectors[:400]))
     assert np.isfinite(points).all()

@@ -1,4 +1,8 @@
-"""Map a step over the rows of a Dask or NumPy array, chunk by chunk, and reduce the results."""
+"""Map and reduce over the rows of a Dask or NumPy array, chunk by chunk.
+
+An algorithm that is written with these functions has one implementation for both kinds of array.
+A Dask array's chunks become tasks, and a NumPy array's are spread over this process's threads.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +14,12 @@ from uuid import uuid4
 
 import dask
 import numpy as np
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.threads import each, spans, threads
+from unsupervised_core.engine.tasks import call, share, tree_reduce
+from unsupervised_core.numerics.threads import parallel_map, spans, threads
 
 Array: TypeAlias = Any  # (n, d): a numpy.ndarray, or a dask.array.Array chunked by rows alone
 Result = TypeVar("Result")
@@ -41,14 +46,15 @@ def thread_count() -> int:
 def map_reduce(
     X: Array, step: Callable[[NDArray[Any]], Result], merge: Callable[[Sequence[Result]], Result]
 ) -> Result:
-    """Run a step on every chunk, and merge the results in a tree that the chunks alone shape."""
+    """Run a step on every chunk, and merge the results in an order that the chunks alone decide."""
     if isinstance(X, np.ndarray):
-        return _reduce_here(X, _spans(X), step, merge)
-    shared = _task("step", partial, step)  # one copy of the step's arrays for each worker
-    level = [_task("map", _call, shared, chunk) for chunk, _ in _chunks(X)]
-    while len(level) > 1:
-        level = [_task("merge", merge, level[group]) for group in spans(len(level), _FAN_IN)]
-    return level[0].compute()
+        chunks, merged = _spans(X), list[Result]()
+        for batch in spans(len(chunks), 4 * _FAN_IN):  # so that few results are held at once
+            merged = [merge(merged + parallel_map(lambda rows: step(X[rows]), chunks[batch]))]
+        return merged[0]
+    shared = share(partial(step))  # one copy of the step's arrays for each worker
+    results = [call(_map, shared, chunk) for chunk, _ in _chunks(X)]
+    return tree_reduce(partial(_merge, merge), results, _FAN_IN).compute()
 
 
 def fold(X: Array, step: Callable[[Result, NDArray[Any]], Result], state: Result) -> Result:
@@ -56,7 +62,7 @@ def fold(X: Array, step: Callable[[Result, NDArray[Any]], Result], state: Result
     if isinstance(X, np.ndarray):
         return step(state, X)
     for chunk, _ in _chunks(X):
-        state = _task("fold", partial(step, state), chunk).compute()
+        state = call(_map, partial(step, state), chunk).compute()
     return state
 
 
@@ -64,7 +70,7 @@ def map_rows(X: Array, step: Callable[[NDArray[Any]], NDArray[Any]], like: NDArr
     """Map each row to one shaped and typed as those of `like`. A Dask array stays lazy."""
     if isinstance(X, np.ndarray):
         with threads(thread_count()):
-            return np.concatenate(each(lambda rows: step(X[rows]), _spans(X)))
+            return np.concatenate(parallel_map(lambda rows: step(X[rows]), _spans(X)))
     chunks = (X.chunks[0], *((length,) for length in like.shape[1:]))
     dropped = [1] * (like.ndim == 1)
     name = f"map-{uuid4().hex}"
@@ -77,20 +83,20 @@ def on_sample(X: Array, size: int, seed: int, step: Callable[[NDArray[Any]], Res
     The rows depend on the seed and the array's length alone, and never visit a cluster's client.
     """
     whole = size >= len(X)
-    picks = np.arange(len(X)) if whole else _draw(len(X), size, seed)
+    picks = np.arange(len(X)) if whole else _stratified_sample(len(X), size, seed)
     if isinstance(X, np.ndarray):
         return step(X if whole else X[picks])
     parts = []
     for chunk, rows in _chunks(X):
         first, last = np.searchsorted(picks, [rows.start, rows.stop])
         if first < last:
-            places = (picks[first:last] - rows.start).astype(np.uint32)
-            parts.append(chunk if whole else _task("sample", np.take, chunk, places, 0))
-    return _task("train", _on_joined, partial(step), parts).compute()
+            positions = (picks[first:last] - rows.start).astype(np.uint32)
+            parts.append(chunk if whole else call(np.take, chunk, positions, 0))
+    return call(_train, partial(step), *parts).compute()
 
 
-def _draw(n_rows: int, size: int, seed: int) -> NDArray[np.int64]:
-    """One row from each of `size` even stretches, in memory that does not grow with the array."""
+def _stratified_sample(n_rows: int, size: int, seed: int) -> NDArray[np.int64]:
+    """One row from each of `size` equal strata, in memory that does not grow with the array."""
     edges = (np.arange(size + 1) * (n_rows / size)).astype(np.int64)
     edges[-1] = n_rows
     return np.random.default_rng([seed, 0]).integers(edges[:-1], edges[1:])
@@ -110,27 +116,14 @@ def _chunks(X: Array) -> list[tuple[Delayed, slice]]:
     ]
 
 
-def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Delayed:
-    return delayed(function, name=name)(*arguments, dask_key_name=f"{name}-{uuid4().hex}")
-
-
-def _call(step: Callable[[NDArray[Any]], Result], chunk: NDArray[Any]) -> Result:
+def _map(step: Callable[[NDArray[Any]], Result], chunk: NDArray[Any]) -> Result:
     return step(chunk)
 
 
-def _on_joined(step: Callable[[NDArray[Any]], Result], parts: list[NDArray[Any]]) -> Result:
+def _merge(merge: Callable[[Sequence[Result]], Result], *results: Result) -> Result:
+    return merge(results)
+
+
+def _train(step: Callable[[NDArray[Any]], Result], *parts: NDArray[Any]) -> Result:
     with threads(thread_count()):
         return step(parts[0] if len(parts) == 1 else np.concatenate(parts))
-
-
-def _reduce_here(
-    X: NDArray[Any],
-    chunks: list[slice],
-    step: Callable[[NDArray[Any]], Result],
-    merge: Callable[[Sequence[Result]], Result],
-) -> Result:
-    """Merge after each wave of chunks, so that few results are held at once."""
-    done: list[Result] = []
-    for wave in spans(len(chunks), 4 * _FAN_IN):
-        done = [merge(done + each(lambda rows: step(X[rows]), chunks[wave]))]
-    return done[0]

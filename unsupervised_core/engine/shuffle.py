@@ -31,7 +31,7 @@ from dask.delayed import Delayed, delayed
 from unsupervised_core.engine.sql import query
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.types import StoredFile
+from unsupervised_core.types import FileStore, StoredFile
 
 Block = TypeVar("Block")
 
@@ -176,7 +176,7 @@ class ShuffledRows:
 class FileShuffle:
     """Shuffles by the column `to`, through Parquet files in a folder that every worker reaches."""
 
-    files: Any  # TEMPORARY: FileStore
+    files: FileStore
     folder: str
     fan_out: int = field(default_factory=lambda: SIZES.file_shuffle_fan_out)
 
@@ -201,7 +201,7 @@ class FileShuffle:
         if partition is None or not partition.blocks:
             return None
         return pa.concat_tables(
-            _read_row_group(self.files, block.file, block.number) for block in partition.blocks
+            self.files.read_row_group(block.file, block.number) for block in partition.blocks
         )
 
     def _split_again(self, batch: ShuffledRows, stride: int) -> ShuffleFile:
@@ -220,7 +220,7 @@ class FileShuffle:
                 extents.append((len(block), block.nbytes))
                 yield block
 
-        file = _write_row_groups(self.files, path, table.schema, blocks())
+        file = self.files.write_row_groups(path, table.schema, blocks())
         groups = [RowGroup(file, number, *extent) for number, extent in enumerate(extents)]
         return ShuffleFile(dict(zip(present.tolist(), groups, strict=True)))
 
@@ -239,24 +239,6 @@ def _batches(blocks: Sequence[RowGroup]) -> Iterator[ShuffledRows]:
 
 # TEMPORARY: everything below.
 FAN = 128
-
-
-def _read_row_group(files: Any, file: StoredFile, number: int) -> pa.Table:
-    with files.parquet(file) as parquet:
-        return parquet.read_row_group(number, use_threads=False)
-
-
-def _write_row_groups(files: Any, path: str, schema: pa.Schema, groups: Any) -> StoredFile:
-    if hasattr(files, "write_row_groups"):
-        return files.write_row_groups(path, schema, groups)
-    from unsupervised_core.store import shards
-
-    sink, rows = pa.BufferOutputStream(), 0
-    with shards.open_writer(sink, schema, compact=False) as writer:
-        for group in groups:
-            writer.write_table(group, row_group_size=len(group))
-            rows += len(group)
-    return files.write_sealed(path, sink.getvalue(), rows)
 
 
 class DirectPost(MemoryShuffle):
@@ -292,6 +274,7 @@ def _listed(*values: Any) -> list[Any]:
 
 
 class ScratchPost(FileShuffle):
+    files: Any
     send, deliver, open = FileShuffle.write, FileShuffle.route, FileShuffle.read
 
     def portion(self, mail: ShuffledRows, number: int, portions: int) -> ShuffledRows:

@@ -17,23 +17,23 @@ from sklearn.utils.validation import validate_data
 from unsupervised_core.engine.arrays import Array, chunk_rows, thread_count
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.numerics.threads import each, spans, threads
+from unsupervised_core.numerics.threads import parallel_map, spans, threads
 from unsupervised_core.types import Metric
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class _RefusedError(InputError, InvalidParameterError):
-    """Both ours and what scikit-learn's users catch: a ValueError and a TypeError."""
+class _InvalidArgumentError(InputError, InvalidParameterError):
+    """An `InputError`, and also what scikit-learn's users catch: a ValueError and a TypeError."""
 
 
 @contextmanager
 def as_input_error() -> Iterator[None]:
-    """Make the refusal of one of scikit-learn's checks an `InputError`."""
+    """Turn the error of one of scikit-learn's checks into an `InputError`."""
     try:
         yield
     except (TypeError, ValueError) as error:
-        raise _RefusedError(str(error)) from None
+        raise _InvalidArgumentError(str(error)) from None
 
 
 def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, metric: Metric) -> Array:
@@ -85,10 +85,10 @@ def _checked(X: NDArray[Any], first_row: int, metric: Metric) -> NDArray[Any]:
     rows: NDArray[Any] = np.ascontiguousarray(X, _real_type(X.dtype)).view()
     rows.flags.writeable = False
     parts = spans(len(rows), chunk_rows(rows.shape[1]) // 4 + 1)
-    faults = each(lambda part: _first_fault(rows[part], metric == "cosine"), parts)
-    for part, fault in zip(parts, faults, strict=True):
-        if fault >= 0:
-            row = part.start + fault
+    bad_rows = parallel_map(lambda part: _first_bad_row(rows[part], metric == "cosine"), parts)
+    for part, bad in zip(parts, bad_rows, strict=True):
+        if bad >= 0:
+            row = part.start + bad
             raise InputError(f"Row {first_row + row} of X {_explain(rows[row])}")
     return rows
 
@@ -102,7 +102,7 @@ def _explain(row: NDArray[Any]) -> str:
 
 
 @kernel
-def _first_fault(rows: NDArray[Any], needs_direction: bool) -> int:
+def _first_bad_row(rows: NDArray[Any], needs_direction: bool) -> int:
     largest = rows.dtype.type(_LARGEST)
     for i in range(len(rows)):
         usable = filled = np.int32(0)

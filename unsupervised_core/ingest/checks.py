@@ -1,43 +1,58 @@
-"""Fail a bad night before it can replace the last good run."""
+"""Fail a bad night before it can replace the last good run.
 
+A night is bad if its input has no usable row, too many new rejects, too few of the stored items, a
+file that was cut off, ids that turn out to be row numbers, or no change for too long.
+"""
+
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
-from math import ceil
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from unsupervised_core.context import Context, Draft, StagedBatch
-from unsupervised_core.engine.exchange import exchange
-from unsupervised_core.engine.tasks import call, merged
+from unsupervised_core.context import Context, RunState, StagedBatch
+from unsupervised_core.engine.shuffle import bucket_count, shuffle
+from unsupervised_core.engine.sql import query
+from unsupervised_core.engine.tasks import call, tree_reduce
 from unsupervised_core.errors import BadRunError, InputError
-from unsupervised_core.ingest.renumbering import Moves
-from unsupervised_core.ingest.truncation import cut_files
+from unsupervised_core.ingest.truncation import truncated_sources
 from unsupervised_core.sources.readers import subheaders
 from unsupervised_core.sources.records import Ending
 from unsupervised_core.store import rejects
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.sql import query
 from unsupervised_core.types import StoredFile
 
 TOLERATED = 10  # So few rejects or losses never fail a run, however small its input.
-BUCKET_ROWS = 200_000  # rejects that one task compares
+_MAX_OFFSET = 100  # between two ids. Longer moves are not told apart, which bounds a task's result.
+_MIN_SHIFTED = 3  # moves by the same offset that are no coincidence
 
 
-@dataclass(frozen=True)
-class NewRejects:
-    count: int = 0
+class IdMoves(NamedTuple):
+    """Contents that have left one id and appeared under another that the store knows."""
+
+    rewritten: int  # ids that have another content in this run
+    highest: int  # of the ids that both runs have
+    moved: int
+    distinct: int  # the moved contents that no other row has
+    offsets: Counter[int]  # the short moves, by the difference of their ids
+
+
+class _NewRejects(NamedTuple):
+    rows: int = 0
     example: str = ""
 
 
-def check_any_items(context: Context, draft: Draft, rows_out: int) -> None:
+def check_any_items(context: Context, state: RunState, rows_out: int) -> None:
     # A night that appends may bring nothing but rows of forgotten items.
-    if rows_out or (context.plan.job.append and draft.repeats and not draft.rejects):
+    if rows_out or (context.plan.job.append and state.benign_rejects and not state.rejects):
         return
     found = ""
-    if draft.rejects:
-        found = _new_rejects(_entries(context.space.files, draft.rejects[0], True, 1)).example
-        cause = f"All {draft.counts.rows_in:,} rows of the input were rejected, such as {found}."
+    if state.rejects:
+        found = _new_rejects(
+            _reject_entries(context.workspace.files, state.rejects[0], True, 1)
+        ).example
+        cause = f"All {state.counts.rows_in:,} rows of the input were rejected, such as {found}."
     else:
         cause = "The input has no rows."
     if context.plan.previous:
@@ -45,10 +60,10 @@ def check_any_items(context: Context, draft: Draft, rows_out: int) -> None:
     raise InputError(f"{cause} Mend the input, or name other columns.", private=[found])
 
 
-def check_ends(
+def check_not_truncated(
     context: Context, endings: Mapping[str, Sequence[Ending]], batches: Sequence[StagedBatch]
 ) -> None:
-    for source in cut_files(context, endings, batches):
+    for source in truncated_sources(context, endings, batches):
         raise BadRunError(
             f"{source} is cut off: it ends in the middle of a record, and no longer has all of "
             "its stored rows. Copy or export it again. If its last line is meant to be so, put a "
@@ -56,39 +71,83 @@ def check_ends(
         )
 
 
-def check_ids(context: Context, draft: Draft, moves: Moves) -> None:
+def count_id_moves(entries: pa.Table) -> IdMoves:
+    """Count the moves in one bucket by content, after the entries' ids were matched."""
+    [known] = query(
+        """
+        select count(*) filter (rewritten) as rewritten,
+            coalesce(max(try_cast(id as int)), 0) as highest
+        from entries where stored and status != 'absent'
+        """,
+        entries=entries,
+    ).to_pylist()
+    moves = query(
+        """
+        with counted as (
+            select *, try_cast(id as int)::bigint as number,
+                count(*) over (partition by hash, stored) = 1 as is_alone
+            from entries where status in ('changed', 'unchanged', 'absent', 'replaced')),
+        unpaired as (
+            select *, row_number() over (partition by hash, stored order by number, id) as nth
+            from counted where rewritten or status = 'absent' or key is null)
+        select if(abs(now.number - old.number) <= $near, now.number - old.number, null) as step,
+            count(*) as moved, count(*) filter (now.is_alone and old.is_alone) as alone
+        from unpaired now join unpaired old using (hash, nth)
+        where old.stored and not now.stored and (now.rewritten or old.rewritten)
+        group by 1
+        """,
+        {"near": _MAX_OFFSET},
+        entries=entries,
+    ).to_pylist()
+    return IdMoves(
+        known["rewritten"],
+        known["highest"],
+        sum(it["moved"] for it in moves),
+        sum(it["alone"] for it in moves),
+        Counter({it["step"]: it["moved"] for it in moves if it["step"] is not None}),
+    )
+
+
+def check_ids(context: Context, state: RunState, buckets: Sequence[IdMoves]) -> None:
     """Ids that run 1, 2, 3 were taken for a database key. Fail if they turn out to number rows."""
-    layout = draft.features.layout
+    layout = state.features.layout
+    rewritten, moved = sum(it.rewritten for it in buckets), sum(it.moved for it in buckets)
+    offsets: Counter[int] = sum((it.offsets for it in buckets), Counter())
+    # The rows have shifted if moves explain most changes, or if most moves have the same offset.
+    # In a table of few distinct rows, an edit often gives a row the content that another has just
+    # lost. But such rows have copies, and their offsets are random.
+    is_shift = 2 * sum(it.distinct for it in buckets) >= max(1, rewritten)
+    is_shift |= max(offsets.values(), default=0) >= max(_MIN_SHIFTED, moved / 2)
     # New rows that are numbered from 1 rewrite the lowest ids, whereas edits lie among all of them.
-    is_replaced = 2 * moves.rewritten > moves.highest
+    is_replaced = 2 * rewritten > max(it.highest for it in buckets)
     if not context.plan.job.append:
         # Every row of a table, or every vector, may rightly be updated in one night.
-        is_replaced &= layout.kind in ("text", "image") and moves.rewritten > TOLERATED
-    if moves.is_shift or is_replaced:
-        cause = "contents have moved to other ids" if moves.is_shift else "most contents are new"
+        is_replaced &= layout.kind in ("text", "image") and rewritten > TOLERATED
+    if is_shift or is_replaced:
+        cause = "contents have moved to other ids" if is_shift else "most contents are new"
         raise BadRunError(
             f'The ids in the column "{layout.id_column}" seem to be row numbers: {cause} '
-            f"({moves.rewritten:,} ids have another content), so labels would be misplaced. "
+            f"({rewritten:,} ids have another content), so labels would be misplaced. "
             'Restore the ids, or derive them from the content with --id-column "", in a run on the '
             f'whole dataset. If they are right, pass --id-column "{layout.id_column}". '
             + _outcome(context)
         )
 
 
-def check_night(context: Context, draft: Draft) -> None:
-    """Check the draft's counts so far. Doing so before the encoder runs can save hours."""
-    job, previous, counts = context.plan.job, context.plan.previous, draft.counts
-    check_any_items(context, draft, counts.rows_out)
+def check_counts(context: Context, state: RunState) -> None:
+    """Check the run's counts so far. Doing so before the encoder runs can save hours."""
+    job, previous, counts = context.plan.job, context.plan.previous, state.counts
+    check_any_items(context, state, counts.rows_out)
 
-    if sum(file.rows for file in draft.rejects) > TOLERATED:
+    if sum(file.rows for file in state.rejects) > TOLERATED:
         known = previous.tables["rejects"] if previous else ()
-        new = _count_new(context.space.files, draft.rejects, known)
-        changed = draft.rows_changed + new.count
-        if new.count > max(TOLERATED, job.max_rejected * changed):
+        new = _count_new_rejects(context.workspace.files, state.rejects, known)
+        changed = state.rows_changed + new.rows
+        if new.rows > max(TOLERATED, job.max_rejected * changed):
             raise BadRunError(
-                f"{new.count:,} of {changed:,} new or changed rows were rejected, such as "
+                f"{new.rows:,} of {changed:,} new or changed rows were rejected, such as "
                 f"{new.example}. Mend the input, --exclude a column that is at fault, or let them "
-                f"pass with --max-rejected {_share_above(new.count, changed)}. {_outcome(context)}",
+                f"pass with --max-rejected {_share_above(new.rows, changed)}. {_outcome(context)}",
                 private=[new.example],
             )
 
@@ -102,7 +161,7 @@ def check_night(context: Context, draft: Draft) -> None:
         )
 
     if previous and job.max_unchanged_days and not counts.items_changed:
-        days = (context.space.started - previous.changed) / timedelta(days=1)
+        days = (context.workspace.started - previous.changed) / timedelta(days=1)
         if days > job.max_unchanged_days:
             raise BadRunError(
                 f"No item has changed since {previous.changed:%Y-%m-%d %H:%M} UTC, {days:,.1f} "
@@ -117,17 +176,18 @@ def check_night(context: Context, draft: Draft) -> None:
         )
 
 
-def _count_new(
+def _count_new_rejects(
     files: Files, tonight: Sequence[StoredFile], known: Sequence[StoredFile]
-) -> NewRejects:
-    buckets = ceil(sum(file.rows for file in (*tonight, *known)) / BUCKET_ROWS)
-    entries = [call(_entries, files, file, True, buckets) for file in tonight]
-    entries += [call(_entries, files, file, False, buckets) for file in known]
-    counts = [call(_new_rejects, it) for it in exchange(entries, buckets, by="bucket")]
-    return merged(_add, counts).compute()
+) -> _NewRejects:
+    """Count the rejects that the last run did not have, by a hash join on their digests."""
+    buckets = bucket_count(sum(file.rows for file in (*tonight, *known)))
+    entries = [call(_reject_entries, files, file, True, buckets) for file in tonight]
+    entries += [call(_reject_entries, files, file, False, buckets) for file in known]
+    counts = [call(_new_rejects, it) for it in shuffle(entries, buckets, by="bucket")]
+    return tree_reduce(_add, counts).compute()
 
 
-def _entries(files: Files, file: StoredFile, tonight: bool, buckets: int) -> pa.Table:
+def _reject_entries(files: Files, file: StoredFile, tonight: bool, buckets: int) -> pa.Table:
     return query(
         """
         select *, $tonight as tonight, (hash(digest) % $buckets)::int as bucket from rejects
@@ -138,33 +198,37 @@ def _entries(files: Files, file: StoredFile, tonight: bool, buckets: int) -> pa.
     )
 
 
-def _add(*parts: NewRejects) -> NewRejects:
-    return NewRejects(sum(it.count for it in parts), max(parts, key=lambda it: it.count).example)
+def _add(*parts: _NewRejects) -> _NewRejects:
+    return _NewRejects(sum(it.rows for it in parts), max(parts, key=lambda it: it.rows).example)
 
 
-def _new_rejects(entries: pa.Table) -> NewRejects:
+def _new_rejects(entries: pa.Table) -> _NewRejects:
     reasons = query(
         """
         with known as (select digest, count(*) as times from entries where not tonight group by 1),
-        fresh as (
+        new_rows as (
             select * from entries left join known using (digest) where tonight
             qualify row_number() over (partition by digest order by source, row)
                 > coalesce(times, 0))
         select reason, min({source: source, row: row}) as place, sum(count(*)) over () as total
-        from fresh group by reason order by count(*) desc, place limit 1
+        from new_rows group by reason order by count(*) desc, place limit 1
         """,
         entries=entries,
     )
     for it in reasons.to_pylist():
-        where = rejects.place(**it["place"])
-        return NewRejects(int(it["total"]), f"{where}: {it['reason'].rstrip('.')}")
-    return NewRejects()
+        where = rejects.describe_row(**it["place"])
+        return _NewRejects(int(it["total"]), f"{where}: {it['reason'].rstrip('.')}")
+    return _NewRejects()
 
 
 def _share_above(part: int, whole: int) -> str:
+    """The next whole percentage above this share, as the value of a flag."""
     return f"{min(100, 100 * part // whole + 1) / 100:g}"
 
 
 def _outcome(context: Context) -> str:
     previous = context.plan.previous
     return f"Run {previous.run} stays current." if previous else "Nothing was committed."
+
+
+check_night = check_counts  # TEMPORARY

@@ -1,141 +1,130 @@
-"""Match the input's rows with the stored items: ids, permanent keys and reusable vectors."""
+"""The stage `match`: give the input's rows their ids, permanent keys and reusable vectors.
+
+A part is a stored segment or a batch of the input. Each part's entries are shuffled by id, then by
+content, and at last back to their part, where one task writes what became of its rows.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from distributed import Client
 
-from unsupervised_core.context import Context, Draft, Part, StagedBatch
-from unsupervised_core.engine.exchange import exchange
-from unsupervised_core.engine.executor import compute
-from unsupervised_core.engine.tasks import call
-from unsupervised_core.ingest import checks as guard
-from unsupervised_core.ingest import id_matching as ledger
-from unsupervised_core.ingest import renumbering
-from unsupervised_core.ingest.id_matching import REASONS
+from unsupervised_core.context import Context, MatchedPart, RunState, StagedBatch
+from unsupervised_core.engine.shuffle import bucket_count, shuffle, shuffle_by_hash
+from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.ingest import checks, id_matching
+from unsupervised_core.ingest.id_matching import REASONS, MatchRules
+from unsupervised_core.ingest.label_column import INHERITED_LABELS, read_labels
 from unsupervised_core.ingest.memory import check_memory
 from unsupervised_core.job import without_secrets
-from unsupervised_core.labels.importing.label_column import BEQUEATHED, labels_in
 from unsupervised_core.sources.columns.cells import find_column, name_key
 from unsupervised_core.sources.columns.contents import hash_rows
 from unsupervised_core.sources.records import INPUT
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.rejects import write_rejects
-from unsupervised_core.store.staging import read_staged, write_staged
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
 
-BUCKET_ROWS = 200_000  # A bucket's joins then take about 150 MB.
+
+class _PartResult(NamedTuple):
+    matches: StoredFile
+    rejects: tuple[StoredFile, ...]
+    counts: Counter[str]  # rows by status, and live rows that are "new", "edited" or "to_embed"
 
 
-@dataclass(frozen=True)
-class Settled:
-    """One part's fates, in numbers."""
-
-    fates: StoredFile
-    repeats: tuple[StoredFile, ...]
-    tally: Counter[str]
-    new_keys: int
-    edited: int
-    to_embed: int
-
-
-def match(context: Context, draft: Draft) -> Draft:
-    plan, space = context.plan, context.space
-    guard.check_any_items(context, draft, sum(batch.entries.rows for batch in draft.batches))
-    job, previous = plan.job, plan.previous
+def match(context: Context, state: RunState) -> RunState:
+    workspace, job, previous = context.workspace, context.plan.job, context.plan.previous
+    checks.check_any_items(context, state, sum(batch.entries.rows for batch in state.batches))
     segments = previous.segments if previous else ()
     items = previous.tables["items"] if previous else ()
-    contents = [segment.content for segment in segments] + [it.content for it in draft.batches]
-    buckets = _buckets(sum(file.rows for file in contents))
-    layout = draft.features.layout
-    last = previous.features.layout if previous else layout
-    cells = _telling_cells(last, layout)
-    column = None if layout.ids == "content" else layout.label_column  # where ids can repeat
-    rules = ledger.Rules(
-        buckets,
-        ids=layout.ids,
-        append=job.append,
-        last_wins=job.on_repeat == "last",
-        reuse_vectors=plan.reuses_vectors and not cells,
-        keep_rows=plan.keeps_segments,
-        renames=layout.ids == "path" or last.id_column != layout.id_column or bool(cells),
-        searched=tuple(
-            without_secrets(it).removeprefix("file://").rstrip("/") for it in job.inputs
-        ),
-    )
+    contents = [it.content for it in segments] + [it.content for it in state.batches]
+    layout = state.features.layout
+    rules = _rules(context, layout, sum(file.rows for file in contents))
+    files, buckets = share(workspace.files), rules.buckets
 
     entries = [
-        call(_enter_segment, space.files, segment, items[part], part, rules, cells)
-        for part, segment in enumerate(segments)
+        call(_stored_entries, files, file, contents[part], part, rules)
+        for part, file in enumerate(items)
     ] + [
-        call(_enter_batch, space.files, batch, part, rules, cells, column)
-        for part, batch in enumerate(draft.batches, start=len(segments))
+        call(_input_entries, files, batch, part, rules)
+        for part, batch in enumerate(state.batches, start=len(segments))
     ]
-    entries = [call(ledger.match_ids, it, rules) for it in exchange(entries, buckets, by="bucket")]
+    entries = [call(id_matching.match_ids, it, rules) for it in shuffle(entries, buckets, "bucket")]
     if previous:  # Otherwise no entry has anything to learn from its content.
-        entries = exchange(entries, buckets, by="bucket")
+        entries = shuffle(entries, buckets, by="bucket")
     # A job that names its id column vouches for it.
     may_shift = layout.ids_count_rows and not job.id_column and previous and not rules.renames
-    moves = [call(renumbering.count_moves, it) for it in entries] if may_shift else []
-    entries = [call(ledger.match_content, it, rules) for it in entries]
+    moves = [call(checks.count_id_moves, it) for it in entries] if may_shift else []
+    entries = [call(id_matching.match_content, it, rules) for it in entries]
     if previous and rules.renames:
-        entries = exchange([call(ledger.by_id, it, rules) for it in entries], buckets, by="bucket")
-        entries = [call(ledger.part_namesakes, it) for it in entries]
-    results = compute(
-        [
-            call(_settle, space, it, part, job.append, contents[part], column)
-            for part, it in enumerate(exchange(entries, len(contents), by="part"))
-        ]
-        + moves,
-        [file.rows for file in contents] + [0] * len(moves),
-        context.progress,
-        "Matching ids",
-    )
-    settled: list[Settled] = results[: len(contents)]
+        entries = shuffle_by_hash(entries, buckets, by="id")
+        entries = [call(id_matching.separate_reused_ids, it) for it in entries]
+    writes = [
+        call(_write_matches, workspace, it, contents[part], part, rules)
+        for part, it in enumerate(shuffle(entries, len(contents), by="part"))
+    ]
+    sizes = [file.rows for file in contents] + [0] * len(moves)
+    results = Executor(context.progress).compute(writes + moves, "Matching ids", sizes)
+    written: list[_PartResult] = results[: len(writes)]
 
     parts, next_key = [], previous.next_key if previous else 0
-    for number, (content, it) in enumerate(zip(contents, settled, strict=True)):
-        segment = segments[number] if number < len(segments) else None
-        parts.append(Part(content, it.fates, it.new_keys, next_key, it.to_embed, segment))
-        next_key += it.new_keys
-    tally: Counter[str] = sum((it.tally for it in settled), Counter())
-    draft = replace(
-        draft,
+    for part, (matches, _, counts) in enumerate(written):
+        segment = segments[part] if part < len(segments) else None
+        new, to_embed = counts["new"], counts["to_embed"]
+        parts.append(MatchedPart(contents[part], matches, new, next_key, to_embed, segment))
+        next_key += new
+    total: Counter[str] = sum((it.counts for it in written), Counter())
+    state = replace(
+        state,
         parts=tuple(parts),
-        repeats=(*draft.repeats, *(file for it in settled for file in it.repeats)),
-        rows_changed=tally["fresh"],
+        benign_rejects=(*state.benign_rejects, *(file for it in written for file in it.rejects)),
+        rows_changed=total["changed"],
         next_key=next_key,
         counts=replace(
-            draft.counts,
-            rows_out=tally["fresh"] + tally["kept"],
-            items=sum(part.fates.rows for part in parts),
-            items_new=sum(part.new_keys for part in parts),
-            items_edited=sum(it.edited for it in settled),
-            items_removed=tally["ousted"] + (0 if job.append else tally["absent"]),
+            state.counts,
+            rows_out=total["changed"] + total["unchanged"],
+            items=sum(it.matches.rows for it in written),
+            items_new=total["new"],
+            items_edited=total["edited"],
+            items_removed=total["id_reassigned"] + (0 if job.append else total["absent"]),
         ),
     )
     if moves:
-        guard.check_ids(context, draft, renumbering.total(results[len(contents) :]))
-    guard.check_night(context, draft)
-    check_memory(plan, draft.counts.items)
-    return draft
+        checks.check_ids(context, state, results[len(writes) :])
+    checks.check_counts(context, state)
+    check_memory(context.plan, state.counts.items)
+    return state
 
 
-def _buckets(rows: int) -> int:
-    """Their number changes no result, so it may suit the workers: an even share for each."""
-    least = ceil(rows / BUCKET_ROWS)
+def _rules(context: Context, layout: Layout, rows: int) -> MatchRules:
+    plan, job = context.plan, context.plan.job
+    last = plan.previous.features.layout if plan.previous else layout
+    identity = _identity_columns(last, layout)
+    # The number of buckets changes no result, so it is rounded up to an even share for each worker.
+    least = bucket_count(rows)
     threads = min(least, sum(Client.current().nthreads().values())) or 1
-    return ceil(least / threads) * threads
+    return MatchRules(
+        buckets=ceil(least / threads) * threads,
+        ids=layout.ids,
+        append=job.append,
+        last_wins=job.on_repeat == "last",
+        reuse_vectors=plan.reuses_vectors and not identity,
+        keep_rows=plan.keeps_segments,
+        renames=layout.ids == "path" or last.id_column != layout.id_column or bool(identity),
+        searched=tuple(
+            without_secrets(it).removeprefix("file://").rstrip("/") for it in job.inputs
+        ),
+        label_column=None if layout.ids == "content" else layout.label_column,
+        identity_columns=identity,
+    )
 
 
-def _telling_cells(last: Layout, layout: Layout) -> tuple[str, ...]:
-    """The columns by which to know the items, on a night when their content gains or loses some.
+def _identity_columns(last: Layout, layout: Layout) -> tuple[str, ...]:
+    """The columns that identify the items on a night when their content gains or loses columns.
 
     That changes every hash, and so every id that derives from one.
     """
@@ -147,74 +136,67 @@ def _telling_cells(last: Layout, layout: Layout) -> tuple[str, ...]:
     return tuple(sorted(INPUT + name for name in (now if now and now < before else before)))
 
 
-def _known_by(entries: pa.Table, content: pa.Table, cells: Sequence[str]) -> pa.Table:
-    """Put a hash of these cells in the place of the content's."""
-    found = zip(cells, find_column(content, cells), strict=True)
+def _with_identity_hash(entries: pa.Table, content: pa.Table, rules: MatchRules) -> pa.Table:
+    found = zip(rules.identity_columns, find_column(content, rules.identity_columns), strict=True)
     hashes = hash_rows({name: it for name, it in found if it is not None}, [b""] * len(content))
     return entries.set_column(entries.column_names.index("hash"), "hash", pa.array(hashes))
 
 
-def _enter_batch(
-    files: Files,
-    batch: StagedBatch,
-    part: int,
-    rules: ledger.Rules,
-    cells: Sequence[str],
-    column: str | None,
-) -> pa.Table:
-    rows = read_staged(files, batch.entries)
-    content = read_staged(files, batch.content) if cells or column else None
-    labels = labels_in(content, column) if column else pa.nulls(len(rows), pa.string())
-    entries = ledger.enter_input(rows.append_column("label", labels), part, rules)
-    return _known_by(entries, content, cells) if cells else entries
+def _input_entries(files: Files, batch: StagedBatch, part: int, rules: MatchRules) -> pa.Table:
+    rows, column = files.read_ipc(batch.entries), rules.label_column
+    content = files.read_ipc(batch.content) if rules.identity_columns or column else None
+    labels = read_labels(content, column) if column else pa.nulls(len(rows), pa.string())
+    entries = id_matching.input_entries(rows.append_column("label", labels), part, rules)
+    return _with_identity_hash(entries, content, rules) if rules.identity_columns else entries
 
 
-def _enter_segment(
-    files: Files,
-    segment: Segment,
-    items: StoredFile,
-    part: int,
-    rules: ledger.Rules,
-    cells: Sequence[str],
+def _stored_entries(
+    files: Files, items: StoredFile, content: StoredFile, part: int, rules: MatchRules
 ) -> pa.Table:
     rows = files.read_table(items, ["key", "id", "source", "row", "cluster"])
-    hashes = files.read_table(segment.content, ["hash", "digest"])
+    hashes = files.read_table(content, ["hash", "digest"])
     rows = rows.append_column("hash", hashes["hash"]).append_column("digest", hashes["digest"])
-    entries = ledger.enter_stored(rows, part, rules)
-    return _known_by(entries, files.read_table(segment.content), cells) if cells else entries
+    entries = id_matching.stored_entries(rows, part, rules)
+    if rules.identity_columns:
+        return _with_identity_hash(entries, files.read_table(content), rules)
+    return entries
 
 
-def _settle(
-    space: Workspace,
-    entries: pa.Table,
-    part: int,
-    append: bool,
-    content: StoredFile,
-    column: str | None,
-) -> Settled:
-    entries = entries.sort_by("position")
-    fate = pc.field("fate")
-    live = entries.filter(fate.isin(["fresh", "kept", *(["absent"] if append else [])]))
-    repeats = entries.filter(fate.isin(list(REASONS)))
-    reasons = pa.array([REASONS[it] for it in repeats["fate"].to_pylist()], pa.string())
-    if column and len(left := repeats.filter(fate == "bequeathing")):
-        labels = labels_in(read_staged(space.files, content), column).take(left["position"])
-        path = space.scratch(f"{BEQUEATHED}/{part:05d}.arrow")
-        write_staged(space.files, path, pa.table({"id": left["id"], "label": labels}))
-    return Settled(
-        fates=space.files.write_table(
-            space.scratch(f"fates-{part:05d}.parquet"),
+def _write_matches(
+    workspace: Workspace, entries: pa.Table, content: StoredFile, part: int, rules: MatchRules
+) -> _PartResult:
+    """Write one part's rows that go on as items, and those that are rejected for their id."""
+    files, entries, status = workspace.files, entries.sort_by("position"), pc.field("status")
+    live = entries.filter(status.isin(["changed", "unchanged", *["absent"] * rules.append]))
+    repeats = entries.filter(status.isin(list(REASONS)))
+    reasons = pa.array([REASONS[it] for it in repeats["status"].to_pylist()], pa.string())
+    if rules.label_column and len(passed := repeats.filter(status == "label_passed")):
+        labels = read_labels(files.read_ipc(content), rules.label_column).take(passed["position"])
+        path = workspace.scratch_path(f"{INHERITED_LABELS}/{part:05d}.arrow")
+        files.write_ipc(path, pa.table({"id": passed["id"], "label": labels}))
+    counts = Counter(
+        {it["values"]: it["counts"] for it in entries["status"].value_counts().tolist()}
+    )
+    counts.update(
+        new=live["key"].null_count,
+        edited=live["edited"].combine_chunks().true_count,
+        to_embed=live["vector_segment"].null_count,
+    )
+    for old, new in {
+        "fate": "status",
+        "donor_segment": "vector_segment",
+        "donor_position": "vector_position",
+    }.items():  # TEMPORARY
+        live = live.append_column(old, live[new])  # TEMPORARY
+    return _PartResult(
+        files.write_table(
+            workspace.scratch_path(f"matches-{part:05d}.parquet"),
             live.drop_columns(["part", "digest", "rewritten", "moved"]),
         ),
-        repeats=write_rejects(
-            space.files,
-            space.own(f"rejects/repeats-{part:05d}.parquet"),
+        write_rejects(
+            files,
+            workspace.run_path(f"rejects/repeats-{part:05d}.parquet"),
             repeats.append_column("reason", reasons),
         ),
-        tally=Counter(
-            {it["values"]: it["counts"] for it in entries["fate"].value_counts().tolist()}
-        ),
-        new_keys=live["key"].null_count,
-        edited=live["edited"].combine_chunks().true_count,
-        to_embed=live["donor_segment"].null_count,
+        counts,
     )

@@ -2,6 +2,7 @@
 
 A last record without a line end proves nothing, since many programs write none. It was cut off if
 it is the start of a row that the store has from that file, and the input no longer has that row.
+A file that was cut exactly between two records looks like a shortened one, and passes this check.
 """
 
 from collections import Counter
@@ -13,22 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.context import Context, StagedBatch
-from unsupervised_core.engine.executor import compute
-from unsupervised_core.engine.tasks import call, share
+from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.sources.columns.cells import as_text, find_column, name_key, name_keys
 from unsupervised_core.sources.records import HASH, INPUT, Ending
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.staging import read_staged
 from unsupervised_core.types import Layout, StoredFile
 
 # A cut takes the file's last rows with it. A few are looked for, since some may have copies.
 _LAST_ROWS = 8
 # A shorter record may be the start of another by chance, as 12 is of 123.
-_TELLING_CHARS = 20
+_MIN_PREFIX_CHARS = 20
 _STEP = "Checking the ends of files"
 
 
-class Match(NamedTuple):
+class _PrefixMatch(NamedTuple):
     """A stored row that starts with a file's last record."""
 
     row: int
@@ -36,11 +35,11 @@ class Match(NamedTuple):
     is_equal: bool
 
 
-def cut_files(
+def truncated_sources(
     context: Context, endings: Mapping[str, Sequence[Ending]], batches: Sequence[StagedBatch]
 ) -> list[str]:
     """The sources that are cut off, among those whose last record has no line end."""
-    previous, files = context.plan.previous, context.space.files
+    previous, files = context.plan.previous, context.workspace.files
     if not (previous and endings):
         return []
     # The input may have moved or be spelled in another way, so a unique file name is enough.
@@ -48,12 +47,12 @@ def cut_files(
     known_as = {basename(it) if names[basename(it)] == 1 else it: it for it in endings}
     shared = [share(it) for it in (known_as, dict(endings), previous.features.layout)]
     stored = list(zip(previous.tables["items"], previous.segments, strict=True))
-    matches: dict[str, list[Match]] = {}
-    for found in compute(
+    matches: dict[str, list[_PrefixMatch]] = {}
+    executor = Executor(context.progress)
+    for found in executor.compute(
         [call(_compare, files, it, segment.content, *shared) for it, segment in stored],
-        [it.rows for it, _ in stored],
-        context.progress,
         _STEP,
+        [it.rows for it, _ in stored],
     ):
         for source, some in found.items():
             matches.setdefault(source, []).extend(some)
@@ -61,20 +60,16 @@ def cut_files(
     if not (wanted := set().union(*longer.values())):
         return []
     digests = share(pa.array(wanted, HASH))
-    present = compute(
-        [call(_present, files, batch.entries, digests) for batch in batches],
-        [batch.entries.rows for batch in batches],
-        context.progress,
-        _STEP,
-    )
+    tasks = [call(_present, files, batch.entries, digests) for batch in batches]
+    present = executor.compute(tasks, _STEP, [batch.entries.rows for batch in batches])
     gone = wanted.difference(*present)
     return sorted(source for source in longer if longer[source] & gone)
 
 
-def _longer(matches: Sequence[Match], row: int) -> set[bytes]:
-    """The rows that the record in this row may be a part of.
+def _longer(matches: Sequence[_PrefixMatch], row: int) -> set[bytes]:
+    """The digests of the stored rows that the file's last record, in this row, may be cut from.
 
-    There are none if it is a whole stored row that has stayed in its place or moved up.
+    There are none if the record is a whole stored row that has stayed in its place or moved up.
     """
     equal = max((it.row for it in matches if it.is_equal), default=-1)
     later = [it for it in sorted(matches) if it.row > equal and equal < row]
@@ -88,15 +83,18 @@ def _compare(
     known_as: Mapping[str, str],
     endings: Mapping[str, Sequence[Ending]],
     layout: Layout,
-) -> dict[str, list[Match]]:
-    places = files.read_table(items, ["source", "row"])
-    coded = places["source"].combine_chunks().dictionary_encode()
+) -> dict[str, list[_PrefixMatch]]:
+    """For each source, one segment's rows that start with that source's last record."""
+    provenance = files.read_table(items, ["source", "row"])
+    coded = provenance["source"].combine_chunks().dictionary_encode()
     now = [known_as.get(it) or known_as.get(basename(it)) for it in coded.dictionary.to_pylist()]
     sources = pa.array(now, pa.string()).take(coded.indices)
-    own = pa.table({"source": sources, "position": pa.arange(0, len(places))}).drop_null()
+    own = pa.table({"source": sources, "position": pa.arange(0, len(provenance))}).drop_null()
     if not len(own):
         return {}
-    stored = files.read_table(content).drop_columns("content").append_column("row", places["row"])
+    stored = (
+        files.read_table(content).drop_columns("content").append_column("row", provenance["row"])
+    )
     groups = own.group_by("source").aggregate([("position", "list")])
     return {
         source: [
@@ -110,7 +108,7 @@ def _compare(
     }
 
 
-def _matches(rows: pa.Table, ending: Ending, layout: Layout) -> list[Match]:
+def _matches(rows: pa.Table, ending: Ending, layout: Layout) -> list[_PrefixMatch]:
     """The last of a file's stored rows that start with its last record."""
     if not ending.cells:
         return _last(rows)
@@ -129,14 +127,14 @@ def _matches(rows: pa.Table, ending: Ending, layout: Layout) -> list[Match]:
     if ending.is_broken:
         return _last(rows.filter(started))
     longer = rows.filter(pc.and_(started, pc.not_equal(column, last_cell)))
-    if not ids and len(last_cell) + sum(len(cell) for _, cell in known) < _TELLING_CHARS:
+    if not ids and len(last_cell) + sum(len(cell) for _, cell in known) < _MIN_PREFIX_CHARS:
         longer = longer.filter(pc.field("row") == ending.row)
     return _last(longer) + _last(rows.filter(pc.equal(column, last_cell)), is_equal=True)
 
 
-def _last(rows: pa.Table, *, is_equal: bool = False) -> list[Match]:
+def _last(rows: pa.Table, *, is_equal: bool = False) -> list[_PrefixMatch]:
     last = rows.select(["row", "digest"]).sort_by("row")[-_LAST_ROWS:]
-    return [Match(**it, is_equal=is_equal) for it in last.to_pylist()]
+    return [_PrefixMatch(**it, is_equal=is_equal) for it in last.to_pylist()]
 
 
 def _cells(rows: pa.Table, name: str) -> pa.Array | None:
@@ -145,5 +143,6 @@ def _cells(rows: pa.Table, name: str) -> pa.Array | None:
 
 
 def _present(files: Files, entries: StoredFile, wanted: pa.Array) -> set[bytes]:
-    digests = read_staged(files, entries)["digest"]
+    """Those of the wanted digests that a batch of the input has."""
+    digests = files.read_ipc(entries)["digest"]
     return set(digests.filter(pc.is_in(digests, wanted)).unique().to_pylist())

@@ -1,1 +1,3 @@
-"""Array helpers that several capabilities share: no Dask and no files."""
+"""Array routines that several capabilities share: distances, hash sampling, quantiles, 8-bit
+products, threads and Numba's settings. They use no Dask and no files.
+"""

@@ -1,4 +1,4 @@
-"""Rows in 8 bits, and their exact integer products on ONNX Runtime."""
+"""Scalar quantization of rows to 8 bits, and their exact integer products on ONNX Runtime."""
 
 from __future__ import annotations
 

@@ -14,9 +14,9 @@ from unsupervised_core.engine.tasks import call, share, tree_reduce
 from unsupervised_core.neighbors.index import knn_graph
 from unsupervised_core.numerics.distances import row_norms, to_squared_euclidean
 from unsupervised_core.projection import kernels
+from unsupervised_core.store.arrays import to_matrix
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
-from unsupervised_core.store.vectors import to_matrix
 from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 
 AXES = ("x", "y", "z")
@@ -72,7 +72,9 @@ def _sample(spec: MapSpec, *tables: pa.Table) -> pa.Table:
     return rows.take(kernels.sample_rows(keys, labels, size, spec.clusters, spec.seed))
 
 
-def _read_sampled(spec: MapSpec, segment: Segment, number: int, sample: pa.Table) -> pa.Table | None:
+def _read_sampled(
+    spec: MapSpec, segment: Segment, number: int, sample: pa.Table
+) -> pa.Table | None:
     positions = sample["position"].to_numpy()[sample["segment"].to_numpy() == number]
     if not len(positions):
         return None

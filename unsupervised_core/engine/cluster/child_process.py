@@ -31,7 +31,7 @@ class ChildProcess:
         self.title = title
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in __exit__)
         path = [str(Path(entry).absolute()) for entry in sys.path]
-        self._process = subprocess.Popen(
+        self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -43,24 +43,30 @@ class ChildProcess:
 
     @cached_property
     def announced(self) -> str:
-        """Wait until the child is ready."""
-        assert self._process.stdout
-        if line := self._process.stdout.readline().decode().strip():
+        """Wait until the child is ready, and return the line that it printed."""
+        assert self.process.stdout
+        if line := self.process.stdout.readline().decode().strip():
             return line
-        killed = self._process.wait() < 0
+        killed = self.process.wait() < 0
         raise UnsupervisedError(
-            f"{self.title} did not start: {'it was killed' if killed else self._last_words()}."
+            f"{self.title} did not start: {'it was killed' if killed else self.last_log_line()}."
         )
 
-    def _last_words(self) -> str:
+    def has_ended(self, within: float = 0) -> bool:
+        """Wait up to `within` seconds for the child to end, and return whether it has."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(within)
+        return self.process.returncode is not None
+
+    def last_log_line(self) -> str:
         self._log.seek(0)
         return self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
 
-    def _family(self) -> list[psutil.Process]:
-        """The living in the child's session, and their children. An orphan stays in its session."""
-        leader, found = self._process.pid, []
-        if self._process.returncode is not None and psutil.pid_exists(leader):
-            return []  # The number is another process's by now.
+    def _descendants(self) -> list[psutil.Process]:
+        """The live processes in the child's session, orphans included, and the child's children."""
+        leader, found = self.process.pid, []
+        if self.process.returncode is not None and psutil.pid_exists(leader):
+            return []  # The id belongs to another process by now.
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
                 if pid == leader or (os.name == "posix" and os.getsid(pid) == leader):
@@ -73,21 +79,20 @@ class ChildProcess:
         return self
 
     def __exit__(self, *_: object) -> None:
-        assert self._process.stdin
-        family = self._family()
-        self._process.stdin.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(SIZES.process_stop_seconds)
+        assert self.process.stdin
+        running = self._descendants()
+        self.process.stdin.close()
+        self.has_ended(within=SIZES.process_stop_seconds)
         # The child's own helpers end a moment later. As zombies, they are the system's to reap.
-        patience = time.monotonic() + 1
-        while family := [*filter(_is_alive, family)] or self._family():
-            if time.monotonic() > patience + SIZES.process_stop_seconds:
+        deadline = time.monotonic() + 1
+        while running := [*filter(_is_alive, running)] or self._descendants():
+            if time.monotonic() > deadline + SIZES.process_stop_seconds:
                 break  # It is stuck in a system call.
-            for process in family if time.monotonic() > patience else ():
+            for process in running if time.monotonic() > deadline else ():
                 with suppress(psutil.Error):
                     process.kill()
             time.sleep(0.005)
-        with self._process, self._log:  # closes the pipes and reaps the child
+        with self.process, self._log:  # closes the pipes and reaps the child
             pass
 
 

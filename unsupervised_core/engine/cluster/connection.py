@@ -25,8 +25,8 @@ from unsupervised_core.sizes import SIZES
 from unsupervised_core.types import FileStore
 
 # A worker holds the libraries, a model and a few chunks.
-LEAST_MEMORY = 768 << 20
-AMPLE_MEMORY = 1536 << 20
+MIN_WORKER_MEMORY = 768 << 20
+AMPLE_WORKER_MEMORY = 1536 << 20  # By default there are no more workers than can have this much.
 WAIT_SECONDS = 120  # for a given scheduler's first worker
 LOCAL_NO_WORKER_SECONDS = 60  # A local cluster replaces a worker within seconds.
 _LOG = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ WORKER_ENV = {
 
 
 class LocalCluster(ChildProcess):
-    """Only this process has the key to a locked one. Its properties wait until it has started."""
+    """A Dask cluster in a child process. Its properties wait until it has started."""
 
     def __init__(self, workers: int, memory_limit: int, locked: bool) -> None:
         self._spill = tempfile.mkdtemp(prefix="unsupervised-")
@@ -70,18 +70,19 @@ class LocalCluster(ChildProcess):
 
 
 def start_local_cluster(job: Job, *, locked: bool = True) -> LocalCluster:
-    """Start it in the background."""
+    """Start a cluster in the background. Only this process has the TLS key of a `locked` one."""
     try:
         limit = parse_bytes(job.memory_limit) if job.memory_limit else None
     except ValueError:
         raise InputError(
             f"--memory-limit cannot be {job.memory_limit!r}. Give a size such as 4GiB."
         ) from None
-    workers = job.workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // max(limit or 0, AMPLE_MEMORY)))
+    affordable = MEMORY_LIMIT // max(limit or 0, AMPLE_WORKER_MEMORY)
+    workers = job.workers or max(1, min(CPU_COUNT, affordable))
     each = MEMORY_LIMIT // workers if limit is None else limit
-    if each < LEAST_MEMORY:
+    if each < MIN_WORKER_MEMORY:
         raise InputError(
-            f"A worker needs {format_bytes(LEAST_MEMORY)}, and would have {format_bytes(each)}. "
+            f"A worker needs {format_bytes(MIN_WORKER_MEMORY)}, and would have {format_bytes(each)}. "
             + ("Lower --workers." if limit is None else "Raise --memory-limit.")
         )
     return LocalCluster(workers, each, locked)
@@ -90,7 +91,7 @@ def start_local_cluster(job: Job, *, locked: bool = True) -> LocalCluster:
 @contextmanager
 def connect(
     cluster: LocalCluster | str,
-    say: Callable[[str], None] = _LOG.warning,
+    warn: Callable[[str], None] = _LOG.warning,
     task_hours: float = Job.model_fields["max_stalled_hours"].default,
 ) -> Iterator[Client]:
     """Make the cluster the one that Dask computes on, watch it, and explain its failures."""
@@ -111,7 +112,7 @@ def connect(
             f"No Dask scheduler answers at {address}: {error}. Check --scheduler."
         ) from None
     no_worker_seconds = SIZES.no_worker_seconds if given else LOCAL_NO_WORKER_SECONDS
-    watchdog = Watchdog(client, say, no_worker_seconds, task_hours)
+    watchdog = Watchdog(client, warn, no_worker_seconds, task_hours)
     # By name, since a nanny in this process must pickle the configuration to restart its worker.
     with client, client.as_current(), dask.config.set(scheduler="distributed"), watchdog:
         stream = client.scheduler_comm
@@ -132,14 +133,14 @@ def connect(
 
 
 def check_reach(client: Client, space: Any) -> None:  # TEMPORARY
-    check_store_is_shared(client, space.files, space.sign, space.check_alive)
+    check_store_is_shared(client, space.files, space.lease_path, space.check_alive)
 
 
 def check_store_is_shared(
     client: Client, files: FileStore, lease: str, check_lease: Callable[[], None]
 ) -> None:
     """Fail unless every worker sees the run's lease file. `check_lease` raises if it is gone."""
-    if not all(_ask_each(client, files.exists, lease).values()):
+    if not all(_run_on_workers(client, files.exists, lease).values()):
         check_lease()
         raise WorkerError(
             f"A worker cannot see the store {files.root}. Put the input and the "
@@ -162,9 +163,11 @@ def _why_workers_died(client: Client, error: KilledWorker) -> str:
     )
 
 
-def _ask_each(client: Client, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-    """Each worker's answer. One that dies meanwhile has none, and is no reason to fail."""
-    answers = client.run(question, *arguments, on_error="return")
+def _run_on_workers(
+    client: Client, function: Callable[..., Any], *arguments: Any
+) -> dict[str, Any]:
+    """Each worker's result. One that dies meanwhile has none, and is no reason to fail."""
+    answers = client.run(function, *arguments, on_error="return")
     for answer in answers.values():
         if isinstance(answer, Exception) and not isinstance(answer, OSError):
             raise answer
@@ -172,7 +175,7 @@ def _ask_each(client: Client, question: Callable[..., Any], *arguments: Any) -> 
 
 
 def _check_workers(client: Client, address: str) -> None:
-    def installed() -> str | None:  # Defined here, it travels whole to a worker that lacks us.
+    def installed() -> str | None:  # Pickled by value, so it runs where the package is missing.
         from importlib import metadata
 
         return next((it.version for it in metadata.distributions(name="unsupervised")), None)
@@ -185,7 +188,7 @@ def _check_workers(client: Client, address: str) -> None:
             f"Start one with: dask worker {address} --nworkers CORES --nthreads 1"
         ) from None
     own = version("unsupervised")
-    versions = {f"worker {worker}": found for worker, found in _ask_each(client, installed).items()}
+    versions = {f"worker {at}": it for at, it in _run_on_workers(client, installed).items()}
     for who, found in (versions | {"scheduler": client.run_on_scheduler(installed)}).items():
         if found != own:
             has = f"has unsupervised {found}" if found else "lacks the package unsupervised"

@@ -1,4 +1,8 @@
-"""The program that hosts a local Dask cluster: `python -m ... WORKERS MEMORY FOLDER [open]`."""
+"""The program that hosts a local Dask cluster: `python -m ... WORKERS MEMORY FOLDER [open]`.
+
+The cluster has one single-threaded process for each worker, and listens on loopback alone. Unless
+it is `open`, it demands a temporary TLS key, which only the parent process is told.
+"""
 
 import json
 import multiprocessing
@@ -17,7 +21,7 @@ PRELOAD = "unsupervised_core.pipeline.preload"
 # One process then imports the libraries for all workers. Elsewhere a fork after that is not safe.
 FORKS = sys.platform == "linux"
 # These measure for a dashboard, which this cluster does not serve.
-UNWATCHED = {
+NO_DASHBOARD = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.system-monitor.disk": False,
@@ -33,7 +37,7 @@ def start(parent: ParentPipe, started: list[Any], locked: bool, **settings: Any)
         import dask
         from distributed import LocalCluster, Security
 
-        dask.config.set(UNWATCHED)
+        dask.config.set(NO_DASHBOARD)
         # A worker of one thread frees nothing by pausing. Its nanny still enforces the limit.
         dask.config.set({"distributed.worker.memory.pause": False})
         dask.config.update_defaults({"distributed": {"scheduler": {"worker-ttl": "3 minutes"}}})

@@ -3,6 +3,10 @@
 Dask pauses a worker at 80% of its memory limit, and never resumes it if that memory is not Dask's
 to spill. Nor does it notice a task that blocks. So a thread of the client polls the scheduler,
 restarts the workers that hold the run up, and closes the client where that does not help.
+
+A worker is restarted if it stays paused after returning its freed memory to the system, or if it is
+silent, or its task uses no CPU time, for Dask's `worker-ttl`. The run fails if the same worker or
+task needs a second restart soon after, if a worker has no nanny, or if no worker is left.
 """
 
 import ctypes
@@ -47,12 +51,12 @@ class Watchdog:
     def __init__(
         self,
         client: Client,
-        say: Callable[[str], None],
+        warn: Callable[[str], None],
         no_worker_seconds: float,
         task_hours: float,
     ) -> None:
         self.error: WorkerError | None = None
-        self._client, self._say = client, say
+        self._client, self._warn = client, warn
         self._no_worker_seconds, self._task_hours = no_worker_seconds, task_hours
         self._stuck_seconds = SIZES.worker_stuck_seconds
         self._done = threading.Event()
@@ -83,7 +87,7 @@ class Watchdog:
     def _poll(self) -> None:
         self._earlier, self._since = self._since, {}
         workers = self._ask_scheduler()
-        if not workers and self._seconds_of("no worker") > self._no_worker_seconds:
+        if not workers and self._seconds_since("no worker") > self._no_worker_seconds:
             raise WorkerError(
                 f"The scheduler at {self._client.scheduler.address} has lost all its workers, and "
                 f"got no new one within {format_time(self._no_worker_seconds)}. They were evicted "
@@ -108,7 +112,7 @@ class Watchdog:
     def _check(self, worker: WorkerStatus, clocks: Mapping[Any, float]) -> None:
         limit = format_time(self._stuck_seconds)
         longer = "If it may take so long, raise Dask's setting distributed.scheduler.worker-ttl."
-        if worker.blocks_run and self._seconds_of(worker.address) > SIZES.worker_paused_seconds:
+        if worker.blocks_run and self._seconds_since(worker.address) > SIZES.worker_paused_seconds:
             cause = (
                 f"is paused, because its memory stays at {format_bytes(worker.memory)} of its "
                 f"limit of {format_bytes(worker.memory_limit)}"
@@ -124,13 +128,13 @@ class Watchdog:
                     f"The task {key_split(key)} is stuck: the worker {worker.address} has been at "
                     f"it for {format_time(seconds)}. If it needs longer, raise max_stalled_hours."
                 )
-            if key in clocks and self._seconds_of((key, clocks[key])) > self._stuck_seconds:
+            if key in clocks and self._seconds_since((key, clocks[key])) > self._stuck_seconds:
                 cause = f"is stuck: its task {key_split(key)} has used no CPU time for {limit}"
                 remedy = f"Check the storage or service that it waits for. {longer}"
                 return self._restart(worker, key, cause, remedy)
         return None
 
-    def _seconds_of(self, condition: Hashable) -> float:
+    def _seconds_since(self, condition: Hashable) -> float:
         """Note that a condition holds, and return for how long it has held in every poll."""
         now = time.monotonic()
         self._since[condition] = self._earlier.get(condition, now)
@@ -143,32 +147,32 @@ class Watchdog:
         if culprit in self._restarted and now - self._restarted[culprit] < RESTART_SECONDS:
             raise WorkerError(f"{problem}. A restart did not help. {remedy}")
         self._restarted[culprit] = now
-        self._say(f"{problem}. Restarting it.")
+        self._warn(f"{problem}. Restarting it.")
         # Dask's own restart waits for the worker's task to end, and for the new worker to start.
         self._ask_workers(_kill_worker, [worker], nanny=True)
 
     def _ask_scheduler(self) -> list[WorkerStatus]:
-        client, patience = self._client, self._stuck_seconds
+        client, timeout = self._client, self._stuck_seconds
         try:
             ttl, workers = client.sync(
-                client.run_on_scheduler, _statuses, client.id, callback_timeout=patience
+                client.run_on_scheduler, _statuses, client.id, callback_timeout=timeout
             )
         except TimeoutError:
             raise WorkerError(
                 f"The Dask scheduler at {client.scheduler.address} is stuck: it has not answered "
-                f"for {format_time(patience)}. Restart it, and run again."
+                f"for {format_time(timeout)}. Restart it, and run again."
             ) from None
         self._stuck_seconds = ttl or SIZES.worker_stuck_seconds
         return list(workers)
 
     def _ask_workers(
-        self, question: Callable[..., Any], workers: list[WorkerStatus], nanny: bool = False
+        self, function: Callable[..., Any], workers: list[WorkerStatus], nanny: bool = False
     ) -> Any:
-        """The answers by address. Whether a worker is stuck, its heartbeat and the clocks tell."""
+        """The results by address. A timeout is no error: heartbeats and CPU clocks show a hang."""
         client, addresses = self._client, [it.address for it in workers]
         options = {"workers": addresses, "on_error": "ignore", "callback_timeout": ANSWER_SECONDS}
         with suppress(TimeoutError):
-            return client.sync(client.run, question, nanny=nanny, **options) if workers else {}
+            return client.sync(client.run, function, nanny=nanny, **options) if workers else {}
         return {}
 
 
