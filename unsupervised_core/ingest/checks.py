@@ -17,6 +17,7 @@ from unsupervised_core.engine.sql import query
 from unsupervised_core.engine.tasks import call, tree_reduce
 from unsupervised_core.errors import BadRunError, InputError
 from unsupervised_core.ingest.truncation import truncated_sources
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.sources.readers import subheaders
 from unsupervised_core.sources.records import Ending
 from unsupervised_core.store import rejects
@@ -122,7 +123,7 @@ def check_ids(context: Context, state: RunState, buckets: Sequence[IdMoves]) -> 
     is_replaced = 2 * rewritten > max(it.highest for it in buckets)
     if not context.plan.job.append:
         # Every row of a table, or every vector, may rightly be updated in one night.
-        is_replaced &= layout.kind in ("text", "image") and rewritten > TOLERATED
+        is_replaced &= not modality_of(layout).is_record and rewritten > TOLERATED
     if is_shift or is_replaced:
         cause = "contents have moved to other ids" if is_shift else "most contents are new"
         raise BadRunError(

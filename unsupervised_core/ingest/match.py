@@ -21,6 +21,7 @@ from unsupervised_core.ingest.id_matching import REASONS, MatchRules
 from unsupervised_core.ingest.label_column import INHERITED_LABELS, read_labels
 from unsupervised_core.ingest.memory import check_memory
 from unsupervised_core.job import without_secrets
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.sources.columns.cells import find_column, name_key
 from unsupervised_core.sources.columns.contents import hash_rows
 from unsupervised_core.sources.records import INPUT
@@ -130,8 +131,7 @@ def _identity_columns(last: Layout, layout: Layout) -> tuple[str, ...]:
     """
     before, now = ({name_key(column.name) for column in it.columns} for it in (last, layout))
     ids_stay = layout.id_column and layout.id_column == last.id_column
-    # A stored row has no cells for a vector or an image.
-    if ids_stay or now == before or {"vector", "image"} & {it.role for it in last.columns}:
+    if ids_stay or now == before or not modality_of(last).content_in_inputs:
         return ()
     return tuple(sorted(INPUT + name for name in (now if now and now < before else before)))
 

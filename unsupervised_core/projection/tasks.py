@@ -11,6 +11,7 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from unsupervised_core.engine.tasks import call, share, tree_reduce
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.neighbors.index import knn_graph
 from unsupervised_core.numerics.distances import row_norms, to_squared_euclidean
 from unsupervised_core.projection import kernels
@@ -25,6 +26,7 @@ _FIT_NEIGHBORS = 30  # With 10 a map is as trustworthy, but its clusters fall in
 _EXTEND_NEIGHBORS = 15  # also for a small map, where 30 would reach into other groups
 _SMALL_MAP_ROWS = 300
 _RECALL = 0.95
+_MAX_THUMBNAILS = 8_000  # items on a map on which each brings a thumbnail into the page
 _MIN_FITTED_SHARE = 0.5  # of a map's items; if the rest were placed later, it is fitted anew
 
 
@@ -66,7 +68,7 @@ def _sample_segment(spec: MapSpec, items: StoredFile, segment: int) -> pa.Table:
 
 def _sample(spec: MapSpec, *tables: pa.Table) -> pa.Table:
     rows, features = pa.concat_tables(tables), spec.features
-    max_items = 8_000 if features.layout.kind == "image" else kernels.MAX_ITEMS
+    max_items = _MAX_THUMBNAILS if modality_of(features.layout).is_visual else kernels.MAX_ITEMS
     size = kernels.sample_size(features.dims, spec.clusters, max_items)
     keys, labels = rows["key"].to_numpy(), rows["cluster"].to_numpy()
     return rows.take(kernels.sample_rows(keys, labels, size, spec.clusters, spec.seed))
