@@ -138,7 +138,7 @@ def test_a_lasting_outage_is_no_read_error_and_shows_no_signature(web, fault):
     ("number", "failures", "tries", "succeeds"),
     [(errno.ESTALE, 2, 3, True), (errno.EIO, 9, 5, False), (errno.ENOSPC, 9, 1, False)],
 )
-def test_a_disk_is_tried_again_only_if_its_fault_may_pass(
+def test_a_disk_is_tried_again_only_if_its_fault_is_transient(
     tmp_path, monkeypatch, number, failures, tries, succeeds
 ):
     calls = []

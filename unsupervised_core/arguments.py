@@ -14,7 +14,7 @@ from unsupervised_core.errors import InputError
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_NOUNS: dict[Any, str] = {
+_DESCRIPTIONS: dict[Any, str] = {
     str: "a string",
     int: "a whole number",
     float: "a number",
@@ -41,32 +41,32 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
             kind = signature.parameters[name].annotation
             with suppress(NameError):
                 kind = eval(kind, function.__globals__) if isinstance(kind, str) else kind
-                if kind not in (inspect.Parameter.empty, Any) and not _fits(value, kind):
+                if kind not in (inspect.Parameter.empty, Any) and not _has_type(value, kind):
                     raise InputError(
                         f"`{name}` of {function.__name__}() cannot be of the type "
-                        f"{type(value).__name__}. Give {_noun(kind)}."
+                        f"{type(value).__name__}. Give {_describe(kind)}."
                     )
         return function(*bound.args, **bound.kwargs)
 
     return call
 
 
-def _fits(value: Any, kind: Any) -> bool:
+def _has_type(value: Any, kind: Any) -> bool:
     origin, parts = get_origin(kind) or kind, get_args(kind)
-    is_flag = type(value).__name__ in ("bool", "bool_")
+    is_bool = type(value).__name__ in ("bool", "bool_")
     if origin in (Union, UnionType):
-        return any(_fits(value, it) for it in parts)
-    if origin is Literal:  # The function says which words it knows.
+        return any(_has_type(value, it) for it in parts)
+    if origin is Literal:  # The function itself says which values it accepts.
         return isinstance(value, type(parts[0]))
     if origin in (list, Sequence):
         is_list = isinstance(value, Iterable) and hasattr(value, "__len__")
         is_list = is_list and getattr(value, "ndim", 1) == 1
         is_list = is_list and not isinstance(value, str | bytes | Mapping)
-        return is_list and all(_fits(it, parts[0]) for it in value)
+        return is_list and all(_has_type(it, parts[0]) for it in value)
     if origin is bool:
-        return is_flag or (isinstance(value, Integral) and value in (0, 1))
+        return is_bool or (isinstance(value, Integral) and value in (0, 1))
     if origin in (int, float):
-        return isinstance(value, Integral if origin is int else Real) and not is_flag
+        return isinstance(value, Integral if origin is int else Real) and not is_bool
     return callable(value) if _is_function(origin) else isinstance(value, origin)
 
 
@@ -74,12 +74,14 @@ def _is_function(kind: Any) -> bool:
     return kind is Callable or "__call__" in vars(kind)
 
 
-def _noun(kind: Any) -> str:
+def _describe(kind: Any) -> str:
     origin, parts = get_origin(kind) or kind, get_args(kind)
     if origin in (Union, UnionType):
-        return " or ".join(map(_noun, parts))
+        return " or ".join(map(_describe, parts))
     if origin is Literal:
         return " or ".join(map(repr, parts))
     if origin in (list, Sequence):
-        return f"a list, in which each is {_noun(parts[0])}"
-    return _NOUNS.get(Callable if _is_function(origin) else origin, f"a uc.{origin.__name__}")
+        return f"a list, in which each is {_describe(parts[0])}"
+    return _DESCRIPTIONS.get(
+        Callable if _is_function(origin) else origin, f"a uc.{origin.__name__}"
+    )

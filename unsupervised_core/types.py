@@ -1,4 +1,4 @@
-"""The records that cross the layers."""
+"""The array types, records and protocols that every layer shares."""
 
 from __future__ import annotations
 
@@ -38,20 +38,20 @@ class Column:
 
 @dataclass(frozen=True)
 class Layout:
-    """What the items of an input are. A run keeps the last one's layout."""
+    """What the items of an input are, and which columns hold them. The next run keeps it."""
 
     kind: Kind
     ids: Literal["column", "path", "content"]
     id_column: str | None = None
     columns: tuple[Column, ...] = ()  # empty where an item is a whole file or an array's row
     dims: int | None = None  # of a given vector
-    origin: tuple[float, ...] = ()  # taken from each given vector, where float32 would blur it
-    # The id column has run 1, 2, 3, so it may be a database key or merely number the rows.
+    origin: tuple[float, ...] = ()  # subtracted from each given vector, or float32 would blur it
+    # The id column counts 1, 2, 3, so it may be a database key or merely a row number.
     ids_count_rows: bool = field(default=False, compare=False)
     label_column: str | None = field(default=None, compare=False)  # It changes no item.
     # Each input folder, and what the ids of its files start with.
     prefixes: tuple[tuple[str, str], ...] = field(default=(), compare=False)
-    excluded: tuple[str, ...] = field(default=(), compare=False)  # by any job so far; never shown
+    excluded: tuple[str, ...] = field(default=(), compare=False)  # columns, by any job so far
     notes: tuple[str, ...] = field(default=(), compare=False)  # what was found, for people
 
 
@@ -123,11 +123,11 @@ class FileStore(Protocol):
 
 
 class Progress(Protocol):
-    """Where a long step says how far it is."""
+    """A callback by which a long step reports how far it is."""
 
     def __call__(self, step: str, done: int, total: int | None, unit: str = "rows") -> None:
         """Report that `done` of `total` units of the step are finished."""
 
 
 def no_progress(step: str, done: int, total: int | None, unit: str = "rows") -> None:
-    """Report to nobody."""
+    """Discard a progress report."""

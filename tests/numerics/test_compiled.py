@@ -30,5 +30,5 @@ def test_a_kernel_compiles_once_per_machine(tmp_path, unwritable):
     assert run_twice(tmp_path, unwritable=unwritable) == [["42", "0"], ["42", "1"]]
 
 
-def test_a_kernel_runs_with_nowhere_to_keep_it(tmp_path):
+def test_a_kernel_runs_without_a_writable_cache(tmp_path):
     assert run_twice(tmp_path, unwritable=["__pycache__", "home"]) == [["42", "0"]] * 2

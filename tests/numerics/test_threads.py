@@ -20,7 +20,7 @@ def test_only_the_caller_s_thread_works_unless_more_are_granted():
     assert set(parallel_map(lambda _: get_ident(), range(50))) == {get_ident()}
 
 
-def test_a_step_may_spread_its_own_pieces():
+def test_a_step_may_call_parallel_map_itself():
     with threads(2):
         assert parallel_map(lambda n: sum(parallel_map(abs, range(n))), [3, 4, 5]) == [3, 6, 10]
 

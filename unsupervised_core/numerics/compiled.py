@@ -38,7 +38,7 @@ def kernel(function: Function) -> Function:
 
 
 def load_compiler() -> None:
-    """Spend now the third of a second that a process's first kernel takes, cached or not."""
+    """Start Numba now, which a process's first kernel would spend a third of a second on."""
     cpu_target.target_context.refresh()
 
 
@@ -50,7 +50,7 @@ def is_cached() -> bool:
 
 
 def row_kernel(function: Function) -> Function:
-    """Mark a function that only kernels call. It becomes part of each, with no call left to pay.
+    """Mark a function that only kernels call. It is inlined into each of them.
 
     Numba watches only a kernel's own file. After editing such a function, delete the `*.nbi` files
     of the modules that import it.

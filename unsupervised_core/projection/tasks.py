@@ -45,7 +45,7 @@ class MapTasks(NamedTuple):
     points: Delayed  # key, id, hash, the axes, drawn (if it was fitted), neighbor_keys, distances
 
 
-class Projection(NamedTuple):
+class MapLayout(NamedTuple):
     points: Floats  # (n, dims)
     neighbors: Integers  # (n, k) rows with other vectors than the row's own, nearest first
     distances: Floats  # (n, k)
@@ -124,7 +124,7 @@ def _previous_positions(spec: MapSpec, rows: pa.Table) -> tuple[Floats, NDArray[
     return known, np.ones(len(rows), bool)
 
 
-def lay_out(vectors: Floats, metric: Metric, known: Floats, seed: int) -> Projection:
+def lay_out(vectors: Floats, metric: Metric, known: Floats, seed: int) -> MapLayout:
     """Give a position to each row for which the (n, dims) array `known` has NaN.
 
     Equal vectors share one, and count once, so that many copies cannot crowd out the rest.
@@ -134,7 +134,7 @@ def lay_out(vectors: Floats, metric: Metric, known: Floats, seed: int) -> Projec
     if len(firsts) == 1:
         points = np.nan_to_num(known[firsts])[inverse]
         none = np.empty((len(vectors), 0))
-        return Projection(points, none.astype(np.int64), none.astype(np.float32))
+        return MapLayout(points, none.astype(np.int64), none.astype(np.float32))
 
     vectors = vectors[firsts]
     k = _EXTEND_NEIGHBORS if old.any() or len(vectors) < _SMALL_MAP_ROWS else _FIT_NEIGHBORS
@@ -150,7 +150,7 @@ def lay_out(vectors: Floats, metric: Metric, known: Floats, seed: int) -> Projec
         affinities = kernels.affinity_matrix(neighbors, weights)
         found = kernels.fit_tsne(vectors, affinities, known.shape[1], seed)
     points = np.where(old[:, None], known, found[inverse].astype(np.float32))
-    return Projection(points, firsts[neighbors][inverse], distances[inverse])
+    return MapLayout(points, firsts[neighbors][inverse], distances[inverse])
 
 
 def _unique_rows(vectors: Floats, order: Integers) -> tuple[Integers, Integers]:
