@@ -14,7 +14,7 @@ class Input:
     """All that the stages get from an input."""
 
     layout: Layout
-    pieces: list
+    tasks: list
     batches: list
 
     @property
@@ -58,10 +58,10 @@ def read(job_for):
 
     def run(inputs, previous=None, **settings):
         job = job_for(inputs, **settings)
-        files = sources.list_inputs(job)
-        layout = sources.detect(files, job, previous)
-        pieces = pickle.loads(pickle.dumps(sources.split(files, layout, job)))
-        return Input(layout, pieces, [b for p in pieces for b in sources.read(p, layout, job)])
+        dataset = sources.open_inputs(job)
+        layout = sources.detect(dataset, job, previous)
+        tasks = pickle.loads(pickle.dumps(sources.split(dataset, layout, job)))
+        return Input(layout, tasks, [b for p in tasks for b in sources.read(p, layout, job)])
 
     return run
 
@@ -80,6 +80,6 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_tasks(set_sizes):
     """Have files of a few kilobytes cut up as big ones are."""
-    monkeypatch.setattr("unsupervised_core.sources.pieces.PIECE_BYTES", 500)
+    set_sizes(read_task_bytes=500)

@@ -33,8 +33,8 @@ def test_each_document_is_read_in_its_own_encoding(read, write, encoding):
     lines=st.lists(st.text("abé", min_size=1, max_size=5), min_size=1, max_size=20),
     written=st.sampled_from(["utf-8", "cp1252"]),
 )
-def test_the_encoding_may_show_in_any_block(read, write, monkeypatch, lines, written):
-    monkeypatch.setattr("unsupervised_core.sources.decoding._BLOCK_BYTES", 12)
+def test_the_encoding_may_show_in_any_block(read, write, set_sizes, lines, written):
+    set_sizes(decode_block_bytes=12)
     path = write("a.txt", "\n".join(lines).encode(written))
     assert read(path, encoding="cp1252", features="minilm")["content"] == lines
 

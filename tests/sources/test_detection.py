@@ -52,9 +52,9 @@ def test_columns_that_tell_nothing_are_left_out_and_named(read, table):
     assert list(read(path, exclude=["ZIP", "shop_id"]).features) == ["x"]
 
 
-def test_a_column_that_is_constant_only_at_first_is_kept(read, table, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.readers.delimited.BATCH_ROWS", 10)
-    monkeypatch.setattr("unsupervised_core.sources.columns.survey.SAMPLE_BYTES", 50)
+def test_a_column_that_is_constant_only_at_first_is_kept(read, table, set_sizes):
+    set_sizes(batch_rows=10)
+    set_sizes(column_sample_bytes=50)
     got = read(table(kind=["a"] * 50 + ["b"] * 50, x=[1.5, 2.5] * 50))
     assert got["content"][-1] == {"kind": "b", "x": 2.5}
 
@@ -205,6 +205,6 @@ def test_a_sample_comes_from_all_over_the_input(job_for, table, tmp_path):
     for part in range(3):
         table(f"in/{part}.csv", text=[f"file {part} has this row {i}" for i in range(100)])
     job = job_for(tmp_path / "in")
-    files = sources.list_inputs(job)
-    texts = list(sources.Sample(files, sources.detect(files, job, None), job, rows=6))
+    dataset = sources.open_inputs(job)
+    texts = list(sources.Sample(dataset, sources.detect(dataset, job, None), job, rows=6))
     assert texts == [f"file {part} has this row {i}" for part in range(3) for i in (0, 99)]

@@ -18,6 +18,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.sources import addresses
 from unsupervised_core.sources.columns import dates, numbers, vectors
+from unsupervised_core.sources.files.listing import list_files
 from unsupervised_core.types import Column
 
 SOUND = mutants.sound_files()
@@ -58,11 +59,11 @@ def test_a_damaged_file_is_refused_or_accounted_for(read, write, name):
 
 
 @pytest.mark.parametrize("name", ["table.csv", "texts.csv", "table.jsonl"])
-def test_cutting_a_damaged_file_into_pieces_changes_nothing(read, write, monkeypatch, name):
+def test_cutting_a_damaged_file_into_pieces_changes_nothing(read, write, set_sizes, name):
     for data in mutants.mutants(SOUND[name], 10 * ROUNDS):
         outcomes = []
         for size in (1 << 20, 90):
-            monkeypatch.setattr("unsupervised_core.sources.pieces.PIECE_BYTES", size)
+            set_sizes(read_task_bytes=size)
             with suppress(InputError):
                 got = read(write(name, data))
                 outcomes.append((got["row"], got["hash"], got.reasons))
@@ -91,7 +92,7 @@ def test_a_plain_number_is_read_as_python_reads_it():
 
 
 def test_no_cell_of_an_unnamed_column_leads_out_of_a_remote_input(job_for, write):
-    [table] = sources.list_inputs(job_for(write("in/a.csv", "x")))
+    [table] = list_files(job_for(write("in/a.csv", "x")))
     table = replace(table, url="s3://bucket/in/a.csv", root="s3://bucket/in")
     for cell in mutants.phrases(1000 * ROUNDS):
         with suppress(OSError):
@@ -104,7 +105,7 @@ def test_any_path_or_pattern_is_listed_or_refused(job_for, write, tmp_path):
     for phrase in mutants.phrases(300 * ROUNDS):
         if ".." not in phrase and "://" not in phrase:
             with suppress(InputError):
-                files = sources.list_inputs(job_for(f"{tmp_path}/in/{phrase}"))
+                files = list_files(job_for(f"{tmp_path}/in/{phrase}"))
                 assert [file.url for file in files] == [f"{tmp_path}/in/a/b.csv"]
 
 

@@ -183,8 +183,8 @@ MEMBERS = {
 
 
 @pytest.mark.parametrize("name", ["s.zip", "s.tar", "s.tar.gz", "s.tar.zst"])
-def test_a_shard_is_read_and_can_be_fetched_again(read, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.pieces.PIECE_BYTES", 100)
+def test_a_shard_is_read_and_can_be_fetched_again(read, tmp_path, name, set_sizes):
+    set_sizes(read_task_bytes=100)
     got = read(archive(tmp_path / name, MEMBERS))
     assert got["id"] == [f"{name}/{member}" for member in ("a/0.png", "../1.png", "b/2.png")]
     assert (got["row"], colours(got.load())) == ([0, 3, 4], COLOURS)
@@ -200,8 +200,8 @@ def test_a_half_copied_shard_fails(read, write, tmp_path, name, size):
         read(write(name, data[:size]))
 
 
-def test_an_archive_that_unpacks_past_the_limit_is_refused(read, tmp_path, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.packing.SMALL_UNPACKED_BYTES", 1000)
+def test_an_archive_that_unpacks_past_the_limit_is_refused(read, tmp_path, set_sizes):
+    set_sizes(small_unpacked_bytes=1000)
     with pytest.raises(InputError, match="unpacks to more than 500 times"):
         read(archive(tmp_path / "s.zip", {"a.bmp": bytes(5_000_000)}))
 

@@ -7,7 +7,8 @@ import pytest
 
 from unsupervised_core import sources
 from unsupervised_core.errors import InputError
-from unsupervised_core.sources.records import BATCH_BYTES, BATCH_ROWS
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.sources.records import BATCH_BYTES
 
 
 def test_a_column_that_changes_type_in_row_500_000_loses_no_row(read, write):
@@ -19,7 +20,7 @@ def test_a_column_that_changes_type_in_row_500_000_loses_no_row(read, write):
         {"row": 500_000, "content": {"x": 2.5}, "input.note": "word"},
     ]
     assert got.reasons == {500_001: '"lots" in "x" is not a number'}
-    assert max(len(batch.items) for batch in got.batches) == BATCH_ROWS
+    assert max(len(batch.items) for batch in got.batches) == SIZES.batch_rows
 
 
 def test_the_digest_sees_any_edit_and_the_hash_only_the_features(read, write):
@@ -54,7 +55,7 @@ def test_hive_partitions_are_columns(read, write, tmp_path):
     assert got["content"] == [{"x": 1.5, "year": 2024}, {"x": 2.5, "year": 2025}]
 
 
-def test_small_files_share_a_piece_and_a_batch(read, write, tmp_path):
+def test_small_files_share_a_task_and_a_batch(read, write, tmp_path):
     for i in range(300):
         write(f"in/{i}.jsonl", json.dumps({"text": f"text {i}"}))
     got = read(tmp_path / "in")
@@ -84,34 +85,34 @@ BIG = {
 @pytest.mark.parametrize("name", BIG)
 def test_a_big_text_file_is_cut_without_moving_a_row(read, write, name, request):
     whole = read(write(name, BIG[name]))
-    request.getfixturevalue("small_pieces")
+    request.getfixturevalue("small_tasks")
     cut = read(write(name, BIG[name]))
-    assert len(cut.pieces) > 2
+    assert len(cut.tasks) > 2
     assert (cut["id"], cut["row"]) == ([f"k{i}" for i in range(200)], list(range(200)))
     assert cut.items.equals(whole.items)
 
 
-def test_a_big_parquet_file_is_cut_by_row_groups(read, tmp_path, small_pieces):
+def test_a_big_parquet_file_is_cut_by_row_groups(read, tmp_path, small_tasks):
     values = np.arange(500) * 1.5
     pq.write_table(pa.table({"x": values}), tmp_path / "a.parquet", row_group_size=30)
     got = read(tmp_path / "a.parquet", features="none")
-    assert len(got.pieces) > 2
+    assert len(got.tasks) > 2
     assert (got["row"], np.ravel(got["content"]).tolist()) == (list(range(500)), values.tolist())
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.npy"])
-def test_a_file_that_is_replaced_between_its_pieces_fails(job_for, tmp_path, small_pieces, name):
+def test_a_file_that_is_replaced_between_its_tasks_fails(job_for, tmp_path, small_tasks, name):
     def save(values):
         (np.save if name == "a.npy" else np.savetxt)(tmp_path / name, values)
 
     save(np.arange(500) * 1.5)
     job = job_for(tmp_path / name, features="none")
-    files = sources.list_inputs(job)
-    layout = sources.detect(files, job, None)
-    pieces = sources.split(files, layout, job)
+    dataset = sources.open_inputs(job)
+    layout = sources.detect(dataset, job, None)
+    tasks = sources.split(dataset, layout, job)
     save(np.arange(501) * 2.5)
     with pytest.raises(InputError, match="changed while it was read"):
-        list(sources.read(pieces[1], layout, job))
+        list(sources.read(tasks[1], layout, job))
 
 
 def test_concat_fills_absent_columns_and_spells_conflicting_ones():

@@ -6,15 +6,15 @@ import threading
 import pytest
 
 from tests.faults import serve
-from unsupervised_core import sources
 from unsupervised_core.errors import InputError
+from unsupervised_core.sources.files.listing import list_files
 
 CSV = "text\nwhere is my card today\n"
 
 
 @pytest.fixture
 def names(job_for):
-    return lambda inputs, **more: [f.name for f in sources.list_inputs(job_for(inputs, **more))]
+    return lambda inputs, **more: [f.name for f in list_files(job_for(inputs, **more))]
 
 
 def test_files_come_once_and_in_natural_order(names, write, tmp_path):
@@ -75,11 +75,11 @@ def test_an_input_without_data_gets_a_message(read, write, tmp_path, location, m
         read(tmp_path / location)
 
 
-def test_the_version_follows_an_edit(job_for, write):
+def test_the_weak_etag_follows_an_edit(job_for, write):
     path = write("a.csv", CSV)
-    (before,) = sources.list_inputs(job_for(path))
+    (before,) = list_files(job_for(path))
     os.utime(path, (0, 12345))
-    assert sources.list_inputs(job_for(path))[0].version != before.version
+    assert list_files(job_for(path))[0].weak_etag != before.weak_etag
 
 
 def test_documents_are_items_with_their_paths_as_ids(read, write, tmp_path):

@@ -1,29 +1,44 @@
-"""Files in, batches of items and rejects out.
+"""Where rows come from: each of a job's inputs is a `Source`, whose partitions give Arrow batches.
 
-The client lists the inputs, detects their layout and splits them into pieces. Workers read the
-pieces, and later load the items that need a vector.
+On the client, `open_inputs` lists the partitions, `detect` infers from a sample which columns are
+the ids and the features, and `split` divides the partitions among tasks. On a worker, `read_rows`
+reads one partition, or `read_files` where each file is an item. The modalities make items of those.
+
+Start reading at `protocol`, then `dataset`. `files/` is the built-in source, with one module for
+each file format in `readers/`. `columns/` parses cells and infers the layout, for every source.
 """
 
-from unsupervised_core.sources.detection import detect
-from unsupervised_core.sources.items import read
-from unsupervised_core.sources.listing import list_inputs
-from unsupervised_core.sources.loading import UNFETCHED, Sample, load, open_image, share_out
-from unsupervised_core.sources.pieces import split
-from unsupervised_core.sources.records import Batch, InputFile, Piece, Unreadable, concat
+from unsupervised_core.sources.columns.arrow import read_rows
+from unsupervised_core.sources.dataset import (
+    Dataset,
+    open_inputs,
+    register_source,
+    sample_partitions,
+)
+from unsupervised_core.sources.files.partitions import WholeFile, hashes_by_version, read_files
+from unsupervised_core.sources.protocol import Partition, ReadOptions, RowBatch, Source
+from unsupervised_core.sources.records import concat
 
 __all__ = [
-    "UNFETCHED",
-    "Batch",
-    "InputFile",
-    "Piece",
-    "Sample",
-    "Unreadable",
+    "Dataset",
+    "Partition",
+    "ReadOptions",
+    "RowBatch",
+    "Source",
+    "WholeFile",
     "concat",
-    "detect",
-    "list_inputs",
-    "load",
-    "open_image",
-    "read",
-    "share_out",
-    "split",
+    "hashes_by_version",
+    "open_inputs",
+    "read_files",
+    "read_rows",
+    "register_source",
+    "sample_partitions",
 ]
+
+
+def __getattr__(name: str):  # type: ignore[no-untyped-def]  # TEMPORARY
+    if name.islower() and name not in "detect split list_inputs read load open_image share_out":
+        raise AttributeError(name)
+    import importlib
+
+    return getattr(importlib.import_module("unsupervised_core.sources.temporary"), name)

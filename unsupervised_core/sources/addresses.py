@@ -1,4 +1,4 @@
-"""Where an image lies, and how to fetch its bytes from there."""
+"""An image's address, which the store keeps in place of its bytes, and how to fetch from one."""
 
 import os
 import posixpath
@@ -15,11 +15,12 @@ import pyarrow as pa
 
 from unsupervised_core.job import without_secrets
 from unsupervised_core.limits import MAX_IMAGE_BYTES
-from unsupervised_core.retries import patiently
-from unsupervised_core.sources import packing, streams
+from unsupervised_core.retries import retry_transient
+from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.files import opening
+from unsupervised_core.sources.protocol import Partition
 from unsupervised_core.sources.readers import archives, parquet
-from unsupervised_core.sources.records import InputFile
 
 ADDRESS = pa.struct(
     {
@@ -31,7 +32,7 @@ ADDRESS = pa.struct(
         "size": pa.int64(),
     }
 )
-_REMOTE = ("http://", "https://", "s3://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
+_URL_SCHEMES = ("http://", "https://", "s3://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
 
 
 def address(url: str, **within: Any) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def address(url: str, **within: Any) -> dict[str, Any]:
     return {"url": url, **within}
 
 
-def locate(cell: str, table: InputFile, *, is_named: bool) -> str:
+def locate(cell: str, table: Partition, *, is_named: bool) -> str:
     """The place that a table's cell names. A relative path starts at the table's folder.
 
     A table may come from anyone, so only a column that a job has named may lead to a request for
@@ -49,11 +50,11 @@ def locate(cell: str, table: InputFile, *, is_named: bool) -> str:
     """
     cell = cell.strip().removeprefix("file://")
     if "://" in cell:
-        if not (is_named and cell.startswith(_REMOTE)):
+        if not (is_named and cell.startswith(_URL_SCHEMES)):
             raise OSError("a URL is fetched only from a column that --image-column names")
         return cell
     # The store keeps this address, so it must not inherit the table's password or signature.
-    url = _beside(posixpath.dirname(without_secrets(table.url)), cell)
+    url = _resolve(posixpath.dirname(without_secrets(table.url)), cell)
     is_inside = streams.printable(url).startswith(table.root.rstrip("/") + "/")
     if not (is_named or is_inside or streams.is_local(url)):
         raise OSError(
@@ -62,7 +63,7 @@ def locate(cell: str, table: InputFile, *, is_named: bool) -> str:
     return url
 
 
-def _beside(folder: str, path: str) -> str:
+def _resolve(folder: str, path: str) -> str:
     if streams.is_local(folder):
         places = [Path(folder, path), Path(folder, path.replace("\\", "/"))]
         return os.path.normpath(next(filter(os.path.exists, places), places[0]))
@@ -87,7 +88,7 @@ def read_file(url: str, most: int = MAX_IMAGE_BYTES) -> bytes:
         return stream.read(size)
 
 
-@patiently
+@retry_transient
 def _read_local(path: Path, most: int) -> bytes:
     if path.exists() and not path.is_file():
         raise OSError("it is not a regular file")
@@ -116,7 +117,7 @@ def is_in_sequence(place: Mapping[str, Any]) -> bool:
 class Fetcher(ExitStack):
     """Fetches images. It keeps its place in the last archive or table, so one pass serves all."""
 
-    _holder: tuple[str, str | None] | None = None
+    _container: tuple[str, str | None] | None = None
     _stream: IO[bytes]
     _zip: zipfile.ZipFile
     _walk: Iterator[tuple[int, Any]]
@@ -130,16 +131,16 @@ class Fetcher(ExitStack):
             return read_file(url)
         is_zip = archives.is_zip(url.partition("?")[0] if streams.is_web(url) else url)
         is_walked = not is_zip and place["offset"] is None
-        if self._holder != (url, place["column"]) or (is_walked and position <= self._position):
+        if self._container != (url, place["column"]) or (is_walked and position <= self._position):
             self.close()
-            self._holder, self._position = None, -1
+            self._container, self._position = None, -1
             if is_walked:
                 self._walk = self.enter_context(closing(_contents(url, place["column"], position)))  # type: ignore[type-var]
             else:
                 self._stream = self.enter_context(streams.open_raw(url))
                 if is_zip:
-                    self._zip = self.enter_context(packing.open_zip(self._stream))
-            self._holder = (url, place["column"])
+                    self._zip = self.enter_context(opening.open_zip(self._stream))
+            self._container = (url, place["column"])
         if is_walked:
             self._position = position
             for found, read in self._walk:
@@ -165,7 +166,8 @@ def _contents(url: str, column: str | None, position: int) -> Iterator[tuple[int
         footer = parquet.read_footer(stream)
         firsts = [0, *accumulate(group.num_rows for group in parquet.row_groups(footer))]
         group = bisect_right(firsts, position) - 1
-        for rows in parquet.chunks(stream, footer, slice(group, None), firsts[group]):
+        rest = opening.FileRange(group, first_row=firsts[group])
+        for rows in parquet.read_range(stream, footer, rest):
             if (array := cells.find_column(rows.table, [column])[0]) is not None:
                 for row, cell in zip(rows.numbers.tolist(), image_cells(array)[0], strict=True):
                     yield row, cell.as_py

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.columns import contents
 from unsupervised_core.sources.records import (
     BATCH_BYTES,
-    BATCH_ROWS,
     HASH,
     INPUT,
     UNSTORED,
@@ -34,7 +34,7 @@ def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
 
     for batch in batches:
         count, weight = len(batch.items) + len(batch.rejects), batch.items.nbytes
-        if held and (rows + count > BATCH_ROWS or size + weight > BATCH_BYTES):
+        if held and (rows + count > SIZES.batch_rows or size + weight > BATCH_BYTES):
             yield joined()
             held, rows, size = [], 0, 0
         held.append(batch)

@@ -1,6 +1,6 @@
 """Reads a piece into batches of items and rejects."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -10,19 +10,11 @@ from unsupervised_core.job import Job
 from unsupervised_core.sources import addresses
 from unsupervised_core.sources.batches import assemble, coalesced
 from unsupervised_core.sources.columns import cells, contents, dates
-from unsupervised_core.sources.readers import tables
+from unsupervised_core.sources.columns.arrow import read_rows
+from unsupervised_core.sources.columns.presence import missing_columns
+from unsupervised_core.sources.protocol import Partition, ReadOptions, RowBatch
 from unsupervised_core.sources.readers.whole_files import file_batches
-from unsupervised_core.sources.records import (
-    Batch,
-    Observer,
-    Part,
-    Piece,
-    Recall,
-    Rows,
-    hash_of,
-    recall_none,
-    rejects_table,
-)
+from unsupervised_core.sources.records import Batch, Recall, hash_of, recall_none, rejects_table
 from unsupervised_core.types import Layout
 
 # A list of numbers that is longer, on average, is a vector and no cell for people to read.
@@ -31,44 +23,46 @@ _BULKY_BYTES = 1024
 
 
 def read(
-    piece: Piece,
+    piece: Iterable[Partition],
     layout: Layout,
     job: Job,
     recall: Recall = recall_none,
-    observe: Observer = lambda rows, file: None,
+    observe: Callable[[RowBatch, Partition], None] = lambda rows, file: None,
 ) -> Iterator[Batch]:
     """Read a piece. Each of its data rows becomes an item or a reject."""
     if layout.ids == "path" and layout.kind != "vector":
         return coalesced(file_batches(piece, layout, job))
-    expected = tables.expected_by(job, layout)
+    options = ReadOptions.of(job, layout)
 
     def batches() -> Iterator[Batch]:
-        for part in piece.parts:
-            for rows in tables.scan(part, job, expected):
+        for part in piece:
+            for rows in read_rows(part, options):
                 if len(rows.table) or rows.broken:
-                    observe(rows, part.file)
+                    observe(rows, part)
                     yield row_batch(rows, part, layout, recall)
 
     return coalesced(batches())
 
 
-def row_batch(rows: Rows, part: Part, layout: Layout, recall: Recall = recall_none) -> Batch:
-    file, count = part.file, len(rows.table)
-    found = contents.of_rows(rows, file, layout, recall)
-    ids = pa.repeat(part.id, count) if part.id else pa.nulls(count, pa.string())
+def row_batch(
+    rows: RowBatch, part: Partition, layout: Layout, recall: Recall = recall_none
+) -> Batch:
+    count = len(rows.table)
+    found = contents.of_rows(rows, part, layout, recall)
+    ids = pa.repeat(part.item_id, count) if part.item_id else pa.nulls(count, pa.string())
     if layout.id_column:
         (given,) = cells.find_column(rows.table, [layout.id_column])
-        if given is None and file.format != "json":
-            raise contents.missing_columns(file.source, [layout.id_column], rows.table.column_names)
+        if given is None and not part.is_schemaless:
+            raise missing_columns(part.name, [layout.id_column], rows.table.column_names)
         ids = ids if given is None else _ids(given)
         empty = pc.equal(pc.utf8_trim_whitespace(ids), "").fill_null(True)
         found.faults.update(dict.fromkeys(pc.indices_nonzero(empty).to_pylist(), "the id is empty"))
-    sources = pa.repeat(file.source, count)
+    sources = pa.repeat(part.name, count)
     inputs = _inputs(rows.table, layout)
     unstored = _hash_unstored(rows.table, inputs, layout)
     batch = assemble(sources, rows.numbers, ids, found, inputs, layout, unstored)
     broken = rejects_table(
-        (file.source, line.row, None, line.reason, hash_of(line.text.encode(errors="replace")))
+        (part.name, line.row, None, line.reason, hash_of(line.text.encode(errors="replace")))
         for line in rows.broken
     )
     return replace(batch, rejects=pa.concat_tables([batch.rejects, broken]).sort_by("row"))

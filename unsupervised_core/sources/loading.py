@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.job import Job
-from unsupervised_core.sources import selection
-from unsupervised_core.sources.columns.survey import at_even_steps
+from unsupervised_core.sources.columns.arrow import read_rows
+from unsupervised_core.sources.columns.profiles import evenly_spaced
+from unsupervised_core.sources.dataset import Dataset, sample_partitions
 from unsupervised_core.sources.items import row_batch
-from unsupervised_core.sources.readers import tables
+from unsupervised_core.sources.protocol import Partition, ReadOptions, RowBatch
 from unsupervised_core.sources.readers.whole_files import file_batches
-from unsupervised_core.sources.records import InputFile, Part, Piece, Rows, Unreadable
+from unsupervised_core.sources.records import Unreadable
 from unsupervised_core.types import Integers, Layout
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 UNFETCHED = "the image cannot be read"  # which another attempt may mend
 _ROWS_AT_ONCE = 1024
-_SAMPLED_FILES = 4
 _THUMBNAIL = (512, 512)
 
 
@@ -52,7 +52,7 @@ def open_image(location: str | os.PathLike[str]) -> Image:  # TEMPORARY
 class Sample(Sequence[Any]):
     """A few items from all over the input, loaded when first used: a later night may need none."""
 
-    files: Sequence[InputFile]
+    files: Dataset
     layout: Layout
     job: Job
     rows: int = 200
@@ -68,12 +68,10 @@ class Sample(Sequence[Any]):
         return self._values[which]
 
 
-def _load_sample(files: Sequence[InputFile], layout: Layout, job: Job, rows: int) -> list[Any]:
-    files = selection.chosen(files, selection.family_of(layout))
-    is_each_one = layout.ids == "path" and all(file.format != "archive" for file in files)
-    picked = at_even_steps(
-        [file for file in files if file.size] or files, rows if is_each_one else _SAMPLED_FILES
-    )
+def _load_sample(files: Dataset, layout: Layout, job: Job, rows: int) -> list[Any]:
+    from unsupervised_core.sources.temporary import _dataset  # TEMPORARY
+
+    picked = sample_partitions(_dataset(files), layout, rows)
     values = []
     for file in picked:
         for value in load(_some_items(file, layout, job, -(-rows // len(picked))), layout):
@@ -85,18 +83,18 @@ def _load_sample(files: Sequence[InputFile], layout: Layout, job: Job, rows: int
     return values[:rows]
 
 
-def _some_items(file: InputFile, layout: Layout, job: Job, count: int) -> pa.Table:
+def _some_items(file: Partition, layout: Layout, job: Job, count: int) -> pa.Table:
     """Items at even steps through the file's first chunk."""
     if layout.ids == "path" and layout.kind != "vector":
-        for batch in file_batches(Piece((Part(file),), file.size), layout, job):
+        for batch in file_batches([file], layout, job):
             return batch.items.take(_steps(len(batch.items), count))
     else:
-        for rows in tables.scan(Part(file), job, tables.expected_by(job, layout)):
+        for rows in read_rows(file, ReadOptions.of(job, layout)):
             if len(steps := _steps(len(rows.table), count)):
-                some = Rows(rows.table.take(steps), rows.numbers[steps])
-                return row_batch(some, Part(file), layout).items
+                some = RowBatch(rows.table.take(steps), rows.numbers[steps])
+                return row_batch(some, file, layout).items
     return pa.table({"content": [], "hash": []})
 
 
 def _steps(length: int, count: int) -> Integers:
-    return np.array(at_even_steps(range(length), count), np.int64)
+    return np.array(evenly_spaced(range(length), count), np.int64)

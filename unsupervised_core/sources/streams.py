@@ -1,4 +1,8 @@
-"""Opens a path or a URL as bytes or as text."""
+"""Opens a path or a URL through fsspec, and turns each client's failures into our own errors.
+
+A file that is missing or damaged raises one of `READ_ERRORS`, which may reject one item. Storage
+that keeps failing raises `OutageError`, which fails the run.
+"""
 
 import io
 import lzma
@@ -10,7 +14,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
@@ -21,7 +25,6 @@ from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.extras import install_command
 from unsupervised_core.job import without_secrets
 from unsupervised_core.retries import client_settings, is_transient, status_of
-from unsupervised_core.sources.records import InputFile, Part
 
 # What the libraries raise for a file that is absent, cut off or damaged.
 READ_ERRORS = (
@@ -59,9 +62,9 @@ def printable(name: str) -> str:
 
 def filesystem(url: str) -> fsspec.AbstractFileSystem:
     if is_web(url):
-        from unsupervised_core.sources.web import Web
+        from unsupervised_core.sources.web import WebFileSystem
 
-        return Web()
+        return WebFileSystem()
     # By protocol alone: `url_to_fs` would take a "::" in a name for a chain of file systems.
     protocol = "file" if is_local(url) else url.partition("://")[0]
     try:
@@ -74,12 +77,13 @@ def filesystem(url: str) -> fsspec.AbstractFileSystem:
     return kind(**kind._get_kwargs_from_urls(url), **client_settings(url))
 
 
-def version_of(info: Mapping[str, Any]) -> str:
+def weak_etag(info: Mapping[str, Any]) -> str:
+    """Text that changes with a file, as far as its size and its time or ETag can tell."""
     marks = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "created")
     return f"{info.get('size')}-{next((info[mark] for mark in marks if info.get(mark)), '')}"
 
 
-class _Remote(io.RawIOBase):
+class _RemoteFile(io.RawIOBase):
     """A remote file whose reads fail with our own errors."""
 
     def __init__(self, url: str) -> None:
@@ -121,11 +125,11 @@ def outages(url: str | None) -> Iterator[None]:
             raise
         # fsspec calls a file missing whenever its web server fails.
         cause = isinstance(error, FileNotFoundError) and error.__cause__
-        _raise_alone(
+        _raise_without_context(
             OutageError(
                 f"{printable(without_secrets(url)) if url else 'The input'} cannot be read after "
-                f"several tries: {_unsigned(cause or error)}. Run again once its storage answers, "
-                "or take it out of the input if it is gone for good."
+                f"several tries: {_cause_without_secrets(cause or error)}. Run again once its "
+                "storage answers, or take it out of the input if it is gone for good."
             )
         )
 
@@ -139,13 +143,17 @@ def remote_errors(url: str | None = None) -> Iterator[None]:
     except UnsupervisedError:
         raise
     except FileNotFoundError:
-        _raise_alone(FileNotFoundError("it does not exist, or its server is out of reach"))
+        _raise_without_context(
+            FileNotFoundError("it does not exist, or its server is out of reach")
+        )
     except Exception as error:
         is_denied = isinstance(error, PermissionError) or status_of(error) in (401, 403)
-        _raise_alone((DeniedError if is_denied else OSError)(_unsigned(error)))
+        _raise_without_context(
+            (DeniedError if is_denied else OSError)(_cause_without_secrets(error))
+        )
 
 
-def _raise_alone(error: Exception) -> NoReturn:
+def _raise_without_context(error: Exception) -> NoReturn:
     """A client's own error, even as the context, may quote a secret or fail to leave a worker."""
     try:
         raise error
@@ -153,7 +161,7 @@ def _raise_alone(error: Exception) -> NoReturn:
         error.__context__ = None
 
 
-def _unsigned(error: BaseException) -> str:
+def _cause_without_secrets(error: BaseException) -> str:
     if isinstance(status := getattr(error, "status", None), int):
         return f"its server answers with status {status}"
     return re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", cause_of(error))
@@ -168,10 +176,10 @@ def open_raw(url: str, enough: float = math.inf) -> IO[bytes]:
     if is_local(url):
         return Path(url).open("rb")
     if not is_web(url):
-        return io.BufferedReader(_Remote(url))
+        return io.BufferedReader(_RemoteFile(url))
     # Many web servers cannot send a range, so the file is fetched to a nameless local one.
     copy = tempfile.TemporaryFile()  # noqa: SIM115
-    with _Remote(url) as remote:
+    with _RemoteFile(url) as remote:
         while copy.tell() <= enough and (block := remote.read(1 << 20)):
             copy.write(block)
     copy.seek(0)
@@ -180,48 +188,9 @@ def open_raw(url: str, enough: float = math.inf) -> IO[bytes]:
 
 def open_in_order(url: str) -> IO[bytes]:
     """Open the bytes to be read from their start, which spares a download its copy."""
-    return io.BufferedReader(_Remote(url)) if is_web(url) else open_raw(url)
+    return io.BufferedReader(_RemoteFile(url)) if is_web(url) else open_raw(url)
 
 
 def cause_of(error: BaseException) -> str:
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return printable(text.strip().splitlines()[0].rstrip("."))
-
-
-@contextmanager
-def reading(file: InputFile) -> Iterator[None]:
-    """Turn a failure to read the file into a message."""
-    try:
-        yield
-    except UnicodeError as error:
-        if getattr(error, "reason", "") in ("unexpected end of data", "truncated data"):
-            raise InputError(
-                f"{file.source} ends in the middle of a character, so it seems to be cut off. "
-                "Copy or export it again. If it is whole, save it as UTF-8."
-            ) from None
-        raise InputError(
-            f"{file.source} is not text in the expected encoding, which is UTF-8 by default. "
-            f"{ENCODING_ADVICE}."
-        ) from None
-    except MemoryError:
-        raise InputError(f"{file.source} does not fit in memory. Save it in parts.") from None
-    except READ_ERRORS as error:
-        raise InputError(
-            f"{file.source} cannot be read: {cause_of(error)}. "
-            "Check that it is whole and that you have access to it."
-        ) from error
-
-
-def changed(file: InputFile) -> InputError:
-    return InputError(f"{file.source} changed while it was read. Run again once it is complete.")
-
-
-def check_unchanged(part: Part) -> None:
-    """The stretches of one file must come from one version of it, or rows would be misplaced."""
-    if part.is_whole:
-        return
-    url = part.file.url
-    with nullcontext() if is_local(url) else remote_errors(url):
-        version = version_of(filesystem(url).info(url))
-    if version != part.file.version:
-        raise changed(part.file)

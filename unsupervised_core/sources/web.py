@@ -1,4 +1,7 @@
-"""Reads from web servers, which may be busy or drop a connection."""
+"""Reads from web servers, which may be busy or drop a connection.
+
+A download that was cut off is fetched again from its start, and fails if its first part differs.
+"""
 
 import io
 import zlib
@@ -9,14 +12,14 @@ from aiohttp import ClientTimeout
 from fsspec.implementations.http import HTTPFileSystem
 from yarl import URL
 
-from unsupervised_core.retries import patiently
+from unsupervised_core.retries import retry_transient
 
 # No limit on the whole, since a large file is read for as long as its rows take.
 _TIMEOUT = ClientTimeout(sock_connect=10, sock_read=60)
-_MEANINGFUL = "%:/?#[]@!$&'()*+,;="
+_RESERVED_CHARS = "%:/?#[]@!$&'()*+,;="
 
 
-class Web(HTTPFileSystem):
+class WebFileSystem(HTTPFileSystem):
     def __init__(self) -> None:
         # Without trust_env, aiohttp ignores HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
         client = {"timeout": _TIMEOUT, "trust_env": True}
@@ -26,53 +29,53 @@ class Web(HTTPFileSystem):
         """Keep the escapes as they are written, since a signature covers them."""
         if not url.isascii():
             return URL(url)
-        return URL(quote(url, safe=_MEANINGFUL), encoded=True)
+        return URL(quote(url, safe=_RESERVED_CHARS), encoded=True)
 
-    @patiently
+    @retry_transient
     async def _info(self, url: str, **options: Any) -> Any:
         return await super()._info(url, **options)
 
 
 class Download(io.RawIOBase):
-    """A web server's answer, read once from its start."""
+    """A web server's response, read once from its start."""
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._answer: Any = None
-        self._given = self._checksum = 0
+        self._response: Any = None
+        self._position = self._checksum = 0
 
     def readable(self) -> bool:
         return True
 
-    @patiently
+    @retry_transient
     def readinto(self, buffer: Any) -> int:
         try:
-            if self._answer is None:
-                self._ask()
-            block = self._answer.read(len(buffer))
+            if self._response is None:
+                self._request()
+            block = self._response.read(len(buffer))
         except Exception:
-            self._hang_up()
+            self._disconnect()
             raise
         buffer[: len(block)] = block
-        self._given += len(block)
+        self._position += len(block)
         self._checksum = zlib.crc32(block, self._checksum)
         return len(block)
 
     def close(self) -> None:
-        self._hang_up()
+        self._disconnect()
         super().close()
 
-    def _ask(self) -> None:
+    def _request(self) -> None:
         """Start again at the start, since many servers can send neither a range nor a version."""
         # Any size spares the request that would ask for it.
-        self._answer = Web().open(self._url, "rb", block_size=0, size=1)
-        left, checksum = self._given, 0
-        while left and (block := self._answer.read(min(left, 1 << 20))):
+        self._response = WebFileSystem().open(self._url, "rb", block_size=0, size=1)
+        left, checksum = self._position, 0
+        while left and (block := self._response.read(min(left, 1 << 20))):
             left, checksum = left - len(block), zlib.crc32(block, checksum)
         if left or checksum != self._checksum:
             raise OSError("it changed while it was read")
 
-    def _hang_up(self) -> None:
-        if self._answer is not None:
-            self._answer.close()
-            self._answer = None
+    def _disconnect(self) -> None:
+        if self._response is not None:
+            self._response.close()
+            self._response = None

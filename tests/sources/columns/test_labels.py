@@ -12,7 +12,7 @@ PARTLY, WHOLLY = ["a", "b", ""] * 10, ["a", "b"] * 15
 
 def layout_of(tmp_path, more, previous=None, **job):
     job = uc.Job(inputs=write_csv(tmp_path / "in.csv", **NUMBERS, **more), out="-", **job)
-    return sources.detect(sources.list_inputs(job), job, previous)
+    return sources.detect(sources.open_inputs(job), job, previous)
 
 
 def features(layout):

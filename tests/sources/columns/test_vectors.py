@@ -69,11 +69,11 @@ def test_a_slice_of_items_loads_its_own_vectors(read, tmp_path):
     ],
     ids=["f8", "f2", "u1", "big-f4", "big-i8", "fortran", "fortran-3d", "1d"],
 )
-def test_an_array_of_any_type_or_order_reads_as_float32(read, tmp_path, monkeypatch, given):
-    monkeypatch.setattr("unsupervised_core.sources.pieces.PIECE_BYTES", 40)
+def test_an_array_of_any_type_or_order_reads_as_float32(read, tmp_path, set_sizes, given):
+    set_sizes(read_task_bytes=40)
     np.save(tmp_path / "a.npy", given)
     got = read(tmp_path / "a.npy")
-    assert len(got.pieces) > 1
+    assert len(got.tasks) > 1
     assert np.array_equal(got.load(), given.astype(np.float32).reshape(len(given), -1))
     assert got["row"] == list(range(len(given)))
 
@@ -190,13 +190,11 @@ def test_the_parquet_suite_gives_its_expected_values(read):
 
 
 @pytest.mark.parametrize("group_rows", [100, 61])
-def test_a_huge_row_group_is_shared_and_each_row_read_once(
-    read, tmp_path, small_pieces, group_rows
-):
+def test_a_huge_row_group_is_shared_and_each_row_read_once(read, tmp_path, small_tasks, group_rows):
     given = np.random.default_rng(0).random((100, 8), np.float32)
     pq.write_table(pa.table({"v": list(given)}), tmp_path / "a.parquet", row_group_size=group_rows)
     got = read(tmp_path / "a.parquet")
-    assert len(got.pieces) > 2
+    assert len(got.tasks) > 2
     assert np.array_equal(got.load(), given)
     assert got["row"] == list(range(100))
 

@@ -9,8 +9,8 @@ X = np.arange(24, dtype=np.float32).reshape(4, 6) / 4
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("given", [X, np.asfortranarray(X.reshape(4, 2, 3)), X.astype(">f8")])
-def test_one_packed_array_reads_as_the_plain_one(read, tmp_path, monkeypatch, save, given):
-    monkeypatch.setattr("unsupervised_core.sources.readers.arrays.BATCH_ROWS", 3)
+def test_one_packed_array_reads_as_the_plain_one(read, tmp_path, set_sizes, save, given):
+    set_sizes(batch_rows=3)
     np.save(tmp_path / "a.npy", X)
     save(tmp_path / "a.npz", given)
     got = read(tmp_path / "a.npz")

@@ -76,7 +76,7 @@ def test_the_quoting_suite_reads_as_its_expected_json(read):
     texts=st.lists(st.text("ab ,;\t|\"\n\r'é", max_size=12), min_size=1, max_size=60),
     separator=st.sampled_from(",;\t"),
 )
-def test_what_the_csv_module_writes_is_read_back(read, write, small_pieces, texts, separator):
+def test_what_the_csv_module_writes_is_read_back(read, write, small_tasks, texts, separator):
     stream = io.StringIO()
     rows = [(f"k{i}", "word", text) for i, text in enumerate(texts)]
     csv.writer(stream, delimiter=separator).writerows([("id", "text", "other"), *rows])
@@ -186,14 +186,14 @@ def test_a_cut_off_compressed_file_fails(read, write):
         read(write("a.csv.gz", gzip.compress(CLEAN.encode())[:-12]))
 
 
-def test_a_line_past_the_limit_is_refused(read, write, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.decoding.MAX_LINE_CHARS", 100)
+def test_a_line_past_the_limit_is_refused(read, write, set_sizes):
+    set_sizes(max_line_chars=100)
     with pytest.raises(InputError, match="more than 100 characters"):
         read(write("a.csv", "text\n" + "word " * 30))
 
 
-def test_quotes_that_never_pair_up_are_refused_in_bounded_time(read, write, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.readers.delimited._MAX_LINES_READ_AGAIN", 10_000)
+def test_quotes_that_never_pair_up_are_refused_in_bounded_time(read, write, set_sizes):
+    set_sizes(max_reread_lines=10_000)
     with pytest.raises(InputError, match="quotes do not pair up"):
         read(write("a.csv", TEXT + 'a","b\n' * 1000))
 

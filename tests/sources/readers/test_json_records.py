@@ -29,8 +29,8 @@ def test_each_shape_gives_the_same_rows(read, write, name):
     assert (got["content"], got["row"]) == (RECORDS, [0, 1, 2])
 
 
-def test_an_array_is_read_across_blocks(read, write, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.readers.json_records._BLOCK_CHARS", 7)
+def test_an_array_is_read_across_blocks(read, write, set_sizes):
+    set_sizes(json_block_chars=7)
     values = [n * 1.25 for n in range(100, 400)]
     assert read(write("a.json", json.dumps(values)), features="none")["content"] == [
         [value] for value in values

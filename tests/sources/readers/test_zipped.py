@@ -8,7 +8,7 @@ SOUND = sound_files()
 @pytest.mark.parametrize(
     "name", ["table.csv", "texts.json", "table.xlsx", "table.parquet", "vectors.npy"]
 )
-def test_a_zipped_table_reads_as_the_plain_one(read, write, small_pieces, name):
+def test_a_zipped_table_reads_as_the_plain_one(read, write, small_tasks, name):
     members = {f"export/{name}": SOUND[name], "README.md": b"About", f"__MACOSX/._{name}": b"x"}
     got, plain = read(write("a.zip", zipped(members))), read(write(name, SOUND[name]))
     assert got.items.drop_columns("source").equals(plain.items.drop_columns("source"))

@@ -1,4 +1,4 @@
-"""Names and cells in the plain forms that the rest of the package works with."""
+"""Column names that match whatever their case, Arrow's types, and any cell as text."""
 
 import json
 import re
@@ -15,13 +15,16 @@ from unsupervised_core.limits import MAX_COLUMNS, MAX_NAME_CHARS
 
 _EXACT_IN_FLOAT = 2**53
 _SHOWN_CHARS = 40
-# Normalising sorts each run of accents in quadratic time, so a long text goes in pieces. Each ends
+# Normalising sorts each run of accents in quadratic time, so a long text goes in blocks. Each ends
 # before an ASCII character if one is near, where a cut changes nothing.
-_PIECE_CHARS = 1000
-_PIECE = re.compile(rf".{{1,{_PIECE_CHARS}}}[^\0-\x7f]{{0,200}}", re.DOTALL)
+_BLOCK_CHARS = 1000
+_BLOCK = re.compile(rf".{{1,{_BLOCK_CHARS}}}[^\0-\x7f]{{0,200}}", re.DOTALL)
+
+# Cells that stand for a missing value in a column of any type, in lower case.
+GAPS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
 
 
-def spread(names: Iterable[str], known: Container[str]) -> list[str]:
+def split_names(names: Iterable[str], known: Container[str]) -> list[str]:
     """Read "a,b" as two names, unless it is one of the known keys itself."""
     lists = ([name] if name_key(name) in known else name.split(",") for name in names)
     return [name for parts in lists for name in parts if name.strip()]
@@ -66,16 +69,26 @@ def listed(values: Sequence[object], most: int = 6) -> str:
 
 
 def valid_text(text: str) -> str:
-    """Replace half an emoji, which JSON can spell and UTF-8 cannot."""
+    """Replace a lone surrogate, which JSON can spell and UTF-8 cannot."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def normalised(form: Literal["NFC", "NFKC"], text: str) -> str:
-    if len(text) <= _PIECE_CHARS:
+    if len(text) <= _BLOCK_CHARS:
         return unicodedata.normalize(form, text)
-    return "".join(unicodedata.normalize(form, piece) for piece in _PIECE.findall(text))
+    return "".join(unicodedata.normalize(form, block) for block in _BLOCK.findall(text))
+
+
+def plain_category(cell: str) -> str | None:
+    category = " ".join(normalised("NFKC", cell).split())
+    return None if category.casefold() in GAPS else category
+
+
+def category_key(category: str) -> str:
+    """What "Paris", "PARIS" and "Paris." have in common. One letter's case may carry meaning."""
+    return category if len(category) == 1 else category.casefold().removesuffix(".")
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -143,7 +156,7 @@ def column_of(values: Sequence[Any], *, are_labels: bool = False) -> pa.Array:
             if kinds != {list} or is_number_list(array.type):
                 return array
         except (pa.ArrowException, OverflowError, UnicodeError):
-            pass  # an integer past 64 bits, a list of mixed values or half an emoji
+            pass  # an integer past 64 bits, a list of mixed values or a lone surrogate
     if are_labels:  # The label 1.234 gains no fourth decimal.
         values = [repr(it) if type(it) is float and not it.is_integer() else it for it in values]
     return pa.array([cell_text(value) for value in values], pa.string())

@@ -1,15 +1,27 @@
-"""Chooses a table's id column, and the columns that feed its features."""
+"""Chooses the kind of item that a table holds, and the columns that feed its features.
+
+A registered modality that recognises a column comes first, then vectors, images and prose. Anything
+else is a table of numbers, dates and categories. The run asks where two readings are plausible.
+
+Unless the job names them, these columns are left out: likely labels, those that only some files
+have, short lists beside images or text (boxes, colours), row numbers, identifiers, empty and
+constant columns, and words that are nearly all different.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
+from typing import Protocol
+
+import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.limits import MAX_DIMS
-from unsupervised_core.sources.columns import cells, identifiers, roles
-from unsupervised_core.sources.columns.profiles import Profile
-from unsupervised_core.sources.columns.survey import Survey
+from unsupervised_core.sources.columns import cells, dates, identifiers, labels, numbers
+from unsupervised_core.sources.columns.profiles import ColumnProfile
+from unsupervised_core.sources.columns.sampling import TableSample
 from unsupervised_core.types import Column, Kind
 
 _TEXT_NAME = re.compile(
@@ -19,10 +31,25 @@ _TEXT_NAME = re.compile(
 )
 _LABEL_NAME = re.compile(r".*(name|address|label|category|class|author|street).*", re.IGNORECASE)
 _SENTENCE_WORDS, _PHRASE_WORDS = 6, 3
+_FEW_CATEGORIES = 20
+# In fewer rows, values may all differ by chance.
+_MIN_ROWS_FOR_UNIQUENESS = 10
+_DATE_NAME = re.compile(
+    r"(?!.*to[ _-]?date)(?:(?i:(.*[ _.-])?(date|datetime|timestamp|datum|fecha|dob)"
+    r"|date[ _-](of[ _-])?[a-z]+|[a-z]+ed[ _-](at|on))|.*[a-z](Date|edAt|edOn))"
+)
+
+
+class ColumnRecognizer(Protocol):
+    """A registered modality, as far as the choice of columns needs it."""
+
+    name: str
+
+    def recognizes(self, column_name: str, cells: pa.Array, /) -> bool: ...
 
 
 @dataclass
-class Choice:
+class FeatureChoice:
     """The columns that feed the features, and why the others do not."""
 
     kind: Kind
@@ -31,76 +58,110 @@ class Choice:
     left_out: dict[str, list[str]] = field(default_factory=dict)  # names, by the reason
 
 
-def choose(profiles: Sequence[Profile], kind: Kind | None, survey: Survey, job: Job) -> Choice:
-    """Choose among these columns. If the job names them, each that can be used is."""
-    annotations = [] if kind or job.columns else _annotations(profiles, survey)
-    choice = _choose([p for p in profiles if p.name not in annotations], kind, survey, job)
-    if annotations:
-        choice.left_out["boxes or the like, it seems; --vector-column takes them"] = annotations
+def choose(
+    named: Sequence[ColumnProfile],
+    free: Sequence[ColumnProfile],
+    kind: Kind | None,
+    sample: TableSample,
+    job: Job,
+    plugins: Sequence[ColumnRecognizer],
+) -> FeatureChoice:
+    """Take the columns that the job names for its kind of item, or choose among the free ones."""
+    if job.vector_column:
+        return _of_vectors(named[0], sample)
+    if kind in ("text", "image") and named and not job.columns:
+        return FeatureChoice(kind, [Column(profile.name, kind) for profile in named])
+    for plugin, profile in product(() if kind else plugins, free):
+        if plugin.recognizes(profile.name, profile.chunks[0]):
+            return FeatureChoice(plugin.name, [Column(profile.name, plugin.name)])
+    labelled = [] if named else [it.name for it in labels.likely_label_columns(free)]
+    among = [it for it in free if it.name not in labelled]
+    extra = [] if named or all(it.is_extra for it in among) else [it for it in among if it.is_extra]
+    among = [it for it in among if not (extra and it.is_extra)]
+    kind = kind or _kind_for_model(job, among)
+    boxes = [] if kind or job.columns else _annotation_columns(among, sample)
+    choice = _choose_kind([it for it in among if it.name not in boxes], kind, sample, job)
+    left_out = {
+        "boxes or the like, it seems; --vector-column takes them": boxes,
+        "not in every file": [it.name for it in extra],
+        "labels, it seems; --label-column takes them in": labelled,
+    }
+    choice.left_out |= {why: names for why, names in left_out.items() if names}
     return choice
 
 
-def _annotations(profiles: Sequence[Profile], survey: Survey) -> list[str]:
+def _kind_for_model(job: Job, profiles: Sequence[ColumnProfile]) -> Kind | None:
+    """A model from the hub embeds text or images, so vectors beside them are not its input."""
+    is_from_hub = isinstance(job.features, str) and job.features != "auto"
+    holds = {profile.holds for profile in profiles}
+    if not is_from_hub or str(job.features).endswith(".onnx") or "vectors" not in holds:
+        return None
+    return "image" if "images" in holds else "text"
+
+
+def _annotation_columns(profiles: Sequence[ColumnProfile], sample: TableSample) -> list[str]:
     """The lists of numbers that only say something about an image or a text beside them."""
     lists = [p for p in profiles if p.holds == "vectors"]
     found = [p.name for p in lists if p.is_annotation]
     if not found or any(p.holds == "images" for p in profiles):
         return found
-    for text in _texts(profiles, None, survey):
+    for text in _text_columns(profiles, None, sample):
         is_phrases = text.words >= _PHRASE_WORDS and text.distinct_share > 0.5
         if is_phrases or text.words >= _SENTENCE_WORDS or _TEXT_NAME.fullmatch(text.name):
             return found
     if len(found) == len(lists):
-        _check_images_are_found([p for p in profiles if p.names_images], survey)
+        _check_images_are_found([p for p in profiles if p.names_images], sample)
     return []
 
 
-def _choose(profiles: Sequence[Profile], kind: Kind | None, survey: Survey, job: Job) -> Choice:
+def _choose_kind(
+    profiles: Sequence[ColumnProfile], kind: Kind | None, sample: TableSample, job: Job
+) -> FeatureChoice:
     named = bool(job.columns)
     lists = [p for p in profiles if p.holds == "vectors"]
-    pictures = [p for p in profiles if p.holds == "images"]
-    texts = _texts(profiles, kind, survey)
+    images = [p for p in profiles if p.holds == "images"]
+    texts = _text_columns(profiles, kind, sample)
     has_prose = kind is None and bool(texts) and texts[0].words >= _SENTENCE_WORDS
     if lists and kind in (None, "vector"):
         if has_prose and all(profile.is_integer_lists for profile in lists):
-            raise _either(survey, "vector", lists[0], texts[0])
+            raise _ambiguous_kind_error(sample, "vector", lists[0], texts[0])
         if len(lists) > 1:
-            raise _question(survey, "vector", lists)
+            raise _ambiguous_column_error(sample, "vector", lists)
         if named and len(profiles) > 1:
-            raise _mixed(lists[0], "vectors")
-        return of_vectors(lists[0], survey)
-    if kind == "image" or (pictures and kind is None):
-        if len(pictures) != 1:
-            raise _question(survey, "image", pictures or profiles, found=bool(pictures))
+            raise _mixed_kinds_error(lists[0], "vectors")
+        return _of_vectors(lists[0], sample)
+    if kind == "image" or (images and kind is None):
+        if len(images) != 1:
+            raise _ambiguous_column_error(sample, "image", images or profiles, found=bool(images))
         if has_prose:
-            raise _either(survey, "image", pictures[0], texts[0])
-        return Choice("image", [Column(pictures[0].name, "image")])
+            raise _ambiguous_kind_error(sample, "image", images[0], texts[0])
+        return FeatureChoice("image", [Column(images[0].name, "image")])
     if kind is None and not (named or has_prose):
-        _check_images_are_found(profiles, survey)
+        _check_images_are_found(profiles, sample)
     if kind == "text" or (texts and kind is None):
         if named and len(profiles) > 1:
             if kind is None and len(texts) < len(profiles):
-                raise _mixed(texts[0], "text")
+                raise _mixed_kinds_error(texts[0], "text")
             texts = list(profiles)
         elif len(texts) != 1:
-            raise _question(survey, "text", texts or profiles, found=bool(texts))
-        return Choice("text", [Column(profile.name, "text") for profile in texts])
-    return _of_cells(profiles, kind or "table", survey, job)
+            raise _ambiguous_column_error(sample, "text", texts or profiles, found=bool(texts))
+        return FeatureChoice("text", [Column(profile.name, "text") for profile in texts])
+    return _of_table(profiles, kind or "table", sample, job)
 
 
-def _check_images_are_found(profiles: Sequence[Profile], survey: Survey) -> None:
+def _check_images_are_found(profiles: Sequence[ColumnProfile], sample: TableSample) -> None:
     """A list of images and their labels must not be clustered by the labels."""
     rest = [p for p in profiles if not identifiers.is_named_counter(p)]
     lost = next((p for p in rest if p.holds == "words" and p.names_images), None)
     if lost and len(rest) <= 2:
         raise InputError(
-            f"{survey.title} names images in {cells.quoted(lost.name)}, such as "
-            f"{cells.quoted(lost.glimpse[0])}, that are not found beside it. Mend the paths, "
+            f"{sample.title} names images in {cells.quoted(lost.name)}, such as "
+            f"{cells.quoted(lost.examples[0])}, that are not found beside it. Mend the paths, "
             "allow URLs by naming it with --image-column, or name other columns with --columns."
         )
 
 
-def of_vectors(profile: Profile, survey: Survey) -> Choice:
+def _of_vectors(profile: ColumnProfile, sample: TableSample) -> FeatureChoice:
     where = f"The column {cells.quoted(profile.name)}"
     if profile.is_elided:
         raise InputError(
@@ -115,34 +176,34 @@ def of_vectors(profile: Profile, survey: Survey) -> Choice:
             f"{where} has vectors of {dims:,} numbers, and the limit is {MAX_DIMS:,}. "
             "Shorten them first."
         )
-    is_array = all(file.format == "array" for file in survey.files)
-    return Choice("vector", [] if is_array else [Column(profile.name, "vector")], dims)
+    is_array = all(it.is_matrix for it in sample.partitions)
+    return FeatureChoice("vector", [] if is_array else [Column(profile.name, "vector")], dims)
 
 
-def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> list[Profile]:
+def _text_columns(
+    profiles: Sequence[ColumnProfile], kind: Kind | None, sample: TableSample
+) -> list[ColumnProfile]:
     """The columns of prose or, where nothing else is of use, those of the next best text."""
     if kind not in (None, "text"):
         return []
     words = [p for p in profiles if p.holds == "words" and not identifiers.is_identifier(p)]
-    words = [p for p in words if kind or not p.is_figures or _TEXT_NAME.fullmatch(p.name)] or (
-        words if len(profiles) == 1 else []
-    )
+    words = [
+        p for p in words if kind or not p.is_mostly_digits or _TEXT_NAME.fullmatch(p.name)
+    ] or (words if len(profiles) == 1 else [])
     measures = sum(
         p.holds in ("numbers", "dates")
         and not (identifiers.is_identifier(p) or identifiers.is_counter(p))
         for p in profiles
     )
 
-    def is_prose(profile: Profile) -> bool:
-        is_varied = (
-            profile.distinct_share > 0.5 or len(profile.distinct) > 10 * roles.FEW_CATEGORIES
-        )
+    def is_prose(profile: ColumnProfile) -> bool:
+        is_varied = profile.distinct_share > 0.5 or len(profile.distinct) > 10 * _FEW_CATEGORIES
         is_label = bool(_LABEL_NAME.fullmatch(profile.name))
         if profile.filled_share < 0.5 or (is_label and (measures or profile.words < 8)):
             return False
         is_named = bool(_TEXT_NAME.fullmatch(profile.name))
         if profile.words >= _SENTENCE_WORDS:
-            return is_varied or is_named or len(profile.distinct) > roles.FEW_CATEGORIES
+            return is_varied or is_named or len(profile.distinct) > _FEW_CATEGORIES
         if profile.name.casefold() == "text":
             return True
         return is_varied and measures < 2 + is_named and profile.words >= _PHRASE_WORDS - is_named
@@ -153,7 +214,7 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
     varied = [p for p in words if len(p.distinct) > 1]
     if len(varied or words) == 1 and not any(p.holds == "flags" for p in profiles):
         return varied or words
-    is_large = survey.rows >= roles.ROWS_TO_TELL
+    is_large = sample.rows >= _MIN_ROWS_FOR_UNIQUENESS
     names = [p for p in varied if p.distinct_share > 0.5 and (p.words > 1.5 or is_large)]
     best = [
         p for p in names or varied if _TEXT_NAME.fullmatch(p.name) or p.words >= _SENTENCE_WORDS
@@ -161,10 +222,12 @@ def _texts(profiles: Sequence[Profile], kind: Kind | None, survey: Survey) -> li
     return best or [p for p in names if p.words > 1.5] or names or (varied if kind else [])
 
 
-def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, job: Job) -> Choice:
+def _of_table(
+    profiles: Sequence[ColumnProfile], kind: Kind, sample: TableSample, job: Job
+) -> FeatureChoice:
     """A table of numbers, dates and categories, or a vector of numbers as they are."""
     named = bool(job.columns)
-    reasons = {p.name: roles.unusable(p, kind, survey, named=named) for p in profiles}
+    reasons = {p.name: _why_unusable(p, kind, sample, named=named) for p in profiles}
     if named and (bad := next((name for name in reasons if reasons[name]), None)):
         raise InputError(
             f"--columns names {cells.quoted(bad)}, which cannot be used: {reasons[bad]}. "
@@ -172,7 +235,7 @@ def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, job: Job)
         )
     usable = [p for p in profiles if not reasons[p.name]]
     if not named:
-        reasons |= {p.name: roles.uninformative(p, kind, survey, job) for p in usable}
+        reasons |= {p.name: _why_uninformative(p, kind, sample, job) for p in usable}
     # Where nothing else is left, a column such as 1, 2, 3, 4 is the data, and so are equal rows.
     chosen = (
         [p for p in usable if not reasons[p.name]]
@@ -191,37 +254,111 @@ def _of_cells(profiles: Sequence[Profile], kind: Kind, survey: Survey, job: Job)
     if not chosen:
         found = "; ".join(f"{cells.listed(names, 4)}: {why}" for why, names in left_out.items())
         raise InputError(
-            f"{survey.title} has nothing to cluster ({found or 'it has no other column'}). "
+            f"{sample.title} has nothing to cluster ({found or 'it has no other column'}). "
             "Name the columns to use with --columns, --text-column or --vector-column."
         )
-    columns = [roles.as_column(profile, kind) for profile in chosen]
-    return Choice(kind, columns, len(columns) if kind == "vector" else None, left_out)
+    columns = [_as_column(profile, kind) for profile in chosen]
+    return FeatureChoice(kind, columns, len(columns) if kind == "vector" else None, left_out)
 
 
-def _question(
-    survey: Survey, what: str, profiles: Sequence[Profile], *, found: bool = True
+def _why_unusable(
+    profile: ColumnProfile, kind: Kind, sample: TableSample, *, named: bool
+) -> str | None:
+    if profile.holds == "nothing" and (sample.is_complete or not named):
+        return "empty" if sample.is_complete else "empty in the first rows"
+    if profile.holds in ("vectors", "images", "other"):
+        return "lists, images or nested values"
+    if kind == "vector" and profile.holds in (("words",) if named else ("words", "dates")):
+        return "not numbers"
+    return None
+
+
+def _why_uninformative(
+    profile: ColumnProfile, kind: Kind, sample: TableSample, job: Job
+) -> str | None:
+    is_date = _role(profile, kind) == "date"
+    is_run = kind == "table" and not is_date and identifiers.is_running_number(profile)
+    if identifiers.is_counter(profile) or is_run:
+        return "row numbers"
+    is_category = kind == "table" and _is_group_id(profile)
+    is_serial = not is_date and identifiers.is_serial(profile)
+    if is_serial or (identifiers.is_identifier(profile) and not is_category):
+        return "identifiers"
+    if profile.is_extra:
+        return "not in every file"
+    # A column that is constant in the first rows of a sorted file may vary further on.
+    is_constant = len(profile.distinct) == 1 and sample.is_complete
+    if is_constant and not (kind == "vector" and job.metric == "cosine"):  # it changes the angles
+        return "constant"
+    if kind == "vector" or _role(profile, kind) != "category":
+        return None
+    if profile.holds == "mixed" and len(profile.distinct) > _FEW_CATEGORIES:
+        return "numbers mixed with words"
+    count = len(profile.text)
+    if count >= _MIN_ROWS_FOR_UNIQUENESS and profile.distinct_share > (0.5 if count > 100 else 0.9):
+        return "nearly all different"
+    return None
+
+
+def _is_group_id(profile: ColumnProfile) -> bool:
+    """Whether the ids are those of a few groups, such as shops, and so categories."""
+    is_few = len(profile.distinct) <= _FEW_CATEGORIES and profile.distinct_share < 0.5
+    return identifiers.is_identifier(profile) and is_few
+
+
+def _is_numbered_dates(profile: ColumnProfile) -> bool:
+    """Whether a column named as a date holds a spreadsheet's serials, or days such as 20240131."""
+    if profile.holds not in ("numbers", "mixed", "words") or not _DATE_NAME.fullmatch(profile.name):
+        return False
+    seen = [cell for cell in profile.examples if not numbers.is_gap(cell)]
+    numbered = [cell for cell in seen if not dates.readings(cell)]
+    return bool(numbered) and None not in map(dates.from_number, numbered)
+
+
+def _role(profile: ColumnProfile, kind: Kind) -> str:
+    if profile.holds == "dates" or (kind == "table" and _is_numbered_dates(profile)):
+        return "date"
+    is_quantity = profile.holds in ("numbers", "nothing") and not (
+        profile.is_codes or _is_group_id(profile) or identifiers.is_postcode(profile)
+    )
+    return "number" if is_quantity or kind == "vector" else "category"
+
+
+def _as_column(profile: ColumnProfile, kind: Kind) -> Column:
+    match _role(profile, kind):
+        case "date":
+            return Column(profile.name, "date")
+        case "number":
+            return Column(profile.name, "number", unit=profile.unit)
+    return Column(profile.name, "category", spellings=profile.usual_spellings())
+
+
+def _ambiguous_column_error(
+    sample: TableSample, what: str, profiles: Sequence[ColumnProfile], *, found: bool = True
 ) -> InputError:
     names = cells.listed([profile.name for profile in profiles])
     if not found:
         return InputError(
-            f"{survey.title} has no clear {what} column among {names or 'its columns'}. "
+            f"{sample.title} has no clear {what} column among {names or 'its columns'}. "
             f"Name one with --{what}-column, or choose other --features."
         )
     count = "two" if len(profiles) == 2 else len(profiles)
     joined = "; give it twice to join them" if what == "text" else ""
     return InputError(
-        f"{survey.title} has {count} {what} columns, {names}. Choose with --{what}-column{joined}."
+        f"{sample.title} has {count} {what} columns, {names}. Choose with --{what}-column{joined}."
     )
 
 
-def _either(survey: Survey, what: str, profile: Profile, text: Profile) -> InputError:
+def _ambiguous_kind_error(
+    sample: TableSample, what: str, profile: ColumnProfile, text: ColumnProfile
+) -> InputError:
     return InputError(
-        f"{survey.title} has {what}s in {cells.quoted(profile.name)} and text in "
+        f"{sample.title} has {what}s in {cells.quoted(profile.name)} and text in "
         f"{cells.quoted(text.name)}. Choose with --{what}-column or --text-column."
     )
 
 
-def _mixed(profile: Profile, what: str) -> InputError:
+def _mixed_kinds_error(profile: ColumnProfile, what: str) -> InputError:
     return InputError(
         f"--columns names {cells.quoted(profile.name)}, which holds {what}, with columns of "
         "other kinds. Name it alone, or leave it out."

@@ -6,18 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_TEXT_CHARS
 from unsupervised_core.sources import addresses
-from unsupervised_core.sources.columns import cells, dates, numbers, pictures, vectors
-from unsupervised_core.sources.records import (
-    Contents,
-    InputFile,
-    Recall,
-    Rows,
-    hash_of,
-    recall_none,
-)
+from unsupervised_core.sources.columns import cells, dates, pictures, vectors
+from unsupervised_core.sources.columns.presence import missing_columns
+from unsupervised_core.sources.files.partitions import FilePartition
+from unsupervised_core.sources.protocol import Partition, RowBatch
+from unsupervised_core.sources.records import Contents, Recall, hash_of, recall_none
 from unsupervised_core.types import Column, Layout
 
 _INVISIBLE = " \t\n\0\u200b\ufeff"
@@ -47,26 +42,19 @@ def text_fault(text: str) -> str | None:
     return None if text else "the text is empty"
 
 
-def plain_category(cell: str) -> str | None:
-    category = " ".join(cells.normalised("NFKC", cell).split())
-    return None if category.casefold() in numbers.GAPS else category
-
-
-def category_key(category: str) -> str:
-    """What "Paris", "PARIS" and "Paris." have in common. One letter's case may carry meaning."""
-    return category if len(category) == 1 else category.casefold().removesuffix(".")
-
-
-def of_rows(rows: Rows, file: InputFile, layout: Layout, recall: Recall = recall_none) -> Contents:
+def of_rows(
+    rows: RowBatch, file: Partition, layout: Layout, recall: Recall = recall_none
+) -> Contents:
+    file = file if isinstance(file, Partition) else FilePartition.of(file)  # TEMPORARY
     names = [column.name for column in layout.columns] or ["vector"]
     found = cells.find_column(rows.table, names)
-    if file.format == "array" and layout.kind == "vector":
+    if file.is_matrix and layout.kind == "vector":
         found = [rows.table.column("vector").combine_chunks()]
     absent = [name for name, array in zip(names, found, strict=False) if array is None]
     # A JSON record may leave out any key, and a query any cell. A run checks each whole file.
     is_partial = layout.kind in ("table", "text") and len(absent) < len(names)
-    if absent and file.format != "json" and not is_partial:
-        raise missing_columns(file.source, absent, rows.table.column_names)
+    if absent and not file.is_schemaless and not is_partial:
+        raise missing_columns(file.name, absent, rows.table.column_names)
     arrays = [pa.nulls(len(rows.table), pa.string()) if a is None else a for a in found]
     if layout.kind == "text":
         return _texts(arrays)
@@ -74,20 +62,13 @@ def of_rows(rows: Rows, file: InputFile, layout: Layout, recall: Recall = recall
         return _table(arrays, layout)
     if layout.kind == "image":
         return pictures.of_cells(arrays[0], rows, file, layout.columns[0], recall)
-    if file.format != "array" and layout.columns and layout.columns[0].role != "vector":
+    if not file.is_matrix and layout.columns and layout.columns[0].role != "vector":
         matrix, faults = _numbers(arrays, layout)
     else:
         matrix, faults = vectors.parse(arrays[0], layout.dims or 0, layout.origin)
     data, width = matrix.reshape(-1).view(np.uint8).data, 4 * matrix.shape[1]
     hashes = [hash_of(data[start : start + width]) for start in range(0, len(data), width)]
     return Contents(vectors.as_column(matrix), hashes, faults)
-
-
-def missing_columns(source: str, absent: Sequence[str], present: Sequence[str]) -> InputError:
-    return InputError(
-        f"{source} has no column {cells.listed(absent)}; it has {cells.listed(present)}. "
-        "Leave the file out, or name other columns with --id-column, --text-column or --columns."
-    )
 
 
 def _texts(arrays: Sequence[pa.Array]) -> Contents:
@@ -98,13 +79,8 @@ def _texts(arrays: Sequence[pa.Array]) -> Contents:
     return Contents(pa.array(texts, pa.large_string()), hashes, faults)
 
 
-def parse(array: pa.Array, column: Column) -> numbers.Parsed:
-    """Read a column of numbers or of dates."""
-    return (dates.parse if column.role == "date" else numbers.parse)(array, column)
-
-
 def _numbers(arrays: Sequence[pa.Array], layout: Layout) -> tuple[np.ndarray, dict[int, str]]:
-    parsed = list(map(parse, arrays, layout.columns))
+    parsed = list(map(dates.parse_column, arrays, layout.columns))
     given = np.stack([column.values for column in parsed]).T
     matrix, faults = vectors.narrow(given, layout.origin, [it.name for it in layout.columns])
     for column in reversed(parsed):
@@ -113,10 +89,10 @@ def _numbers(arrays: Sequence[pa.Array], layout: Layout) -> tuple[np.ndarray, di
 
 
 def _categories(array: pa.Array, column: Column) -> pa.Array:
-    usual = {category_key(spelling): spelling for spelling in column.spellings}
+    usual = {cells.category_key(spelling): spelling for spelling in column.spellings}
     encoded = cells.as_text(array).dictionary_encode()
-    categories = map(plain_category, encoded.dictionary.to_pylist())
-    known = [c and usual.get(category_key(c), c) for c in categories]
+    categories = map(cells.plain_category, encoded.dictionary.to_pylist())
+    known = [c and usual.get(cells.category_key(c), c) for c in categories]
     return pa.array(known, pa.string()).take(encoded.indices)
 
 
@@ -127,7 +103,7 @@ def _table(arrays: Sequence[pa.Array], layout: Layout) -> Contents:
         if column.role == "category":
             fields[column.name] = _categories(array, column)
             continue
-        parsed = parse(array, column)
+        parsed = dates.parse_column(array, column)
         for row in np.flatnonzero(np.abs(parsed.values) > np.finfo(np.float32).max).tolist():
             faults.setdefault(row, f"{cells.quoted(column.name)} holds infinity or a vast number")
         faults = parsed.faults | faults

@@ -1,4 +1,8 @@
-"""Reads dates and times as Unix seconds. One without a zone counts as UTC."""
+"""Parses dates and times to Unix seconds. One without a zone counts as UTC.
+
+It reads ISO 8601, `31/01/2024`, `1/31/24`, `31 Jan 2024`, and the forms of mail and logs. Patterns
+decide what is a date, since dateutil alone would take almost any number for one.
+"""
 
 import re
 import unicodedata
@@ -7,7 +11,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.columns import cells, numbers
 from unsupervised_core.sources.columns.numbers import Parsed, parse_each, seconds
 from unsupervised_core.types import Column
 
@@ -84,6 +88,11 @@ def parse(array: pa.Array, column: Column) -> Parsed:
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("ms"))
     return Parsed(seconds(array), {})
+
+
+def parse_column(array: pa.Array, column: Column) -> Parsed:
+    """Read a column of dates or of numbers, as its role says."""
+    return (parse if column.role == "date" else numbers.parse)(array, column)
 
 
 def _without_zone(text: str) -> tuple[str, int]:

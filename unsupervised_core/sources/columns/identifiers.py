@@ -1,4 +1,9 @@
-"""Tells ids, row numbers and serial numbers from the columns that say something of an item."""
+"""Tells ids, row numbers and serial numbers from the columns that say something of an item.
+
+The id column is one named like `id` whose values are nearly all different, or one named like
+`ticket_id` whose values all are. One that runs 1, 2, 3 is taken for a database key. One that counts
+from 0, or starts again in each file, only numbers the rows.
+"""
 
 import re
 from collections import defaultdict
@@ -9,9 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.columns.profiles import Profile
-from unsupervised_core.sources.columns.survey import Survey
-from unsupervised_core.sources.records import InputFile
+from unsupervised_core.sources.columns.profiles import ColumnProfile
+from unsupervised_core.sources.columns.sampling import TableSample
 
 _ID = re.compile(r"_?(id|uu?id|guid|key|pk)(\.\$oid)?", re.IGNORECASE)
 _ID_OF = re.compile(
@@ -19,7 +23,7 @@ _ID_OF = re.compile(
     r"|(?i:(user|customer|client|account|order|product|item|ticket|session|record|doc|response)id)"
 )
 _NUMBER_OF = re.compile(r"(?i:sku|serial|.*[ _.-](no\.?|nr|number|code))|.*[a-z](No|Number|Code)")
-_DIALLED_OR_SCANNED = re.compile(
+_PHONE_OR_BARCODE = re.compile(
     r"(.*[ _.-])?((tele)?phone|tel|mobile|fax|ean|upc|gtin|isbn|barcode|imei|ssn)"
     r"[ _.-]?(\d\d?|no\.?|number|code)?",
     re.IGNORECASE,
@@ -29,42 +33,42 @@ _INDEX = re.compile(r"unnamed: ?0([._]\d)?|__index_level_\d+__|level_0", re.IGNO
 _COUNTER = re.compile(r"index|idx|i|n|#|no\.?|nr\.?|row([ _]?(number|num|no|nr))?", re.IGNORECASE)
 _COMPARED_ROWS = 20  # at the start of each file
 _SURE_COUNTER_ROWS = 8
-_LEAST_DIGITS = 7  # of a phone number or a bar code; a smaller "mobile" is a count
+_MIN_DIGITS = 7  # of a phone number or a bar code; a smaller "mobile" is a count
 _REPEATED_ID_SHARE, _EMPTY_ID_SHARE = 0.1, 0.02
 
 
-def is_named_id(profile: Profile) -> bool:
+def is_named_id(profile: ColumnProfile) -> bool:
     return bool(_ID.fullmatch(profile.name))
 
 
-def is_identifier(profile: Profile) -> bool:
+def is_identifier(profile: ColumnProfile) -> bool:
     """Whether the column is named as the id of the item, or of some other thing."""
     return is_named_id(profile) or bool(_ID_OF.fullmatch(profile.name))
 
 
-def is_named_counter(profile: Profile) -> bool:
+def is_named_counter(profile: ColumnProfile) -> bool:
     return is_identifier(profile) or any(n.fullmatch(profile.name) for n in (_INDEX, _COUNTER))
 
 
-def is_postcode(profile: Profile) -> bool:
-    return bool(_POSTCODE.fullmatch(profile.name)) and all(map(str.isdigit, profile.glimpse))
+def is_postcode(profile: ColumnProfile) -> bool:
+    return bool(_POSTCODE.fullmatch(profile.name)) and all(map(str.isdigit, profile.examples))
 
 
-def is_serial(profile: Profile) -> bool:
+def is_serial(profile: ColumnProfile) -> bool:
     """Whether the cells are codes of single things: A-17, an order's number, a phone number."""
     if profile.holds == "numbers":
-        if _DIALLED_OR_SCANNED.fullmatch(profile.name):
-            return all(sum(map(str.isdigit, cell)) >= _LEAST_DIGITS for cell in profile.glimpse)
+        if _PHONE_OR_BARCODE.fullmatch(profile.name):
+            return all(sum(map(str.isdigit, cell)) >= _MIN_DIGITS for cell in profile.examples)
         is_named = bool(_NUMBER_OF.fullmatch(profile.name))
-        return is_named and profile.distinct_share == 1 and all(map(str.isdigit, profile.glimpse))
-    coded = sum(any(map(str.isdigit, cell)) for cell in profile.glimpse)
+        return is_named and profile.distinct_share == 1 and all(map(str.isdigit, profile.examples))
+    coded = sum(any(map(str.isdigit, cell)) for cell in profile.examples)
     is_coded = (
-        profile.holds == "words" and profile.words == 1 and coded > 0.9 * len(profile.glimpse)
+        profile.holds == "words" and profile.words == 1 and coded > 0.9 * len(profile.examples)
     )
     return is_coded and len(profile.text) > 1 and profile.distinct_share > 0.9
 
 
-def is_counter(profile: Profile) -> bool:
+def is_counter(profile: ColumnProfile) -> bool:
     """Whether the column numbers the rows, from 0 or 1, perhaps afresh for each group."""
     if _INDEX.fullmatch(profile.name):
         return True
@@ -76,16 +80,16 @@ def is_counter(profile: Profile) -> bool:
     with np.errstate(invalid="ignore"):
         steps = np.diff(profile.text.cast(pa.float64()).to_numpy())
     # Each file, and each row that could not be read, may break the count.
-    breaks = len(set(profile.sampled.files)) - 1 + len(steps) // 20
+    breaks = len(profile.chunks_by_partition) - 1 + len(steps) // 20
     return int((steps != 1).sum()) <= min(breaks, len(steps) // 2) and not profile.is_codes
 
 
-def starts_anew(name: str, features: Sequence[str], survey: Survey) -> bool:
+def restarts_in_each_file(name: str, features: Sequence[str], sample: TableSample) -> bool:
     """Whether several files start with the same ids, and mostly give them different contents."""
-    starts: dict[InputFile, dict[str, list[str]]] = defaultdict(dict)
-    for key in cells.name_keys([name, *features]) & survey.columns.keys():
-        for file, chunk in zip(survey.columns[key].files, survey.columns[key].chunks, strict=True):
-            starts[file].setdefault(key, cells.as_text(chunk[:_COMPARED_ROWS]).to_pylist())
+    starts: dict[int, dict[str, list[str]]] = defaultdict(dict)
+    for key in cells.name_keys([name, *features]) & sample.columns.keys():
+        for at, (first, *_) in sample.columns[key].chunks_by_partition.items():
+            starts[at][key] = cells.as_text(first[:_COMPARED_ROWS]).to_pylist()
     contents: dict[str, list[tuple[str, ...]]] = defaultdict(list)
     for columns in starts.values():
         ids = columns.pop(cells.name_key(name), [])
@@ -95,9 +99,9 @@ def starts_anew(name: str, features: Sequence[str], survey: Survey) -> bool:
     return 2 * sum(differ) > len(differ)
 
 
-def is_running_number(profile: Profile) -> bool:
+def is_running_number(profile: ColumnProfile) -> bool:
     """Whether the first column counts up from a number that is no age or year, such as 1001."""
-    if profile.sampled.position or profile.holds != "numbers" or not profile.is_plain_numbers:
+    if profile.position or profile.holds != "numbers" or not profile.is_plain_numbers:
         return False
     values = profile.text.cast(pa.float64()).to_numpy()
     if len(values) < _SURE_COUNTER_ROWS or values[0] < 100 or 1500 <= values[0] < 2100:
@@ -105,38 +109,35 @@ def is_running_number(profile: Profile) -> bool:
     return bool((values == values[0] + np.arange(len(values))).all())
 
 
-def find_id(profiles: Sequence[Profile], survey: Survey) -> Profile | None:
+def find_id(profiles: Sequence[ColumnProfile], sample: TableSample) -> ColumnProfile | None:
     """The column that is clearly an id."""
-    found = [p for p in profiles if is_identifier(p) and _holds_ids(p, survey)]
+    found = [p for p in profiles if is_identifier(p) and _holds_ids(p, sample)]
     plain = sorted(filter(is_named_id, found), key=lambda p: p.name.casefold() != "id")
     if plain or len(found) == 1:
         return (plain or found)[0]
-    return next((profile for profile in found if profile.sampled.position == 0), None)
+    return next((profile for profile in found if profile.position == 0), None)
 
 
-def _holds_ids(profile: Profile, survey: Survey) -> bool:
+def _holds_ids(profile: ColumnProfile, sample: TableSample) -> bool:
     if profile.holds not in ("numbers", "words", "mixed", "dates"):
         return False
     # A database's keys start at 1 and never repeat. A data frame's index starts at 0.
     if is_counter(profile) and (float(profile.text[0].as_py()) != 1 or profile.distinct_share < 1):
         return False
-    if survey.is_in_part(profile.sampled) or profile.words >= 3:
+    if profile.is_extra or profile.words >= 3:
         return False
     # "NA" is a gap in a measurement, but it can be an id.
-    by_file: dict[str, list[pa.Array]] = {}
-    for file, chunk in zip(profile.sampled.files, profile.sampled.chunks, strict=True):
-        text = cells.as_text(chunk)
-        by_file.setdefault(file.url, []).append(text.filter(pc.not_equal(text, "")))
-    ids = [pa.concat_arrays(chunks) for chunks in by_file.values()]
-    empty = survey.rows - sum(map(len, ids))
+    texts = (map(cells.as_text, chunks) for chunks in profile.chunks_by_partition.values())
+    ids = [it.filter(pc.not_equal(it, "")) for it in map(pa.concat_arrays, map(list, texts))]
+    empty = sample.rows - sum(map(len, ids))
     if not is_named_id(profile):
         # A customer's id may be unique among the first orders and no further.
-        is_sure = profile.sampled.position == 0 or survey.is_complete
-        return is_sure and len(pa.concat_arrays(ids).unique()) == survey.rows
+        is_sure = profile.position == 0 or sample.is_complete
+        return is_sure and len(pa.concat_arrays(ids).unique()) == sample.rows
     # Exports of two days may overlap, and a few repeats are for --on-repeat to settle.
     repeats = sum(len(some) - len(some.unique()) for some in ids)
     return (
-        empty <= max(1, _EMPTY_ID_SHARE * survey.rows)
-        and repeats <= max(1, _REPEATED_ID_SHARE * survey.rows)
-        and 2 * (empty + repeats) <= survey.rows
+        empty <= max(1, _EMPTY_ID_SHARE * sample.rows)
+        and repeats <= max(1, _REPEATED_ID_SHARE * sample.rows)
+        and 2 * (empty + repeats) <= sample.rows
     )

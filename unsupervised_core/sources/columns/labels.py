@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.columns.profiles import Profile
+from unsupervised_core.sources.columns.profiles import ColumnProfile
 
 _LABEL = re.compile(r"(.*[ _.-])?labels?([ _.-](id|name|text))?|ground[ _.-]?truth", re.IGNORECASE)
 # These name ordinary features too, so they count only where much of the column is still blank.
@@ -19,7 +19,7 @@ _GAPS = ("", "NA", "NaN", "nan", "<NA>", "NULL", "\\N")
 SHEET_ERRORS = ("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
 
 
-def suspects(profiles: Sequence[Profile]) -> list[Profile]:
+def likely_label_columns(profiles: Sequence[ColumnProfile]) -> list[ColumnProfile]:
     """The columns that seem to hold labels, unless there is nothing else."""
     found = [
         it

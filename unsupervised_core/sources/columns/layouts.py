@@ -1,145 +1,232 @@
-"""Settles a table's layout: its ids, and the columns that feed its features."""
+"""Infers a table's layout: its ids, its labels, and the columns that feed its features.
 
-from collections.abc import Sequence
+The job's options decide first. Then the last run's choices stand, so that stored vectors stay
+valid. Only what is still open is inferred from the sample.
+"""
+
+from collections.abc import Container, Sequence
 from dataclasses import replace
-from functools import partial
+from difflib import get_close_matches
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
-from unsupervised_core.sources.columns import (
-    cells,
-    choices,
-    earlier,
-    identifiers,
-    labels,
-    notes,
-    options,
-    origins,
-    spelling,
-    survey,
-)
-from unsupervised_core.sources.columns.choices import Choice
-from unsupervised_core.sources.columns.profiles import Profile
-from unsupervised_core.sources.columns.survey import Survey
-from unsupervised_core.sources.readers import tables
-from unsupervised_core.sources.records import InputFile
-from unsupervised_core.types import Column, Kind, Layout
+from unsupervised_core.job import Job, flag
+from unsupervised_core.sources.columns import cells, choices, conventions, identifiers
+from unsupervised_core.sources.columns.cells import name_key, name_keys, split_names
+from unsupervised_core.sources.columns.choices import ColumnRecognizer, FeatureChoice
+from unsupervised_core.sources.columns.profiles import ColumnProfile
+from unsupervised_core.sources.columns.sampling import TableSample, sample_table
+from unsupervised_core.sources.protocol import Partition, ReadOptions
+from unsupervised_core.types import Kind, Layout
+
+COLUMN_OPTIONS: dict[str, Kind] = {
+    "text_column": "text",
+    "image_column": "image",
+    "vector_column": "vector",
+}
+_FEATURE_OPTIONS = (*COLUMN_OPTIONS, "columns")
+_ROLE_TITLES = {
+    "text": "Text",
+    "image": "Images",
+    "vector": "Vectors",
+    "number": "Numbers",
+    "date": "Dates",
+    "category": "Categories",
+}
 
 
-def of_tables(
-    files: Sequence[InputFile], job: Job, kind: Kind | None, previous: Layout | None
+def infer_layout(
+    partitions: Sequence[Partition],
+    job: Job,
+    kind: Kind | None,
+    previous: Layout | None,
+    plugins: Sequence[ColumnRecognizer],
 ) -> Layout:
-    if label := options.label_named(job, previous):
-        options.check_label(label, job, previous)
+    """`kind` is the kind of item that the job's options ask for, if any."""
+    if label := label_column_of(job, previous):
+        _check_label(label, job, previous)
         job = job.model_copy(update={"label_column": label, "exclude": (*job.exclude, label)})
-    if previous and not earlier.stands(previous, job, kind):
+    if previous and not _keeps_features(previous, job, kind):
         previous = replace(previous, columns=(), dims=None, kind="table")
-    sample = survey.take(files, job, tables.expected_by(job, previous))
-    profiles = {key: Profile(it, sample.rows_with(it)) for key, it in sample.columns.items()}
-    named = partial(options.named, job, profiles=profiles, sample=sample)
+    sample = sample_table(partitions, ReadOptions.of(job, previous))
 
-    is_known = bool(previous and _is_same(previous.label_column, label))
-    label = next((it.name for it in named("label_column", may_be_gone=is_known)), label)
-    unwanted = [profile.name for profile in named("exclude", may_be_gone=bool(previous))]
-    features = [profile for option in options.FEATURE_OPTIONS for profile in named(option)]
-    reserved = cells.name_keys(profile.name for profile in features)
-    if job.id_column:
-        id_column: str | None = named("id_column")[0].name
-        if previous and _is_same(previous.id_column, id_column):
-            id_column = previous.id_column
-    elif job.id_column == "":
-        id_column = None
-    elif previous:
-        id_column = None if _were_row_numbers(previous, sample, job) else previous.id_column
-    else:
-        id_column = _found_id(profiles, reserved | cells.name_keys([label]), sample, job)
-    excluded = cells.name_keys(unwanted) | (cells.name_keys([id_column]) - reserved)
+    is_known = bool(previous and name_keys([previous.label_column]) == name_keys([label]))
+    label = next((it.name for it in _named(job, "label_column", sample, is_known)), label)
+    unwanted = [it.name for it in _named(job, "exclude", sample, may_be_gone=bool(previous))]
+    features = [it for option in _FEATURE_OPTIONS for it in _named(job, option, sample)]
+    reserved = name_keys(it.name for it in features)
+    id_column = _id_column(job, previous, sample, taken=reserved | name_keys([label]))
+    excluded = name_keys(unwanted) | (name_keys([id_column]) - reserved)
 
-    standing = previous if previous and (previous.columns or previous.dims) else None
-    if standing:
-        choice = earlier.as_before(standing, excluded)
+    kept = previous if previous and (previous.columns or previous.dims) else None
+    if kept:
+        choice = _previous_choice(kept, excluded)
     else:
-        free = [p for p in features or profiles.values() if cells.name_key(p.name) not in excluded]
-        choice = _choose(features, free, kind, sample, job)
+        free = [
+            it for it in features or sample.columns.values() if name_key(it.name) not in excluded
+        ]
+        choice = choices.choose(features, free, kind, sample, job, plugins)
     _check_present([id_column, *(column.name for column in choice.columns)], sample)
 
-    columns = spelling.settle(choice.columns, profiles, sample, job)
+    columns = conventions.infer_formats(choice.columns, sample, job)
     layout = Layout(
         choice.kind,
         "column" if id_column else "content",
         id_column,
         tuple(replace(it, named=True) for it in columns) if job.image_column else columns,
         choice.dims,
-        ids_count_rows=_counts_rows(id_column, profiles, previous),
+        ids_count_rows=_counts_rows(id_column, sample, previous),
         label_column=label,
-        excluded=earlier.ever_excluded(unwanted, job, previous),
+        excluded=_ever_excluded(unwanted, job, previous),
     )
-    layout = replace(layout, origin=origins.settle(layout, sample, job, standing))
-    return replace(layout, notes=(*notes.describe(layout, choice, profiles), *sample.notes))
+    layout = replace(layout, origin=conventions.infer_origin(layout, sample, job, kept))
+    return replace(layout, notes=(*_describe(layout, choice, sample), *sample.notes))
 
 
-def _is_same(name: str | None, other: str | None) -> bool:
-    return cells.name_keys([name]) == cells.name_keys([other])
+def label_column_of(job: Job, previous: Layout | None) -> str | None:
+    """An empty name makes the store forget its label column."""
+    if job.label_column is None:
+        return previous.label_column if previous else None
+    return job.label_column or None
 
 
-def _counts_rows(name: str | None, profiles: dict[str, Profile], previous: Layout | None) -> bool:
+def _names_in(job: Job, option: str, known: Container[str]) -> list[str]:
+    value = getattr(job, option) or ()
+    return [value] if isinstance(value, str) else split_names(value, known)
+
+
+def _named(
+    job: Job, option: str, sample: TableSample, may_be_gone: bool = False
+) -> list[ColumnProfile]:
+    """The columns that one of the job's options names."""
+    columns, found = sample.columns, {}
+    for name in _names_in(job, option, columns):
+        if (key := name_key(name)) in columns:
+            found[key] = columns[key]
+        elif not may_be_gone:
+            close = get_close_matches(key, columns, n=1)
+            hint = f"Did you mean {cells.quoted(columns[close[0]].name)}?" if close else ""
+            raise InputError(
+                f"{sample.title} has no column {cells.quoted(name)}, which {flag(option)} names. "
+                + (
+                    hint
+                    or f"Its columns are {cells.listed([c.name for c in columns.values()], 12)}."
+                )
+            )
+    return list(found.values())
+
+
+def _check_label(label: str, job: Job, previous: Layout | None) -> None:
+    key, shown = name_key(label), cells.quoted(label)
+    for option in ("id_column", *_FEATURE_OPTIONS):
+        if key in name_keys(_names_in(job, option, [key])):
+            raise InputError(f"{shown} holds the labels, so {flag(option)} cannot name it too.")
+    if previous and not job.id_column and key in name_keys([previous.id_column]):
+        raise InputError(f"{shown} holds the store's ids. Name another --label-column.")
+    if previous and job.append and key in name_keys(it.name for it in previous.columns):
+        raise InputError(
+            f"The stored items' features were made from {shown}, and --append cannot make them "
+            "again. Run once on the whole dataset without --append; labels and splits will stay."
+        )
+
+
+def _check_present(needed: Sequence[str | None], sample: TableSample) -> None:
+    if gone := [name for name in needed if name and name_key(name) not in sample.columns]:
+        raise InputError(
+            f"{sample.partitions[-1].name} has no column {cells.listed(gone)}, which the store's "
+            "earlier runs used. Restore it, or name others with --id-column, --text-column or "
+            "--columns."
+        )
+
+
+def _id_column(
+    job: Job, previous: Layout | None, sample: TableSample, taken: set[str]
+) -> str | None:
+    before = previous.id_column if previous else None
+    if job.id_column:
+        name = _named(job, "id_column", sample)[0].name
+        return before if before and name_key(before) == name_key(name) else name
+    if job.id_column == "":
+        return None
+    if previous:
+        return None if _were_row_numbers(previous, sample, job) else before
+    found = identifiers.find_id([it for k, it in sample.columns.items() if k not in taken], sample)
+    # Tomorrow's file may count from 1 again, and a job that appends cannot change its ids then.
+    return found.name if found and not (job.append and identifiers.is_counter(found)) else None
+
+
+def _counts_rows(name: str | None, sample: TableSample, previous: Layout | None) -> bool:
     if previous and previous.ids_count_rows and previous.id_column == name:
         return True
-    return bool(name and identifiers.is_counter(profiles[cells.name_key(name)]))
+    return bool(name and identifiers.is_counter(sample.columns[name_key(name)]))
 
 
-def _were_row_numbers(previous: Layout, sample: Survey, job: Job) -> bool:
+def _were_row_numbers(previous: Layout, sample: TableSample, job: Job) -> bool:
     """Whether a second file shows that the first one's 1, 2, 3 was no database key."""
     if not (previous.ids_count_rows and previous.id_column):
         return False
     if job.append or job.on_repeat == "last":  # Both rely on the stored ids.
         return False
     features = [column.name for column in previous.columns]
-    return identifiers.starts_anew(previous.id_column, features, sample)
+    return identifiers.restarts_in_each_file(previous.id_column, features, sample)
 
 
-def _found_id(
-    profiles: dict[str, Profile], taken: set[str], sample: Survey, job: Job
-) -> str | None:
-    found = identifiers.find_id([p for key, p in profiles.items() if key not in taken], sample)
-    # Tomorrow's file may count from 1 again, and a job that appends cannot change its ids then.
-    is_unsafe = found and job.append and identifiers.is_counter(found)
-    return found.name if found and not is_unsafe else None
+def _keeps_features(previous: Layout, job: Job, kind: Kind | None) -> bool:
+    """Whether the job names no other features than the last run's."""
+    before = [name_key(column.name) for column in previous.columns]
+    excluded = name_keys(split_names(job.exclude, before))
+    if kind not in (None, previous.kind) or (before and set(before) <= excluded):
+        return False
+    if job.columns:
+        return name_keys(split_names(job.columns, before)) - excluded == set(before)
+    named = [name for option in COLUMN_OPTIONS for name in _names_in(job, option, before)]
+    return not named or list(map(name_key, named)) == before
 
 
-def _choose(
-    named: list[Profile], free: list[Profile], kind: Kind | None, sample: Survey, job: Job
-) -> Choice:
-    """Take the columns that the job names for its kind of item, or choose among the free ones."""
-    if job.vector_column:
-        return choices.of_vectors(named[0], sample)
-    if kind in ("text", "image") and named and not job.columns:
-        return Choice(kind, [Column(profile.name, kind) for profile in named])
-    suspects = [] if named else [profile.name for profile in labels.suspects(free)]
-    among = [profile for profile in free if profile.name not in suspects]
-    extra = [] if named else [it.name for it in among if sample.is_in_part(it.sampled)]
-    among = [profile for profile in among if profile.name not in extra] or among
-    choice = choices.choose(among, kind or _kind_for_model(job, among), sample, job)
-    if extra := [name for name in extra if name not in (profile.name for profile in among)]:
-        choice.left_out["not in every file"] = extra
-    if suspects:
-        choice.left_out["labels, it seems; --label-column takes them in"] = suspects
-    return choice
+def _previous_choice(previous: Layout, excluded: set[str]) -> FeatureChoice:
+    kept = [it for it in previous.columns if name_key(it.name) not in excluded]
+    kept = kept or list(previous.columns)
+    is_by_column = previous.kind == "vector" and kept and kept[0].role != "vector"
+    return FeatureChoice(previous.kind, kept, len(kept) if is_by_column else previous.dims)
 
 
-def _kind_for_model(job: Job, profiles: Sequence[Profile]) -> Kind | None:
-    """A model from the hub embeds text or images, so vectors beside them are not its input."""
-    is_from_hub = isinstance(job.features, str) and job.features != "auto"
-    holds = {profile.holds for profile in profiles}
-    if not is_from_hub or str(job.features).endswith(".onnx") or "vectors" not in holds:
-        return None
-    return "image" if "images" in holds else "text"
+def _ever_excluded(found: Sequence[str], job: Job, previous: Layout | None) -> tuple[str, ...]:
+    """Stored items may still have a column that tonight's job or tonight's input lacks."""
+    earlier = previous.excluded if previous else ()
+    names = [*earlier, *found, *split_names(job.exclude, name_keys(found))]
+    return tuple(sorted({name_key(name): name.strip() for name in reversed(names)}.values()))
 
 
-def _check_present(needed: Sequence[str | None], sample: Survey) -> None:
-    if gone := [name for name in needed if name and cells.name_key(name) not in sample.columns]:
-        raise InputError(
-            f"{sample.files[-1].source} has no column {cells.listed(gone)}, which the store's "
-            "earlier runs used. Restore it, or name others with --id-column, --text-column or "
-            "--columns."
+def _describe(layout: Layout, choice: FeatureChoice, sample: TableSample) -> list[str]:
+    """Tell people what was found, a sentence a line."""
+    notes = []
+    for role, title in ({layout.kind: layout.kind.capitalize()} | _ROLE_TITLES).items():
+        if names := [column.name for column in layout.columns if column.role == role]:
+            length = f", of {layout.dims:,} numbers" if role == "vector" else ""
+            notes.append(f"{title}: {cells.listed(names)}{length}.")
+    if not layout.columns:
+        notes.append(f"Vectors: the array's rows, of {layout.dims:,} numbers.")
+    counters = [
+        p.name
+        for p in sample.columns.values()
+        if identifiers.is_named_id(p) and identifiers.is_counter(p)
+    ]
+    if layout.id_column:
+        notes.append(f"Ids: {cells.quoted(layout.id_column)}.")
+    elif counters:
+        notes.append(
+            f"Ids come from the content, since {cells.quoted(counters[0])} only counts the rows. "
+            "Name it with --id-column if its values last."
         )
+    else:
+        notes.append("Ids come from the content. Name a column of ids with --id-column.")
+    if layout.label_column:
+        notes.append(f"Labels: {cells.quoted(layout.label_column)}.")
+    notes += [f"Left out ({why}): {cells.listed(names)}." for why, names in choice.left_out.items()]
+    if layout.origin:
+        notes.append(
+            "The numbers lie too close together for float32, so the features are measured from "
+            f"{cells.listed([f'{it:.17g}' for it in layout.origin], 3)}."
+        )
+    if merged := [column.name for column in layout.columns if column.spellings]:
+        notes.append(f"Values that differ only in case are one category in {cells.listed(merged)}.")
+    return notes

@@ -1,4 +1,8 @@
-"""Reads numbers as people and spreadsheets write them."""
+"""Parses numbers as people and spreadsheets write them.
+
+It reads `1,234.5`, `1.234,5`, `1 234,5`, `(3)`, `$3`, `3 kg`, and `1:02:03` as seconds. A word or
+another unit in a column of numbers rejects its row.
+"""
 
 import math
 import re
@@ -17,9 +21,9 @@ from unsupervised_core.types import Column
 
 Mark = Literal[".", ","]
 
-GAPS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
+GAPS = cells.GAPS  # TEMPORARY
 # These may be a category's name, but they are no number or date.
-_NO_VALUE = GAPS | {
+_NO_VALUE = cells.GAPS | {
     *("none", "nil", "nat", "n.a.", "n.d.", "-nan", "missing", "unknown", "not available", "tbd"),
     *("not applicable", "undefined", "(null)", "(blank)", "?", ".", "..", "...", "-", "--", "---"),
     *("\u2013", "\u2014", "0000-00-00", "0000-00-00 00:00:00"),
@@ -54,7 +58,7 @@ class Parsed:
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenNumber:
     """A number, with what it is worth under each decimal mark that its spelling allows."""
 
     readings: dict[Mark, float]
@@ -70,18 +74,18 @@ def is_gap(text: str) -> bool:
     return folded in _NO_VALUE or _SHEET_ERROR.fullmatch(folded) is not None
 
 
-def written(text: str) -> Written | None:
+def written(text: str) -> WrittenNumber | None:
     """Take a number apart; None if the text is no number."""
     if len(text) > _MAX_CHARS:
         return None
     text = unicodedata.normalize("NFKC", text).strip()
     text = text.replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
     if _INFINITY.fullmatch(text):
-        return Written(dict.fromkeys(_SPELLINGS, float(text)), "")
+        return WrittenNumber(dict.fromkeys(_SPELLINGS, float(text)), "")
     if elapsed := _ELAPSED.fullmatch(text):
         days, hours, minutes, rest = map(float, elapsed.groups("0"))
         total = ((24 * days + hours) * 60 + minutes) * 60 + rest
-        return Written(dict.fromkeys(_SPELLINGS, total), "")
+        return WrittenNumber(dict.fromkeys(_SPELLINGS, total), "")
     bracketed = text.startswith("(") and text.endswith(")")
     if not (match := _WRITTEN.fullmatch(text[1:-1] if bracketed else text)):
         return None
@@ -92,10 +96,10 @@ def written(text: str) -> Written | None:
             digits = re.sub(f"[^0-9{mark}]", "", match["digits"]).replace(",", ".")
             readings[mark] = float(signs[:1] + digits + (match["power"] or ""))
     unit = match["before"] + (match["after"] or "")
-    return Written(readings, unit) if readings and len(signs) <= 1 else None
+    return WrittenNumber(readings, unit) if readings and len(signs) <= 1 else None
 
 
-def marks_shown(numbers: Iterable[Written]) -> set[Mark]:
+def marks_shown(numbers: Iterable[WrittenNumber]) -> set[Mark]:
     """The decimal marks that some of these numbers cannot do without."""
     return {mark for number in numbers if len(number.readings) == 1 for mark in number.readings}
 

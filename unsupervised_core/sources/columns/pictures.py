@@ -8,7 +8,8 @@ import pyarrow as pa
 from unsupervised_core.job import without_secrets
 from unsupervised_core.sources import addresses, streams
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.records import Contents, InputFile, Recall, Rows, hash_of
+from unsupervised_core.sources.protocol import Partition, RowBatch
+from unsupervised_core.sources.records import Contents, Recall, hash_of
 from unsupervised_core.types import Column
 
 # Each outage costs all the retries, so a host with so many in a row is left alone for the chunk.
@@ -37,7 +38,7 @@ class _Hosts:
 
 
 def of_cells(
-    array: pa.Array, rows: Rows, file: InputFile, column: Column, recall: Recall
+    array: pa.Array, rows: RowBatch, file: Partition, column: Column, recall: Recall
 ) -> Contents:
     """An image whose server is down or denies access stays as stored. A new one is a reject."""
     payloads, paths = addresses.image_cells(array)

@@ -1,11 +1,13 @@
-"""Finds a feature column that one of the input's files lacks."""
+"""Fails a run if one of the input's partitions lacks a feature column that others have."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.records import InputFile, Rows
+from unsupervised_core.sources.protocol import Partition, RowBatch
 from unsupervised_core.types import Layout
 
 # A JSON record may leave out any key. A file lacks it if, by the other files, it is this unlikely
@@ -16,33 +18,40 @@ _CHANCE = 1e-4
 _REQUIRED_SHARE = 0.9
 
 
-def is_lacking(is_json: bool, rows: int, filled: int, among: int, *, has_new: bool = False) -> bool:
+def is_lacking(
+    is_schemaless: bool, rows: int, filled: int, among: int, *, has_new: bool = False
+) -> bool:
     """Whether a file of so many rows, in which a column never occurs, lacks that column.
 
     The other files fill it in `filled` rows `among` theirs. `has_new` says that this file has a
     column which they have not.
     """
     is_expected = has_new or filled >= _REQUIRED_SHARE * among
-    return not is_json or (is_expected and (1 - filled / (among + 1)) ** rows < _CHANCE)
+    return not is_schemaless or (is_expected and (1 - filled / (among + 1)) ** rows < _CHANCE)
 
 
 @dataclass(frozen=True)
-class _File:
-    is_json: bool
+class _PartitionColumns:
+    is_schemaless: bool
     rows: int
     absent: frozenset[str]  # the needed columns that none of those rows has
     others: tuple[str, ...]  # its other columns, among which may be a new name
 
 
 @dataclass
-class Presence:
+class ColumnPresence:
     """Which of the layout's columns each file has. Those of several tasks add up."""
 
-    files: dict[str, _File] = field(default_factory=dict)
+    files: dict[str, _PartitionColumns] = field(default_factory=dict)
     filled: Counter[str] = field(default_factory=Counter)
 
-    def see(self, rows: Rows, file: InputFile, layout: Layout) -> None:
-        if not (layout.columns and len(rows.table)) or file.format == "array":
+    def see(self, rows: RowBatch, file: Any, layout: Layout) -> None:  # TEMPORARY
+        from unsupervised_core.sources.files.partitions import FilePartition
+
+        self.record(rows, file if isinstance(file, Partition) else FilePartition.of(file), layout)
+
+    def record(self, rows: RowBatch, partition: Partition, layout: Layout) -> None:
+        if not (layout.columns and len(rows.table)) or partition.is_matrix:
             return
         names = [*(column.name for column in layout.columns), *filter(None, [layout.id_column])]
         columns = dict(
@@ -55,17 +64,20 @@ class Presence:
         absent = frozenset(name for name in names if found[name] is None)
         known = cells.name_keys(names)
         others = tuple(it for it in rows.table.column_names if cells.name_key(it) not in known)
-        self._join(file.source, _File(file.format == "json", len(rows.table), absent, others))
+        seen = _PartitionColumns(partition.is_schemaless, len(rows.table), absent, others)
+        self._join(partition.name, seen)
 
-    def add(self, other: "Presence") -> None:
+    def add(self, other: "ColumnPresence") -> None:
         self.filled.update(other.filled)
         for source, file in other.files.items():
             self._join(source, file)
 
-    def _join(self, source: str, file: _File) -> None:
+    def _join(self, source: str, file: _PartitionColumns) -> None:
         if known := self.files.get(source):
             others = tuple(dict.fromkeys(known.others + file.others))
-            file = _File(file.is_json, known.rows + file.rows, known.absent & file.absent, others)
+            file = _PartitionColumns(
+                file.is_schemaless, known.rows + file.rows, known.absent & file.absent, others
+            )
         self.files[source] = file
 
     def check(self) -> None:
@@ -83,7 +95,7 @@ class Presence:
                 name
                 for name in sorted(file.absent)
                 if is_lacking(
-                    file.is_json,
+                    file.is_schemaless,
                     file.rows,
                     self.filled[name],
                     total - without[name],
@@ -95,3 +107,13 @@ class Presence:
                     f"{source} has no column {cells.listed(lacking)}, which other files have."
                     f"{others} Restore the column, leave the file out, or --exclude the column."
                 )
+
+
+def missing_columns(source: str, absent: Sequence[str], present: Sequence[str]) -> InputError:
+    return InputError(
+        f"{source} has no column {cells.listed(absent)}; it has {cells.listed(present)}. "
+        "Leave the file out, or name other columns with --id-column, --text-column or --columns."
+    )
+
+
+Presence = ColumnPresence  # TEMPORARY

@@ -2,25 +2,28 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.sources import addresses, streams
-from unsupervised_core.sources.columns import cells, contents, dates, numbers, vectors
-from unsupervised_core.sources.columns.survey import Sampled, at_even_steps
-from unsupervised_core.sources.formats import format_of
+from unsupervised_core.sources.columns import cells, dates, numbers, vectors
+from unsupervised_core.sources.protocol import Partition
+from unsupervised_core.sources.readers import format_of
+from unsupervised_core.sources.readers.images import looks_like_image
 
+T = TypeVar("T")
 Holds = Literal[
     "nothing", "numbers", "flags", "dates", "words", "mixed", "vectors", "images", "other"
 ]
 
-_LOOKED_AT = 200  # cells that go through Python
-_DISTINCT_LOOKED_AT = 5_000
+_EXAMPLES = 200  # cells that go through Python
+_MAX_DISTINCT = 5_000
 # A column with more stray words than this is not numbers with a few mistakes.
 _STRAY_SHARE = 0.04
 _CODE = r"^\s*(0\d+|\d{17,})\s*$"  # a postcode or a serial number, and no quantity
@@ -32,6 +35,13 @@ _LEAST_EMBEDDING = 16
 _VECTOR_NAME = re.compile(r"(?i)embed|vector|(?<![a-z])(v|vecs?|embs?|features?|latents?)(?![a-z])")
 _SHAPE_NAME = re.compile(r"(?i)box|polygon|segmentation|key_?points|landmarks")
 _CAPTION_ROWS, _ROWS_BELOW_CAPTIONS = 2, 5
+
+
+def evenly_spaced(values: Sequence[T], count: int) -> list[T]:
+    """At most `count` values at even steps, the first and the last among them."""
+    if len(values) <= count:
+        return list(values)
+    return [values[i * (len(values) - 1) // max(1, count - 1)] for i in range(count)]
 
 
 def _is_nested(cell: str) -> bool:
@@ -51,20 +61,26 @@ def _below_captions(seen: list[str]) -> list[str]:
     return rest if are_captions and len(rest) >= _ROWS_BELOW_CAPTIONS and all(is_typed) else seen
 
 
-@dataclass(frozen=True)
-class Profile:
+@dataclass
+class ColumnProfile:
     """A sampled column. Each fact is worked out when it is first asked for."""
 
-    sampled: Sampled
-    rows: int  # in the whole sample
+    name: str
+    position: int
+    first_partition: Partition
+    chunks_by_partition: dict[int, list[pa.Array]] = field(default_factory=dict)
+    rows: int = 0  # of the sample, in the partitions that have the column
+    # Most partitions lack it, or half and the first. Any other column belongs to the dataset, so
+    # a partition that lacks it is at fault.
+    is_extra: bool = False
 
-    @property
-    def name(self) -> str:
-        return self.sampled.name
+    @cached_property
+    def chunks(self) -> list[pa.Array]:
+        return [chunk for some in self.chunks_by_partition.values() for chunk in some]
 
     @cached_property
     def types(self) -> set[pa.DataType]:
-        return {chunk.type for chunk in self.sampled.chunks if chunk.null_count < len(chunk)}
+        return {chunk.type for chunk in self.chunks if chunk.null_count < len(chunk)}
 
     @cached_property
     def is_typed_number(self) -> bool:
@@ -75,21 +91,21 @@ class Profile:
     @cached_property
     def text(self) -> pa.Array:
         """The cells that are no gaps."""
-        text = pa.concat_arrays([cells.as_text(chunk) for chunk in self.sampled.chunks])
+        text = pa.concat_arrays([cells.as_text(chunk) for chunk in self.chunks])
         text = pc.utf8_trim_whitespace(text.drop_null())
-        return text.filter(pc.invert(pc.is_in(pc.ascii_lower(text), pa.array(numbers.GAPS))))
+        return text.filter(pc.invert(pc.is_in(pc.ascii_lower(text), pa.array(cells.GAPS))))
 
     @cached_property
     def distinct(self) -> pa.Array:
         return self.text.unique()
 
     @cached_property
-    def glimpse(self) -> list[str]:
-        return pc.utf8_slice_codeunits(self._glimpsed, 0, 2000).to_pylist()
+    def examples(self) -> list[str]:
+        return pc.utf8_slice_codeunits(self._example_cells, 0, 2000).to_pylist()
 
     @cached_property
-    def _glimpsed(self) -> pa.Array:
-        return self.text.take(pa.array(at_even_steps(range(len(self.text)), _LOOKED_AT), "int64"))
+    def _example_cells(self) -> pa.Array:
+        return self.text.take(pa.array(evenly_spaced(range(len(self.text)), _EXAMPLES), "int64"))
 
     @property
     def filled_share(self) -> float:
@@ -102,13 +118,13 @@ class Profile:
     @cached_property
     def words(self) -> float:
         """The mean number of words in a cell."""
-        counts = [len(cell.split()) + len(_UNSPACED.findall(cell)) / 2 for cell in self.glimpse]
+        counts = [len(cell.split()) + len(_UNSPACED.findall(cell)) / 2 for cell in self.examples]
         return sum(counts) / max(1, len(counts))
 
     @cached_property
-    def is_figures(self) -> bool:
+    def is_mostly_digits(self) -> bool:
         """Whether every cell is largely digits, as phone numbers and unusual timestamps are."""
-        return all(3 * sum(map(str.isdigit, cell)) > len(cell) for cell in self.glimpse)
+        return all(3 * sum(map(str.isdigit, cell)) > len(cell) for cell in self.examples)
 
     @cached_property
     def is_plain_numbers(self) -> bool:
@@ -126,9 +142,9 @@ class Profile:
         return bool(has_codes and pc.all(pc.utf8_is_digit(self.distinct)).as_py())
 
     @cached_property
-    def written(self) -> dict[str, numbers.Written]:
+    def written(self) -> dict[str, numbers.WrittenNumber]:
         """The distinct numbers among the cells that were stored as text."""
-        chunks = [chunk for chunk in self.sampled.chunks if chunk.type == pa.string()]
+        chunks = [chunk for chunk in self.chunks if chunk.type == pa.string()]
         if not chunks:
             return {}
         distinct = pa.concat_arrays(chunks).drop_null().unique()
@@ -138,35 +154,35 @@ class Profile:
             distinct = pa.concat_arrays(
                 [pointed.filter(s)[:1] for s in (either, pc.invert(either))]
             )
-        found = {cell: numbers.written(cell) for cell in distinct[:_DISTINCT_LOOKED_AT].to_pylist()}
+        found = {cell: numbers.written(cell) for cell in distinct[:_MAX_DISTINCT].to_pylist()}
         return {cell: number for cell, number in found.items() if number}
 
     @cached_property
     def unit(self) -> str:
         if self.is_typed_number or self.is_plain_numbers:
             return ""
-        units = Counter(number.unit for number in map(numbers.written, self.glimpse) if number)
+        units = Counter(number.unit for number in map(numbers.written, self.examples) if number)
         unit, count = next((pair for pair in units.most_common() if pair[0]), ("", 0))
         is_symbol = not any(map(str.isalpha, unit))
         return unit if is_symbol or 2 * count > units.total() else ""
 
     @cached_property
-    def moments(self) -> dict[str, dict[dates.Order, float]]:
+    def date_readings(self) -> dict[str, dict[dates.Order, float]]:
         """The distinct dates among the cells."""
         if all(map(dates.is_date, self.types)):
             return {}
         unclear = pc.match_substring_regex(self.distinct, r"^\d{1,2}[-/.]\d{1,2}[-/.]")
         # The time of day says nothing about the order.
         days = pc.replace_substring_regex(self.distinct.filter(unclear), r",?[ T].*", "").unique()
-        found = {cell: dates.readings(cell) for cell in days[:_DISTINCT_LOOKED_AT].to_pylist()}
+        found = {cell: dates.readings(cell) for cell in days[:_MAX_DISTINCT].to_pylist()}
         return {cell: readings for cell, readings in found.items() if readings}
 
     @cached_property
     def lengths(self) -> Counter[int]:
         """How many of the first cells are lists of numbers of each length."""
         found: Counter[int] = Counter()
-        for chunk in self.sampled.chunks[:: max(1, len(self.sampled.chunks) // 8)]:
-            lists = vectors.as_lists(chunk.drop_null()[:_LOOKED_AT])
+        for chunk in self.chunks[:: max(1, len(self.chunks) // 8)]:
+            lists = vectors.as_lists(chunk.drop_null()[:_EXAMPLES])
             if lists.flatten().null_count <= len(lists.flatten()) / 2:
                 found.update(filter(None, pc.list_value_length(lists).to_pylist()))
         return found
@@ -190,14 +206,14 @@ class Profile:
             return "nothing"
         if self.is_typed_number or self.is_plain_numbers:
             return "numbers"
-        return self._holds_as_text([cell for cell in self.glimpse if not numbers.is_gap(cell)])
+        return self._holds_as_text([cell for cell in self.examples if not numbers.is_gap(cell)])
 
     def _holds_as_text(self, seen: list[str]) -> Holds:
         if not seen:
             return "words"
         if {cell.casefold() for cell in seen} <= {"true", "false"}:
             return "flags"
-        plain = [cell[:2000] for cell in vectors.as_plain_text(self._glimpsed).to_pylist()]
+        plain = [cell[:2000] for cell in vectors.as_plain_text(self._example_cells).to_pylist()]
         is_bare = 2 * sum(map(_is_bare_vector, plain)) > len(seen)
         if self.is_elided or (is_bare and self._has_one_length()):
             return "vectors"
@@ -220,7 +236,7 @@ class Profile:
 
     @cached_property
     def names_images(self) -> bool:
-        return 2 * sum(format_of(cell) == "image" for cell in self.glimpse) > len(self.glimpse)
+        return 2 * sum(format_of(cell) == "image" for cell in self.examples) > len(self.examples)
 
     @property
     def is_integer_lists(self) -> bool:
@@ -239,7 +255,9 @@ class Profile:
     def is_elided(self) -> bool:
         """Whether these are vectors that were printed with "..." for most of their numbers."""
         is_text = self.types == {pa.string()}
-        return is_text and 2 * vectors.are_elided(self._glimpsed).sum() > len(self._glimpsed)
+        return is_text and 2 * vectors.are_elided(self._example_cells).sum() > len(
+            self._example_cells
+        )
 
     def _has_one_length(self) -> bool:
         share = 0.75 if self.is_integer_lists else 0.5
@@ -249,21 +267,17 @@ class Profile:
     def _has_image_bytes(self) -> bool:
         if not any(map(cells.is_binary, self.types)):
             return False
-        from unsupervised_core.sources import images
-
-        chunks = (chunk for chunk in self.sampled.chunks if cells.is_binary(chunk.type))
+        chunks = (chunk for chunk in self.chunks if cells.is_binary(chunk.type))
         seen = [data for chunk in chunks for data in chunk.drop_null()[:8].to_pylist()]
-        return 2 * sum(map(images.looks_like_image, seen)) > len(seen)
+        return 2 * sum(map(looks_like_image, seen)) > len(seen)
 
     def _has_files(self, seen: list[str]) -> bool:
         def exists(cell: str) -> bool:
             try:
-                url = addresses.locate(cell, self.sampled.files[0], is_named=False)
-                return (
-                    Path(url).is_file()
-                    if streams.is_local(url)
-                    else streams.filesystem(url).isfile(url)
-                )
+                url = addresses.locate(cell, self.first_partition, is_named=False)
+                if streams.is_local(url):
+                    return Path(url).is_file()
+                return streams.filesystem(url).isfile(url)
             except (OSError, ValueError):
                 return False
 
@@ -272,9 +286,9 @@ class Profile:
     def usual_spellings(self) -> tuple[str, ...]:
         """The commonest form of each category that is spelled in several ways."""
         counts: Counter[str] = Counter()
-        for entry in self.text.value_counts()[:_DISTINCT_LOOKED_AT].to_pylist():
-            counts[contents.plain_category(entry["values"]) or ""] += entry["counts"]
+        for entry in self.text.value_counts()[:_MAX_DISTINCT].to_pylist():
+            counts[cells.plain_category(entry["values"]) or ""] += entry["counts"]
         forms: dict[str, list[str]] = {}
         for category in sorted(counts, key=lambda c: (-counts[c], len(c), c.isupper(), c)):
-            forms.setdefault(contents.category_key(category), []).append(category)
+            forms.setdefault(cells.category_key(category), []).append(category)
         return tuple(sorted(spellings[0] for spellings in forms.values() if len(spellings) > 1))

@@ -7,71 +7,81 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
-from unsupervised_core.sources import packing, streams
-from unsupervised_core.sources.formats import (
-    is_junk,
+from unsupervised_core.sources import streams
+from unsupervised_core.sources.files import opening
+from unsupervised_core.sources.files.names import is_junk
+from unsupervised_core.sources.files.opening import WHOLE, FileRange, InputFile
+from unsupervised_core.sources.protocol import (
+    ReadOptions,
 )
-from unsupervised_core.sources.records import Part
 
 # A tar file keeps a long name or a member's details in an entry of their own, which is read whole.
-_MAX_DETAILS_BYTES = 1 << 20
-_DETAILS = b"KLXgx"
+_MAX_EXTENDED_HEADER_BYTES = 1 << 20
+_EXTENDED_HEADER_TYPES = b"KLXgx"
 
 
 @dataclass(frozen=True)
-class Member:
+class ArchiveMember:
     """A file in an archive. It can be read until the walk moves on."""
 
     position: int  # among all of the archive's entries
-    written: str  # its name in the archive
+    stored_name: str
     size: int
-    reach: int  # bytes that the archive is known to unpack to
+    unpacked_so_far: int  # bytes of the whole archive, as far as they are known
     read: Callable[[], bytes]
     offset: int | None = None  # of its bytes, where a tar file stores them as they are
 
     @property
     def name(self) -> str:
-        return streams.printable(self.written).removeprefix("./").lstrip("/")
+        return streams.printable(self.stored_name).removeprefix("./").lstrip("/")
 
 
 def is_zip(name: str) -> bool:
     return name.lower().endswith(".zip")
 
 
-def members(part: Part) -> Iterator[Member]:
+def members(file: InputFile, part: FileRange = WHOLE) -> Iterator[ArchiveMember]:
     """The regular files that are not junk, in stored order."""
-    streams.check_unchanged(part)
-    for member in walk(part.file.url, part.file.name, part.start, part.stop):
-        packing.check_expansion(part.file, member.reach)
+    opening.check_unchanged(file, part)
+    for member in walk(file.url, file.name, part.start, part.stop):
+        opening.check_expansion(file, member.unpacked_so_far)
         if not is_junk(member.name):
             yield member
 
 
-def walk(url: str, name: str, start: int = 0, stop: int | None = None) -> Iterator[Member]:
+def split(file: InputFile, options: ReadOptions, target_bytes: int) -> list[FileRange]:
+    if not is_zip(file.name):
+        return []
+    with streams.open_raw(file.url) as stream, opening.open_zip(stream) as archive:
+        units = [(info.compress_size, 1) for info in archive.infolist()]
+    return opening.group_into_ranges(units, target_bytes)
+
+
+def walk(url: str, name: str, start: int = 0, stop: int | None = None) -> Iterator[ArchiveMember]:
     with streams.open_raw(url) as stream:
         if is_zip(name):
-            yield from _zipped(stream, slice(start, stop))
+            yield from _walk_zip(stream, slice(start, stop))
         else:
-            yield from _tarred(stream, packing.compression_of(name))
+            yield from _walk_tar(stream, opening.compression_of(name))
 
 
 def read_zipped(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
-    with packing.open_member(archive, info) as member:
+    with opening.open_member(archive, info) as member:
         return member.read(info.file_size)
 
 
-def _zipped(stream: IO[bytes], stretch: slice) -> Iterator[Member]:
-    with packing.open_zip(stream) as archive:
-        total = packing.unpacked_size(archive)
-        for position, info in list(enumerate(archive.infolist()))[stretch]:
+def _walk_zip(stream: IO[bytes], positions: slice) -> Iterator[ArchiveMember]:
+    with opening.open_zip(stream) as archive:
+        total = opening.unpacked_size(archive)
+        for position, info in list(enumerate(archive.infolist()))[positions]:
             if not info.filename.endswith("/"):
                 read = partial(read_zipped, archive, info)
-                yield Member(position, info.filename, info.file_size, total, read)
+                yield ArchiveMember(position, info.filename, info.file_size, total, read)
 
 
-class _Entry(tarfile.TarInfo):
+class _CheckedTarInfo(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:  # meant for subclasses
-        if self.type in _DETAILS and not 0 <= self.size <= _MAX_DETAILS_BYTES:
+        if self.type in _EXTENDED_HEADER_TYPES and not 0 <= self.size <= _MAX_EXTENDED_HEADER_BYTES:
             raise tarfile.TarError("the details of a member are damaged or too long")
         try:
             return super()._proc_member(archive)  # type: ignore[misc]
@@ -79,12 +89,12 @@ class _Entry(tarfile.TarInfo):
             raise tarfile.TarError("the details of a member are damaged") from error
 
 
-def _tarred(stream: IO[bytes], compression: str | None) -> Iterator[Member]:
+def _walk_tar(stream: IO[bytes], compression: str | None) -> Iterator[ArchiveMember]:
     raw = stream
     if compression == "zstd":
-        stream = packing.unpacked(stream, compression)
+        stream = opening.decompress(stream, compression)
     mode = "r|" if compression == "zstd" else "r:*"
-    with tarfile.open(fileobj=stream, mode=mode, tarinfo=_Entry) as archive:  # type: ignore[call-overload]
+    with tarfile.open(fileobj=stream, mode=mode, tarinfo=_CheckedTarInfo) as archive:  # type: ignore[call-overload]
         is_plain = archive.fileobj is raw
         position = 0
         while info := archive.next():
@@ -94,7 +104,7 @@ def _tarred(stream: IO[bytes], compression: str | None) -> Iterator[Member]:
             if info.isfile():
                 offset = info.offset_data if is_plain and not info.issparse() else None
                 read = partial(_read_tarred, archive, info)
-                yield Member(position, info.name, info.size, archive.offset, read, offset)
+                yield ArchiveMember(position, info.name, info.size, archive.offset, read, offset)
             position += 1
         # A whole archive ends in a block of zeros, which the walk has just read.
         if mode != "r|" and archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:

@@ -1,4 +1,8 @@
-"""Reads NumPy's files: the rows of one array, or several arrays as a table's columns."""
+"""Reads NumPy's files: the rows of one array, or several arrays as a table's columns.
+
+A row of a .npy file is an entry of its first axis, flattened. `numpy.load` is not used, since it
+can read part of an array neither from a remote file nor from a .npz file.
+"""
 
 import math
 import warnings
@@ -12,17 +16,16 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
 from unsupervised_core.limits import MAX_DIMS
-from unsupervised_core.sources import packing, streams
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns import cells, vectors
-from unsupervised_core.sources.records import (
-    BATCH_ROWS,
+from unsupervised_core.sources.files import opening
+from unsupervised_core.sources.files.opening import FileRange, InputFile
+from unsupervised_core.sources.protocol import (
     CHUNK_BYTES,
-    Expected,
-    InputFile,
-    Part,
-    Rows,
+    ReadOptions,
+    RowBatch,
 )
 
 _NUMBERS, _TEXTS = "fiub", "US"
@@ -30,7 +33,7 @@ _MAX_ARRAYS = 256  # of one file; more are an array for each item, and each is h
 
 
 @dataclass(frozen=True)
-class Array:
+class NpyArray:
     """An open .npy file. Each entry of its first axis belongs to one item."""
 
     stream: IO[bytes]
@@ -72,7 +75,7 @@ class Array:
         return np.frombuffer(data, self.dtype)
 
 
-def open_array(stream: IO[bytes], file: InputFile) -> Array:
+def _open_npy(stream: IO[bytes], file: InputFile) -> NpyArray:
     """The array of a .npy file, which must be rows of numbers."""
     array = _header(stream)
     if array.dtype.kind not in _NUMBERS or not array.shape:
@@ -93,15 +96,15 @@ def shape_of_item(file: InputFile) -> tuple[int, ...]:
         return array.shape if array else ()
 
 
-def _only_array(file: InputFile, stack: ExitStack) -> Array | None:
-    if file.format == "array":
-        return open_array(stack.enter_context(packing.open_seekable(file)), file)
+def _only_array(file: InputFile, stack: ExitStack) -> NpyArray | None:
+    if file.format == "npy":
+        return _open_npy(stack.enter_context(opening.open_seekable(file)), file)
     arrays = _members(file, stack).values()
     found = [it for it in arrays if it.dtype.kind in _NUMBERS and math.prod(it.shape) > 1]
     return found[0] if len(found) == 1 else None
 
 
-def _as_item(file: InputFile) -> Iterator[Rows]:
+def _as_item(file: InputFile) -> Iterator[RowBatch]:
     with ExitStack() as stack:
         array = _only_array(file, stack)
         if not array or math.prod(array.shape) != max(array.shape):
@@ -111,42 +114,52 @@ def _as_item(file: InputFile) -> Iterator[Rows]:
             )
         array = replace(array, shape=(1, max(array.shape)), fortran=False)
         _check_dims(array, file)
-        yield Rows(pa.table({"vector": array.vectors(0, 1)}), np.arange(1))
+        yield RowBatch(pa.table({"vector": array.vectors(0, 1)}), np.arange(1))
 
 
-def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
-    if expected.file_is_item:
-        yield from _as_item(part.file)
+def read_npy(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
+    if options.file_is_item:
+        yield from _as_item(file)
         return
-    with packing.open_seekable(part.file) as stream:
-        streams.check_unchanged(part)
-        array = open_array(stream, part.file)
-        if part.is_whole and array.shape == (expected.dims,):
+    with opening.open_seekable(file) as stream:
+        opening.check_unchanged(file, part)
+        array = _open_npy(stream, file)
+        if part.is_whole and array.shape == (options.dims,):
             array = replace(array, shape=(1, *array.shape))
         stop = array.shape[0] if part.stop is None else part.stop
-        for first, count in _steps([array], part.start, stop):
+        for first, count in _chunk_bounds([array], part.start, stop):
             table = pa.table({"vector": array.vectors(first, count)})
-            yield Rows(table, np.arange(first, first + count))
+            yield RowBatch(table, np.arange(first, first + count))
 
 
-def scan_several(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
+def split_npy(file: InputFile, options: ReadOptions, target_bytes: int) -> Iterator[FileRange]:
+    if options.file_is_item:
+        return
+    with streams.open_raw(file.url) as stream:
+        array = _open_npy(stream, file)
+    step, rows = max(1, target_bytes // array.row_bytes), array.shape[0]
+    for start in range(0, rows, step):
+        stop = min(start + step, rows)
+        yield FileRange(start, stop, (stop - start) * array.row_bytes)
+
+
+def read_npz(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
     """The arrays of a .npz file that are as long as its vectors. A pickled one is never loaded."""
-    file = part.file
-    if expected.file_is_item:
+    if options.file_is_item:
         yield from _as_item(file)
         return
     with ExitStack() as stack:
         found = _members(file, stack)
-        kept = _columns(found, file, expected)
+        kept = _columns(found, file, options)
         others = [name for name in found if name not in kept]
         notes = [f"{file.source}: passed over the array(s) {cells.listed(others)}."] * bool(others)
         arrays = list(kept.values())
-        for first, count in _steps(arrays, 0, arrays[0].shape[0]):
+        for first, count in _chunk_bounds(arrays, 0, arrays[0].shape[0]):
             table = pa.table([it.column(first, count) for it in arrays], cells.unique_names(kept))
-            yield Rows(table, np.arange(first, first + count), notes=notes)
+            yield RowBatch(table, np.arange(first, first + count), notes=notes)
 
 
-def _header(stream: IO[bytes]) -> Array:
+def _header(stream: IO[bytes]) -> NpyArray:
     npy = np.lib.format
     try:
         with warnings.catch_warnings(action="ignore"):  # of a header that Python 2 wrote
@@ -157,10 +170,10 @@ def _header(stream: IO[bytes]) -> Array:
         raise OSError("it is not a NumPy array") from error
     if min(shape, default=0) < 0:
         raise OSError("it is not a NumPy array")
-    return Array(stream, shape, fortran, dtype, stream.tell())
+    return NpyArray(stream, shape, fortran, dtype, stream.tell())
 
 
-def _check_dims(array: Array, file: InputFile) -> None:
+def _check_dims(array: NpyArray, file: InputFile) -> None:
     if not 1 <= array.dims <= MAX_DIMS:
         raise InputError(
             f"{file.source} has {array.dims:,} numbers in a row, and a vector may have from 1 to "
@@ -168,40 +181,42 @@ def _check_dims(array: Array, file: InputFile) -> None:
         )
 
 
-def _steps(arrays: list[Array], start: int, stop: int) -> Iterator[tuple[int, int]]:
+def _chunk_bounds(arrays: list[NpyArray], start: int, stop: int) -> Iterator[tuple[int, int]]:
     """The first row and the length of each chunk."""
     row_bytes = sum(max(4 * array.dims, array.row_bytes) for array in arrays)
-    size = max(1, min(BATCH_ROWS, CHUNK_BYTES // row_bytes))
+    size = max(1, min(SIZES.batch_rows, CHUNK_BYTES // row_bytes))
     return ((first, min(size, stop - first)) for first in range(start, stop, size))
 
 
-def _members(file: InputFile, stack: ExitStack) -> dict[str, Array]:
+def _members(file: InputFile, stack: ExitStack) -> dict[str, NpyArray]:
     archive = stack.enter_context(
-        packing.open_zip(stack.enter_context(packing.open_seekable(file)))
+        opening.open_zip(stack.enter_context(opening.open_seekable(file)))
     )
-    packing.check_expansion(file, packing.unpacked_size(archive))
+    opening.check_expansion(file, opening.unpacked_size(archive))
     if "format.npy" in (names := archive.namelist()) and "shape.npy" in names:
         raise InputError(f"{file.source} holds a sparse matrix. Save it with numpy.save, dense.")
     if len(names) > _MAX_ARRAYS:
         raise InputError(f"{file.source} holds {len(names):,} arrays. Stack them into one.")
     found = {}
     for name in names:
-        array = _header(member := stack.enter_context(packing.open_member(archive, name)))
+        array = _header(member := stack.enter_context(opening.open_member(archive, name)))
         if array.fortran:
             member.seek(0)
-            array = _header(stack.enter_context(packing.copy_of(member)))
+            array = _header(stack.enter_context(opening.temporary_copy(member)))
         found[name.removesuffix(".npy")] = array
     return found
 
 
-def _columns(found: dict[str, Array], file: InputFile, expected: Expected) -> dict[str, Array]:
+def _columns(
+    found: dict[str, NpyArray], file: InputFile, options: ReadOptions
+) -> dict[str, NpyArray]:
     usable = {
         name: array
         for name, array in found.items()
         if array.shape and array.dtype.itemsize
         if array.dtype.kind in _NUMBERS or (array.dtype.kind in _TEXTS and array.dims == 1)
     }
-    named = {name: it for name, it in usable.items() if cells.name_key(name) in expected.names}
+    named = {name: it for name, it in usable.items() if cells.name_key(name) in options.columns}
     leading = named or {name: it for name, it in usable.items() if len(it.shape) > 1} or usable
     lengths = {array.shape[0] for array in leading.values()}
     if not lengths:

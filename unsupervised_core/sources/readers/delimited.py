@@ -1,6 +1,14 @@
-"""Reads CSV, TSV and plain lines. Every cell stays text, so no late row can change a type."""
+"""Reads CSV, TSV and plain lines. Every cell stays text, so no late row can change a type.
+
+The dialect is the one under which most of the first rows have the same number of cells. The lines
+of a .txt file are one column `text`, unless they are tab-separated or hold only numbers. A blank
+line is no row. Any other line that is no data becomes a reject, with a reason from `_chunks`.
+Arrow's and DuckDB's readers are not used, since a stray quote must spoil only its own line, and
+each reject needs its row number.
+"""
 
 import csv
+import io
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,31 +20,27 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
-from unsupervised_core.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_RECORD_LINES
-from unsupervised_core.sources import decoding
-from unsupervised_core.sources.readers import headers, subheaders
-from unsupervised_core.sources.records import (
-    BATCH_ROWS,
+from unsupervised_core.limits import MAX_COLUMNS, MAX_RECORD_LINES
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.sources.files.opening import WHOLE, FileRange, InputFile
+from unsupervised_core.sources.files.text import can_split, lines_of, open_text, split_lines
+from unsupervised_core.sources.protocol import (
     CHUNK_BYTES,
-    Broken,
-    Ending,
-    Expected,
-    InputFile,
-    Part,
-    Rows,
+    BrokenRow,
+    ReadOptions,
+    RowBatch,
+    UnterminatedRow,
 )
+from unsupervised_core.sources.readers import headers
 
 # On a tie the earlier one wins: a comma is the likeliest to be part of a value.
 _SEPARATORS = ("\t", ";", "|", ",")
-_HINT = re.compile(r'sep=[^"\r\n]\s*', re.IGNORECASE)  # Excel's own first line
+_SEPARATOR_HINT = re.compile(r'sep=[^"\r\n]\s*', re.IGNORECASE)  # Excel's own first line
 _ONE_COLUMN = "\x1f"
 _ONLY_NUMBERS = re.compile(r"(?:[-+.,;\d\s]|(?<=\d)[eE]|nan)*+")
 _QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)*+"?')
 _HEAD_CHARS = 1 << 20
 _HEAD_LINES = 20  # even past that size, while their lines are of a sane length
-# Each stray quote has the lines that it swallowed read again, which must not go on for ever.
-_MAX_LINES_READ_AGAIN = 5_000_000
 _LINE_CHARS = 200  # take as long to split as one more line does
 _CHUNK_CELLS = 1_000_000  # Python holds about 60 bytes for each
 
@@ -69,14 +73,14 @@ class _Unclosed(list[str]):
     """The cells of a line whose quote does not close."""
 
 
-def records(
-    lines: Iterator[str], dialect: Dialect, unended: list[list[str]] | None = None
+def _records(
+    lines: Iterator[str], dialect: Dialect, unterminated: list[list[str]] | None = None
 ) -> Iterator[list[str]]:
     """Split lines into records. A stray quote spoils its own line and swallows no other.
 
-    A last record that lacks its closing quote or its line end is also added to `unended`.
+    A last record that lacks its closing quote or its line end is also added to `unterminated`.
     """
-    csv.field_size_limit(MAX_LINE_CHARS)
+    csv.field_size_limit(SIZES.max_line_chars)
     again: deque[str] = deque()
     taken: list[str] = []
     record: list[str] = []
@@ -90,11 +94,11 @@ def records(
             last = line
             size = size + len(line) if taken else len(line)
             taken.append(line)
-            if size > MAX_COLUMNS and _is_vast(taken, size, dialect):
+            if size > MAX_COLUMNS and _is_oversized(taken, size, dialect):
                 raise csv.Error
             yield line
-        if taken and unended == []:
-            unended.append(_Unclosed(next(dialect.reader(taken, strict=False))))
+        if taken and unterminated == []:
+            unterminated.append(_Unclosed(next(dialect.reader(taken, strict=False))))
 
     while True:
         try:
@@ -107,91 +111,111 @@ def records(
             taken.clear()
             again.extendleft(reversed(rest))
             reread += len(rest) + sum(map(len, rest)) // _LINE_CHARS
-            if reread > _MAX_LINES_READ_AGAIN + count * 10:
+            if reread > SIZES.max_reread_lines + count * 10:
                 raise OSError("its quotes do not pair up") from None
             # Quotes that pair up are text, as in: "Hello" she said. TSV often quotes nothing.
             record = line.rstrip("\r\n").split(dialect.separator, MAX_COLUMNS)
             is_text = line.count('"') % 2 == 0 or dialect.separator == "\t"
             yield record if is_text else _Unclosed(record)
         else:
-            if unended is not None and not last.endswith(("\n", "\r")):
-                unended.append(record)
+            if unterminated is not None and not last.endswith(("\n", "\r")):
+                unterminated.append(record)
             return
 
 
-def _is_vast(lines: list[str], size: int, dialect: Dialect) -> bool:
+def _is_oversized(lines: list[str], size: int, dialect: Dialect) -> bool:
     """Whether the record that starts with these lines would take far more memory than they do."""
     if len(lines) > 1:
-        return size > MAX_LINE_CHARS or len(lines) > MAX_RECORD_LINES
+        return size > SIZES.max_line_chars or len(lines) > MAX_RECORD_LINES
     bare = _QUOTED.sub("", lines[0]) if dialect.quoted else lines[0]
     return bare.count(dialect.separator) >= MAX_COLUMNS
 
 
-def inspect(file: InputFile, job: Job, expected: Expected) -> tuple[Dialect, headers.Header] | None:
+def _sniff(file: InputFile, options: ReadOptions) -> tuple[Dialect, headers.Header] | None:
     """Find a file's dialect and header. None if it has no rows."""
     lines: list[str] = []
-    with decoding.open_text(Part(file), job.encoding) as text:
+    with open_text(file, WHOLE, options.encoding) as text:
         size = 0
-        for line in decoding.lines_of(text, file):
+        for line in lines_of(text, file):
             lines.append(line)
             size += len(line)
-            enough = _HEAD_CHARS if len(lines) > _HEAD_LINES else MAX_LINE_CHARS
+            enough = _HEAD_CHARS if len(lines) > _HEAD_LINES else SIZES.max_line_chars
             if len(lines) >= _HEAD_LINES * headers.HEAD_ROWS or size > enough:
                 break
     if lines and lines[0].count("\0") > len(lines[0]) // 4:
         raise UnicodeError  # UTF-16 without its mark is valid UTF-8
-    separator = _separator_of(job)
-    has_hint = bool(lines) and bool(_HINT.fullmatch(lines[0]))
+    separator = _separator_of(options)
+    has_hint = bool(lines) and bool(_SEPARATOR_HINT.fullmatch(lines[0]))
     if has_hint:
         separator, lines[0] = separator or lines[0][4], "\n"
-    dialect = _dialect(lines, file, job, separator)
-    head = list(islice(records(iter(lines), dialect), headers.HEAD_ROWS))
-    if not any(map(headers.filled, head)):
+    dialect = _dialect(lines, file, options, separator)
+    head = list(islice(_records(iter(lines), dialect), headers.HEAD_ROWS))
+    if not any(map(headers.count_filled, head)):
         if len(head) < headers.HEAD_ROWS:
             return None
         raise InputError(f"{file.source} starts with {len(head)} empty lines. Remove them.")
-    if file.format == "document" and dialect.separator == _ONE_COLUMN and not job.header:
+    if file.format == "document" and dialect.separator == _ONE_COLUMN and not options.header:
         return replace(dialect, quoted=False), headers.Header(["text"], None, 0)
-    return dialect, headers.find(head, file.source, job.header, expected)
+    return dialect, headers.find(head, file.source, options)
 
 
-def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
-    if not (found := inspect(part.file, job, expected)):
+def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
+    if not (found := _sniff(file, options)):
         return
     dialect, header = found
-    with decoding.open_text(part, job.encoding) as text:
-        unended: list[list[str]] = []
-        rows = records(decoding.lines_of(text, part.file), dialect, unended)
+    with open_text(file, part, options.encoding) as text:
+        unterminated: list[list[str]] = []
+        rows = _records(lines_of(text, file), dialect, unterminated)
         data = islice(rows, 0 if part.start else header.skip, None)
         for chunk in _chunks(data, part, dialect, header):
             last = max([*chunk.numbers[-1:].tolist(), *(it.row for it in chunk.broken)], default=-1)
-            endings = [_ending(it, header.names, last) for it in unended if headers.filled(it)]
+            endings = [
+                _unterminated_row(it, header.names, last)
+                for it in unterminated
+                if headers.count_filled(it)
+            ]
             yield replace(chunk, endings=endings)
 
 
-def _ending(record: list[str], names: Sequence[str], row: int) -> Ending:
+def split(file: InputFile, options: ReadOptions, target_bytes: int) -> Iterable[FileRange]:
+    if not can_split(file, options) or not (found := _sniff(file, options)):
+        return ()
+    dialect, header = found
+    if dialect.escape or not dialect.separator.isascii():
+        return ()
+
+    def is_blank(line: str) -> bool:
+        return dialect.is_blank(next(_records(io.StringIO(line, ""), dialect)))
+
+    separator = dialect.separator if dialect.quoted else None
+    return split_lines(file, target_bytes, is_blank, separator, header.skip)
+
+
+def _unterminated_row(record: list[str], names: Sequence[str], row: int) -> UnterminatedRow:
     # A copy that was cut short may have been given its full size in advance.
     written = [*record[:-1], record[-1].rstrip("\0")]
     is_broken = isinstance(record, _Unclosed) or len(record) < len(names)
-    return Ending(tuple(zip(names, written, strict=False)), is_broken, row)
+    return UnterminatedRow(tuple(zip(names, written, strict=False)), is_broken, row)
 
 
-def _separator_of(job: Job) -> str | None:
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(job.separator or "", job.separator)
+def _separator_of(options: ReadOptions) -> str | None:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(
+        options.separator or "", options.separator
+    )
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise InputError('--separator takes one character, or the word "tab" or "space".')
     return separator
 
 
-def _dialect(lines: Sequence[str], file: InputFile, job: Job, separator: str | None) -> Dialect:
+def _dialect(
+    lines: Sequence[str], file: InputFile, options: ReadOptions, separator: str | None
+) -> Dialect:
     """The dialect under which the most rows have the same number of cells."""
     separators: Sequence[str] = _SEPARATORS
     if separator:
         separators = [separator]
     elif file.format == "document":
-        is_table = job.features in ("none", "table") or (
-            job.features == "auto" and _is_matrix(lines)
-        )
+        is_table = _is_matrix(lines) if options.text_is_table is None else options.text_is_table
         separators = (*_SEPARATORS, " ") if is_table else ("\t",)
     text = "".join(lines)
     escapes = (None, "\\") if '\\"' in text else (None,)
@@ -212,8 +236,8 @@ def _is_matrix(lines: Sequence[str]) -> bool:
 
 
 def _regularity(lines: Sequence[str], dialect: Dialect) -> float:
-    head = islice(records(iter(lines), dialect), headers.HEAD_ROWS)
-    rows = [row for row in head if headers.filled(row)]
+    head = islice(_records(iter(lines), dialect), headers.HEAD_ROWS)
+    rows = [row for row in head if headers.count_filled(row)]
     widths = [0 if isinstance(row, _Unclosed) else len(row) for row in rows]
     wide = Counter(width for width in widths if width > 1)
     if not wide:
@@ -235,20 +259,20 @@ def _regularity(lines: Sequence[str], dialect: Dialect) -> float:
 
 
 def _chunks(
-    rows: Iterator[list[str]], part: Part, dialect: Dialect, header: headers.Header
-) -> Iterator[Rows]:
+    rows: Iterator[list[str]], part: FileRange, dialect: Dialect, header: headers.Header
+) -> Iterator[RowBatch]:
     width = len(header.names)
-    most = max(1, min(BATCH_ROWS, _CHUNK_CELLS // width))
+    most = max(1, min(SIZES.batch_rows, _CHUNK_CELLS // width))
     good: list[str] = []  # the cells of all rows in one list, which spares the garbage collector
     numbers: list[int] = []
-    broken: list[Broken] = []
+    broken: list[BrokenRow] = []
     number, size, is_over = part.first_row, 0, False
 
-    def chunk() -> Rows:
+    def chunk() -> RowBatch:
         flat = pa.array(good, pa.string())
         starts = np.arange(len(numbers)) * width
         table = pa.table([flat.take(starts + i) for i in range(width)], names=header.names)
-        return Rows(table, np.array(numbers, np.int64), broken, header.notes, dialect.separator)
+        return RowBatch(table, np.array(numbers, np.int64), broken, header.notes, dialect.separator)
 
     for row in rows:
         text = "".join(row)
@@ -258,24 +282,24 @@ def _chunks(
             yield chunk()
             good, numbers, broken, size = [], [], [], 0
         if is_over := is_over or (header.is_fenced and text.strip() == headers.FENCE):
-            broken.append(Broken(number, "the line is past the table's Markdown fence", text))
+            broken.append(BrokenRow(number, "the line is past the table's Markdown fence", text))
         elif isinstance(row, _Unclosed):
-            broken.append(Broken(number, "a quote on this line is never closed", text))
+            broken.append(BrokenRow(number, "a quote on this line is never closed", text))
         elif row == header.written and width > 1:
-            broken.append(Broken(number, "the line repeats the header", text))
-        elif row in header.further:
-            broken.append(Broken(number, subheaders.REASON, text))
+            broken.append(BrokenRow(number, "the line repeats the header", text))
+        elif row in header.extra_rows:
+            broken.append(BrokenRow(number, headers.EXTRA_HEADER_ROW, text))
         elif not number and headers.is_rule(row):
-            broken.append(Broken(number, "the line holds only dashes", text))
-        elif len(row) == width or (len(row) > width and not headers.filled(row[width:])):
+            broken.append(BrokenRow(number, "the line holds only dashes", text))
+        elif len(row) == width or (len(row) > width and not headers.count_filled(row[width:])):
             good += row if len(row) == width else row[:width]
             numbers.append(number)
         else:
             cells = len(row) if len(row) <= MAX_COLUMNS else f"over {MAX_COLUMNS:,}"
-            broken.append(Broken(number, f"the line has {cells} cell(s), not {width}", text))
+            broken.append(BrokenRow(number, f"the line has {cells} cell(s), not {width}", text))
         number += 1
         size += len(text)
     if part.stop is None and numbers[-1:] == [number - 1] and headers.is_total(good[-width:]):
-        broken.append(Broken(numbers.pop(), "the line holds totals", "".join(good[-width:])))
+        broken.append(BrokenRow(numbers.pop(), "the line holds totals", "".join(good[-width:])))
         del good[-width:]
     yield chunk()

@@ -1,17 +1,20 @@
-"""Finds where a table starts among the first rows of a CSV file or a sheet, and its names."""
+"""Finds the header among the first rows of a CSV file or a sheet.
+
+The table starts below any title. Its first row is a header if it names a column that the job
+expects, or has words above numbers, dates or sentences. Where that is unclear the run asks. Up to
+three rows below the names may be part of the header too: units, or a questionnaire's questions.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import filterfalse, islice, pairwise, takewhile
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_COLUMNS, MAX_NAME_CHARS
 from unsupervised_core.sources.columns import cells, dates, numbers
-from unsupervised_core.sources.readers import subheaders
-from unsupervised_core.sources.readers.subheaders import Grid, is_value
-from unsupervised_core.sources.records import Expected
+from unsupervised_core.sources.protocol import ReadOptions
 
 HEAD_ROWS = 60  # enough to get past any title, and to see what each column holds
 FENCE = "```"  # around a table that was copied from a chat or a README
@@ -23,6 +26,19 @@ _NAME = re.compile(
 )
 _RULE = re.compile(r"[-=+_\s\u2013\u2014]+")
 
+EXTRA_HEADER_ROW = "the row is part of the header"
+_MAX_EXTRA_ROWS = 3
+_CAPTION_WORDS = 3
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 12, 200
+_STRAY_SHARE = 0.2  # of the cells in a column of numbers or codes, which may be words
+_SURVEY_TOOL_MARKER = re.compile(
+    r'\{"ImportId":.*|(Open-Ended )?Response'
+)  # Qualtrics and SurveyMonkey
+_CAPTION = re.compile(r"[(\[].*[)\]]|.*[?:]")
+_CODE = re.compile(r"\S*\d\S*")
+
+Grid = Sequence[Sequence[str]]
+
 
 @dataclass(frozen=True)
 class Header:
@@ -33,10 +49,19 @@ class Header:
     skip: int  # rows above the data, counting the header and empty rows
     notes: tuple[str, ...] = ()
     is_fenced: bool = False
-    further: Grid = ()  # header rows below the names, such as units. They count as rejected rows.
+    extra_rows: Grid = ()  # below the names, such as units. They count as rejected rows.
 
 
-def filled(row: Sequence[str]) -> int:
+def _is_value(cell: str) -> bool:
+    """Whether a cell holds a number, a date or a vector, which a name seldom does."""
+    cell = cell.strip()
+    number = numbers.written(cell)
+    if number and not (number.unit.isalpha() and " " not in cell):  # "1st" and "3d" are names
+        return True
+    return bool(dates.readings(cell) or re.match(r"\[\s*-?[\d.]", cell))
+
+
+def count_filled(row: Sequence[str]) -> int:
     return sum(map(bool, map(str.strip, row)))
 
 
@@ -51,16 +76,17 @@ def is_rule(row: Sequence[str]) -> bool:
     return len(row) > 1 and bool(_RULE.fullmatch("".join(row)))
 
 
-def find(head: Grid, source: str, header: bool | None, expected: Expected) -> Header:
+def find(head: Grid, source: str, options: ReadOptions) -> Header:
     """Find the header in the first rows, of which at least one is not empty."""
     whole, head = head, [[cell.lstrip()[:MAX_NAME_CHARS] for cell in row] for row in head]
+    header, expected = options.header, options.columns
     start = _start(head, expected, header)
-    first, body = head[start], [row for row in head[start + 1 :] if filled(row)]
+    first, body = head[start], [row for row in head[start + 1 :] if count_filled(row)]
     if len(first) > MAX_COLUMNS:
         raise InputError(f"{source} has more than {MAX_COLUMNS:,} columns. Put items in rows.")
     is_fenced = any(row[0].startswith(FENCE) for row in head[:start] if row)
     notes = []
-    if above := sum(1 for row in head[:start] if filled(row)):
+    if above := sum(1 for row in head[:start] if count_filled(row)):
         notes.append(f"{source}: the {above} line(s) above the table are taken for a title.")
     if header is None:
         header = _names_expected(first, expected) or (
@@ -75,40 +101,42 @@ def find(head: Grid, source: str, header: bool | None, expected: Expected) -> He
     while width > usual and not first[width - 1].strip():
         width -= 1
     names = (cell.strip() or f"Unnamed: {i}" for i, cell in enumerate(first[:width]))
-    below = [row for row in whole[start + 1 :] if filled(row)]
+    below = [row for row in whole[start + 1 :] if count_filled(row)]
     rules = bool(body) and is_rule(body[0])
-    further = below[rules : rules + subheaders.count(first, body[rules:])]
-    if further:
-        notes.append(f"{source}: the {len(further)} row(s) below the names are part of the header.")
+    extra_rows = below[rules : rules + _count_extra_rows(first, body[rules:])]
+    if extra_rows:
+        notes.append(
+            f"{source}: the {len(extra_rows)} row(s) below the names are part of the header."
+        )
     return Header(
-        cells.unique_names(names), whole[start], start + 1, tuple(notes), is_fenced, further
+        cells.unique_names(names), whole[start], start + 1, tuple(notes), is_fenced, extra_rows
     )
 
 
-def _are_generated(expected: Expected) -> bool:
+def _are_generated(expected: frozenset[str]) -> bool:
     """Whether the job's columns are those of a table without a header."""
-    return bool(expected.names) and all(re.fullmatch(r"column\d+", n) for n in expected.names)
+    return bool(expected) and all(re.fullmatch(r"column\d+", n) for n in expected)
 
 
-def _names_expected(row: Sequence[str], expected: Expected) -> bool:
-    names = {cells.name_key(cell) for cell in row} & expected.names
+def _names_expected(row: Sequence[str], expected: frozenset[str]) -> bool:
+    names = {cells.name_key(cell) for cell in row} & expected
     # A name such as "0" or "2024" may as well be a value.
-    return bool(names) and (not all(map(is_value, names)) or 1 < len(names) == len(expected.names))
+    return bool(names) and (not all(map(_is_value, names)) or 1 < len(names) == len(expected))
 
 
 def _is_names(row: Sequence[str]) -> bool:
-    return not any(map(is_value, row))
+    return not any(map(_is_value, row))
 
 
-def _start(head: Grid, expected: Expected, header: bool | None) -> int:
+def _start(head: Grid, expected: frozenset[str], header: bool | None) -> int:
     """The first row of the table. A row is passed over only if a row of names follows it."""
-    rows = [i for i, row in enumerate(head) if filled(row)]
+    rows = [i for i, row in enumerate(head) if count_filled(row)]
     if header is False:
         return rows[len(rows) > 1 and head[rows[0]][0].startswith(FENCE)]
     usual = Counter(len(head[i]) for i in reversed(rows)).most_common(1)[0][0]
-    width = max(filled(head[i]) for i in rows if len(head[i]) == usual)
+    width = max(count_filled(head[i]) for i in rows if len(head[i]) == usual)
     for position, i in enumerate(rows[:_MAX_TITLE_ROWS]):
-        row, count = head[i], filled(head[i])
+        row, count = head[i], count_filled(head[i])
         if _names_expected(row, expected) and 2 * count >= width:
             return i
         # A table written with its index has no name in the first cell.
@@ -128,12 +156,14 @@ def _after_details(head: Grid, rows: Sequence[int]) -> int:
     """A title may be as wide as a table of one or two columns, but an empty row ends it."""
     first = head[rows[0]]
     i = next((i for before, i in pairwise(rows[:_MAX_TITLE_ROWS]) if i > before + 1), None)
-    if i is None or any(filled(row) > 2 for row in head[:i]):
+    if i is None or any(count_filled(row) > 2 for row in head[:i]):
         return rows[0]
     is_title = not _is_names(first) or any(":" in c or len(c.split()) > 1 for c in first)
-    above = [row for row in head[rows[0] + 1 : i] if filled(row)]
+    above = [row for row in head[rows[0] + 1 : i] if count_filled(row)]
     is_table = len(above) > 2 and _has_evidence(first, above)
-    is_names = _is_names(head[i]) and _has_evidence(head[i], list(filter(filled, head[i + 1 :])))
+    is_names = _is_names(head[i]) and _has_evidence(
+        head[i], list(filter(count_filled, head[i + 1 :]))
+    )
     return i if is_title and is_names and not is_table and list(head[i]) != list(first) else rows[0]
 
 
@@ -144,12 +174,12 @@ def _is_sentence(cell: str) -> bool:
 def _has_evidence(row: Sequence[str], body: Grid) -> bool:
     """Whether the row has a word above a column of numbers, dates, vectors or sentences."""
     heads_sentences = False
-    for column, cell in enumerate(row[:200]):
-        if numbers.is_gap(cell) or is_value(cell):
+    for column, cell in enumerate(row[:_SAMPLED_COLUMNS]):
+        if numbers.is_gap(cell) or _is_value(cell):
             continue
-        seen = [other[column] for other in body[:12] if column < len(other)]
+        seen = [other[column] for other in body[:_SAMPLED_ROWS] if column < len(other)]
         seen = [other for other in seen if not numbers.is_gap(other)]
-        if 2 * sum(map(is_value, seen)) > len(seen):
+        if 2 * sum(map(_is_value, seen)) > len(seen):
             return True
         is_word = cell.strip().replace("_", "").isalnum()
         heads_sentences |= is_word and 2 * sum(map(_is_sentence, seen)) > len(seen)
@@ -159,7 +189,7 @@ def _has_evidence(row: Sequence[str], body: Grid) -> bool:
 def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
     if _has_evidence(first, body):
         return True
-    values = [cell.strip() for cell in first if is_value(cell)]
+    values = [cell.strip() for cell in first if _is_value(cell)]
     if values:
         verdict = _are_numbers_names(first, values, body)
     else:
@@ -181,11 +211,11 @@ def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
 
 def _are_numbers_names(first: Sequence[str], values: list[str], body: Grid) -> bool | None:
     """Whether a first row with numbers names columns, as 0, 1, 2 or years do. None if unclear."""
-    columns = [i for i, cell in enumerate(first) if is_value(cell)]
-    below = [row[i].strip() for row in body for i in columns[:200] if i < len(row)]
+    columns = [i for i, cell in enumerate(first) if _is_value(cell)]
+    below = [row[i].strip() for row in body for i in columns[:_SAMPLED_COLUMNS] if i < len(row)]
     if not body:
         return False
-    if not any(map(is_value, below)):
+    if not any(map(_is_value, below)):
         return True
     if values == [str(i) for i in range(len(values))]:
         if len(values) >= 4 or (len(values) > 1 and not first[0].strip()):
@@ -198,3 +228,75 @@ def _are_numbers_names(first: Sequence[str], values: list[str], body: Grid) -> b
     if len(values) > 1 and all(map(is_period, values)):
         return 2 * sum(map(is_period, below)) < len(below)
     return False
+
+
+def _count_extra_rows(names: Sequence[str], rows: Grid) -> int:
+    """How many of the first rows below the names belong to the header. None of them is empty."""
+    top = list(takewhile(lambda row: not any(map(_is_value, row)), rows[:-1][:_MAX_EXTRA_ROWS]))
+    if not top:
+        return 0
+    # Exports that were joined into one file repeat the whole header.
+    body = [row for row in rows[len(top) :] if row not in top and row != names]
+    marked = max((i for i, row in enumerate(top, 1) if _has_marker(row, body)), default=0)
+    return marked or len(list(takewhile(lambda row: _describes_columns(row, names, body), top)))
+
+
+def _column(body: Grid, position: int) -> list[str]:
+    found = (row[position].strip() for row in body if position < len(row))
+    return [cell for cell in found if not numbers.is_gap(cell)]
+
+
+def _has_marker(row: Sequence[str], body: Grid) -> bool:
+    return any(
+        _SURVEY_TOOL_MARKER.fullmatch(it) and it not in _column(body, i) for i, it in enumerate(row)
+    )
+
+
+def _describes_columns(row: Sequence[str], names: Sequence[str], body: Grid) -> bool:
+    """Whether no cell fits its column, and two things show that the row describes the columns.
+
+    One is not enough: a real row may have a word in a column of numbers. Beside a sentence it may
+    have several, such as "not rated" and "no order", so those count as one.
+    """
+    signs: set[object] = set()
+    words: set[str] = set()  # "pending" in two columns is one sign
+    questions, has_text, has_sentence, has_phrase = 0, False, False, False
+    for position, (cell, name) in enumerate(
+        zip(map(str.strip, row[:_SAMPLED_COLUMNS]), names, strict=False)
+    ):
+        if numbers.is_gap(cell):
+            continue
+        column = _column(body, position)
+        if cell in column:
+            return False
+        seen = column[:_SAMPLED_ROWS]
+        is_typed = _are_most(_is_value, seen)
+        if not is_typed and _are_most(_CODE.fullmatch, seen):
+            if _CODE.fullmatch(cell):
+                return False
+            is_typed = " " in cell  # A word alone may be one more id or file name.
+        is_long = len(cell.split()) >= _CAPTION_WORDS
+        if is_typed and (is_long or _letters(cell).startswith(_letters(name))):
+            signs.add(cell.casefold())
+        elif is_typed:
+            words.add(cell.casefold())
+        if _letters(cell) == _letters(name):
+            signs.add(("repeats the name", position))
+        elif _CAPTION.fullmatch(cell) and column and not any(map(_CAPTION.fullmatch, column)):
+            questions += 1  # or a unit in brackets
+            has_phrase |= is_typed
+        has_phrase |= is_typed and is_long
+        has_sentence |= is_long and not is_typed
+        has_text |= not is_typed
+    signs.update(list(words)[: 1 if has_sentence else None])
+    # A real text may well be a question, so a single one counts only beside a caption.
+    return len(signs) + (questions if questions > 1 or has_phrase else 0) + (not has_text) >= 2
+
+
+def _are_most(test: Callable[[str], object], seen: Sequence[str]) -> bool:
+    strays = islice(filterfalse(test, seen), int(_STRAY_SHARE * len(seen)), None)
+    return bool(seen) and next(strays, None) is None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", cells.name_key(name)) or name

@@ -1,4 +1,9 @@
-"""Reads JSON Lines and JSON: each object is a row, and nested objects give dotted names."""
+"""Reads JSON Lines and JSON: each object is a row, and nested objects give dotted names.
+
+A record is a line, an array's element, or a row of one object in a shape that APIs and pandas
+write (see `_unwrapped`). Only such an object is held in memory whole. A line that is not valid JSON
+is a reject, whereas an invalid array or object fails the run.
+"""
 
 import json
 import re
@@ -11,25 +16,22 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
-from unsupervised_core.limits import MAX_KEYS, MAX_LINE_CHARS, MAX_NAME_CHARS, MAX_NESTING
-from unsupervised_core.sources import decoding
+from unsupervised_core.limits import MAX_KEYS, MAX_NAME_CHARS, MAX_NESTING
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.records import (
-    BATCH_ROWS,
+from unsupervised_core.sources.files.opening import WHOLE, FileRange, InputFile
+from unsupervised_core.sources.files.text import can_split, lines_of, open_text, split_lines
+from unsupervised_core.sources.protocol import (
     CHUNK_BYTES,
-    Broken,
-    Ending,
-    Expected,
-    InputFile,
-    Part,
-    Rows,
+    BrokenRow,
+    ReadOptions,
+    RowBatch,
+    UnterminatedRow,
 )
 
 # An object with more lists of floats than this holds a vector for each key, and not columns.
 _MOST_LISTED_COLUMNS = 50
 _CHUNK_CELLS = 2_000_000
-_BLOCK_CHARS = 1 << 20
 _BETWEEN = re.compile(r"[\s,]*")
 _NOT_JSON = object()
 _DECODER = json.JSONDecoder(strict=False)
@@ -38,28 +40,36 @@ _VERBATIM = json.JSONDecoder(strict=False, parse_float=str, parse_constant=str)
 Record = tuple[Any, str]  # a value and its text
 
 
-def scan(part: Part, job: Job, expected: Expected) -> Iterator[Rows]:
-    by_line = not part.is_whole or has_lines(part.file, job)
-    with decoding.open_text(part, job.encoding) as text:
-        endings: list[Ending] = []
-        records = _lines(text, part.file, endings) if by_line else _document(text, part.file)
-        for rows in _chunks(records, part, expected):
+def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
+    by_line = not part.is_whole or _is_json_lines(file, options)
+    with open_text(file, part, options.encoding) as text:
+        endings: list[UnterminatedRow] = []
+        records = _lines(text, file, endings) if by_line else _document(text, file)
+        for rows in _chunks(records, file, part, options):
             yield replace(rows, endings=tuple(endings))
 
 
-def has_lines(file: InputFile, job: Job) -> bool:
+def split(file: InputFile, options: ReadOptions, target_bytes: int) -> Iterable[FileRange]:
+    if can_split(file, options) and _is_json_lines(file, options):
+        return split_lines(file, target_bytes, lambda line: not line.strip())
+    return ()
+
+
+def _is_json_lines(file: InputFile, options: ReadOptions) -> bool:
     """Whether the file holds one value on each line, whatever its name says."""
-    with decoding.open_text(Part(file), job.encoding) as text:
-        head = text.read(_BLOCK_CHARS)
+    with open_text(file, WHOLE, options.encoding) as text:
+        head = text.read(SIZES.json_block_chars)
     if "\0" in head[:4]:
         raise UnicodeError  # UTF-16 without its mark is valid UTF-8
     lines = list(islice(filter(str.strip, re.split(r"[\r\n]", head, maxsplit=40)), 20))
     values = [_decode(line.strip().removesuffix(",")) for line in lines]
-    named_so = not re.search(r"\.json(\.\w+)?$", file.name, re.IGNORECASE)
+    is_named_as_lines = not re.search(r"\.json(\.\w+)?$", file.name, re.IGNORECASE)
     if not lines or values[0] is not _NOT_JSON:
-        return len(lines) != 1 or (named_so and not isinstance(values[0], list))
+        return len(lines) != 1 or (is_named_as_lines and not isinstance(values[0], list))
     opens_document = lines[0].lstrip().startswith("[") or lines[0].strip() == "{"
-    return not opens_document and (named_so or any(isinstance(v, dict) for v in values[1:2]))
+    return not opens_document and (
+        is_named_as_lines or any(isinstance(v, dict) for v in values[1:2])
+    )
 
 
 def _decode(text: str) -> Any:
@@ -69,18 +79,18 @@ def _decode(text: str) -> Any:
         return _NOT_JSON
 
 
-def _lines(text: IO[str], file: InputFile, endings: list[Ending]) -> Iterator[Record]:
-    for written in decoding.lines_of(text, file):
+def _lines(text: IO[str], file: InputFile, endings: list[UnterminatedRow]) -> Iterator[Record]:
+    for written in lines_of(text, file):
         if line := written.strip():
             value = _decode(line.removesuffix(","))
             if value is _NOT_JSON and line[0] in '{["' and not written.endswith(("\n", "\r")):
-                endings.append(Ending())
+                endings.append(UnterminatedRow())
             yield value, line
 
 
 def _document(text: IO[str], file: InputFile) -> Iterator[Record]:
     """The elements of an array, values in a row, or the records that one object wraps."""
-    buffer = text.read(_BLOCK_CHARS).lstrip()
+    buffer = text.read(SIZES.json_block_chars).lstrip()
     if buffer.startswith("["):
         yield from _values(buffer[1:], text, file, closing="]")
         return
@@ -99,7 +109,7 @@ def _values(buffer: str, text: IO[str], file: InputFile, closing: str) -> Iterat
     while True:
         position = _BETWEEN.match(buffer, position).end()  # type: ignore[union-attr]
         if closing and buffer.startswith(closing, position):
-            if (buffer[position + 1 :] + text.read(_BLOCK_CHARS)).strip():
+            if (buffer[position + 1 :] + text.read(SIZES.json_block_chars)).strip():
                 raise InputError(f"{file.source} goes on after its array. Use JSON Lines.")
             return
         if ended and position == len(buffer) and not closing:
@@ -112,14 +122,18 @@ def _values(buffer: str, text: IO[str], file: InputFile, closing: str) -> Iterat
                 position, count = end, count + 1
                 continue
         except (ValueError, RecursionError) as error:
-            if ended or len(buffer) - position > MAX_LINE_CHARS:
+            if ended or len(buffer) - position > SIZES.max_line_chars:
                 cause = getattr(error, "msg", "a value is too deep or too long")
-                vast = "" if ended else f", or has one of more than {MAX_LINE_CHARS:,} characters"
+                or_too_long = (
+                    ""
+                    if ended
+                    else f", or has one of more than {SIZES.max_line_chars:,} characters"
+                )
                 raise InputError(
-                    f"{file.source} is not valid JSON after {count:,} records ({cause}){vast}. "
-                    "Repair it, or use JSON Lines."
+                    f"{file.source} is not valid JSON after {count:,} records ({cause})"
+                    f"{or_too_long}. Repair it, or use JSON Lines."
                 ) from None
-        more = text.read(max(_BLOCK_CHARS, len(buffer) - position))
+        more = text.read(max(SIZES.json_block_chars, len(buffer) - position))
         buffer, position, ended = buffer[position:] + more, 0, not more
 
 
@@ -177,26 +191,30 @@ def _as_record(value: Any) -> dict[str, Any]:
     return {"text" if isinstance(value, str) else "value": value}
 
 
-def _chunks(records: Iterator[Record], part: Part, expected: Expected) -> Iterator[Rows]:
+def _chunks(
+    records: Iterator[Record], file: InputFile, part: FileRange, options: ReadOptions
+) -> Iterator[RowBatch]:
     good: list[dict[str, Any]] = []
     numbers: list[int] = []
-    broken: list[Broken] = []
+    broken: list[BrokenRow] = []
     keys: dict[str, Any] = {}
     id_keys: list[str] = []
     size = 0
     for number, (value, text) in enumerate(records, part.first_row):
         if value is _NOT_JSON:
-            broken.append(Broken(number, "the line is not valid JSON", text))
+            broken.append(BrokenRow(number, "the line is not valid JSON", text))
         elif _is_too_deep(value, text):
-            broken.append(Broken(number, f"it is nested more than {MAX_NESTING} deep", text))
+            broken.append(BrokenRow(number, f"it is nested more than {MAX_NESTING} deep", text))
         else:
             row = _flat(value if isinstance(value, dict) else _as_record(value))
             if not row.keys() <= keys.keys():
-                id_keys += [k for k in row if k not in keys and cells.name_key(k) == expected.id]
+                id_keys += [
+                    k for k in row if k not in keys and cells.name_key(k) == options.id_column
+                ]
                 keys.update(dict.fromkeys(row))
                 if len(keys) > MAX_KEYS:
                     raise InputError(
-                        f"{part.file.source} has more than {MAX_KEYS:,} different keys. "
+                        f"{file.source} has more than {MAX_KEYS:,} different keys. "
                         "Give each record the same keys."
                     )
             for key in id_keys:
@@ -206,11 +224,15 @@ def _chunks(records: Iterator[Record], part: Part, expected: Expected) -> Iterat
             numbers.append(number)
         size += len(text)
         count = len(good) + len(broken)
-        if size >= CHUNK_BYTES or count >= BATCH_ROWS or count * len(keys) >= _CHUNK_CELLS:
-            yield Rows(_table(good, keys, expected.label), np.array(numbers, np.int64), broken)
+        if size >= CHUNK_BYTES or count >= SIZES.batch_rows or count * len(keys) >= _CHUNK_CELLS:
+            yield RowBatch(
+                _table(good, keys, options.label_column), np.array(numbers, np.int64), broken
+            )
             good, numbers, broken, size = [], [], [], 0
     if good or broken:
-        yield Rows(_table(good, keys, expected.label), np.array(numbers, np.int64), broken)
+        yield RowBatch(
+            _table(good, keys, options.label_column), np.array(numbers, np.int64), broken
+        )
 
 
 def _table(rows: list[dict[str, Any]], keys: Iterable[str], label: str | None) -> pa.Table:
@@ -219,10 +241,10 @@ def _table(rows: list[dict[str, Any]], keys: Iterable[str], label: str | None) -
     spellings: dict[str, str] = {}
     for key in keys:
         values = [row.get(key) for row in rows]
-        twin = spellings.setdefault(cells.name_key(key), key)
-        pairs = list(zip(columns[twin], values, strict=True)) if twin != key else []
+        first_key = spellings.setdefault(cells.name_key(key), key)
+        pairs = list(zip(columns[first_key], values, strict=True)) if first_key != key else []
         if pairs and all(None in pair for pair in pairs):
-            columns[twin] = [new if old is None else old for old, new in pairs]
+            columns[first_key] = [new if old is None else old for old, new in pairs]
         else:
             columns[key] = values
     if not columns:

@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import IO
 
 import numpy as np
@@ -12,23 +14,26 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
 from unsupervised_core.limits import MAX_COLUMNS, MAX_NESTING, MAX_ROW_BYTES
-from unsupervised_core.sources import packing, streams
-from unsupervised_core.sources.columns import cells, numbers
-from unsupervised_core.sources.records import (
-    BATCH_ROWS,
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.sources import streams
+from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.columns.arrow import bounded_slices, row_batch
+from unsupervised_core.sources.files import opening
+from unsupervised_core.sources.files.opening import FileRange, InputFile
+from unsupervised_core.sources.protocol import (
     CHUNK_BYTES,
-    Expected,
-    InputFile,
-    Part,
-    Rows,
+    ReadOptions,
+    RowBatch,
 )
 
 # Nested values may decode to far more than the file says, so a few rows are measured.
 _PROBE_ROWS = 64
 _WORST_BYTES = 8 * CHUNK_BYTES  # of a batch in which each row has its dictionary's longest text
 _LONG_ROW_BYTES = 1024  # Shorter rows may repeat without limit, as those of sorted tables do.
+# Of one huge row group. No more, since each task must decode the rows ahead of its own, which is
+# about a fifth of the work on them.
+_MAX_SHARING_TASKS = 4
 
 # With a buffer and no read-ahead, a row group is decoded page by page.
 _open = partial(
@@ -49,40 +54,51 @@ def row_groups(metadata: pq.FileMetaData) -> list[pq.RowGroupMetaData]:
     return list(map(metadata.row_group, range(metadata.num_row_groups)))
 
 
-def scan(part: Part, job: Job, _: Expected) -> Iterator[Rows]:
-    with packing.open_seekable(part.file) as stream:
-        streams.check_unchanged(part)
-        _check_types(file := _open(stream), part.file)
-        _check_sizes(row_groups(file.metadata), part.file)
-        stretch, unpacked = slice(part.start, part.stop), 0
-        for rows in chunks(stream, file.metadata, stretch, part.first_row, part.rows):
+def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
+    with opening.open_seekable(file) as stream:
+        opening.check_unchanged(file, part)
+        _check_types(parquet := _open(stream), file)
+        _check_sizes(row_groups(parquet.metadata), file)
+        unpacked = 0
+        for rows in read_range(stream, parquet.metadata, part):
             columns = rows.table.columns
             size = sum(
                 it.nbytes for it in columns if it.type == pa.string() or cells.is_binary(it.type)
             )
             unpacked += size if size > _LONG_ROW_BYTES * len(rows.table) else 0
-            packing.check_expansion(part.file, unpacked)
+            opening.check_expansion(file, unpacked)
             yield rows
 
 
-def chunks(
-    stream: IO[bytes],
-    footer: pq.FileMetaData,
-    stretch: slice,
-    first: int,
-    only: range | None = None,
-) -> Iterator[Rows]:
-    """The rows of a stretch of row groups, numbered from `first`."""
-    only, file = only or range(sys.maxsize), _open(stream, metadata=footer)
-    groups = range(file.num_row_groups)[stretch]
+def split(file: InputFile, options: ReadOptions, target_bytes: int) -> Iterator[FileRange]:
+    """Cut between row groups, and within those that are far larger than the target."""
+    with streams.open_raw(file.url) as stream:
+        groups = row_groups(read_footer(stream))
+    total = max(1, sum(group.total_byte_size for group in groups))
+    units = [(it.total_byte_size * file.size // total, it.num_rows) for it in groups]
+    ranges = opening.group_into_ranges(units, target_bytes)
+    for part in ranges:
+        count = sum(rows for _, rows in units[part.start : part.stop])
+        ways = min(_MAX_SHARING_TASKS // len(ranges), part.size // (2 * target_bytes), count)
+        if ways < 2:
+            yield part
+            continue
+        for cuts in pairwise(part.first_row + count * way // ways for way in range(ways + 1)):
+            yield replace(part, rows=range(*cuts), size=part.size // ways)
+
+
+def read_range(stream: IO[bytes], footer: pq.FileMetaData, part: FileRange) -> Iterator[RowBatch]:
+    file = _open(stream, metadata=footer)
+    first, only = part.first_row, part.rows or range(sys.maxsize)
+    groups = range(file.num_row_groups)[part.start : part.stop]
     filled = [group for group in groups if file.metadata.row_group(group).num_rows > 0]
     if not filled:
-        yield Rows(_plain_table(file.schema_arrow.empty_table()), np.arange(0))
+        yield row_batch(file.schema_arrow.empty_table(), 0)
         return
     for batch in _batches(stream, file, filled):
         start, stop = max(first, only.start), min(first + len(batch), only.stop)
         if start < stop:
-            yield Rows(_plain_table(batch[start - first : stop - first]), np.arange(start, stop))
+            yield row_batch(batch[start - first : stop - first], start)
         first += len(batch)
         if first >= only.stop:
             return
@@ -107,7 +123,7 @@ def _check_sizes(groups: list[pq.RowGroupMetaData], file: InputFile) -> None:
             f"{file.source} has rows of more than {MAX_ROW_BYTES >> 20} MiB. "
             "Check that each row is one item."
         )
-    packing.check_expansion(file, sum(group.total_byte_size for group in groups))
+    opening.check_expansion(file, sum(group.total_byte_size for group in groups))
 
 
 def _batches(
@@ -122,9 +138,7 @@ def _batches(
         longest = max(_longest_row(coded, group, texts) for group in run.tolist())
         rows = _chunk_rows(file, run.tolist(), _WORST_BYTES // max(1, longest))
         for batch in file.iter_batches(rows, run.tolist(), use_threads=False):
-            pieces = max(1, batch.nbytes // CHUNK_BYTES)
-            step = max(1, len(batch) // pieces)
-            yield from (batch[start : start + step] for start in range(0, len(batch), step))
+            yield from bounded_slices(batch)
 
 
 def _longest_row(coded: pq.ParquetFile, group: int, texts: list[str]) -> int:
@@ -143,38 +157,4 @@ def _chunk_rows(file: pq.ParquetFile, groups: list[int], most: int) -> int:
     if not (probe := next(file.iter_batches(rows, groups[:1], use_threads=False), None)):
         raise OSError("it has fewer rows than it says")
     row_bytes = max(row_bytes, probe.nbytes / len(probe))
-    return max(1, min(BATCH_ROWS, most, int(CHUNK_BYTES / row_bytes)))
-
-
-def _plain_table(batch: pa.RecordBatch | pa.Table) -> pa.Table:
-    pairs = [
-        pair
-        for name, column in zip(batch.column_names, batch.columns, strict=True)
-        for pair in _plain(
-            name, column if isinstance(column, pa.Array) else column.combine_chunks()
-        )
-    ]
-    return pa.table([array for _, array in pairs], cells.unique_names(name for name, _ in pairs))
-
-
-def _plain(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
-    """Undo the ways in which writers wrap a column. A struct gives a column for each field."""
-    kind = array.type
-    if isinstance(kind, pa.UuidType):
-        yield name, pa.array(map(cells.cell_text, array.to_pylist()), pa.string())
-    elif isinstance(kind, pa.BaseExtensionType):
-        yield from _plain(name, array.storage)
-    elif pa.types.is_dictionary(kind):
-        yield from _plain(name, array.dictionary_decode())
-    elif pa.types.is_struct(kind) and not cells.is_image_struct(kind):
-        for field, child in zip(kind, array.flatten(), strict=True):
-            yield from _plain(f"{name}.{field.name}", child)
-    elif kind in (pa.string(), pa.large_string(), pa.string_view()):
-        # Through bytes, since Parquet does not check that its text is UTF-8.
-        yield name, cells.as_text(array.cast(pa.large_binary()))
-    elif pa.types.is_duration(kind):  # in seconds, which every export can hold
-        yield name, pa.array(numbers.seconds(array), from_pandas=True)
-    elif pa.types.is_binary_view(kind):
-        yield name, array.cast(pa.large_binary())
-    else:
-        yield name, array.cast(pa.float32()) if pa.types.is_float16(kind) else array
+    return max(1, min(SIZES.batch_rows, most, int(CHUNK_BYTES / row_bytes)))

@@ -1,4 +1,12 @@
-"""Finds the files that a job's inputs stand for."""
+"""Finds the files that a job's inputs stand for, and the version of each.
+
+Folders are walked to any depth. Links are followed, but no file comes twice. Hidden files, markers
+such as `_SUCCESS`, and stores are skipped.
+
+On a disk, a file's version covers its path, size, inode, modification time and status-change time.
+In an object store it covers the key, size, ETag and modification time. A file on a web server has
+none, and nor has one that was written a moment ago, so the next run reads those again.
+"""
 
 import glob
 import os
@@ -15,37 +23,50 @@ from urllib.parse import unquote, urlsplit
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
-from unsupervised_core.sources import backups, packing, streams, unread
-from unsupervised_core.sources.formats import (
-    format_of,
-    format_of_content,
-    is_about,
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.sources import streams
+from unsupervised_core.sources.files import backups, opening, unsupported
+from unsupervised_core.sources.files.names import (
+    is_documentation,
     is_junk,
-    natural,
+    natural_order,
 )
-from unsupervised_core.sources.readers import zipped
-from unsupervised_core.sources.records import InputFile, hash_of
-from unsupervised_core.sources.table_formats import TableFinder
-
-# A disk's clock may tick this slowly, so a younger file can change again and keep its times.
-SETTLE_SECONDS = 2
+from unsupervised_core.sources.files.opening import InputFile
+from unsupervised_core.sources.files.partitions import FilePartition
+from unsupervised_core.sources.files.unsupported import LakehouseGuard
+from unsupervised_core.sources.readers import format_of, format_of_content
+from unsupervised_core.sources.records import hash_of
 
 # The data of a build server may have folders named commits and runs too.
 _COMMIT = re.compile(r"/commits/[0-9]+\.json$")
 
-Found = tuple[str, Mapping[str, Any]]  # a file's address, and its details as fsspec gives them
+_Entry = tuple[str, Mapping[str, Any]]  # a file's address, and its details as fsspec gives them
 
 
-def list_inputs(job: Job) -> list[InputFile]:
-    """List each input's files once, in natural order."""
+class FileSource:
+    """The files, folders, globs and URLs among a job's inputs. Each file is a partition."""
+
+    def __init__(self, job: Job) -> None:
+        self._files = list_files(job)
+
+    def snapshot(self) -> str | None:
+        versions = [file.version for file in self._files if file.version]
+        return hash_of(b"".join(versions)).hex() if len(versions) == len(self._files) else None
+
+    def partitions(self) -> list[FilePartition]:
+        return list(map(FilePartition.of, self._files))
+
+
+def list_files(job: Job) -> list[InputFile]:
+    """List each input's files once, in natural_order order."""
     files: dict[str, InputFile] = {}
-    tables = TableFinder()
+    lakehouses = LakehouseGuard()
     for location in job.inputs:
         try:
-            for identity, file in _files_of(location, job, tables):
-                tables.check(file, identity)
-                if files.setdefault(identity, file).named < file.named:
-                    files[identity] = replace(files[identity], named=True)
+            for identity, file in _files_of(location, job, lakehouses):
+                lakehouses.check(file, identity)
+                if files.setdefault(identity, file).is_named < file.is_named:
+                    files[identity] = replace(files[identity], is_named=True)
         except OSError as error:
             where = streams.printable(error.filename or without_secrets(location))
             raise InputError(
@@ -53,10 +74,12 @@ def list_inputs(job: Job) -> list[InputFile]:
             ) from error
     if not files:
         raise InputError("The inputs hold no files to read. Check the paths.")
-    return zipped.opened(backups.marked(list(files.values())))
+    return backups.expand_zips(backups.mark_backups(list(files.values())))
 
 
-def _files_of(location: str, job: Job, tables: TableFinder) -> Iterator[tuple[str, InputFile]]:
+def _files_of(
+    location: str, job: Job, lakehouses: LakehouseGuard
+) -> Iterator[tuple[str, InputFile]]:
     location, out = location.removeprefix("file://"), job.out
     local, is_web = streams.is_local(location), streams.is_web(location)
     url = os.path.abspath(Path(location).expanduser()) if local else location.rstrip("/")  # noqa: PTH100
@@ -83,7 +106,9 @@ def _files_of(location: str, job: Job, tables: TableFinder) -> Iterator[tuple[st
         while glob.has_magic(root) and not (local and Path(root).is_dir()):
             root, shown = posixpath.dirname(root), posixpath.dirname(shown.rstrip("/"))
         pattern = posixpath.relpath(url, root)
-    found = _local_files(root, pattern, out) if local else _remote_files(root, pattern, out, tables)
+    found = (
+        _local_files(root, pattern, out) if local else _remote_files(root, pattern, out, lakehouses)
+    )
     below = {path[len(root) :].lstrip("/"): (path, info) for path, info in found}
     if not below:
         raise InputError(
@@ -92,7 +117,7 @@ def _files_of(location: str, job: Job, tables: TableFinder) -> Iterator[tuple[st
         )
     # Of two names for one file, the real one wins over a link.
     owners = {info.get("real", path): path for path, info in below.values() if not info.get("link")}
-    for name in sorted(below, key=natural):
+    for name in sorted(below, key=natural_order):
         path, info = below[name]
         identity = info.get("real", path)
         if owners.get(identity, path) == path:
@@ -104,43 +129,45 @@ def _describe(
     url: str, info: Mapping[str, Any], source: str, root: str, name: str, *, named: bool = True
 ) -> InputFile:
     form = format_of(name)
-    other = unread.format_of(name) if form == "unknown" else None
-    is_unclear = form == "unknown" and not (other or is_about(name))
+    other = unsupported.format_of(name) if form == "unknown" else None
+    is_unclear = form == "unknown" and not (other or is_documentation(name))
     if is_unclear and (named or "." not in posixpath.basename(name)):
         with streams.open_raw(url, enough=512) as stream:
             head = stream.read(512)
-        if not (other := unread.format_of(name, head)):
-            form = format_of_content(head, may_be_text=named and not packing.compression_of(name))
+        if not (other := unsupported.format_of(name, head)):
+            form = format_of_content(head, may_be_text=named and not opening.compression_of(name))
     modified = info.get("mtime") or info.get("LastModified") or 0
     return InputFile(
         url=url,
         source=streams.printable(source),
         size=int(info.get("size") or 0),
-        version=streams.version_of(info),
+        weak_etag=streams.weak_etag(info),
         format=form,
         root=streams.printable(root),
         name=streams.printable(name),
-        named=named,
+        is_named=named,
         modified=modified.timestamp() if isinstance(modified, datetime) else float(modified),
-        stamp=_stamp(url, source, info),
-        unread=other,
+        version=_version(url, source, info),
+        unsupported_format=other,
     )
 
 
-def _stamp(url: str, source: str, info: Mapping[str, Any]) -> bytes | None:
+def _version(url: str, source: str, info: Mapping[str, Any]) -> bytes | None:
     """A web server's word is not taken: it may derive its ETag from a time in whole seconds."""
     etag = None if streams.is_web(url) else info.get("ETag") or info.get("etag")
-    if not (mark := info.get("mark") or etag):
+    if not (change_id := info.get("change_id") or etag):
         return None
-    return hash_of(ascii((url, source, info["size"], mark, str(info.get("LastModified")))).encode())
+    return hash_of(
+        ascii((url, source, info["size"], change_id, str(info.get("LastModified")))).encode()
+    )
 
 
 def _local_info(path: str, real: str | None = None, *, link: bool = False) -> dict[str, Any]:
     status = os.stat(path)  # noqa: PTH116
     # A copy can keep the old modification time, but not the time of the last change.
-    settled = time.time() - max(status.st_ctime, status.st_mtime) > SETTLE_SECONDS
+    settled = time.time() - max(status.st_ctime, status.st_mtime) > SIZES.file_settle_seconds
     return {
-        "mark": settled and (status.st_ino, status.st_mtime_ns, status.st_ctime_ns),
+        "change_id": settled and (status.st_ino, status.st_mtime_ns, status.st_ctime_ns),
         "size": status.st_size,
         "mtime": status.st_mtime,
         "type": {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}.get(stat.S_IFMT(status.st_mode)),
@@ -167,9 +194,9 @@ def _is_store(folder: str, out: str) -> bool:
     return (path / "runs").is_dir() and any(map(_COMMIT.search, commits))
 
 
-def _local_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
+def _local_files(root: str, pattern: str | None, out: str) -> Iterator[_Entry]:
     """Walk a folder. Links come last, so that each folder is entered once and by its own name."""
-    matches = _matcher(pattern)
+    matches = _glob_matcher(pattern)
     depth = None if pattern is None or "**" in pattern else pattern.count("/")
     folders = [(root, False)] if Path(root).is_dir() else []
     links: list[tuple[str, bool]] = []
@@ -207,8 +234,10 @@ def _local_files(root: str, pattern: str | None, out: str) -> Iterator[Found]:
                     yield entry.path, info
 
 
-def _remote_files(root: str, pattern: str | None, out: str, tables: TableFinder) -> Iterator[Found]:
-    fs, matches = streams.filesystem(root), _matcher(pattern)
+def _remote_files(
+    root: str, pattern: str | None, out: str, lakehouses: LakehouseGuard
+) -> Iterator[_Entry]:
+    fs, matches = streams.filesystem(root), _glob_matcher(pattern)
     start = len(fs._strip_protocol(root).rstrip("/")) + 1
     with streams.remote_errors():
         listed = {path[start:]: info for path, info in fs.find(root, detail=True).items()}
@@ -216,7 +245,7 @@ def _remote_files(root: str, pattern: str | None, out: str, tables: TableFinder)
     def holding(folder: str) -> set[str]:
         return {root + f"/{n}".partition(folder)[0] for n in listed if folder in f"/{n}"}
 
-    tables.note_listing(root, listed)
+    lakehouses.note_listing(root, listed)
     committed = {root + f"/{n}"[: it.start()] for n in listed if (it := _COMMIT.search(f"/{n}"))}
     stores = tuple(f"{s}/" for s in (committed & holding("/runs/")) | {out.rstrip("/")})
     for name, info in listed.items():
@@ -226,7 +255,7 @@ def _remote_files(root: str, pattern: str | None, out: str, tables: TableFinder)
             yield url, info
 
 
-def _matcher(pattern: str | None) -> Callable[[str], object]:
+def _glob_matcher(pattern: str | None) -> Callable[[str], object]:
     """A test for the paths that match a glob or lie in a folder that does."""
     from fsspec.utils import glob_translate
 

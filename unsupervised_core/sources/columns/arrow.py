@@ -1,0 +1,67 @@
+"""Brings any source's Arrow batches to a bounded size and to plain types.
+
+Thus the same rows give the same items, whichever library wrote them. A struct gives a column for
+each field, a duration gives seconds, and dictionaries and extension types are decoded.
+"""
+
+from collections.abc import Generator, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.sources.columns import cells, numbers
+from unsupervised_core.sources.protocol import (
+    CHUNK_BYTES,
+    Partition,
+    ReadOptions,
+    RowBatch,
+)
+
+
+def read_rows(partition: Partition, options: ReadOptions) -> Generator[RowBatch, None, None]:
+    """Read any source's partition as numbered rows."""
+    first = 0
+    for batch in partition.read(options):
+        if isinstance(batch, RowBatch):
+            yield batch
+            continue
+        for part in bounded_slices(batch):
+            yield row_batch(part, first)
+            first += len(part)
+
+
+def bounded_slices(batch: pa.RecordBatch | pa.Table) -> Iterator[pa.RecordBatch | pa.Table]:
+    step = max(1, min(SIZES.batch_rows, len(batch) // max(1, batch.nbytes // CHUNK_BYTES)))
+    return (batch[start : start + step] for start in range(0, len(batch), step))
+
+
+def row_batch(batch: pa.RecordBatch | pa.Table, first: int) -> RowBatch:
+    """The batch in plain types, with its rows numbered from `first`."""
+    arrays = (it if isinstance(it, pa.Array) else it.combine_chunks() for it in batch.columns)
+    pairs = [pair for plain in map(_plain, batch.column_names, arrays) for pair in plain]
+    table = pa.table([array for _, array in pairs], cells.unique_names(name for name, _ in pairs))
+    return RowBatch(table, np.arange(first, first + len(batch)))
+
+
+def _plain(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    """Undo the ways in which writers wrap a column. A struct gives a column for each field."""
+    kind = array.type
+    if isinstance(kind, pa.UuidType):
+        yield name, pa.array(map(cells.cell_text, array.to_pylist()), pa.string())
+    elif isinstance(kind, pa.BaseExtensionType):
+        yield from _plain(name, array.storage)
+    elif pa.types.is_dictionary(kind):
+        yield from _plain(name, array.dictionary_decode())
+    elif pa.types.is_struct(kind) and not cells.is_image_struct(kind):
+        for field, child in zip(kind, array.flatten(), strict=True):
+            yield from _plain(f"{name}.{field.name}", child)
+    elif kind in (pa.string(), pa.large_string(), pa.string_view()):
+        # Through bytes, since Parquet does not check that its text is UTF-8.
+        yield name, cells.as_text(array.cast(pa.large_binary()))
+    elif pa.types.is_duration(kind):  # in seconds, which every export can hold
+        yield name, pa.array(numbers.seconds(array), from_pandas=True)
+    elif pa.types.is_binary_view(kind):
+        yield name, array.cast(pa.large_binary())
+    else:
+        yield name, array.cast(pa.float32()) if pa.types.is_float16(kind) else array

@@ -1,0 +1,98 @@
+"""Opens a job's inputs as sources, and divides their partitions among the tasks that read them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from unsupervised_core.job import Job
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.sources.columns.profiles import evenly_spaced
+from unsupervised_core.sources.files import selection
+from unsupervised_core.sources.files.listing import FileSource
+from unsupervised_core.sources.files.partitions import files_of
+from unsupervised_core.sources.protocol import Partition, ReadOptions, Source
+from unsupervised_core.sources.records import hash_of
+from unsupervised_core.types import Layout
+
+TASK_PARTITIONS = 256
+_SAMPLED_PARTITIONS = 4
+
+Opener = Callable[[str, Job], Source | None]
+_openers: list[Opener] = []
+
+
+def register_source(opener: Opener) -> Opener:
+    """Let jobs in this process read another kind of input. It also works as a decorator.
+
+    Args:
+        opener: Is called with each of a job's inputs and the job. It returns a `Source`, or None
+            for an input that is not its own. The last one to be registered is asked first, and
+            the inputs that none takes are read as files.
+    """
+    _openers.insert(0, opener)
+    return opener
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """All of a job's inputs at one moment. Its files include those that are no data."""
+
+    partitions: tuple[Partition, ...]
+    snapshot: str | None  # If there is one, an equal snapshot proves equal rows.
+
+
+def open_inputs(job: Job) -> Dataset:
+    """List the inputs, in order. All files are one source, in the place of the first of them."""
+    sources: list[Source] = []
+    paths: list[str] = []
+    position = 0
+    for location in job.inputs:
+        opened = (opener(location, job) for opener in _openers)
+        if (source := next((it for it in opened if it is not None), None)) is not None:
+            sources.append(source)
+        else:
+            position = position if paths else len(sources)
+            paths.append(location)
+    if paths:
+        sources.insert(position, FileSource(job.model_copy(update={"inputs": tuple(paths)})))
+    partitions: list[Partition] = []
+    snapshots = []
+    for source in sources:
+        partitions += (own := source.partitions())
+        snapshots.append(source.snapshot() or _combined([(it.name, it.version) for it in own]))
+    snapshot = snapshots[0] if len(sources) == 1 else _combined([("", it) for it in snapshots])
+    return Dataset(tuple(partitions), snapshot)
+
+
+def _combined(versions: Sequence[tuple[str, str | None]]) -> str | None:
+    """One version for several named things, if each has one."""
+    are_known = all(version is not None for _, version in versions)
+    return hash_of(ascii(versions).encode()).hex() if are_known else None
+
+
+def split(
+    dataset: Dataset, layout: Layout, job: Job, known_hashes: Mapping[bytes, bytes] | None = None
+) -> list[tuple[Partition, ...]]:
+    """What each task reads: large partitions cut and small ones grouped, by the data alone.
+
+    `known_hashes` is what `hashes_by_version` gave in the last run. Those files are not read.
+    """
+    options = ReadOptions.of(job, layout)
+    tasks: list[list[Partition]] = []
+    total = 0
+    for whole in selection.with_item_ids(dataset.partitions, layout, known_hashes or {}):
+        for part in whole.split(options):
+            is_full = total + part.size > SIZES.read_task_bytes
+            if not tasks or is_full or len(tasks[-1]) >= TASK_PARTITIONS:
+                tasks.append([])
+                total = 0
+            tasks[-1].append(part)
+            total += part.size
+    return list(map(tuple, tasks))
+
+
+def sample_partitions(dataset: Dataset, layout: Layout, rows: int) -> list[Partition]:
+    """Partitions from all over the input, whose first batches can give about so many items."""
+    data = selection.data_partitions(dataset.partitions, selection.family_of(layout))
+    is_each_one = layout.ids == "path" and all(it.format != "archive" for it in files_of(data))
+    filled = [partition for partition in data if partition.size] or data
+    return evenly_spaced(filled, rows if is_each_one else _SAMPLED_PARTITIONS)
