@@ -46,6 +46,11 @@ class FilePartition(Partition):
     def format(self) -> FileFormat:
         return FORMATS[self.file.format]
 
+    @property
+    def has_records(self) -> bool:
+        """Whether the file can be read as rows with named columns."""
+        return bool(self.format.read) and not self.is_matrix
+
     def read(self, options: ReadOptions) -> Iterator[RowBatch]:
         file, read = self.file, self.format.read
         # A file of no bytes has no rows, but a web server may not tell the size.

@@ -26,10 +26,13 @@ class FileFormat:
     is_schemaless: bool = False  # as in a Partition
     is_matrix: bool = False  # as in a Partition
     has_nested_cells: bool = False
+    is_delimited_text: bool = False  # A spreadsheet that opens it would run its formulas.
 
 
 FORMATS = {
-    "delimited": FileFormat("csv tsv tab psv", delimited.read, delimited.split, is_streamed=True),
+    "delimited": FileFormat(
+        "csv tsv tab psv", delimited.read, delimited.split, is_streamed=True, is_delimited_text=True
+    ),
     "json": FileFormat(
         "json jsonl ndjson",
         json_records.read,
