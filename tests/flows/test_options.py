@@ -17,4 +17,4 @@ def test_the_number_of_workers_reaches_a_command_as_a_number(words, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     (tmp_path / "labels.csv").write_text("id,label\n1,cat\n")
     result = CliRunner().invoke(cli, [*words, "--workers", "1"])
-    assert "holds no committed run" in result.output
+    assert "holds no committed run" in str(result.exception)
