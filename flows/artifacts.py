@@ -11,10 +11,11 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
+from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.pipeline.redaction import without_labels
 from unsupervised_core.pipeline.results import Results
-from unsupervised_core.store.history import scrubbed
+from unsupervised_core.store.history import without_url_secrets
 from unsupervised_core.types import Progress
 from unsupervised_flows.output import printable
 from unsupervised_flows.summary import EVENTS, RunSummary, summarise
@@ -72,7 +73,7 @@ def publish_summary(results: Results, *, share_items: bool) -> None:
 
 
 def _without_items(results: Results) -> RunSummary:
-    summary, work = summarise(results), without_labels(results.commit.work)
+    summary, work = summarise(results), without_labels(results.commit.section(Work))
     facts = {name: fact for name, fact in summary.facts.items() if name in SHARED_FACTS}
     facts |= label_facts(work) | split_facts(work.splits, results.commit.run, with_ids=False)
     return RunSummary(summary.headline, facts, [row | {"examples": []} for row in summary.largest])
@@ -92,5 +93,5 @@ def as_markdown(summary: RunSummary) -> str:
 def _literal(text: str) -> str:
     """Remove URLs' secrets, and escape all punctuation so that no markup or link survives."""
     entities = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
-    text = printable(scrubbed(text))
+    text = printable(without_url_secrets(text))
     return re.sub(r"[!-/:-@\[-`{-~]", lambda it: entities.get(it[0], f"\\{it[0]}"), text)

@@ -1,4 +1,7 @@
-"""The Prefect flow: one task a stage."""
+"""The Prefect flow `organise`, which runs each stage of the pipeline as a Prefect task.
+
+Prefect stores parameters, logs and errors on its server, so all three are redacted here.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -12,7 +15,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 from prefect.states import State
 
-from unsupervised_core.context import Context, Draft, Plan, Stage
+from unsupervised_core.context import Context, Plan, RunState, Stage
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.pipeline.plan import describe
@@ -21,7 +24,7 @@ from unsupervised_core.pipeline.results import Results
 from unsupervised_core.pipeline.run import Run
 from unsupervised_core.pipeline.webhook import to_stderr
 from unsupervised_core.sources.columns.cells import listed
-from unsupervised_core.store.history import message_of, scrubbed
+from unsupervised_core.store.history import message_of, without_url_secrets
 from unsupervised_core.types import Progress
 from unsupervised_core.wording import counted
 from unsupervised_flows.artifacts import ProgressArtifacts, publish_summary
@@ -30,11 +33,11 @@ from unsupervised_flows.server import embedded_server, is_configured
 
 Result = TypeVar("Result")
 SHOWN_INPUTS = 20
-# Whatever defaults the user has given Prefect: a failed run has cleared its files away.
-ONCE: dict[str, Any] = {"retries": 0, "persist_result": False}
+# These override the user's Prefect defaults, since a failed run has removed its scratch files.
+NO_RETRY: dict[str, Any] = {"retries": 0, "persist_result": False}
 
-# The command line's own run, which reports to its terminal or schedule. A flow's parameters go to
-# the server, so it cannot be one of them.
+# The run that the command line has prepared, which reports to its terminal or schedule. It cannot
+# be a parameter of the flow, since those are sent to the server.
 terminal_run: ContextVar[Run | None] = ContextVar("terminal_run", default=None)
 
 
@@ -52,7 +55,7 @@ class _FlowWithServer(Flow[..., Results]):
             return super().__call__(job, **options)
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """What the server shows of a job. It takes 512 kB, and a shell's glob can exceed that."""
+        """Shorten the inputs: the server takes 512 kB, and a shell's glob can exceed that."""
         if isinstance(job := parameters.get("job"), Job):
             shown, more = job.recorded(), len(job.inputs) - SHOWN_INPUTS
             shown["inputs"][SHOWN_INPUTS:] = [f"and {more:,} more"] * (more > 0)
@@ -61,27 +64,41 @@ class _FlowWithServer(Flow[..., Results]):
 
 
 def _flow(function: Callable[..., Results]) -> Flow[..., Results]:
-    return _FlowWithServer(function, name=function.__name__, **ONCE)
+    return _FlowWithServer(function, name=function.__name__, **NO_RETRY)
 
 
 @_flow
 def organise(job: Job) -> Results:
-    """Read, embed, cluster and index a job's input, and commit the tables to its store."""
-    own = terminal_run.get()
+    """Read, embed, cluster and index a job's input, and commit the tables to its store.
+
+    This is the Prefect flow that `unsupervised run` calls. Inside another flow it is a subflow.
+    If no Prefect server is configured, it starts a private one for the run.
+
+    Args:
+        job: The inputs and settings.
+
+    Returns:
+        The committed run.
+
+    Raises:
+        UnsupervisedError: The run failed. Unless the job has `share_items`, quoted cells and ids
+            are removed from the message, since Prefect records it. The whole one goes to stderr.
+    """
+    prepared = terminal_run.get()
     try:
-        with own or Run(job) as run:
+        with prepared or Run(job) as run:
             for line in _log_lines(_as_task("plan", job, lambda: run.plan)):
                 get_run_logger().info("%s", printable(line))
             results = run.execute(partial(_stage_as_task, ProgressArtifacts(run.progress)))
     except Exception as error:
         # Prefect records whatever leaves a flow, and so would a flow that has called this one.
-        told = redacted(error, job)
-        if not own and WITHHELD in str(told):
+        safe_error = redacted(error, job)
+        if not prepared and WITHHELD in str(safe_error):
             to_stderr(printable(message_of(error)))
     else:
         _publish(results, job)
         return results
-    raise told  # Raised here, it has no context, which Prefect would pickle along with it.
+    raise safe_error  # Raised here, it has no context, which Prefect would pickle along with it.
 
 
 def _publish(results: Results, job: Job) -> None:
@@ -94,18 +111,20 @@ def _publish(results: Results, job: Job) -> None:
 def _log_lines(plan: Plan) -> list[str]:
     """The notes on the input may quote its cells, so by default only the columns are named."""
     if plan.job.share_items:
-        return list(map(scrubbed, describe(plan)))
+        return list(map(without_url_secrets, describe(plan)))
     features = plan.features
     columns = listed([it.name for it in features.layout.columns])
     return [
         f"Input: {counted(len(plan.inputs), 'file')}" + f", with {columns}" * bool(columns) + ".",
-        scrubbed(f"Features: {features.encoder.description}; {features.metric} distance."),
+        without_url_secrets(
+            f"Features: {features.encoder.description}; {features.metric} distance."
+        ),
         *([f"Building on run {plan.previous.run}."] if plan.previous else []),
     ]
 
 
-def _stage_as_task(progress: Progress, stage: Stage, context: Context, draft: Draft) -> Draft:
-    work = partial(stage, replace(context, progress=progress), draft)
+def _stage_as_task(progress: Progress, stage: Stage, context: Context, state: RunState) -> RunState:
+    work = partial(stage, replace(context, progress=progress), state)
     return _as_task(stage.__name__, context.plan.job, work)
 
 
@@ -123,7 +142,7 @@ def _as_task(name: str, job: Job, work: Callable[[], Result]) -> Result:
 
     run.__qualname__ = name  # Prefect tells tasks apart by it
     try:
-        return task(name=name, task_run_name=name, cache_policy=NO_CACHE, **ONCE)(run)()
+        return task(name=name, task_run_name=name, cache_policy=NO_CACHE, **NO_RETRY)(run)()
     except Exception:
         if not failures:
             raise

@@ -7,10 +7,9 @@ from typing import Any
 
 import tomlkit
 
-from unsupervised_core import sources
+from unsupervised_core import modalities, sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.types import Layout
 from unsupervised_flows.output import printable
 
 
@@ -19,9 +18,13 @@ def write_job_file(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
     if path.exists():
         raise InputError(f"{path} exists already. Remove it, or choose another name with --to.")
     job = Job(**{"out": path.parent / "store"} | settings)
-    layout = sources.detect(sources.list_inputs(job), job, None)
+    layout = sources.detect(sources.open_inputs(job), job, None, plugins=modalities.plugins())
 
-    chosen = _detected_columns(layout) | job.model_dump(mode="json", include=set(settings))
+    chosen = modalities.modality_of(layout).job_options()
+    # Naming a column that counts the rows would switch off the check for renumbered rows.
+    if layout.id_column and not layout.ids_count_rows:
+        chosen["id_column"] = layout.id_column
+    chosen |= job.model_dump(mode="json", include=set(settings))
     chosen["inputs"] = [_relative(path, location) for location in job.inputs]
     chosen["out"] = _relative(path, job.out)
     if isinstance(job.features, str) and "features" in chosen and Path(job.features).exists():
@@ -38,18 +41,6 @@ def write_job_file(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return layout.notes
-
-
-def _detected_columns(layout: Layout) -> dict[str, Any]:
-    # Naming a column that counts the rows would switch off the check for renumbered rows.
-    is_sure = layout.id_column and not layout.ids_count_rows
-    found: dict[str, Any] = {"id_column": layout.id_column} if is_sure else {}
-    if texts := [column.name for column in layout.columns if column.role == "text"]:
-        found["text_column"] = texts
-    # Not a column of images: naming it lets its cells lead to any URL, which is for the user to do.
-    if vectors := [column.name for column in layout.columns if column.role == "vector"]:
-        found["vector_column"] = vectors[0]
-    return found
 
 
 def _relative(job_file: Path, location: str) -> str:

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from unsupervised_core.clustering.records import Clustering
+from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.ingest.id_matching import REASONS as REPEATS
+from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.pipeline.results import Results
+from unsupervised_core.report.records import Page
 from unsupervised_core.wording import counted
 from unsupervised_flows.output import printable
 
@@ -35,15 +39,15 @@ class RunSummary:
 
 
 def summarise(results: Results) -> RunSummary:
-    manifest, work = results.manifest, results.commit.work
-    counts, features, findings = manifest.counts, manifest.features, manifest.findings
+    manifest, work = results.manifest, results.commit.section(Work)
+    counts, features, findings = manifest.counts, manifest.features, manifest.section(Findings)
     clusters = results.table("clusters", ["cluster", "name", "size", "examples"])
     sizes, reasons = clusters["size"].to_pylist(), _reject_reasons(results)
     reduced = f", reduced by {features.reduction.method}" if features.reduction else ""
     chosen = ", their number found from the data" if manifest.job["clusters"] == "auto" else ""
     common = [f"{reason.rstrip('.')} ({count:,})" for reason, count in reasons.most_common(LISTED)]
-    overruled = reasons[REPEATS["overruled"]]
-    page = manifest.page and manifest.page.html
+    overruled = reasons[REPEATS["label_conflict"]]
+    page = manifest.optional_section(Page)
 
     # A line whose value is empty, zero or None is left out.
     facts: dict[str, Any] = {
@@ -60,7 +64,7 @@ def summarise(results: Results) -> RunSummary:
         "Noted": ", ".join(f"{number:,} {what}" for what, number in counts.remarks.items()),
         "Clusters": f"{manifest.job['method']}, {features.metric}{chosen}: sizes {min(sizes):,} to "
         f"{max(sizes):,}, inertia {counts.inertia:,.6g}",
-        "Structure": not manifest.clustering.has_structure and NO_STRUCTURE,
+        "Structure": not manifest.section(Clustering).has_structure and NO_STRUCTURE,
         "Neighbours": counts.recall is not None
         and f"{min(manifest.job['neighbors'], counts.items - 1):,} for each item, "
         f"measured recall {counts.recall:.3f}",
@@ -76,8 +80,9 @@ def summarise(results: Results) -> RunSummary:
         "Tables": ", ".join(sorted(results.commit.tables)),
         "Store": results.files.root,
         "Report": page
-        and results.files.url(page.path)
-        + ("" if work == manifest.work else " (without the labelling done since)"),
+        and page.html
+        and results.files.url(page.html.path)
+        + ("" if work == manifest.section(Work) else " (without the labelling done since)"),
     }
     largest = clusters.sort_by([("size", "descending"), ("cluster", "ascending")])
     return RunSummary(
@@ -116,7 +121,7 @@ def _changes(results: Results) -> dict[str, str]:
         "Changes": f"{counts.items_new:,} new, {counts.items_edited:,} edited, "
         f"{counts.items_removed:,} removed"
     }
-    if novelty := manifest.clustering.novelty:
+    if novelty := manifest.section(Clustering).novelty:
         facts["New items"] = (
             f"{novelty.far_share:.0%} lie far from every old cluster (5% is usual); median "
             f"distance {novelty.median:.3g}, against {novelty.usual_median:.3g} for the old items"

@@ -12,7 +12,9 @@ from rich.progress import BarColumn, Progress, Task, TaskID, TextColumn, TimeRem
 from rich.table import Column, Table
 from rich.text import Text
 
+from unsupervised_core.labels.records import Work
 from unsupervised_core.pipeline.results import Results
+from unsupervised_core.report.records import Page
 from unsupervised_core.store.history import Attempt
 from unsupervised_core.wording import counted
 from unsupervised_flows.output import printable
@@ -125,10 +127,10 @@ def _show_boilerplate(results: Results) -> None:
 
 
 def _next_steps(results: Results, store: str) -> dict[str, str]:
-    work, items = results.commit.work, results.manifest.counts.items
+    work, items = results.commit.section(Work), results.manifest.counts.items
     labelled = work.labels.count if work.labels else 0
     steps = {"Export the items": f"export {store} items --to items.csv --with-input"}
-    if results.manifest.page:
+    if results.manifest.optional_section(Page):
         steps["Open the report"] = f"report {store}"
     if not labelled:
         budget = min(FIRST_BUDGET, items)

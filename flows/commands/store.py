@@ -58,8 +58,10 @@ def report(store: str, to: str | None, run_id: str | None) -> None:
 
     The page includes the names, labels, predictions and splits that came since the run.
     """
+    from unsupervised_core.report.records import Page
+
     results = uc.open(store, run_id)
-    if results.manifest.page is None:
+    if results.manifest.optional_section(Page) is None:
         echo("This run was made with --no-report, so its map is drawn now.", err=True)
     path = results.report(to)
     echo(str(path) if to is None else f"Wrote the report to {to}.")

@@ -39,7 +39,7 @@ def execute(
     from unsupervised_core.pipeline.run import Run
     from unsupervised_core.store.history import message_of
     from unsupervised_core.wording import counted
-    from unsupervised_flows.flow import ONCE, organise, terminal_run
+    from unsupervised_flows.flow import NO_RETRY, organise, terminal_run
     from unsupervised_flows.output import printable
     from unsupervised_flows.server import flush
 
@@ -48,7 +48,7 @@ def execute(
         parent.announce(json.dumps([state.type.value, state.message, details]))
         return state
 
-    @flow(name=organise.name, **ONCE)
+    @flow(name=organise.name, **NO_RETRY)
     def from_file(job_file: str) -> Any:
         try:
             terminal_run.set(run := Run(scheduled.load(), ProgressSignal(parent)))

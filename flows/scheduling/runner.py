@@ -27,7 +27,7 @@ from unsupervised_core.job import Job
 from unsupervised_core.pipeline.webhook import Webhook
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.history import record_failure, scrubbed
+from unsupervised_core.store.history import record_failure, without_url_secrets
 from unsupervised_core.wording import counted
 from unsupervised_flows.scheduling.deployment import Deployment
 from unsupervised_flows.scheduling.job import Cron, ScheduledJob
@@ -199,7 +199,7 @@ class RunProcess(ChildProcess):
         if status < 0:
             return f"ended on a signal: {signal.strsignal(-status)}"
         ended = f"ended with status {status}"
-        self.details = f"The run's process {ended}: {scrubbed(self.last_log_line())}"
+        self.details = f"The run's process {ended}: {without_url_secrets(self.last_log_line())}"
         return f"{ended}. The schedule's output says why"
 
 

@@ -97,10 +97,10 @@ class LocalServer(ExitStack):
 def read_login(file: Path) -> str:
     """Read `user:password` from a file, which is created on first use with mode 600."""
     if not file.exists():
-        with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
-            print(f"{server.USER}:{secrets.token_urlsafe()}", file=draft, flush=True)
+        with tempfile.NamedTemporaryFile("w", dir=file.parent) as state:
+            print(f"{server.USER}:{secrets.token_urlsafe()}", file=state, flush=True)
             with suppress(FileExistsError):  # Another schedule was first, and its login holds.
-                os.link(draft.name, file)
+                os.link(state.name, file)
     login = file.read_text(encoding="utf-8").strip()
     if not login.partition(":")[2]:
         raise InputError(f"{file} holds no user:password. Remove it, and a new one is made.")
