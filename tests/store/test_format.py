@@ -109,7 +109,7 @@ def test_the_specification_names_every_field_and_column(tmp_path):
         for record in (schema, *schema["$defs"].values()):
             assert record["properties"].keys() - named == set(), record["title"]
 
-    named |= names_in("store.md") | names_in("clustering.md")
+    named |= names_in("reference/tables.md")
     for path in unpack(FORMAT, tmp_path).glob("stores/*/[!.l]*/**/*.parquet"):  # not the links
         columns = {it for it in pq.read_schema(path).names if not it.startswith("input.")}
         assert columns - named == set(), path
