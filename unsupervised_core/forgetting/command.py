@@ -1,18 +1,23 @@
-"""Forget items, in three commits, so that a kill at any moment leaves a store that opens.
+"""Forget items in three commits, so that a kill at any moment leaves a store that opens.
 
-The first records digests of the ids, and keeps every writer that is at work from committing. The
-second names a journal that holds each rewritten file. The third says that those are in place.
+1. The first records the digests of the ids as `pending`. That keeps every active writer from
+   committing, since a writer commits only if the record of erasures is as it was at its start.
+2. The second names a journal that holds each rewritten file. Readers take files from there.
+3. The third clears both, once the journal's files have been moved into place.
+
+Every writer calls `finish` first, which takes the steps that a killed `forget` has left.
 """
 
 import os
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
 from dataclasses import dataclass, replace
 from itertools import compress
 
 from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError, StoreError
-from unsupervised_core.forgetting.targets import Targets, locate, stored_ids
+from unsupervised_core.wording import counted
 from unsupervised_core.store import erasure
 from unsupervised_core.store.blocklist import DIGEST_BYTES, Blocklist, ErasureRecord
 from unsupervised_core.store.commits import current, head, try_commit
@@ -21,22 +26,33 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import HISTORY
 from unsupervised_core.store.workspace import mark_as_store
 
+if TYPE_CHECKING:
+    from unsupervised_core.forgetting.locate import Located
+    from unsupervised_core.store.eraser import ErasedItems
+
 _SHOWN = 10  # ids in a message
 
 
 @dataclass(frozen=True)
 class Erased:
-    """What one call of `forget` did. Each field holds ids."""
+    """What one call of `forget` did.
 
-    ids: tuple[str, ...] = ()  # those that were given, and are erased now
-    before: tuple[str, ...] = ()  # those that were given, and had been erased earlier
-    equal_rows: tuple[str, ...] = ()  # erased too, since their ids derive from the same content
-    copies: tuple[str, ...] = ()  # other items with the same content, which stay
+    Attributes:
+        ids: The ids that were given, and are erased now.
+        before: The ids that were given, and had been erased earlier.
+        equal_rows: Other ids that were erased too, since they derive from the same content.
+        copies: The ids of other items with the same content, which stay.
+    """
+
+    ids: tuple[str, ...] = ()
+    before: tuple[str, ...] = ()
+    equal_rows: tuple[str, ...] = ()
+    copies: tuple[str, ...] = ()
 
     def describe(self) -> str:
         lines = []
         if count := len(self.ids) + len(self.equal_rows):
-            lines.append(f"Forgot {count:,} item{'s' * (count != 1)}.")
+            lines.append(f"Forgot {counted(count, 'item')}.")
         if self.before:
             lines.append(f"ErasureRecord before: {len(self.before):,} of the ids.")
         if self.equal_rows:
@@ -56,7 +72,31 @@ class Erased:
 def forget(store: str | os.PathLike[str], ids: str | Sequence[str]) -> Erased:
     """Erase items for good, from every run and from people's work, and keep them from returning.
 
-    An id that the store has never held is an error, and nothing is erased then.
+    The other items keep their ids, clusters, labels and splits. Their neighbour lists are filled
+    up, and a duplicate group that loses its kept member keeps the nearest copy. A cluster or an old
+    run with no item left goes. So do the words, categories, boilerplate and predicted labels that
+    came from the erased items alone. The next run refreshes examples, scores and predictions.
+
+    Later runs know the items' rows by salted digests, and reject them without failing the run:
+
+    | Ids come from | Later runs reject | Other items with the same content |
+    |---|---|---|
+    | A column | Any row with the id | Stay |
+    | Files' paths | A file with one of its names, or its content unless a copy stays | Stay |
+    | The content | Any row with that content | Are erased too |
+
+    A run that is active meanwhile fails and commits nothing, and a label command starts again. If
+    `forget` is killed, the items are in all runs or in none, and the next writer finishes the
+    erasure; until then, don't read the store through `latest`. It runs in one process, and needs
+    room for a second copy of each file that it rewrites.
+
+    Args:
+        store: The store's folder or URL.
+        ids: One id or several. Repeating an id that was forgotten before is harmless.
+
+    Raises:
+        InputError: The store has never held one of the ids, or no item would be left. Nothing is
+            erased then.
     """
     files = Files.at(store)
     given = list(dict.fromkeys([ids] if isinstance(ids, str) else map(str, ids)))
@@ -75,7 +115,7 @@ def forget(store: str | os.PathLike[str], ids: str | Sequence[str]) -> Erased:
             erasure.sweep(files)
             return Erased(before=before)
         try:
-            targets = _checked(files, new)
+            located = _locate_or_refuse(files, new)
         except StoreError:
             if current(files) == seen:
                 raise
@@ -83,24 +123,25 @@ def forget(store: str | os.PathLike[str], ids: str | Sequence[str]) -> Erased:
         mark_as_store(files)
         record = replace(record, pending=tuple(blocklist.digest(it).hex() for it in new))
         if try_commit(files, seen.with_forgotten(record)):
-            _finish(files, {record.pending: targets})
-            return Erased(new, before, targets.equal_rows, targets.copies)
+            finish(files, {record.pending: located.items})
+            return Erased(new, before, located.equal_rows, located.copies)
 
 
-def finish(files: Files) -> None:
-    """Finish an erasure that was killed, or is still at work. Every writer does this first."""
-    _finish(files, {})
+def finish(files: Files, known: "Mapping[tuple[str, ...], ErasedItems] | None" = None) -> None:
+    """Finish an erasure that was killed or is under way, if there is one.
 
-
-def _finish(files: Files, located: dict[tuple[str, ...], Targets]) -> None:
+    `known` spares the writer that began it from locating the items again, by their pending digests.
+    """
     while (seen := erasure.replay(files)) and (record := seen.forgotten) and record.pending:
-        from unsupervised_core.forgetting.records import rewrite_store  # It is slow to import.
+        # Every writer comes here, and few need these modules, which are slow to import.
+        from unsupervised_core.forgetting.locate import locate_pending
+        from unsupervised_core.forgetting.rewrite import rewrite_store
 
         journal, is_committed = Journal.begin(files, seen.number), False
         history = files.names(HISTORY)
         try:
-            targets = located.get(record.pending) or locate(files, _pending_ids(files, record))
-            edited = rewrite_store(files, journal, targets, seen)
+            items = (known or {}).get(record.pending) or locate_pending(files, record)
+            edited = rewrite_store(files, journal, items, seen)
             journal.save()
             is_committed = True  # A write may arrive although it fails.
             is_committed = bool(try_commit(files, edited))
@@ -113,23 +154,20 @@ def _finish(files: Files, located: dict[tuple[str, ...], Targets]) -> None:
                 files.remove(journal.folder)
 
 
-def _pending_ids(files: Files, record: ErasureRecord) -> set[str]:
-    pending = Blocklist(bytes.fromhex(record.salt), frozenset(map(bytes.fromhex, record.pending)))
-    return {it for ids in stored_ids(files) for it in compress(ids, pending.contains(ids))}
+def _locate_or_refuse(files: Files, ids: Collection[str]) -> "Located":
+    from unsupervised_core.forgetting.locate import locate
 
-
-def _checked(files: Files, ids: Collection[str]) -> Targets:
-    targets = locate(files, ids)
-    if unknown := [it for it in ids if it not in targets.ids]:
+    located = locate(files, ids)
+    if unknown := [it for it in ids if it not in located.items.ids]:
         raise InputError(
             f"{files.root} has no item {_listed(unknown)} in any run, so nothing was erased. "
             "Take the ids from the table `items`."
         )
-    if not targets.remaining:
+    if not located.remaining:
         raise InputError(
             f"{files.root} would have no item left, so nothing was erased. Delete it instead."
         )
-    return targets
+    return located
 
 
 def _listed(ids: Collection[str]) -> str:

@@ -8,6 +8,7 @@ It knows no capability's columns. Start with `commits`, which has the protocol.
 | `manifest`, `commits`, `latest` | What a run records, and how it is published. |
 | `workspace`, `leases` | A writer's paths, and how it keeps a prune away from them. |
 | `garbage`, `prune`, `history` | Delete old runs, and remember that they happened. |
-| `blocklist`, `erasure`, `inventory` | The store's part in forgetting items. |
+| `blocklist`, `erasure`, `inventory` | Forgetting: what stays out, the redo log, all files. |
+| `eraser`, `private_strings` | Rewrite tables without the forgotten items. |
 | `rejects`, `output_files` | Rejected rows, and the files that commands write for the user. |
 """

@@ -41,6 +41,11 @@ class Blocklist:
         digests = frozenset(it for table in tables for it in table["digest"].to_pylist())
         return cls(bytes.fromhex(record.salt), digests)
 
+    @classmethod
+    def of_pending(cls, record: ErasureRecord) -> Self:
+        """The digests of the ids whose erasure has begun and is not finished."""
+        return cls(bytes.fromhex(record.salt), frozenset(map(bytes.fromhex, record.pending)))
+
     def digest(self, value: str | bytes) -> bytes:
         data = value.encode(errors="surrogateescape") if isinstance(value, str) else value
         return blake2b(data, digest_size=DIGEST_BYTES, salt=self.salt).digest()

@@ -15,6 +15,7 @@ from unsupervised_core.store.files import JOURNALS, SCRATCH, WORK, FileInfo, Fil
 from unsupervised_core.store.garbage import PARTIAL, SEGMENT, is_ours
 from unsupervised_core.store.manifest import Manifest, listed_files, manifest_path, read_manifest
 from unsupervised_core.store.workspace import RUN_ID
+from unsupervised_core.types import StoredFile
 
 Record = TypeVar("Record")
 _OF_WRITER = re.compile(rf"{SCRATCH}/{RUN_ID.pattern}/.+")
@@ -44,6 +45,12 @@ def stored_runs(files: Files, *, oldest_first: bool = False) -> Iterator[StoredR
     commits = (_if_present(read_commit, files, it) for it in numbers[:: 1 if oldest_first else -1])
     for run, own in groupby(filter(None, commits), lambda commit: commit.run):
         yield StoredRun(_if_present(read_manifest, files, run), tuple(own))
+
+
+def content_files(files: Files) -> list[StoredFile]:
+    """The segments' files of content, of every run that is not pruned, newest first."""
+    manifests = filter(None, (run.manifest for run in stored_runs(files)))
+    return list(dict.fromkeys(it.content for manifest in manifests for it in manifest.segments))
 
 
 def leftovers(files: Files, needed: Collection[str]) -> list[str]:

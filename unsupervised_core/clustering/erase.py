@@ -1,6 +1,11 @@
-"""A run's clusters without the erased items. Every remaining item stays in its cluster."""
+"""Take erased items out of a run's clusters. Every remaining item stays in its cluster.
+
+Sizes and inertia are corrected by subtraction. A centroid is computed again only where the erased
+items made up enough of its cluster to show in it, and names lose the words that only they had.
+"""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,19 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core import encoders
-from unsupervised_core.duplicates.kernels import to_distance, to_length, to_points
-from unsupervised_core.forgetting.tables import Eraser, with_texts, with_values, without_entries
-from unsupervised_core.forgetting.targets import is_in
+from unsupervised_core.clustering.records import Clustering
+from unsupervised_core.numerics.distances import from_euclidean, to_euclidean, to_euclidean_space
+from unsupervised_core.store.eraser import Eraser, with_texts, with_values, without_entries
+from unsupervised_core.store.eraser import is_in
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.types import StoredFile
 
 # A centroid resembles the items that make up this share of its cluster, so it is computed again.
-TELLING_SHARE = 0.1
+REVEALING_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Losses:
+class ClusterLosses:
     """What the erasure does to one run's clusters."""
 
     ids: frozenset[str]  # of the erased items in this run
@@ -32,58 +38,68 @@ class Losses:
     items: dict[int, dict[str, Any]]  # and in the table `items`, by key
 
 
-def find_losses(eraser: Eraser, manifest: Manifest) -> Losses:
-    erased, metric = eraser.erased(manifest.tables["items"]), manifest.features.metric
+def find_losses(eraser: Eraser, manifest: Manifest) -> ClusterLosses:
+    erased, metric = eraser.erased_rows(manifest.tables["items"]), manifest.features.metric
     lost = Counter(row["cluster"] for row in erased)
     first_new = manifest.next_key - manifest.counts.items_new
     lost_new = Counter(row["cluster"] for row in erased if row["key"] >= first_new)
     squares: defaultdict[int, float] = defaultdict(float)
     for row in erased:
-        squares[row["cluster"]] += float(to_length(row["distance"], metric)) ** 2
-    before = eraser.files.read_table(manifest.tables["clusters"][0], ["cluster", "size", "inertia"])
+        squares[row["cluster"]] += float(to_euclidean(row["distance"], metric)) ** 2
+    before = eraser.before.read_table(manifest.tables["clusters"][0], ["cluster", "size", "inertia", "center"])
     clusters = {
         it: {"size": row["size"] - lost[it], "inertia": max(0.0, row["inertia"] - squares[it])}
         for row in before.to_pylist()
         if (it := row["cluster"]) in lost
     }
     emptied = frozenset(it for it, row in clusters.items() if not row["size"])
-    moved = [it for it in lost if lost[it] >= TELLING_SHARE * (lost[it] + clusters[it]["size"])]
+    moved = [it for it in lost if lost[it] >= REVEALING_SHARE * (lost[it] + clusters[it]["size"])]
     ids = frozenset(row["id"] for row in erased)
-    losses = Losses(ids, lost, lost_new, emptied, clusters, {})
-    _recentre(eraser, manifest, set(moved) - emptied, losses)
+    losses = ClusterLosses(ids, lost, lost_new, emptied, clusters, {})
+    _recentre(eraser, manifest, set(moved) - emptied, losses, "center" in before.column_names)
     return losses
 
 
-def _recentre(eraser: Eraser, manifest: Manifest, clusters: set[int], losses: Losses) -> None:
+def _recentre(eraser: Eraser, manifest: Manifest, clusters: set[int], losses: ClusterLosses, has_centers: bool) -> None:
+    """Add these clusters' new centroids to `losses`, with their members' new distances."""
     members, features = defaultdict(list), manifest.features
     for file in manifest.tables["items"] if clusters else ():
-        rows = eraser.files.read_table(file, ["key", "cluster"])
-        rows = rows.filter(is_in(rows["cluster"], clusters) & ~eraser.targets.among(rows))
+        rows = eraser.before.read_table(file, ["key", "cluster"])
+        rows = rows.filter(is_in(rows["cluster"], clusters) & ~eraser.items.mask(rows))
         for row in rows.to_pylist():
             members[row["cluster"]].append(row["key"])
     keys = {key for some in members.values() for key in some}
-    vectors = eraser.of_items(manifest, "features", "vector", keys)
+    vectors = eraser.item_values(manifest.segments, "features", "vector", keys)
     arrays, encoded = None, {}
-    if keys and features.layout.kind == "table" and features.encoder_arrays:
-        arrays = read_arrays(eraser.journal, features.encoder_arrays)
-        encoded = eraser.of_items(manifest, "encoded", "vector", keys)
+    if keys and has_centers and features.encoder_arrays:
+        arrays = read_arrays(eraser.after, features.encoder_arrays)
+        encoded = eraser.item_values(manifest.segments, "encoded", "vector", keys)
     for cluster, some in members.items():
-        points = to_points(np.stack([vectors[key] for key in some]), features.metric)
-        [centroid] = to_points(points.mean(axis=0, keepdims=True), features.metric)
-        lengths = np.linalg.norm(points - centroid, axis=1)
-        update = {"centroid": centroid.tolist(), "inertia": float((lengths**2).sum())}
+        points = to_euclidean_space(np.stack([vectors[key] for key in some]), features.metric)
+        [centroid] = to_euclidean_space(points.mean(axis=0, keepdims=True), features.metric)
+        euclidean = np.linalg.norm(points - centroid, axis=1)
+        update = {"centroid": centroid.tolist(), "inertia": float((euclidean**2).sum())}
         if arrays:
             mean = np.mean([encoded[key] for key in some], axis=0, keepdims=True)
             if (centres := encoders.in_own_units(features.encoder, arrays, mean)) is not None:
                 [update["center"]] = centres.to_pylist()
         losses.clusters[cluster] |= update
-        distances = to_distance(lengths, features.metric).tolist()
+        distances = from_euclidean(euclidean, features.metric).tolist()
         losses.items.update(
             {key: {"distance": it} for key, it in zip(some, distances, strict=True)}
         )
 
 
-def rewrite_clusters(eraser: Eraser, losses: Losses, file: StoredFile) -> StoredFile:
+def erase_from_clustering(eraser: Eraser, manifest: Manifest, losses: ClusterLosses, lost_by_run: Mapping[str, Counter[int]]) -> None:
+    """Rewrite the centroids, and the tables `changes` and `sizes`, of a run that loses items."""
+    _rewrite_centroids(eraser, losses, manifest.section(Clustering).centroids)
+    _rewrite_changes(eraser, losses, manifest.tables["changes"][0])
+    _rewrite_sizes(eraser, lost_by_run, manifest.tables["sizes"][0])
+
+
+def rewrite_clusters(eraser: Eraser, losses: ClusterLosses, file: StoredFile) -> StoredFile:
+    """Rewrite a copy of the table `clusters`. Commits that name clusters have their own."""
+
     def edit(rows: pa.Table) -> pa.Table:
         rows = with_values(rows, "cluster", losses.clusters)
         rows = rows.filter(~is_in(rows["cluster"], losses.emptied))
@@ -93,16 +109,16 @@ def rewrite_clusters(eraser: Eraser, losses: Losses, file: StoredFile) -> Stored
         rows = without_entries(rows, losses.emptied, *reversed(borderline))
         rows = without_entries(rows, losses.emptied, "nearest", "nearest_distances")
         rows = _without_private_centres(eraser, rows) if "center" in rows.column_names else rows
-        return with_texts(_renamed(eraser, rows), "name", eraser.traces.without_ids)
+        return with_texts(_renamed(eraser, rows), "name", eraser.strings.without_ids)
 
-    return eraser.edited(file, edit)
+    return eraser.rewrite(file, edit)
 
 
 def _without_private_centres(eraser: Eraser, rows: pa.Table) -> pa.Table:
     """Where no category repeats, a cluster's commonest one is a single member's."""
     centres = dict(zip(rows["cluster"].to_pylist(), rows["center"].to_pylist(), strict=True))
     cells = {it for centre in centres.values() for it in centre.values() if isinstance(it, str)}
-    private = eraser.traces.private(cells)
+    private = eraser.strings.private(cells)
     updates = {
         cluster: {"center": {name: None if it in private else it for name, it in centre.items()}}
         for cluster, centre in centres.items()
@@ -112,12 +128,13 @@ def _without_private_centres(eraser: Eraser, rows: pa.Table) -> pa.Table:
 
 
 def _renamed(eraser: Eraser, rows: pa.Table) -> pa.Table:
-    telling = eraser.traces.telling(pc.list_flatten(rows["terms"]).unique().to_pylist())
-    if not telling:
+    """Make the automatic names again, without the terms that reveal an erased item."""
+    revealing = eraser.strings.revealing(pc.list_flatten(rows["terms"]).unique().to_pylist())
+    if not revealing:
         return rows
     taken, updates = set(rows["auto_name"].to_pylist()), {}
     for row in rows.select(["cluster", "name", "auto_name", "terms"]).to_pylist():
-        if (terms := [it for it in row["terms"] if it not in telling]) != row["terms"]:
+        if (terms := [it for it in row["terms"] if it not in revealing]) != row["terms"]:
             auto = ", ".join(terms) or f"Cluster {row['cluster']}"
             auto += f" ({row['cluster']})" * (auto in taken)
             name = auto if row["name"] == row["auto_name"] else row["name"]
@@ -127,30 +144,30 @@ def _renamed(eraser: Eraser, rows: pa.Table) -> pa.Table:
 
 
 def rewrite_ended(eraser: Eraser, file: StoredFile) -> StoredFile:
-    """The names of the last run's clusters, on a page."""
+    """Rewrite the names of the clusters that ended with this run, which its report shows."""
 
     def edit(rows: pa.Table) -> pa.Table:
-        telling = eraser.traces.telling(rows["name"].to_pylist())
-        ended = [it["cluster"] for it in rows.to_pylist() if it["name"] in telling]
+        revealing = eraser.strings.revealing(rows["name"].to_pylist())
+        ended = [it["cluster"] for it in rows.to_pylist() if it["name"] in revealing]
         rows = with_values(rows, "cluster", {it: {"name": f"Cluster {it}"} for it in ended})
-        return with_texts(rows, "name", eraser.traces.without_ids)
+        return with_texts(rows, "name", eraser.strings.without_ids)
 
-    return eraser.edited(file, edit)
+    return eraser.rewrite(file, edit)
 
 
-def rewrite_centroids(eraser: Eraser, losses: Losses, file: StoredFile) -> None:
+def _rewrite_centroids(eraser: Eraser, losses: ClusterLosses, file: StoredFile) -> None:
     moved = {it: row["centroid"] for it, row in losses.clusters.items() if "centroid" in row}
-    if file.path in eraser.done or not (moved or losses.emptied):
+    if file.path in eraser.rewritten or not (moved or losses.emptied):
         return
-    arrays = {name: it.copy() for name, it in read_arrays(eraser.files, file).items()}
+    arrays = {name: it.copy() for name, it in read_arrays(eraser.before, file).items()}
     for cluster, centroid in moved.items():
         arrays["vectors"][arrays["ids"] == cluster] = centroid
-    stays = ~np.isin(arrays["ids"], list(losses.emptied))
-    arrays = {name: it[stays] for name, it in arrays.items()}
-    eraser.done[file.path] = write_arrays(eraser.journal, file.path, arrays)
+    kept = ~np.isin(arrays["ids"], list(losses.emptied))
+    arrays = {name: it[kept] for name, it in arrays.items()}
+    eraser.rewritten[file.path] = write_arrays(eraser.after, file.path, arrays)
 
 
-def rewrite_changes(eraser: Eraser, losses: Losses, file: StoredFile) -> None:
+def _rewrite_changes(eraser: Eraser, losses: ClusterLosses, file: StoredFile) -> None:
     def edit(rows: pa.Table) -> pa.Table:
         kept = []
         for row in rows.to_pylist():
@@ -165,19 +182,18 @@ def rewrite_changes(eraser: Eraser, losses: Losses, file: StoredFile) -> None:
                 kept.append(row)
         return without_entries(pa.Table.from_pylist(kept, rows.schema), losses.emptied, "related")
 
-    if losses.lost:
-        eraser.edited(file, edit)
+    eraser.rewrite(file, edit)
 
 
-def rewrite_sizes(eraser: Eraser, lost: dict[str, Counter[int]], file: StoredFile) -> None:
-    """`lost` has the losses of each run so far."""
+def _rewrite_sizes(eraser: Eraser, lost: Mapping[str, Counter[int]], file: StoredFile) -> None:
+    """The table covers earlier runs too, so `lost` has the losses of each run so far."""
 
     def edit(rows: pa.Table) -> pa.Table:
-        places = zip(rows["run"].to_pylist(), rows["cluster"].to_pylist(), strict=True)
+        pairs = zip(rows["run"].to_pylist(), rows["cluster"].to_pylist(), strict=True)
         sizes = rows["size"].to_numpy() - [
-            lost[run][it] if run in lost else 0 for run, it in places
+            lost[run][it] if run in lost else 0 for run, it in pairs
         ]
         rows = rows.set_column(rows.column_names.index("size"), "size", pa.array(sizes))
         return rows.filter(sizes > 0)
 
-    eraser.edited(file, edit)
+    eraser.rewrite(file, edit)

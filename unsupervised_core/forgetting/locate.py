@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,41 +11,31 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from unsupervised_core.store.commits import current
+from unsupervised_core.store.blocklist import Blocklist, ErasureRecord
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.inventory import is_work, stored_runs
+from unsupervised_core.store.inventory import content_files, stored_runs
+from unsupervised_core.store.eraser import ErasedItems, is_in
+from unsupervised_core.labels.erase import files_with_ids
+from unsupervised_core.labels.records import Work
 from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.types import StoredFile
 
 IDENTITY = ["key", "id", "hash", "digest"]
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Targets:
-    """The items to erase. An id or a hash that a remaining current item has is not among these."""
+class Located:
+    """The items to erase, and what to tell the user about them."""
 
-    keys: frozenset[int]
-    ids: frozenset[str]  # with those that a file had before it was renamed
-    hashes: frozenset[bytes]  # of every version's content, and of its whole row
+    items: ErasedItems
     equal_rows: tuple[str, ...]  # the ids that were not given, but derive from the same content
     copies: tuple[str, ...]  # the ids of remaining items with the same content
     remaining: int  # items of the current run
 
-    def among(self, rows: pa.Table) -> Mask:
-        """Which rows of any table are of these items, by the most exact column that it has."""
-        for name, values in {"key": self.keys, "id": self.ids, "hash": self.hashes}.items():
-            if name in rows.column_names:
-                return is_in(rows[name], values)
-        return np.zeros(len(rows), np.bool_)
 
-
-def is_in(column: pa.Array | pa.ChunkedArray, values: Collection[Any]) -> Mask:
-    return np.asarray(pc.is_in(column, pa.array(list(values), column.type)), np.bool_)
-
-
-def locate(files: Files, given: Collection[str]) -> Targets:
+def locate(files: Files, given: Collection[str]) -> Located:
     manifest = read_manifest(files, current(files).run)
-    contents, others = _origins(files)
+    contents, others = content_files(files), _other_files_with_ids(files)
     # Equal rows are numbered in the order of the input, so no later night could tell them apart.
     by_content = manifest.features.layout.ids == "content"
     texts = [it for it in given if not any("\ud800" <= letter <= "\udfff" for letter in it)]
@@ -52,7 +43,7 @@ def locate(files: Files, given: Collection[str]) -> Targets:
     ids: set[str] = set()
     hashes: set[bytes] = set()
     sizes = None
-    # An id leads to its keys, and a key to other ids and versions.
+    # An id leads to its keys, and a key to other ids and versions. Repeat until nothing is added.
     while sizes != (sizes := (len(keys), len(hashes) * by_content)):
         for file in (*contents, *others):
             rows = _identities(files, file)
@@ -82,46 +73,32 @@ def locate(files: Files, given: Collection[str]) -> Targets:
             equal_rows += rows["id"].filter(mine).to_pylist() if by_content else []
             shared.update(same["hash"].to_pylist(), same["digest"].to_pylist())
             shared.update(rest["id"].filter(is_in(rest["id"], ids)).to_pylist())
-    return Targets(
-        keys=frozenset(keys),
-        ids=frozenset(ids - shared),
-        hashes=frozenset(hashes - shared),
-        equal_rows=tuple(sorted(set(equal_rows) - set(given))),
-        copies=tuple(copies),
-        remaining=remaining,
-    )
+    items = ErasedItems(frozenset(keys), frozenset(ids - shared), frozenset(hashes - shared))
+    return Located(items, tuple(sorted(set(equal_rows) - set(given))), tuple(copies), remaining)
 
 
-def stored_ids(files: Files) -> Iterator[list[str]]:
-    """Every id in the store, a file at a time."""
-    contents, others = _origins(files)
-    return (files.read_table(file, ["id"])["id"].to_pylist() for file in (*contents, *others))
+def locate_pending(files: Files, record: ErasureRecord) -> ErasedItems:
+    """Find the items of an erasure that another writer began, which has left only their digests."""
+    pending, found = Blocklist.of_pending(record), set[str]()
+    for file in (*content_files(files), *_other_files_with_ids(files)):
+        ids = files.read_table(file, ["id"])["id"].to_pylist()
+        found.update(compress(ids, pending.contains(ids)))
+    return locate(files, found).items
 
 
-def content_files(files: Files) -> list[StoredFile]:
-    """Of every run, newest first."""
-    return _origins(files)[0]
-
-
-def _origins(files: Files) -> tuple[list[StoredFile], list[StoredFile]]:
-    """The segments' content, and the other tables that may be the only ones to know an id."""
-    contents: dict[StoredFile, None] = {}
-    others: dict[StoredFile, None] = {}
+def _other_files_with_ids(files: Files) -> list[StoredFile]:
+    """Besides the segments' content, the tables that may be the only ones to know an id."""
+    found: dict[StoredFile, None] = {}
     for run in stored_runs(files):
         for commit in run.commits:
-            lasting = (file for table in commit.work.tables.values() for file in table)
-            others |= dict.fromkeys(file for file in lasting if is_work(file.path))
-            for part in (commit.work.labels, commit.work.splits) if run.manifest else ():
-                others |= dict.fromkeys(part.book.away if part else ())
-        if run.manifest:
-            contents |= dict.fromkeys(segment.content for segment in run.manifest.segments)
-            others |= dict.fromkeys(run.manifest.tables["rejects"])
-    return list(contents), [file for file in others if file.rows]
+            found |= dict.fromkeys(files_with_ids(commit.section(Work), is_pruned=not run.manifest))
+        found |= dict.fromkeys(run.manifest.tables["rejects"] if run.manifest else ())
+    return [file for file in found if file.rows]
 
 
 def _identities(files: Files, file: StoredFile) -> pa.Table:
     rows = files.read_table(file, IDENTITY)
     if "key" not in rows.column_names:  # A reject's digest is of its reason too.
         return rows.select(["id"])
-    is_spelled = "hash" in rows.column_names and pa.types.is_string(rows["hash"].type)
-    return rows.drop_columns("hash") if is_spelled else rows
+    is_text = "hash" in rows.column_names and pa.types.is_string(rows["hash"].type)
+    return rows.drop_columns("hash") if is_text else rows

@@ -2,13 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyarrow as pa
 
-from unsupervised_core.forgetting.targets import Targets, content_files
-from unsupervised_core.store.files import Files
 
 ERASED = "[forgotten]"
 _WORD = re.compile(r"\w+")
@@ -16,26 +15,17 @@ _QUOTED = re.compile(r'"([^"]*)"')
 _VALUE = " = "  # stands between a column and a category in a table cluster's term
 
 
-class Traces:
+@dataclass(frozen=True)
+class PrivateStrings:
     """A string is private if an erased item contains it and no remaining item does, in any run."""
 
-    def __init__(self, files: Files, targets: Targets) -> None:
-        self._files, self._targets = files, targets
-        self._contents = content_files(files)
-        self._is_private: dict[str, bool] = {}
-
-    def erased_rows(self) -> Iterator[pa.Table]:
-        for file in self._contents:
-            if (found := self._targets.among(self._files.read_table(file, ["key"]))).any():
-                yield self._files.read_table(file).filter(found)
-
-    def remaining_rows(self) -> Iterator[pa.Table]:
-        for file in self._contents:
-            rows = self._files.read_table(file)
-            yield rows.filter(~self._targets.among(rows))
+    ids: Collection[str]  # of the erased items
+    erased_rows: Callable[[], Iterator[pa.Table]]  # reads their content, a segment at a time
+    remaining_rows: Callable[[], Iterator[pa.Table]]
+    _is_private: dict[str, bool] = field(default_factory=dict)
 
     def private(self, strings: Iterable[str]) -> set[str]:
-        """The remaining items are read only until each candidate has been seen in one."""
+        """Select the private strings. Remaining items are read only until each is found."""
         forms = {it: _folded(it) for it in strings}
         new = set(forms.values()) - self._is_private.keys()
         unseen = {form for form in new if form and form in self._erased_text}
@@ -43,27 +33,27 @@ class Traces:
         while unseen and (rows := next(segments, None)) is not None:
             text = _folded(" ".join([*rows.column_names, *_strings(rows.columns)]))
             unseen = {form for form in unseen - set(text.split()) if form not in text}
-        self._is_private |= {form: form in unseen for form in new}
+        self._is_private.update({form: form in unseen for form in new})
         return {it for it, form in forms.items() if self._is_private[form]}
 
-    def telling(self, phrases: Iterable[str]) -> set[str]:
+    def revealing(self, phrases: Iterable[str]) -> set[str]:
         """The phrases that are private, or have a private word."""
         parts = {it: [it.split(_VALUE)[-1].rstrip("…"), *_WORD.findall(it)] for it in phrases}
         private = self.private(part for some in parts.values() for part in some)
         return {it for it, some in parts.items() if private.intersection(some)}
 
     def without_ids(self, text: str) -> str:
-        return self._ids.sub(ERASED, text)
+        return self._id_pattern.sub(ERASED, text)
 
     def redacted(self, sentence: str) -> str:
-        """One of the product's own sentences, which put what they take from an item in quotes."""
+        """Redact one of the product's own sentences, which put an item's words in quotes."""
         sentence = self.without_ids(sentence)
-        for quoted in self.telling(_QUOTED.findall(sentence)):
+        for quoted in self.revealing(_QUOTED.findall(sentence)):
             sentence = sentence.replace(f'"{quoted}"', f'"{ERASED}"')
         return sentence
 
     def redacted_error(self, message: str) -> str:
-        """A library's message may show an item in any way."""
+        """Redact every private word, since a library's message may show an item in any way."""
         message = self.redacted(message)
         private = self.private(_WORD.findall(message))
         return _WORD.sub(lambda it: ERASED if it[0] in private else it[0], message)
@@ -73,11 +63,11 @@ class Traces:
         return _folded(" ".join(it for rows in self.erased_rows() for it in _strings(rows.columns)))
 
     @cached_property
-    def _ids(self) -> re.Pattern[str]:
+    def _id_pattern(self) -> re.Pattern[str]:
         """A bare number in a sentence is a count or a row, and an id only in quotes."""
         patterns = [
             f'(?<="){it}(?=")' if it.isdigit() else rf"(?<!\w){re.escape(it)}(?!\w)"
-            for it in sorted(self._targets.ids, key=len, reverse=True)
+            for it in sorted(self.ids, key=len, reverse=True)
         ]
         return re.compile("|".join(patterns) or "(?!)")
 
