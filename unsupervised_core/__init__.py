@@ -35,12 +35,13 @@ if TYPE_CHECKING:
     from unsupervised_core.labels.predict.command import predict
     from unsupervised_core.labels.predict.estimator import KNeighborsClassifier, KNeighborsRegressor
     from unsupervised_core.labels.split.command import split
+    from unsupervised_core.modalities import Modality, Trait, register_modality
     from unsupervised_core.neighbors.estimator import NeighborIndex
     from unsupervised_core.pipeline.results import Results, open
     from unsupervised_core.pipeline.run import run
     from unsupervised_core.types import Encoder
 
-_HOMES = {
+_MODULES = {
     "Autoencoder": "features.codes.estimator",
     "CompetitiveLearning": "clustering.estimator.competitive",
     "Encoder": "types",
@@ -49,14 +50,17 @@ _HOMES = {
     "KMeans": "clustering.estimator.kmeans",
     "KNeighborsClassifier": "labels.predict.estimator",
     "KNeighborsRegressor": "labels.predict.estimator",
+    "Modality": "modalities",
     "NeighborIndex": "neighbors.estimator",
     "Results": "pipeline.results",
+    "Trait": "modalities",
     "UnsupervisedError": "errors",
     "forget": "forgetting.command",
     "import_labels": "labels.importing.command",
     "open": "pipeline.results",
     "pick": "labels.pick.command",
     "predict": "labels.predict.command",
+    "register_modality": "modalities",
     "run": "pipeline.run",
     "split": "labels.split.command",
 }
@@ -69,14 +73,17 @@ __all__ = [
     "KMeans",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
+    "Modality",
     "NeighborIndex",
     "Results",
+    "Trait",
     "UnsupervisedError",
     "forget",
     "import_labels",
     "open",
     "pick",
     "predict",
+    "register_modality",
     "run",
     "split",
 ]
@@ -87,6 +94,6 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

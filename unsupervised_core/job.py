@@ -39,19 +39,13 @@ from unsupervised_core.types import Encoder, Metric
 _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
 )
-# Where, when and under what watch a job runs. None of these changes its tables.
+# Where, when and with what checks a job runs. None of these changes its tables.
 OPERATING = (
     *("out", "workers", "memory_limit", "scheduler", "cron", "timezone", "webhook", "keep"),
     *("max_rejected", "max_lost", "max_unchanged_days", "max_stalled_hours", "share_items"),
 )
-READING = (
-    "encoding",
-    "separator",
-    "header",
-    "decimal",
-    "date_order",
-    "sheet",
-)  # how to read a file
+# How to read a file. Commands that read one take these settings too.
+READING = ("encoding", "separator", "header", "decimal", "date_order", "sheet")
 
 
 def _path_as_text(value: Any) -> Any:
@@ -83,9 +77,9 @@ def _encoder_name(value: str | Encoder) -> str:
 Location = Annotated[
     str, BeforeValidator(_path_as_text), Field(min_length=1), AfterValidator(_check_location)
 ]
-Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Features = Annotated[
+EncoderChoice = Annotated[
     str | Encoder,
     BeforeValidator(_path_as_text),
     PlainSerializer(_encoder_name, when_used="json"),
@@ -94,7 +88,11 @@ Features = Annotated[
 
 
 class Job(BaseModel):
-    """What to read, where to store it, and how to organise it."""
+    """What to read, where to store it, and how to organise it.
+
+    Give each setting by name, as in `Job(inputs="tickets.csv", out="store", clusters=50)`. A wrong
+    or unknown one raises an `InputError`.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False
@@ -152,7 +150,7 @@ class Job(BaseModel):
         description="The dimensions of the map, 2 or 3. With 3, the table map gets a column z.",
     )
 
-    features: Features = Field(
+    features: EncoderChoice = Field(
         default="auto",
         description="The encoder: auto, none, table, minilm, word2vec, dinov2, resnet, pixels, a "
         "Hugging Face name, a model folder or an .onnx file. Later runs keep the "
@@ -178,19 +176,21 @@ class Job(BaseModel):
     id_column: str | None = Field(
         default=None, description='The column of item ids; "" derives the ids from the content.'
     )
-    text_column: Names = Field(default=(), description="The column of text. Several are joined.")
+    text_column: ColumnNames = Field(
+        default=(), description="The column of text. Several are joined."
+    )
     image_column: str | None = Field(
         default=None,
         description="The column of image paths, URLs or bytes. Its URLs are fetched with your "
         "access rights.",
     )
     vector_column: str | None = Field(default=None, description="The column of vectors.")
-    columns: Names = Field(
+    columns: ColumnNames = Field(
         default=(),
         description="Use only these columns as features. Separate them with commas, or repeat the "
         "flag.",
     )
-    exclude: Names = Field(
+    exclude: ColumnNames = Field(
         default=(), description="Keep these columns out of the features, the report and the queues."
     )
     label_column: str | None = Field(
@@ -336,7 +336,12 @@ class Job(BaseModel):
     @classmethod
     @checked
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
-        """Read a TOML job. Its relative paths start at the file's own folder."""
+        """Read a job from a TOML file, whose keys are the settings, spelled with `_` or `-`.
+
+        Args:
+            path: The file. Relative paths in it start at its own folder.
+            **overrides: Settings that replace the file's.
+        """
         file = Path(path)
         settings = {key.replace("-", "_"): value for key, value in _read_toml(file).items()}
 

@@ -16,9 +16,8 @@ import pyarrow.compute as pc
 from unsupervised_core import encoders
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.numerics.distances import from_euclidean, to_euclidean, to_euclidean_space
-from unsupervised_core.store.eraser import Eraser, with_texts, with_values, without_entries
-from unsupervised_core.store.eraser import is_in
 from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.eraser import Eraser, is_in, with_texts, with_values, without_entries
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.types import StoredFile
 
@@ -46,7 +45,9 @@ def find_losses(eraser: Eraser, manifest: Manifest) -> ClusterLosses:
     squares: defaultdict[int, float] = defaultdict(float)
     for row in erased:
         squares[row["cluster"]] += float(to_euclidean(row["distance"], metric)) ** 2
-    before = eraser.before.read_table(manifest.tables["clusters"][0], ["cluster", "size", "inertia", "center"])
+    before = eraser.before.read_table(
+        manifest.tables["clusters"][0], ["cluster", "size", "inertia", "center"]
+    )
     clusters = {
         it: {"size": row["size"] - lost[it], "inertia": max(0.0, row["inertia"] - squares[it])}
         for row in before.to_pylist()
@@ -60,7 +61,9 @@ def find_losses(eraser: Eraser, manifest: Manifest) -> ClusterLosses:
     return losses
 
 
-def _recentre(eraser: Eraser, manifest: Manifest, clusters: set[int], losses: ClusterLosses, has_centers: bool) -> None:
+def _recentre(
+    eraser: Eraser, manifest: Manifest, clusters: set[int], losses: ClusterLosses, has_centers: bool
+) -> None:
     """Add these clusters' new centroids to `losses`, with their members' new distances."""
     members, features = defaultdict(list), manifest.features
     for file in manifest.tables["items"] if clusters else ():
@@ -90,7 +93,12 @@ def _recentre(eraser: Eraser, manifest: Manifest, clusters: set[int], losses: Cl
         )
 
 
-def erase_from_clustering(eraser: Eraser, manifest: Manifest, losses: ClusterLosses, lost_by_run: Mapping[str, Counter[int]]) -> None:
+def erase_from_clustering(
+    eraser: Eraser,
+    manifest: Manifest,
+    losses: ClusterLosses,
+    lost_by_run: Mapping[str, Counter[int]],
+) -> None:
     """Rewrite the centroids, and the tables `changes` and `sizes`, of a run that loses items."""
     _rewrite_centroids(eraser, losses, manifest.section(Clustering).centroids)
     _rewrite_changes(eraser, losses, manifest.tables["changes"][0])
@@ -190,9 +198,7 @@ def _rewrite_sizes(eraser: Eraser, lost: Mapping[str, Counter[int]], file: Store
 
     def edit(rows: pa.Table) -> pa.Table:
         pairs = zip(rows["run"].to_pylist(), rows["cluster"].to_pylist(), strict=True)
-        sizes = rows["size"].to_numpy() - [
-            lost[run][it] if run in lost else 0 for run, it in pairs
-        ]
+        sizes = rows["size"].to_numpy() - [lost[run][it] if run in lost else 0 for run, it in pairs]
         rows = rows.set_column(rows.column_names.index("size"), "size", pa.array(sizes))
         return rows.filter(sizes > 0)
 

@@ -5,18 +5,17 @@ A group that loses its kept member keeps the nearest copy instead, and a group o
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import compress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.numerics.distances import from_euclidean, to_euclidean_space
-from unsupervised_core.store.eraser import Eraser, with_values
-from unsupervised_core.store.eraser import is_in
-from unsupervised_core.store.manifest import Manifest, listed_files
 from unsupervised_core.duplicates.records import Findings
+from unsupervised_core.numerics.distances import from_euclidean, to_euclidean_space
+from unsupervised_core.store.eraser import Eraser, is_in, with_values
+from unsupervised_core.store.manifest import Manifest, listed_files
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,9 @@ def regroup(eraser: Eraser, manifest: Manifest) -> Regrouping:
         kept = min(rows, key=lambda row: (row["kind"] != "exact", row["distance"], row["key"]))
         for row in rows:
             pair = np.stack([vectors[row["key"]], vectors[kept["key"]]])
-            euclidean = np.linalg.norm(np.subtract(*to_euclidean_space(pair, manifest.features.metric)))
+            euclidean = np.linalg.norm(
+                np.subtract(*to_euclidean_space(pair, manifest.features.metric))
+            )
             is_exact = hashes[row["key"]] == hashes[kept["key"]]
             row |= {
                 "duplicate_group": kept["key"],

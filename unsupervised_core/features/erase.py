@@ -13,11 +13,10 @@ import pyarrow as pa
 
 from unsupervised_core.encoders.base import pack, unpack
 from unsupervised_core.encoders.cleaning import Cleaner
-from unsupervised_core.store.eraser import Eraser
-from unsupervised_core.store.eraser import is_in
-from unsupervised_core.store.private_strings import PrivateStrings
 from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.eraser import Eraser, is_in
 from unsupervised_core.store.manifest import Features, Manifest
+from unsupervised_core.store.private_strings import PrivateStrings
 from unsupervised_core.types import StoredFile
 
 

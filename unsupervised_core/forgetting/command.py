@@ -11,13 +11,11 @@ Every writer calls `finish` first, which takes the steps that a killed `forget` 
 import os
 import secrets
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
 from dataclasses import dataclass, replace
-from itertools import compress
+from typing import TYPE_CHECKING
 
 from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError, StoreError
-from unsupervised_core.wording import counted
 from unsupervised_core.store import erasure
 from unsupervised_core.store.blocklist import DIGEST_BYTES, Blocklist, ErasureRecord
 from unsupervised_core.store.commits import current, head, try_commit
@@ -25,6 +23,7 @@ from unsupervised_core.store.erasure import Journal
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import HISTORY
 from unsupervised_core.store.workspace import mark_as_store
+from unsupervised_core.wording import counted
 
 if TYPE_CHECKING:
     from unsupervised_core.forgetting.locate import Located

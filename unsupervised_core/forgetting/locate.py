@@ -1,22 +1,19 @@
 """Find every key, id and content hash under which a store has held some items."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from unsupervised_core.store.commits import current
-from unsupervised_core.store.blocklist import Blocklist, ErasureRecord
-from unsupervised_core.store.files import Files
-from unsupervised_core.store.inventory import content_files, stored_runs
-from unsupervised_core.store.eraser import ErasedItems, is_in
 from unsupervised_core.labels.erase import files_with_ids
 from unsupervised_core.labels.records import Work
+from unsupervised_core.store.blocklist import Blocklist, ErasureRecord
+from unsupervised_core.store.commits import current
+from unsupervised_core.store.eraser import ErasedItems, is_in
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.inventory import content_files, stored_runs
 from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.types import StoredFile
 

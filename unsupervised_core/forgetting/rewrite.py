@@ -26,12 +26,24 @@ from unsupervised_core.report.records import Page
 from unsupervised_core.store import inventory
 from unsupervised_core.store.blocklist import DIGEST_BYTES, Blocklist, ErasureRecord
 from unsupervised_core.store.commits import Commit, overwrite_commit, read_commit
-from unsupervised_core.store.eraser import ErasedItems, Eraser, with_texts, with_values, without_entries
+from unsupervised_core.store.eraser import (
+    ErasedItems,
+    Eraser,
+    with_texts,
+    with_values,
+    without_entries,
+)
 from unsupervised_core.store.erasure import Journal
 from unsupervised_core.store.files import SCRATCH, WORK, Files
 from unsupervised_core.store.history import record_pruned, redact_failures
 from unsupervised_core.store.inventory import StoredRun, is_work
-from unsupervised_core.store.manifest import Counts, Manifest, listed_files, map_files, write_manifest
+from unsupervised_core.store.manifest import (
+    Counts,
+    Manifest,
+    listed_files,
+    map_files,
+    write_manifest,
+)
 from unsupervised_core.store.rejects import forgotten_rejects, write_rejects
 from unsupervised_core.store.workspace import RUN_ID, new_id
 from unsupervised_core.types import StoredFile
@@ -61,13 +73,17 @@ def rewrite_store(files: Files, journal: Journal, items: ErasedItems, seen: Comm
     digests = pa.table({"digest": pa.array(sorted(blocklist.digests), pa.binary(DIGEST_BYTES))})
     file = journal.write_table(f"{WORK}/{eraser.name}/forgotten.parquet", digests)
     stopped = tuple(filter(RUN_ID.fullmatch, files.names(SCRATCH)))
-    record = replace(record, digests=(*record.digests, file), journal=journal.folder, stopped=stopped)
+    record = replace(
+        record, digests=(*record.digests, file), journal=journal.folder, stopped=stopped
+    )
     return read_commit(journal, seen.number).with_forgotten(record)
 
 
 def _blocklist(record: ErasureRecord, items: ErasedItems) -> Blocklist:
     pending = Blocklist.of_pending(record)
-    return replace(pending, digests=pending.digests.union(map(pending.digest, items.ids | items.hashes)))
+    return replace(
+        pending, digests=pending.digests.union(map(pending.digest, items.ids | items.hashes))
+    )
 
 
 class _RunRewriter:
@@ -95,8 +111,12 @@ class _RunRewriter:
         new = self._manifest(old, losses, kept)
 
         def rewritten(commit: Commit) -> Commit:
-            work = erase_from_work(eraser, commit.section(Work), self._labels, new.tables["items"], kept)
-            named = (clusters.rewrite_clusters(eraser, losses, it) for it in commit.tables["clusters"])
+            work = erase_from_work(
+                eraser, commit.section(Work), self._labels, new.tables["items"], kept
+            )
+            named = (
+                clusters.rewrite_clusters(eraser, losses, it) for it in commit.tables["clusters"]
+            )
             tables = {**commit.tables, **new.tables, "clusters": tuple(named), **work.tables}
             tables = map_files({name: tables[name] for name in commit.tables}, eraser.without_items)
             return replace(commit, tables=tables).with_sections(work)
@@ -133,7 +153,9 @@ class _RunRewriter:
         new = map_files(new.with_sections(work), eraser.without_items)
         return _with_fresh_report(eraser, old, new)
 
-    def _without_members(self, run: Manifest, losses: ClusterLosses, kept: Sequence[bool]) -> Manifest:
+    def _without_members(
+        self, run: Manifest, losses: ClusterLosses, kept: Sequence[bool]
+    ) -> Manifest:
         """Mend the clusters, the duplicate groups and the index of a run that held some items."""
         eraser, groups = self._eraser, regroup(self._eraser, run)
         self._lost_by_run[run.run] = losses.lost

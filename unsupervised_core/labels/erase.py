@@ -8,11 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from unsupervised_core.store.eraser import Eraser, with_values
-from unsupervised_core.store.eraser import is_in
 from unsupervised_core.labels.records import Book, Labels, Predictions, SetAside, Splits, Work
-from unsupervised_core.store.manifest import map_files, table_version
+from unsupervised_core.store.eraser import Eraser, is_in, with_values
 from unsupervised_core.store.inventory import is_work
+from unsupervised_core.store.manifest import map_files, table_version
 from unsupervised_core.types import StoredFile
 
 
@@ -70,7 +69,9 @@ def erase_from_work(
         if work.splits and new.splits and predictions.splits == table_version(work.splits.live):
             predictions = replace(predictions, splits=table_version(new.splits.live))
         if work.labels and eraser.erased_rows(work.labels.live):
-            predictions = replace(predictions, learned_from="")  # They are stale, so the next run predicts again.
+            predictions = replace(
+                predictions, learned_from=""
+            )  # They are stale, so the next run predicts again.
         new = replace(new, predictions=predictions)
     parts: dict[str, Any] = {"labels": new.labels, "splits": new.splits, "predictions": predictions}
     if not all(kept):
@@ -86,9 +87,13 @@ def _kept_partitions(book: Book, kept: Sequence[bool]) -> Book:
 
 
 def _labels(eraser: Eraser, labels: Labels, kept: Sequence[bool]) -> Labels:
-    gone = sum(row["value"][-1]["label"] is not None for row in eraser.erased_rows(labels.book.away))
+    gone = sum(
+        row["value"][-1]["label"] is not None for row in eraser.erased_rows(labels.book.away)
+    )
     live = tuple(compress(labels.live, kept))
-    return replace(labels, live=live, gone=labels.gone - gone, book=_kept_partitions(labels.book, kept))
+    return replace(
+        labels, live=live, gone=labels.gone - gone, book=_kept_partitions(labels.book, kept)
+    )
 
 
 def _splits(eraser: Eraser, splits: Splits, kept: Sequence[bool]) -> Splits:
@@ -113,6 +118,8 @@ def _predictions(
         return with_values(rows, name, {it: {name: None, "confidence": None} for it in labels})
 
     if labels and predictions.task == "classes":
-        predictions = map_files(predictions, lambda file: eraser.without_items(file, without_private_labels))
+        predictions = map_files(
+            predictions, lambda file: eraser.without_items(file, without_private_labels)
+        )
     files, marks = compress(predictions.files, kept), compress(predictions.marks, kept)
     return replace(predictions, files=tuple(files), marks=tuple(marks))

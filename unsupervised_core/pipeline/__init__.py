@@ -1,1 +1,7 @@
-"""A job's plan, the list of stages, a run and its results."""
+"""A job from its start to its results.
+
+`plan` checks the job against its input and its store. `run` then takes a `RunState` through the one
+list in `stages`, or through `unchanged` if there is nothing to do, and `commit` publishes it.
+`results` reads a committed run. `webhook` reports the outcome, and `redaction` decides what it and
+Prefect may be told. Start with `stages`.
+"""

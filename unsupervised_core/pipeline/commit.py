@@ -1,4 +1,9 @@
-"""The last stage: verify the run's files, and publish it together with people's work."""
+"""The last stage: verify the run's files, and publish it together with people's work.
+
+Labels, audits, predictions and splits belong to no run: each commit carries them as one record,
+`Work`. The stage `labels` has fitted that record to this run's items. If people have committed more
+work since, the same steps are taken again here, so that neither side has to wait for the other.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,14 +13,17 @@ from unsupervised_core.context import Context, RunState, build_manifest
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.stage import follow
 from unsupervised_core.report.records import Page
-from unsupervised_core.store.commits import Commit, publish
+from unsupervised_core.store.commits import Commit, has_committed, publish
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Tables, listed_files, verify_files
 from unsupervised_core.store.workspace import erased_meanwhile
 
 
 def commit(context: Context, state: RunState) -> RunState:
-    workspace, manifest = context.workspace, build_manifest(context, state)
+    workspace = context.workspace
+    if has_committed(workspace.files, workspace.run, workspace.base):  # This call is a retry.
+        return state
+    manifest = build_manifest(context, state)
     if not manifest.optional_section(Page):  # The format has this key even with --no-report.
         manifest = manifest.without_section(Page)
     # Perhaps no stage has read the files that this run inherits from earlier ones.

@@ -14,6 +14,7 @@ from unsupervised_core.types import Progress, no_progress
 
 
 def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
+    """List the input, detect its columns, and choose the encoder and the metric."""
     files = Files.at(job.out)
     check_location(files)
     commit = head(files)
@@ -35,7 +36,7 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
     features = Features(
         layout=layout,
         encoder=encoder,
-        # A learned code is a position, not a direction.
+        # The length of a learned code matters, so the cosine would lose information.
         metric=job.metric or (encoder.metric if job.reduce == "none" else "euclidean"),
         encoder_arrays=last.encoder_arrays if last and same_encoder else None,
     )

@@ -1,6 +1,7 @@
 """What a run may tell Prefect and the webhook: counts and cluster names, and nothing of an item.
 
-Summaries are built from counts. An error is sent as `redacted` gives it.
+Summaries are built from counts, and errors pass through `redacted`. With --share-items, an error
+keeps its whole message. A URL never keeps its credentials or its query.
 """
 
 import re
@@ -29,15 +30,15 @@ def redacted(error: Exception, job: Job) -> Exception:
     if isinstance(error, UnsupervisedError):
         whole = str(error)
         text = whole if job.share_items else _without_input(whole, error.private)
-        ours = type(error)(_without_queries(text) + f" {WITHHELD}" * (text != whole))
-        ours.private = ()  # Prefect may pickle it into its result storage.
-        return ours
+        copy = type(error)(_without_queries(text) + f" {WITHHELD}" * (text != whole))
+        copy.private = ()  # Prefect may pickle it into its result storage.
+        return copy
     if job.share_items:
-        headline, account = f"{type(error).__name__}: {error}", traceback.format_exception(error)
+        headline, details = f"{type(error).__name__}: {error}", traceback.format_exception(error)
     else:
-        headline, account = f"{type(error).__name__}. {WITHHELD}", _frames(error)
+        headline, details = f"{type(error).__name__}. {WITHHELD}", _frames(error)
     stand_in = RuntimeError(_without_queries(headline))
-    stand_in.add_note(_without_queries("".join(account)))
+    stand_in.add_note(_without_queries("".join(details)))
     return stand_in
 
 

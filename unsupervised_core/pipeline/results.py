@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from unsupervised_core.arguments import checked
+from unsupervised_core.clustering.records import Clustering
+from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.errors import InputError
 from unsupervised_core.labels.records import SetAside, Splits, Work
+from unsupervised_core.report.records import Page
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
 from unsupervised_core.store.erasure import for_reading
 from unsupervised_core.store.files import Files
@@ -42,7 +45,12 @@ _MADE_BY = {
 
 @checked
 def open(store: str | os.PathLike[str], run: str | None = None) -> Results:
-    """Open a store's latest run, or the run with this id."""
+    """Open a store for reading.
+
+    Args:
+        store: The store's folder or URL.
+        run: The id of an earlier run, as `Results.history` lists it. The default is the latest run.
+    """
     return Results(Files.at(store), run)
 
 
@@ -72,12 +80,15 @@ class Results:
 
     @checked
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        """Read a whole table into memory."""
+        """Read a table, or some of its columns, into memory, and verify all that is read."""
         return pa.concat_tables(self.files.read_table(it, columns) for it in self.files_of(name))
 
     @checked
     def dataset(self, name: str) -> pyarrow.dataset.Dataset:
-        """Open a table without reading it."""
+        """Open a table as a lazy Arrow dataset.
+
+        Its files are verified now, as in `status`, and Arrow then verifies each page that it scans.
+        """
         from pyarrow.dataset import ParquetFileFormat, dataset
 
         verify_files(self.files, self.files_of(name))
@@ -93,17 +104,47 @@ class Results:
         return self.commit.tables[name]
 
     def _remedy(self, table: str) -> str:
-        made = self.commit.work.predictions
-        if table in ("predictions", "second_look") and made and made.problem:
-            return f"The last attempt to predict failed: {made.problem}"
+        predictions = self.commit.section(Work).predictions
+        if table in ("predictions", "second_look") and predictions and predictions.problem:
+            return f"The last attempt to predict failed: {predictions.problem}"
         if table in _MADE_BY:
             return f"{_MADE_BY[table]} makes it."
         return f"It has {', '.join(sorted(self.commit.tables))}."
 
     def status(self) -> dict[str, Any]:
-        """Describe the run in JSON values. A damaged or missing file is an error."""
+        """Describe the run in JSON values, after verifying each of its files.
+
+        If the files exceed 256 MB, or 16 MB on S3, only the footers of large ones are verified.
+
+        | Key | Meaning |
+        |---|---|
+        | `run`, `store`, `commit` | The run's id, the store's location, and the commit's number |
+        | `started`, `finished` | When the run began, and when it committed |
+        | `changed` | The start of the last run in which an item came, went or was edited |
+        | `method`, `metric`, `reduce` | The settings that it used |
+        | `features`, `revision`, `dims` | The encoder, its model's revision, and the dimensions |
+        | `fingerprint` | A digest of everything that changes a vector |
+        | `id_column`, `columns` | The column of ids, and those that feed the features |
+        | `origin` | What was subtracted from given vectors to keep their precision, or `None` |
+        | `notes`, `remarks` | What was found in the input, and what the encoder counted in it |
+        | `rows_in`, `rows_out`, `rows_rejected` | The account of this run's input |
+        | `rows_embedded`, `rows_reused` | Items whose vector was predictions now, or was stored |
+        | `items` | All items, including those that --append kept |
+        | `items_new`, `items_edited`, `items_removed` | An edit in any column counts, or a rename |
+        | `clusters`, `inertia` | The number of clusters, and their total inertia |
+        | `novelty` | How far the new items lie from the previous run's clusters |
+        | `recall` | Measured on a sample against brute force; `None` with --neighbors 0 |
+        | `duplicates`, `duplicate_groups` | The copies that could go, and their groups |
+        | `report` | The report's path; `None` with --no-report |
+        | `seconds`, `tables` | Each stage's duration, and each table's files |
+
+        It also has the keys of `labelling`. The command `status --json` adds `history`, and
+        `age_seconds` since the last good run.
+        """
         verify_files(self.files, [self.commit, self.manifest])
         manifest, features = self.manifest, self.manifest.features
+        findings, novelty = manifest.section(Findings), manifest.section(Clustering).novelty
+        page = manifest.optional_section(Page)
         return {
             "run": manifest.run,
             "store": self.files.root,
@@ -111,7 +152,10 @@ class Results:
             "started": manifest.started.isoformat(timespec="seconds"),
             "finished": self.commit.finished.isoformat(timespec="seconds"),
             **asdict(manifest.counts),
-            **self._findings(),
+            "duplicates": findings.duplicates,
+            "duplicate_groups": findings.duplicate_groups,
+            "novelty": asdict(novelty) if novelty else None,
+            "report": self.files.url(page.html.path) if page and page.html else None,
             **self.labelling(),
             "changed": manifest.changed.isoformat(timespec="seconds"),
             "method": manifest.job["method"],
@@ -134,27 +178,44 @@ class Results:
 
     @checked
     def history(self, limit: int | None = 10) -> list[dict[str, Any]]:
-        """The store's last runs and failed attempts, newest first, in JSON values."""
+        """The store's last runs and failed attempts, newest first, in JSON values.
+
+        Each has `run`, `status` (`committed` or `failed`), `finished`, `seconds`, and `pruned` if
+        its tables are gone. A committed run has `items`, `items_new`, `items_removed` and
+        `clusters`, and a failed one a `message`. A run that was killed with SIGKILL is not listed.
+
+        Args:
+            limit: The most entries to return, or `None` for all.
+        """
         return [attempt.to_json() for attempt in history(self.files, limit)]
 
     def labelling(self) -> dict[str, Any]:
-        """The part of `status` that describes labels, predictions and splits."""
-        work = self.commit.work
+        """The part of `status` that describes labels, predictions and splits.
+
+        `labels` counts the labels of current items, and `labels_gone` those whose item has left.
+        `predictions` and `splits` are `None`, or have these keys:
+
+        | In | Key | Meaning |
+        |---|---|---|
+        | `predictions` | `task`, `model` | What was predicted, and by which model |
+        | | `learned`, `classes` | The number of labels learned from, and of their classes |
+        | | `train_only` | Whether those came from the split `train` alone |
+        | | `accuracy`, `median_error` | What an audit measured, or `None` |
+        | | `second_look` | The rows of that table |
+        | | `stale` | Whether labels or splits have changed since |
+        | | `problem` | Why there are no predictions, or `None` |
+        | `splits` | `train`, `validation`, `test`, `excluded` | The number of items in each |
+        | | `ratios` | The shares asked for |
+        | | `leaks` | The number of items that have become duplicates of another split's |
+        | | `newly_excluded`, `newly_leaking` | How many items this run marked |
+        | | `newly_excluded_ids` | The first ids that it excluded |
+        """
+        work = self.commit.section(Work)
         return {
             "labels": work.labels.count if work.labels else 0,
             "labels_gone": work.labels.gone if work.labels else 0,
             "predictions": _predictions(work),
             "splits": _splits(work.splits, self.commit.run),
-        }
-
-    def _findings(self) -> dict[str, Any]:
-        findings, novelty = self.manifest.findings, self.manifest.clustering.novelty
-        page = self.manifest.page
-        return {
-            "duplicates": findings.duplicates,
-            "duplicate_groups": findings.duplicate_groups,
-            "novelty": asdict(novelty) if novelty else None,
-            "report": self.files.url(page.html.path) if page and page.html else None,
         }
 
     @checked
@@ -172,10 +233,19 @@ class Results:
     ) -> pa.Table:
         """Find the items nearest to one query, or to each item of the file `input`.
 
-        Returns `id`, `distance`, `cluster` and `preview`, nearest first. For a file, these are
-        followed by `query_source` and `query_row`.
-        A store made with an encoder object needs that `encoder` again. `reading` takes a job's
-        settings for how to read the file, such as `encoding`.
+        Args:
+            text: A text to search for.
+            image: The path of an image to search for.
+            id: A stored item to search for, which is itself left out of the result.
+            vector: A vector to search for.
+            input: A file or folder like the job's input, each item of which is a query.
+            top: The number of items to find for each query.
+            encoder: The encoder object that the store was predictions with, if it was one.
+            **reading: A job's settings for how to read `input`, such as `encoding`.
+
+        Returns:
+            The columns `id`, `distance`, `cluster` and `preview`, nearest first. With `input`, they
+            are followed by `query_source` and `query_row`.
         """
         from unsupervised_core.features import queries
         from unsupervised_core.neighbors import item_search
@@ -202,7 +272,9 @@ class Results:
     def name(self, cluster: int, name: str) -> Results:
         """Name a cluster of the store's latest run for good, and return the store with that name.
 
-        An empty name restores the automatic one.
+        Args:
+            cluster: An id from the table `clusters`.
+            name: The new name. An empty one restores the automatic name.
         """
         from unsupervised_core.clustering.names.rename import set_name
 
@@ -211,7 +283,15 @@ class Results:
 
     @checked
     def report(self, to: str | os.PathLike[str] | None = None) -> Path:
-        """Give the run's page as a local HTML file: `to`, or else one in the store or the cache."""
+        """Return the path of the run's report, as a local HTML file.
+
+        It shows the names, labels, predictions and splits that came since the run. After a run with
+        --no-report, the map is drawn now, on this machine, and the store stays as it is.
+
+        Args:
+            to: Where to write it. The default is the store's own copy if that is local and up to
+                date, and otherwise a file in your cache folder.
+        """
         from unsupervised_core.report.publishing import export_report
 
         target = None if to is None else os.fspath(to)
@@ -226,10 +306,15 @@ class Results:
         with_input: bool = False,
         say: Callable[[str], None] = lambda note: None,
     ) -> int:
-        """Write a table as one .parquet, .csv, .jsonl or .xlsx file, and count its rows.
+        """Write a table as one file, without the internal keys, and return its number of rows.
 
-        With the input, `items`, `labels`, `predictions` and `splits` become a table to train from.
-        `say` is told how many items it leaves out for want of a fit label.
+        Args:
+            name: The table.
+            to: A local file ending in .parquet, .csv, .jsonl or .xlsx. In CSV and Excel, lists
+                become JSON text, and no text can run as a formula.
+            with_input: Add each item's own columns. In a store with labels or splits, this makes a
+                table to train from of `items`, `labels`, `predictions` or `splits`.
+            say: Called with a note on items that are left out, as for want of a usable label.
         """
         from unsupervised_core.export.export import export
 
@@ -241,32 +326,32 @@ class Results:
 
 
 def _predictions(work: Work) -> dict[str, Any] | None:
-    if (made := work.predictions) is None:
+    if (predictions := work.predictions) is None:
         return None
     return {
-        "task": made.task,
-        "model": made.model,
-        "learned": made.learned,
-        "classes": made.classes,
-        "train_only": made.train_only,
+        "task": predictions.task,
+        "model": predictions.model,
+        "learned": predictions.learned,
+        "classes": predictions.classes,
+        "train_only": predictions.train_only,
         "stale": not work.is_settled,
-        "accuracy": asdict(made.accuracy) if made.accuracy else None,
-        "median_error": asdict(made.error) if made.error else None,
-        "second_look": made.second_look.rows if made.second_look else 0,
-        "problem": made.problem or None,
+        "accuracy": asdict(predictions.accuracy) if predictions.accuracy else None,
+        "median_error": asdict(predictions.error) if predictions.error else None,
+        "second_look": predictions.second_look.rows if predictions.second_look else 0,
+        "problem": predictions.problem or None,
     }
 
 
 def _splits(splits: Splits | None, run: str) -> dict[str, Any] | None:
     if splits is None:
         return None
-    is_news = splits.run == run
-    bridges = splits.newly_excluded if is_news else SetAside()
+    is_of_this_run = splits.run == run
+    excluded = splits.newly_excluded if is_of_this_run else SetAside()
     return {
         **splits.counts,
         "ratios": list(splits.ratios),
         "leaks": splits.leaks,
-        "newly_leaking": splits.newly_leaking.count if is_news else 0,
-        "newly_excluded": bridges.count,
-        "newly_excluded_ids": list(bridges.ids),
+        "newly_leaking": splits.newly_leaking.count if is_of_this_run else 0,
+        "newly_excluded": excluded.count,
+        "newly_excluded_ids": list(excluded.ids),
     }

@@ -1,6 +1,6 @@
-"""The run that takes a job through its stages.
+"""Take a job through its stages.
 
-The stages take seconds to import, so that waits until the local cluster is starting.
+The stages take seconds to import, so they are imported while the local cluster starts.
 """
 
 import time
@@ -16,7 +16,7 @@ from unsupervised_core.arguments import checked
 from unsupervised_core.context import Context, Plan, RunState, Stage
 from unsupervised_core.engine.cluster.connection import (
     LocalCluster,
-    check_reach,
+    check_store_is_shared,
     connect,
     start_local_cluster,
 )
@@ -35,12 +35,22 @@ from unsupervised_core.store.prune import prune
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
 
-Through: TypeAlias = Callable[[Stage, Context, RunState], RunState]
+StageCaller: TypeAlias = Callable[[Stage, Context, RunState], RunState]
 
 
 @checked
 def run(job: Job, progress: Progress = no_progress) -> Results:
-    """Run a job's stages without Prefect, and return what it committed."""
+    """Run a job without Prefect, and return what it committed.
+
+    Args:
+        job: The inputs and settings.
+        progress: Called as `progress(step, done, total, unit)` while a long step runs.
+
+    Raises:
+        InputError: The settings are wrong, or the input is unusable.
+        UnsupervisedError: The run failed for another expected reason. The last good run stays
+            current.
+    """
     with Run(job, progress) as it:
         return it.execute()
 
@@ -99,51 +109,54 @@ class Run:
                 self._say(line)
         return plan
 
-    def execute(self, through: Through = _directly) -> Results:
-        """Run every stage. `through` makes each call, so that an orchestrator can watch it."""
-        plan, usable = self.plan, True
-        space = Workspace.begin(Files.at(self.job.out))
-        self._id = space.run
+    def execute(self, call_stage: StageCaller = _directly) -> Results:
+        """Run every stage through `call_stage`, so that an orchestrator can watch or retry it."""
+        plan, keep_segments = self.plan, True
+        workspace = Workspace.begin(Files.at(self.job.out))
+        self._id = workspace.run
         try:
-            with space.heartbeat():
-                self._run_stages(Context(plan, space, self.progress), through)
+            with workspace.heartbeat():
+                self._run_stages(Context(plan, workspace, self.progress), call_stage)
             self._ended = True
         except InputError:
-            usable = False
+            keep_segments = False
             raise
         except Exception:
-            # A rival run or a prune may have cleared files away, so say what really happened.
-            self._ended = has_committed(space.files, space.run, space.base)
+            # Another run or a prune may have cleared files away, so say what really happened.
+            self._ended = has_committed(workspace.files, workspace.run, workspace.base)
             if not self._ended:
-                check_base_is_current(space.files, plan.previous.run if plan.previous else None)
-                space.check_alive()
+                check_base_is_current(workspace.files, plan.previous.run if plan.previous else None)
+                workspace.check_alive()
                 raise
         finally:
             self._started.close()  # first, so that no task is still writing
-            with suppress(StoreError, OSError):  # Leftovers are harmless, and not the news.
-                space.end(keep_segments=usable)
-                if space.is_stopped():  # Its finished segments may hold an erased item.
-                    sweep(space.files)
-        self.results = results = Results(space.files, run=space.run)
-        if space.files.is_local and latest.is_taken(Path(space.files.root)):
+            with suppress(StoreError, OSError):  # Leftovers are harmless.
+                workspace.end(keep_segments=keep_segments)
+                if workspace.is_stopped():  # Its finished segments may hold an erased item.
+                    sweep(workspace.files)
+        self.results = results = Results(workspace.files, run=workspace.run)
+        if workspace.files.is_local and latest.is_taken(Path(workspace.files.root)):
             (self._say or to_stderr)(
-                f"{space.files.url('latest')} is not the store's link, so it does not show this "
+                f"{workspace.files.url('latest')} is not the store's link, so it does not show this "
                 "run. Move it away, and the next run makes the link."
             )
         if self._webhook:
             self._webhook.committed(results)
         if self.job.keep:
-            self._prune(space.files, self.job.keep)
+            self._prune(workspace.files, self.job.keep)
         return results
 
-    def _run_stages(self, context: Context, through: Through) -> None:
-        from unsupervised_core.pipeline.stages import STAGES, stages_of
+    def _run_stages(self, context: Context, call_stage: StageCaller) -> None:
+        from unsupervised_core.pipeline.memory import check_memory
+        from unsupervised_core.pipeline.stages import CHECK_MEMORY_BEFORE, STAGES, stages_of
 
         stages, state = stages_of(context.plan), RunState(context.plan.features)
         with self._workers(context.workspace) if stages is STAGES else nullcontext():
             for stage in stages:
+                if stage in CHECK_MEMORY_BEFORE:
+                    check_memory(context.plan, state)
                 began = time.perf_counter()
-                state = through(stage, context, state)
+                state = call_stage(stage, context, state)
                 took = round(time.perf_counter() - began, 3)
                 state = replace(state, seconds={**state.seconds, stage.__name__: took})
 
@@ -157,12 +170,14 @@ class Run:
                 self._say(freed.describe())
 
     @contextmanager
-    def _workers(self, space: Workspace) -> Iterator[None]:
+    def _workers(self, workspace: Workspace) -> Iterator[None]:
         from unsupervised_core.numerics.compiled import is_cached
 
         if self._say and self._local and not is_cached():
             self._say("The first run on a machine compiles its kernels, for about a minute.")
         cluster = self._local or str(self.job.scheduler)
         with connect(cluster, self._say or to_stderr, self.job.max_stalled_hours) as client:
-            check_reach(client, space)
+            check_store_is_shared(
+                client, workspace.files, workspace.lease_path, workspace.check_alive
+            )
             yield

@@ -1,4 +1,4 @@
-"""The one list of stages."""
+"""The one list of stages. Each is a function `(Context, RunState) -> RunState`."""
 
 from unsupervised_core.clustering.names.stage import names
 from unsupervised_core.clustering.stage import cluster
@@ -29,6 +29,8 @@ STAGES: tuple[Stage, ...] = (
     report,
     commit,
 )
+# Before the first, the number of items is a guess. Before the second, it is known.
+CHECK_MEMORY_BEFORE = (read, features)
 
 
 def stages_of(plan: Plan) -> tuple[Stage, ...]:

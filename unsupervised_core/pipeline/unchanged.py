@@ -1,4 +1,8 @@
-"""The night on which neither the input nor the job has changed. It needs no workers."""
+"""The shortcut for a run in which neither the input nor the job has changed.
+
+It needs no workers: it commits the previous run's files again, with a fresh report. Settings that
+only say where and when the job runs, such as --workers and --keep, don't count as changes.
+"""
 
 from dataclasses import replace
 from importlib.metadata import version
@@ -6,8 +10,10 @@ from importlib.metadata import version
 from unsupervised_core.clustering.names.given import show_names
 from unsupervised_core.clustering.tables import quiet_night
 from unsupervised_core.context import Context, Plan, RunState, build_manifest
-from unsupervised_core.duplicates.records import RULES
+from unsupervised_core.duplicates.records import RULES, Findings
+from unsupervised_core.features.embedding import needs_preparation
 from unsupervised_core.ingest import checks as guard
+from unsupervised_core.ingest.records import Listing
 from unsupervised_core.job import OPERATING
 from unsupervised_core.labels.records import Work
 from unsupervised_core.report.publishing import write_page
@@ -23,10 +29,10 @@ def is_unchanged(plan: Plan) -> bool:
     return bool(
         last
         and plan.digest
-        and plan.digest == last.listing.digest
+        and plan.digest == last.section(Listing).digest
         and plan.keeps_segments
-        and not plan.features.is_unprepared
-        and last.findings.rules == RULES
+        and not needs_preparation(plan.features)
+        and last.section(Findings).rules == RULES
         and plan.head
         and plan.head.section(Work).is_settled
         and not plan.job.refit
@@ -52,7 +58,7 @@ def carry_over(context: Context, state: RunState) -> RunState:
     state = RunState(
         last.features,
         counts,
-        repeats=last.tables["rejects"],  # none of them is new
+        benign_rejects=last.tables["rejects"],  # none of them is new
         next_key=last.next_key,
         segments=last.segments,
         sections=last.sections,
@@ -60,14 +66,13 @@ def carry_over(context: Context, state: RunState) -> RunState:
     guard.check_night(context, state)
     clustering, tables = quiet_night(context.workspace, last)
     tables = {**last.tables, **tables, "clusters": _named_clusters(context.workspace, last)}
-    state = replace(state, clustering=clustering, tables=tables)
-    return replace(
-        state, page=write_page(context.workspace.files, build_manifest(context, state)).page
-    )
+    state = replace(state, tables=tables).with_sections(clustering)
+    rendered = write_page(context.workspace.files, build_manifest(context, state))
+    return replace(state, sections=rendered.sections)
 
 
-def _named_clusters(space: Workspace, last: Manifest) -> tuple[StoredFile, ...]:
-    """The page shows the names that people have given since the last run."""
-    newest = head(space.files)
+def _named_clusters(workspace: Workspace, last: Manifest) -> tuple[StoredFile, ...]:
+    """The report shows the names that people have given since the last run."""
+    newest = head(workspace.files)
     tables = {**(newest.tables if newest else {}), **last.tables}
-    return show_names(space.files, space.run, tables)["clusters"]
+    return show_names(workspace.files, workspace.run, tables)["clusters"]

@@ -1,4 +1,9 @@
-"""Post a run's summary or failure to the job's webhook, whose address is a secret."""
+"""Post a run's summary or failure to the job's webhook, whose address is a secret.
+
+Each run makes one JSON POST. A refused connection or a transient status is retried, within one
+deadline for all attempts, and redirects are not followed. A failure changes neither the commit nor
+the exit status. A message may quote a file's name, so markup, mentions and links are escaped.
+"""
 
 import base64
 import json
@@ -20,16 +25,16 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.labels.records import Work
+from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.pipeline.redaction import redacted, without_labels
 from unsupervised_core.pipeline.results import Results
-from unsupervised_core.report.wording import label_facts, split_facts
 from unsupervised_core.retries import is_transient
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.history import message_of
 
 ATTEMPTS = 3
 CHANGES = 20  # rows of the `changes` table; the rest are only counted
-_GAP = "\u200b"  # has no width, and keeps a chat from seeing a mention or a link
+_ZERO_WIDTH_SPACE = "\u200b"  # keeps a chat from seeing a mention or a link
 # A chat's hook is known by its host or by its path, which is the same in every cloud.
 _TEAMS_HOSTS = (".webhook.office.com", ".logic.azure.com", ".api.powerplatform.com")
 _TEAMS = re.compile(r"/webhookb2/|/workflows/[^/]+/triggers/manual/paths/invoke")
@@ -73,14 +78,14 @@ class Webhook:
         self._send(lambda: _summary(results, self.store, share_items=self.job.share_items))
 
     def failed(self, error: BaseException, run: str | None = None) -> None:
-        told = redacted(error, self.job) if isinstance(error, Exception) else error
-        message = message_of(told).replace(without_secrets(self.url), "the webhook")
+        safe = redacted(error, self.job) if isinstance(error, Exception) else error
+        message = message_of(safe).replace(without_secrets(self.url), "the webhook")
         text = _chat_line(f"The run into {self.store} failed. {message}")
         body = {"status": "failed", "text": text, "store": self.store, "run": run}
-        self._send(lambda: body | {"error": _inert(message)})
+        self._send(lambda: body | {"error": _escaped(message)})
 
     def _send(self, body: Callable[[], dict[str, Any]]) -> None:
-        faults: list[str | None] = []
+        failures: list[str | None] = []
 
         def deliver() -> None:
             try:
@@ -89,20 +94,20 @@ class Webhook:
                     stop=stop_after_attempt(ATTEMPTS),
                     wait=wait_exponential(SIZES.webhook_retry_seconds),
                     reraise=True,
-                )(_post, self.url, json.dumps(_as_accepted(self.url, body())).encode())
-                faults.append(None)
+                )(_post, self.url, json.dumps(_adapted_to_chat(self.url, body())).encode())
+                failures.append(None)
             except Exception as error:
-                faults.append(_fault(error))
+                failures.append(_describe_failure(error))
 
         # A socket's time-out covers neither the look-up of a name nor an answer that trickles.
         thread = threading.Thread(target=deliver, name="webhook", daemon=True)
         thread.start()
         thread.join(SIZES.webhook_deadline_seconds)
-        if fault := faults[0] if faults else _fault(TimeoutError()):
-            self.say(f"The webhook may have missed this run: {fault}. Check --webhook.")
+        if failure := failures[0] if failures else _describe_failure(TimeoutError()):
+            self.say(f"The webhook may have missed this run: {failure}. Check --webhook.")
 
 
-def _as_accepted(url: str, body: dict[str, Any]) -> dict[str, Any]:
+def _adapted_to_chat(url: str, body: dict[str, Any]) -> dict[str, Any]:
     """Google Chat refuses a key that it doesn't know. Teams drops a body without a card."""
     parts = urlsplit(url)
     if _GOOGLE_CHAT.search(parts.path) or parts.hostname == "chat.googleapis.com":
@@ -135,7 +140,8 @@ def _summary(results: Results, store: str, *, share_items: bool) -> dict[str, An
     )
     if events:
         text += f" Clusters: {', '.join(f'{n:,} {event}' for event, n in events.most_common())}."
-    work = results.commit.work if share_items else without_labels(results.commit.work)
+    work = results.commit.section(Work)
+    work = work if share_items else without_labels(work)
     facts = label_facts(work) | split_facts(work.splits, manifest.run, with_ids=False)
     text += "".join(f" {title}: {fact.rstrip('.')}." for title, fact in facts.items())
     return {
@@ -157,20 +163,20 @@ def _labelling(results: Results, work: Work) -> dict[str, Any]:
     if splits := found["splits"]:
         del splits["newly_excluded_ids"]
     if work.predictions and work.predictions.problem:
-        found["predictions"]["problem"] = _inert(work.predictions.problem)
+        found["predictions"]["problem"] = _escaped(work.predictions.problem)
     return found
 
 
-def _inert(text: str) -> str:
+def _escaped(text: str) -> str:
     """Leave no markup, mention, link or control character in text that may quote the input."""
     text = "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"@|:(?=//)|\](?=[(\[:])", rf"\g<0>{_GAP}", text)
+    return re.sub(r"@|:(?=//)|\](?=[(\[:])", rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
 
 
 def _chat_line(text: str) -> str:
     """A chat also makes a link of anything that looks like a host's name."""
-    return re.sub(r"(?<=\w)\.(?=[^\W\d])", f".{_GAP}", _inert(text))
+    return re.sub(r"(?<=\w)\.(?=[^\W\d])", f".{_ZERO_WIDTH_SPACE}", _escaped(text))
 
 
 def _is_web_address(url: str) -> bool:
@@ -210,7 +216,7 @@ def _is_undelivered(error: BaseException) -> bool:
     return isinstance(cause, OSError) and is_transient(cause) and type(cause) is not TimeoutError
 
 
-def _fault(error: BaseException) -> str:
+def _describe_failure(error: BaseException) -> str:
     """Say what happened in words that cannot hold the address."""
     if isinstance(error, HTTPError):
         redirect = ", and redirects are not followed" if 300 <= error.code < 400 else ""

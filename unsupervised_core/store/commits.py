@@ -4,6 +4,9 @@ The protocol is optimistic concurrency control, as in Delta Lake and Iceberg. A 
 immutable data files. It then creates `commits/<number>.json` with an exclusive write, which fails
 if another writer has taken that number. A commit lists every table, so the newest one alone is the
 state of the store.
+
+A run that loses the race to another run or to an erasure fails. One that loses to people's work
+takes that work in and tries again. A command that loses starts again from the new commit.
 """
 
 import re

@@ -1,4 +1,8 @@
-"""The link `latest` of a local store, through which `latest/<table>/*.parquet` names any table."""
+"""The link `latest` of a local store, through which `latest/<table>/*.parquet` names any table.
+
+A copy of a store may have turned the link into a folder, which the next commit renames to
+`latest-of-<run>`. A file of the user's own in its place is left alone.
+"""
 
 import json
 import os

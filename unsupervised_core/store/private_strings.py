@@ -8,7 +8,6 @@ from functools import cached_property
 
 import pyarrow as pa
 
-
 ERASED = "[forgotten]"
 _WORD = re.compile(r"\w+")
 _QUOTED = re.compile(r'"([^"]*)"')

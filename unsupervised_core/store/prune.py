@@ -2,6 +2,14 @@
 
 `leases` says why this is safe beside a run. A prune that is killed leaves every run either whole or
 without its manifest, and the next one finishes the work.
+
+| Files | When they go |
+|---|---|
+| A run older than the kept ones, and segments that no kept run lists | At once |
+| A killed writer's own files | After the next commit, or when its lease expires |
+| A failed run's finished segments | After the next commit, or after GRACE_SECONDS |
+| The record of a failed attempt | When it is older than the oldest kept run |
+| People's work, commits, and files that the product did not write | Never |
 """
 
 from collections.abc import Sequence
@@ -21,6 +29,7 @@ from unsupervised_core.store.history import record_pruned
 from unsupervised_core.store.latest import remove_pruned_views
 from unsupervised_core.store.manifest import manifest_path, read_manifest
 from unsupervised_core.store.workspace import is_store, new_id
+from unsupervised_core.wording import counted
 
 BATCH = 200  # files removed between two looks at the notice
 
@@ -39,7 +48,7 @@ class Pruned:
     def describe(self, *, dry_run: bool = False) -> str:
         freed = (
             f"{'Would free' if dry_run else 'Freed'} {decimal(self.size)} in "
-            f"{self.files:,} file{'s' * (self.files != 1)}"
+            f"{counted(self.files, 'file')}"
             if self.files
             else "Nothing to free"
         )
