@@ -46,7 +46,7 @@ def find_losses(eraser: Eraser, manifest: Manifest) -> ClusterLosses:
     for row in erased:
         squares[row["cluster"]] += float(to_euclidean(row["distance"], metric)) ** 2
     before = eraser.before.read_table(
-        manifest.tables["clusters"][0], ["cluster", "size", "inertia", "center"]
+        manifest.tables["clusters"][0], ["cluster", "size", "inertia"]
     )
     clusters = {
         it: {"size": row["size"] - lost[it], "inertia": max(0.0, row["inertia"] - squares[it])}
@@ -57,12 +57,12 @@ def find_losses(eraser: Eraser, manifest: Manifest) -> ClusterLosses:
     moved = [it for it in lost if lost[it] >= REVEALING_SHARE * (lost[it] + clusters[it]["size"])]
     ids = frozenset(row["id"] for row in erased)
     losses = ClusterLosses(ids, lost, lost_new, emptied, clusters, {})
-    _recentre(eraser, manifest, set(moved) - emptied, losses, "center" in before.column_names)
+    _recentre(eraser, manifest, set(moved) - emptied, losses)
     return losses
 
 
 def _recentre(
-    eraser: Eraser, manifest: Manifest, clusters: set[int], losses: ClusterLosses, has_centers: bool
+    eraser: Eraser, manifest: Manifest, clusters: set[int], losses: ClusterLosses
 ) -> None:
     """Add these clusters' new centroids to `losses`, with their members' new distances."""
     members, features = defaultdict(list), manifest.features
@@ -74,7 +74,7 @@ def _recentre(
     keys = {key for some in members.values() for key in some}
     vectors = eraser.item_values(manifest.segments, "features", "vector", keys)
     arrays, encoded = None, {}
-    if keys and has_centers and features.encoder_arrays:
+    if keys and encoders.is_invertible(features.encoder) and features.encoder_arrays:
         arrays = read_arrays(eraser.after, features.encoder_arrays)
         encoded = eraser.item_values(manifest.segments, "encoded", "vector", keys)
     for cluster, some in members.items():

@@ -111,8 +111,8 @@ class Run:
 
     def execute(self, call_stage: StageCaller = _directly) -> Results:
         """Run every stage through `call_stage`, so that an orchestrator can watch or retry it."""
-        plan, keep_segments = self.plan, True
-        workspace = Workspace.begin(Files.at(self.job.out))
+        plan, files, keep_segments = self.plan, Files.at(self.job.out), True
+        workspace = Workspace.begin(files)
         self._id = workspace.run
         try:
             with workspace.heartbeat():
@@ -123,9 +123,9 @@ class Run:
             raise
         except Exception:
             # Another run or a prune may have cleared files away, so say what really happened.
-            self._ended = has_committed(workspace.files, workspace.run, workspace.base)
+            self._ended = has_committed(files, workspace.run, workspace.base)
             if not self._ended:
-                check_base_is_current(workspace.files, plan.previous.run if plan.previous else None)
+                check_base_is_current(files, plan.previous.run if plan.previous else None)
                 workspace.check_alive()
                 raise
         finally:
@@ -133,17 +133,17 @@ class Run:
             with suppress(StoreError, OSError):  # Leftovers are harmless.
                 workspace.end(keep_segments=keep_segments)
                 if workspace.is_stopped():  # Its finished segments may hold an erased item.
-                    sweep(workspace.files)
-        self.results = results = Results(workspace.files, run=workspace.run)
-        if workspace.files.is_local and latest.is_taken(Path(workspace.files.root)):
+                    sweep(files)
+        self.results = results = Results(files, run=workspace.run)
+        if files.is_local and latest.is_taken(Path(files.root)):
             (self._say or to_stderr)(
-                f"{workspace.files.url('latest')} is not the store's link, so it does not show this "
+                f"{files.url('latest')} is not the store's link, so it does not show this "
                 "run. Move it away, and the next run makes the link."
             )
         if self._webhook:
             self._webhook.committed(results)
         if self.job.keep:
-            self._prune(workspace.files, self.job.keep)
+            self._prune(files, self.job.keep)
         return results
 
     def _run_stages(self, context: Context, call_stage: StageCaller) -> None:
