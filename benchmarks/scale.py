@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import unsupervised_core as uc
-from unsupervised_core.store.vectors import to_column, to_matrix
+from unsupervised_core.store.arrays import to_column, to_matrix
 
 LATENT, DIMS, GROUPS, NOISE = 24, 128, 3000, 0.5
 ROW_GROUP = 1 << 20  # Arrow's default: 512 MB here

@@ -13,7 +13,7 @@ import unsupervised_core as uc  # first, since it switches the other libraries' 
 from tests import needs
 from tests.command import unsupervised
 from tests.sizes import set_sizes  # noqa: F401
-from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.store.arrays import to_matrix
 
 # No test may reach the developer's own Prefect server, database or cloud account.
 for name in [name for name in os.environ if name.startswith(("PREFECT_API", "AWS_"))]:

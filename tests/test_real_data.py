@@ -13,7 +13,7 @@ import unsupervised_core as uc
 from tests import needs
 from tests.command import unsupervised
 from tests.samples import by_id, write_vectors
-from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.store.arrays import to_matrix
 
 
 def banking_nmi(results):
