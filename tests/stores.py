@@ -44,25 +44,29 @@ class Night:
 
     def __init__(self, files):
         self.files, self.last = files, read_manifest(files, head(files).run)
-        self.space, self.used = Workspace.begin(files), []
-        self.run = self.space.run
-        self.own = files.write_table(self.space.run_path("own/00000.parquet"), ROW)
-        files.write_bytes(self.space.scratch_path("batch.parquet"), b"scratch")
+        self.workspace, self.used = Workspace.begin(files), []
+        self.run = self.workspace.run
+        self.own = files.write_table(self.workspace.run_path("own/00000.parquet"), ROW)
+        files.write_bytes(self.workspace.scratch_path("batch.parquet"), b"scratch")
 
     def use(self, number):
         """Write a segment, or take up the one that is there."""
-        path = f"{self.space.content_addressed_path(f'segments/{number:024x}')}/vectors-0.parquet"
+        path = (
+            f"{self.workspace.content_addressed_path(f'segments/{number:024x}')}/vectors-0.parquet"
+        )
         self.used.append(self.files.describe_if_intact(path) or self.files.write_table(path, ROW))
         return self
 
-    def commit(self, **changes):
+    def commit(self, *sections, **changes):
         tables = {**self.last.tables, "own": (self.own,), "used": tuple(self.used)}
-        changes = {"run": self.run, "started": self.space.started, "tables": tables} | changes
+        changes = {"run": self.run, "started": self.workspace.started, "tables": tables} | changes
         try:
-            self.space.prepare_commit(self.last.run)
-            publish_run(self.files, replace(self.last, **changes), self.last.run)
+            self.workspace.prepare_commit(self.last.run)
+            publish_run(
+                self.files, replace(self.last, **changes).with_sections(*sections), self.last.run
+            )
         finally:
-            self.space.end(keep_segments=True)
+            self.workspace.end(keep_segments=True)
         return self
 
 

@@ -198,8 +198,8 @@ def test_daily_exports_that_overlap_need_append_and_lose_nothing(run, place):
     assert results.status()["rows_embedded"] == 10
 
 
-def test_a_file_that_changes_during_a_run_is_not_stale_for_good(scheduler, place, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.listing.SETTLE_SECONDS", 0)
+def test_a_file_that_changes_during_a_run_is_not_stale_for_good(scheduler, place, set_sizes):
+    set_sizes(file_settle_seconds=0)
     export(file := f"{place}/in.csv", same(range(9)))
     settings = {"id_column": "id", "features": Words(), "clusters": 2, "report": False}
     job = uc.Job(inputs=file, out=f"{place}/store", scheduler=scheduler, **settings)

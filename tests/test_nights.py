@@ -29,12 +29,12 @@ import unsupervised_core as uc
 from tests.samples import Words
 from unsupervised_core.pipeline.run import Run
 
-def through(stage, context, state):
+def call_stage(stage, context, state):
     if stage.__name__ == "commit":
         os.kill(os.getpid(), signal.SIGKILL)
     return stage(context, state)
 
-Run(uc.Job(features=Words(), **ast.literal_eval(sys.argv[1]))).execute(through)
+Run(uc.Job(features=Words(), **ast.literal_eval(sys.argv[1]))).execute(call_stage)
 """
 
 
@@ -54,14 +54,14 @@ class Nights:
         self.job = SETTINGS | {"inputs": str(self.input), "out": str(out), "scheduler": scheduler}
 
     def run(self, count=None, before=lambda stage: None, **settings):
-        def through(stage, context, state):
+        def call_stage(stage, context, state):
             before(stage.__name__)
             return stage(context, state)
 
         if count:
             export(self.input, count)
         with Run(uc.Job(features=Words(), **self.job | settings)) as run:
-            return run.execute(through)
+            return run.execute(call_stage)
 
     def check(self, count):
         """The current run has every file that it lists, and these texts' vectors."""

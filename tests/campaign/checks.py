@@ -1,4 +1,12 @@
-"""What must hold after a fault. The store is read as another tool would read it."""
+"""What must hold after a fault. The store is read with plain PyArrow, as another tool would.
+
+1. The command ends in time, with no traceback, and none of its processes is left.
+2. Every file that the newest commit lists is there. The tables equal those from before the command
+   or after an undisturbed one, or for two writers those of some order. A reported success shows.
+3. Every label and name from before is there.
+4. After the command is repeated if need be, another night and a prune, all tables equal those of
+   the same commands undisturbed. `latest` shows them, and only the user's own files are left over.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""Damage each file of a store. Every reader must name it, or give its usual answer."""
+"""Damage each file of a store. Every reader must name it, or give its usual answer.
+
+Each file of the current commit is truncated, has a bit flipped, is swapped for another valid file,
+and is removed. `status` must name it every time.
+"""
 
 import re
 import shutil

@@ -1,4 +1,12 @@
-"""One trial: start a command, break it, and check what it leaves. The seed decides everything."""
+"""One trial: start a command, break it, and check what it leaves. The seed decides everything.
+
+The victim is a first night, a later night, `label import`, `label predict`, `split`, `name` or
+`prune`, run as real processes. The fault strikes at one of the victim's own steps: a change to a
+file of the store, a request to S3, or the import of a large library. For most kinds of fault, about
+a third of the moments lie in or after the act of committing.
+
+No trial cuts the power, the S3 server is moto, and each table has only one or two files.
+"""
 
 import os
 from contextlib import suppress

@@ -27,6 +27,7 @@ from tests.forgetting.story import ID, LAST_NIGHT, OTHERS, WORDS
 from tests.labelled import give
 from tests.samples import Words, write_csv, write_pictures
 from tests.store import specimen
+from unsupervised_core.report.records import Page
 from unsupervised_core.store.prune import prune
 
 
@@ -190,7 +191,7 @@ def test_a_file_is_erased_under_all_its_names_and_stays_out_under_a_new_one(run,
     job = {"features": "pixels", "report": True}
     (folder / "0.png").rename(folder / "zebulon.png")
     first = run(folder, **job)
-    page = first.manifest.page
+    page = first.manifest.section(Page)
     hashes = {it["id"]: it["hash"] for it in first.files.read_table(page.items).to_pylist()}
     thumbnails = first.files.read_table(page.thumbnails).to_pylist()
     [thumbnail] = [it["thumbnail"] for it in thumbnails if it["hash"] == hashes["zebulon.png"]]

@@ -7,6 +7,7 @@ import unsupervised_core as uc
 from tests.brute_force import check_graph
 from tests.forgetting.evidence import holders, runs_of
 from tests.samples import blobs, by_id, write_vectors
+from unsupervised_core.neighbors.records import StoredIndex
 from unsupervised_core.neighbors.tasks import build
 from unsupervised_core.store.arrays import to_matrix
 
@@ -38,17 +39,19 @@ def night(run, tmp_path, monkeypatch):
 def test_lists_are_filled_up_in_every_run_and_the_next_night_updates_them(night, tmp_path):
     store = tmp_path / "store"
     night(range(6399))
-    assert len(night(range(6400)).manifest.index.shards) > 2
+    assert len(night(range(6400)).manifest.section(StoredIndex).shards) > 2
     ids = [f"v{it}." for it in range(100, 108)]
 
     uc.forget(store, ids)
 
     assert min(recall(uc.open(store, it)) for it in runs_of(store)) > 0.95
     after = night(range(1, 6400))
-    assert after.manifest.index.updates == 2
+    assert after.manifest.section(StoredIndex).updates == 2
     assert recall(after) > 0.95
 
-    shard = after.files.read_table(after.manifest.index.shards[0].rows)["id"].to_pylist()
+    shard = after.files.read_table(after.manifest.section(StoredIndex).shards[0].rows)[
+        "id"
+    ].to_pylist()
     uc.forget(store, shard)
 
     assert min(recall(uc.open(store, it)) for it in runs_of(store)) > 0.95

@@ -13,7 +13,7 @@ from tests.forgetting.story import ID, LAST_NIGHT, WORDS
 from tests.labelled import give
 from unsupervised_core.errors import ConflictError
 from unsupervised_core.forgetting import command
-from unsupervised_core.labels import transaction as sitting
+from unsupervised_core.labels import transaction
 from unsupervised_core.pipeline import commit
 from unsupervised_core.pipeline.run import Run
 from unsupervised_core.store.files import Files
@@ -59,7 +59,7 @@ def test_after_a_kill_the_store_opens_and_any_writer_finishes(store, night, tmp_
     for copy, finisher in zip(copies, finishers, strict=False):
         assert standing(copy) in (before, less(before, ID))
         check_run(uc.open(copy), tmp_path)
-        if uc.open(copy).commit.work.forgotten is None:  # It was killed before it began.
+        if uc.open(copy).commit.forgotten is None:  # It was killed before it began.
             continue
         finisher(copy)
         assert holders(WORDS, copy) == []
@@ -70,7 +70,7 @@ def test_after_a_kill_the_store_opens_and_any_writer_finishes(store, night, tmp_
 def test_a_run_at_work_is_stopped_and_leaves_nothing(store, scheduler, stage, monkeypatch):
     before, publish = standing(store), commit.publish
 
-    def through(step, context, state):
+    def call_stage(step, context, state):
         if step.__name__ == stage:
             uc.forget(store, ID)
         return step(context, state)
@@ -82,7 +82,7 @@ def test_a_run_at_work_is_stopped_and_leaves_nothing(store, scheduler, stage, mo
     monkeypatch.setattr(commit, "publish", late)
     job = story.job(store.parent, scheduler, {**LAST_NIGHT, ID: story.FIRST}, report=False)
     with pytest.raises(ConflictError, match="forget"), Run(job) as run:
-        run.execute(through)
+        run.execute(call_stage)
 
     assert holders(WORDS, store) == []
     assert standing(store) == less(before, ID)
@@ -91,7 +91,7 @@ def test_a_run_at_work_is_stopped_and_leaves_nothing(store, scheduler, stage, mo
 def test_segments_that_a_stopped_run_writes_afterwards_go_too(store, scheduler, tmp_path):
     """The run has read the item before the erasure, and stores it after."""
 
-    def through(step, context, state):
+    def call_stage(step, context, state):
         state = step(context, state)
         if step.__name__ == "features":
             shutil.copytree(store / "segments", tmp_path / "written")
@@ -103,19 +103,19 @@ def test_segments_that_a_stopped_run_writes_afterwards_go_too(store, scheduler, 
 
     job = story.job(tmp_path, scheduler, {**LAST_NIGHT, ID: story.FIRST}, report=False)
     with pytest.raises(ConflictError, match="forget"), Run(job) as run:
-        run.execute(through)
+        run.execute(call_stage)
 
     assert holders(WORDS, store) == []
 
 
 def test_an_import_at_work_starts_again_and_loses_no_other_label(store, monkeypatch):
-    commit_work = sitting.commit_work
+    commit_work = transaction.commit_work
 
     def late(*arguments):
         uc.forget(store, ID)
         return commit_work(*arguments)
 
-    monkeypatch.setattr(sitting, "commit_work", late)
+    monkeypatch.setattr(transaction, "commit_work", late)
 
     give(store, {f"t{n}": "late" for n in range(20, 40)} | {ID: "late"})
 
@@ -133,7 +133,7 @@ def test_a_writer_that_gets_in_between_loses_nothing(store, rival, tmp_path, mon
     }
 
     def late(files, edited):
-        if edited.work.forgotten.journal and rival in rivals:
+        if edited.forgotten.journal and rival in rivals:
             rivals.pop(rival)()
         return try_commit(files, edited)
 

@@ -8,15 +8,14 @@ import unsupervised_core as uc
 from tests.samples import Words, by_id, texts, write_csv, write_pictures
 from unsupervised_core.errors import BadRunError
 from unsupervised_core.pipeline.run import Run
-from unsupervised_core.sources import listing
 
 NOBODY = "tcp://127.0.0.1:0"  # no port: a run that asks for workers fails
 
 
 @pytest.fixture
-def settled(monkeypatch):
+def settled(set_sizes):
     """Trust the times of files that were written a moment ago."""
-    monkeypatch.setattr(listing, "SETTLE_SECONDS", 0)
+    set_sizes(file_settle_seconds=0)
 
 
 def test_an_unchanged_night_commits_the_same_tables_without_workers(run, tmp_path, settled):
@@ -45,8 +44,8 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_seen(run, tmp_path, settled
     assert run(file, features=Words(), id_column="id").status()["items_edited"] == 1
 
 
-def test_a_file_that_may_still_change_unseen_is_read_again(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(listing, "SETTLE_SECONDS", 3600)
+def test_a_file_that_may_still_change_unseen_is_read_again(run, tmp_path, set_sizes):
+    set_sizes(file_settle_seconds=3600)
     file = write_csv(tmp_path / "in.csv", text=texts(range(9)))
     run(file, features=Words())
     assert "read" in run(file, features=Words()).status()["seconds"]

@@ -14,11 +14,19 @@ from pydantic import TypeAdapter
 import unsupervised_core as uc
 from tests.samples import by_id, write_pictures
 from tests.store import specimen
+from unsupervised_core.clustering.records import Clustering
+from unsupervised_core.duplicates.records import Findings
+from unsupervised_core.ingest.records import Listing
+from unsupervised_core.labels.records import Work
+from unsupervised_core.neighbors.records import StoredIndex
+from unsupervised_core.report.records import Page
 from unsupervised_core.store.commits import Commit
-from unsupervised_core.store.manifest import FORMAT, Manifest
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import FORMAT, Manifest, encode_record, read_record
 from unsupervised_core.store.prune import prune
 
 DOCS = Path(__file__).parents[2] / "docs"
+SECTIONS = {Commit: [Work], Manifest: [Listing, Clustering, StoredIndex, Findings, Page, Work]}
 GROW = {
     "texts": lambda folder: specimen.write_texts(folder, range(70)),
     "rows": lambda folder: specimen.write_rows(folder, 48),
@@ -90,24 +98,29 @@ def test_a_night_builds_on_a_released_store_and_keeps_peoples_work(folder, name,
         assert len(after.table("predictions")) == len(after.table("items"))
 
 
-@pytest.mark.parametrize("kind", [Commit, Manifest])
+@pytest.mark.parametrize("kind", SECTIONS)
 def test_a_change_to_the_records_needs_a_new_specimen(tmp_path, kind):
     """If this fails after a release, raise FORMAT and keep the old specimen."""
     pattern = "*/commits/*.json" if kind is Commit else "*/runs/*/manifest.json"
-    paths, adapter = list((unpack(FORMAT, tmp_path) / "stores").glob(pattern)), TypeAdapter(kind)
+    stores = unpack(FORMAT, tmp_path) / "stores"
+    paths = [str(it.relative_to(stores)).split("/", 1) for it in stores.glob(pattern)]
     assert paths
-    for path in paths:
-        stored = json.loads(path.read_text())
-        del stored["seal"]
-        assert json.loads(adapter.dump_json(adapter.validate_python(stored))) == stored
+    for store, path in paths:
+        record = read_record(Files.at(stores / store), path, kind)
+        assert record.sections.keys() == {it.SECTION for it in SECTIONS[kind]}
+        parsed = filter(None, map(record.optional_section, SECTIONS[kind]))
+        written = json.loads(encode_record(path, record.with_sections(*parsed)))
+        stored = json.loads((stores / store / path).read_text())
+        assert written | {"seal": ""} == stored | {"seal": ""}
 
 
 def test_the_specification_names_every_field_and_column(tmp_path):
     named = names_in("format.md")
-    for kind in (Commit, Manifest):
+    assert {it.SECTION for it in SECTIONS[Manifest]} <= named
+    for kind in (Commit, Manifest, *SECTIONS[Manifest]):
         schema = TypeAdapter(kind).json_schema()
-        for record in (schema, *schema["$defs"].values()):
-            assert record["properties"].keys() - named == set(), record["title"]
+        for record in (schema, *schema.get("$defs", {}).values()):
+            assert record["properties"].keys() - named <= {"sections"}, record["title"]
 
     named |= names_in("reference/tables.md")
     for path in unpack(FORMAT, tmp_path).glob("stores/*/[!.l]*/**/*.parquet"):  # not the links
@@ -115,7 +128,7 @@ def test_the_specification_names_every_field_and_column(tmp_path):
         assert columns - named == set(), path
 
 
-def test_a_seal_is_what_the_specification_says(tmp_path):
+def test_a_checksum_is_what_the_specification_says(tmp_path):
     store = unpack(FORMAT, tmp_path) / "stores/texts"
     commit = newest(store)
     for path in (f"commits/{commit['number']:06d}.json", commit["tables"]["items"][0]["path"]):

@@ -26,7 +26,7 @@ def test_runs_and_failures_are_listed_newest_first_pruned_or_not(first_run, plac
     record_failure(files, BadRunError("The input has no rows."), datetime.now(UTC))
     night = Night(files)
     night.commit(counts=replace(night.last.counts, items=33, items_new=5, items_removed=2))
-    record_failure(files, KeyboardInterrupt(), night.space.started, night.run)
+    record_failure(files, KeyboardInterrupt(), night.workspace.started, night.run)
 
     newest, failed, oldest = history(files)
     assert (newest.run, newest.items, newest.items_new, newest.items_removed, newest.clusters) == (

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from tests import stores
 from tests.stores import Night, bulk, contents, listed
 from unsupervised_core.clustering.names.rename import set_name
+from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.errors import ConflictError, InputError, StoreError
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store import garbage, leases
@@ -100,7 +101,7 @@ def test_exactly_what_the_kept_runs_list_stays_and_peoples_files_too(files):
 
 def test_a_file_is_kept_wherever_a_manifest_lists_it(local):
     old = Night(local).commit()
-    Night(local).commit(clustering=replace(old.last.clustering, centroids=old.own))
+    Night(local).commit(replace(old.last.section(Clustering), centroids=old.own))
     assert old.run in prune(local, 1).runs
     assert local.exists(old.own.path)
 
@@ -180,13 +181,13 @@ def test_a_run_of_many_days_is_not_harmed(local, set_sizes):
     Night(local).use(2).commit()
     slow = Night(local).use(1).use(3)
     pass_time(local, 30 * 24 * HOUR)
-    with slow.space.heartbeat():
-        while not local.exists(slow.space.scratch_path(leases.HEARTBEAT)):
+    with slow.workspace.heartbeat():
+        while not local.exists(slow.workspace.scratch_path(leases.HEARTBEAT)):
             time.sleep(0.001)
     pruned = prune(local, 1)
     assert (len(pruned.runs), pruned.at_work) == (2, (slow.run,))
     assert pruned.waiting
-    assert local.exists(slow.space.scratch_path("batch.parquet"))
+    assert local.exists(slow.workspace.scratch_path("batch.parquet"))
     assert listed(local.root, slow.commit().run) <= contents(local.root)
 
 
@@ -201,9 +202,9 @@ def test_a_run_that_was_taken_for_dead_cannot_commit(files):
 
 def test_a_commit_in_flight_is_waited_for_long_after_its_run_has_ended(local):
     night = Night(local).use(1)
-    night.space.prepare_commit(night.last.run)
-    local.write_bytes(night.space.run_path("manifest.json"), b"{}")
-    night.space.end(keep_segments=True)
+    night.workspace.prepare_commit(night.last.run)
+    local.write_bytes(night.workspace.run_path("manifest.json"), b"{}")
+    night.workspace.end(keep_segments=True)
     pass_time(local, 24 * HOUR)
     assert prune(local, 1).files == 0
     pass_time(local, 7 * 24 * HOUR)
@@ -252,7 +253,7 @@ def test_a_run_that_wakes_to_commit_during_a_prune_keeps_its_files(local):
     sleeper = Night(local).use(1)
     pass_time(local, HOUR)
     with just_before(
-        "unlink", leases.STARTED, lambda: sleeper.space.prepare_commit(sleeper.last.run)
+        "unlink", leases.STARTED, lambda: sleeper.workspace.prepare_commit(sleeper.last.run)
     ):
         assert prune(local, 1).at_work == (sleeper.run,)
     assert local.exists(sleeper.own.path)

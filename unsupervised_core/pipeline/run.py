@@ -71,7 +71,7 @@ class Run:
     ) -> None:
         self.job = job
         self.progress = progress
-        self._say = say
+        self._say, self._warn = say, say or to_stderr
         self._webhook = Webhook.of(job, say)
         self.results: Results | None = None  # once it has committed
         self.error: BaseException | None = None  # once it has failed
@@ -136,7 +136,7 @@ class Run:
                     sweep(files)
         self.results = results = Results(files, run=workspace.run)
         if files.is_local and latest.is_taken(Path(files.root)):
-            (self._say or to_stderr)(
+            self._warn(
                 f"{files.url('latest')} is not the store's link, so it does not show this "
                 "run. Move it away, and the next run makes the link."
             )
@@ -164,7 +164,7 @@ class Run:
         try:
             freed = prune(files, keep)
         except StoreError as error:  # The run is committed all the same.
-            (self._say or to_stderr)(f"Old runs were not pruned. {error}")
+            self._warn(f"Old runs were not pruned. {error}")
         else:
             if self._say:
                 self._say(freed.describe())
@@ -176,7 +176,7 @@ class Run:
         if self._say and self._local and not is_cached():
             self._say("The first run on a machine compiles its kernels, for about a minute.")
         cluster = self._local or str(self.job.scheduler)
-        with connect(cluster, self._say or to_stderr, self.job.max_stalled_hours) as client:
+        with connect(cluster, self._warn, self.job.max_stalled_hours) as client:
             check_store_is_shared(
                 client, workspace.files, workspace.lease_path, workspace.check_alive
             )

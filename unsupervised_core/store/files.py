@@ -151,12 +151,7 @@ class Files:
 
     def read_if_present(self, path: str) -> bytes | None:
         """Read a file that another process may remove at any moment."""
-        try:
-            return self.read_bytes(path)
-        except StoreError as error:
-            if is_missing(error):
-                return None
-            raise
+        return unless_missing(self.read_bytes, path)
 
     def read_verified(self, path: str) -> bytes:
         """Read a whole file, and verify its checksum."""
@@ -245,7 +240,7 @@ class Files:
 
     def read_row_group(self, file: StoredFile, number: int) -> pa.Table:
         with self.parquet(file) as parquet:
-            return parquet.read_row_group(number, use_threads=False)
+            return parquet.read_row_groups([number], use_threads=False)
 
     def write_ipc(self, path: str, table: pa.Table) -> StoredFile:
         """Write a scratch table in Arrow's IPC format, which costs a copy and no encoding."""
@@ -318,6 +313,16 @@ class Files:
 
 def is_missing(error: StoreError) -> bool:
     return isinstance(error.__cause__, FileNotFoundError | NotADirectoryError)
+
+
+def unless_missing(read: Callable[..., Result], *arguments: Any) -> Result | None:
+    """Call a function that reads a file, and return None if the file is not there."""
+    try:
+        return read(*arguments)
+    except StoreError as error:
+        if is_missing(error):
+            return None
+        raise
 
 
 def _create_object(fs: fsspec.AbstractFileSystem, url: str, data: bytes) -> None:

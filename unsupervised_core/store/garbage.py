@@ -14,7 +14,8 @@ from typing import Any
 
 from unsupervised_core.errors import StoreError
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.store import checksums, latest, leases
+from unsupervised_core.store import latest, leases
+from unsupervised_core.store.checksums import ChecksumError
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
 from unsupervised_core.store.files import SCRATCH, FileInfo, Files, is_missing
 from unsupervised_core.store.history import FAILURE, HISTORY, was_pruned
@@ -43,9 +44,7 @@ class Garbage:
     old: tuple[Commit, ...]  # of the committed runs that are to go
     active: tuple[str, ...]  # runs that may still commit
     expired: Mapping[str, leases.Lease]  # those of them whose heartbeat has stopped
-    of_runs: Mapping[
-        str, Sequence[FileInfo]
-    ]  # what no other run can reuse, by the run that wrote it
+    of_runs: Mapping[str, Sequence[FileInfo]]  # what no other run can reuse, by writer
     segments: tuple[FileInfo, ...]  # what no kept run lists, but any run may reuse
     records: tuple[FileInfo, ...]  # of old failures and of killed prunes
 
@@ -119,9 +118,7 @@ def is_ours(files: Files, of_old_runs: set[str], file: FileInfo) -> bool:
     try:
         files.describe(path) if path.endswith(".parquet") else files.read_verified(path)
     except StoreError as error:
-        if isinstance(
-            error.__cause__, checksums.ChecksumError | FileNotFoundError | PermissionError
-        ):
+        if isinstance(error.__cause__, ChecksumError | FileNotFoundError | PermissionError):
             return False
         raise
     return True

@@ -1,23 +1,20 @@
 """Every file of a store: those that its runs and commits list, and those that nothing lists."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
 
-from unsupervised_core.errors import StoreError
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store import checksums, latest
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
-from unsupervised_core.store.files import JOURNALS, SCRATCH, WORK, FileInfo, Files, is_missing
+from unsupervised_core.store.files import JOURNALS, SCRATCH, WORK, FileInfo, Files, unless_missing
 from unsupervised_core.store.garbage import PARTIAL, SEGMENT, is_ours
 from unsupervised_core.store.manifest import Manifest, listed_files, manifest_path, read_manifest
 from unsupervised_core.store.workspace import RUN_ID
 from unsupervised_core.types import StoredFile
 
-Record = TypeVar("Record")
 _OF_WRITER = re.compile(rf"{SCRATCH}/{RUN_ID.pattern}/.+")
 
 
@@ -42,9 +39,11 @@ def is_work(path: str) -> bool:
 def stored_runs(files: Files, *, oldest_first: bool = False) -> Iterator[StoredRun]:
     """Every committed run. A lost older commit is passed over."""
     numbers = commit_numbers(files)
-    commits = (_if_present(read_commit, files, it) for it in numbers[:: 1 if oldest_first else -1])
+    commits = (
+        unless_missing(read_commit, files, it) for it in numbers[:: 1 if oldest_first else -1]
+    )
     for run, own in groupby(filter(None, commits), lambda commit: commit.run):
-        yield StoredRun(_if_present(read_manifest, files, run), tuple(own))
+        yield StoredRun(unless_missing(read_manifest, files, run), tuple(own))
 
 
 def content_files(files: Files) -> list[StoredFile]:
@@ -70,7 +69,7 @@ def leftovers(files: Files, needed: Collection[str]) -> list[str]:
             return True
         if SEGMENT.fullmatch(file.path) or not file.path.startswith(folders):
             return False
-        return _if_present(_has_checksum, files, file) or is_ours(files, set(), file)
+        return unless_missing(_has_checksum, files, file) or is_ours(files, set(), file)
 
     return [
         file.path
@@ -90,15 +89,6 @@ def unlisted_tables(files: Files, needed: Collection[str]) -> list[str]:
         if path.endswith(".parquet") and path not in needed and not path.startswith(f"{JOURNALS}/")
         if SEGMENT.fullmatch(path) or is_work(path)
     ]
-
-
-def _if_present(read: Callable[[Files, Any], Record], files: Files, name: Any) -> Record | None:
-    try:
-        return read(files, name)
-    except StoreError as error:
-        if is_missing(error):
-            return None
-        raise
 
 
 def _has_checksum(files: Files, file: FileInfo) -> bool:

@@ -120,9 +120,8 @@ def _remove_segments(
 ) -> tuple[list[FileInfo], tuple[str, ...]]:
     """Return the removed files, and the runs that began just in time to prevent the removal."""
     removed: list[FileInfo] = []
-    with leases.prune_notice(
-        files, new_id(datetime.now(UTC)), [it.path for it in unused]
-    ) as notice:
+    paths = [it.path for it in unused]
+    with leases.prune_notice(files, new_id(datetime.now(UTC)), paths) as notice:
         # A run may have begun, or even committed, before the notice was up.
         garbage = find_garbage(files, (), keep)
         at_work = garbage.active
