@@ -27,7 +27,7 @@ def test_a_toy_source_runs_through_to_the_report(run):
 
 
 def test_later_nights_embed_only_the_partition_that_changed(run):
-    before = by_id(run("toy://3"), "key")
+    before = by_id(run("toy://3"), "items", "key")
 
     same = run("toy://3", scheduler=NOBODY).status()
     assert (same["commit"], same["rows_embedded"], same["rows_reused"]) == (2, 0, 3 * ROWS)
@@ -37,4 +37,4 @@ def test_later_nights_embed_only_the_partition_that_changed(run):
     status = results.status()
     assert (status["items_edited"], status["items_new"], status["items_removed"]) == (ROWS, 0, 0)
     assert (status["rows_embedded"], status["rows_reused"]) == (ROWS, 2 * ROWS)
-    assert by_id(results, "key") == before
+    assert by_id(results, "items", "key") == before

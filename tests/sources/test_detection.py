@@ -98,7 +98,7 @@ def test_a_row_counter_is_an_id_only_if_named(read, table, name, start):
 
 
 @pytest.mark.parametrize("name", ["id", "TicketId"])
-def test_a_key_from_one_is_the_id_unless_each_file_starts_anew(read, table, name):
+def test_a_key_from_one_is_the_id_unless_each_file_starts_again(read, table, name):
     path = table("in/a.csv", **{name: range(1, 13)}, text=SENTENCES)
     assert read(path)["id"] == [str(n) for n in range(1, 13)]
     assert read(path, id_column="").layout.ids == "content"

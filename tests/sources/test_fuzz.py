@@ -59,7 +59,7 @@ def test_a_damaged_file_is_refused_or_accounted_for(read, write, name):
 
 
 @pytest.mark.parametrize("name", ["table.csv", "texts.csv", "table.jsonl"])
-def test_cutting_a_damaged_file_into_pieces_changes_nothing(read, write, set_sizes, name):
+def test_cutting_a_damaged_file_into_ranges_changes_nothing(read, write, set_sizes, name):
     for data in mutants.mutants(SOUND[name], 10 * ROUNDS):
         outcomes = []
         for size in (1 << 20, 90):
@@ -70,12 +70,12 @@ def test_cutting_a_damaged_file_into_pieces_changes_nothing(read, write, set_siz
         assert outcomes[:1] == outcomes[1:], data
 
 
-def test_any_cell_is_a_number_a_date_a_vector_a_gap_or_a_fault():
+def test_any_cell_is_a_number_a_date_a_vector_missing_or_a_fault():
     phrases = mutants.phrases(2000 * ROUNDS)
     for parse, role in ((numbers.parse, "number"), (dates.parse, "date")):
         parsed = parse(pa.array(phrases), Column("x", role))
         for row, (cell, value) in enumerate(zip(phrases, parsed.values, strict=True)):
-            assert math.isnan(value) == (row in parsed.faults or numbers.is_gap(cell)), cell
+            assert math.isnan(value) == (row in parsed.faults or numbers.is_missing(cell)), cell
     matrix, faults = vectors.parse(pa.array([f"[1, {it}]" for it in phrases]), 2)
     good = np.delete(matrix, list(faults), axis=0)
     assert np.isfinite(good).all()

@@ -58,7 +58,7 @@ def test_a_cell_merged_downwards_counts_for_each_row(read, workbook):
     assert read(path)["input.site"] == ["n", "n", "s"]
 
 
-def test_a_sheet_of_notes_is_passed_over_and_named(read, workbook):
+def test_a_sheet_of_notes_is_skipped_and_named(read, workbook):
     got = read(workbook(about=[["Read me"], ["Weights are in kg"]], data=TABLE))
     assert got["content"] == ROWS
     assert 'not "about"' in got.notes

@@ -11,12 +11,7 @@ import pyarrow as pa
 
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.columns import cells, numbers
-from unsupervised_core.sources.protocol import (
-    CHUNK_BYTES,
-    Partition,
-    ReadOptions,
-    RowBatch,
-)
+from unsupervised_core.sources.protocol import CHUNK_BYTES, Partition, ReadOptions, RowBatch
 
 
 def read_rows(partition: Partition, options: ReadOptions) -> Generator[RowBatch, None, None]:

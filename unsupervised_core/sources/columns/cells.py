@@ -21,7 +21,7 @@ _BLOCK_CHARS = 1000
 _BLOCK = re.compile(rf".{{1,{_BLOCK_CHARS}}}[^\0-\x7f]{{0,200}}", re.DOTALL)
 
 # Cells that stand for a missing value in a column of any type, in lower case.
-GAPS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
+MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
 
 
 def split_names(names: Iterable[str], known: Container[str]) -> list[str]:
@@ -83,7 +83,7 @@ def normalised(form: Literal["NFC", "NFKC"], text: str) -> str:
 
 def plain_category(cell: str) -> str | None:
     category = " ".join(normalised("NFKC", cell).split())
-    return None if category.casefold() in GAPS else category
+    return None if category.casefold() in MISSING else category
 
 
 def category_key(category: str) -> str:

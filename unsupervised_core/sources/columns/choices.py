@@ -310,7 +310,7 @@ def _is_numbered_dates(profile: ColumnProfile) -> bool:
     """Whether a column named as a date holds a spreadsheet's serials, or days such as 20240131."""
     if profile.holds not in ("numbers", "mixed", "words") or not _DATE_NAME.fullmatch(profile.name):
         return False
-    seen = [cell for cell in profile.examples if not numbers.is_gap(cell)]
+    seen = [cell for cell in profile.examples if not numbers.is_missing(cell)]
     numbered = [cell for cell in seen if not dates.readings(cell)]
     return bool(numbered) and None not in map(dates.from_number, numbered)
 

@@ -126,7 +126,7 @@ def _holds_ids(profile: ColumnProfile, sample: TableSample) -> bool:
         return False
     if profile.is_extra or profile.words >= 3:
         return False
-    # "NA" is a gap in a measurement, but it can be an id.
+    # "NA" is missing in a measurement, but it can be an id.
     texts = (map(cells.as_text, chunks) for chunks in profile.chunks_by_partition.values())
     ids = [it.filter(pc.not_equal(it, "")) for it in map(pa.concat_arrays, map(list, texts))]
     empty = sample.rows - sum(map(len, ids))

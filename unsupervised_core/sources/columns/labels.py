@@ -14,8 +14,8 @@ _LABEL = re.compile(r"(.*[ _.-])?labels?([ _.-](id|name|text))?|ground[ _.-]?tru
 # These name ordinary features too, so they count only where much of the column is still blank.
 _PERHAPS_LABEL = re.compile(r"class|target|annotation|intent|outcome", re.IGNORECASE)
 _PARTLY = 0.9
-# How R, pandas, databases and spreadsheets write a gap. "None" and "N/A" may well be classes.
-_GAPS = ("", "NA", "NaN", "nan", "<NA>", "NULL", "\\N")
+# How R, pandas, databases and spreadsheets write a null. "None" and "N/A" may well be classes.
+_MISSING_LABELS = ("", "NA", "NaN", "nan", "<NA>", "NULL", "\\N")
 SHEET_ERRORS = ("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
 
 
@@ -42,7 +42,7 @@ def text_of(value: Any) -> str | None:
 
 
 def texts_of(column: pa.Array) -> pa.Array:
-    """Whole numbers become floats where a column has a gap."""
+    """Whole numbers become floats where a column has a null."""
     if not pa.types.is_floating(column.type):
         return cells.as_text(column)
     if column.type != pa.float64():  # By way of text, 0.1 stays 0.1.
@@ -52,9 +52,9 @@ def texts_of(column: pa.Array) -> pa.Array:
 
 
 def of_cells(column: pa.Array) -> pa.Array:
-    """Each cell as a label; null where it is blank, a gap or an error."""
+    """Each cell as a label; null where it is blank, missing or an error."""
     texts = pc.utf8_trim_whitespace(texts_of(column))
-    # pandas writes whole numbers so once their column has a gap.
+    # pandas writes whole numbers so once their column has a null.
     texts = pc.replace_substring_regex(texts, r"^(-?(?:0|[1-9][0-9]*))\.0$", r"\1")
-    is_gap = pc.is_in(texts, pa.array(_GAPS + SHEET_ERRORS))
-    return pc.if_else(is_gap, pa.scalar(None, pa.string()), texts)
+    is_missing = pc.is_in(texts, pa.array(_MISSING_LABELS + SHEET_ERRORS))
+    return pc.if_else(is_missing, pa.scalar(None, pa.string()), texts)

@@ -21,9 +21,8 @@ from unsupervised_core.types import Column
 
 Mark = Literal[".", ","]
 
-GAPS = cells.GAPS  # TEMPORARY
 # These may be a category's name, but they are no number or date.
-_NO_VALUE = cells.GAPS | {
+_MISSING_NUMBERS = cells.MISSING | {
     *("none", "nil", "nat", "n.a.", "n.d.", "-nan", "missing", "unknown", "not available", "tbd"),
     *("not applicable", "undefined", "(null)", "(blank)", "?", ".", "..", "...", "-", "--", "---"),
     *("\u2013", "\u2014", "0000-00-00", "0000-00-00 00:00:00"),
@@ -51,7 +50,7 @@ _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 @dataclass(frozen=True)
 class Parsed:
-    """A column's values. A gap or a fault is NaN."""
+    """A column's values. A missing value or a fault is NaN."""
 
     values: NDArray[np.float64]  # (rows,) or (rows, dims)
     faults: dict[int, str]  # the reason, by row
@@ -69,12 +68,12 @@ class WrittenNumber:
         return len(set(self.readings.values())) > 1
 
 
-def is_gap(text: str) -> bool:
+def is_missing(text: str) -> bool:
     folded = text.strip().casefold()
-    return folded in _NO_VALUE or _SHEET_ERROR.fullmatch(folded) is not None
+    return folded in _MISSING_NUMBERS or _SHEET_ERROR.fullmatch(folded) is not None
 
 
-def written(text: str) -> WrittenNumber | None:
+def parse_cell(text: str) -> WrittenNumber | None:
     """Take a number apart; None if the text is no number."""
     if len(text) > _MAX_CHARS:
         return None
@@ -131,9 +130,11 @@ def seconds(array: pa.Array) -> NDArray[np.float64]:
 
 
 def parse_each(text: pa.Array, read: Callable[[str], float | str]) -> Parsed:
-    """Apply `read`, which gives a value or a fault, once to each distinct cell that is no gap."""
+    """Apply `read`, which gives a value or a fault, once to each distinct cell that has a value."""
     encoded = text.dictionary_encode()
-    results = [math.nan if is_gap(cell) else read(cell) for cell in encoded.dictionary.to_pylist()]
+    results = [
+        math.nan if is_missing(cell) else read(cell) for cell in encoded.dictionary.to_pylist()
+    ]
     results.append(math.nan)
     codes = encoded.indices.fill_null(len(results) - 1).to_numpy()
     failed = np.array([isinstance(result, str) for result in results])
@@ -150,7 +151,7 @@ def _value(cell: str, column: Column) -> float | str:
     if (flag := _FLAGS.get(cell.strip().casefold())) is not None:
         return flag
     where = f"{cells.quoted(cell)} in {cells.quoted(column.name)}"
-    number = written(cell)
+    number = parse_cell(cell)
     if number is None or number.unit.casefold() not in ("", column.unit.casefold()):
         return f"{where} is not a number" + (f" of {column.unit}" if column.unit else "")
     if not number.is_ambiguous:
@@ -158,3 +159,7 @@ def _value(cell: str, column: Column) -> float | str:
     if column.decimal is None and "," in cell:
         return f"{where} may have a decimal or a thousands comma; say which with --decimal"
     return number.readings[column.decimal or "."]
+
+
+is_gap = is_missing  # TEMPORARY
+written = parse_cell  # TEMPORARY

@@ -56,7 +56,7 @@ def _is_bare_vector(cell: str) -> bool:
 def _below_captions(seen: list[str]) -> list[str]:
     """Survey tools put the question and its code under the name of a column of numbers."""
     top, rest = seen[:_CAPTION_ROWS], seen[_CAPTION_ROWS:]
-    is_typed = (numbers.written(cell) or dates.readings(cell) for cell in rest)
+    is_typed = (numbers.parse_cell(cell) or dates.readings(cell) for cell in rest)
     are_captions = len(set(top)) == _CAPTION_ROWS and min(map(len, top)) > 4
     return rest if are_captions and len(rest) >= _ROWS_BELOW_CAPTIONS and all(is_typed) else seen
 
@@ -90,10 +90,10 @@ class ColumnProfile:
 
     @cached_property
     def text(self) -> pa.Array:
-        """The cells that are no gaps."""
+        """The cells that have a value."""
         text = pa.concat_arrays([cells.as_text(chunk) for chunk in self.chunks])
         text = pc.utf8_trim_whitespace(text.drop_null())
-        return text.filter(pc.invert(pc.is_in(pc.ascii_lower(text), pa.array(cells.GAPS))))
+        return text.filter(pc.invert(pc.is_in(pc.ascii_lower(text), pa.array(cells.MISSING))))
 
     @cached_property
     def distinct(self) -> pa.Array:
@@ -154,14 +154,14 @@ class ColumnProfile:
             distinct = pa.concat_arrays(
                 [pointed.filter(s)[:1] for s in (either, pc.invert(either))]
             )
-        found = {cell: numbers.written(cell) for cell in distinct[:_MAX_DISTINCT].to_pylist()}
+        found = {cell: numbers.parse_cell(cell) for cell in distinct[:_MAX_DISTINCT].to_pylist()}
         return {cell: number for cell, number in found.items() if number}
 
     @cached_property
     def unit(self) -> str:
         if self.is_typed_number or self.is_plain_numbers:
             return ""
-        units = Counter(number.unit for number in map(numbers.written, self.examples) if number)
+        units = Counter(number.unit for number in map(numbers.parse_cell, self.examples) if number)
         unit, count = next((pair for pair in units.most_common() if pair[0]), ("", 0))
         is_symbol = not any(map(str.isalpha, unit))
         return unit if is_symbol or 2 * count > units.total() else ""
@@ -206,7 +206,7 @@ class ColumnProfile:
             return "nothing"
         if self.is_typed_number or self.is_plain_numbers:
             return "numbers"
-        return self._holds_as_text([cell for cell in self.examples if not numbers.is_gap(cell)])
+        return self._holds_as_text([cell for cell in self.examples if not numbers.is_missing(cell)])
 
     def _holds_as_text(self, seen: list[str]) -> Holds:
         if not seen:
@@ -225,7 +225,9 @@ class ColumnProfile:
         if self.names_images and self._has_files(seen):
             return "images"
         seen = _below_captions(seen)
-        as_numbers = sum(bool(n and n.unit in ("", self.unit)) for n in map(numbers.written, seen))
+        as_numbers = sum(
+            bool(n and n.unit in ("", self.unit)) for n in map(numbers.parse_cell, seen)
+        )
         as_dates = sum(map(bool, map(dates.readings, seen)))
         typed = max(as_numbers, as_dates)
         if 2 * typed <= len(seen):

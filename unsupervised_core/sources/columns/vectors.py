@@ -1,4 +1,8 @@
-"""Reads a column of vectors: lists of numbers, or such lists written as text."""
+"""Parses a column of vectors: lists of numbers, or such lists written as text.
+
+The text may be as JSON, PostgreSQL, NumPy or PyTorch print it, such as `array([0.1, 0.2])`.
+A vector that is null, has the wrong length or is not finite in float32 rejects its row.
+"""
 
 from collections.abc import Sequence
 
@@ -100,10 +104,8 @@ def narrow(
 ) -> tuple[Floats, dict[int, str]]:
     """Convert rows of numbers to float32, and give the reason for each row that is not finite."""
     with np.errstate(over="ignore", invalid="ignore"):
-        # Adding zero turns -0 into 0, so that equal vectors have equal bytes.
-        matrix = np.ascontiguousarray(given - origin if origin else given, np.float32) + np.float32(
-            0
-        )
+        matrix = np.ascontiguousarray(given - origin if origin else given, np.float32)
+        matrix = matrix + np.float32(0)  # turns -0 into 0, so that equal vectors have equal bytes
     finite = np.isfinite(matrix)
     faults = {}
     for row in np.flatnonzero(~finite.all(axis=1)).tolist():

@@ -12,15 +12,12 @@ from collections import Counter
 from dataclasses import replace
 
 from unsupervised_core.sources.files import opening, unsupported
-from unsupervised_core.sources.files.names import (
-    is_documentation,
-    is_metadata,
-    natural_order,
-)
+from unsupervised_core.sources.files.names import is_documentation, is_metadata, natural_order
 from unsupervised_core.sources.files.opening import InputFile
 from unsupervised_core.sources.files.selection import FEW_FIGURES
 from unsupervised_core.sources.readers import TABLES, archives, format_of
 
+_BACKED_UP = TABLES | {"archive"}
 _MAX_STRAY_FILES = 2
 _DATA_RATIO = 4  # times, by which data outweighs a list of its classes or a sample submission
 _COMPARED_FILES, _COMPARED_BYTES = 8, 64
@@ -43,7 +40,7 @@ def mark_backups(files: list[InputFile]) -> list[InputFile]:
 
     Loose images and documents are items whatever their names, and are grouped if they are copies.
     """
-    candidates = [file for file in files if file.format in (*TABLES, "archive")]
+    candidates = [file for file in files if file.format in _BACKED_UP]
     stems = {(file.root, _stem(file)) for file in candidates}
     names = {(file.root, file.name) for file in candidates}
 
@@ -62,11 +59,7 @@ def mark_backups(files: list[InputFile]) -> list[InputFile]:
     # Where a folder holds nothing else but a note or a figure, the backups are its data.
     others = [file for file in files if file.url not in backups and _is_data(file)]
     counts = Counter(file.root for file in others)
-    roots = {
-        f.root
-        for f in others
-        if f.format in (*TABLES, "archive") or counts[f.root] > _MAX_STRAY_FILES
-    }
+    roots = {f.root for f in others if f.format in _BACKED_UP or counts[f.root] > _MAX_STRAY_FILES}
     return [
         replace(f, is_backup=True) if f.url in backups and f.root in roots else f for f in files
     ]
@@ -93,8 +86,7 @@ def _fingerprints(tables: list[InputFile]) -> set[str | bytes]:
     """The names of some tables, and their first bytes, which hold a header or a first key."""
     found: set[str | bytes] = {_stem(file).rpartition("/")[2] for file in tables}
     for file in tables[:_COMPARED_FILES]:
-        with opening.reading(file), opening.open_bytes(file) as stream:
-            start = stream.read(_COMPARED_BYTES).removeprefix(codecs.BOM_UTF8)
+        start = _first_bytes(file, _COMPARED_BYTES).removeprefix(codecs.BOM_UTF8)
         # A line of JSON goes on with a value, and a binary format with data.
         ends = rb"[:\r\n]" if file.format in ("delimited", "json") else rb"(?<=....)"
         found.add(re.split(ends, start, maxsplit=1)[0])
@@ -102,8 +94,7 @@ def _fingerprints(tables: list[InputFile]) -> set[str | bytes]:
 
 
 def _is_data(file: InputFile) -> bool:
-    is_read = file.format in (*TABLES, "archive", "image", "document")
-    return is_read and not (is_documentation(file.name) or is_metadata(file.name))
+    return file.format != "unknown" and not (is_documentation(file.name) or is_metadata(file.name))
 
 
 def _stem(file: InputFile) -> str:
@@ -126,10 +117,8 @@ def expand_zips(files: list[InputFile]) -> list[InputFile]:
         loose.setdefault(_name_and_size(file), []).append(file)
 
     def is_unpacked(member: InputFile) -> bool:
-        return any(
-            _first_bytes(member) == _first_bytes(file)
-            for file in loose.get(_name_and_size(member), ())
-        )
+        alike = loose.get(_name_and_size(member), ())
+        return any(_first_bytes(member) == _first_bytes(file) for file in alike)
 
     found: list[InputFile] = []
     of_tables = others = 0
@@ -155,9 +144,9 @@ def _name_and_size(file: InputFile) -> tuple[str, int]:
     return posixpath.basename(file.name), file.size
 
 
-def _first_bytes(file: InputFile) -> bytes:
+def _first_bytes(file: InputFile, count: int = _COPY_BYTES) -> bytes:
     with opening.reading(file), opening.open_bytes(file) as stream:
-        return stream.read(_COPY_BYTES)
+        return stream.read(count)
 
 
 def _tables_in(file: InputFile) -> list[InputFile]:
@@ -168,9 +157,7 @@ def _tables_in(file: InputFile) -> list[InputFile]:
     tables = sum(kinds[form] for form in TABLES)
     if not tables or kinds["document"] > tables or kinds["image"] > min(tables, FEW_FIGURES):
         return []
-    return [
-        _as_file(member, file) for member in sorted(inside, key=lambda it: natural_order(it.name))
-    ]
+    return [_as_file(it, file) for it in sorted(inside, key=lambda it: natural_order(it.name))]
 
 
 def _as_file(member: archives.ArchiveMember, archive: InputFile) -> InputFile:

@@ -26,11 +26,7 @@ from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.files import backups, opening, unsupported
-from unsupervised_core.sources.files.names import (
-    is_documentation,
-    is_junk,
-    natural_order,
-)
+from unsupervised_core.sources.files.names import is_documentation, is_junk, natural_order
 from unsupervised_core.sources.files.opening import InputFile
 from unsupervised_core.sources.files.partitions import FilePartition
 from unsupervised_core.sources.files.unsupported import LakehouseGuard

@@ -16,10 +16,7 @@ from unsupervised_core.job import Job
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.profiles import evenly_spaced
 from unsupervised_core.sources.files import opening, unsupported
-from unsupervised_core.sources.files.names import (
-    is_documentation,
-    is_metadata,
-)
+from unsupervised_core.sources.files.names import is_documentation, is_metadata
 from unsupervised_core.sources.files.opening import InputFile
 from unsupervised_core.sources.files.partitions import FilePartition, files_of
 from unsupervised_core.sources.protocol import Partition
@@ -36,6 +33,11 @@ KIND_OF_FEATURES: dict[str, Kind] = {
     "dinov2": "image",
     "resnet": "image",
     "pixels": "image",
+}
+_FORMATS_OF_FAMILY = {
+    "image": ("image", "archive"),
+    "document": ("document", "archive"),
+    "vector": ("npy", "npz"),
 }
 _FAMILY_OF_KIND: dict[Kind, Family] = {"image": "image", "vector": "vector"}
 FEW_FIGURES = 10  # More images than this do not just illustrate a table.
@@ -69,12 +71,8 @@ def _candidates(files: Sequence[InputFile]) -> list[InputFile]:
 def data_files(files: Sequence[InputFile], family: Family) -> list[InputFile]:
     """The files that hold the items of this family."""
     data = _candidates(files)
-    if family == "image":
-        return [file for file in data if file.format in ("image", "archive")]
-    if family == "vector":
-        return [file for file in data if file.format in ("npy", "npz")]
-    if family == "document":
-        return [file for file in data if file.format in ("document", "archive")]
+    if family != "table":
+        return [file for file in data if file.format in _FORMATS_OF_FAMILY[family]]
     tables = [file for file in data if file.format in TABLES]
     if not tables:
         return [file for file in data if file.format == "document"]
@@ -130,9 +128,8 @@ def choose_family(files: Sequence[InputFile], job: Job) -> Family:
     if documents > len(tables):
         # One text file is no collection of documents: its lines are the items.
         first, *others = data_files(files, "document")
-        return (
-            "table" if first.is_named and first.format == "document" and not others else "document"
-        )
+        is_one_file = first.is_named and first.format == "document" and not others
+        return "table" if is_one_file else "document"
     if not tables:
         raise InputError(
             f"--features {job.features} reads text, and the input holds images. Leave it out."
@@ -182,9 +179,8 @@ def describe_skipped(files: Sequence[InputFile], family: Family) -> list[str]:
             "Check the input, or give another store with --out."
         )
     # A shell's pattern names every file, a README too.
-    if named := [
-        f for f in others if f.is_named and f.format != "unknown" and not is_documentation(f.name)
-    ]:
+    named = [it for it in others if it.is_named and it.format != "unknown"]
+    if named := [it for it in named if not is_documentation(it.name)]:
         raise InputError(
             f"{named[0].source} is no {family} file, as the other inputs are. "
             "Leave it out, or give it a job of its own."
@@ -249,7 +245,7 @@ def _vector_length(file: InputFile) -> int | None:
 
 
 def id_prefixes(files: Sequence[InputFile], previous: Layout | None) -> tuple[tuple[str, str], ...]:
-    """Give each input folder the start of its ids: its name if its paths clash, and for good."""
+    """What each input folder's ids start with: its name if paths clash. A prefix never changes."""
     known = dict(previous.prefixes) if previous else {}
     counts = Counter(file.name for file in files)
     clashing = {file.root for file in files if counts[file.name] > 1}

@@ -20,9 +20,7 @@ from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.sampling import TableSample, sample_table
 from unsupervised_core.sources.files import opening
-from unsupervised_core.sources.files.names import (
-    is_metadata,
-)
+from unsupervised_core.sources.files.names import is_metadata
 from unsupervised_core.sources.files.opening import InputFile
 from unsupervised_core.sources.files.partitions import FilePartition
 from unsupervised_core.sources.protocol import ReadOptions

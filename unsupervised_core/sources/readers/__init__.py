@@ -45,8 +45,8 @@ FORMATS = {
     "parquet": FileFormat(
         "parquet parq pq", parquet.read, parquet.split, (b"PAR1",), has_nested_cells=True
     ),
-    "npy": FileFormat("npy", arrays.read_npy, arrays.split_npy, (b"\x93NUMPY",), is_matrix=True),
-    "npz": FileFormat("npz", arrays.read_npz),
+    "npy": FileFormat("npy", arrays.read, arrays.split_npy, (b"\x93NUMPY",), is_matrix=True),
+    "npz": FileFormat("npz", arrays.read),
     # Each file of these formats is an item, or holds files that are. A document may be lines too.
     "document": FileFormat("txt md markdown", delimited.read, delimited.split, is_streamed=True),
     "image": FileFormat(

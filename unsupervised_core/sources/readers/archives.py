@@ -11,9 +11,7 @@ from unsupervised_core.sources import streams
 from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.names import is_junk
 from unsupervised_core.sources.files.opening import WHOLE, FileRange, InputFile
-from unsupervised_core.sources.protocol import (
-    ReadOptions,
-)
+from unsupervised_core.sources.protocol import ReadOptions
 
 # A tar file keeps a long name or a member's details in an entry of their own, which is read whole.
 _MAX_EXTENDED_HEADER_BYTES = 1 << 20

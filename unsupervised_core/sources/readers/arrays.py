@@ -22,11 +22,7 @@ from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns import cells, vectors
 from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.opening import FileRange, InputFile
-from unsupervised_core.sources.protocol import (
-    CHUNK_BYTES,
-    ReadOptions,
-    RowBatch,
-)
+from unsupervised_core.sources.protocol import CHUNK_BYTES, ReadOptions, RowBatch
 
 _NUMBERS, _TEXTS = "fiub", "US"
 _MAX_ARRAYS = 256  # of one file; more are an array for each item, and each is held open
@@ -58,14 +54,12 @@ class NpyArray:
         columns = np.stack([self._values(i * total + first, count) for i in range(self.dims)])
         return columns.T.reshape((count, *inner), order="F").reshape(count, -1)
 
-    def vectors(self, first: int, count: int) -> pa.Array:
-        wide = np.float64 if self.dtype.itemsize > 4 else np.float32
-        return vectors.as_column(np.ascontiguousarray(self.rows(first, count), wide))
-
     def column(self, first: int, count: int) -> pa.Array:
-        if len(self.shape) > 1 and self.dtype.kind in _NUMBERS:
-            return self.vectors(first, count)
-        return cells.column_of(self.rows(first, count).ravel().tolist())
+        block = self.rows(first, count)
+        if len(self.shape) == 1 or self.dtype.kind not in _NUMBERS:
+            return cells.column_of(block.ravel().tolist())
+        wide = np.float64 if self.dtype.itemsize > 4 else np.float32
+        return vectors.as_column(np.ascontiguousarray(block, wide))
 
     def _values(self, position: int, count: int) -> np.ndarray:
         size = count * self.dtype.itemsize
@@ -104,32 +98,42 @@ def _only_array(file: InputFile, stack: ExitStack) -> NpyArray | None:
     return found[0] if len(found) == 1 else None
 
 
-def _as_item(file: InputFile) -> Iterator[RowBatch]:
+def _item_vector(file: InputFile, stack: ExitStack) -> NpyArray:
+    array = _only_array(file, stack)
+    if not array or math.prod(array.shape) != max(array.shape):
+        raise InputError(
+            f"{file.source} does not hold one vector, as the other files do. Move it out of "
+            "the input, or give the others by a pattern."
+        )
+    array = replace(array, shape=(1, max(array.shape)), fortran=False)
+    _check_dims(array, file)
+    return array
+
+
+def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
     with ExitStack() as stack:
-        array = _only_array(file, stack)
-        if not array or math.prod(array.shape) != max(array.shape):
-            raise InputError(
-                f"{file.source} does not hold one vector, as the other files do. Move it out of "
-                "the input, or give the others by a pattern."
-            )
-        array = replace(array, shape=(1, max(array.shape)), fortran=False)
-        _check_dims(array, file)
-        yield RowBatch(pa.table({"vector": array.vectors(0, 1)}), np.arange(1))
-
-
-def read_npy(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
-    if options.file_is_item:
-        yield from _as_item(file)
-        return
-    with opening.open_seekable(file) as stream:
-        opening.check_unchanged(file, part)
-        array = _open_npy(stream, file)
-        if part.is_whole and array.shape == (options.dims,):
-            array = replace(array, shape=(1, *array.shape))
-        stop = array.shape[0] if part.stop is None else part.stop
-        for first, count in _chunk_bounds([array], part.start, stop):
-            table = pa.table({"vector": array.vectors(first, count)})
-            yield RowBatch(table, np.arange(first, first + count))
+        skipped: list[str] = []
+        if options.file_is_item:
+            columns = {"vector": _item_vector(file, stack)}
+        elif file.format == "npz":
+            columns = _columns(found := _members(file, stack), file, options)
+            skipped = [name for name in found if name not in columns]
+        else:
+            stream = stack.enter_context(opening.open_seekable(file))
+            opening.check_unchanged(file, part)
+            array = _open_npy(stream, file)
+            if len(shape := array.shape) == 1:  # one vector, or else one number for each item
+                shape = (1, *shape) if part.is_whole and shape == (options.dims,) else (*shape, 1)
+            columns = {"vector": replace(array, shape=shape)}
+        note = f"{file.source}: passed over the array(s) {cells.listed(skipped)}."
+        arrays, names = list(columns.values()), cells.unique_names(columns)
+        row_bytes = sum(max(4 * it.dims, it.row_bytes) for it in arrays)
+        step = max(1, min(SIZES.batch_rows, CHUNK_BYTES // row_bytes))
+        stop = arrays[0].shape[0] if part.stop is None else part.stop
+        for first in range(part.start, stop, step):
+            count = min(step, stop - first)
+            table = pa.table([it.column(first, count) for it in arrays], names)
+            yield RowBatch(table, np.arange(first, first + count), notes=[note] if skipped else [])
 
 
 def split_npy(file: InputFile, options: ReadOptions, target_bytes: int) -> Iterator[FileRange]:
@@ -141,22 +145,6 @@ def split_npy(file: InputFile, options: ReadOptions, target_bytes: int) -> Itera
     for start in range(0, rows, step):
         stop = min(start + step, rows)
         yield FileRange(start, stop, (stop - start) * array.row_bytes)
-
-
-def read_npz(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
-    """The arrays of a .npz file that are as long as its vectors. A pickled one is never loaded."""
-    if options.file_is_item:
-        yield from _as_item(file)
-        return
-    with ExitStack() as stack:
-        found = _members(file, stack)
-        kept = _columns(found, file, options)
-        others = [name for name in found if name not in kept]
-        notes = [f"{file.source}: passed over the array(s) {cells.listed(others)}."] * bool(others)
-        arrays = list(kept.values())
-        for first, count in _chunk_bounds(arrays, 0, arrays[0].shape[0]):
-            table = pa.table([it.column(first, count) for it in arrays], cells.unique_names(kept))
-            yield RowBatch(table, np.arange(first, first + count), notes=notes)
 
 
 def _header(stream: IO[bytes]) -> NpyArray:
@@ -181,13 +169,6 @@ def _check_dims(array: NpyArray, file: InputFile) -> None:
         )
 
 
-def _chunk_bounds(arrays: list[NpyArray], start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """The first row and the length of each chunk."""
-    row_bytes = sum(max(4 * array.dims, array.row_bytes) for array in arrays)
-    size = max(1, min(SIZES.batch_rows, CHUNK_BYTES // row_bytes))
-    return ((first, min(size, stop - first)) for first in range(start, stop, size))
-
-
 def _members(file: InputFile, stack: ExitStack) -> dict[str, NpyArray]:
     archive = stack.enter_context(
         opening.open_zip(stack.enter_context(opening.open_seekable(file)))
@@ -210,6 +191,7 @@ def _members(file: InputFile, stack: ExitStack) -> dict[str, NpyArray]:
 def _columns(
     found: dict[str, NpyArray], file: InputFile, options: ReadOptions
 ) -> dict[str, NpyArray]:
+    """The arrays of a .npz file that are as long as its vectors. A pickled one is never loaded."""
     usable = {
         name: array
         for name, array in found.items()

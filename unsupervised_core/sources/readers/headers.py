@@ -31,9 +31,7 @@ _MAX_EXTRA_ROWS = 3
 _CAPTION_WORDS = 3
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 12, 200
 _STRAY_SHARE = 0.2  # of the cells in a column of numbers or codes, which may be words
-_SURVEY_TOOL_MARKER = re.compile(
-    r'\{"ImportId":.*|(Open-Ended )?Response'
-)  # Qualtrics and SurveyMonkey
+_QUESTIONNAIRE = re.compile(r'\{"ImportId":.*|(Open-Ended )?Response')  # Qualtrics, SurveyMonkey
 _CAPTION = re.compile(r"[(\[].*[)\]]|.*[?:]")
 _CODE = re.compile(r"\S*\d\S*")
 
@@ -55,7 +53,7 @@ class Header:
 def _is_value(cell: str) -> bool:
     """Whether a cell holds a number, a date or a vector, which a name seldom does."""
     cell = cell.strip()
-    number = numbers.written(cell)
+    number = numbers.parse_cell(cell)
     if number and not (number.unit.isalpha() and " " not in cell):  # "1st" and "3d" are names
         return True
     return bool(dates.readings(cell) or re.match(r"\[\s*-?[\d.]", cell))
@@ -68,7 +66,7 @@ def count_filled(row: Sequence[str]) -> int:
 def is_total(row: Sequence[str]) -> bool:
     """Whether a table's last row sums the others."""
     first, *rest = [cell.strip() for cell in row if cell.strip()] or [""]
-    return bool(rest and _TOTAL.fullmatch(first)) and all(map(numbers.written, rest))
+    return bool(rest and _TOTAL.fullmatch(first)) and all(map(numbers.parse_cell, rest))
 
 
 def is_rule(row: Sequence[str]) -> bool:
@@ -144,7 +142,7 @@ def _start(head: Grid, expected: frozenset[str], header: bool | None) -> int:
         if not is_full or (count == 1 and row[0].startswith(("# ", FENCE))):
             continue
         below = [head[j] for j in rows[position + 1 :]]
-        # In a narrow table a row with a gap looks like a title, so the names must be evident.
+        # In a narrow table a half-empty row looks like a title, so the names must be evident.
         is_clear = width > 2 or len(head[rows[0]]) < len(row) or _has_evidence(row, below)
         if position and below and (header or (_is_names(row) and is_clear)):
             return i
@@ -175,10 +173,10 @@ def _has_evidence(row: Sequence[str], body: Grid) -> bool:
     """Whether the row has a word above a column of numbers, dates, vectors or sentences."""
     heads_sentences = False
     for column, cell in enumerate(row[:_SAMPLED_COLUMNS]):
-        if numbers.is_gap(cell) or _is_value(cell):
+        if numbers.is_missing(cell) or _is_value(cell):
             continue
         seen = [other[column] for other in body[:_SAMPLED_ROWS] if column < len(other)]
-        seen = [other for other in seen if not numbers.is_gap(other)]
+        seen = [other for other in seen if not numbers.is_missing(other)]
         if 2 * sum(map(_is_value, seen)) > len(seen):
             return True
         is_word = cell.strip().replace("_", "").isalnum()
@@ -243,12 +241,12 @@ def _count_extra_rows(names: Sequence[str], rows: Grid) -> int:
 
 def _column(body: Grid, position: int) -> list[str]:
     found = (row[position].strip() for row in body if position < len(row))
-    return [cell for cell in found if not numbers.is_gap(cell)]
+    return [cell for cell in found if not numbers.is_missing(cell)]
 
 
 def _has_marker(row: Sequence[str], body: Grid) -> bool:
     return any(
-        _SURVEY_TOOL_MARKER.fullmatch(it) and it not in _column(body, i) for i, it in enumerate(row)
+        _QUESTIONNAIRE.fullmatch(it) and it not in _column(body, i) for i, it in enumerate(row)
     )
 
 
@@ -264,7 +262,7 @@ def _describes_columns(row: Sequence[str], names: Sequence[str], body: Grid) -> 
     for position, (cell, name) in enumerate(
         zip(map(str.strip, row[:_SAMPLED_COLUMNS]), names, strict=False)
     ):
-        if numbers.is_gap(cell):
+        if numbers.is_missing(cell):
             continue
         column = _column(body, position)
         if cell in column:

@@ -21,11 +21,7 @@ from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.arrow import bounded_slices, row_batch
 from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.opening import FileRange, InputFile
-from unsupervised_core.sources.protocol import (
-    CHUNK_BYTES,
-    ReadOptions,
-    RowBatch,
-)
+from unsupervised_core.sources.protocol import CHUNK_BYTES, ReadOptions, RowBatch
 
 # Nested values may decode to far more than the file says, so a few rows are measured.
 _PROBE_ROWS = 64

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -16,11 +17,7 @@ from unsupervised_core.limits import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.opening import FileRange, InputFile
-from unsupervised_core.sources.protocol import (
-    BrokenRow,
-    ReadOptions,
-    RowBatch,
-)
+from unsupervised_core.sources.protocol import BrokenRow, ReadOptions, RowBatch
 from unsupervised_core.sources.readers import headers
 
 _CHUNK_CELLS = 100_000
@@ -77,22 +74,16 @@ def _load(book: Any, name: str) -> Any:
         return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
-def _merged_ranges(sheet: Any) -> list[Any]:
-    from python_calamine import MergedCellsNotSupported
-
-    try:
-        return sheet.merged_cell_ranges or []
-    except MergedCellsNotSupported:
-        return []
-
-
 def _filled_rows(sheet: Any) -> Iterator[list[Any]]:
     """The rows from the first with a value. A cell merged downwards counts for each of its rows."""
+    from python_calamine import MergedCellsNotSupported
+
     (top, left), (bottom, right) = sheet.start, sheet.end
     merged: dict[int, list[tuple[int, int]]] = {}
-    for (first, column), (last, end) in _merged_ranges(sheet):
-        if column == end and left <= column <= right:
-            merged.setdefault(first, []).append((column - left, last))
+    with suppress(MergedCellsNotSupported):
+        for (first, column), (last, end) in sheet.merged_cell_ranges or ():
+            if column == end and left <= column <= right:
+                merged.setdefault(first, []).append((column - left, last))
     open_cells: dict[int, tuple[Any, int]] = {}
     # The iterator starts at the sheet's first row, and pads on the left or not.
     for number, cells_of_row in enumerate(islice(sheet.iter_rows(), top, bottom + 1), top):

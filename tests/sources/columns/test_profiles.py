@@ -122,7 +122,7 @@ def test_a_running_number_is_left_out_and_a_year_is_not(read, write):
     assert list(read(write("b.csv", csv_of(year=range(1990, 2020), x=x))).features) == ["year", "x"]
 
 
-def test_elapsed_times_become_seconds_and_zero_dates_gaps(read, write):
+def test_elapsed_times_become_seconds_and_zero_dates_missing(read, write):
     table = csv_of(
         wait=["0:01:05", "1 days 02:00:00", "00:00:01.5"],
         day=["1970-01-02", "0000-00-00", "0000-00-00"],

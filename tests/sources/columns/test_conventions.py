@@ -68,7 +68,7 @@ def test_an_open_decimal_mark_gets_a_question(column, cell, separator):
     assert column(cell, "7", separator=separator, decimal=cell[1])[0] == [1.234, 7]
 
 
-def test_gaps_are_null_and_stray_values_are_rejects(column):
+def test_missing_values_are_null_and_stray_values_are_rejects(column):
     values, reasons = column("1", "", "NA", "n/a", "NaN", "#VALUE!", "2", "ca. 3", "inf", "4")
     assert values == [1, None, None, None, None, None, 2, 4]
     assert reasons == {
@@ -124,7 +124,7 @@ def test_serials_stay_as_they_are_without_features(read, write):
     assert got["content"] == [[45293, 1], [45376, 5]]
 
 
-def test_words_for_no_value_are_gaps_however_many(column):
+def test_words_for_no_value_are_missing_however_many(column):
     values, reasons = column("1", "unknown", "Unknown", "TBD", "..", "Not available", "2")
     assert (values, reasons) == ([1, None, None, None, None, None, 2], {})
 

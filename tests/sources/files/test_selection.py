@@ -73,7 +73,7 @@ def test_ordinary_folders_named_data_and_metadata_are_read(read, place):
         ("Copy of sales.csv", OLD),
     ],
 )
-def test_a_backup_is_passed_over_unless_it_is_named(read, tmp_path, name, content):
+def test_a_backup_is_skipped_unless_it_is_named(read, tmp_path, name, content):
     folder = put(tmp_path / "in", {"sales.csv": LIVE, name: content})
     got = read(folder)
     assert got["input.x"] == ["1.5", "2.5"]
@@ -101,7 +101,7 @@ def test_a_zip_beside_its_description_is_the_data(read, tmp_path):
     assert read(put(tmp_path / "in", files))["input.x"] == ["1.5", "2.5"]
 
 
-def test_a_backup_of_photos_is_passed_over_but_a_loose_copy_is_an_item(read, tmp_path):
+def test_a_backup_of_photos_is_skipped_but_a_loose_copy_is_an_item(read, tmp_path):
     names = ["a copy.png", "a.png", "backup/a.png"]
     files = dict.fromkeys(names, PNG) | {"photos-backup.zip": zipped({"a.png": PNG})}
     assert sorted(read(put(tmp_path / "in", files))["id"]) == names

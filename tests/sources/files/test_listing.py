@@ -94,7 +94,7 @@ def test_documents_are_items_with_their_paths_as_ids(read, write, tmp_path):
     assert '"e.pdf" and "README.md"' in got.notes
 
 
-def test_metadata_beside_tables_is_passed_over_and_named(read, write, tmp_path):
+def test_metadata_beside_tables_is_skipped_and_named(read, write, tmp_path):
     for name, content in {"a.csv": CSV, "dataset_info.json": "{}", "notes.txt": "x"}.items():
         write(f"in/{name}", content)
     got = read(tmp_path / "in")
@@ -102,7 +102,7 @@ def test_metadata_beside_tables_is_passed_over_and_named(read, write, tmp_path):
     assert '"dataset_info.json" and "notes.txt"' in got.notes
 
 
-def test_a_named_file_is_never_passed_over(read, write):
+def test_a_named_file_is_never_skipped(read, write):
     with pytest.raises(InputError, match=r"b\.jpg is no table file"):
         read([write("a.csv", CSV), write("b.jpg", "x")])
 
