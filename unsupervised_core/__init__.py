@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from unsupervised_core.neighbors.estimator import NeighborIndex
     from unsupervised_core.pipeline.results import Results, open
     from unsupervised_core.pipeline.run import run
+    from unsupervised_core.sources import Partition, Source, register_source
     from unsupervised_core.types import Encoder
 
 _MODULES = {
@@ -52,7 +53,9 @@ _MODULES = {
     "KNeighborsRegressor": "labels.predict.estimator",
     "Modality": "modalities",
     "NeighborIndex": "neighbors.estimator",
+    "Partition": "sources",
     "Results": "pipeline.results",
+    "Source": "sources",
     "Trait": "modalities",
     "UnsupervisedError": "errors",
     "forget": "forgetting.command",
@@ -61,6 +64,7 @@ _MODULES = {
     "pick": "labels.pick.command",
     "predict": "labels.predict.command",
     "register_modality": "modalities",
+    "register_source": "sources",
     "run": "pipeline.run",
     "split": "labels.split.command",
 }
@@ -75,7 +79,9 @@ __all__ = [
     "KNeighborsRegressor",
     "Modality",
     "NeighborIndex",
+    "Partition",
     "Results",
+    "Source",
     "Trait",
     "UnsupervisedError",
     "forget",
@@ -84,6 +90,7 @@ __all__ = [
     "pick",
     "predict",
     "register_modality",
+    "register_source",
     "run",
     "split",
 ]

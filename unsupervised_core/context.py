@@ -9,13 +9,12 @@ import platform
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from hashlib import blake2b
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
 from unsupervised_core._temporary import old_names  # TEMPORARY
 from unsupervised_core.job import Job
-from unsupervised_core.sources import InputFile
+from unsupervised_core.sources import Dataset
 from unsupervised_core.store import rejects
 from unsupervised_core.store.blocklist import Blocklist, ErasureRecord
 from unsupervised_core.store.commits import Commit
@@ -39,7 +38,7 @@ class Plan:
     """What is decided about a job before anything is written."""
 
     job: Job
-    inputs: tuple[InputFile, ...]
+    dataset: Dataset  # the input's partitions, and its snapshot
     features: Features
     previous: Manifest | None  # the run to build on
     head: Commit | None = None  # the newest commit at the time of planning
@@ -52,12 +51,13 @@ class Plan:
     def forgotten(self) -> ErasureRecord | None:
         return self.head.forgotten if self.head else None
 
-    @cached_property
-    def digest(self) -> str | None:
-        """A digest of the versions of all input files, or None if a file has no version."""
-        versions = [file.stamp for file in self.inputs if file.stamp]
-        is_complete = len(versions) == len(self.inputs)
-        return blake2b(b"".join(versions), digest_size=16).hexdigest() if is_complete else None
+    @property
+    def digest(self) -> Any:  # TEMPORARY
+        return self.dataset.snapshot
+
+    @property
+    def inputs(self) -> Any:  # TEMPORARY
+        return tuple(it.file for it in self.dataset.partitions)  # type: ignore[attr-defined]
 
     @cached_property
     def recorded_job(self) -> Mapping[str, Any]:

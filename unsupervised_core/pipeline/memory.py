@@ -22,7 +22,8 @@ _WIDEST_NUMBER = 24  # bytes, written out as text
 def _least_rows(plan: Plan) -> int:
     """A lower bound on the items, for before the input is read."""
     dims, last = plan.features.layout.dims, plan.previous
-    by_size = sum(file.size for file in plan.inputs) // (_WIDEST_NUMBER * dims) if dims else 0
+    size = sum(it.size for it in plan.dataset.partitions)
+    by_size = size // (_WIDEST_NUMBER * dims) if dims else 0
     return max(by_size, last.counts.items if last and plan.job.append else 0)
 
 

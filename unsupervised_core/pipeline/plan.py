@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from unsupervised_core import encoders, sources
+from unsupervised_core import encoders, modalities, sources
 from unsupervised_core.context import Plan
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
@@ -21,8 +21,10 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
     previous = read_manifest(files, commit.run) if commit else None
     last = previous.features if previous else None
 
-    inputs = sources.list_inputs(job)
-    layout = sources.detect(inputs, job, last.layout if last else None)
+    dataset = sources.open_inputs(job)
+    layout = sources.detect(
+        dataset, job, last.layout if last else None, plugins=modalities.plugins()
+    )
     if last and last.layout != layout:
         if job.append:
             raise InputError(
@@ -30,7 +32,7 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
                 "--append cannot keep them. Use the same columns, or another --out."
             )
         last = None
-    sample = sources.Sample(inputs, layout, job)
+    sample = sources.Sample(dataset, layout, job)
     encoder = encoders.choose(job, layout, sample, last.encoder if last else None, progress)
     same_encoder = last is not None and last.encoder.fingerprint == encoder.fingerprint
     features = Features(
@@ -42,7 +44,7 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
     )
     if last and not (job.refit or encoder.settings.get("raw_text")):
         features = replace(features, preparation=last.preparation)
-    return Plan(job, tuple(inputs), features, previous, commit)
+    return Plan(job, dataset, features, previous, commit)
 
 
 def describe(plan: Plan) -> list[str]:

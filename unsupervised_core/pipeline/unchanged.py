@@ -28,8 +28,8 @@ def is_unchanged(plan: Plan) -> bool:
     last, job = plan.previous, plan.recorded_job
     return bool(
         last
-        and plan.digest
-        and plan.digest == last.section(Listing).digest
+        and plan.dataset.snapshot
+        and plan.dataset.snapshot == last.section(Listing).digest
         and plan.keeps_segments
         and not needs_preparation(plan.features)
         and last.section(Findings).rules == RULES
