@@ -142,6 +142,7 @@ def test_the_command_can_be_repeated(store, tmp_path):
     before = contents(store)
     again = unsupervised("forget", store, ID, "--json", cwd=tmp_path)
     assert json.loads(again.stdout)["before"] == [ID]
+    assert uc.forget(store, ID).describe() == "Forgotten before: 1 of the ids."
     assert contents(store) == before
 
 

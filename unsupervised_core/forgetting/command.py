@@ -12,22 +12,19 @@ import os
 import secrets
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError, StoreError
+from unsupervised_core.forgetting.locate import Located, locate, locate_pending
 from unsupervised_core.store import erasure
 from unsupervised_core.store.blocklist import DIGEST_BYTES, Blocklist, ErasureRecord
 from unsupervised_core.store.commits import current, head, try_commit
+from unsupervised_core.store.eraser import ErasedItems
 from unsupervised_core.store.erasure import Journal
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import HISTORY
 from unsupervised_core.store.workspace import mark_as_store
 from unsupervised_core.wording import counted
-
-if TYPE_CHECKING:
-    from unsupervised_core.forgetting.locate import Located
-    from unsupervised_core.store.eraser import ErasedItems
 
 _SHOWN = 10  # ids in a message
 
@@ -53,7 +50,7 @@ class Erased:
         if count := len(self.ids) + len(self.equal_rows):
             lines.append(f"Forgot {counted(count, 'item')}.")
         if self.before:
-            lines.append(f"ErasureRecord before: {len(self.before):,} of the ids.")
+            lines.append(f"Forgotten before: {len(self.before):,} of the ids.")
         if self.equal_rows:
             lines.append(
                 f"That includes {len(self.equal_rows):,} with equal content, since ids derive "
@@ -126,15 +123,13 @@ def forget(store: str | os.PathLike[str], ids: str | Sequence[str]) -> Erased:
             return Erased(new, before, located.equal_rows, located.copies)
 
 
-def finish(files: Files, known: "Mapping[tuple[str, ...], ErasedItems] | None" = None) -> None:
+def finish(files: Files, known: Mapping[tuple[str, ...], ErasedItems] | None = None) -> None:
     """Finish an erasure that was killed or is under way, if there is one.
 
     `known` spares the writer that began it from locating the items again, by their pending digests.
     """
     while (seen := erasure.replay(files)) and (record := seen.forgotten) and record.pending:
-        # Every writer comes here, and few need these modules, which are slow to import.
-        from unsupervised_core.forgetting.locate import locate_pending
-        from unsupervised_core.forgetting.rewrite import rewrite_store
+        from unsupervised_core.forgetting.rewrite import rewrite_store  # It is slow to import.
 
         journal, is_committed = Journal.begin(files, seen.number), False
         history = files.names(HISTORY)
@@ -153,9 +148,7 @@ def finish(files: Files, known: "Mapping[tuple[str, ...], ErasedItems] | None" =
                 files.remove(journal.folder)
 
 
-def _locate_or_refuse(files: Files, ids: Collection[str]) -> "Located":
-    from unsupervised_core.forgetting.locate import locate
-
+def _locate_or_refuse(files: Files, ids: Collection[str]) -> Located:
     located = locate(files, ids)
     if unknown := [it for it in ids if it not in located.items.ids]:
         raise InputError(

@@ -124,9 +124,8 @@ class Workspace:
         mark_as_store(files)
         # In this order: a prune whose notice is not there yet will see the lease.
         leases.write(files, run, leases.STARTED, base)
-        return cls(
-            files, run, now, first, base, leases.paths_being_pruned(files), made_root, forgotten
-        )
+        being_pruned = leases.paths_being_pruned(files)
+        return cls(files, run, now, first, base, being_pruned, made_root, forgotten)
 
     @property
     def lease_path(self) -> str:
