@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import datasets
-from unsupervised_core.features.codes.kernels.reducers import REDUCERS
+from unsupervised_core.features.codes.kernels import REDUCERS
 from unsupervised_core.features.codes.tasks import learn
 
 TRAINING_ROWS = 60_000

@@ -20,8 +20,8 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
 
 from unsupervised_core import encoders
-from unsupervised_core.encoders.base import unit_rows
 from unsupervised_core.job import Job
+from unsupervised_core.numerics.distances import unit_rows
 from unsupervised_core.types import Floats, Kind, Layout
 
 KINDS: dict[str, Kind] = {"minilm": "text", "dinov2": "image", "resnet": "image"}

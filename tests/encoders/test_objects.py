@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from unsupervised_core import encoders
+from unsupervised_core.encoders.objects import ObjectEncoder
 from unsupervised_core.errors import InputError, ModelError
 
 
@@ -27,7 +28,7 @@ def test_an_object_gives_the_vectors_and_a_bad_one_fails_alone(choose):
 def test_values_are_drawn_a_small_batch_at_a_time():
     drawn = []
     values = (drawn.append(number) or number for number in range(1000))
-    found = encoders.embed(Rule(lambda number: [len(drawn) - number]), values)
+    found = encoders.embed(ObjectEncoder(Rule(lambda number: [len(drawn) - number])), values)
     assert found.vectors.max() <= 32
 
 
@@ -90,3 +91,16 @@ def test_a_store_made_by_an_object_asks_for_it_again(choose):
         encoders.load(spec)
     with pytest.raises(InputError, match="Rule"):
         choose("auto", "text", ["a"], spec)
+
+
+def test_an_object_says_which_modalities_it_takes_and_in_what_batches(choose):
+    class Lengths:
+        modalities, batch_size = ("text",), 3
+
+        def encode(self, batch):
+            return [[len(batch)]] * len(batch)
+
+    encoder = encoders.load(choose(Lengths(), "text", ["a"]), custom=Lengths())
+    assert encoders.embed(encoder, "abcd").vectors.ravel().tolist() == [3, 3, 3, 1]
+    with pytest.raises(InputError, match=r"takes the modalities \['text'\].*holds images"):
+        choose(Lengths(), "image")

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from tests import needs
 from unsupervised_core import encoders
-from unsupervised_core.encoders import probes
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
+from unsupervised_core.modalities.text import PROBE_TEXTS
 from unsupervised_core.types import Layout
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-TEXTS = [*probes.TEXTS, "  Ünïcödé 我的卡 🙂\nand a new line ", "x", " ".join(probes.TEXTS[:6])]
+TEXTS = [*PROBE_TEXTS, "  Ünïcödé 我的卡 🙂\nand a new line ", "x", " ".join(PROBE_TEXTS[:6])]
 LETTERS = ["a b c", "z", "q r s t u v w x y z a b", " ".join("thequickbrownfox" * 12)]
 SHORT = ["a b c", "z", "q r s t u v w x"]  # within 12 tokens, with a prefix
 
@@ -145,7 +145,7 @@ def minilm(request, choose):
     return encoders.load(choose(needs.model(MINILM), "text", precision=request.param))
 
 
-@given(st.lists(st.sampled_from([*probes.TEXTS[:2], "red car", "blue sky", "x"]), min_size=1))
+@given(st.lists(st.sampled_from([*PROBE_TEXTS[:2], "red car", "blue sky", "x"]), min_size=1))
 def test_a_vector_does_not_depend_on_its_batch_mates(minilm, batch):
     alone = {text: minilm.encode([text])[0] for text in set(batch)}
     np.testing.assert_array_equal(minilm.encode(batch), [alone[text] for text in batch])

@@ -28,7 +28,7 @@ def rows_of(**cells):
 def fitted(choose):
     def fitted(rows, **roles):
         spec = choose("auto", layout_of(**roles))
-        assert encoders.needs_fit(spec)
+        assert spec.dims is None
         spec, arrays = encoders.fit(spec, rows, 0)
         arrays = load(save(dict(arrays)))
         return spec, arrays, encoders.load(spec, arrays)
@@ -88,7 +88,6 @@ def test_centres_come_back_in_the_columns_own_units(fitted):
     assert encoders.in_own_units(spec, arrays, centre).to_pylist() == [
         {"mass": pytest.approx(20, abs=1e-3), "day": datetime(1970, 1, 2), "kind": "b"}
     ]
-    assert encoders.word_vectors(spec, arrays) is None
 
 
 def test_a_centre_of_a_rare_category_is_not_named_after_a_common_one(fitted):
@@ -102,8 +101,8 @@ def test_a_fit_is_kept_until_refit_or_other_columns(fitted, choose):
     spec = fitted(rows_of(x=[1, 2]), x="number")[0]
     assert spec.fingerprint != fitted(rows_of(x=[1, 3]), x="number")[0].fingerprint
     assert choose("auto", layout_of(x="number"), previous=spec) == spec
-    assert encoders.needs_fit(choose("auto", layout_of(x="number"), previous=spec, refit=True))
-    assert encoders.needs_fit(choose("table", layout_of(y="number"), previous=spec))
+    assert choose("auto", layout_of(x="number"), previous=spec, refit=True).dims is None
+    assert choose("table", layout_of(y="number"), previous=spec).dims is None
 
 
 def test_the_penguins_measurements_find_their_species(fitted):

@@ -50,16 +50,16 @@ def test_only_a_text_without_a_known_word_fails(train):
 
 def test_the_exported_words_carry_the_vectors_that_are_pooled(train, cosines):
     spec, arrays = train(TEXTS)
-    words = {row["word"]: row["vector"] for row in encoders.word_vectors(spec, arrays).to_pylist()}
+    words = {row["word"]: row["vector"] for row in word2vec.word_vectors(arrays).to_pylist()}
     assert {"the", "cat", "猫", "किताब"} <= words.keys()
     pooled = encoders.load(spec, arrays).encode(["cat"])
     assert cosines(pooled, np.array([words["cat"]])) == pytest.approx(1)
     assert encoders.in_own_units(spec, arrays, pooled) is None
 
 
-def test_a_corpus_past_the_limit_is_thinned_from_end_to_end(train, monkeypatch):
-    monkeypatch.setattr(word2vec, "MAX_CORPUS", 200)
-    words = encoders.word_vectors(*train([str(number) for number in range(2000)]))["word"]
+def test_a_corpus_past_the_limit_is_thinned_from_end_to_end(train, set_sizes):
+    set_sizes(word2vec_corpus_words=200)
+    words = word2vec.word_vectors(train([str(number) for number in range(2000)])[1])["word"]
     numbers = [int(word) for word in words.to_pylist()]
     assert 100 < len(numbers) <= 200
     assert 800 < np.median(numbers) < 1200
@@ -70,7 +70,7 @@ def test_a_corpus_without_words_is_refused(train):
         train(["\u200b"])
 
 
-def test_a_python_without_gensim_is_named(choose, monkeypatch):
-    monkeypatch.setitem(sys.modules, "gensim", None)
+def test_a_python_without_gensim_is_named(choose, set_sizes):
+    set_sizes.setitem(sys.modules, "gensim", None)
     with pytest.raises(InputError, match=r"Use Python 3\.13"):
         choose("word2vec", "text", TEXTS)

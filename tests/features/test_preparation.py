@@ -137,8 +137,8 @@ def test_a_released_store_is_searched_as_it_was_made_and_then_embeds_what_change
     assert again.status()["rows_embedded"] == 0
 
 
-def test_unprepared_texts_are_not_carried_over(night, tmp_path, monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.listing.SETTLE_SECONDS", 0)
+def test_unprepared_texts_are_not_carried_over(night, tmp_path, set_sizes):
+    set_sizes(file_settle_seconds=0)
     night(OWN, features=Words())
     columns = {"id_column": "id", "text_column": "text", "clusters": 3, "report": False}
     plan = make_plan(

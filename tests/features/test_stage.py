@@ -14,7 +14,6 @@ from PIL import Image
 
 import unsupervised_core as uc
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_pictures, write_vectors
-from unsupervised_core.features import stage as features
 from unsupervised_core.pipeline.run import Run
 
 
@@ -74,8 +73,8 @@ def test_after_any_history_each_id_has_the_vector_of_its_text(scheduler, nights,
             assert all(keys[id] == key for id, key in before.items() if id in keys)
 
 
-def test_every_id_keeps_its_own_results_across_files_and_segments(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(features, "SEGMENT_ROWS", 37)
+def test_every_id_keeps_its_own_results_across_files_and_segments(run, tmp_path, set_sizes):
+    set_sizes(segment_rows=37)
     vectors, truth = blobs(200)
     ids = [f"v{number}" for number in range(200)]
     (tmp_path / "in").mkdir()
@@ -185,10 +184,10 @@ def test_a_compressed_archive_is_not_read_again_to_find_duplicates(scheduler, tm
     archive = shutil.make_archive(tmp_path / "shard", "gztar", folder)
     job = {"features": "pixels", "clusters": 2, "report": False, "scheduler": scheduler}
 
-    def gone_once_embedded(stage, context, draft):
+    def gone_once_embedded(stage, context, state):
         if stage.__name__ == "cluster":
             Path(archive).unlink()
-        return stage(context, draft)
+        return stage(context, state)
 
     with Run(uc.Job(inputs=archive, out=tmp_path / "store", **job)) as it:
         ids = it.execute(gone_once_embedded).table("duplicates")["id"].to_pylist()

@@ -7,8 +7,8 @@ import pytest
 
 from unsupervised_core import sources
 from unsupervised_core.errors import InputError
+from unsupervised_core.modalities.items import BATCH_BYTES
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.sources.records import BATCH_BYTES
 
 
 def test_a_column_that_changes_type_in_row_500_000_loses_no_row(read, write):

@@ -1,24 +1,29 @@
-"""A batch in, vectors out.
+"""Turns batches of loaded items into vectors.
 
-`choose` settles an encoder on the client, `fit` lets it learn from the data if it must, and each
-worker calls `load` and `embed`. A model's libraries are imported when that model is used.
+On the client, `choose` resolves `--features` to an `EncoderSpec`: plain data that the manifest
+records, with a fingerprint of all that affects a vector. `fit` lets the encoder learn from a sample
+if it must. Each worker then calls `load` with the spec, and `embed`. Start with `choice`, which
+lists the built-in encoders and the modalities that each takes.
+
+| Module | Encoders |
+|---|---|
+| `pretrained` | Hugging Face models: `sentences` and `images` on ONNX Runtime, else `pytorch` |
+| `table` | Robust scaling of numbers (`scaling`) and one-hot categories |
+| `word2vec` | Skip-gram word vectors, trained on the input |
+| `given`, `onnx_file`, `objects` | The user's own vectors, ONNX file or Python object |
+
+Except with a Python object, a vector depends on its item alone, bit for bit, whatever else is in
+the batch. A model's libraries are imported only when that model is used.
 """
 
-from unsupervised_core.encoders.base import Embedded
+from unsupervised_core.encoders.base import Embeddings
 from unsupervised_core.encoders.choice import check_language, choose
-from unsupervised_core.encoders.running import (
-    embed,
-    fit,
-    in_own_units,
-    is_invertible,
-    load,
-    needs_fit,
-    read_further,
-    word_vectors,
-)
+from unsupervised_core.encoders.loading import embed, fit, in_own_units, is_invertible, load
+
+needs_fit = lambda spec: spec.dims is None  # TEMPORARY  # noqa: E731
 
 __all__ = [
-    "Embedded",
+    "Embeddings",
     "check_language",
     "choose",
     "embed",
@@ -26,7 +31,4 @@ __all__ = [
     "in_own_units",
     "is_invertible",
     "load",
-    "needs_fit",
-    "read_further",
-    "word_vectors",
 ]

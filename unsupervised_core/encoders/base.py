@@ -14,30 +14,77 @@ from numpy.typing import NDArray
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_DIMS
-from unsupervised_core.types import Arrays, EncoderSpec, Floats
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.numerics.distances import unit_rows
+from unsupervised_core.types import Arrays, EncoderSpec, Floats, Kind, Layout
+
+WINDOWS = 4  # Each costs as much as the first, and most texts name their subject early.
+CHARACTERS_PER_TOKEN = 64  # far above any real mean, so a huge text need not be tokenised whole
 
 
 @dataclass(frozen=True)
-class Embedded:
-    """The vectors of some values, and what there is to say about them."""
+class Embeddings:
+    """The vectors of some items, with the failures among them and counts for the run's summary."""
 
     vectors: Floats  # (values, dims); the row of a failure holds zeros
     failures: Mapping[int, str] = field(default_factory=dict)  # position -> reason
     counts: Mapping[str, int] = field(default_factory=dict)  # such as {"gaps filled": 12}
 
 
-class Reporting(ABC):
-    """An encoder that also tells what it cut, filled in or could not encode."""
+class BatchEncoder(ABC):
+    """An `Encoder` that also reports what it cut, filled in or could not encode."""
 
     batch_size = 1024
 
     @abstractmethod
-    def embed(self, batch: Sequence[Any]) -> Embedded:
+    def embed(self, batch: Sequence[Any]) -> Embeddings:
         """Encode a batch that is not empty."""
 
     def encode(self, batch: Sequence[Any], /) -> Floats:
         """Return the vectors alone, as the encoder protocol asks."""
         return self.embed(batch).vectors
+
+
+class WindowedEncoder(BatchEncoder):
+    """A text model of limited length. A longer text is embedded in consecutive windows.
+
+    Its vector is their mean, weighted by their tokens, and the rest of the text is cut. A spec
+    without the setting `windows` reads only the first.
+    """
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._settings = settings
+
+    @abstractmethod
+    def split(self, text: str) -> list[tuple[Any, int]]:
+        """Each window as the model takes it, with the number of the text's tokens in it."""
+
+    @abstractmethod
+    def embed_windows(self, windows: Sequence[Any]) -> Floats:
+        """Return a row for each window, which depends on that window alone."""
+
+    def is_long(self, text: str) -> bool:
+        characters = self._settings["max_tokens"] * CHARACTERS_PER_TOKEN
+        return len(text) > characters or len(self.split(text)) > 1
+
+    def embed(self, batch: Sequence[str]) -> Embeddings:
+        limit, most = self._settings["max_tokens"], self._settings.get("windows", 1)
+        characters = most * limit * CHARACTERS_PER_TOKEN
+        texts, cut = [], 0
+        for text in batch:
+            windows = self.split(text[:characters])
+            cut += len(windows) > most or len(text) > characters
+            texts.append(windows[:most])
+        rows = iter(self.embed_windows([window for windows in texts for window, _ in windows]))
+        vectors = []
+        for windows in texts:
+            own = np.array([next(rows) for _ in windows], np.float32)
+            if len(own) > 1:
+                own = np.average(own, 0, [tokens for _, tokens in windows], keepdims=True)
+                own = unit_rows(own) if self._settings["normalize"] else own
+            vectors.append(own[0])
+        remark = f"texts cut after {most} windows of {limit} tokens"
+        return Embeddings(np.array(vectors, np.float32), counts={remark: cut})
 
 
 def fingerprint(*facts: Any, arrays: Arrays | None = None) -> str:
@@ -52,21 +99,20 @@ def fingerprint(*facts: Any, arrays: Arrays | None = None) -> str:
 def check_dims(spec: EncoderSpec) -> EncoderSpec:
     if spec.dims and spec.dims > MAX_DIMS:
         raise InputError(
-            f"The features ({spec.description}) have {spec.dims:,} numbers for each item, and the "
+            f"The features ({spec.description}) have {spec.dims:,} dimensions, and the "
             f"limit is {MAX_DIMS:,}. Use fewer columns, or other --features."
         )
     return spec
 
 
-def rows_a_task(dims: int) -> int:
+def task_rows_for(dims: int) -> int:
     """For an encoder so cheap that memory sets the limit: about 32 MB of vectors."""
     return min(65_536, max(256, 2**23 // dims))
 
 
-def unit_rows(vectors: Floats) -> Floats:
-    """Scale each row to length 1. A zero row stays zero."""
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return vectors / np.maximum(lengths, np.finfo(np.float32).tiny)
+def probe_items(kind: Kind) -> list[Any]:
+    """Fixed texts or images, on which a model can be tried whatever the day's data."""
+    return modality_of(Layout(kind, "content")).probes()
 
 
 def pack(value: Any) -> NDArray[np.uint8]:

@@ -1,6 +1,9 @@
-"""Settle which encoder a job means, before anything is written."""
+"""Resolves a job's `--features` to an encoder, before anything is written.
 
-from __future__ import annotations
+`auto` keeps the store's encoder, and for a new store takes the modality's default. MiniLM knows
+only English, so if many of a first run's texts are in other languages, it takes a multilingual
+model instead.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -10,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from unsupervised_core.encoders import given, models, objects, table, word2vec
-from unsupervised_core.encoders.base import check_dims
-from unsupervised_core.encoders.windows import WINDOWS
+from unsupervised_core.encoders.base import WINDOWS, check_dims
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.job import Job
+from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.modalities.text.boilerplate import find_boilerplate
 from unsupervised_core.modalities.text.cleaning import Cleaner
 from unsupervised_core.modalities.text.language import CHARACTERS, many_foreign
-from unsupervised_core.types import EncoderSpec, Kind, Layout, Progress, no_progress
+from unsupervised_core.types import Encoder, EncoderSpec, Layout, Progress, no_progress
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PUBLISHED = {
@@ -25,16 +28,17 @@ PUBLISHED = {
     "dinov2": "facebook/dinov2-small",
     "resnet": "microsoft/resnet-50",
 }
-# The built-in encoders that take each kind of item. The first is the default.
-SUITED: dict[Kind, tuple[str, ...]] = {
-    "text": ("minilm", "word2vec"),
-    "image": ("dinov2", "resnet", "pixels"),
-    "table": ("table", "none"),
-    "vector": ("none",),
+# The built-in encoders, with the modalities that each takes.
+BUILT_IN = {
+    "minilm": ("text",),
+    "word2vec": ("text",),
+    "dinov2": ("image",),
+    "resnet": ("image",),
+    "pixels": ("image",),
+    "table": ("table",),
+    "none": ("table", "vector"),
 }
-BUILT_IN = sorted({name for names in SUITED.values() for name in names})
 ADVICE = f", which knows only English; for these texts use --features {MULTILINGUAL}"
-NOUNS = {"text": "texts", "image": "images", "table": "table rows", "vector": "vectors"}
 
 
 def choose(
@@ -48,11 +52,13 @@ def choose(
 
     `sample` holds some of the input's values, and `previous` is the spec of the store's last run.
     """
-    if not isinstance(job.features, str):
-        return check_dims(objects.describe(job.features, layout, sample, previous))
-    name = _name(job.features, layout, sample, previous)
-    previous = previous if previous and previous.name == name else None
-    spec = check_dims(_by_name(name, job, layout, sample, previous, progress))
+    modality, wanted = modality_of(layout), job.features
+    if isinstance(wanted, str):
+        wanted = _automatic(modality, sample, previous) if wanted == "auto" else _resolved(wanted)
+    if not isinstance(wanted, str):
+        return check_dims(objects.describe(wanted, layout, sample, previous))
+    previous = previous if previous and previous.name == wanted else None
+    spec = check_dims(_by_name(wanted, job, layout, sample, previous, progress))
     if "max_tokens" not in spec.settings:
         return spec
     # The preparation's fingerprint covers this, since it changes the vectors of long texts only.
@@ -71,10 +77,10 @@ def check_language(
     is_open = is_new_store and job.features == "auto"
     if is_open and many_foreign(texts) != (spec.name == MULTILINGUAL):
         return choose(job, layout, texts, None, progress)
-    return _advised(spec, lambda: texts)
+    return _with_advice(spec, lambda: texts)
 
 
-def _advised(spec: EncoderSpec, texts: Callable[[], Sequence[str]]) -> EncoderSpec:
+def _with_advice(spec: EncoderSpec, texts: Callable[[], Sequence[str]]) -> EncoderSpec:
     if PUBLISHED.get(spec.name, spec.name) != PUBLISHED["minilm"]:
         return spec
     advice = ADVICE if many_foreign(texts()) else ""
@@ -94,7 +100,7 @@ def _by_name(
     previous: EncoderSpec | None,
     progress: Progress,
 ) -> EncoderSpec:
-    if name in BUILT_IN and name not in SUITED[layout.kind]:
+    if name in BUILT_IN and layout.kind not in BUILT_IN[name]:
         raise _mismatch(name, layout)
     if name == "none":
         return given.describe(layout, sample)
@@ -103,7 +109,7 @@ def _by_name(
         keep = previous and not job.refit and previous.settings == fresh.settings
         return previous if previous and keep else fresh
     if name == "pixels":
-        from unsupervised_core.encoders.pictures import describe_pixels
+        from unsupervised_core.encoders.images import describe_pixels
 
         return describe_pixels(sample, None if job.refit else previous)
     if name.lower().endswith(".onnx"):
@@ -119,21 +125,27 @@ def _by_name(
         raise ModelError(f"{why} (--features minilm overrules that). {error}") from None
     if previous and previous.fingerprint == spec.fingerprint and not job.refit:
         return replace(spec, description=previous.description)
-    return _advised(spec, lambda: _cleaned(sample))
+    return _with_advice(spec, lambda: _cleaned(sample))
 
 
-def _name(wanted: str, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None) -> str:
-    """A built-in name, an absolute path, or a name on the hub."""
-    if wanted == "auto":
-        if previous is None:
-            foreign = layout.kind == "text" and many_foreign(_cleaned(sample))
-            return MULTILINGUAL if foreign else SUITED[layout.kind][0]
-        if previous.settings["family"] == "object":
-            raise InputError(
-                f"The store's features were made by {previous.description}. Pass it again as "
-                "`features`, or choose other features with --features."
-            )
+def _automatic(
+    modality: Modality, sample: Sequence[Any], previous: EncoderSpec | None
+) -> str | Encoder:
+    if previous is None:
+        default = modality.default_encoder()
+        return MULTILINGUAL if default == "minilm" and many_foreign(_cleaned(sample)) else default
+    if previous.settings["family"] != "object":
         return previous.name
+    if (same := objects.default_object(modality, previous)) is None:
+        raise InputError(
+            f"The store's features were made by {previous.description}. Pass it again as "
+            "`features`, or choose other features with --features."
+        )
+    return same
+
+
+def _resolved(wanted: str) -> str:
+    """A built-in name, an absolute path, or a name on the hub."""
     if wanted.lower() in BUILT_IN:
         return wanted.lower()
     path = Path(os.path.expanduser(wanted))  # noqa: PTH111
@@ -148,7 +160,7 @@ def _name(wanted: str, layout: Layout, sample: Sequence[Any], previous: EncoderS
         raise InputError(
             f'--features cannot be "{wanted}". '
             + (f"Did you mean {close[0]}? " if close else "")
-            + f"Choose from {', '.join(BUILT_IN)}; or give a folder, an .onnx file, or a "
+            + f"Choose from {', '.join(sorted(BUILT_IN))}; or give a folder, an .onnx file, or a "
             f"Hugging Face name with its owner, such as {PUBLISHED['minilm']}."
         )
     return wanted
@@ -159,7 +171,7 @@ def _pretrained(
 ) -> EncoderSpec:
     from unsupervised_core.encoders import pretrained
 
-    if layout.kind not in ("text", "image"):
+    if modality_of(layout).is_record:
         raise _mismatch(name, layout)
     source, revision = PUBLISHED.get(name, name), ""
     if not Path(source).is_absolute():
@@ -174,8 +186,9 @@ def _pretrained(
 
 
 def _mismatch(name: str, layout: Layout) -> InputError:
+    suited = " or ".join(it for it, kinds in BUILT_IN.items() if layout.kind in kinds) or "auto"
     return InputError(
-        f"--features {name} does not take {NOUNS[layout.kind]}, which is what the input holds. "
-        f"Use --features {' or '.join(SUITED[layout.kind])}, or name the column to read with "
-        "--text-column or --image-column."
+        f"--features {name} does not take {modality_of(layout).plural}, which is what the input "
+        f"holds. Use --features {suited}, or name the column to read with --text-column or "
+        "--image-column."
     )

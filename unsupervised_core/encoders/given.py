@@ -1,15 +1,15 @@
-"""Numbers as they are given."""
+"""The encoder `none`: vectors or numeric columns, as they are given."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint, rows_a_task
+from unsupervised_core.encoders.base import BatchEncoder, Embeddings, fingerprint, task_rows_for
 from unsupervised_core.errors import InputError
-from unsupervised_core.types import EncoderSpec, Floats, Layout
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.modalities.vector import VectorModality
+from unsupervised_core.types import Arrays, EncoderSpec, Floats, Layout
 
 
 def describe(layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
@@ -22,14 +22,14 @@ def describe(layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
         metric="euclidean",
         fingerprint=fingerprint(settings, dims),
         dims=dims,
-        task_rows=rows_a_task(dims),
+        task_rows=task_rows_for(dims),
         settings=settings,
     )
 
 
 def numeric_columns(layout: Layout, features: str) -> list[str]:
     """A table's columns, which must all hold numbers. A vector has none."""
-    if layout.kind == "vector":
+    if isinstance(modality_of(layout), VectorModality):
         return []
     for column in layout.columns:
         if column.role == "category":
@@ -47,9 +47,13 @@ def as_matrix(batch: Sequence[Any], columns: Sequence[str]) -> Floats:
         return np.array(rows, np.float32)
 
 
-class Given(Reporting):
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        self._columns = settings["columns"]
+def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
+    return IdentityEncoder(spec.settings["columns"])
 
-    def embed(self, batch: Sequence[Any]) -> Embedded:
-        return Embedded(as_matrix(batch, self._columns))
+
+class IdentityEncoder(BatchEncoder):
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._columns = columns
+
+    def embed(self, batch: Sequence[Any]) -> Embeddings:
+        return Embeddings(as_matrix(batch, self._columns))

@@ -1,7 +1,5 @@
 """A model's files, from the Hugging Face hub or from a folder, at one revision."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Iterable
@@ -27,7 +25,7 @@ HUB_TIMEOUT = 10  # seconds; a firewall that drops packets must not look like a 
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelFiles:
     """A model on this machine."""
 
     source: str  # a name on the hub, or an absolute path
@@ -52,7 +50,7 @@ class Model:
             raise InputError(f"{file} is not JSON: {error}.") from None
 
 
-def find(source: str, revision: str | None = None, progress: Progress = no_progress) -> Model:
+def find(source: str, revision: str | None = None, progress: Progress = no_progress) -> ModelFiles:
     """Locate a folder, or download a hub model unless it is cached. Then the hub is not asked."""
     folder = Path(source)
     if not folder.is_absolute():
@@ -69,17 +67,10 @@ def find(source: str, revision: str | None = None, progress: Progress = no_progr
             "(.bin, .pt) are never loaded, since they can run code. Give --features a model "
             "in safetensors, or an .onnx file."
         )
-    return Model(source, revision, folder)
+    return ModelFiles(source, revision, folder)
 
 
-def recorded(spec: EncoderSpec) -> Model:
-    """The very model that a spec was made from."""
-    model = find(spec.settings["source"], spec.revision)
-    check_unchanged(model, spec)
-    return model
-
-
-def check_unchanged(model: Model, spec: EncoderSpec) -> None:
+def check_unchanged(model: ModelFiles, spec: EncoderSpec) -> None:
     if model.revision != spec.revision:
         raise ModelError(
             f"{model.source} has changed since the store's features were made. "

@@ -1,6 +1,11 @@
-"""A user's own object with an `encode` method."""
+"""A Python object with an `encode` method: the user's own, or a registered modality's default.
 
-from __future__ import annotations
+The object is never stored, so a later run must tell whether it has been given the same one. It goes
+by the object's `fingerprint`, or else by its vectors for the modality's fixed probes and for a few
+of the input's items, which the settings call witnesses. Probes alone would not do, since two
+objects that were fitted to the user's data may agree on everything else. Items alone would not
+either, since they change from night to night.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,24 +13,25 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from unsupervised_core.encoders import probes
-from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint
+from unsupervised_core.encoders.base import BatchEncoder, Embeddings, fingerprint
 from unsupervised_core.errors import InputError, ModelError
+from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.types import Encoder, EncoderSpec, Layout
 
+BATCH_SIZE = 32  # unless the object has a `batch_size` of its own
 WITNESSES = 16  # items whose vectors are remembered, to know the object by on a later night
-_DECODINGS = ("auto_contrast", "raw_text")
+_LOADING_SETTINGS = ("auto_contrast", "raw_text")
 
 
-class Checked(Reporting):
-    """Holds an object to the encoder protocol."""
-
-    batch_size = 32
+class ObjectEncoder(BatchEncoder):
+    """Calls an object, and checks that its results follow the `Encoder` protocol."""
 
     def __init__(self, encoder: Encoder, dims: int | None = None) -> None:
         self._encoder, self._dims = encoder, dims
+        wanted = getattr(encoder, "batch_size", None)
+        self.batch_size = wanted if isinstance(wanted, int) and wanted > 0 else BATCH_SIZE
 
-    def embed(self, batch: Sequence[Any]) -> Embedded:
+    def embed(self, batch: Sequence[Any]) -> Embeddings:
         who = f"{type(self._encoder).__qualname__}.encode"
         try:
             result = self._encoder.encode(list(batch))
@@ -46,27 +52,38 @@ class Checked(Reporting):
                 f"{who} returned the shape {vectors.shape} for {len(batch)} items. "
                 f"It must return one row for each: ({len(batch)}, {self._dims or 'dims'})."
             )
-        return Embedded(vectors)
+        return Embeddings(vectors)
+
+
+def default_object(modality: Modality, spec: EncoderSpec) -> Encoder | None:
+    """The modality's default encoder, if it is an object of the class that made this spec."""
+    default = modality.default_encoder()
+    return None if isinstance(default, str) or spec.name != _spec_name(default) else default
+
+
+def _spec_name(encoder: Encoder) -> str:
+    return f"<{type(encoder).__qualname__} object>"
 
 
 def describe(
     encoder: Encoder, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None
 ) -> EncoderSpec:
-    """Know the object by its `fingerprint` attribute, or else by what it returns.
-
-    Fixed probes alone would not do, since two objects fitted to the user's data may agree on
-    whatever is foreign to it. Items alone would not either, since they change by the night.
-    """
-    name, fixed = type(encoder).__qualname__, _probes(layout)
-    decoding = _decoding(encoder, layout)
-    if previous and decoding != {it: True for it in _DECODINGS if previous.settings.get(it)}:
+    name, modality = type(encoder).__qualname__, modality_of(layout)
+    takes = getattr(encoder, "modalities", None)
+    if isinstance(takes, list | tuple | set | frozenset) and modality.name not in takes:
+        raise InputError(
+            f"The {name} object takes the modalities {sorted(map(str, takes))}, and the input "
+            f"holds {modality.plural}. Pass another encoder, or name the column to read."
+        )
+    fixed, loading = modality.probes(), modality.loading_settings(encoder)
+    if previous and loading != {it: True for it in _LOADING_SETTINGS if previous.settings.get(it)}:
         previous = None
     # The images of a later night would have to be fetched, and no real encoder is blind to noise.
-    if previous and layout.kind == "image":
-        identity, vouched = _identity(encoder, previous.dims, fixed)
-        if vouched and previous.settings.get("identity") == fingerprint(identity):
+    if previous and modality.is_visual:
+        identity, is_conclusive = _identity(encoder, previous.dims, fixed)
+        if is_conclusive and previous.settings.get("identity") == fingerprint(identity):
             return previous
-    checked = Checked(encoder)
+    checked = ObjectEncoder(encoder)
     dims = checked.encode(sample[:2] or fixed).shape[1]
     try:
         cloudpickle.dumps(encoder)  # after a first call, in which it may have loaded a model
@@ -76,37 +93,26 @@ def describe(
             "its attributes, and load them in a cached function of an importable module."
         ) from None
 
-    identity, vouched = _identity(encoder, dims, fixed)
+    identity, is_conclusive = _identity(encoder, dims, fixed)
     witnesses = {}
     if not getattr(encoder, "fingerprint", None):
         items = {_key(value): value for value in sample}
-        witnesses = {key: _answer(checked, items[key]) for key in sorted(items)[:WITNESSES]}
+        witnesses = {key: _digest(checked, items[key]) for key in sorted(items)[:WITNESSES]}
         if previous and previous.settings.get("identity") == fingerprint(identity):
             earlier = previous.settings["witnesses"]
-            same = [_answer(checked, items[key]) == earlier[key] for key in earlier if key in items]
-            if all(same) and (same or vouched):
+            same = [_digest(checked, items[key]) == earlier[key] for key in earlier if key in items]
+            if all(same) and (same or is_conclusive):
                 return previous
     return EncoderSpec(
-        name=f"<{name} object>",
+        name=_spec_name(encoder),
         description=f"a Python object of the class {name}",
-        metric="cosine" if layout.kind in ("text", "image") else "euclidean",
-        fingerprint=fingerprint(identity, witnesses, *decoding),
+        metric="euclidean" if modality.is_record else "cosine",
+        fingerprint=fingerprint(identity, witnesses, *loading),
         dims=dims,
-        task_rows={"image": 64, "text": 512}.get(layout.kind, 8192),
+        task_rows=modality.task_rows,
         settings={"family": "object", "identity": fingerprint(identity), "witnesses": witnesses}
-        | decoding,
+        | loading,
     )
-
-
-def _decoding(encoder: Encoder, layout: Layout) -> dict[str, bool]:
-    """The settings that say in which form the object gets its items."""
-    if layout.kind == "text" and getattr(encoder, "raw_text", False):
-        return {"raw_text": True}
-    if layout.kind != "image":
-        return {}
-    from unsupervised_core.encoders.pictures import AUTO_CONTRAST
-
-    return AUTO_CONTRAST
 
 
 def _identity(encoder: Encoder, dims: int | None, fixed: list[Any]) -> tuple[list[Any], bool]:
@@ -115,22 +121,15 @@ def _identity(encoder: Encoder, dims: int | None, fixed: list[Any]) -> tuple[lis
     if declared := getattr(encoder, "fingerprint", None):
         return [*identity, str(declared() if callable(declared) else declared)], True
     try:
-        return [*identity, [_answer(Checked(encoder, dims), value) for value in fixed]], True
-    except ModelError:  # it knows only the user's data, so only witnesses can vouch for it
+        return [*identity, [_digest(ObjectEncoder(encoder, dims), value) for value in fixed]], bool(
+            fixed
+        )
+    except ModelError:  # it knows only the user's data, so only witnesses can identify it
         return identity, False
 
 
-def _answer(checked: Checked, value: Any) -> str:
+def _digest(checked: ObjectEncoder, value: Any) -> str:
     return fingerprint(arrays={"vector": checked.encode([value])})
-
-
-def _probes(layout: Layout) -> list[Any]:
-    if layout.kind == "vector":
-        return [np.cos(np.arange(layout.dims or 1, dtype=np.float32))]
-    if layout.kind == "table":
-        cells = enumerate(layout.columns, 1)
-        return [{c.name: "a" if c.role == "category" else float(place) for place, c in cells}]
-    return probes.of(layout.kind)
 
 
 def _key(value: Any) -> str:

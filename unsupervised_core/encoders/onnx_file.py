@@ -1,6 +1,10 @@
-"""A user's own ONNX file, for texts, images or rows of numbers."""
+"""A user's own ONNX file, for texts, images or rows of numbers. Its weights are never rounded.
 
-from __future__ import annotations
+Images are prepared as a `preprocessor_config.json` beside the file says, else as for ImageNet. A
+uint8 input gets raw bytes, and a one-channel input grey from 0 to 1. Texts are tokenised by a
+`tokenizer.json` beside it, unless the graph takes strings. The vector is the first of
+`VECTOR_OUTPUTS` that the graph has, else its first output, averaged over tokens or positions.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,18 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders import given, models, pictures, sentences
-from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint
+from unsupervised_core.encoders import given, images, models, sentence_settings, sentences
+from unsupervised_core.encoders.base import BatchEncoder, Embeddings, fingerprint
 from unsupervised_core.encoders.sessions import open_session
 from unsupervised_core.errors import InputError, ModelError
-from unsupervised_core.types import EncoderSpec, Layout
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.types import Arrays, EncoderSpec, Layout
 
 VECTOR_OUTPUTS = ("sentence_embedding", "text_embeds", "image_embeds", "embedding", "embeddings")
 TOKEN_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
 CHANNELS = (1, 3)
 
 
-class Network:
+class OnnxNetwork:
     """A graph that is run on one item at a time, since it may let a batch sway its result."""
 
     def __init__(self, file: Path) -> None:
@@ -55,15 +60,15 @@ def _batch(value: Any, entry: Any) -> Any:
 def describe(
     file: Path, layout: Layout, sample: Sequence[Any], previous: EncoderSpec | None, precision: str
 ) -> EncoderSpec:
-    network, model = Network(file), _model(file)
+    network, model, modality = OnnxNetwork(file), _model(file), modality_of(layout)
     settings: dict[str, Any] = {"family": "onnx", "kind": layout.kind}
     first, *others = network.inputs.values()
-    if layout.kind == "image":
+    if modality.is_visual:
         if others or len(first.shape) != 4 or not {first.shape[1], first.shape[3]} & {*CHANNELS}:
             raise network.refuse("one input of images, (batch, 3, height, width) or channels last")
         settings |= _image_settings(model, first)
-        settings |= pictures.view(settings, precision)
-    elif layout.kind != "text":
+        settings |= images.framing(settings, precision)
+    elif modality.is_record:
         settings["columns"] = given.numeric_columns(layout, file.name)
         width = given.describe(layout, sample).dims
         if others or len(first.shape) != 2 or _fixed(first.shape[1], width) != width:
@@ -71,7 +76,7 @@ def describe(
     elif "input_ids" in network.inputs and network.inputs.keys() <= TOKEN_INPUTS:
         if not (model.folder / "tokenizer.json").is_file():
             raise InputError(f"--features: put the model's tokenizer.json beside {file}.")
-        settings |= sentences.read_settings(model)
+        settings |= sentence_settings.read_settings(model)
         settings["max_tokens"] = _fixed(first.shape[-1], settings["max_tokens"])
     elif others or first.type != "tensor(string)":
         raise network.refuse("input_ids, or one input of strings")
@@ -82,25 +87,25 @@ def describe(
     return EncoderSpec(
         name=str(file),
         description=f"the ONNX model {file.name}",
-        metric="cosine" if layout.kind in ("text", "image") else "euclidean",
+        metric="euclidean" if modality.is_record else "cosine",
         fingerprint=fingerprint(model.revision, settings),
         dims=_encoder(network, model, settings).encode(sample[:1]).shape[1],
-        task_rows={"image": 16, "text": 256}.get(layout.kind, 8192),
+        task_rows=16 if modality.is_visual else 8192 if modality.is_record else 256,
         revision=model.revision,
         settings=settings,
     )
 
 
-def load(spec: EncoderSpec) -> Reporting:
+def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
     file = Path(spec.name)
     if not file.is_file():
         raise ModelError(f"The model {file} is missing. Every worker needs it there.")
-    network, model = Network(file), _model(file)
+    network, model = OnnxNetwork(file), _model(file)
     models.check_unchanged(model, spec)
     return _encoder(network, model, spec.settings)
 
 
-def _model(file: Path) -> models.Model:
+def _model(file: Path) -> models.ModelFiles:
     """The file with what belongs to it. On the hub, exports lie in a folder `onnx` of the model."""
     import onnx
 
@@ -111,15 +116,15 @@ def _model(file: Path) -> models.Model:
     outside = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
     parts = [file, *(file.parent / name for name in sorted(outside))]
     parts += folder.glob("tokenizer.json")
-    return models.Model(str(file), models.digest(parts), folder)
+    return models.ModelFiles(str(file), models.digest(parts), folder)
 
 
 def _fixed(size: Any, otherwise: Any) -> Any:
     return size if isinstance(size, int) else otherwise
 
 
-def _image_settings(model: models.Model, entry: Any) -> dict[str, Any]:
-    settings = pictures.read_settings(model)
+def _image_settings(model: models.ModelFiles, entry: Any) -> dict[str, Any]:
+    settings = images.read_settings(model)
     last = entry.shape[1] not in CHANNELS
     channels, height, width = (entry.shape[axis] for axis in ((3, 1, 2) if last else (1, 2, 3)))
     usual = settings["crop"][0]
@@ -132,7 +137,9 @@ def _image_settings(model: models.Model, entry: Any) -> dict[str, Any]:
     return settings | {"channels_last": last, "grey": channels == 1}
 
 
-def _encoder(network: Network, model: models.Model, settings: Mapping[str, Any]) -> Reporting:
+def _encoder(
+    network: OnnxNetwork, model: models.ModelFiles, settings: Mapping[str, Any]
+) -> BatchEncoder:
     name, first = next(iter(network.inputs.items()))
 
     def on_tokens(ids: Any) -> Any:
@@ -148,29 +155,29 @@ def _encoder(network: Network, model: models.Model, settings: Mapping[str, Any])
         planes = planes.round() if first.type == "tensor(uint8)" else planes
         last = settings["channels_last"]
         result = network(**{name: planes.transpose(1, 2, 0) if last else planes})
-        # A map of features or a row of tokens is averaged over its places.
-        places = (1, 2) if result.ndim == 3 and not last else tuple(range(result.ndim - 1))
-        return result.mean(axis=places)
+        # A map of features or a row of tokens is averaged over its positions.
+        axes = (1, 2) if result.ndim == 3 and not last else tuple(range(result.ndim - 1))
+        return result.mean(axis=axes)
 
-    if settings["kind"] == "image":
-        return pictures.PictureEncoder(settings, on_image)
+    if "crop" in settings:
+        return images.ImageEncoder(settings, on_image)
     if "max_tokens" in settings:
         return sentences.SentenceEncoder(
             model, settings, lambda texts: np.array([on_tokens(ids) for ids in texts])
         )
-    return _Direct(network, settings.get("columns"))
+    return _DirectEncoder(network, settings.get("columns"))
 
 
-class _Direct(Reporting):
+class _DirectEncoder(BatchEncoder):
     """Strings, or else rows of numbers, go into the graph as they are."""
 
-    def __init__(self, network: Network, columns: Sequence[str] | None) -> None:
+    def __init__(self, network: OnnxNetwork, columns: Sequence[str] | None) -> None:
         self._network, self._columns = network, columns
 
-    def embed(self, batch: Sequence[Any]) -> Embedded:
+    def embed(self, batch: Sequence[Any]) -> Embeddings:
         ((name, entry),) = self._network.inputs.items()
         if self._columns is None:
             values: Any = [[text] if len(entry.shape) == 2 else text for text in batch]
         else:
             values = given.as_matrix(batch, self._columns)
-        return Embedded(np.array([self._network(**{name: value}).ravel() for value in values]))
+        return Embeddings(np.array([self._network(**{name: value}).ravel() for value in values]))

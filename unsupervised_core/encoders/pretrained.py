@@ -1,52 +1,57 @@
-"""A published model: which engine runs it, and at what precision."""
+"""A published model: which engine runs it, and at what precision.
 
-from __future__ import annotations
+BERT and its relatives, DINOv2 and ResNet run on ONNX Runtime, by default with 8-bit weights and
+dynamically quantised activations. Any model but the three built-in ones is first tried both ways on
+a few fixed inputs, and runs in float32 if 8 bits move its vectors too far. Other architectures run
+on PyTorch. Code from a model's repository and pickled weights are never loaded.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders import pictures, probes, sentences
-from unsupervised_core.encoders.base import Reporting, fingerprint, unit_rows
-from unsupervised_core.encoders.models import Model
+from unsupervised_core.encoders import images, models, sentence_settings, sentences
+from unsupervised_core.encoders.base import BatchEncoder, fingerprint, probe_items
+from unsupervised_core.encoders.models import ModelFiles
 from unsupervised_core.encoders.sessions import GRAPH_VERSION
 from unsupervised_core.errors import InputError
-from unsupervised_core.types import EncoderSpec, Kind
+from unsupervised_core.numerics.distances import unit_rows
+from unsupervised_core.types import Arrays, EncoderSpec, Kind
 
 # 8 bits hold where the probes' vectors, less their mean, keep this cosine to float32's.
 AGREEMENT = 0.97
 # The default image encoder's fast form: the same view in 14 by 14 patches instead of 16 by 16.
-# It runs a third faster, and clusters nearly as well (docs/features.md).
+# It runs a third faster, and clusters nearly as well (docs/performance.md).
 FEWER_PATCHES = {"crop": [196, 196]}
 # Roughly, the items that a core embeds in a second times the model's number of weights.
-PACE = {"text": 1e10, "image": 3.5e8}
+THROUGHPUT = {"text": 1e10, "image": 3.5e8}
 
 
-def kind_of(model: Model) -> Kind:
+def kind_of(model: ModelFiles) -> Kind:
     config = model.read("config.json")
-    pictorial = "pretrained_cfg" in config or "num_channels" in config or "vision_config" in config
-    return "image" if pictorial else "text"
+    is_visual = "pretrained_cfg" in config or "num_channels" in config or "vision_config" in config
+    return "image" if is_visual else "text"
 
 
-def describe(name: str, model: Model, precision: str, measured: bool) -> EncoderSpec:
+def describe(name: str, model: ModelFiles, precision: str, measured: bool) -> EncoderSpec:
     """Build what the model needs. `measured` says that 8 bits are known to suit it."""
     _refuse_code(model)
     kind = kind_of(model)
-    engine = sentences if kind == "text" else pictures
+    reader = sentence_settings if kind == "text" else images
     settings: dict[str, Any] = {"family": "pretrained", "kind": kind, "precision": "float32"}
-    settings |= {"engine": "onnx" if engine.fits(model) else "torch"}
+    settings |= {"engine": "onnx" if reader.fits(model) else "torch"}
     if kind == "text" or settings["engine"] == "onnx":
-        settings |= engine.read_settings(model)
+        settings |= reader.read_settings(model)
     if kind == "image":
-        settings |= pictures.view(settings, precision)
+        settings |= images.framing(settings, precision)
     if precision == "auto" and settings["engine"] == "onnx":
-        small = settings | {"precision": "int8"}
+        quantised = settings | {"precision": "int8"}
         if name == "dinov2":
-            small |= FEWER_PATCHES
-        if measured or _agreement(model, small, settings) >= AGREEMENT:
-            settings = small
-    dims = open_model(model, settings).encode(probes.of(kind)[:1]).shape[1]
+            quantised |= FEWER_PATCHES
+        if measured or _agreement(model, quantised, settings) >= AGREEMENT:
+            settings = quantised
+    dims = open_model(model, settings).encode(probe_items(kind)[:1]).shape[1]
     how = "in 8 bits" if settings["precision"] == "int8" else "in float32"
     how += " on PyTorch" if settings["engine"] == "torch" else ""
     how += f', with the prefix "{settings["prefix"]}"' if settings.get("prefix") else ""
@@ -56,13 +61,19 @@ def describe(name: str, model: Model, precision: str, measured: bool) -> Encoder
         metric="cosine",
         fingerprint=fingerprint(GRAPH_VERSION, model.revision, settings),
         dims=dims,
-        task_rows=2 ** int(np.clip(np.rint(np.log2(PACE[kind] / model.weights)), 2, 12)),
+        task_rows=2 ** int(np.clip(np.rint(np.log2(THROUGHPUT[kind] / model.weights)), 2, 12)),
         revision=model.revision,
         settings=settings | {"source": model.source},
     )
 
 
-def open_model(model: Model, settings: Mapping[str, Any]) -> Reporting:
+def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
+    model = models.find(spec.settings["source"], spec.revision)
+    models.check_unchanged(model, spec)
+    return open_model(model, spec.settings)
+
+
+def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> BatchEncoder:
     if settings["engine"] == "torch":
         from unsupervised_core.encoders import pytorch
 
@@ -70,18 +81,18 @@ def open_model(model: Model, settings: Mapping[str, Any]) -> Reporting:
         return pytorch.open_model(model, settings)
     if settings["kind"] == "text":
         return sentences.SentenceEncoder(model, settings)
-    return pictures.open_model(model, settings)
+    return images.open_model(model, settings)
 
 
-def _agreement(model: Model, small: Mapping[str, Any], exact: Mapping[str, Any]) -> float:
-    values = probes.of(small["kind"])
-    rough, true = (open_model(model, settings).encode(values) for settings in (small, exact))
+def _agreement(model: ModelFiles, quantised: Mapping[str, Any], exact: Mapping[str, Any]) -> float:
+    values = probe_items(quantised["kind"])
+    rough, true = (open_model(model, settings).encode(values) for settings in (quantised, exact))
     # Some models crowd all vectors into a narrow cone, where any plain cosine is high.
     mean = true.mean(axis=0)
     return float((unit_rows(rough - mean) * unit_rows(true - mean)).sum(axis=1).mean())
 
 
-def _refuse_code(model: Model) -> None:
+def _refuse_code(model: ModelFiles) -> None:
     steps = model.read("modules.json")
     foreign = any(not step["type"].startswith("sentence_transformers.") for step in steps)
     if foreign or "auto_map" in model.read("config.json"):

@@ -1,7 +1,5 @@
 """Any other Hugging Face or timm model, through the `torch` extra."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,10 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from unsupervised_core.encoders import pictures, probes
-from unsupervised_core.encoders.base import Embedded, Reporting
-from unsupervised_core.encoders.models import Model
-from unsupervised_core.encoders.windows import Windowed
+from unsupervised_core.encoders import images
+from unsupervised_core.encoders.base import BatchEncoder, Embeddings, WindowedEncoder, probe_items
+from unsupervised_core.encoders.models import ModelFiles
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.extras import install_command
 from unsupervised_core.types import Floats
@@ -27,15 +24,21 @@ WEIGHTS: dict[str, Any] = {
 MAX_ASPECT = 8  # processors scale the shorter side first, which would blow a thin strip up
 
 
-def open_model(model: Model, settings: Mapping[str, Any]) -> Reporting:
+def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> BatchEncoder:
     try:
         import torch
 
         torch.set_num_threads(1)
         runner = _timm if "pretrained_cfg" in model.read("config.json") else _transformers
         is_text, whole = settings["kind"] == "text", settings.get("whole", False)
-        encoder = _Texts(model, settings) if is_text else _Images(runner(model, whole), whole)
-        encoder.encode(probes.of(settings["kind"])[:1])  # a model for speech, say, fails only here
+        encoder = (
+            _TorchTextEncoder(model, settings)
+            if is_text
+            else _TorchImageEncoder(runner(model, whole), whole)
+        )
+        encoder.encode(
+            probe_items(settings["kind"])[:1]
+        )  # a model for speech, say, fails only here
     except ImportError as error:
         raise InputError(
             f"{model.source} runs on PyTorch, and {error.name or 'a library for it'} is missing. "
@@ -46,10 +49,10 @@ def open_model(model: Model, settings: Mapping[str, Any]) -> Reporting:
     return encoder
 
 
-class _Texts(Windowed):
+class _TorchTextEncoder(WindowedEncoder):
     """One window a call, so that padding cannot sway a vector."""
 
-    def __init__(self, model: Model, settings: Mapping[str, Any]) -> None:
+    def __init__(self, model: ModelFiles, settings: Mapping[str, Any]) -> None:
         from sentence_transformers import SentenceTransformer
 
         super().__init__(settings)
@@ -59,13 +62,13 @@ class _Texts(Windowed):
         )
         self._prefix, self._limit = settings["prefix"], settings["max_tokens"]
         self._network.max_seq_length = self._limit
-        self._turn = threading.Lock()  # each call changes the tokenizer's settings
+        self._lock = threading.Lock()  # each call changes the tokenizer's settings
         tokenizer = self._network.tokenizer
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # GPT-2 has none
 
     def split(self, text: str) -> list[tuple[str, int]]:
         tokenizer = self._network.tokenizer
-        with self._turn:
+        with self._lock:
             if len(tokenizer(self._prefix + text, verbose=False)["input_ids"]) <= self._limit:
                 return [(text, 1)]
             room = max(1, self._limit - len(tokenizer(self._prefix.rstrip())["input_ids"]))
@@ -75,19 +78,19 @@ class _Texts(Windowed):
             return [(text, len(first) or 1), *((tokenizer.decode(it), len(it)) for it in later)]
 
     def embed_windows(self, windows: Sequence[str]) -> Floats:
-        with self._turn:
+        with self._lock:
             return self._network.encode(
                 list(windows), prompt=self._prefix, batch_size=1, show_progress_bar=False
             )
 
 
-class _Images(Reporting):
+class _TorchImageEncoder(BatchEncoder):
     batch_size = 1
 
     def __init__(self, run: Callable[[Any], Any], whole: bool) -> None:
         self._run, self._whole = run, whole
 
-    def embed(self, batch: Sequence[Any]) -> Embedded:
+    def embed(self, batch: Sequence[Any]) -> Embeddings:
         import torch
 
         rows = []
@@ -97,10 +100,10 @@ class _Images(Reporting):
             box = None if self._whole else (left, top, left + width, top + height)
             with torch.inference_mode():
                 rows.append(self._run(image.resize((width, height), box=box)).ravel())
-        return Embedded(np.array([row.numpy() for row in rows], np.float32))
+        return Embeddings(np.array([row.numpy() for row in rows], np.float32))
 
 
-def _timm(model: Model, whole: bool) -> Callable[[Any], Any]:
+def _timm(model: ModelFiles, whole: bool) -> Callable[[Any], Any]:
     import timm
 
     (model.folder / "model.safetensors").stat()  # without it, timm would turn to a pickle
@@ -111,13 +114,13 @@ def _timm(model: Model, whole: bool) -> Callable[[Any], Any]:
     def run(image: Any) -> Any:
         if whole:
             size = config["input_size"][:0:-1]  # from channels, height and width
-            image = Image.fromarray(pictures.whole(image, size, Image.Resampling.BICUBIC))
+            image = Image.fromarray(images.whole(image, size, Image.Resampling.BICUBIC))
         return network(prepare(image)[None])
 
     return run
 
 
-def _transformers(model: Model, whole: bool) -> Callable[[Any], Any]:
+def _transformers(model: ModelFiles, whole: bool) -> Callable[[Any], Any]:
     from transformers import AutoModel
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
@@ -128,16 +131,16 @@ def _transformers(model: Model, whole: bool) -> Callable[[Any], Any]:
     )
     # A classifier's checkpoint has no pooler, and transformers then makes a random one.
     trained_pooler = not any("pooler" in name for name in report["missing_keys"])
-    forward = getattr(network, "get_image_features", network)  # CLIP and its kin read text too
+    forward = getattr(network, "get_image_features", network)  # CLIP and the like read text too
     options: dict[str, Any] = {"return_tensors": "pt", "input_data_format": "channels_last"}
     crops = any(getattr(prepare, name, None) for name in ("do_center_crop", "crop_pct"))
-    published = pictures.read_settings(model) if whole and crops else None
+    published = images.read_settings(model) if whole and crops else None
     if published:
         options |= {"do_resize": False, "do_center_crop": False}
 
     def run(image: Any) -> Any:
         if published:
-            image = Image.fromarray(pictures.whole(image, published["crop"], published["resample"]))
+            image = Image.fromarray(images.whole(image, published["crop"], published["resample"]))
         result = forward(**prepare(image, **options))
         if trained_pooler and result.get("pooler_output") is not None:
             return result.pooler_output

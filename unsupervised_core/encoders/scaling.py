@@ -11,8 +11,6 @@ and nothing more. For any other, these steps lead there, in this order:
    those that only a later run brings, are winsorised.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -31,7 +29,7 @@ NINES = np.outer([-1, 1], 10.0 ** np.arange(3, 13) - 1).ravel()
 BULK = (0.05, 0.95)  # quantiles; a value is far if it lies their distance beyond them
 FEW_ROWS = 20  # in which those quantiles are the extremes, and no tail can be told from a group
 GROUP_VALUES = 5  # distinct far values that make a group, if they span no more than the bulk
-WINSOR_REACH = 2.0  # standard deviations past the last ordinary value, so outliers stay in sight
+WINSOR_LIMIT = 2.0  # standard deviations past the last ordinary value, so outliers stay in sight
 
 # The transform is fitted to these quantiles, which a few absurd values don't move.
 QUANTILES = np.linspace(0.02, 0.98, 200)
@@ -58,7 +56,7 @@ class Scale:
         found = np.isin(values, self.codes)
         if self.groups:
             scores, (low, high) = self._standardised(values), self.groups
-            is_far = (scores < low - WINSOR_REACH) | (scores > high + WINSOR_REACH)
+            is_far = (scores < low - WINSOR_LIMIT) | (scores > high + WINSOR_LIMIT)
             found[is_far] |= np.isin(values[is_far], NINES)
         return found
 
@@ -67,16 +65,14 @@ class Scale:
         if not self.groups:
             return scores
         excess = scores - scores.clip(*self.groups)
-        beyond = np.sign(excess) * WINSOR_REACH * (1 - 1 / (1 + np.abs(excess) / WINSOR_REACH))
-        return np.where(
-            np.isinf(values), values, self._drawn_in(scores.clip(*self.groups)) + beyond
-        )
+        beyond = np.sign(excess) * WINSOR_LIMIT * (1 - 1 / (1 + np.abs(excess) / WINSOR_LIMIT))
+        return np.where(np.isinf(values), values, self._shrunk(scores.clip(*self.groups)) + beyond)
 
     def decode(self, scores: Doubles) -> Doubles:
         if self.groups:
-            inside = scores.clip(*self._drawn_in(np.array(self.groups)).tolist())
-            share = np.minimum(np.abs(scores - inside) / WINSOR_REACH, 1 - np.finfo("f4").eps)
-            excess = np.sign(scores - inside) * WINSOR_REACH * share / (1 - share)
+            inside = scores.clip(*self._shrunk(np.array(self.groups)).tolist())
+            share = np.minimum(np.abs(scores - inside) / WINSOR_LIMIT, 1 - np.finfo("f4").eps)
+            excess = np.sign(scores - inside) * WINSOR_LIMIT * share / (1 - share)
             scores = inside.clip(*self.bulk) + (inside - inside.clip(*self.bulk)) / self.slope
             scores = scores + excess
         with np.errstate(over="ignore"):
@@ -86,7 +82,7 @@ class Scale:
     def _standardised(self, values: Doubles) -> Doubles:
         return (_compressed(values, self.asinh) - self.mean) / self.spread
 
-    def _drawn_in(self, scores: Doubles) -> Doubles:
+    def _shrunk(self, scores: Doubles) -> Doubles:
         inside = scores.clip(*self.bulk)
         return inside + (scores - inside) * self.slope
 
@@ -132,8 +128,8 @@ def _codes(levels: Doubles, counts: Integers) -> np.ndarray:
     is_shared = (counts > 1) & (counts <= MAX_CODE_SHARE * counts.sum()) & (levels != 0)
     for first in range(max(2, len(levels) - MAX_CODES), len(levels)):
         edge = levels[first - 1]
-        reach = edge - (levels[first // 2] / 2 + levels[(first - 1) // 2] / 2)
-        if levels[first] - edge > reach * max(1, CODE_GAP / first):
+        half_range = edge - (levels[first // 2] / 2 + levels[(first - 1) // 2] / 2)
+        if levels[first] - edge > half_range * max(1, CODE_GAP / first):
             return (levels > edge) & (is_shared | np.isin(levels, NINES))
     return np.zeros(len(levels), bool)
 

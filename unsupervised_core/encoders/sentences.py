@@ -1,8 +1,9 @@
-"""Sentence-transformers models on ONNX Runtime, with their own pooling, prefix and length."""
+"""Sentence-transformers models (Reimers and Gurevych, 2019) on ONNX Runtime.
 
-from __future__ import annotations
+The graph gives a vector for each token. Pooling, dense layers and normalisation follow in NumPy, as
+`sentence_settings` has read them from the model's files.
+"""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,18 +12,15 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from unsupervised_core.encoders import sentence_configs
-from unsupervised_core.encoders.base import Embedded, unit_rows
-from unsupervised_core.encoders.models import Model
-from unsupervised_core.encoders.sentence_configs import MODEL_FILE, POOLING_FLAGS, modules
+from unsupervised_core.encoders.base import Embeddings, WindowedEncoder
+from unsupervised_core.encoders.models import ModelFiles
+from unsupervised_core.encoders.sentence_settings import activation_of, modules
 from unsupervised_core.encoders.sessions import built_session
-from unsupervised_core.encoders.windows import Windowed
 from unsupervised_core.errors import InputError
+from unsupervised_core.numerics.distances import unit_rows
 from unsupervised_core.types import Floats
 
-ARCHITECTURES = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")
-TOKENS_A_CALL = 512  # enough rows for the matrix kernels, and few enough to stay in the cache
-DEFAULT_TOKENS = 512
+TOKENS_PER_CALL = 512  # enough rows for the matrix kernels, and few enough to stay in the cache
 
 # (texts, tokens, width) -> (texts, width), in the order in which several are joined.
 POOLINGS: dict[str, Callable[[Any], Any]] = {
@@ -36,76 +34,14 @@ POOLINGS: dict[str, Callable[[Any], Any]] = {
 ACTIVATIONS: dict[str, Callable[[Any], Any]] = {"Tanh": np.tanh, "Identity": np.asarray}
 
 
-def fits(model: Model) -> bool:
-    """Whether the model runs here without PyTorch."""
-    config, steps = model.read("config.json"), modules(model)
-    order = " ".join(kind for kind, _ in steps)
-    return (
-        config.get("model_type") in ARCHITECTURES
-        and config.get("hidden_act", config.get("activation")) == "gelu"
-        and config.get("position_embedding_type", "absolute") == "absolute"
-        and not config.get("is_decoder")
-        and (model.folder / "tokenizer.json").is_file()
-        and re.fullmatch("(Transformer Pooling( Dense)*( Normalize)?)?", order) is not None
-        and all(_activation(model, path) in ACTIVATIONS for kind, path in steps if kind == "Dense")
-        and not sentence_configs.needs_library(model)
-    )
-
-
-def read_settings(model: Model) -> dict[str, Any]:
-    """How the model's publisher wants a text prepared and its tokens pooled."""
-    sentence_configs.refuse_unknown(model)
-    steps = dict(modules(model))
-    pooling = model.read(f"{steps['Pooling']}/config.json") if "Pooling" in steps else {}
-    flagged = [mode for flag, mode in POOLING_FLAGS.items() if pooling.get(flag)]
-    modes = pooling.get("pooling_mode") or flagged or ["mean"]
-    modes = [modes] if isinstance(modes, str) else modes
-    if unknown := set(modes) - POOLINGS.keys():
-        raise InputError(
-            f'{model.source} pools its tokens by "{unknown.pop()}", which is unknown here. '
-            "Choose another model."
-        )
-    config, own = model.read("config.json"), model.read(sentence_configs.transformer_file(model))
-    positions = config.get("max_position_embeddings", DEFAULT_TOKENS)
-    if config.get("model_type") in ("mpnet", "roberta", "xlm-roberta"):
-        positions -= config["pad_token_id"] + 1
-    limit = own.get("max_seq_length") or model.read("tokenizer_config.json").get("model_max_length")
-    settings = {
-        "prefix": _prefix(model),
-        "lower_case": own.get("do_lower_case", False),
-        "max_tokens": int(min(limit or positions, positions)),
-        "pooling": modes,
-        "pool_prefix": pooling.get("include_prompt", True),
-        "normalize": "Normalize" in steps,
-    }
-    # Absent unless set, so that the fingerprint of every other model stays as its stores have it.
-    dense = [model.read(f"{path}/config.json") for kind, path in modules(model) if kind == "Dense"]
-    if any(residual := [bool(it.get("use_residual")) for it in dense]):
-        settings["residual"] = residual
-    if dims := model.read(MODEL_FILE).get("truncate_dim"):
-        settings["truncate_dim"] = dims
-    return settings
-
-
-def _prefix(model: Model) -> str:
-    config = model.read(MODEL_FILE)
-    prompts = {name.lower(): text for name, text in (config.get("prompts") or {}).items()}
-    # E5's model cards ask for this prefix in clustering, but its files do not record it.
-    e5 = "query: " if re.search(r"\be5-(small|base|large)(?!.*instruct)", model.label) else None
-    default = (config.get("default_prompt_name") or "").lower()
-    wishes = (prompts.get(default), prompts.get("clustering"), e5, prompts.get("document"))
-    return next(filter(None, wishes), "")
-
-
-def _activation(model: Model, path: str) -> str:
-    return model.read(f"{path}/config.json").get("activation_function", "Tanh").rpartition(".")[2]
-
-
-class SentenceEncoder(Windowed):
+class SentenceEncoder(WindowedEncoder):
     """Windows of equal length share a call. Nothing is padded, so no text can sway another."""
 
     def __init__(
-        self, model: Model, settings: Mapping[str, Any], run: Callable[[Any], Any] | None = None
+        self,
+        model: ModelFiles,
+        settings: Mapping[str, Any],
+        run: Callable[[Any], Any] | None = None,
     ) -> None:
         """`run` maps (texts, tokens) ids to vectors, in place of the graph built from weights."""
         super().__init__(settings)
@@ -129,7 +65,7 @@ class SentenceEncoder(Windowed):
         residual = settings.get("residual") or [False] * len(paths)
         self._dense = [_dense(model, *layer) for layer in zip(paths, residual, strict=True)]
 
-    def embed(self, batch: Sequence[str]) -> Embedded:
+    def embed(self, batch: Sequence[str]) -> Embeddings:
         found = super().embed([text.strip() for text in batch])
         return replace(found, vectors=found.vectors[:, : self._settings.get("truncate_dim")])
 
@@ -155,7 +91,7 @@ class SentenceEncoder(Windowed):
             by_length[len(ids)].append(position)
         rows: dict[int, Floats] = {}
         for length, positions in by_length.items():
-            step = max(1, TOKENS_A_CALL // length)
+            step = max(1, TOKENS_PER_CALL // length)
             for start in range(0, len(positions), step):
                 some = positions[start : start + step]
                 pooled = self._pool(np.array([windows[it] for it in some], np.int64))
@@ -174,10 +110,10 @@ class SentenceEncoder(Windowed):
         return pooled
 
 
-def _dense(model: Model, path: str, residual: bool) -> Callable[[Floats], Floats]:
+def _dense(model: ModelFiles, path: str, residual: bool) -> Callable[[Floats], Floats]:
     from unsupervised_core.encoders.graphs.graph import Weights
 
-    weights, activation = Weights(model.folder / path, "linear"), _activation(model, path)
+    weights, activation = Weights(model.folder / path, "linear"), activation_of(model, path)
     weight, bias = weights["weight"], weights.get("bias", np.float32(0))
     shortcut = weights["residual.weight"] if residual and len(set(weight.shape)) > 1 else None
 

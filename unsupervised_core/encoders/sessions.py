@@ -1,7 +1,5 @@
 """ONNX Runtime sessions, and the cache of the graphs that were built for them."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from importlib import import_module
@@ -13,7 +11,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from unsupervised_core.encoders.base import fingerprint
-from unsupervised_core.encoders.models import Model
+from unsupervised_core.encoders.models import ModelFiles
 from unsupervised_core.errors import ModelError
 
 # Raise it whenever a graph's result changes: it is part of cache keys and of fingerprints.
@@ -27,7 +25,7 @@ def open_session(file: Path) -> Any:
     return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
 
 
-def built_session(model: Model, architecture: str, precision: str, **shape: int) -> Any:
+def built_session(model: ModelFiles, architecture: str, precision: str, **shape: int) -> Any:
     """Open the model's graph. The first process to need it builds it, and the others wait."""
     cache = Path(os.environ.get("UNSUPERVISED_CACHE") or user_cache_path("unsupervised")) / "graphs"
     folder = cache / fingerprint(GRAPH_VERSION, model.revision, architecture, precision, shape)
@@ -51,7 +49,7 @@ def built_session(model: Model, architecture: str, precision: str, **shape: int)
 
 
 def _build(
-    model: Model, architecture: str, precision: str, shape: dict[str, int], folder: Path
+    model: ModelFiles, architecture: str, precision: str, shape: dict[str, int], folder: Path
 ) -> None:
     from unsupervised_core.encoders.graphs.graph import Graph
 

@@ -1,30 +1,32 @@
-"""Rows of mixed columns: numbers and dates scaled, categories one-hot, gaps filled."""
+"""The encoder `table`: numbers and dates are scaled, categories one-hot encoded, and gaps filled.
 
-from __future__ import annotations
+A number or a date (as Unix time) takes one dimension, as `scaling` says. A category column takes
+one for each of its 64 commonest values, and rarer ones share 32 more by feature hashing (Weinberger
+et al., 2009). A gap takes the column's mean. The fit is kept until `--refit`: a category that
+appears later is hashed like a rare one, or is all zeros in a column that had no rare ones.
+"""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from unsupervised_core.encoders import scaling
 from unsupervised_core.encoders.base import (
-    Embedded,
-    Reporting,
+    BatchEncoder,
+    Embeddings,
     check_dims,
     fingerprint,
     pack,
-    rows_a_task,
+    task_rows_for,
     unpack,
 )
 from unsupervised_core.types import Arrays, EncoderSpec, Floats, Layout
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 # The commonest categories of a column get a dimension each. All others share RARE_DIMS more, in
 # which each has a unit vector hashed from its name, so that they too lie apart from each other.
@@ -54,17 +56,21 @@ def describe(layout: Layout) -> EncoderSpec:
 def fit(spec: EncoderSpec, sample: Iterable[Mapping[str, Any]]) -> tuple[EncoderSpec, Arrays]:
     rows = list(sample)
     learned = [
-        (Categories if role == "category" else Numbers).learn([row[name] for row in rows])
+        (CategoryColumn if role == "category" else NumberColumn).learn([row[name] for row in rows])
         for name, role in spec.settings["columns"]
     ]
     arrays = {"columns": pack(learned)}
     dims = TableEncoder(spec, arrays).dims
-    mark = fingerprint(spec.settings, arrays=arrays)
-    fitted = replace(spec, dims=dims, fingerprint=mark, task_rows=rows_a_task(dims))
+    digest = fingerprint(spec.settings, arrays=arrays)
+    fitted = replace(spec, dims=dims, fingerprint=digest, task_rows=task_rows_for(dims))
     return check_dims(fitted), arrays
 
 
-class Numbers:
+def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
+    return TableEncoder(spec, arrays)
+
+
+class NumberColumn:
     """A column of numbers or dates. A gap takes the mean."""
 
     dims = 1
@@ -95,12 +101,12 @@ class Numbers:
         return self._scale.decode(block[:, 0].astype(np.float64)).tolist()
 
 
-class Categories:
+class CategoryColumn:
     """A column of categories. A gap takes the mean too: each category's share."""
 
     def __init__(self, names: list[str], shares: list[float], has_rare: bool) -> None:
         self._names, self._shares, self._has_rare = names, shares, has_rare
-        self._places = {name: place for place, name in enumerate(names)}
+        self._dimensions = {name: at for at, name in enumerate(names)}
         self.dims = max(1, len(names)) + RARE_DIMS * has_rare
 
     @staticmethod
@@ -117,8 +123,8 @@ class Categories:
             if cell is None:
                 block[row, : len(self._shares)] = self._shares
                 counts["gaps filled"] += 1
-            elif cell in self._places:
-                block[row, self._places[cell]] = 1
+            elif cell in self._dimensions:
+                block[row, self._dimensions[cell]] = 1
             elif self._has_rare:
                 digest = hashlib.shake_128(cell.encode()).digest(RARE_DIMS // 8)
                 signs = np.unpackbits(np.frombuffer(digest, np.uint8)) * 2.0 - 1
@@ -132,32 +138,30 @@ class Categories:
         common, rare = np.split(block, [max(1, len(self._names))], axis=1)
         known = common.max(axis=1) > np.linalg.norm(rare, axis=1)
         best = common.argmax(axis=1)
-        return [self._names[place] if ok else None for place, ok in zip(best, known, strict=True)]
+        return [self._names[at] if ok else None for at, ok in zip(best, known, strict=True)]
 
 
-class TableEncoder(Reporting):
+class TableEncoder(BatchEncoder):
     def __init__(self, spec: EncoderSpec, arrays: Arrays) -> None:
         self._roles = dict(spec.settings["columns"])
-        self._columns: dict[str, Numbers | Categories] = {
-            name: Categories(**learned) if role == "category" else Numbers(**learned)
+        self._columns: dict[str, NumberColumn | CategoryColumn] = {
+            name: CategoryColumn(**learned) if role == "category" else NumberColumn(**learned)
             for (name, role), learned in zip(
                 self._roles.items(), unpack(arrays["columns"]), strict=True
             )
         }
         self.dims = sum(column.dims for column in self._columns.values())
 
-    def embed(self, batch: Sequence[Mapping[str, Any]]) -> Embedded:
+    def embed(self, batch: Sequence[Mapping[str, Any]]) -> Embeddings:
         counts: Counter[str] = Counter()
         with np.errstate(over="ignore"):  # an infinite vector is rejected further on
             blocks = [
                 column.encode([row[name] for row in batch], counts)
                 for name, column in self._columns.items()
             ]
-            return Embedded(np.hstack(blocks, dtype=np.float32), counts=counts)
+            return Embeddings(np.hstack(blocks, dtype=np.float32), counts=counts)
 
     def decode(self, centroids: Floats) -> pa.Table:
-        import pyarrow as pa
-
         types = {"number": pa.float64(), "date": pa.timestamp("s"), "category": pa.string()}
         ends = np.cumsum([column.dims for column in self._columns.values()])
         result = {}

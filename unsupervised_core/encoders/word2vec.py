@@ -1,39 +1,35 @@
-"""Word vectors learned from the user's own texts, and pooled into a vector a text."""
+"""The encoder `word2vec`: word vectors that are learned from the user's own texts.
 
-from __future__ import annotations
+gensim trains skip-gram vectors (Mikolov et al., 2013) on one thread, so that a seed always gives
+the same ones. A text's vector is the mean of its words', with the smooth inverse frequency weights
+of Arora, Liang and Ma (2017). The fit is kept until `--refit`, and a text with no known word is
+rejected.
+"""
 
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
-from unsupervised_core.encoders.base import (
-    Embedded,
-    Reporting,
-    fingerprint,
-    pack,
-    unit_rows,
-    unpack,
-)
+from unsupervised_core.encoders.base import BatchEncoder, Embeddings, fingerprint, pack, unpack
 from unsupervised_core.errors import InputError
+from unsupervised_core.numerics.distances import unit_rows
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.store.arrays import to_column
 from unsupervised_core.types import Arrays, EncoderSpec
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 DIMS = 100
 MAX_WORDS = 10_000  # of one text; gensim reads no further either
 MAX_CHARS = 20 * MAX_WORDS
 MAX_VOCABULARY = 200_000
-MAX_CORPUS = 20_000_000  # words; one thread trains, since several are not repeatable
 # A small corpus needs many passes and a large one few, so they follow from a budget of words.
 WORDS_TO_TRAIN = 3_000_000
 EPOCHS = (3, 50)
-# A word with this share of the corpus counts half (the weights of Arora, Liang and Ma, 2017).
-# It is set high, since in a corpus on one subject the telling words are frequent too.
+# A word with this share of the corpus counts half. It is set high, since in a corpus on one
+# subject the informative words are frequent too.
 HALF_WEIGHT_SHARE = 1e-2
 
 
@@ -54,7 +50,7 @@ def describe() -> EncoderSpec:
     )
 
 
-class Splitter:
+class WordTokenizer:
     """Lower-case words and punctuation marks; in Chinese, single characters."""
 
     def __init__(self) -> None:
@@ -93,46 +89,47 @@ def fit(spec: EncoderSpec, texts: Iterable[str], seed: int) -> tuple[EncoderSpec
 
 
 def _corpus(texts: Iterable[str], seed: int) -> list[list[str]]:
-    """The texts' words in random order, thinned evenly to MAX_CORPUS words."""
-    split, random = Splitter(), np.random.default_rng(seed)
+    """The texts' words in random order, subsampled evenly if there are too many."""
+    split, random = WordTokenizer(), np.random.default_rng(seed)
     kept: list[tuple[float, list[str]]] = []
     share, size = 1.0, 0
     for text in texts:
         if (draw := random.random()) < share:
             kept.append((draw, split(text)))
             size += len(kept[-1][1])
-        if size > MAX_CORPUS:
+        if size > SIZES.word2vec_corpus_words:
             share *= 0.8
             kept = [entry for entry in kept if entry[0] < share]
             size = sum(len(words) for _, words in kept)
     return [words for _, words in sorted(kept)]
 
 
-class WordEncoder(Reporting):
+class WordEncoder(BatchEncoder):
     """The mean of a text's word vectors, in which frequent words count less."""
 
     def __init__(self, arrays: Arrays) -> None:
-        self._split = Splitter()
-        self._places = {word: place for place, word in enumerate(unpack(arrays["words"]))}
+        self._split = WordTokenizer()
+        self._rows = {word: row for row, word in enumerate(unpack(arrays["words"]))}
         self._vectors = arrays["vectors"] * arrays["weights"][:, None]
 
-    def embed(self, batch: Sequence[str]) -> Embedded:
+    def embed(self, batch: Sequence[str]) -> Embeddings:
         vectors = np.zeros((len(batch), self._vectors.shape[1]), np.float32)
         failures = {}
         cut = 0
         for position, text in enumerate(batch):
             words = self._split(text)
             cut += len(words) == MAX_WORDS or len(text) > MAX_CHARS
-            if places := [self._places[word] for word in words if word in self._places]:
-                vectors[position] = self._vectors[places].sum(axis=0)
+            if rows := [self._rows[word] for word in words if word in self._rows]:
+                vectors[position] = self._vectors[rows].sum(axis=0)
             else:
                 failures[position] = "word2vec knows none of its words; --refit learns new ones"
-        return Embedded(unit_rows(vectors), failures, {f"texts cut at {MAX_WORDS:,} words": cut})
+        return Embeddings(unit_rows(vectors), failures, {f"texts cut at {MAX_WORDS:,} words": cut})
 
 
-def as_table(arrays: Arrays) -> pa.Table:
-    import pyarrow as pa
+def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
+    return WordEncoder(arrays)
 
-    vectors = arrays["vectors"]
-    lists = pa.FixedSizeListArray.from_arrays(pa.array(vectors.ravel()), vectors.shape[1])
-    return pa.table({"word": unpack(arrays["words"]), "vector": lists})
+
+def word_vectors(arrays: Arrays) -> pa.Table:
+    """The store's table `words`."""
+    return pa.table({"word": unpack(arrays["words"]), "vector": to_column(arrays["vectors"])})

@@ -6,8 +6,8 @@ from functools import partial
 import dask.array as da
 import numpy as np
 
+from unsupervised_core.store.arrays import read_vectors
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.vectors import read_vectors
 from unsupervised_core.types import Floats, StoredFile
 
 

@@ -5,10 +5,9 @@ as an image's thumbnail, are made while it is embedded and kept in scratch. Only
 neither this run nor an earlier one has signed are loaded again.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from math import ceil
 from operator import getitem
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,13 +40,6 @@ def sign_segment(
     return call(_write, matcher, path, rows, *parts)
 
 
-def signing(matcher: Matcher, values: Iterable[Any], found: list[bytes | None]) -> Iterator[Any]:
-    """Pass loaded items on to an encoder, and meanwhile append their signatures to `found`."""
-    for value in values:
-        found.append(None if isinstance(value, Unreadable) else matcher.sign_value(value))
-        yield value
-
-
 def keep_signatures(
     workspace: Workspace,
     matcher: Matcher,
@@ -61,7 +53,9 @@ def keep_signatures(
 
 
 def _scratch_path(workspace: Workspace, segment: Segment) -> str:
-    return workspace.scratch(f"signatures-{hash_of(segment.content.path.encode()).hex()}.parquet")
+    return workspace.scratch_path(
+        f"signatures-{hash_of(segment.content.path.encode()).hex()}.parquet"
+    )
 
 
 def _sign_content(matcher: Matcher, content: StoredFile, path: str) -> tuple[StoredFile, int]:

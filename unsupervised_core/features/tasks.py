@@ -1,118 +1,123 @@
-"""Make one new segment, on the workers: gather its rows, embed them in shares, write it."""
+"""Makes one new segment on the workers: gather its rows, embed them in several tasks, write it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core import sources
-from unsupervised_core.context import Part
-from unsupervised_core.duplicates.tasks import signatures
+from unsupervised_core.context import MatchedPart
+from unsupervised_core.encoders import Embeddings
 from unsupervised_core.errors import BadRunError
-from unsupervised_core.features.embedding import directionless, embed
-from unsupervised_core.sources.records import INPUT, UNSTORED
+from unsupervised_core.features.embedding import embed, zero_vectors
+from unsupervised_core.features.signatures import keep_signatures
+from unsupervised_core.modalities import Matcher, Unreadable, modality_of
+from unsupervised_core.sources.records import INPUT, UNSTORED, concat
+from unsupervised_core.store.arrays import read_vectors, to_column, to_matrix
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
 from unsupervised_core.store.rejects import write_rejects
-from unsupervised_core.store.staging import read_staged
-from unsupervised_core.store.vectors import read_vectors, to_column, to_matrix
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Encoder, Floats, Integers, StoredFile
 
-PLACE = ["key", "id", "source", "row", "cluster"]
+PROVENANCE = ["key", "id", "source", "row", "cluster"]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EmbeddingSpec:
     """What every segment of a run is made with."""
 
-    space: Workspace
+    workspace: Workspace
     features: Features
-    custom: Encoder | None
-    donors: tuple[StoredFile, ...]  # the last run's encoded vectors, by segment
+    custom: Encoder | None  # the job's encoder object
+    stored_vectors: tuple[StoredFile, ...]  # the last run's encoded vectors, by segment
+
+    @property
+    def matcher(self) -> Matcher:
+        return modality_of(self.features.layout).matcher(self.workspace.files)
 
 
-@dataclass(frozen=True)
-class Slice:
-    """A range of the rows of a part that go on."""
+class PartSlice(NamedTuple):
+    """A range of the matched rows of a part."""
 
-    part: Part
+    part: MatchedPart
     start: int
     stop: int
 
 
 @dataclass(frozen=True)
-class Gathered:
-    rows: pa.Table
-    folder: str  # named by the rows and the encoder, so that a later attempt finds it again
-    finished: StoredFile | None  # vectors that such an attempt wrote
-    pending: Integers  # the rows that have no vector anywhere
+class SegmentRows:
+    """The rows of a segment that is being made."""
 
-    def __sizeof__(self) -> int:  # Dask spills by size
-        return int(self.rows.nbytes)
+    table: pa.Table
+    folder: str  # named by the rows and the encoder, so that a later attempt finds it again
+    checkpoint: StoredFile | None  # the vectors that an earlier attempt wrote there
+    pending: Integers  # the positions of the rows that have no vector anywhere
+
+    def __sizeof__(self) -> int:  # Dask spills by size.
+        return int(self.table.nbytes)
 
 
 @dataclass(frozen=True)
-class Share:
-    rows: Integers
-    vectors: Floats
-    failures: Mapping[int, str] = field(default_factory=dict)  # by row of the segment
-    remarks: Mapping[str, int] = field(default_factory=dict)
-    signatures: Sequence[bytes | None] = ()  # of images, which are then decoded only once
+class EmbeddedRows:
+    """The result of one embedding task."""
+
+    positions: Integers  # in the segment
+    embeddings: Embeddings
+    signatures: Sequence[bytes | None] = ()  # made now, so that an image is decoded only once
+    has_transient_failure: bool = False
 
     def __sizeof__(self) -> int:
-        return self.vectors.nbytes + sum(len(it or b"") for it in self.signatures)
+        return self.embeddings.vectors.nbytes + sum(len(it or b"") for it in self.signatures)
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenSegment:
+    """What the client learns of a new segment."""
+
     segment: Segment | None  # None if every row was rejected
-    places: StoredFile
+    provenance: StoredFile
     rejects: tuple[StoredFile, ...]
-    embedded: int
-    items_new: int
-    items_edited: int
-    items_removed: int
+    counts: Counter[str]  # by field of `Counts`
     remarks: Counter[str]
-    lasting: bool  # whether the same rows are sure to be rejected again
+    has_transient_failure: bool  # The same input may give other rejects next time.
 
 
-def load_rows(files: Files, span: Slice) -> pa.Table:
-    """Read a slice's rows, each with its content, key, id and place."""
-    part = span.part
-    fates = files.read_table(part.fates)
-    new_keys = part.first_key - 1 + np.cumsum(fates["key"].is_null().to_numpy())
-    fates = fates.drop_columns("key").append_column("key", pc.coalesce(fates["key"], new_keys))
-    fates = fates.slice(span.start, span.stop - span.start)
-    rows = files.read_table(part.content) if part.segment else read_staged(files, part.content)
+def load_rows(files: Files, part: MatchedPart, start: int = 0, stop: int | None = None) -> pa.Table:
+    """Read a part's matched rows, or a range of them, each with its content and provenance."""
+    matches = files.read_table(part.matches)
+    new_keys = part.first_key - 1 + np.cumsum(matches["key"].is_null().to_numpy())
+    keys = pc.coalesce(matches["key"], new_keys)
+    matches = matches.drop_columns("key").append_column("key", keys)[start:stop]
+    rows = files.read_table(part.content) if part.segment else files.read_ipc(part.content)
     if part.segment and "content" not in rows.column_names:
         rows = rows.append_column("content", files.read_table(part.segment.encoded)["vector"])
-    if len(fates) < len(rows):
-        rows = rows.take(fates["position"])
-    names = [name for name in rows.column_names if name not in fates.column_names]
-    return pa.table({n: fates[n] for n in fates.column_names} | {n: rows[n] for n in names})
+    if len(matches) < len(rows):
+        rows = rows.take(matches["position"])
+    names = [name for name in rows.column_names if name not in matches.column_names]
+    return pa.table({n: matches[n] for n in matches.column_names} | {n: rows[n] for n in names})
 
 
-def gather(recipe: Recipe, spans: Sequence[Slice]) -> Gathered:
-    files, features = recipe.space.files, recipe.features
-    rows = sources.concat([load_rows(files, span) for span in spans])
-    name = blake2b(features.encoded_fingerprint.encode(), digest_size=12)
-    name.update(rows["key"].to_numpy().tobytes())
-    name.update(_joined(rows["id"]))
-    name.update(_joined(rows["digest"]))
-    folder = recipe.space.reusable(f"segments/{name.hexdigest()}")
+def gather(spec: EmbeddingSpec, slices: Sequence[PartSlice]) -> SegmentRows:
+    files = spec.workspace.files
+    rows = concat([load_rows(files, *it) for it in slices])
+    digest = blake2b(spec.features.encoded_fingerprint.encode(), digest_size=12)
+    digest.update(rows["key"].to_numpy().tobytes())
+    digest.update(_joined(rows["id"]))
+    digest.update(_joined(rows["digest"]))
+    folder = spec.workspace.content_addressed_path(f"segments/{digest.hexdigest()}")
 
-    pending = rows["donor_segment"].is_null().to_numpy()
+    pending = rows["vector_segment"].is_null().to_numpy()
     attempts = [name for name in files.names(folder) if name.startswith("vectors-")]
-    finished = files.leftover(f"{folder}/{attempts[0]}") if attempts else None
-    if finished:
-        done = files.read_table(finished, ["key"])["key"].to_numpy()
+    checkpoint = files.describe_if_intact(f"{folder}/{attempts[0]}") if attempts else None
+    if checkpoint:
+        done = files.read_table(checkpoint, ["key"])["key"].to_numpy()
         pending = pending & ~np.isin(rows["key"].to_numpy(), done)
-    return Gathered(rows, folder, finished, np.flatnonzero(pending))
+    return SegmentRows(rows, folder, checkpoint, np.flatnonzero(pending))
 
 
 def _joined(column: pa.ChunkedArray) -> pa.Buffer:
@@ -121,106 +126,118 @@ def _joined(column: pa.ChunkedArray) -> pa.Buffer:
     return pc.binary_join(whole, pa.scalar(b"\0", pa.large_binary()))[0].as_buffer()
 
 
-def make(recipe: Recipe, spans: Sequence[Slice], number: int) -> Written:
-    """All three steps in one task, where there is too little embedding to share."""
-    return write(recipe, gather(recipe, spans), number)
+def gather_and_write(
+    spec: EmbeddingSpec, slices: Sequence[PartSlice], number: int
+) -> WrittenSegment:
+    """All three steps in one task, where there is too little embedding to divide."""
+    return write(spec, gather(spec, slices), number)
 
 
-def embed_share(recipe: Recipe, gathered: Gathered, number: int, shares: int) -> Share:
-    return _embed_rows(recipe, gathered, np.array_split(gathered.pending, shares)[number])
+def embed_part(spec: EmbeddingSpec, rows: SegmentRows, number: int, parts: int) -> EmbeddedRows:
+    return _embed(spec, rows.table, np.array_split(rows.pending, parts)[number])
 
 
-def _embed_rows(recipe: Recipe, gathered: Gathered, mine: Integers) -> Share:
-    features = recipe.features
-    if not len(mine):
-        return Share(mine, np.empty((0, features.encoded_dims), np.float32))
-    rows = gathered.rows.slice(mine[0], mine[-1] - mine[0] + 1)
-    if len(rows) > len(mine):
-        rows = rows.take(mine - mine[0])
+def _embed(spec: EmbeddingSpec, table: pa.Table, positions: Integers) -> EmbeddedRows:
+    features = spec.features
+    if not len(positions):
+        return EmbeddedRows(positions, Embeddings(np.empty((0, features.encoded_dims), np.float32)))
+    table = table[positions[0] : positions[-1] + 1]
+    if len(table) > len(positions):
+        table = table.take(positions - positions[0])
     if features.encoder.name == "none":
-        return Share(mine, to_matrix(rows["content"]))
-    values = sources.load(rows, features.layout)
-    signed: list[bytes | None] = []
-    if features.layout.kind == "image":
-        values = signatures.signing(values, signed)
-    found = embed(recipe.space.files, features, values, recipe.custom)
-    failures = {int(mine[at]): reason for at, reason in found.failures.items()}
-    return Share(mine, found.vectors, failures, found.counts, signed)
+        return EmbeddedRows(positions, Embeddings(to_matrix(table["content"])))
+    matcher = spec.matcher
+    signatures: list[bytes | None] = []
+    unreadable: list[Unreadable] = []
+
+    def observed(value: Any) -> Any:
+        if is_unreadable := isinstance(value, Unreadable):
+            unreadable.append(value)
+        if matcher.signature_type is not None:
+            signatures.append(None if is_unreadable else matcher.sign_value(value))
+        return value
+
+    values = map(observed, matcher.modality.load(table))
+    found = embed(spec.workspace.files, features, values, spec.custom)
+    return EmbeddedRows(positions, found, signatures, any(it.is_transient for it in unreadable))
 
 
-def write(recipe: Recipe, gathered: Gathered, number: int, *shares: Share) -> Written:
-    space, features, rows = recipe.space, recipe.features, gathered.rows
-    vectors = _stored_vectors(recipe, gathered)
+def write(
+    spec: EmbeddingSpec, rows: SegmentRows, number: int, *parts: EmbeddedRows
+) -> WrittenSegment:
+    """Join stored and new vectors, embed any row that still has none, and write the files."""
+    workspace, table = spec.workspace, rows.table
+    vectors = _stored_vectors(spec, rows)
+    # After the loss of a worker, some parts may stem from an earlier split of the pending rows.
+    covered = np.concatenate([rows.pending[:0], *(part.positions for part in parts)])
+    parts = (*parts, _embed(spec, table, np.setdiff1d(rows.pending, covered)))
     failures: dict[int, str] = {}
-    # After the loss of a worker, some shares may stem from an earlier split of the pending rows.
-    shared = np.concatenate([gathered.pending[:0], *(share.rows for share in shares)])
-    missed = gathered.pending[~np.isin(gathered.pending, shared)]
-    shares = (*shares, _embed_rows(recipe, gathered, missed))
-    for share in shares:
-        vectors[share.rows] = share.vectors
-        failures |= share.failures
-    failures = directionless(features, vectors) | failures
+    for part in parts:
+        vectors[part.positions] = part.embeddings.vectors
+        failures |= {int(part.positions[at]): why for at, why in part.embeddings.failures.items()}
+    failures = zero_vectors(spec.features, vectors) | failures
 
     failed = np.array(sorted(failures), np.int64)
     reasons = pa.array([failures[row] for row in failed], pa.string())
-    rejected = rows.take(failed).append_column("reason", reasons)
-    for it in rejected.filter(pc.field("fate") == "absent").slice(0, 1).to_pylist():
+    rejected = table.take(failed).append_column("reason", reasons)
+    for it in rejected.filter(pc.field("status") == "absent").slice(0, 1).to_pylist():
         raise BadRunError(
             f'--append keeps the item "{it["id"]}", but it gets no vector now: {it["reason"]}. '
             "Restore it, or keep the last run's --features and --metric.",
             private=[it["reason"]],
         )
     if len(failed):
-        good = np.delete(np.arange(len(rows)), failed)
-        rows, vectors = rows.take(good), vectors[good]
-    segment = _write_files(recipe, gathered.folder, rows, vectors) if len(rows) else None
-    if segment and (signed := [it for share in shares for it in share.signatures]):
-        hashes = gathered.rows["hash"].take(np.concatenate([share.rows for share in shares]))
-        signatures.note(space, segment, hashes, signed)
-    return Written(
-        segment=segment,
-        places=space.files.write_table(
-            space.scratch(f"places-{number:05d}.parquet"), rows.select(PLACE)
+        good = np.delete(np.arange(len(table)), failed)
+        table, vectors = table.take(good), vectors[good]
+    segment = _write_files(spec, rows.folder, table, vectors) if len(table) else None
+    if segment and (signatures := [it for part in parts for it in part.signatures]):
+        hashes = rows.table["hash"].take(np.concatenate([part.positions for part in parts]))
+        keep_signatures(workspace, spec.matcher, segment, hashes, signatures)
+    files, name = workspace.files, f"{number:05d}.parquet"
+    return WrittenSegment(
+        segment,
+        files.write_table(workspace.scratch_path(f"provenance-{name}"), table.select(PROVENANCE)),
+        write_rejects(files, workspace.run_path(f"rejects/features-{name}"), rejected),
+        Counter(
+            rows_embedded=int((~np.isin(rows.pending, failed)).sum()),
+            items_new=table["cluster"].null_count,
+            items_edited=table["edited"].combine_chunks().true_count,
+            items_removed=len(rejected) - rejected["cluster"].null_count,
         ),
-        rejects=write_rejects(
-            space.files, space.own(f"rejects/features-{number:05d}.parquet"), rejected
-        ),
-        embedded=int((~np.isin(gathered.pending, failed)).sum()),
-        items_new=rows["cluster"].null_count,
-        items_edited=rows["edited"].combine_chunks().true_count,
-        items_removed=len(rejected) - rejected["cluster"].null_count,
-        remarks=sum((Counter(share.remarks) for share in shares), Counter()),
-        lasting=not any(reason.startswith(sources.UNFETCHED) for reason in failures.values()),
+        remarks=sum((Counter(part.embeddings.counts) for part in parts), Counter()),
+        has_transient_failure=any(part.has_transient_failure for part in parts),
     )
 
 
-def _stored_vectors(recipe: Recipe, gathered: Gathered) -> Floats:
-    files, rows = recipe.space.files, gathered.rows
-    vectors = np.zeros((len(rows), recipe.features.encoded_dims), np.float32)
-    if gathered.finished:
-        done = files.read_table(gathered.finished)
-        vectors[np.isin(rows["key"].to_numpy(), done["key"].to_numpy())] = to_matrix(done["vector"])
-    donors = rows["donor_segment"].fill_null(-1).to_numpy()
-    positions = rows["donor_position"].fill_null(-1).to_numpy()
-    for donor in np.unique(donors[donors >= 0]):
-        mine = donors == donor
-        vectors[mine] = read_vectors(files, recipe.donors[donor], positions[mine])
+def _stored_vectors(spec: EmbeddingSpec, rows: SegmentRows) -> Floats:
+    """The vectors that an earlier attempt or the last run has, and zeros for the other rows."""
+    files, table = spec.workspace.files, rows.table
+    vectors = np.zeros((len(table), spec.features.encoded_dims), np.float32)
+    if rows.checkpoint:
+        done = files.read_table(rows.checkpoint)
+        is_done = np.isin(table["key"].to_numpy(), done["key"].to_numpy())
+        vectors[is_done] = to_matrix(done["vector"])
+    segments = table["vector_segment"].fill_null(-1).to_numpy()
+    positions = table["vector_position"].fill_null(-1).to_numpy()
+    for segment in np.unique(segments[segments >= 0]):
+        is_there = segments == segment
+        vectors[is_there] = read_vectors(files, spec.stored_vectors[segment], positions[is_there])
     return vectors
 
 
-def _write_files(recipe: Recipe, folder: str, rows: pa.Table, vectors: Floats) -> Segment:
-    files, keys = recipe.space.files, rows["key"].to_numpy()
-    survivors = blake2b(keys.tobytes(), digest_size=4).hexdigest()
+def _write_files(spec: EmbeddingSpec, folder: str, rows: pa.Table, vectors: Floats) -> Segment:
+    files, keys = spec.workspace.files, rows["key"].to_numpy()
+    # Another attempt may reject other rows, so the files are named by the keys that remain.
+    suffix = blake2b(keys.tobytes(), digest_size=4).hexdigest()
 
-    def once(name: str, table: pa.Table) -> StoredFile:
-        path = f"{folder}/{name}-{survivors}.parquet"
-        return files.leftover(path) or files.write_table(path, table)
+    def write_once(name: str, table: pa.Table) -> StoredFile:
+        path = f"{folder}/{name}-{suffix}.parquet"
+        return files.describe_if_intact(path) or files.write_table(path, table)
 
-    given = recipe.features.encoder.name == "none"  # Then the vectors are the content.
-    kept = ["key", "id", "hash", "digest", *([] if given else ["content"])]
+    is_given = spec.features.encoder.name == "none"  # Then the vectors are the content.
+    kept = ["key", "id", "hash", "digest", *([] if is_given else ["content"])]
     kept += [name for name in rows.column_names if name.startswith((INPUT, UNSTORED))]
-    content = once("content", rows.select(kept))
-    encoded = once(
-        "vectors", rows.select(["key", "id"]).append_column("vector", to_column(vectors))
-    )
+    content = write_once("content", rows.select(kept))
+    table = rows.select(["key", "id"]).append_column("vector", to_column(vectors))
+    encoded = write_once("vectors", table)
     return Segment(content, encoded, encoded, (int(keys.min()), int(keys.max())))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -13,10 +14,14 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_TEXT_CHARS
+from unsupervised_core.modalities.content import Contents, FileContent, StoredHashes
 from unsupervised_core.modalities.matching import Matcher
 from unsupervised_core.modalities.traits import Trait
+from unsupervised_core.sources import Partition, RowBatch, WholeFile
 from unsupervised_core.sources import Unreadable as OldUnreadable  # TEMPORARY
-from unsupervised_core.sources.records import INPUT
+from unsupervised_core.sources.columns.cells import as_text, find_column
+from unsupervised_core.sources.columns.presence import missing_columns
+from unsupervised_core.sources.records import INPUT, hash_of
 from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
@@ -34,7 +39,7 @@ class Unreadable(OldUnreadable):
     is_transient: bool = False  # Another attempt may succeed, so the next run must try again.
 
 
-class Modality:
+class Modality(ABC):
     """One kind of item: how it is read, embedded, shown, compared and described.
 
     To add a kind, subclass this and pass the class to `register_modality`. It needs a `name`,
@@ -55,10 +60,17 @@ class Modality:
     is_visual: ClassVar[bool] = False  # It loads as a Pillow image, and is shown as a thumbnail.
     has_boilerplate: ClassVar[bool] = False  # It is prose, and is cleaned before it is embedded.
     query_option: ClassVar[str | None] = "text"  # the argument of `search` that takes one
+    # If whole files can be items: which files a source is to read, and their most bytes.
+    file_family: ClassVar[tuple[str, int] | None] = None
     task_rows: ClassVar[int] = 512  # that a user's own encoder is expected to embed in a second
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
+
+    @property
+    def plural(self) -> str:
+        """What messages call a store's items."""
+        return f"{self.noun}s"
 
     # Reading
 
@@ -78,6 +90,38 @@ class Modality:
         return None if content else f"the {self.noun} is empty"
 
     @property
+    def content_type(self) -> pa.DataType:
+        """The Arrow type in which contents are stored."""
+        return pa.large_string()
+
+    def parse(
+        self, rows: RowBatch, partition: Partition, stored_hashes: StoredHashes | None = None
+    ) -> Contents:
+        """Make and hash each row's content. By default it is the normalised cells, a line each."""
+        arrays = self._feature_cells(rows, partition)
+        columns = [[self.normalize(it or "") for it in as_text(a).to_pylist()] for a in arrays]
+        texts = ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
+        faults = {row: fault for row, text in enumerate(texts) if (fault := self.fault(text))}
+        hashes = [hash_of(text.encode()) for text in texts]
+        return Contents(pa.array(texts, self.content_type), hashes, faults)
+
+    def parse_file(self, file: WholeFile, encoding: str | None) -> FileContent:
+        """Make and hash the content of an item that is a whole file of the `file_family`."""
+        raise NotImplementedError
+
+    def _feature_cells(
+        self, rows: RowBatch, partition: Partition, *, needs_all: bool = False
+    ) -> list[pa.Array]:
+        """The feature columns of some rows. One that they lack is all null."""
+        names = [column.name for column in self.layout.columns] or ["vector"]
+        found = find_column(rows.table, names)
+        absent = [name for name, array in zip(names, found, strict=True) if array is None]
+        # A JSON record may leave out any key, and a query any cell. A run checks each whole file.
+        if absent and not partition.is_schemaless and (needs_all or absent == names):
+            raise missing_columns(partition.name, absent, rows.table.column_names)
+        return [pa.nulls(len(rows.table), pa.string()) if it is None else it for it in found]
+
+    @property
     def content_in_inputs(self) -> bool:
         """Whether the store keeps the feature columns as they were written, beside the content."""
         return True
@@ -88,9 +132,9 @@ class Modality:
 
     # Embedding
 
+    @abstractmethod
     def default_encoder(self) -> str | Encoder:
-        """The encoder for `--features auto`: an object, or the name of a built-in one."""
-        raise InputError(f"The modality {self.name} has no default encoder. Pass one as features.")
+        """The encoder for `--features auto`: an object that is quick to make, or a name."""
 
     def load(self, items: pa.Table) -> Iterator[Any]:
         """Yield what an encoder takes for each row of `content` and `hash`, or an `Unreadable`."""

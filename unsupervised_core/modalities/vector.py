@@ -12,14 +12,17 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.modalities.base import LOADED_ROWS, ExportColumn
+from unsupervised_core.modalities.content import Contents, StoredHashes
 from unsupervised_core.modalities.table import RecordModality
 from unsupervised_core.modalities.table.matching import RecordMatcher
 from unsupervised_core.modalities.traits import Trait, folder_traits
+from unsupervised_core.sources import Partition, RowBatch
+from unsupervised_core.sources.columns import dates, vectors
 from unsupervised_core.sources.columns.cells import name_key, name_keys
-from unsupervised_core.sources.records import INPUT
+from unsupervised_core.sources.records import INPUT, hash_of
+from unsupervised_core.store.arrays import read_vectors, to_column, to_matrix
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
-from unsupervised_core.store.vectors import read_vectors, to_column, to_matrix
 from unsupervised_core.types import Doubles, Floats
 
 
@@ -30,6 +33,30 @@ class VectorModality(RecordModality):
     def _is_by_column(self) -> bool:
         """Whether each dimension is an input column of its own."""
         return any(column.role != "vector" for column in self.layout.columns)
+
+    def parse(
+        self, rows: RowBatch, partition: Partition, stored_hashes: StoredHashes | None = None
+    ) -> Contents:
+        layout = self.layout
+        if self._is_by_column and not partition.is_matrix:
+            arrays = self._feature_cells(rows, partition, needs_all=True)
+            parsed = list(map(dates.parse_column, arrays, layout.columns))
+            given, names = (
+                np.stack([it.values for it in parsed]).T,
+                [it.name for it in layout.columns],
+            )
+            matrix, faults = vectors.narrow(given, layout.origin, names)
+            for column in reversed(parsed):
+                faults |= column.faults
+        else:
+            if partition.is_matrix:
+                cells = rows.table["vector"].combine_chunks()
+            else:
+                [cells] = self._feature_cells(rows, partition)
+            matrix, faults = vectors.parse(cells, layout.dims or 0, layout.origin)
+        data, width = matrix.reshape(-1).view(np.uint8).data, 4 * matrix.shape[1]
+        hashes = [hash_of(data[start : start + width]) for start in range(0, len(data), width)]
+        return Contents(to_column(matrix), hashes, faults)
 
     @property
     def content_in_inputs(self) -> bool:
@@ -91,5 +118,5 @@ class VectorColumn(ExportColumn):
         yield self._read(segment).filter(kept)
 
     def _read(self, segment: Segment) -> pa.Array:
-        vectors = read_vectors(self._files, segment.encoded)
-        return to_column(np.add(vectors, self._origin) if self._origin else vectors)
+        stored = read_vectors(self._files, segment.encoded)
+        return to_column(np.add(stored, self._origin) if self._origin else stored)

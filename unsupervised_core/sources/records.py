@@ -1,54 +1,20 @@
 """The column names, the hash and the concatenation that all tables of items share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
 import pyarrow as pa
 
-BATCH_BYTES = 32 << 20
-
 HASH_BYTES = 16
 HASH = pa.binary(HASH_BYTES)
 INPUT = "input."
 UNSTORED = "unstored"  # a hash of the cells that are too bulky to store
-REJECTS = pa.schema(
-    {
-        "source": pa.string(),
-        "row": pa.int64(),
-        "id": pa.string(),
-        "reason": pa.string(),
-        "digest": HASH,
-    }
-)
-
-# Gives the hash of each image, among those at some addresses, that the store holds.
-Recall = Callable[[Sequence[str]], Mapping[str, bytes]]
 
 
 @dataclass(frozen=True)
-class Contents:
-    """What a chunk's rows feed to an encoder. A row with a fault has some placeholder."""
-
-    values: pa.Array
-    hashes: list[bytes]
-    faults: dict[int, str]
-    payloads: pa.Array | None = None
-    lasting: bool = True  # as in a Batch
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Data rows, each in exactly one of the two tables."""
-
-    items: pa.Table
-    rejects: pa.Table
-    lasting: bool = True  # whether files with the same stamps are sure to give the same batch
-
-
-@dataclass(frozen=True)
-class Unreadable:
+class Unreadable:  # TEMPORARY
     """Stands for an item whose content cannot be loaded."""
 
     reason: str
@@ -62,17 +28,8 @@ def __getattr__(name: str) -> Any:  # TEMPORARY
     return getattr(temporary, name)
 
 
-def recall_none(addresses: Sequence[str]) -> Mapping[str, bytes]:
-    return {}
-
-
 def hash_of(data: bytes | memoryview) -> bytes:
     return blake2b(data, digest_size=HASH_BYTES).digest()
-
-
-def rejects_table(rejects: Iterable[tuple[str, int, str | None, str, bytes]]) -> pa.Table:
-    columns = list(zip(*rejects, strict=True))
-    return pa.table(columns, schema=REJECTS) if columns else REJECTS.empty_table()
 
 
 def concat(tables: Iterable[pa.Table]) -> pa.Table:

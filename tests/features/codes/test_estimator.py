@@ -5,8 +5,7 @@ from sklearn.decomposition import PCA
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import unsupervised_core as uc
-from unsupervised_core.features.codes.kernels.autoencoder import MAX_ROUNDS, gradients
-from unsupervised_core.features.codes.kernels.codec import Layer
+from unsupervised_core.features.codes.kernels import MAX_ROUNDS, DenseLayer, gradients
 
 
 def curve(rows, seed=0):
@@ -24,7 +23,7 @@ def test_backpropagation_matches_finite_differences():
     random = np.random.default_rng(0)
     shapes = {(3, 4): "relu", (4, 2): "linear", (2, 5): "relu", (5, 3): "linear"}
     layers = tuple(
-        Layer(random.normal(size=s), random.normal(size=s[1]), a) for s, a in shapes.items()
+        DenseLayer(random.normal(size=s), random.normal(size=s[1]), a) for s, a in shapes.items()
     )
     batch = random.normal(size=(6, 3))
 

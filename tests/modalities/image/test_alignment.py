@@ -10,14 +10,15 @@ from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.planted import copy_of_image
 from tests import needs
+from unsupervised_core.modalities.image import ImageModality
 from unsupervised_core.modalities.image.alignment import WHOLE, align, resample
-from unsupervised_core.modalities.image.copies import Pictures, signature
+from unsupervised_core.modalities.image.matching import ImageComparer, signature
 from unsupervised_core.types import Layout
 
 
 def same(*images):
     rows = pa.table({"detail": [signature(image.convert("RGB")) for image in images]})
-    return Pictures(rows, Layout("image", "path")).look_alike(0, 1)
+    return ImageComparer(rows, ImageModality(Layout("image", "path"))).look_alike(0, 1)
 
 
 @given(shape=st.tuples(*[st.integers(1, 70)] * 2), size=st.tuples(*[st.integers(1, 70)] * 2))

@@ -1,9 +1,9 @@
 import pytest
 
 from unsupervised_core.modalities.text.near_duplicates import (
+    content_words,
     plain_form,
     say_the_same,
-    telling_words,
 )
 
 LETTER = " ".join(f"word{a}{b}" for a in "abcdefghijkl" for b in "abcdefghij")
@@ -44,8 +44,8 @@ def test_punctuation_that_means_something_stays_in_the_plain_form():
     ],
 )
 def test_fillers_slips_and_a_small_part_of_a_long_text_may_differ(one, other):
-    assert say_the_same(telling_words(one), telling_words(other))
-    assert say_the_same(telling_words(other), telling_words(one))
+    assert say_the_same(content_words(one), content_words(other))
+    assert say_the_same(content_words(other), content_words(one))
 
 
 @pytest.mark.parametrize(
@@ -69,5 +69,5 @@ def test_fillers_slips_and_a_small_part_of_a_long_text_may_differ(one, other):
     ],
 )
 def test_other_requests_in_like_words_are_told_apart(one, other):
-    assert not say_the_same(telling_words(one), telling_words(other))
-    assert not say_the_same(telling_words(other), telling_words(one))
+    assert not say_the_same(content_words(one), content_words(other))
+    assert not say_the_same(content_words(other), content_words(one))

@@ -1,6 +1,7 @@
-"""The graph of BERT and its kin: token ids of equally long texts in, a vector a token out."""
+"""The graph of BERT (Devlin et al., 2019) and its relatives.
 
-from __future__ import annotations
+It takes the token ids of equally long texts, and gives a vector for each token.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unsupervised_core.encoders.graphs.graph import Graph, Weights
-from unsupervised_core.encoders.graphs.transformer import Layers
+from unsupervised_core.encoders.graphs.transformer import TransformerLayers
 from unsupervised_core.types import Floats
 
 
-class Names(NamedTuple):
+class LayerNames(NamedTuple):
     """What an architecture calls the parts of a layer."""
 
     prefix: str
@@ -31,16 +32,16 @@ class Names(NamedTuple):
 
 
 NAMES = {
-    "bert": Names("bert"),
-    "roberta": Names("roberta"),
-    "xlm-roberta": Names("roberta"),
-    "mpnet": Names(
+    "bert": LayerNames("bert"),
+    "roberta": LayerNames("roberta"),
+    "xlm-roberta": LayerNames("roberta"),
+    "mpnet": LayerNames(
         "mpnet",
         attention=("attention.attn.q", "attention.attn.k", "attention.attn.v"),
         mix="attention.attn.o",
         first_norm="attention.LayerNorm",
     ),
-    "distilbert": Names(
+    "distilbert": LayerNames(
         "distilbert",
         "transformer.layer",
         ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
@@ -58,7 +59,7 @@ def build(folder: Path, config: Mapping[str, Any], graph: Graph) -> str:
     names = NAMES[config["model_type"]]
     weights = Weights(folder, names.prefix)
     heads = config.get("num_attention_heads") or config["n_heads"]
-    layers = Layers(graph, config.get("layer_norm_eps", 1e-12), one_item=False)
+    layers = TransformerLayers(graph, config.get("layer_norm_eps", 1e-12), one_item=False)
     positions = weights["embeddings.position_embeddings.weight"][first_position(config) :]
     if (segments := weights.get("embeddings.token_type_embeddings.weight")) is not None:
         positions = positions + segments[0]

@@ -1,37 +1,35 @@
 """The graph of DINOv2: one normalised image in, its class token out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders.graphs.graph import Graph, Layer, Weights
-from unsupervised_core.encoders.graphs.transformer import Layers
+from unsupervised_core.encoders.graphs.graph import Graph, Parameters, Weights
+from unsupervised_core.encoders.graphs.transformer import TransformerLayers
 
 
 def build(folder: Path, config: Mapping[str, Any], graph: Graph, side: int) -> str:
     weights = Weights(folder, "dinov2")
-    layers = Layers(graph, config["layer_norm_eps"], one_item=True)
+    layers = TransformerLayers(graph, config["layer_norm_eps"], one_item=True)
     shape, depth = [1, -1, config["hidden_size"]], config["num_hidden_layers"]
 
-    def scaled(layer: str, gain: str) -> Layer:
+    def scaled(layer: str, gain: str) -> Parameters:
         weight, bias = weights.layer(layer)
         return weight * weights[gain][:, None], bias * weights[gain]
 
     x = _tokens(graph, weights, side, config["patch_size"])
     for index in range(depth):
         at = f"encoder.layer.{index}."
-        asking = normed = layers.norm(x, weights.layer(at + "norm1"))
+        queries = normed = layers.norm(x, weights.layer(at + "norm1"))
         if index == depth - 1:  # from here on, only the class token reaches the result
-            x, asking = (graph.op("Slice", rows, [0], [1]) for rows in (x, normed))
+            x, queries = (graph.op("Slice", rows, [0], [1]) for rows in (x, normed))
         projections = [
             *(weights.layer(f"{at}attention.attention.{p}") for p in ("query", "key", "value")),
             scaled(at + "attention.output.dense", at + "layer_scale1.lambda1"),
         ]
-        change = layers.attend(asking, normed, shape, projections, config["num_attention_heads"])
+        change = layers.attend(queries, normed, shape, projections, config["num_attention_heads"])
         x = graph.op("Add", x, change)
         change = layers.feed_forward(
             layers.norm(x, weights.layer(at + "norm2")),

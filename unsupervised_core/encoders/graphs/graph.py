@@ -1,7 +1,5 @@
 """Write the ONNX graph of a network from its published weights, in float32 or in 8 bits."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,7 +15,7 @@ from unsupervised_core.types import Floats
 
 FUSED = "com.microsoft"  # ONNX Runtime's own operators
 
-Layer: TypeAlias = "tuple[Floats, Floats]"  # a weight, (outputs, inputs, ...), and a bias
+Parameters: TypeAlias = "tuple[Floats, Floats]"  # a weight, (outputs, inputs, ...), and a bias
 
 
 class Weights(dict[str, "Floats"]):
@@ -39,7 +37,7 @@ class Weights(dict[str, "Floats"]):
     def __missing__(self, name: str) -> Floats:
         raise ModelError(f"The model's weights lack {name}, which its config.json calls for.")
 
-    def layer(self, name: str) -> Layer:
+    def layer(self, name: str) -> Parameters:
         return self[f"{name}.weight"], self[f"{name}.bias"]
 
 

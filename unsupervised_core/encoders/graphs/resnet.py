@@ -1,20 +1,18 @@
 """The graph of ResNet: one normalised image in, the last stage's pooled activations out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from unsupervised_core.encoders.graphs.graph import FUSED, Graph, Layer, Weights, quantise
+from unsupervised_core.encoders.graphs.graph import FUSED, Graph, Parameters, Weights, quantise
 from unsupervised_core.types import Floats
 
 NORM_EPSILON = 1e-5
 
 
-class Map(NamedTuple):
+class FeatureMap(NamedTuple):
     """A square feature map: (1, channels, side, side), or in 8 bits (side * side, channels)."""
 
     name: str
@@ -25,15 +23,15 @@ def build(folder: Path, config: Mapping[str, Any], graph: Graph, side: int) -> s
     weights = Weights(folder, "resnet")
     convolve = _convolve_in_eight_bits if graph.eight_bits else _convolve
 
-    def relu(x: Map) -> Map:
-        return Map(graph.op("Relu", x.name), x.side)
+    def relu(x: FeatureMap) -> FeatureMap:
+        return FeatureMap(graph.op("Relu", x.name), x.side)
 
-    x = Map(graph.input("image", np.float32, [1, 3, side, side]), side)
+    x = FeatureMap(graph.input("image", np.float32, [1, 3, side, side]), side)
     x = relu(_convolve(graph, x, *_folded(weights, "embedder.embedder"), 2))
     pooled = graph.op("MaxPool", x.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     if graph.eight_bits:
         pooled = graph.op("Transpose", graph.op("Reshape", pooled, [config["embedding_size"], -1]))
-    x = Map(pooled, (x.side + 1) // 2)
+    x = FeatureMap(pooled, (x.side + 1) // 2)
 
     bottleneck = config["layer_type"] == "bottleneck"
     strided = int(bottleneck and not config.get("downsample_in_bottleneck"))
@@ -49,11 +47,11 @@ def build(folder: Path, config: Mapping[str, Any], graph: Graph, side: int) -> s
                 )
             if f"{at}shortcut.convolution.weight" in weights:
                 x = convolve(graph, x, *_folded(weights, at + "shortcut"), stride)
-            x = relu(Map(graph.op("Add", y.name, x.name), y.side))
+            x = relu(FeatureMap(graph.op("Add", y.name, x.name), y.side))
     return graph.op("ReduceMean", x.name, [0] if graph.eight_bits else [2, 3])
 
 
-def _folded(weights: Weights, at: str) -> Layer:
+def _folded(weights: Weights, at: str) -> Parameters:
     """A convolution's weight and bias, with the batch norm after it folded in."""
     gain, bias = weights.layer(f"{at}.normalization")
     gain = gain / np.sqrt(weights[f"{at}.normalization.running_var"] + NORM_EPSILON)
@@ -61,13 +59,15 @@ def _folded(weights: Weights, at: str) -> Layer:
     return weight, bias - gain * weights[f"{at}.normalization.running_mean"]
 
 
-def _convolve(graph: Graph, x: Map, weight: Floats, bias: Floats, stride: int) -> Map:
+def _convolve(graph: Graph, x: FeatureMap, weight: Floats, bias: Floats, stride: int) -> FeatureMap:
     pads = [weight.shape[-1] // 2] * 4
     result = graph.op("Conv", x.name, weight, bias, strides=[stride, stride], pads=pads)
-    return Map(result, -(-x.side // stride))
+    return FeatureMap(result, -(-x.side // stride))
 
 
-def _convolve_in_eight_bits(graph: Graph, x: Map, weight: Floats, bias: Floats, stride: int) -> Map:
+def _convolve_in_eight_bits(
+    graph: Graph, x: FeatureMap, weight: Floats, bias: Floats, stride: int
+) -> FeatureMap:
     """Lay each window out as a row and multiply. QLinearConv would need calibration data."""
     kernel = weight.shape[-1]
     # The input follows a ReLU, so level 0 stands for 0 and serves as the padding.
@@ -83,4 +83,4 @@ def _convolve_in_eight_bits(graph: Graph, x: Map, weight: Floats, bias: Floats, 
     result = graph.op(
         "MatMulIntegerToFloat", levels, rounded, step, scale, "", "", bias, domain=FUSED
     )
-    return Map(result, -(-x.side // stride))
+    return FeatureMap(result, -(-x.side // stride))

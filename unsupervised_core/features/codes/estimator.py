@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from unsupervised_core.engine.arrays import Array, map_rows
 from unsupervised_core.engine.validation import as_input_error, checked_rows, seed_of
 from unsupervised_core.errors import InputError
-from unsupervised_core.features.codes.kernels.autoencoder import MAX_ROUNDS, train
+from unsupervised_core.features.codes.kernels import MAX_ROUNDS, train_autoencoder
 from unsupervised_core.features.codes.tasks import learn
 from unsupervised_core.limits import MAX_DIMS
 
@@ -23,21 +23,19 @@ from unsupervised_core.limits import MAX_DIMS
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A network that learns to rebuild its input from a short code, on NumPy and Dask arrays.
 
-    Parameters
-    ----------
-    n_components : int
-        The length of the code.
-    hidden_units : int or None
-        The width of the layer on each side of the code. None is 8 times the code, from 64 to 1024.
-    max_iter : int
-        The most rounds of training. It stops sooner once held-out rows no longer improve.
-    random_state : int, RandomState or None
+    It has one hidden layer of rectified units on each side of a linear code. It is trained in one
+    task, on an even sample of at most 500,000 rows and 192 MiB.
 
-    Attributes
-    ----------
-    validation_errors_ : array of shape (n_iter_,)
-        The mean squared error of the held-out rows after each round. The best round is kept.
-    n_iter_ : int
+    Args:
+        n_components: The length of the code.
+        hidden_units: The width of the hidden layers. None is 8 times the code, from 64 to 1024.
+        max_iter: The most rounds of training. It stops sooner once held-out rows no longer improve.
+        random_state: An integer, a `RandomState` or None.
+
+    Attributes:
+        validation_errors_: The mean squared error of the held-out rows after each round. The best
+            round is kept.
+        n_iter_: The number of rounds.
     """
 
     def __init__(
@@ -54,6 +52,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Train on a sample of the rows of `X`. `y` is ignored."""
         with as_input_error():
             check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
             for name in ("n_components", *["hidden_units"] * (self.hidden_units is not None)):
@@ -61,7 +60,11 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         X = checked_rows(self, X, reset=True, metric="euclidean")
         seed = seed_of(self.random_state)
         fit = partial(
-            train, dims=self.n_components, seed=seed, hidden=self.hidden_units, rounds=self.max_iter
+            train_autoencoder,
+            dims=self.n_components,
+            seed=seed,
+            hidden=self.hidden_units,
+            rounds=self.max_iter,
         )
         training = learn(X, seed, fit)
         self.codec_ = training.codec
@@ -81,7 +84,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         with as_input_error():
             codes = X.rechunk({1: -1}) if dask.is_dask_collection(X) else check_array(X)
         if codes.shape[1] != self._n_features_out:
-            raise InputError(f"A code has {self._n_features_out} numbers, not {codes.shape[1]}.")
+            raise InputError(f"A code has {self._n_features_out} dimensions, not {codes.shape[1]}.")
         like = np.empty((0, self.n_features_in_), self.codec_.shift.dtype)
         return map_rows(codes.astype(np.float32), self.codec_.decode, like)
 

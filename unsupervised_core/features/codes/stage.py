@@ -4,59 +4,55 @@ from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 
-from unsupervised_core.context import Context, Draft
-from unsupervised_core.engine.executor import compute
-from unsupervised_core.engine.tasks import call, share
+from unsupervised_core.context import Context, RunState
+from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.features.arrays import stored_array
-from unsupervised_core.features.codes.kernels.codec import Codec
-from unsupervised_core.features.codes.kernels.reducers import REDUCERS
+from unsupervised_core.features.codes.kernels import REDUCERS, Codec
 from unsupervised_core.features.codes.tasks import learn
-from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.arrays import read_arrays, to_column, to_matrix, write_arrays
 from unsupervised_core.store.manifest import Reduction
-from unsupervised_core.store.vectors import to_column, to_matrix
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import StoredFile
 
 DEFAULT_DIMS = {"autoencoder": 32, "pca": 32, "rbm": 128}
 
 
-def reduce(context: Context, draft: Draft) -> Draft:
-    space = context.space
-    encoded = [segment.encoded for segment in draft.segments]
+def reduce(context: Context, state: RunState) -> RunState:
+    workspace = context.workspace
+    encoded = [segment.encoded for segment in state.segments]
     reduction, features = None, encoded
     if context.plan.job.reduce != "none":
-        reduction = _kept(context, draft) or _fit(context, draft)
-        codec = share(Codec.from_arrays(read_arrays(space.files, reduction.arrays)))
-        features = compute(
-            [call(_write_codes, space, codec, file, reduction.fingerprint) for file in encoded],
-            [file.rows for file in encoded],
-            context.progress,
+        reduction = _kept(context, state) or _fit(context, state)
+        codec = share(Codec.from_arrays(read_arrays(workspace.files, reduction.arrays)))
+        features = Executor(context.progress).compute(
+            [call(_write_codes, workspace, codec, file, reduction.fingerprint) for file in encoded],
             "Applying the code",
+            [file.rows for file in encoded],
         )
     return replace(
-        draft,
-        features=replace(draft.features, reduction=reduction),
+        state,
+        features=replace(state.features, reduction=reduction),
         segments=tuple(
             replace(segment, features=file)
-            for segment, file in zip(draft.segments, features, strict=True)
+            for segment, file in zip(state.segments, features, strict=True)
         ),
     )
 
 
-def _kept(context: Context, draft: Draft) -> Reduction | None:
+def _kept(context: Context, state: RunState) -> Reduction | None:
     """The last run's code. It stays fixed, so that old and new items remain comparable."""
     plan = context.plan
     before = plan.previous.features if plan.previous else None
-    same = before and before.encoded_fingerprint == draft.features.encoded_fingerprint
+    same = before and before.encoded_fingerprint == state.features.encoded_fingerprint
     last = before.reduction if before and same else None
     if last and not plan.job.refit and last.method == plan.job.reduce:
         return last if plan.job.dims in (None, last.dims) else None
     return None
 
 
-def _fit(context: Context, draft: Draft) -> Reduction:
-    job, space, features = context.plan.job, context.space, draft.features
-    X = stored_array(space.files, [it.encoded for it in draft.segments], features.encoded_dims)
+def _fit(context: Context, state: RunState) -> Reduction:
+    job, workspace, features = context.plan.job, context.workspace, state.features
+    X = stored_array(workspace.files, [it.encoded for it in state.segments], features.encoded_dims)
     dims = job.dims or DEFAULT_DIMS[job.reduce]
     if not job.dims and job.reduce != "rbm":
         dims = min(dims, len(X), (features.encoded_dims + 1) // 2)
@@ -68,16 +64,20 @@ def _fit(context: Context, draft: Draft) -> Reduction:
     fingerprint = blake2b(features.encoded_fingerprint.encode(), digest_size=16)
     for name, array in arrays.items():
         fingerprint.update(name.encode() + array.tobytes())
-    stored = write_arrays(space.files, space.shared(f"{job.reduce}.safetensors"), arrays)
+    stored = write_arrays(
+        workspace.files, workspace.shared_path(f"{job.reduce}.safetensors"), arrays
+    )
     return Reduction(job.reduce, dims, fingerprint.hexdigest(), stored)
 
 
 def _write_codes(
-    space: Workspace, codec: Codec, encoded: StoredFile, fingerprint: str
+    workspace: Workspace, codec: Codec, encoded: StoredFile, fingerprint: str
 ) -> StoredFile:
-    files = space.files
-    path = space.reusable(encoded.path.replace("/vectors-", f"/codes-{fingerprint}-"))
-    if finished := files.leftover(path):
+    files = workspace.files
+    path = workspace.content_addressed_path(
+        encoded.path.replace("/vectors-", f"/codes-{fingerprint}-")
+    )
+    if finished := files.describe_if_intact(path):
         return finished
     rows = files.read_table(encoded)
     vectors = to_matrix(rows["vector"])

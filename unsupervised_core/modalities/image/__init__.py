@@ -1,8 +1,9 @@
 """Images: files, members of an archive, or a table's column of paths, URLs or bytes.
 
 The store keeps only an image's *address* and the hash of its bytes, and fetches the file whenever
-it needs the pixels. `decoding` turns the bytes into the RGB picture that a viewer shows, with
-`rasters` for scientific data. `matching` confirms duplicates, by `alignment` and then by `pixels`.
+it needs the pixels. `columns` finds the images that a table names. `decoding` turns the bytes into
+the RGB picture that a viewer shows, with `rasters` for scientific data. `matching` confirms
+duplicates, by `alignment` and then by `pixels`.
 """
 
 import os
@@ -16,12 +17,15 @@ from PIL import Image
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import without_secrets
+from unsupervised_core.limits import MAX_IMAGE_BYTES
 from unsupervised_core.modalities.base import ExportColumn, Modality, Unreadable, cell_previews
+from unsupervised_core.modalities.content import Contents, FileContent, StoredHashes
 from unsupervised_core.modalities.image import decoding
+from unsupervised_core.modalities.image.columns import parse_image_column
 from unsupervised_core.modalities.image.export import ImageColumn
 from unsupervised_core.modalities.matching import Matcher
 from unsupervised_core.modalities.traits import Trait, folder_traits
-from unsupervised_core.sources import addresses, streams
+from unsupervised_core.sources import Partition, RowBatch, WholeFile, addresses, streams
 from unsupervised_core.sources.records import INPUT, hash_of
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
@@ -36,7 +40,22 @@ _PROBES = 6
 class ImageModality(Modality):
     name = noun = query_option = "image"
     is_visual = True
+    file_family = "image", MAX_IMAGE_BYTES
+    content_type = addresses.ADDRESS
     task_rows = 64
+
+    def parse(
+        self, rows: RowBatch, partition: Partition, stored_hashes: StoredHashes | None = None
+    ) -> Contents:
+        [cells] = self._feature_cells(rows, partition)
+        return parse_image_column(cells, rows, partition, self.layout.columns[0], stored_hashes)
+
+    def parse_file(self, file: WholeFile, encoding: str | None) -> FileContent:
+        if file.known_hash:
+            return FileContent(file.address, file.known_hash)
+        fault = None if file.data else "the file is empty"
+        payload = None if file.is_fetchable else file.data
+        return FileContent(file.address, hash_of(file.data), fault, payload)
 
     @property
     def content_in_inputs(self) -> bool:

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -21,25 +20,10 @@ from unsupervised_core.limits import MAX_PIXELS, MAX_SIDE
 from unsupervised_core.modalities.base import Unreadable
 from unsupervised_core.modalities.image import rasters
 from unsupervised_core.sizes import SIZES
+from unsupervised_core.sources.readers.images import pillow_formats
 
-# Pillow knows more formats, some of which it hands to other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "HEIF")
 _DEEP_GREY = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
 _TOO_LARGE = Unreadable(f"the image has more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side")
-
-
-@cache
-def _formats() -> list[str]:
-    import pillow_heif
-
-    pillow_heif.register_heif_opener(decode_threads=1)
-    Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
-
-
-def looks_like_image(data: bytes) -> bool:
-    formats = _formats()
-    return any((accept := Image.OPEN[name][1]) and accept(data[:16]) for name in formats)
 
 
 @dataclass(frozen=True)
@@ -107,7 +91,7 @@ def _pictures(data: bytes, start: int, auto_contrast: bool) -> Iterator[Image.Im
             size = page.imagewidth, page.imagelength
             yield _finished(image, Original(size, count, data, len(data)))
         return
-    file = Image.open(io.BytesIO(data), formats=_formats())
+    file = Image.open(io.BytesIO(data), formats=pillow_formats())
     frames = _frames(file)
     for frame in frames[start:]:
         file.seek(frame)

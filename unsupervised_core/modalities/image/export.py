@@ -15,7 +15,7 @@ from unsupervised_core.sources import addresses, streams
 from unsupervised_core.sources.records import hash_of
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
-from unsupervised_core.store.outfile import replacing
+from unsupervised_core.store.output_files import replacing
 
 # How Hugging Face's `datasets` stores an image, and the note by which it knows to decode one.
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})

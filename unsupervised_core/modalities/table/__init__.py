@@ -12,12 +12,15 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.modalities.base import Modality, cell_previews
+from unsupervised_core.modalities.content import Contents, StoredHashes, hash_rows
 from unsupervised_core.modalities.table.matching import TableMatcher
 from unsupervised_core.modalities.table.naming import number_traits
 from unsupervised_core.modalities.traits import Trait, category_traits
-from unsupervised_core.sources.columns import numbers
-from unsupervised_core.sources.records import INPUT
+from unsupervised_core.sources import Partition, RowBatch
+from unsupervised_core.sources.columns import cells, dates, numbers
+from unsupervised_core.sources.records import INPUT, hash_of
 from unsupervised_core.store.files import Files
+from unsupervised_core.types import Column
 
 NAMING_CELLS, NAMING_ROWS = 1_000_000, 48_000  # the most that are sampled for the clusters' names
 
@@ -53,8 +56,39 @@ class RecordModality(Modality):
 
 
 class TableModality(RecordModality):
-    name, noun = "table", "row"
+    name, noun, plural = "table", "row", "table rows"
     query_option = None
+
+    @property
+    def content_type(self) -> pa.DataType:
+        types = {"category": pa.string()}
+        return pa.struct({it.name: types.get(it.role, pa.float64()) for it in self.layout.columns})
+
+    def parse(
+        self, rows: RowBatch, partition: Partition, stored_hashes: StoredHashes | None = None
+    ) -> Contents:
+        fields: dict[str, pa.Array] = {}
+        faults: dict[int, str] = {}
+        columns = self.layout.columns
+        for array, column in zip(self._feature_cells(rows, partition), columns, strict=True):
+            if column.role == "category":
+                fields[column.name] = _categories(array, column)
+                continue
+            parsed = dates.parse_column(array, column)
+            vast = np.flatnonzero(np.abs(parsed.values) > np.finfo(np.float32).max).tolist()
+            reason = f"{cells.quoted(column.name)} holds infinity or a vast number"
+            faults = parsed.faults | dict.fromkeys(vast, reason) | faults
+            without_negative_zero = np.where(parsed.values == 0, 0, parsed.values)
+            fields[column.name] = pa.array(without_negative_zero, from_pandas=True)
+        values = pa.StructArray.from_arrays(list(fields.values()), fields=self.content_type)
+        # Numbers are hashed as bytes, which is quicker than spelling them.
+        names = sorted((it.name for it in columns if it.role != "category"), key=cells.name_key)
+        matrix = np.empty((len(values), len(names)))
+        for position, name in enumerate(names):
+            matrix[:, position] = fields.pop(name).fill_null(np.nan).to_numpy()
+        header = hash_of(repr(list(map(cells.name_key, names))).encode())
+        seeds = [header + row.tobytes() for row in matrix]
+        return Contents(values, hash_rows(fields, seeds), faults)
 
     def default_encoder(self) -> str:
         return "table"
@@ -89,3 +123,11 @@ class TableModality(RecordModality):
             sorted((trait for traits in cluster for trait in traits), key=lambda it: -it.score)
             for cluster in zip(*by_column, strict=True)
         ]
+
+
+def _categories(array: pa.Array, column: Column) -> pa.Array:
+    usual = {cells.category_key(spelling): spelling for spelling in column.spellings}
+    encoded = cells.as_text(array).dictionary_encode()
+    categories = map(cells.plain_category, encoded.dictionary.to_pylist())
+    known = [c and usual.get(cells.category_key(c), c) for c in categories]
+    return pa.array(known, pa.string()).take(encoded.indices)

@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.modalities.content import hash_rows
 from unsupervised_core.modalities.matching import (
     DryRun,
     Matcher,
@@ -28,7 +29,6 @@ from unsupervised_core.modalities.matching import (
 )
 from unsupervised_core.sources.columns import dates
 from unsupervised_core.sources.columns.cells import as_text, name_key, name_keys
-from unsupervised_core.sources.columns.contents import hash_rows
 from unsupervised_core.sources.records import HASH, INPUT, UNSTORED
 from unsupervised_core.types import Column, Doubles, Integers, StoredFile
 

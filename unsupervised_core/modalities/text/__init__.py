@@ -12,12 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.limits import MAX_DOCUMENT_BYTES
 from unsupervised_core.modalities.base import Modality
+from unsupervised_core.modalities.content import FileContent
 from unsupervised_core.modalities.text.matching import TextMatcher
 from unsupervised_core.modalities.text.naming import term_traits
 from unsupervised_core.modalities.traits import Trait
+from unsupervised_core.sources import WholeFile
 from unsupervised_core.sources.columns.cells import normalised
-from unsupervised_core.sources.records import INPUT
+from unsupervised_core.sources.files.text import decode
+from unsupervised_core.sources.records import INPUT, hash_of
+from unsupervised_core.sources.streams import ENCODING_ADVICE
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Encoder
 
@@ -39,6 +44,7 @@ _INVISIBLE = " \t\n\0\u200b\ufeff"
 class TextModality(Modality):
     name = noun = "text"
     has_boilerplate = True
+    file_family = "document", MAX_DOCUMENT_BYTES
 
     def normalize(self, cell: str) -> str:
         """One form for the ways in which systems store the same text."""
@@ -47,6 +53,15 @@ class TextModality(Modality):
         if not cell.isascii():
             cell = normalised("NFC", cell).replace("\xa0", " ")
         return cell.strip().strip(_INVISIBLE)
+
+    def parse_file(self, file: WholeFile, encoding: str | None) -> FileContent:
+        try:
+            text = self.normalize(decode(file.data, encoding))
+        except UnicodeError:
+            advice = f"the text is not in the expected encoding. {ENCODING_ADVICE}"
+            return FileContent(None, hash_of(file.data), advice)
+        fault = self.fault(text)
+        return FileContent("" if fault else text, hash_of(text.encode()), fault)
 
     def job_options(self) -> dict[str, Any]:
         names = [column.name for column in self.layout.columns]

@@ -6,7 +6,8 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from benchmarks.planted import copy_of_image, edit_of_image, picture_rows
 from tests.pictures import form, scenery
-from unsupervised_core.modalities.image.copies import Pictures
+from unsupervised_core.modalities.image import ImageModality
+from unsupervised_core.modalities.image.matching import ImageComparer
 from unsupervised_core.types import Layout
 
 
@@ -18,7 +19,7 @@ def is_copy(tmp_path):
         files = [tmp_path / "kept", tmp_path / "other"]
         for file, it in zip(files, pair, strict=True):
             file.write_bytes(it) if isinstance(it, bytes) else it.save(file, "PNG")
-        with Pictures(picture_rows(files), Layout("image", "path")) as pictures:
+        with ImageComparer(picture_rows(files), ImageModality(Layout("image", "path"))) as pictures:
             return pictures.is_copy(0, 1)
 
     return is_copy

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from unsupervised_core.modalities.image import decoding as images
+from unsupervised_core.modalities.image import decoding
 from unsupervised_core.modalities.image.rasters import to_8_bits
 
 # Every band has each value from 0 to 255 six times.
@@ -51,7 +51,7 @@ WRITERS = {
 
 
 def seen(data):
-    return np.asarray(images.decode(data)).astype(int)
+    return np.asarray(decoding.decode(data)).astype(int)
 
 
 def is_near(found, expected):
@@ -116,10 +116,10 @@ def test_a_hot_pixel_does_not_darken_the_rest():
 def test_many_bands_show_the_first_three_and_the_rest_are_pages(kind, count, planar):
     samples = np.dstack([COLOUR, *[255 - GREY] * (count - 3)]).astype(kind)
     samples = samples if planar == "contig" else np.moveaxis(samples, 2, 0)
-    picture = images.decode(tiff(samples, planarconfig=planar, photometric="minisblack"))
-    rest = list(images.original(picture).further_pages())
+    picture = decoding.decode(tiff(samples, planarconfig=planar, photometric="minisblack"))
+    rest = list(decoding.original(picture).further_pages())
     assert is_near(picture, COLOUR)
-    assert len(rest) == images.original(picture).pages - 1 == (count - 1) // 3
+    assert len(rest) == decoding.original(picture).pages - 1 == (count - 1) // 3
     assert all(is_near(page, 255 - GREY) for page in rest)
 
 
@@ -128,9 +128,9 @@ def test_two_bands_are_magenta_and_green_each_at_its_own_scale():
     assert is_near(seen(tiff(samples)), COLOUR[..., [0, 1, 0]])
 
 
-def test_a_raster_too_large_for_memory_is_refused_for_its_bands(monkeypatch):
-    monkeypatch.setattr("unsupervised_core.sources.rasters.MAX_RASTER_BYTES", 1000)
-    assert "200 bands" in images.decode(tiff(np.zeros((4, 4, 200), np.float32))).reason
+def test_a_raster_too_large_for_memory_is_refused_for_its_bands(set_sizes):
+    set_sizes(max_raster_bytes=1000)
+    assert "200 bands" in decoding.decode(tiff(np.zeros((4, 4, 200), np.float32))).reason
 
 
 @pytest.mark.parametrize("write", [deep_png, lambda it: tiff(it, photometric="rgb")])
@@ -142,14 +142,14 @@ def test_transparent_parts_of_a_narrow_range_lie_on_white(write):
 
 def test_a_raster_is_turned_and_inverted_as_its_tags_say():
     turned = [(274, "H", 1, 6)]  # Its left side is the top.
-    picture = images.decode(tiff(GREY.astype("u2"), photometric="miniswhite", extratags=turned))
+    picture = decoding.decode(tiff(GREY.astype("u2"), photometric="miniswhite", extratags=turned))
     assert is_near(picture, 255 - np.rot90(GREY, -1))
-    assert images.original(picture).size == (32, 48)
+    assert decoding.original(picture).size == (32, 48)
 
 
 @pytest.mark.parametrize("form", WRITERS)
 def test_a_deep_file_that_is_cut_off_is_rejected(form):
-    assert "cut off" in images.decode(WRITERS[form](COLOUR.astype(np.uint16))[:-900]).reason
+    assert "cut off" in decoding.decode(WRITERS[form](COLOUR.astype(np.uint16))[:-900]).reason
 
 
 @pytest.mark.parametrize("form", ["TIFF", "PNG"])

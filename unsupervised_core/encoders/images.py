@@ -1,6 +1,8 @@
-"""Image encoders: DINOv2 and ResNet on ONNX Runtime, and raw pixels."""
+"""Image encoders: DINOv2 (Oquab et al., 2023), ResNet (He et al., 2016), and raw pixels.
 
-from __future__ import annotations
+A model sees the whole image. Where its publisher would crop the centre, the image is resized to the
+model's input instead, unless the job asks for float32, which runs a model exactly as published.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,20 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unsupervised_core.encoders.base import Embedded, Reporting, fingerprint
-from unsupervised_core.encoders.models import Model
-from unsupervised_core.types import EncoderSpec, Floats
+from unsupervised_core.encoders.base import BatchEncoder, Embeddings, fingerprint
+from unsupervised_core.encoders.models import ModelFiles
+from unsupervised_core.modalities.image import AUTO_CONTRAST
+from unsupervised_core.types import Arrays, EncoderSpec, Floats
 
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 PIXELS_SIDE = 32  # at most; smaller images keep their size
 REDUCING_GAP = 3.0  # Pillow first shrinks a large photo by whole factors, to 3 times the target
 MAX_STRIPS = 8  # more would each be too thin to show anything
-# Among the settings of every image encoder. A store without it saw 16-bit and float images at the
-# full range of their type: its queries are decoded that way, and its next run embeds again.
-AUTO_CONTRAST = {"auto_contrast": True}
 
 
-def fits(model: Model) -> bool:
+def fits(model: ModelFiles) -> bool:
     """Whether the model runs here without PyTorch."""
     config = model.read("config.json")
     if config.get("model_type") == "dinov2":
@@ -30,7 +30,7 @@ def fits(model: Model) -> bool:
     return config.get("model_type") == "resnet" and config.get("hidden_act", "relu") == "relu"
 
 
-def read_settings(model: Model) -> dict[str, Any]:
+def read_settings(model: ModelFiles) -> dict[str, Any]:
     """How the publisher wants an image prepared; where it does not say, as for ImageNet."""
     config = model.read("preprocessor_config.json")
 
@@ -49,7 +49,7 @@ def read_settings(model: Model) -> dict[str, Any]:
     return {"edge": edge, "crop": [crop, crop], "resample": config.get("resample", 3), **normal}
 
 
-def view(published: Mapping[str, Any], precision: str) -> dict[str, Any]:
+def framing(published: Mapping[str, Any], precision: str) -> dict[str, Any]:
     """Settings that replace the publisher's centre crop, unless the job wants it as published."""
     return AUTO_CONTRAST | {"whole": precision == "auto" and published.get("edge") != 0}
 
@@ -87,7 +87,7 @@ def whole(image: Image.Image, size: Sequence[int], resample: int) -> NDArray[np.
     return np.concatenate(parts, axis=along)
 
 
-class PictureEncoder(Reporting):
+class ImageEncoder(BatchEncoder):
     """One image a call: it has rows enough for the matrix kernels."""
 
     batch_size = 1  # a decoded photo can take 100 MB
@@ -99,8 +99,8 @@ class PictureEncoder(Reporting):
         self._gain = (1 / (255 * spread)).astype(np.float32)
         self._shift = (mean / spread).astype(np.float32)
 
-    def embed(self, batch: Sequence[Image.Image]) -> Embedded:
-        return Embedded(np.array([self._one(image) for image in batch], np.float32))
+    def embed(self, batch: Sequence[Image.Image]) -> Embeddings:
+        return Embeddings(np.array([self._one(image) for image in batch], np.float32))
 
     def _one(self, image: Image.Image) -> Any:
         edge, *target = (self._settings[key] for key in ("edge", "crop", "resample"))
@@ -110,12 +110,12 @@ class PictureEncoder(Reporting):
         return self._run((planes * self._gain - self._shift)[None]).ravel()
 
 
-def open_model(model: Model, settings: Mapping[str, Any]) -> PictureEncoder:
+def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> ImageEncoder:
     from unsupervised_core.encoders.sessions import built_session
 
     architecture = model.read("config.json")["model_type"]
     session = built_session(model, architecture, settings["precision"], side=settings["crop"][0])
-    return PictureEncoder(settings, lambda image: session.run(None, {"image": image})[0])
+    return ImageEncoder(settings, lambda image: session.run(None, {"image": image})[0])
 
 
 def describe_pixels(sample: Sequence[Image.Image], kept: EncoderSpec | None = None) -> EncoderSpec:
@@ -133,7 +133,11 @@ def describe_pixels(sample: Sequence[Image.Image], kept: EncoderSpec | None = No
     )
 
 
-class Pixels(Reporting):
+def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
+    return PixelEncoder(spec.settings["side"])
+
+
+class PixelEncoder(BatchEncoder):
     """The whole image at a small size, each channel from 0 to 1."""
 
     batch_size = 1
@@ -141,6 +145,6 @@ class Pixels(Reporting):
     def __init__(self, side: int) -> None:
         self._crop = (side, side)
 
-    def embed(self, batch: Sequence[Image.Image]) -> Embedded:
+    def embed(self, batch: Sequence[Image.Image]) -> Embeddings:
         small = [centre(image, 0, self._crop, Image.Resampling.BILINEAR).ravel() for image in batch]
-        return Embedded(np.divide(small, 255, dtype=np.float32))
+        return Embeddings(np.divide(small, 255, dtype=np.float32))

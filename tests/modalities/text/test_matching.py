@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unsupervised_core.modalities.text.normal_form import normal_form, without_courtesy
+from unsupervised_core.modalities.text.matching import normal_form, without_courtesy
 
 NOTICE = " ".join(f"clause{a}{b}" for a in "abcdefghijklmnop" for b in "abcdefghijklmnop")
 WORDS = st.lists(st.text("abcé", min_size=1, max_size=4), min_size=1, max_size=6)

@@ -14,9 +14,9 @@ from PIL import Image
 
 from tests import needs
 from tests.faults import serve
-from unsupervised_core import retries, sources
 from unsupervised_core.errors import InputError
-from unsupervised_core.modalities.image import decoding as images
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.modalities.image import decoding, open_image
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
 
@@ -37,7 +37,7 @@ def colours(pictures):
 
 @pytest.fixture
 def seen(write):
-    return lambda data: np.asarray(sources.open_image(write("a.img", data))).astype(int)
+    return lambda data: np.asarray(open_image(write("a.img", data))).astype(int)
 
 
 def test_all_eight_orientations_show_one_picture(read):
@@ -114,7 +114,7 @@ def test_bad_files_get_their_reasons_and_the_rest_are_read(read, write, tmp_path
 def test_a_query_that_is_no_image_gets_a_message(write, tmp_path, name):
     write("a.txt", "words")
     with pytest.raises(InputError, match="cannot be read"):
-        sources.open_image(tmp_path / name)
+        open_image(tmp_path / name)
 
 
 def test_odd_names_are_read_once_each(read, write, tmp_path):
@@ -190,7 +190,7 @@ def test_a_shard_is_read_and_can_be_fetched_again(read, tmp_path, name, set_size
     assert (got["row"], colours(got.load())) == ([0, 3, 4], COLOURS)
     assert "passed over (1 seen)" in got.notes
     stored = got.items.select(["content", "hash"]).take([1, 2, 0])
-    assert colours(sources.load(stored, got.layout)) == [*COLOURS[1:], COLOURS[0]]
+    assert colours(modality_of(got.layout).load(stored)) == [*COLOURS[1:], COLOURS[0]]
 
 
 @pytest.mark.parametrize(("name", "size"), [("s.zip", 200), ("s.tar", 2048), ("s.tar.gz", 200)])
@@ -217,7 +217,7 @@ def test_image_bytes_in_parquet_are_read_and_can_be_fetched_again(read, tmp_path
     assert (colours(got.load()), got["input.label"]) == (COLOURS, [0, 1, 2])
     assert got.reasons == {1: "the row has no image"}
     stored = got.items.drop_columns("payload").take([2, 0, 1])
-    assert colours(sources.load(stored, got.layout)) == [COLOURS[2], *COLOURS[:2]]
+    assert colours(modality_of(got.layout).load(stored)) == [COLOURS[2], *COLOURS[:2]]
 
 
 def test_a_column_of_paths_starts_at_the_table(read, write, tmp_path):
@@ -262,8 +262,8 @@ def test_a_table_on_the_web_does_not_hand_its_secrets_to_its_images(read):
         assert [place["url"] for place in got["content"]] == [f"{web.url}/b/x%231.png"]
 
 
-def test_a_host_that_is_down_costs_only_its_rows_and_is_soon_left_alone(read, write, monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
+def test_a_host_that_is_down_costs_only_its_rows_and_is_soon_left_alone(read, write, set_sizes):
+    set_sizes(storage_retry_seconds=0.001)
     with serve(lambda it: (200, {}, plain(COLOURS[0]))) as up, serve(None) as down:
         down.fault = lambda it: "drop"
         urls = [f"{host.url}/{n}.png" for n in range(20) for host in (down, up)]
@@ -273,20 +273,22 @@ def test_a_host_that_is_down_costs_only_its_rows_and_is_soon_left_alone(read, wr
 
 
 @pytest.mark.parametrize("form", ["JPEG", "PNG"])
-def test_a_very_large_image_is_thinned_and_still_turned(seen, monkeypatch, form):
-    monkeypatch.setattr("unsupervised_core.sources.images._WORKING_PIXELS", 1000)
+def test_a_very_large_image_is_subsampled_and_still_turned(seen, set_sizes, form):
+    set_sizes(working_pixels=1000)
     image, exif = Image.new("RGB", (80, 40), "black"), Image.Exif()
     image.paste("white", (0, 0, 40, 40))
     exif[0x0112] = 6  # Its left side is the top.
     grey = seen(encoded(image, form, exif=exif))[..., 0]
     assert (grey.shape, grey[:16].min() > 240, grey[24:].max() < 15) == ((40, 20), True, True)
-    assert images.original(images.decode(encoded(image, form, exif=exif))).size == (40, 80)
+    assert decoding.original(decoding.decode(encoded(image, form, exif=exif))).size == (40, 80)
 
 
 @pytest.mark.parametrize("form", ["TIFF", "GIF", "PNG", "WEBP"])
 def test_every_page_of_a_file_can_be_decoded(form):
     first, *rest = [Image.new("RGB", (16, 12), colour) for colour in COLOURS]
-    picture = images.decode(encoded(first, form, save_all=True, append_images=rest, lossless=True))
-    original = images.original(picture)
+    picture = decoding.decode(
+        encoded(first, form, save_all=True, append_images=rest, lossless=True)
+    )
+    original = decoding.original(picture)
     assert (original.size, original.pages) == ((16, 12), 3)
     assert colours([picture, *original.further_pages()]) == COLOURS

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from unsupervised_core.modalities.table.copies import same_numbers
+from unsupervised_core.modalities.table.matching import same_numbers
 
 
 def same(one, other):

@@ -1,0 +1,3 @@
+from tests.sources.conftest import job_for, read, write
+
+__all__ = ["job_for", "read", "write"]
