@@ -19,6 +19,8 @@ from tests.mutants import members_of, open_document, saved, workbook, zipped
 from unsupervised_core import sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
+from unsupervised_core.modalities import Unreadable, modality_of
+from unsupervised_core.modalities.items import read_items
 
 SPARE_BYTES = 600 << 20
 MIB = 1 << 20
@@ -126,10 +128,10 @@ def outcome(path):
     layout = sources.detect(files, job)
     reasons = []
     for piece in sources.split(files, layout, job):
-        for batch in sources.read(piece, layout, job):
+        for batch in read_items(piece, layout, job):
             reasons += batch.rejects["reason"].to_pylist()
-            loaded = sources.load(batch.items, layout)
-            reasons += [it.reason for it in loaded if isinstance(it, sources.Unreadable)]
+            loaded = modality_of(layout).load(batch.items)
+            reasons += [it.reason for it in loaded if isinstance(it, Unreadable)]
     return " ".join(reasons)
 
 

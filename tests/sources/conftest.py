@@ -6,6 +6,8 @@ import pytest
 
 from unsupervised_core import sources
 from unsupervised_core.job import Job
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.modalities.items import read_items
 from unsupervised_core.types import Layout
 
 
@@ -41,7 +43,7 @@ class Input:
         return self.items[column].to_pylist()
 
     def load(self):
-        return list(sources.load(self.items, self.layout))
+        return list(modality_of(self.layout).load(self.items))
 
 
 @pytest.fixture
@@ -61,7 +63,7 @@ def read(job_for):
         dataset = sources.open_inputs(job)
         layout = sources.detect(dataset, job, previous)
         tasks = pickle.loads(pickle.dumps(sources.split(dataset, layout, job)))
-        return Input(layout, tasks, [b for p in tasks for b in sources.read(p, layout, job)])
+        return Input(layout, tasks, [b for p in tasks for b in read_items(p, layout, job)])
 
     return run
 

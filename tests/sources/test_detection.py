@@ -3,6 +3,7 @@ import pytest
 from tests import needs
 from unsupervised_core import sources
 from unsupervised_core.errors import InputError
+from unsupervised_core.modalities.items import ItemSample
 
 SENTENCES = [f"this is question number {i} about my card" for i in range(12)]
 
@@ -206,5 +207,5 @@ def test_a_sample_comes_from_all_over_the_input(job_for, table, tmp_path):
         table(f"in/{part}.csv", text=[f"file {part} has this row {i}" for i in range(100)])
     job = job_for(tmp_path / "in")
     dataset = sources.open_inputs(job)
-    texts = list(sources.Sample(dataset, sources.detect(dataset, job, None), job, rows=6))
+    texts = list(ItemSample(dataset, sources.detect(dataset, job, None), job, rows=6))
     assert texts == [f"file {part} has this row {i}" for part in range(3) for i in (0, 99)]

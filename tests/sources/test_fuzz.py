@@ -13,9 +13,9 @@ import pytest
 
 from tests import mutants
 from tests.mutants import ROUNDS
-from unsupervised_core import sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.sources import addresses
 from unsupervised_core.sources.columns import dates, numbers, vectors
 from unsupervised_core.sources.files.listing import list_files
@@ -43,7 +43,7 @@ def check_file(read, path):
         assert len(rows) == sum(bool(line.strip()) for line in lines) or lines[0].count("{") != 1
     for batch in got.batches:
         assert all(batch.rejects["reason"].to_pylist())
-        assert len(list(sources.load(batch.items, got.layout))) == len(batch.items)
+        assert len(list(modality_of(got.layout).load(batch.items))) == len(batch.items)
     return True
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from unsupervised_core import sources
 from unsupervised_core.errors import InputError
-from unsupervised_core.modalities.items import BATCH_BYTES
+from unsupervised_core.modalities.items import BATCH_BYTES, read_items
 from unsupervised_core.sizes import SIZES
 
 
@@ -112,7 +112,7 @@ def test_a_file_that_is_replaced_between_its_tasks_fails(job_for, tmp_path, smal
     tasks = sources.split(dataset, layout, job)
     save(np.arange(501) * 2.5)
     with pytest.raises(InputError, match="changed while it was read"):
-        list(sources.read(tasks[1], layout, job))
+        list(read_items(tasks[1], layout, job))
 
 
 def test_concat_fills_absent_columns_and_spells_conflicting_ones():

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests import needs
-from unsupervised_core import sources
 from unsupervised_core.errors import InputError
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.sources.columns import vectors
 
 X = np.arange(60, dtype=np.float32).reshape(20, 3) / 4
@@ -52,7 +52,7 @@ def test_a_sliced_list_array_keeps_its_own_rows(kind):
 def test_a_slice_of_items_loads_its_own_vectors(read, tmp_path):
     np.save(tmp_path / "a.npy", X)
     got = read(tmp_path / "a.npy")
-    assert np.array_equal(list(sources.load(got.items.slice(7, 2), got.layout)), X[7:9])
+    assert np.array_equal(list(modality_of(got.layout).load(got.items.slice(7, 2))), X[7:9])
 
 
 @pytest.mark.parametrize(
