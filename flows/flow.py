@@ -33,7 +33,8 @@ from unsupervised_flows.server import embedded_server, is_configured
 
 Result = TypeVar("Result")
 SHOWN_INPUTS = 20
-# These override the user's Prefect defaults, since a failed run has removed its scratch files.
+# These override the user's Prefect defaults. A stage can be repeated, but transient faults are
+# retried within it, and a second attempt at a bad input would only fail again.
 NO_RETRY: dict[str, Any] = {"retries": 0, "persist_result": False}
 
 # The run that the command line has prepared, which reports to its terminal or schedule. It cannot
@@ -112,13 +113,12 @@ def _log_lines(plan: Plan) -> list[str]:
     """The notes on the input may quote its cells, so by default only the columns are named."""
     if plan.job.share_items:
         return list(map(without_url_secrets, describe(plan)))
-    features = plan.features
+    features, files = plan.features, counted(len(plan.dataset.partitions), "file")
     columns = listed([it.name for it in features.layout.columns])
+    encoder = without_url_secrets(features.encoder.description)
     return [
-        f"Input: {counted(len(plan.inputs), 'file')}" + f", with {columns}" * bool(columns) + ".",
-        without_url_secrets(
-            f"Features: {features.encoder.description}; {features.metric} distance."
-        ),
+        f"Input: {files}, with {columns}." if columns else f"Input: {files}.",
+        f"Features: {encoder}; {features.metric} distance.",
         *([f"Building on run {plan.previous.run}."] if plan.previous else []),
     ]
 
