@@ -1,6 +1,6 @@
 """Erase from fitted encoders the words, passages and categories that only erased items had.
 
-No remaining item has those, so no remaining vector changes, and the fingerprint kept.
+No remaining item has those, so no remaining vector changes, and the fingerprint is kept.
 """
 
 from collections.abc import Collection, Iterator
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.encoders.base import pack, unpack
-from unsupervised_core.encoders.cleaning import Cleaner
+from unsupervised_core.modalities.text.cleaning import Cleaner
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.eraser import Eraser, is_in
 from unsupervised_core.store.manifest import Features, Manifest

@@ -1,4 +1,4 @@
-"""Turn a query into features, in the very way that the stored items got theirs."""
+"""Turns a query into features, by the same steps that gave the stored items theirs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -73,9 +73,9 @@ def _convolve_in_eight_bits(
     # The input follows a ReLU, so level 0 stands for 0 and serves as the padding.
     levels, step, _ = graph.ops(3, "DynamicQuantizeLinear", x.name)
     if kernel > 1 or stride > 1:
-        places = np.arange(x.side**2).reshape(x.side, x.side)
-        places = np.pad(places, kernel // 2, constant_values=x.side**2)
-        windows = np.lib.stride_tricks.sliding_window_view(places, (kernel, kernel))
+        positions = np.arange(x.side**2).reshape(x.side, x.side)
+        positions = np.pad(positions, kernel // 2, constant_values=x.side**2)
+        windows = np.lib.stride_tricks.sliding_window_view(positions, (kernel, kernel))
         padded = graph.op("Concat", levels, np.zeros((1, weight.shape[1]), np.uint8), axis=0)
         levels = graph.op("Gather", padded, windows[::stride, ::stride].reshape(-1, kernel**2))
         levels = graph.op("Flatten", levels)

@@ -14,6 +14,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -68,7 +69,7 @@ class RecordMatcher(Matcher):
         """The feature columns whose cells are fields of the content. A vector has none."""
         return ()
 
-    @property
+    @cached_property
     def all_distinct(self) -> bool:
         """Two ids make two rows, unless they only number them. An embedding is like its text."""
         layout = self.modality.layout
@@ -76,19 +77,19 @@ class RecordMatcher(Matcher):
         is_position = layout.ids_count_rows and _POSITION.fullmatch(_word(layout.id_column or ""))
         return is_row and layout.id_column is not None and not is_position
 
-    @property
+    @cached_property
     def vectors_vary(self) -> bool:
         return bool(self._fields and self.ignored)
 
-    @property
+    @cached_property
     def same_as_strict(self) -> bool:
         return not (self._fields or self.compared or self.all_distinct)
 
-    @property
+    @cached_property
     def compares_columns(self) -> bool:
         return bool(self.modality.layout.columns)
 
-    @property
+    @cached_property
     def hashes_cells(self) -> bool:
         return bool(self.compared) or self._ignores_features
 
@@ -234,7 +235,7 @@ def _filled(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _count_rows(cells: pa.Array, rows: float) -> bool:
-    """Whether these whole numbers count up by one, or are distinct places among so many rows."""
+    """Whether these whole numbers count up by one, or are distinct positions among so many rows."""
     if not pc.all(pc.match_substring_regex(cells, r"^\d{1,15}(\.0+)?$")).as_py():
         return False
     values = cells.cast(pa.float64()).to_numpy()

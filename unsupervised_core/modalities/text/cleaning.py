@@ -75,7 +75,7 @@ def weight(word: str) -> float:
     return next((fraction for script, fraction in _FRACTIONS if script.match(word)), 1)
 
 
-class Match(NamedTuple):
+class PassageMatch(NamedTuple):
     length: float  # in words, without those that differ
     start: int
     stop: int
@@ -83,6 +83,8 @@ class Match(NamedTuple):
 
 
 class Cleaner:
+    """Removes markup and a list of passages from texts."""
+
     def __init__(self, passages: Sequence[str] = ()) -> None:
         self._passages = [Tokens.of(passage).words for passage in passages]
         # A match starts at a passage's first two words, or at any three.
@@ -137,7 +139,7 @@ class Cleaner:
         tokens = Tokens.of(self.strip_markup(text)[:SEARCHED_CHARACTERS])
         return {match.passage for match in self.find(tokens)}
 
-    def find(self, tokens: Tokens, start: int = 0, stop: int | None = None) -> list[Match]:
+    def find(self, tokens: Tokens, start: int = 0, stop: int | None = None) -> list[PassageMatch]:
         """The matches that begin in a range of the words, in order."""
         matches = list(self._scan(tokens.words, start, len(tokens.words) if stop is None else stop))
         starts, stops = {it.start for it in matches}, {it.stop for it in matches}
@@ -151,7 +153,7 @@ class Cleaner:
             )
         ]
 
-    def _scan(self, words: list[str], at: int, stop: int) -> Iterator[Match]:
+    def _scan(self, words: list[str], at: int, stop: int) -> Iterator[PassageMatch]:
         while at < stop:
             if (pair := tuple(words[at : at + 2])) in self._pairs:
                 triple = tuple(words[at : at + 3])
@@ -163,8 +165,10 @@ class Cleaner:
                     continue
             at += 1
 
-    def _follow(self, words: list[str], start: int, number: int, offset: int) -> Match | None:
-        """Match a whole passage or a long part of it, skipping the few words that differ."""
+    def _follow(
+        self, words: list[str], start: int, number: int, offset: int
+    ) -> PassageMatch | None:
+        """PassageMatch a whole passage or a long part of it, skipping the few words that differ."""
         passage, at = self._passages[number], start
         matched: list[str] = []
         while at < len(words) and offset < len(passage):
@@ -177,15 +181,15 @@ class Cleaner:
                 break
         length = sum(map(weight, matched))
         is_match = length >= LONG_WORDS or len(matched) == len(passage)
-        return Match(length, start, at, number) if is_match else None
+        return PassageMatch(length, start, at, number) if is_match else None
 
 
 def _resume(words: list[str], at: int, passage: list[str], offset: int) -> tuple[int, int] | None:
-    """The nearest places ahead at which the text and the passage have two words in common."""
+    """The nearest positions ahead at which the text and the passage have two words in common."""
     most = int(SLOT_WORDS / weight(passage[offset])) + 1
-    places = reversed(range(offset, min(offset + most, len(passage) - 1)))
-    ahead = {(passage[place], passage[place + 1]): place for place in places}
-    for place in range(at, min(at + most, len(words) - 1)):
-        if (pair := (words[place], words[place + 1])) in ahead:
-            return place, ahead[pair]
+    positions = reversed(range(offset, min(offset + most, len(passage) - 1)))
+    ahead = {(passage[position], passage[position + 1]): position for position in positions}
+    for position in range(at, min(at + most, len(words) - 1)):
+        if (pair := (words[position], words[position + 1])) in ahead:
+            return position, ahead[pair]
     return None

@@ -1,4 +1,8 @@
-"""Whether an English model suits some texts."""
+"""Tells whether an English model suits some texts.
+
+Texts that are plainly English are skipped, and the others go to py3langid, a naive Bayes classifier
+over byte n-grams (Lui and Baldwin, 2012).
+"""
 
 from __future__ import annotations
 
@@ -44,8 +48,8 @@ def many_foreign(texts: Sequence[str]) -> bool:
         language, chance = chances[0]
         if language not in NOT_FOREIGN and chance > ODDS * dict(chances)["en"]:
             suspects.append((text, language, chance > 0.5 or _is_in_another_script(text)))
-    common, sureness = _identifier().classify(" ".join(text for text, _, _ in suspects))
-    if common in NOT_FOREIGN or sureness <= 0.5:
+    common, confidence = _identifier().classify(" ".join(text for text, _, _ in suspects))
+    if common in NOT_FOREIGN or confidence <= 0.5:
         common = None
     if common and len(suspects) >= majority:
         return True
