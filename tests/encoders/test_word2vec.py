@@ -70,7 +70,7 @@ def test_a_corpus_without_words_is_refused(train):
         train(["\u200b"])
 
 
-def test_a_python_without_gensim_is_named(choose, set_sizes):
-    set_sizes.setitem(sys.modules, "gensim", None)
+def test_a_python_without_gensim_is_named(choose, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gensim", None)
     with pytest.raises(InputError, match=r"Use Python 3\.13"):
         choose("word2vec", "text", TEXTS)
