@@ -25,8 +25,8 @@ from unsupervised_core.sizes import SIZES
 from unsupervised_core.types import FileStore
 
 # A worker holds the libraries, a model and a few chunks.
-MIN_WORKER_MEMORY = 768 << 20
-AMPLE_WORKER_MEMORY = 1536 << 20  # By default there are no more workers than can have this much.
+MIN_MEMORY = 768 << 20
+AMPLE_MEMORY = 1536 << 20  # By default there are no more workers than can have this much.
 WAIT_SECONDS = 120  # for a given scheduler's first worker
 LOCAL_NO_WORKER_SECONDS = 60  # A local cluster replaces a worker within seconds.
 _LOG = logging.getLogger(__name__)
@@ -77,12 +77,12 @@ def start_local_cluster(job: Job, *, locked: bool = True) -> LocalCluster:
         raise InputError(
             f"--memory-limit cannot be {job.memory_limit!r}. Give a size such as 4GiB."
         ) from None
-    affordable = MEMORY_LIMIT // max(limit or 0, AMPLE_WORKER_MEMORY)
+    affordable = MEMORY_LIMIT // max(limit or 0, AMPLE_MEMORY)
     workers = job.workers or max(1, min(CPU_COUNT, affordable))
     each = MEMORY_LIMIT // workers if limit is None else limit
-    if each < MIN_WORKER_MEMORY:
+    if each < MIN_MEMORY:
         raise InputError(
-            f"A worker needs {format_bytes(MIN_WORKER_MEMORY)}, and would have {format_bytes(each)}. "
+            f"A worker needs {format_bytes(MIN_MEMORY)}, and would have {format_bytes(each)}. "
             + ("Lower --workers." if limit is None else "Raise --memory-limit.")
         )
     return LocalCluster(workers, each, locked)
