@@ -124,11 +124,11 @@ CASES = {
 def outcome(path):
     """Plan as the client does, then read as a worker does."""
     job = Job.from_file(path) if path.suffix == ".toml" else Job(inputs=path, out="store")
-    files = sources.list_inputs(job)
-    layout = sources.detect(files, job)
+    dataset = sources.open_inputs(job)
+    layout = sources.detect(dataset, job)
     reasons = []
-    for piece in sources.split(files, layout, job):
-        for batch in read_items(piece, layout, job):
+    for partitions in sources.split(dataset, layout, job):
+        for batch in read_items(partitions, layout, job):
             reasons += batch.rejects["reason"].to_pylist()
             loaded = modality_of(layout).load(batch.items)
             reasons += [it.reason for it in loaded if isinstance(it, Unreadable)]

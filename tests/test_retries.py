@@ -13,9 +13,10 @@ from distributed.core import error_message
 import unsupervised_core as uc
 from tests.faults import faulty_s3, serve
 from tests.samples import by_id, write_csv, write_pictures
-from unsupervised_core import retries, sources
+from unsupervised_core import retries
 from unsupervised_core.errors import StoreError
 from unsupervised_core.sources import addresses, streams
+from unsupervised_core.sources.files.listing import list_files
 from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.store.files import Files
 
@@ -109,7 +110,7 @@ def test_two_versions_of_a_download_are_never_joined(web):
 def test_a_web_input_is_listed_despite_a_busy_server(web):
     faults = [503] * 5
     web.fault = lambda request: faults.pop() if faults else None
-    [file] = sources.list_inputs(uc.Job(inputs=f"{web.url}/rows.csv", out="store"))
+    [file] = list_files(uc.Job(inputs=f"{web.url}/rows.csv", out="store"))
     assert file.size == len(DATA)
 
 
@@ -126,7 +127,7 @@ def test_a_missing_or_denied_download_is_tried_once(web, status):
 def test_a_lasting_outage_is_no_read_error_and_shows_no_signature(web, fault):
     web.fault = lambda request: fault
     url = f"{web.url}/picture.png?signature=secret"
-    for read in (addresses.read_file, lambda it: sources.list_inputs(uc.Job(inputs=it, out="o"))):
+    for read in (addresses.read_file, lambda it: list_files(uc.Job(inputs=it, out="o"))):
         with pytest.raises(OutageError, match="after several tries") as caught:
             read(url)
         assert "secret" not in str(caught.value)

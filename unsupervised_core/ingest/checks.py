@@ -18,8 +18,8 @@ from unsupervised_core.engine.tasks import call, tree_reduce
 from unsupervised_core.errors import BadRunError, InputError
 from unsupervised_core.ingest.truncation import truncated_sources
 from unsupervised_core.modalities import modality_of
-from unsupervised_core.sources.readers import subheaders
-from unsupervised_core.sources.records import Ending
+from unsupervised_core.sources.protocol import UnterminatedRow
+from unsupervised_core.sources.readers.headers import EXTRA_HEADER_ROW
 from unsupervised_core.store import rejects
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import StoredFile
@@ -62,7 +62,9 @@ def check_any_items(context: Context, state: RunState, rows_out: int) -> None:
 
 
 def check_not_truncated(
-    context: Context, endings: Mapping[str, Sequence[Ending]], batches: Sequence[StagedBatch]
+    context: Context,
+    endings: Mapping[str, Sequence[UnterminatedRow]],
+    batches: Sequence[StagedBatch],
 ) -> None:
     for source in truncated_sources(context, endings, batches):
         raise BadRunError(
@@ -194,7 +196,7 @@ def _reject_entries(files: Files, file: StoredFile, tonight: bool, buckets: int)
         select *, $tonight as tonight, (hash(digest) % $buckets)::int as bucket from rejects
         where reason != $harmless
         """,
-        {"tonight": tonight, "buckets": buckets, "harmless": subheaders.REASON},
+        {"tonight": tonight, "buckets": buckets, "harmless": EXTRA_HEADER_ROW},
         rejects=files.read_table(file),
     )
 

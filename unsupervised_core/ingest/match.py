@@ -19,7 +19,6 @@ from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.ingest import checks, id_matching
 from unsupervised_core.ingest.id_matching import REASONS, MatchRules
 from unsupervised_core.ingest.label_column import INHERITED_LABELS, read_labels
-from unsupervised_core.ingest.memory import check_memory
 from unsupervised_core.job import without_secrets
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.sources.columns.cells import find_column, name_key
@@ -97,7 +96,6 @@ def match(context: Context, state: RunState) -> RunState:
     if moves:
         checks.check_ids(context, state, results[len(writes) :])
     checks.check_counts(context, state)
-    check_memory(context.plan, state.counts.items)
     return state
 
 

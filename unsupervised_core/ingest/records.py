@@ -1,4 +1,4 @@
-"""What a run remembers of its input's files, so that the next need not read them again."""
+"""What a run records about its input, so that the next need not read the same data again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,8 +16,10 @@ SCHEMA = pa.schema({"stamp": pa.binary(16), "hash": pa.binary(16)})
 class Listing:
     SECTION: ClassVar[str] = "listing"
 
-    digest: str | None = None  # of all files' stamps, if those vouch for everything that was read
-    images: StoredFile | None = None  # each image file's stamp, and the hash of its bytes
+    digest: str | None = None  # the input's snapshot, if that covers everything that was read
+    images: StoredFile | None = (
+        None  # each image file's version (`stamp`), and the hash of its bytes
+    )
 
 
 def write_hashes(files: Files, path: str, hashes: Mapping[bytes, bytes]) -> StoredFile | None:

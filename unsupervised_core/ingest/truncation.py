@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from unsupervised_core.context import Context, StagedBatch
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.sources.columns.cells import as_text, find_column, name_key, name_keys
-from unsupervised_core.sources.records import HASH, INPUT, Ending
+from unsupervised_core.sources.protocol import UnterminatedRow
+from unsupervised_core.sources.records import HASH, INPUT
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Layout, StoredFile
 
@@ -36,14 +37,16 @@ class _PrefixMatch(NamedTuple):
 
 
 def truncated_sources(
-    context: Context, endings: Mapping[str, Sequence[Ending]], batches: Sequence[StagedBatch]
+    context: Context,
+    endings: Mapping[str, Sequence[UnterminatedRow]],
+    batches: Sequence[StagedBatch],
 ) -> list[str]:
     """The sources that are cut off, among those whose last record has no line end."""
     previous, files = context.plan.previous, context.workspace.files
     if not (previous and endings):
         return []
     # The input may have moved or be spelled in another way, so a unique file name is enough.
-    names = Counter(basename(file.source) for file in context.plan.inputs)
+    names = Counter(basename(it.name) for it in context.plan.dataset.partitions)
     known_as = {basename(it) if names[basename(it)] == 1 else it: it for it in endings}
     shared = [share(it) for it in (known_as, dict(endings), previous.features.layout)]
     stored = list(zip(previous.tables["items"], previous.segments, strict=True))
@@ -81,7 +84,7 @@ def _compare(
     items: StoredFile,
     content: StoredFile,
     known_as: Mapping[str, str],
-    endings: Mapping[str, Sequence[Ending]],
+    endings: Mapping[str, Sequence[UnterminatedRow]],
     layout: Layout,
 ) -> dict[str, list[_PrefixMatch]]:
     """For each source, one segment's rows that start with that source's last record."""
@@ -108,7 +111,7 @@ def _compare(
     }
 
 
-def _matches(rows: pa.Table, ending: Ending, layout: Layout) -> list[_PrefixMatch]:
+def _matches(rows: pa.Table, ending: UnterminatedRow, layout: Layout) -> list[_PrefixMatch]:
     """The last of a file's stored rows that start with its last record."""
     if not ending.cells:
         return _last(rows)
