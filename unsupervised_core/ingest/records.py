@@ -16,7 +16,7 @@ SCHEMA = pa.schema({"stamp": pa.binary(16), "hash": pa.binary(16)})
 class Listing:
     SECTION: ClassVar[str] = "listing"
 
-    digest: str | None = None  # the input's snapshot, if that covers everything that was read
+    digest: str | None = None  # the input's snapshot, if it covers all that was read
     images: StoredFile | None = (
         None  # each image file's version (`stamp`), and the hash of its bytes
     )
