@@ -1,6 +1,7 @@
 import errno
 import os
 import pickle
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,6 @@ from distributed.core import error_message
 import unsupervised_core as uc
 from tests.faults import faulty_s3, serve
 from tests.samples import by_id, write_csv, write_pictures
-from unsupervised_core import retries
 from unsupervised_core.errors import StoreError
 from unsupervised_core.sources import addresses, streams
 from unsupervised_core.sources.files.listing import list_files
@@ -173,10 +173,11 @@ def test_an_image_on_a_failing_network_disk_is_no_reject(tmp_path, monkeypatch):
 def test_an_image_whose_server_fails_keeps_its_item_and_a_new_or_deleted_one_is_rejected(
     run, scheduler, tmp_path
 ):
-    def wait(seconds):
+    def shorten_waits(dask_worker):
+        from unsupervised_core.sizes import SIZES  # the worker's own, and not a pickled copy
 
-        before, retries.FIRST_WAIT = retries.FIRST_WAIT, seconds
-        return before
+        dask_worker.overrides = ExitStack()
+        dask_worker.overrides.enter_context(SIZES.override(storage_retry_seconds=0.001))
 
     folder = write_pictures(tmp_path / "pictures", 7)
     with (
@@ -189,12 +190,12 @@ def test_an_image_whose_server_fails_keeps_its_item_and_a_new_or_deleted_one_is_
         first = run(table, **job)
         write_csv(table, picture=[f"{web.url}/6.png", *urls[::-1]])
 
-        [usual] = set(client.run(wait, 0.001).values())
+        client.run(shorten_waits)
         try:
             web.fault = lambda it: 503 if it.path in ("/3.png", "/6.png") else None
             second = run(table, **job)
         finally:
-            client.run(wait, usual)
+            client.run(lambda dask_worker: dask_worker.overrides.close())
         assert by_id(second, "features", "vector") == by_id(first, "features", "vector")
         [reject] = second.table("rejects").to_pylist()
         assert (reject["row"], "server is down" in reject["reason"]) == (0, True)

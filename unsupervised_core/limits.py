@@ -47,5 +47,3 @@ MAX_NEIGHBORS = 1_000
 """The highest `--neighbors`."""
 MAX_WORKERS = 1_024
 """The highest `--workers`, which are on one machine."""
-
-MAX_LINE_CHARS, SMALL_UNPACKED_BYTES = 64 << 20, 256 << 20  # TEMPORARY

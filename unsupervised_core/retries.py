@@ -122,7 +122,3 @@ def _status(error: BaseException) -> int | None:
             return 408
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     return getattr(error, "status", None)
-
-
-patiently, despite_rivals = retry_transient, retry_on_conflict  # TEMPORARY
-FIRST_WAIT = 0.5  # TEMPORARY

@@ -35,7 +35,6 @@ REASONS = {
     "label_passed": "a later row has the same id",
     "label_conflict": "a later row has the same id and another label",
 }
-REASONS["overruled"] = REASONS["label_conflict"]  # TEMPORARY
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from unsupervised_core.ingest.id_matching import REASONS, MatchRules
 from unsupervised_core.ingest.label_column import INHERITED_LABELS, read_labels
 from unsupervised_core.job import without_secrets
 from unsupervised_core.modalities import modality_of
+from unsupervised_core.modalities.content import hash_rows
 from unsupervised_core.sources.columns.cells import find_column, name_key
-from unsupervised_core.sources.columns.contents import hash_rows
 from unsupervised_core.sources.records import INPUT
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.rejects import write_rejects
@@ -180,12 +180,6 @@ def _write_matches(
         edited=live["edited"].combine_chunks().true_count,
         to_embed=live["vector_segment"].null_count,
     )
-    for old, new in {
-        "fate": "status",
-        "donor_segment": "vector_segment",
-        "donor_position": "vector_position",
-    }.items():  # TEMPORARY
-        live = live.append_column(old, live[new])  # TEMPORARY
     return _PartResult(
         files.write_table(
             workspace.scratch_path(f"matches-{part:05d}.parquet"),

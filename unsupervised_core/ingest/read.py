@@ -16,6 +16,7 @@ from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.ingest import checks
 from unsupervised_core.ingest.records import Listing, read_hashes, write_hashes
 from unsupervised_core.job import Job
+from unsupervised_core.modalities.items import read_items
 from unsupervised_core.sources.columns.presence import ColumnPresence
 from unsupervised_core.sources.protocol import Partition, RowBatch, UnterminatedRow
 from unsupervised_core.store.blocklist import Blocklist
@@ -97,7 +98,7 @@ def _read_partitions(
             result.endings[partition.name] = rows.endings
 
     look_up = partial(_stored_hashes, files, stored)
-    for count, batch in enumerate(sources.read(partitions, layout, job, look_up, observe)):
+    for count, batch in enumerate(read_items(partitions, layout, job, look_up, observe)):
         name = f"read-{number:05d}-{count:05d}"
         items, rejects = (blocklist.without(it, layout) for it in (batch.items, batch.rejects))
         result.forgotten += len(batch.items) + len(batch.rejects) - len(items) - len(rejects)
@@ -112,7 +113,7 @@ def _read_partitions(
             )
         path = workspace.run_path(f"rejects/{name}.parquet")
         result.rejects += write_rejects(files, path, rejects)
-        result.repeatable &= batch.lasting
+        result.repeatable &= batch.is_repeatable
         result.hashes |= sources.hashes_by_version(partitions, items)
     return result
 

@@ -16,9 +16,8 @@ import unsupervised_core as uc
 from tests.samples import blobs, write_vectors
 from unsupervised_core.engine.cluster import connection as workers
 from unsupervised_core.engine.cluster import watchdog
-from unsupervised_core.engine.executor import compute
+from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import WorkerError
-from unsupervised_core.types import no_progress
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
@@ -41,7 +40,7 @@ def outcome(cluster, *steps, **options):
     """The last step's result, and what the run said."""
     said = []
     with workers.connect(cluster.scheduler_address, said.append, **options):
-        results = [compute([dask.delayed(it)()], [1], no_progress, "Step") for it in steps]
+        results = [Executor().compute([dask.delayed(it)()], "Step") for it in steps]
     return results[-1][0], said
 
 
@@ -183,7 +182,7 @@ def test_a_run_does_not_wait_for_ever_when_its_workers_are_gone(set_sizes):
     def lose_the_worker(cluster):
         with workers.connect(cluster.scheduler_address) as client:
             client.retire_workers(list(client.nthreads()))
-            compute([dask.delayed(time.time)()], [1], no_progress, "Waiting")
+            Executor().compute([dask.delayed(time.time)()], "Waiting")
 
     with (
         one_worker(processes=False, memory_limit=0) as cluster,
@@ -200,7 +199,7 @@ def test_a_frozen_scheduler_is_named_as_the_cause(monkeypatch):
             scheduler = psutil.Process(client.run_on_scheduler(os.getpid))
             scheduler.suspend()
             try:
-                compute([dask.delayed(time.time)()], [1], no_progress, "Waiting")
+                Executor().compute([dask.delayed(time.time)()], "Waiting")
             finally:
                 scheduler.resume()
 

@@ -124,6 +124,3 @@ class ParentPipe:
         if error:
             print(repr(error), file=sys.stderr, flush=True)
         os._exit(1 if error else 0)
-
-
-Tethered, Parent, STOP_SECONDS = ChildProcess, ParentPipe, 10  # TEMPORARY
