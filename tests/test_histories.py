@@ -17,7 +17,6 @@ import unsupervised_core as uc
 from tests import needs
 from tests.samples import Words, by_id, texts, write_csv, write_vectors
 from unsupervised_core.errors import BadRunError
-from unsupervised_core.features import stage as features
 from unsupervised_core.pipeline.run import Run
 from unsupervised_core.store.arrays import to_matrix
 
@@ -140,8 +139,8 @@ def test_the_last_tenth_of_banking77_is_all_that_is_embedded(banking, run, tmp_p
     assert by_id(second, "features", "vector") == by_id(uc.open(banking), "features", "vector")
 
 
-def test_small_segments_are_joined_when_they_pile_up(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(features, "MOST_SMALL", 2)
+def test_small_segments_are_joined_when_they_pile_up(run, tmp_path, set_sizes):
+    set_sizes(max_small_segments=2)
     counts = []
     for rows in (10, 12, 14):
         results = run(write_csv(tmp_path / "in.csv", text=texts(range(rows))), features=Words())

@@ -6,6 +6,7 @@ from unsupervised_core import encoders, modalities, sources
 from unsupervised_core.context import Plan
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
+from unsupervised_core.modalities.items import ItemSample
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, read_manifest
@@ -32,7 +33,7 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
                 "--append cannot keep them. Use the same columns, or another --out."
             )
         last = None
-    sample = sources.Sample(dataset, layout, job)
+    sample = ItemSample(dataset, layout, job)
     encoder = encoders.choose(job, layout, sample, last.encoder if last else None, progress)
     same_encoder = last is not None and last.encoder.fingerprint == encoder.fingerprint
     features = Features(

@@ -12,7 +12,7 @@ from unsupervised_core.clustering.tables import quiet_night
 from unsupervised_core.context import Context, Plan, RunState, build_manifest
 from unsupervised_core.duplicates.records import RULES, Findings
 from unsupervised_core.features.embedding import needs_preparation
-from unsupervised_core.ingest import checks as guard
+from unsupervised_core.ingest import checks
 from unsupervised_core.ingest.records import Listing
 from unsupervised_core.job import OPERATING
 from unsupervised_core.labels.records import Work
@@ -63,7 +63,7 @@ def carry_over(context: Context, state: RunState) -> RunState:
         segments=last.segments,
         sections=last.sections,
     ).with_sections(commit.section(Work))
-    guard.check_night(context, state)
+    checks.check_counts(context, state)
     clustering, tables = quiet_night(context.workspace, last)
     tables = {**last.tables, **tables, "clusters": _named_clusters(context.workspace, last)}
     state = replace(state, tables=tables).with_sections(clustering)
