@@ -1,7 +1,8 @@
 """Accuracy against the number of labels: `python -m benchmarks.labels DATA FOLDER`.
 
 DATA holds banking77/ and caltech50/. Their stores are made in FOLDER, or taken from there. The
-published labels play the person. It prints the tables of docs/picking.md and draws docs/labels.png.
+published labels play the person. It prints tables for docs/performance.md, and draws
+docs/images/labels.png.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from sklearn.preprocessing import normalize
 import unsupervised_core as uc
 from benchmarks.person import Person
 from benchmarks.plot import DOCS
-from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.store.arrays import to_matrix
 
 MULTIPLES = (1, 2, 4, 8)  # labels a class
 RANDOM_DRAWS = 3
@@ -134,7 +135,7 @@ def main() -> None:
         axes.grid(axis="y", color="#e4e4e4")
         axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False, fontsize=9, handlelength=3)
-    figure.savefig(DOCS / "labels.png", dpi=110)
+    figure.savefig(DOCS / "images" / "labels.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The models, the second look and the audit: `python -m benchmarks.predicting DATA FOLDER`.
 
 DATA holds banking77/, caltech50/ and penguins/. The stores are made in FOLDER, or taken from there.
-The published labels play the person. It prints the tables of docs/predicting.md.
+The published labels play the person. It prints tables for docs/performance.md.
 """
 
 import argparse
@@ -22,7 +22,8 @@ from benchmarks import labels
 from benchmarks.datasets import FASHION, fashion
 from benchmarks.labels import Case, at_random, picked, unlabelled
 from benchmarks.person import Person
-from unsupervised_core.store.vectors import to_column
+from unsupervised_core.labels.records import Work
+from unsupervised_core.store.arrays import to_column
 from unsupervised_core.types import Floats
 
 MODELS = ("auto", "spread", "knn", "softmax")
@@ -101,7 +102,7 @@ def coverage(case: Case) -> str:
             csv.write_csv(pa.table(labelled), file)
             uc.import_labels(store, file)
             truth = case.person.accuracy(store)
-            found = uc.open(store).commit.work.predictions.accuracy
+            found = uc.open(store).commit.section(Work).predictions.accuracy
             assert found
             covered += found.low <= truth <= found.high
             widths.append(found.high - found.low)

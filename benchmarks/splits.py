@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 import unsupervised_core as uc
 from benchmarks.scale import DIMS, Usage, watch, write_input
-from unsupervised_core.store.vectors import to_column, to_matrix
+from unsupervised_core.store.arrays import to_column, to_matrix
 
 NEAR, CHAINED = 1.0, 25
 WORKERS = ("--workers", "2", "--memory-limit", "1.5GiB")
@@ -36,7 +36,7 @@ def write_shifted(folder: Path, name: str, every: int, lengths: float) -> None:
 
 
 def broken_chains(store: Path) -> tuple[int, int]:
-    """The chains on two sides, and those of them in which neighbour lists lack a step."""
+    """The chains in two splits, and those of them in which neighbour lists lack a step."""
     items, splits, neighbors = (
         f"'{store}/latest/{name}/*.parquet'" for name in ("items", "splits", "neighbors")
     )
@@ -87,7 +87,7 @@ def main() -> None:
     show(
         "both, a night later", uc.open(store).manifest.seconds["labels"], night.client, night.worker
     )
-    print(f"\n{first.counts.items:,} items. Chains on two sides: {broken:,}.")
+    print(f"\n{first.counts.items:,} items. Chains in two splits: {broken:,}.")
     print(f"Of those, with a step that the neighbour search missed: {unlisted:,}.")
     shutil.rmtree(folder)
 

@@ -10,8 +10,10 @@ import unsupervised_core as uc
 from tests import needs
 from tests.samples import Words, by_id, write_csv
 from unsupervised_core.labels.queues.writing import write_queue
-from unsupervised_core.store.commits import current, read_manifest
+from unsupervised_core.labels.records import Work
+from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import read_manifest
 
 ACTIVE = [
     "<script>alert(1)</script>",
@@ -48,7 +50,7 @@ def queue(store, to, ids=None, suggestions=None, **options):
         rows = rows.append_column("suggestion", pa.array(suggestions))
         rows = rows.append_column("confidence", pa.repeat(0.75, len(rows)))
     manifest = read_manifest(files, commit.run)
-    return write_queue(files, manifest, commit.work, rows, str(to), **options)
+    return write_queue(files, manifest, commit.section(Work), rows, str(to), **options)
 
 
 def rows_of(path):
@@ -79,7 +81,7 @@ def give(store, labels, name="labels.csv", **options):
 
 
 def labels_of(store):
-    has_labels = current(Files.at(store)).work.labels
+    has_labels = current(Files.at(store)).section(Work).labels
     return by_id(uc.open(store), "labels", "label") if has_labels else {}
 
 

@@ -4,15 +4,14 @@ import shutil
 
 import numpy as np
 import pyarrow as pa
-import pytest
 
 import unsupervised_core as uc
 from tests.samples import by_id, write_vectors
-from unsupervised_core.features import stage as features
-from unsupervised_core.labels.importing.attach import record
-from unsupervised_core.labels.importing.resolve import GIVEN
-from unsupervised_core.labels.transaction import Workers, sit
-from unsupervised_core.neighbors.tasks import build
+from unsupervised_core.labels.importing.matching import GIVEN
+from unsupervised_core.labels.importing.recording import record_labels
+from unsupervised_core.labels.records import Work
+from unsupervised_core.labels.transaction import transact
+from unsupervised_core.sizes import SIZES
 
 ITEMS, ISLAND = 3000, 30
 
@@ -35,9 +34,7 @@ def field(once, scheduler, folder):
 
     def fill(folder):
         job = {"clusters": 6, "report": False, "scheduler": scheduler}
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(features, "SEGMENT_ROWS", 1000)
-            patch.setattr(build, "SHARD_BYTES", 1)
+        with SIZES.override(segment_rows=1000, shard_bytes=1):
             uc.run(
                 uc.Job(inputs=write_vectors(folder / "in.parquet", X), out=folder / "store", **job)
             )
@@ -52,7 +49,7 @@ def give(store, rows, labels):
         for line, (row, it) in enumerate(zip(rows, labels, strict=True))
     ]
     table = pa.Table.from_pylist(given, GIVEN)
-    sit(store, lambda desk, work: record(desk, work, table), Workers())
+    transact(store, lambda context, work: record_labels(context, work, table))
 
 
 def predicted(store, column="label"):
@@ -62,4 +59,4 @@ def predicted(store, column="label"):
 
 
 def work_of(store):
-    return uc.open(store).commit.work
+    return uc.open(store).commit.section(Work)

@@ -4,9 +4,9 @@ import pyarrow as pa
 
 import unsupervised_core as uc
 from tests.samples import by_id
-from unsupervised_core.labels.importing import resolve as resolving
-from unsupervised_core.labels.importing.attach import record
-from unsupervised_core.labels.transaction import Workers, sit
+from unsupervised_core.labels.importing.matching import GIVEN
+from unsupervised_core.labels.importing.recording import record_labels
+from unsupervised_core.labels.transaction import transact
 from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files
 
@@ -16,8 +16,8 @@ def give(store, rows, origin="a.csv", **options):
     if isinstance(rows, dict):
         rows = [{"id": id, "label": label} for id, label in rows.items()]
     rows = [row | {"origin": origin, "line": line} for line, row in enumerate(rows, 2)]
-    given = pa.Table.from_pylist(rows, resolving.GIVEN)
-    return sit(store, lambda desk, work: record(desk, work, given, **options), Workers())
+    given = pa.Table.from_pylist(rows, GIVEN)
+    return transact(store, lambda context, work: record_labels(context, work, given, **options))
 
 
 def labels_of(store):

@@ -1,4 +1,4 @@
-"""A sitting beside runs and prunes. tests/campaign has the same with real processes."""
+"""A transaction beside runs and prunes. tests/campaign has the same with real processes."""
 
 import errno
 import os
@@ -16,12 +16,12 @@ from tests.samples import blobs, by_id, write_csv, write_vectors
 from tests.stores import ROW, Night
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.labels import stage as nightly
-from unsupervised_core.labels.predict.step import follow_predictions
-from unsupervised_core.labels.transaction import MOST_RUNS, Workers, sit
-from unsupervised_core.store import signs
-from unsupervised_core.store.commits import head, publish
-from unsupervised_core.store.integrity import check_listed
-from unsupervised_core.store.labels import Labels
+from unsupervised_core.labels.predict.stage import update_predictions
+from unsupervised_core.labels.records import Labels, Work
+from unsupervised_core.labels.transaction import MAX_RUNS, transact
+from unsupervised_core.pipeline.commit import publish_run
+from unsupervised_core.store.commits import head
+from unsupervised_core.store.manifest import verify_files
 from unsupervised_core.store.prune import prune
 
 
@@ -30,24 +30,24 @@ def files(once, scheduler, tmp_path):
     return stores.copy(stores.first_run(once, scheduler), tmp_path / "store")
 
 
-def add_a_label(space, work):
-    given = space.files.write_table(f"{space.lasting('labels')}/0.parquet", ROW)
-    live = space.files.write_table(f"{space.derived('labels')}/0.parquet", ROW)
+def add_a_label(workspace, work):
+    given = workspace.files.write_table(f"{workspace.new_work_folder('labels')}/0.parquet", ROW)
+    live = workspace.files.write_table(f"{workspace.new_derived_folder('labels')}/0.parquet", ROW)
     history = work.labels.history if work.labels else ()
     return replace(work, labels=Labels((*history, given), (live,), items=""))
 
 
-def sit_with(files, *events):
+def transact_with(files, *events):
     """Add a label. Each attempt meets the next event between its writing and its commit."""
     attempts, events = [], iter(events)
 
-    def step(desk, work):
-        attempts.append(desk.manifest.run)
-        work = add_a_label(desk.space, work)
+    def step(context, work):
+        attempts.append(context.manifest.run)
+        work = add_a_label(context.workspace, work)
         next(events, lambda: None)()
         return work, attempts
 
-    return sit(files.root, step, Workers())
+    return transact(files.root, step)
 
 
 def kept_for_good(files):
@@ -59,25 +59,25 @@ def test_it_builds_on_whoever_came_first_and_no_prune_takes_its_files(files):
         Night(files).commit()
         prune(files, 1)
 
-    attempts = sit_with(files, night, lambda: sit_with(files), lambda: prune(files, 1))
+    attempts = transact_with(files, night, lambda: transact_with(files), lambda: prune(files, 1))
     assert attempts[0] != attempts[1] == attempts[2] == head(files).run
     Night(files).commit()
     prune(files, 1)
-    check_listed(files, labels := head(files).work.labels)
+    verify_files(files, labels := head(files).section(Work).labels)
     assert len(labels.history) == 2
     assert kept_for_good(files) == {file.path for file in labels.history}
 
 
 def test_it_gives_up_if_runs_keep_overtaking_it(files):
     with pytest.raises(ConflictError, match="saved nothing"):
-        sit_with(files, *[lambda: Night(files).commit()] * (MOST_RUNS + 1))
-    assert (head(files).number, kept_for_good(files)) == (1 + MOST_RUNS, set())
+        transact_with(files, *[lambda: Night(files).commit()] * (MAX_RUNS + 1))
+    assert (head(files).number, kept_for_good(files)) == (1 + MAX_RUNS, set())
 
 
-def test_it_commits_nothing_once_a_prune_has_taken_it_for_dead(files, monkeypatch):
-    monkeypatch.setattr(signs, "SILENT_SECONDS", -60)
+def test_it_commits_nothing_once_a_prune_has_taken_it_for_dead(files, set_sizes):
+    set_sizes(lease_expiry_seconds=-60)
     with pytest.raises(StoreError, match="no sign of life"):
-        sit_with(files, lambda: prune(files, 1))
+        transact_with(files, lambda: prune(files, 1))
     assert (head(files).number, kept_for_good(files)) == (1, set())
 
 
@@ -87,24 +87,24 @@ def test_a_store_that_cannot_be_written_is_named_before_any_work(files, monkeypa
 
     monkeypatch.setattr(os, "fsync", refuse)
     with pytest.raises(StoreError, match=r"Read-only file system.*grant access"):
-        sit(files.root, None, Workers())
+        transact(files.root, None)
 
 
 @pytest.mark.parametrize("wins", [False, True])
 def test_a_run_that_is_overtaken_keeps_its_files_only_if_it_has_committed(files, wins):
     night = Night(files)
-    space, base = night.space, night.last.run
+    workspace, base = night.workspace, night.last.run
 
     def carried(work):
         if not wins:
             Night(files).commit()
-        return add_a_label(space, work)
+        return add_a_label(workspace, work)
 
-    space.seal(base)
+    workspace.prepare_commit(base)
     with nullcontext() if wins else pytest.raises(ConflictError):
-        publish(files, replace(night.last, run=night.run), base, carried)
+        publish_run(files, replace(night.last, run=night.run), base, carried)
     Night(files).commit()
-    space.end(keep_segments=True)
+    workspace.end(keep_segments=True)
     assert bool(kept_for_good(files)) == files.exists(night.own.path) == wins
 
 
@@ -118,12 +118,12 @@ def test_imports_that_come_faster_than_predictions_do_not_starve_a_run(
         file = write_csv(tmp_path / "labels.csv", id=list(given), label=list(given.values()))
         uc.import_labels(files.root, file)
 
-    def overtaken(desk, work):
+    def overtaken(context, work):
         """An import commits whenever the run is predicting."""
         if work.predictions:
             assert len(given) < 9, "the run is starved"
             label(len(given))
-        return follow_predictions(desk, work)
+        return update_predictions(context, work)
 
     for number in range(3):
         label(number)
@@ -132,7 +132,7 @@ def test_imports_that_come_faster_than_predictions_do_not_starve_a_run(
     results = run(write_vectors(tmp_path / "in.parquet", blobs(33)[0]), neighbors=0)
     assert by_id(results, "labels", "label") == given
     assert (len(given), len(results.table("predictions"))) == (5, 33)
-    assert not results.commit.work.is_settled
+    assert not results.commit.section(Work).is_settled
 
 
 def test_no_task_outlives_a_step_that_failed(files):
@@ -147,9 +147,9 @@ def test_no_task_outlives_a_step_that_failed(files):
         assert begun.wait(30)
         raise StoreError("A file is missing.")
 
-    def step(desk, work):
+    def step(context, work):
         dask.compute(dask.delayed(slow)(), dask.delayed(failing)())
 
     with dask.config.set(num_workers=2), pytest.raises(StoreError, match="missing"):
-        sit(files.root, step, Workers())
+        transact(files.root, step)
     assert ended.is_set()

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from unsupervised_core.labels.records import Book, Labels, Predictions, SetAside, Splits, Work
+from unsupervised_core.labels.records import KeyedTable, Labels, Predictions, SetAside, Splits, Work
 from unsupervised_core.store.eraser import Eraser, is_in, with_values
 from unsupervised_core.store.inventory import is_work
 from unsupervised_core.store.manifest import map_files, table_version
@@ -69,31 +69,25 @@ def erase_from_work(
         if work.splits and new.splits and predictions.splits == table_version(work.splits.live):
             predictions = replace(predictions, splits=table_version(new.splits.live))
         if work.labels and eraser.erased_rows(work.labels.live):
-            predictions = replace(
-                predictions, learned_from=""
-            )  # They are stale, so the next run predicts again.
+            predictions = replace(predictions, learned_from="")  # so the next run predicts again
         new = replace(new, predictions=predictions)
     parts: dict[str, Any] = {"labels": new.labels, "splits": new.splits, "predictions": predictions}
     if not all(kept):
-        new = replace(
-            new, **{n: replace(it, items=table_version(items)) for n, it in parts.items() if it}
-        )
+        version = table_version(items)
+        new = replace(new, **{name: replace(it, items=version) for name, it in parts.items() if it})
     return map_files(new, eraser.without_items)
 
 
-def _kept_partitions(book: Book, kept: Sequence[bool]) -> Book:
-    segments, pages = compress(book.segments, kept), compress(book.pages, kept)
-    return replace(book, segments=tuple(segments), pages=tuple(pages))
+def _kept_partitions(table: KeyedTable, kept: Sequence[bool]) -> KeyedTable:
+    segments, pages = compress(table.segments, kept), compress(table.pages, kept)
+    return replace(table, segments=tuple(segments), pages=tuple(pages))
 
 
 def _labels(eraser: Eraser, labels: Labels, kept: Sequence[bool]) -> Labels:
-    gone = sum(
-        row["value"][-1]["label"] is not None for row in eraser.erased_rows(labels.book.away)
-    )
+    absent = eraser.erased_rows(labels.book.away)
+    gone = labels.gone - sum(row["value"][-1]["label"] is not None for row in absent)
     live = tuple(compress(labels.live, kept))
-    return replace(
-        labels, live=live, gone=labels.gone - gone, book=_kept_partitions(labels.book, kept)
-    )
+    return replace(labels, live=live, gone=gone, book=_kept_partitions(labels.book, kept))
 
 
 def _splits(eraser: Eraser, splits: Splits, kept: Sequence[bool]) -> Splits:

@@ -1,130 +1,154 @@
-"""Carry a book over to a run's segments, so that each value stays with its item.
+"""Keep a value, such as a label or a split, with its item while runs rewrite the segments.
 
-A key settles most of that. But an item that leaves and comes back has a new key, so a new item is
-also compared with those that are away: by its id, but a file by its content, since a name that has
-come free may go to any other file.
+A `KeyedTable` has one partition for each segment. When a run replaces segments, the values in their
+partitions are hash-joined with the items of the new segments, first by key. An item that leaves and
+comes back has a new key, so new items are then joined with the values of absent items: by id, or
+for files by content hash, since a name that has come free may go to any other file.
 
-An entry is an item without a `value`, a value without a `segment`, or the two once they have met.
+The joins work on one kind of row: an item without a `value`, a value without a `segment`, or both
+once they are matched.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
 
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from unsupervised_core.engine.buckets import bucketed, buckets_for
-from unsupervised_core.engine.exchange import exchange
-from unsupervised_core.engine.executor import compute
+from unsupervised_core.engine.shuffle import bucket_count, shuffle, shuffle_by_hash
+from unsupervised_core.engine.sql import query
 from unsupervised_core.engine.tasks import call
-from unsupervised_core.labels.context import Desk
-from unsupervised_core.store.books import Book
+from unsupervised_core.labels.context import LabelContext
+from unsupervised_core.labels.records import KeyedTable
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.sql import query
 from unsupervised_core.types import StoredFile
 
-PAGE = ["key", "id", "hash", "value"]
+_COLUMNS = ["key", "id", "hash", "value"]
 
 
-def carry(desk: Desk, book: Book, kind: pa.DataType, name: str) -> Book:
-    """The book, for this run's items. Only the segments that are new to it are read."""
-    files, contents = desk.space.files, [segment.content for segment in desk.manifest.segments]
+@dataclass(frozen=True)
+class PartitionWriter:
+    """Writes a segment's three files: its values, their public view, and what changed."""
+
+    files: Files
+    derived_folder: str
+    history_folder: str  # under work/, which no prune touches
+    time: datetime
+
+    @classmethod
+    def of(cls, context: LabelContext, name: str) -> Self:
+        workspace = context.workspace
+        folders = workspace.new_derived_folder(name), workspace.new_work_folder(name)
+        return cls(context.files, *folders, datetime.now(UTC))
+
+    def write_values(self, segment: int, rows: pa.Table) -> StoredFile:
+        return self.files.write_table(f"{self.derived_folder}/book/{segment:05d}.parquet", rows)
+
+    def write_view(self, segment: int, rows: pa.Table) -> StoredFile:
+        return self.files.write_table(f"{self.derived_folder}/{segment:05d}.parquet", rows)
+
+    def write_history(self, segment: int, rows: pa.Table, time_column: int) -> StoredFile:
+        rows = rows.add_column(time_column, "time", pa.repeat(pa.scalar(self.time), len(rows)))
+        return self.files.write_table(f"{self.history_folder}/{segment:05d}.parquet", rows)
+
+
+def repartition(
+    context: LabelContext, table: KeyedTable, value_type: pa.DataType, name: str
+) -> KeyedTable:
+    """Partition the table by this run's segments. Only the segments that it lacks are read."""
+    contents = [segment.content for segment in context.manifest.segments]
     paths = tuple(content.path for content in contents)
-    if paths == book.segments:
-        return book
-    pages = dict(zip(book.segments, book.pages, strict=True))
-    fresh = [content for content in contents if content.path not in pages]
-    current = set(paths)
-    loose = [it for path, it in pages.items() if path not in current and it.rows] + [*book.away]
-    folder = desk.space.derived(name)
-    if loose:
-        placed, away = _place(desk, book.next_key, loose, fresh, kind)
+    if paths == table.segments:
+        return table
+    partitions, current = dict(zip(table.segments, table.pages, strict=True)), set(paths)
+    new = [content for content in contents if content.path not in partitions]
+    orphans = [it for path, it in partitions.items() if path not in current and it.rows]
+    if orphans or table.away:
+        matched, absent = _match(context, [*orphans, *table.away], new, value_type, table.next_key)
     else:
-        placed, away = [call(_blank_page, kind) for _ in fresh], []
-    tables = placed + away
-    written = compute(
-        [call(_write, files, f"{folder}/{at:05d}.parquet", it) for at, it in enumerate(tables)],
-        [content.rows for content in fresh] + [0] * len(away),
-        desk.progress,
-        f"Following the {name}",
-    )
-    pages |= {content.path: page for content, page in zip(fresh, written, strict=False)}
-    return Book(
+        types = [pa.int64(), pa.string(), pa.binary(), value_type]
+        matched, absent = (
+            [pa.schema(zip(_COLUMNS, types, strict=True)).empty_table()] * len(new),
+            [],
+        )
+    folder = context.workspace.new_derived_folder(name)
+    tasks = [
+        call(_write, context.files, f"{folder}/{number:05d}.parquet", rows)
+        for number, rows in enumerate(matched + absent)
+    ]
+    sizes = [content.rows for content in new] + [0] * len(absent)
+    written = context.executor.compute(tasks, f"Following the {name}", sizes)
+    partitions |= {content.path: file for content, file in zip(new, written, strict=False)}
+    return KeyedTable(
         segments=paths,
-        pages=tuple(pages[path] for path in paths),
-        away=tuple(file for file in written[len(fresh) :] if file.rows),
-        next_key=desk.manifest.next_key,
+        pages=tuple(partitions[path] for path in paths),
+        away=tuple(file for file in written[len(new) :] if file.rows),
+        next_key=context.manifest.next_key,
     )
 
 
-def _place(
-    desk: Desk,
+def _match(
+    context: LabelContext,
+    values: Sequence[StoredFile],
+    contents: Sequence[StoredFile],
+    value_type: pa.DataType,
     next_key: int,
-    loose: Sequence[StoredFile],
-    fresh: Sequence[StoredFile],
-    kind: pa.DataType,
 ) -> tuple[list[Delayed], list[Delayed]]:
-    """The rows of each fresh segment, and those that found no item."""
-    files, buckets = desk.space.files, buckets_for(sum(it.rows for it in (*loose, *fresh)))
-    entries = [call(_enter_values, files, file) for file in loose]
-    entries += [call(_enter_items, files, file, at, kind) for at, file in enumerate(fresh)]
-
-    def meet(entries: Sequence[Delayed], by: str, *rounds: str) -> list[Delayed]:
-        return [call(_pair, it, rounds, next_key) for it in bucketed(entries, by, buckets)]
-
-    entries = meet(entries, "key", "key")
-    if desk.manifest.features.layout.ids == "path":
-        entries = meet(entries, "hash", "hash, id", "hash")
-    else:
-        entries = meet(entries, "id", "id")
-    away = [call(_select, it, "segment is null") for it in entries]
-    met = [call(_select, it, "segment is not null and value is not null") for it in entries]
-    return exchange(met, len(fresh), by="segment") if fresh else [], away
+    """The values of each new segment, and in any number of parts the values that found no item."""
+    buckets = bucket_count(sum(file.rows for file in (*values, *contents)))
+    rows = [call(_read_values, context.files, file) for file in values]
+    rows += [call(_read_items, context.files, it, at, value_type) for at, it in enumerate(contents)]
+    # Each pass is the column to shuffle by, and the columns of one or more joins.
+    is_by_content = context.manifest.features.layout.ids == "path"
+    second_pass = ("hash", ["hash, id", "hash"]) if is_by_content else ("id", ["id"])
+    for by, joins in ("key", ["key"]), second_pass:
+        rows = [call(_join, it, joins, next_key) for it in shuffle_by_hash(rows, buckets, by)]
+    absent = [call(_where, it, "segment is null") for it in rows]
+    matched = [call(_where, it, "segment is not null and value is not null") for it in rows]
+    return shuffle(matched, len(contents), by="segment") if contents else [], absent
 
 
-def _enter_values(files: Files, page: StoredFile) -> pa.Table:
-    rows = files.read_table(page)
+def _read_values(files: Files, partition: StoredFile) -> pa.Table:
+    rows = files.read_table(partition)
     return rows.append_column("segment", pa.nulls(len(rows), pa.int32()))
 
 
-def _enter_items(files: Files, content: StoredFile, segment: int, kind: pa.DataType) -> pa.Table:
+def _read_items(files: Files, content: StoredFile, segment: int, kind: pa.DataType) -> pa.Table:
     rows = files.read_table(content, ["key", "id", "hash"])
     rows = rows.append_column("value", pa.nulls(len(rows), kind))
     return rows.append_column("segment", pa.repeat(pa.scalar(segment, pa.int32()), len(rows)))
 
 
-def _pair(entries: pa.Table, rounds: Sequence[str], next_key: int) -> pa.Table:
-    """Pair items with values that agree in a round's columns. Only new items wait for another."""
-    for columns in rounds:
-        entries = query(
+def _join(rows: pa.Table, joins: Sequence[str], next_key: int) -> pa.Table:
+    """Match items with values one to one. Only a new item stays unmatched for the next join."""
+    for columns in joins:
+        rows = query(
             f"""
-            with single as (
+            with unmatched as (
                 select *, row_number() over (partition by {columns}, value is null
                                              order by key desc) as nth
-                from entries where value is null or segment is null),
-            item as (from single where value is null),
-            held as (from single where segment is null)
-            select coalesce(item.key, held.key) as key, coalesce(item.id, held.id) as id,
-                coalesce(item.hash, held.hash) as hash, held.value, item.segment
-            from item full join held using ({columns}, nth)
-            where held.value is not null or item.key >= $next_key
+                from rows where value is null or segment is null),
+            item as (from unmatched where value is null),
+            stored as (from unmatched where segment is null)
+            select coalesce(item.key, stored.key) as key, coalesce(item.id, stored.id) as id,
+                coalesce(item.hash, stored.hash) as hash, stored.value, item.segment
+            from item full join stored using ({columns}, nth)
+            where stored.value is not null or item.key >= $next_key
             union all
             select key, id, hash, value, segment
-            from entries where value is not null and segment is not null
+            from rows where value is not null and segment is not null
             """,
             {"next_key": next_key},
-            entries=entries,
+            rows=rows,
         )
-    return entries
+    return rows
 
 
-def _select(entries: pa.Table, condition: str) -> pa.Table:
-    return query(f"from entries where {condition}", entries=entries)
-
-
-def _blank_page(kind: pa.DataType) -> pa.Table:
-    types = [pa.int64(), pa.string(), pa.binary(), kind]
-    return pa.schema(zip(PAGE, types, strict=True)).empty_table()
+def _where(rows: pa.Table, condition: str) -> pa.Table:
+    return query(f"from rows where {condition}", rows=rows)
 
 
 def _write(files: Files, path: str, rows: pa.Table) -> StoredFile:
-    return files.write_table(path, rows.select(PAGE).sort_by("key"))
+    return files.write_table(path, rows.select(_COLUMNS).sort_by("key"))

@@ -16,14 +16,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.labels.queues.spelling import likeness
+from unsupervised_core.engine.sql import query
+from unsupervised_core.labels.importing.spelling import canonical_form
+from unsupervised_core.labels.records import Labels
 from unsupervised_core.sources.columns.cells import name_key, name_keys
 from unsupervised_core.sources.columns.labels import texts_of
 from unsupervised_core.sources.records import INPUT
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.labels import Labels
 from unsupervised_core.store.manifest import Manifest, Segment
-from unsupervised_core.store.sql import query
 
 MATCHING = 0.9  # Balanced accuracy. It allows for cells that were edited since the import.
 MATCHING_FEATURE = 0.98  # An honest yes-or-no feature may well agree with nine labels in ten.
@@ -84,7 +84,7 @@ def leaking_columns(
 
 def _plain(text: str) -> Hashable:
     """Without what an import may have changed: case, spacing, a decimal comma, an apostrophe."""
-    return likeness(text[:_COMPARED_CHARS].lstrip("'").replace(",", "."))
+    return canonical_form(text[:_COMPARED_CHARS].lstrip("'").replace(",", "."))
 
 
 def _repeats(pairs: Pairs, background: Counter[Hashable], needed: float, least: float) -> bool:

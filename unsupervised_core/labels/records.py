@@ -1,10 +1,11 @@
-"""What a commit records of people's work: labels, audits, predictions and splits."""
+"""What a commit records of people's work: labels, audits, predictions and splits.
+
+The fields' names are stored as JSON keys. A version is the `table_version` of a table's files.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
-
-import pyarrow as pa
 
 from unsupervised_core.store.blocklist import ErasureRecord
 from unsupervised_core.store.manifest import table_version
@@ -12,31 +13,26 @@ from unsupervised_core.types import StoredFile
 
 
 @dataclass(frozen=True)
-class Book:
-    """Rows of key, id, hash and value. An item that has no value has no row."""
+class KeyedTable:
+    """Rows of key, id, hash and value, partitioned by segment. An item may have no row."""
 
-    segments: tuple[str, ...] = ()  # the paths of their content, which stand for their rows
-    pages: tuple[StoredFile, ...] = ()  # one for each segment
-    away: tuple[StoredFile, ...] = ()  # the items that have left, as they were last seen
-    next_key: int = 0  # An item with this key or a greater one is new to the book.
+    segments: tuple[str, ...] = ()  # the path of each segment's content file
+    pages: tuple[StoredFile, ...] = ()  # the partition of each segment
+    away: tuple[StoredFile, ...] = ()  # the rows of items that have left the store
+    next_key: int = 0  # An item with this key or a greater one is new to the table.
 
     def __post_init__(self) -> None:
         assert len(self.segments) == len(self.pages)
-
-
-# A label's value in the book: the last word of each origin on the item. The last of all counts.
-WORDS = pa.list_(pa.struct({"origin": pa.string(), "label": pa.string()}))
-CHECK = "lower(left(hex(hash), 6))"
 
 
 @dataclass(frozen=True)
 class Labels:
     history: tuple[StoredFile, ...]  # under work/: every label ever given, oldest first
     live: tuple[StoredFile, ...]  # id, label, key; in each file, the items of one segment
-    items: str  # the stamp of the table `items` that `live` was matched with
+    items: str  # the version of the table `items` that `live` was matched with
     gone: int = 0  # labels whose item has left
-    book: Book = field(default_factory=Book)
-    column: str | None = None  # the input's label column, whose cells the book has seen
+    book: KeyedTable = field(default_factory=KeyedTable)
+    column: str | None = None  # the input's label column, whose cells `book` has recorded
     # What the last run found in that column, until the next import:
     overridden: int = 0  # imported labels that its cells replaced
     has_look_alikes: bool = False  # labels that differ only in case or spacing
@@ -50,18 +46,9 @@ class Labels:
         return {"labels": self.live, "label_history": self.history}
 
 
-def checks(hashes: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
-    """A few digits of each item's content hash, which tell its key from another store's."""
-    from unsupervised_core.engine.sql import (
-        query,  # `status` reads this module, and needs no DuckDB.
-    )
-
-    return query(f"select {CHECK} from items", items=pa.table({"hash": hashes})).column(0)
-
-
 @dataclass(frozen=True)
 class Audits:
-    """Only the newest draw measures. The counts describe the store at that moment."""
+    """Only the newest draw measures the predictions. The counts describe the store at that draw."""
 
     draws: tuple[StoredFile, ...]  # under work/, oldest first: id, draw, key, in the drawn order
     next_key: int  # Items with this key or a higher one came later.
@@ -78,11 +65,11 @@ Model = Literal["spread", "knn", "softmax", "linear"]
 Weights = Literal["distance", "uniform"]
 
 # Not 95%: people consult one audit night after night, and for model after model.
-LEVEL = 0.99
+CONFIDENCE_LEVEL = 0.99
 
 
 @dataclass(frozen=True)
-class Request:
+class PredictionRequest:
     """What a user asked for. None leaves a setting to the product."""
 
     model: Model | None = None
@@ -104,38 +91,38 @@ class Accuracy:
     right: int  # those of them that the model predicted
     skipped: int  # They count as wrong for `low` and as right for `high`,
     unseen: int  # and so do the unlabelled items that the draw could not reach.
-    level: float = LEVEL
+    level: float = CONFIDENCE_LEVEL
 
 
 @dataclass(frozen=True)
-class TypicalError:
+class MedianError:
     """The median absolute error among the items that had no label when the audit was drawn."""
 
     estimate: float
     low: float
     high: float
     audited: int
-    level: float = LEVEL
+    level: float = CONFIDENCE_LEVEL
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelChoice:
     model: Model
     reason: str  # for people
-    neighbors: int  # that vote: under knn for every item, under spread where no label reaches
+    neighbors: int  # that vote: under knn for every item, under spread where no label arrives
 
 
 @dataclass(frozen=True)
 class Predictions:
     """If a night could not predict, it has the request, the task and a `problem`, but no files."""
 
-    request: Request
+    request: PredictionRequest
     task: Task
-    items: str  # the stamp of the table `items`
-    learned_from: str  # the stamp of the labels' history
-    splits: str  # the stamp of the table `splits`; empty if there is none
+    items: str  # the version of the table `items`
+    learned_from: str  # the version of the labels' history
+    splits: str  # the version of the table `splits`; empty if there is none
     files: tuple[StoredFile, ...] = ()  # id, label, confidence, key; row for row with `items`
-    choice: Choice | None = None
+    choice: ModelChoice | None = None
     learned: int = 0  # labels
     classes: int = 0  # among them
     untaught: int = 0  # classes that only the other labels have
@@ -143,12 +130,11 @@ class Predictions:
     second_look: StoredFile | None = None  # id, label, suggestion, score, key; worst first
     audited: StoredFile | None = None  # id, label, predicted, key
     accuracy: Accuracy | None = None
-    error: TypicalError | None = None
+    error: MedianError | None = None
     unmeasured: str = ""  # why there is neither, for people
     problem: str = ""
-    # Digests of all that the model, and each file, follows from. A night keeps what they match.
-    lessons: str = ""
-    marks: tuple[str, ...] = ()
+    lessons: str = ""  # a digest of all that the model depends on
+    marks: tuple[str, ...] = ()  # the same for each file, which a run keeps while this matches
 
     @property
     def train_only(self) -> bool:
@@ -166,13 +152,12 @@ class Predictions:
         return tables | {name: (file,) for name, file in single.items() if file}
 
 
-NAMES = ("train", "validation", "test", "excluded")
-EXAMPLES = 20  # ids that a commit keeps of each kind of news
+SPLIT_NAMES = ("train", "validation", "test", "excluded")
 
 
 @dataclass(frozen=True)
 class SetAside:
-    """Items that one run or command found to be near duplicates of another side's."""
+    """Items that one run or command found to be near duplicates of another split's."""
 
     count: int = 0
     ids: tuple[str, ...] = ()  # of the first few. The table `split_history` has them all.
@@ -182,14 +167,14 @@ class SetAside:
 class Splits:
     history: tuple[StoredFile, ...]  # under work/: the split that each item was ever given
     live: tuple[StoredFile, ...]  # id, split, leaks, key; row for row with `items`
-    items: str  # the stamp of that table
+    items: str  # the version of that table
     ratios: tuple[float, float, float]  # They add up to 1.
-    counts: Mapping[str, int] = field(default_factory=dict)  # by each of NAMES
-    leaks: int = 0  # items that keep their split, but have become duplicates of another side's
-    run: str = ""  # whose items these are, and so whose news the next two are
+    counts: Mapping[str, int] = field(default_factory=dict)  # by each of SPLIT_NAMES
+    leaks: int = 0  # items that keep their split, but have become duplicates of another split's
+    run: str = ""  # whose items these are, and which found the next two
     newly_excluded: SetAside = SetAside()
     newly_leaking: SetAside = SetAside()
-    book: Book = field(default_factory=Book)
+    book: KeyedTable = field(default_factory=KeyedTable)
     compared: tuple[str, ...] = ()  # the features' files that were searched for links
     threshold: float = 0.0  # of that search
 
@@ -216,14 +201,18 @@ class Work:
         return {name: table for part in parts if part for name, table in part.tables.items()}
 
     @property
-    def is_settled(self) -> bool:
-        """Whether the predictions know every label, and the splits."""
-        if not (self.labels and self.predictions):
-            return True
-        return (self.predictions.learned_from, self.predictions.splits) == self.stamps
+    def label_count(self) -> int:
+        return self.labels.count if self.labels else 0
 
     @property
-    def stamps(self) -> tuple[str, str]:
-        """Of the labels' history, and of the splits if there are any."""
+    def is_settled(self) -> bool:
+        """Whether the predictions were made from the current labels and splits."""
+        if not (self.labels and self.predictions):
+            return True
+        return (self.predictions.learned_from, self.predictions.splits) == self.versions
+
+    @property
+    def versions(self) -> tuple[str, str]:
+        """The versions of the labels' history, and of the splits if there are any."""
         history = table_version(self.labels.history if self.labels else ())
         return history, table_version(self.splits.live) if self.splits else ""

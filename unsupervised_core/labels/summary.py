@@ -2,10 +2,15 @@
 
 from math import ceil, floor
 
-from unsupervised_core.store.labels import Labels
-from unsupervised_core.store.predictions import Predictions
-from unsupervised_core.store.splits import SetAside, Splits
-from unsupervised_core.store.work import Work
+from unsupervised_core.labels.records import (
+    Accuracy,
+    Labels,
+    MedianError,
+    Predictions,
+    SetAside,
+    Splits,
+    Work,
+)
 from unsupervised_core.wording import counted
 
 _SHOWN_IDS = 3
@@ -29,14 +34,14 @@ def split_facts(splits: Splits | None, run: str, *, with_ids: bool = True) -> di
         return {}
     sizes = [f"{count:,} {name}" for name, count in splits.counts.items() if count]
     facts = {"Splits": ", ".join(sizes)}
-    if splits.run == run and (bridges := splits.newly_excluded).count:
+    if splits.run == run and (excluded := splits.newly_excluded).count:
         facts["Excluded"] = (
-            f"{counted(bridges.count, 'new item')}, for bridging the duplicate groups of two "
-            f"splits{f': {_some_ids(bridges)}' * with_ids}"
+            f"{counted(excluded.count, 'new item')}, for bridging the duplicate groups of two "
+            f"splits{f': {_some_ids(excluded)}' * with_ids}"
         )
     if splits.leaks:
-        news = splits.newly_leaking if splits.run == run else SetAside()
-        tonight = f"; {news.count:,} new{f': {_some_ids(news)}' * with_ids}" * bool(news.count)
+        newly = splits.newly_leaking if splits.run == run else SetAside()
+        tonight = f"; {newly.count:,} new{f': {_some_ids(newly)}' * with_ids}" * bool(newly.count)
         facts["Leaks"] = (
             f"{counted(splits.leaks, 'item')} with a duplicate in another split, which a "
             f"table to train from leaves out{tonight}"
@@ -48,8 +53,8 @@ def _labels(labels: Labels) -> str:
     gone = f"; {labels.gone:,} more kept for items that are gone" if labels.gone else ""
     replaced = f"; the label column replaced {counted(labels.overridden, 'imported label')}"
     alike = "; some differ only in case, spacing or zeros, and count as different"
-    news = replaced * bool(labels.overridden) + alike * labels.has_look_alikes
-    return f"{labels.count:,} given{gone}{news}"
+    remarks = replaced * bool(labels.overridden) + alike * labels.has_look_alikes
+    return f"{labels.count:,} given{gone}{remarks}"
 
 
 def _predictions(made: Predictions, *, is_stale: bool) -> str:
@@ -61,19 +66,20 @@ def _predictions(made: Predictions, *, is_stale: bool) -> str:
     return f"{what} by the model {made.model}, from {source}{stale}"
 
 
+def format_interval(it: Accuracy | MedianError) -> str:
+    if isinstance(it, MedianError):
+        return f"{it.level:.0%} interval {it.low:.3g} to {it.high:.3g}"
+    low, high = floor(it.low * 1000) / 1000, ceil(it.high * 1000) / 1000  # rounded outwards
+    return f"{it.level:.0%} interval {low:.3f} to {high:.3f}"
+
+
 def _quality(made: Predictions) -> dict[str, str]:
-    if it := made.accuracy:
-        low, high = floor(it.low * 1000) / 1000, ceil(it.high * 1000) / 1000  # rounded outwards
-        return {
-            "Accuracy": f"{it.estimate:.3f} over all items ({it.level:.0%} interval {low:.3f} to "
-            f"{high:.3f}), from an audit of {it.audited:,}"
-        }
-    if error := made.error:
-        return {
-            "Median error": f"{error.estimate:.3g} ({error.level:.0%} interval {error.low:.3g} to "
-            f"{error.high:.3g}), from an audit of {error.audited:,}"
-        }
-    return {"Accuracy": f"not stated, as {made.unmeasured}"}
+    if not (it := made.accuracy or made.error):
+        return {"Accuracy": f"not stated, as {made.unmeasured}"}
+    basis = f"({format_interval(it)}), from an audit of {it.audited:,}"
+    if made.accuracy:
+        return {"Accuracy": f"{it.estimate:.3f} over all items {basis}"}
+    return {"Median error": f"{it.estimate:.3g} {basis}"}
 
 
 def _some_ids(items: SetAside) -> str:

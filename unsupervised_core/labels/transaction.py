@@ -1,10 +1,13 @@
-"""Work on a store's current run, with workers, beside whatever else writes to it."""
+"""Run one step of the labelling loop on a store's current run, and commit its result.
+
+Concurrency is optimistic: if a run or another command commits first, the step is repeated on top
+of that commit.
+"""
 
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import dask
@@ -13,100 +16,96 @@ from distributed import Client
 from threadpoolctl import threadpool_limits
 
 from unsupervised_core.engine.arrays import thread_count
-from unsupervised_core.engine.cluster.connection import check_reach, connect, start_local_cluster
+from unsupervised_core.engine.cluster.connection import (
+    check_store_is_shared,
+    connect,
+    start_local_cluster,
+)
+from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.forgetting.command import finish
 from unsupervised_core.job import Job
-from unsupervised_core.labels.context import Desk
-from unsupervised_core.store.commits import check_unmoved, commit_work, current, read_manifest
+from unsupervised_core.labels.context import LabelContext
+from unsupervised_core.labels.records import Work
+from unsupervised_core.store.commits import check_base_is_current, commit_work, current
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.work import Work
+from unsupervised_core.store.manifest import Manifest, read_manifest
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
 
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
-# Up to here, threads finish before worker processes would have started.
-THREADED_ITEMS = 50_000
-THREADED_NUMBERS = 32 << 20
-# Then runs commit faster than the step ends, and it would be repeated for ever.
-MOST_RUNS = 5
+# Up to so many items and values in their vectors, threads finish before workers would have started.
+_THREADED_ITEMS, _THREADED_VALUES = 50_000, 32 << 20
+MAX_RUNS = 5  # If more commit meanwhile, runs are faster than the step, and it would never end.
 
 
-@dataclass(frozen=True)
-class Workers:
-    """Where the tasks run. The fields mean what a job's do."""
-
-    workers: int | None = None
-    memory_limit: str | None = None
-    scheduler: str | None = None
-
-
-def sit(
+def transact(
     store: str | os.PathLike[str],
-    step: Callable[[Desk, Work], tuple[Work, Outcome]],
-    workers: Workers,
+    step: Callable[[LabelContext, Work], tuple[Work, Result]],
     progress: Progress = no_progress,
-) -> Outcome:
-    """Take a step, and commit the work if it has changed.
-
-    If a run or another person commits first, the step is taken again on top of theirs.
-    """
+    workers: int | None = None,
+    memory_limit: str | None = None,
+    scheduler: str | None = None,
+) -> Result:
+    """Commit the work that `step` returns, unless it is unchanged, and return the step's result."""
     files = Files.at(store)
     runs = {run := current(files).run}
-    with _tasks_on(workers, files, read_manifest(files, run)) as client:
-        while len(runs) <= MOST_RUNS:
+    options: dict[str, Any] = {"workers": workers, "memory_limit": memory_limit}
+    job = Job(inputs=files.root, out=files.root, scheduler=scheduler, **options)
+    with _scheduler_for(job, read_manifest(files, run)) as client:
+        while len(runs) <= MAX_RUNS:
             with suppress(ConflictError):
                 return _attempt(files, step, client, progress)
             runs.add(current(files).run)
     raise ConflictError(
-        f"{MOST_RUNS} runs committed to {files.root} while this command was working, so it saved "
+        f"{MAX_RUNS} runs committed to {files.root} while this command was working, so it saved "
         "nothing. Pause the schedule, and give the command again."
     )
 
 
 def _attempt(
     files: Files,
-    step: Callable[[Desk, Work], tuple[Work, Outcome]],
+    step: Callable[[LabelContext, Work], tuple[Work, Result]],
     client: Client | None,
     progress: Progress,
-) -> Outcome:
+) -> Result:
     finish(files)  # a `forget` that was killed, or that stopped the last attempt
-    seen, space = current(files), Workspace.begin(files)
+    base, workspace = current(files), Workspace.begin(files)
     committed: bool | None = False
     try:
-        with space.heartbeat():
+        with workspace.heartbeat():
             if client:
-                check_reach(client, space)
-            work, outcome = step(Desk(space, read_manifest(files, seen.run), progress), seen.work)
-            if work != seen.work:
-                space.seal(seen.run)
+                check_store_is_shared(client, files, workspace.lease_path, workspace.check_alive)
+            context = LabelContext(workspace, read_manifest(files, base.run), Executor(progress))
+            work, result = step(context, base.section(Work))
+            if work != base.section(Work):
+                workspace.prepare_commit(base.run)
                 committed = None  # A write may arrive although it fails.
-                commit_work(files, seen, work)
+                commit_work(files, base, work)
                 committed = True
-        return outcome
+        return result
     except ConflictError:
         committed = False
         raise
     except Exception:
-        if committed is not None:  # A newer run and its prune may have cleared files away.
-            check_unmoved(files, seen.run)
-            space.check_alive()
+        if committed is not None:  # A newer run and its prune may have removed files.
+            check_base_is_current(files, base.run)
+            workspace.check_alive()
         raise
     finally:
         if committed is not None:
-            with suppress(StoreError, OSError):  # Leftovers are harmless, and not the news.
-                space.end_work(committed=committed)
+            with suppress(StoreError, OSError):  # Leftovers are harmless, and would hide the error.
+                workspace.end_work(committed=committed)
 
 
 @contextmanager
-def _tasks_on(workers: Workers, files: Files, manifest: Manifest) -> Iterator[Client | None]:
-    job = Job(inputs=files.root, out=files.root, **vars(workers))
+def _scheduler_for(job: Job, manifest: Manifest) -> Iterator[Client | None]:
+    """Use threads for a small store, unless the user has asked for workers."""
     items = manifest.counts.items
-    is_small = items <= THREADED_ITEMS and items * manifest.features.dims <= THREADED_NUMBERS
+    is_small = items <= _THREADED_ITEMS and items * manifest.features.dims <= _THREADED_VALUES
     with ExitStack() as stack:
-        if is_small and workers == Workers():
+        if is_small and (job.workers, job.memory_limit, job.scheduler) == (None, None, None):
             stack.enter_context(dask.config.set(scheduler=_on_threads))
             stack.enter_context(threadpool_limits(1))  # as on a worker
             yield None
@@ -116,6 +115,6 @@ def _tasks_on(workers: Workers, files: Files, manifest: Manifest) -> Iterator[Cl
 
 
 def _on_threads(graph: Any, keys: Any, **options: Any) -> Any:
-    """Dask's own pool runs on after an error, and would write to a folder that is cleared away."""
+    """Dask's own pool runs on after an error, and would write to a folder that is being removed."""
     with ThreadPoolExecutor(thread_count()) as pool:
         return dask.threaded.get(graph, keys, pool=pool, **options)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from unsupervised_core.clustering.names.given import show_names
 from unsupervised_core.context import Context, RunState, build_manifest
 from unsupervised_core.labels.records import Work
-from unsupervised_core.labels.stage import follow
+from unsupervised_core.labels.stage import update_work
 from unsupervised_core.report.records import Page
 from unsupervised_core.store.commits import Commit, has_committed, publish
 from unsupervised_core.store.files import Files
@@ -71,9 +71,9 @@ class _WorkRebaser:
         if self._has_rebased and work.predictions == self._seen.predictions:
             # Labels may come faster than predictions can follow, and the run would never commit.
             # The predictions then stay stale, as they are after any import.
-            rebased = follow(context, state, replace(work, predictions=None))
+            rebased = update_work(context, state, replace(work, predictions=None))
             rebased = replace(rebased, predictions=self._rebased.predictions)
         else:
-            rebased = follow(context, state, work)
+            rebased = update_work(context, state, work)
         self._seen, self._rebased, self._has_rebased = work, rebased, True
         return rebased

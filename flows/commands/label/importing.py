@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import unsupervised_core as uc
+from unsupervised_core.wording import counted
 from unsupervised_flows.options import given, json_option, reading_options, worker_options
+from unsupervised_flows.output import echo, echo_json
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -32,19 +33,28 @@ _ADVICE = {
 @click.command("import")
 @click.argument("store")
 @click.argument("file")
-@click.option("--id-column", metavar="NAME", help="The column of item ids.")
-@click.option("--label-column", metavar="NAME", help="The column of labels.")
+@click.option(
+    "--id-column",
+    metavar="NAME",
+    help="The column of item ids. By default it is key, the store's id column, or id.",
+)
+@click.option(
+    "--label-column",
+    metavar="NAME",
+    help="The column of labels. By default it is label, or the store's label column.",
+)
 @click.option(
     "--class",
     "classes",
     multiple=True,
     metavar="NAME",
-    help="A label to take as written, though it looks like a gap or a number: NA, 1.0.",
+    help="A label to take as written, though it looks like a missing value or a number, "
+    "such as NA or 1.0. The option may be repeated.",
 )
 @click.option(
     "--na-label/--no-na-label",
     default=None,
-    help="Whether NA is a label or a gap, where the other labels leave it open.",
+    help="Whether NA is a label or a missing value, where the other labels leave it open.",
 )
 @click.option(
     "--merge-spellings",
@@ -60,27 +70,25 @@ _ADVICE = {
 @reading_options
 @worker_options
 def import_labels(store: str, file: str, as_json: bool, **flags: Any) -> None:
-    """Take in a filled queue, a Label Studio export, or any table of ids and labels."""
-    from unsupervised_flows.summary import inert
-    from unsupervised_flows.terminal import Bars
+    """Import a filled queue, a Label Studio export, or any table of ids and labels.
 
-    with Bars() as bars:
+    Rows that cannot be taken are listed, and the others count. The exit status is 2 only if the
+    file has labels and every one is left out, none of them as outdated.
+    """
+    from unsupervised_flows.terminal import ProgressBars
+
+    with ProgressBars() as bars:
         imported = uc.import_labels(store, file, progress=bars, **given(flags))
     if as_json:
-        everything = vars(imported) | {
-            name: getattr(imported, name).to_pylist() for name in ("corrections", "left_out")
-        }
-        click.echo(json.dumps(everything, indent=2))
+        tables = {name: getattr(imported, name).to_pylist() for name in ("corrections", "left_out")}
+        echo_json(vars(imported) | tables)
     else:
-        for line in (*_account(imported), *_problems(imported.left_out), *_look_alikes(imported)):
-            click.echo(inert(line))
+        echo(*_summary(imported), *_problems(imported.left_out), *_look_alikes(imported))
     if imported.is_unusable:
         raise uc.InputError(f"No row of {file} could be taken. Mend the rows that are listed.")
 
 
-def _account(imported: Imported) -> Iterator[str]:
-    from unsupervised_core.wording import counted
-
+def _summary(imported: Imported) -> Iterator[str]:
     yield from imported.notes
     names = ("new", "corrected", "withdrawn", "unchanged")
     parts = [f"{count:,} {name}" for name in names if (count := getattr(imported, name))]
@@ -101,8 +109,6 @@ def _account(imported: Imported) -> Iterator[str]:
 
 def _problems(left_out: pa.Table) -> Iterator[str]:
     import pyarrow.compute as pc
-
-    from unsupervised_core.wording import counted
 
     is_cut = False
     for problem, advice in _ADVICE.items():
@@ -140,8 +146,7 @@ def _quoted(text: str) -> str:
 
 def _saved(left_out: pa.Table) -> Path:
     """Write the rows where they can neither replace a file of the user's nor become input."""
-    from unsupervised_core.store.formats import write_csv
-    from unsupervised_core.store.outfile import replacing
+    from unsupervised_core.store.output_files import replacing, write_csv
 
     target = Path(tempfile.mkdtemp(prefix="unsupervised-"), "left-out.csv")
     with replacing(target) as partial:

@@ -7,23 +7,41 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import unsupervised_core as uc
+from unsupervised_core.wording import counted
 from unsupervised_flows.options import worker_options
+from unsupervised_flows.output import echo
 
 if TYPE_CHECKING:
-    from unsupervised_core.labels.pick.command import Picked
+    from unsupervised_core.labels.queues.writing import Picked
 
 
 @click.command()
 @click.argument("store")
-@click.option("--budget", type=int, required=True, metavar="N", help="How many items to pick.")
-@click.option("--to", required=True, metavar="FILE", help=".csv, .xlsx, or .json for Label Studio.")
-@click.option("--audit", is_flag=True, help="Draw at random instead, to measure the predictions.")
+@click.option(
+    "--budget",
+    type=int,
+    required=True,
+    metavar="N",
+    help="How many items to pick: at most 25,000, unless it is an audit.",
+)
+@click.option(
+    "--to",
+    required=True,
+    metavar="FILE",
+    help="The queue to write: a .csv or .xlsx file, or a .json file for Label Studio.",
+)
+@click.option(
+    "--audit",
+    is_flag=True,
+    help="Draw unlabelled items at random instead, to measure the predictions.",
+)
 @click.option(
     "--class",
     "classes",
     multiple=True,
     metavar="NAME",
-    help="A label to offer in the drop-down or in Label Studio, beside the known ones.",
+    help="A label to offer in the drop-down or in Label Studio, beside the known ones. "
+    "The option may be repeated.",
 )
 @click.option(
     "--overwrite",
@@ -33,18 +51,14 @@ if TYPE_CHECKING:
 @worker_options
 def pick(store: str, budget: int, to: str, audit: bool, **options: Any) -> None:
     """Write a queue of the items most worth labelling, best first."""
-    from unsupervised_flows.summary import inert
-    from unsupervised_flows.terminal import Bars
+    from unsupervised_flows.terminal import ProgressBars
 
-    with Bars() as bars:
+    with ProgressBars() as bars:
         picked = uc.pick(store, budget, to, audit=audit, progress=bars, **options)
-    for line in _lines(picked, store, budget, to, audit):
-        click.echo(inert(line))
+    echo(*_lines(picked, store, budget, to, audit))
 
 
 def _lines(picked: "Picked", store: str, budget: int, to: str, audit: bool) -> Iterator[str]:
-    from unsupervised_core.wording import counted
-
     reasons = "has a label" if audit else "has a label, belongs to an audit or is a duplicate"
     if not picked.ids:
         yield f"Nothing is left to pick: every item {reasons}. No queue was written."

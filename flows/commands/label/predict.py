@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import shlex
-from math import ceil, floor
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import unsupervised_core as uc
+from unsupervised_core.wording import counted
 from unsupervised_flows.options import json_option, worker_options
+from unsupervised_flows.output import echo, echo_json
 
 if TYPE_CHECKING:
     from unsupervised_core.labels.predict.command import Predicted
-    from unsupervised_core.store.predictions import Accuracy
+    from unsupervised_core.labels.records import Accuracy
 
 AUDIT = 200  # labels, which give an interval of about 15 points
 
@@ -26,7 +26,8 @@ AUDIT = 200  # labels, which give an interval of about 15 points
     type=click.Choice(["auto", "spread", "knn", "softmax", "linear"]),
     default="auto",
     show_default=True,
-    help="Spreading over the neighbour graph, nearest neighbours, or a regression.",
+    help="Label propagation on the neighbour graph, nearest neighbours, softmax regression for "
+    "classes, or linear regression for quantities. auto chooses one, and says why.",
 )
 @click.option(
     "--task",
@@ -34,7 +35,13 @@ AUDIT = 200  # labels, which give an interval of about 15 points
     default="auto",
     help="What the labels are, where they leave it open. The store remembers the answer.",
 )
-@click.option("--neighbors", type=int, metavar="N", help="For knn: how many labelled items vote.")
+@click.option(
+    "--neighbors",
+    type=int,
+    metavar="N",
+    help="For knn: how many labelled items vote, up to 100. By default it is whichever of 1, 3, 5 "
+    "and 10 best predicts each label from the others.",
+)
 @click.option(
     "--weights",
     type=click.Choice(["distance", "uniform"]),
@@ -43,7 +50,9 @@ AUDIT = 200  # labels, which give an interval of about 15 points
     help="For knn: whether nearer items count more.",
 )
 @click.option(
-    "--decimal", type=click.Choice([".", ","]), help="The decimal mark of labels such as 1,250."
+    "--decimal",
+    type=click.Choice([".", ","]),
+    help="The decimal mark of labels such as 1,250. The store remembers it.",
 )
 @click.option(
     "--learn-audit", is_flag=True, help="Learn from the audit's labels too, and state no accuracy."
@@ -52,26 +61,22 @@ AUDIT = 200  # labels, which give an interval of about 15 points
 @worker_options
 def predict(store: str, as_json: bool, **settings: Any) -> None:
     """Predict a label for every item. Later runs keep the predictions current."""
-    from unsupervised_flows.summary import inert
-    from unsupervised_flows.terminal import Bars
+    from unsupervised_flows.terminal import ProgressBars
 
-    with Bars() as bars:
+    with ProgressBars() as bars:
         made = uc.predict(store, progress=bars, **settings)
     if as_json:
         facts = {name: it for name, it in vars(made).items() if name != "previews"}
         facts["second_look"] = len(made.second_look)
-        click.echo(json.dumps(facts, default=vars, indent=2))
+        echo_json(facts)
         return
     place = shlex.quote(store)
     export = f"unsupervised export {place} predictions --to predictions.csv --with-input"
-    lines = [*_model(made), "", *_quality(made, place), *_second_look(made, place), ""]
-    for line in [*lines, f"Export the predictions: {export}"]:
-        click.echo(inert(line))
+    echo(*_model(made), "", *_quality(made, place), *_second_look(made, place), "")
+    echo(f"Export the predictions: {export}")
 
 
 def _model(made: Predicted) -> list[str]:
-    from unsupervised_core.wording import counted
-
     what = f"{made.classes:,} class{'es' * (made.classes != 1)}" if made.classes else "a quantity"
     voters = f" with {counted(made.neighbors, 'neighbour')}" * (made.model == "knn")
     items, labels = counted(made.items, "item"), counted(made.learned, "label")
@@ -95,12 +100,14 @@ def _model(made: Predicted) -> list[str]:
 
 
 def _quality(made: Predicted, store: str) -> list[str]:
+    from unsupervised_core.labels.summary import format_interval
+
     if made.accuracy:
-        return _accuracy(made.accuracy)
+        return _accuracy(made.accuracy, format_interval(made.accuracy))
     if error := made.error:
         return [
-            f"Median error: {error.estimate:.3g} ({error.level:.0%} interval {error.low:.3g} to "
-            f"{error.high:.3g}), among the items that had no label at the audit's draw."
+            f"Median error: {error.estimate:.3g} ({format_interval(error)}), among the items "
+            "that had no label at the audit's draw."
         ]
     if made.labelled == made.items:
         return ["Every item has a label, which the predictions repeat."]
@@ -112,11 +119,10 @@ def _quality(made: Predicted, store: str) -> list[str]:
     ]
 
 
-def _accuracy(it: Accuracy) -> list[str]:
-    low, high = floor(it.low * 1000) / 1000, ceil(it.high * 1000) / 1000  # rounded outwards
+def _accuracy(it: Accuracy, interval: str) -> list[str]:
     lines = [
-        f"Accuracy over all items: {it.estimate:.3f} ({it.level:.0%} interval {low:.3f} to "
-        f"{high:.3f}), with given labels counted as right.",
+        f"Accuracy over all items: {it.estimate:.3f} ({interval}), with given labels "
+        "counted as right.",
         f"The model predicts {it.right:,} of the audit's {it.audited:,} labels, and has not "
         "learned from any.",
     ]

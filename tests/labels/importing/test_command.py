@@ -7,7 +7,6 @@ import unsupervised_core as uc
 from tests import queueing
 from tests.queueing import ACTIVE, IDS, fill, give, labels_of, problems_of, queue
 from tests.samples import Words, texts, write_csv
-from unsupervised_core.sources.readers import json_records
 from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files
 
@@ -64,7 +63,7 @@ def test_predictions_do_not_come_back_as_peoples_labels(store, tmp_path):
     assert (found.unchanged, found.predicted, labels_of(store)) == (2, len(IDS) - 2, given)
 
 
-def test_a_suggestion_that_is_copied_loses_its_guard_and_a_typed_apostrophe_stays(store, tmp_path):
+def test_a_suggestion_that_is_copied_is_unescaped_and_a_typed_apostrophe_stays(store, tmp_path):
     give(store, {"NA": "=1+1"})
     path = queue(store, tmp_path / "q.csv", ["007", "7"], ["=1+1"] * 2).path
     uc.import_labels(store, fill(path, [queueing.rows_of(path)[0]["suggestion"], "'-ish"]))
@@ -105,7 +104,7 @@ def test_look_alikes_stay_apart_and_are_listed_until_they_are_merged(store):
     assert [labels_of(store)[id] for id in labels] == ["top up", "dog", "dog", "dog"]
 
 
-def test_spaces_around_a_label_are_taken_off_aloud(store):
+def test_spaces_around_a_label_are_removed_with_a_note(store):
     found = give(store, {"007": "cat", "7": "cat\xa0"})
     assert labels_of(store) == {"007": "cat", "7": "cat"}
     assert found.notes == ('Spaces around a label are no part of it: read "cat\\xa0" as "cat".',)
@@ -155,8 +154,8 @@ def test_two_columns_without_a_header_are_ids_and_labels(store):
     assert labels_of(store) == {"007": "cat", "7": "dog"}
 
 
-def test_json_may_list_a_label_and_bring_the_first_one_late(store, monkeypatch):
-    monkeypatch.setattr(json_records, "BATCH_ROWS", 1)
+def test_json_may_list_a_label_and_bring_the_first_one_late(store, set_sizes):
+    set_sizes(batch_rows=1)
     records = [{"id": "NA"}, {"id": "007", "label": ["cat"]}, {"id": 7, "label": 2.0}]
     uc.import_labels(store, written(store, "\n".join(map(json.dumps, records)), "labels.jsonl"))
     assert labels_of(store) == {"007": "cat", "7": "2"}
@@ -214,7 +213,7 @@ def test_a_table_gives_the_same_labels_imported_or_as_a_label_column(run, tmp_pa
     assert labels_of(store) == expected
 
 
-def test_a_word_for_a_gap_is_a_class_once_somebody_has_meant_it(store, tmp_path):
+def test_a_word_for_a_missing_value_is_a_class_once_somebody_has_meant_it(store, tmp_path):
     uc.import_labels(store, fill(queue(store, tmp_path / "q.csv", ["7"]).path, ["NA"]))
     give(store, {"007": "NA", "1e5": "NULL", "NA": "1.0"}, classes=["NULL", "1.0"])
     assert labels_of(store) == {"7": "NA", "007": "NA", "1e5": "NULL", "NA": "1.0"}
@@ -309,3 +308,20 @@ def test_na_in_a_label_column_is_asked_about_once(run, tmp_path):
     assert night(regions[:3], na_label=False) == {"a": "EMEA", "b": "APAC"}
     assert night(regions[:3], na_label=True) == dict(zip("abc", regions, strict=False))
     assert night(regions) == dict(zip("abcd", regions, strict=True))
+
+
+CELLS = {"a": 1.234, "b": "cat", "c": "1.2340", "d": 7, "e": -0.125}
+WRITTEN = {"a": "1.234", "b": "cat", "c": "1.2340", "d": "7", "e": "-0.125"}
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".jsonl"])
+def test_a_number_among_words_is_the_label_as_written(run, tmp_path, suffix):
+    frame = pd.DataFrame({"id": list(CELLS), "text": texts(range(5)), "tag": list(CELLS.values())})
+    file = tmp_path / f"in{suffix}"
+    if suffix == ".xlsx":
+        frame.to_excel(file, index=False)
+    else:
+        frame.to_json(file, orient="records", lines=True)
+    run(file, id_column="id", text_column="text", features=Words(), label_column="tag")
+    assert labels_of(tmp_path / "store") == WRITTEN
+    assert uc.import_labels(tmp_path / "store", file).unchanged == len(CELLS)

@@ -10,8 +10,6 @@ from benchmarks.person import Person
 from tests import needs
 from tests.samples import blobs, by_id, write_vectors
 from tests.stores import first_run
-from unsupervised_core.labels.pick import step as picking
-from unsupervised_core.labels.pick.tasks import pool
 from unsupervised_flows.cli import cli
 
 USUAL, RARE, COPIES = 900, 12, 150
@@ -48,10 +46,9 @@ def person():
 
 
 @pytest.fixture(params=["all items", "a projected sample"])
-def pools(request, monkeypatch):
+def pools(request, set_sizes):
     if request.param != "all items":
-        monkeypatch.setattr(picking, "POOL", 100)
-        monkeypatch.setattr(pool, "_MOST_VALUES", 2000)
+        set_sizes(pick_pool_rows=100, pick_pool_values=2000)
 
 
 def pick(store, budget, **options):
@@ -77,7 +74,9 @@ def test_154_picks_on_banking77_predict_78_percent(banking, tmp_path):
     assert person.accuracy(store) >= 0.78
 
 
-def test_100_picks_on_caltech50_predict_96_percent_and_doubt_beats_going_on(caltech, tmp_path):
+def test_100_picks_on_caltech50_predict_96_percent_and_a_second_round_finds_more_errors(
+    caltech, tmp_path
+):
     store = copy_of(caltech, tmp_path)
     person, ids = Person.of_folders(store), pick(store, 200)
     person.label(store, pick(store, 100))
@@ -131,8 +130,8 @@ def test_labels_outside_train_cover_nothing_and_are_not_picked_again(store, pers
     assert not unused & {*ids}
 
 
-def test_workers_change_no_pick(store, person, scheduler, monkeypatch):
-    monkeypatch.setattr(picking, "POOL", 300)
+def test_workers_change_no_pick(store, person, scheduler, set_sizes):
+    set_sizes(pick_pool_rows=300)
     person.label(store, ["v1", "v2", "v3"])
     assert pick(store, 30) == pick(store, 30, scheduler=scheduler)
 
@@ -162,7 +161,7 @@ def test_the_command_says_what_is_left_and_what_comes_next(once, scheduler, tmp_
 
 
 @pytest.mark.parametrize(("budget", "cause"), [(0, "cannot be 0"), (501, "at most 500")])
-def test_a_budget_out_of_range_is_refused(store, monkeypatch, budget, cause):
-    monkeypatch.setattr(picking, "MOST_PICKS", 500)
+def test_a_budget_out_of_range_is_refused(store, set_sizes, budget, cause):
+    set_sizes(max_picks=500)
     with pytest.raises(uc.InputError, match=cause):
         pick(store, budget)

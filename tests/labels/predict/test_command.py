@@ -11,7 +11,7 @@ import unsupervised_core as uc
 from tests.samples import by_id, write_csv, write_vectors
 from tests.teaching import CLASSES, ISLAND, ITEMS, X, field, give, predicted, work_of
 from unsupervised_core.labels.current import CurrentLabels
-from unsupervised_core.neighbors.tasks import build
+from unsupervised_core.sizes import SIZES
 from unsupervised_flows.commands.label.predict import predict
 
 FEW = np.arange(0, 2900, 97)  # 30 rows, from every segment
@@ -66,11 +66,10 @@ def test_every_item_gets_a_class_and_a_confidence_that_ranks_the_errors(store, m
 
 
 @pytest.mark.parametrize(
-    ("shard_bytes", "weights"), [(1, "distance"), (build.SHARD_BYTES, "uniform")]
+    ("shard_bytes", "weights"), [(1, "distance"), (SIZES.shard_bytes, "uniform")]
 )
-def test_the_vote_and_the_mean_equal_scikit_learns(store, monkeypatch, shard_bytes, weights):
-    monkeypatch.setattr(build, "SHARD_BYTES", shard_bytes)
-    monkeypatch.setattr(build, "_SHARD_ROWS", (300, 1 << 18))
+def test_the_vote_and_the_mean_equal_scikit_learns(store, set_sizes, shard_bytes, weights):
+    set_sizes(shard_bytes=shard_bytes, min_shard_rows=300)
     rows = np.arange(0, ITEMS, 5)
     rest, settings = np.delete(np.arange(ITEMS), rows), {"neighbors": 12, "weights": weights}
     give(store, rows, CLASSES[rows])
@@ -96,15 +95,15 @@ def test_workers_predict_what_threads_do(store, once, scheduler, tmp_path):
         assert uc.open(store).table(table) == uc.open(twin).table(table)
 
 
-def test_labels_outside_train_teach_nothing_after_a_split_or_a_reshuffle(store):
+def test_labels_outside_train_are_not_learned_after_a_split_or_a_reshuffle(store):
     rows = MANY[::8]
     give(store, rows, [f"own {row}" for row in rows])
     uc.predict(store, "knn")
     for ratios in ("50/25/25", "20/40/40"):
         uc.split(store, ratios, reshuffle=True)
-        sides, labels = by_id(uc.open(store), "splits", "split"), predicted(store)
-        taught = {f"own {row}" for row in rows if sides[f"v{row}"] == "train"}
-        assert set(np.delete(labels, rows)) <= taught
+        splits, labels = by_id(uc.open(store), "splits", "split"), predicted(store)
+        learned = {f"own {row}" for row in rows if splits[f"v{row}"] == "train"}
+        assert set(np.delete(labels, rows)) <= learned
         assert labels[rows].tolist() == [f"own {row}" for row in rows]
 
 

@@ -14,7 +14,6 @@ from PIL import Image
 import unsupervised_core as uc
 from tests.queueing import IDS, TEXTS, give, labels_of, problems_of, queue
 from tests.samples import write_csv, write_pictures
-from unsupervised_core.labels.queues import label_studio
 
 FORMATS = ["JSON", "JSON_MIN", "CSV"]
 CLASSES = ["$x", "<script>", "a \"b\" & 'c'", "=1+1", "'=1+1", "007", "NA", "猫", "a,b", "{{x}}"]
@@ -185,9 +184,9 @@ def test_a_picture_on_s3_keeps_its_address(run, bucket, tmp_path):
     assert "bucket" in written.notes[1]
 
 
-def test_more_than_label_studio_imports_is_refused_with_what_fits(store, tmp_path, monkeypatch):
+def test_more_than_label_studio_imports_is_refused_with_what_fits(store, tmp_path, set_sizes):
     five = queue(store, tmp_path / "five.json", IDS[:5]).path
-    monkeypatch.setattr(label_studio, "MAX_BYTES", five.stat().st_size)
+    set_sizes(label_studio_bytes=five.stat().st_size)
     with pytest.raises(uc.InputError, match="holds 5 of these tasks"):
         queue(store, tmp_path / "q.json")
     assert not list(tmp_path.glob("q.*"))

@@ -1,4 +1,4 @@
-"""Take in the labels of a queue, of a Label Studio export, or of any table."""
+"""`uc.import_labels`: record the labels of a queue, of a Label Studio export, or of any table."""
 
 import os
 from collections.abc import Sequence
@@ -9,56 +9,58 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.arguments import checked
+from unsupervised_core.engine.sql import query
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import READING, Job
-from unsupervised_core.labels.context import Desk
-from unsupervised_core.labels.importing.attach import Recorded, record
-from unsupervised_core.labels.queues.answers import Answers, merged, understand
-from unsupervised_core.labels.queues.columns import Asked
-from unsupervised_core.labels.queues.known import counts_of, known_labels
-from unsupervised_core.labels.queues.predicted import typed_over
-from unsupervised_core.labels.queues.reading import Reading, read_labels
-from unsupervised_core.labels.queues.spelling import look_alikes, mapped
-from unsupervised_core.labels.transaction import Workers, sit
+from unsupervised_core.labels.context import LabelContext
+from unsupervised_core.labels.current import count_values
+from unsupervised_core.labels.importing import cleaning
+from unsupervised_core.labels.importing.columns import ColumnHints
+from unsupervised_core.labels.importing.reading import LabelFile, read_label_file
+from unsupervised_core.labels.importing.recording import Outcomes, record_labels
+from unsupervised_core.labels.importing.spelling import look_alikes, map_distinct
+from unsupervised_core.labels.records import Work
+from unsupervised_core.labels.transaction import transact
 from unsupervised_core.sources.columns.cells import quoted
-from unsupervised_core.store.commits import current, read_manifest
+from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.work import Work
+from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.types import Progress, no_progress
 
-LEFT_OUT = pa.schema(
-    {
-        "row": pa.int64(),  # among the file's data rows, from 0
-        "id": pa.string(),
-        "label": pa.string(),
-        "problem": pa.string(),  # unknown, conflict, outdated, predicted or unreadable
-        "detail": pa.string(),
-    }
+_LEFT_OUT = pa.schema(
+    {"row": pa.int64()} | dict.fromkeys(("id", "label", "problem", "detail"), pa.string())
 )
+_ROUNDING = 1e-8  # A spreadsheet saves about ten digits of a number.
 
 
 @dataclass(frozen=True)
 class Imported:
-    """What became of a file's labels."""
+    """What became of a file's labels. The first four fields count items."""
 
-    new: int  # These four count items.
+    new: int
     corrected: int
     withdrawn: int
     unchanged: int
-    blank: int  # rows
-    predicted: int  # rows of an export, which are nobody's labels
-    corrections: pa.Table  # id, label, and the label that it `was`
-    left_out: pa.Table  # every other row that was not taken
-    look_alikes: tuple[
-        dict[str, int], ...
-    ]  # labels that differ in case or spacing, and their items
-    notes: tuple[str, ...]  # how the file was read
-    labels: int  # in the store now
-    rejected: int = 0  # annotations of Label Studio, which a reviewer has rejected
+    blank: int
+    """Rows without a label."""
+    predicted: int
+    """Rows that an export marks as predicted, which are nobody's labels."""
+    corrections: pa.Table
+    """Each corrected item's `id`, its `label`, and the label that it `was`."""
+    left_out: pa.Table
+    """The `row` (from 0), `id`, `label`, `problem` and `detail` of every row that was not taken."""
+    look_alikes: tuple[dict[str, int], ...]
+    """Groups of labels that differ only in case, spacing or zeros, with their numbers of items."""
+    notes: tuple[str, ...]
+    """Sentences on how the file was read."""
+    labels: int
+    """The labels that the store has now."""
+    rejected: int = 0
+    """Annotations that a reviewer has rejected in Label Studio."""
 
     @property
     def is_unusable(self) -> bool:
-        """Whether the file has labels, and every one of them is at fault."""
+        """Whether the file has labels, and every one was left out for a fault of its own."""
         problems = set(self.left_out["problem"].unique().to_pylist())
         taken = self.new + self.corrected + self.withdrawn + self.unchanged
         return bool(problems) and not taken and "outdated" not in problems
@@ -82,95 +84,128 @@ def import_labels(
     progress: Progress = no_progress,
     **reading: Any,
 ) -> Imported:
-    """Record a file's labels. The rows that cannot be taken are listed, and the others count.
+    """Record the labels of a filled queue, a Label Studio export, or any table of ids and labels.
 
-    With `withdraw`, the file's items lose their labels instead. `overwrite` lets a file that was
-    imported before undo later corrections. `classes` are labels as written, though they look like
-    a gap, as NULL does. `na_label` says whether NA is one, where the other labels leave it open.
-    `reading` takes a job's `encoding` and the like.
+    A new label replaces an item's old one, and a blank leaves it alone. A label is text, as
+    written. The exceptions are reported: spaces around it go, and in a plain table `NA`, `NaN` or
+    `NULL` is a blank, `3.0` is `3`, and between semicolons `2,5` is `2.5`. Importing a file again
+    changes nothing, so mend the rows that are left out and repeat the import.
+
+    | Problem | Cause |
+    |---|---|
+    | `unknown` | No current item has this key, id or content. |
+    | `conflict` | The file gives one item different labels. |
+    | `outdated` | This file or a copy gave the label before, and it was corrected since. |
+    | `predicted` | The row's `label_source` is `predicted`, but the store predicts otherwise. |
+    | `unreadable` | A broken line, or a spreadsheet's error such as `#N/A`. |
+
+    Args:
+        store: The store's folder or URL.
+        file: A CSV, Excel, JSON or Parquet file. Its ids and labels are held in memory.
+        id_column: By default `key`, the store's id column, `id`, or for files a column such as
+            `path`. Where ids derive from content, the items' text or cells will do.
+        label_column: By default `label`, the store's label column, or the only other candidate.
+            A column that feeds the features is refused.
+        classes: Labels to take as written, although they look like a missing value or a number.
+        na_label: Whether `NA` is a label, where codes such as `EMEA` leave that open.
+        merge_spellings: Give labels that differ only in case, spacing or zeros their commonest
+            spelling, in the store too.
+        overwrite: Let a file that was imported before undo later corrections.
+        withdraw: Take the labels of the file's items away instead.
+        workers: As in `pick`, like `memory_limit`, `scheduler` and `progress`.
+        **reading: A `Job`'s options for parsing, such as `encoding`.
     """
     for name in reading.keys() - READING:
         raise InputError(f'import_labels has no setting "{name}".')
     files = Files.at(store)
-    commit = current(files)
-    manifest, job = read_manifest(files, commit.run), Job(inputs=file, out=files.root, **reading)
-    asked = Asked(
-        manifest.features.layout,
-        id_column,
-        label_column,
-        wants_labels=not withdraw,
-        has_predictions=commit.work.predictions is not None,
-    )
-    read = read_labels(job, asked)
+    commit, job = current(files), Job(inputs=file, out=files.root, **reading)
+    layout = read_manifest(files, commit.run).features.layout
+    has_predictions = commit.section(Work).predictions is not None
+    hints = ColumnHints(layout, id_column, label_column, not withdraw, has_predictions)
+    read = read_label_file(job, hints)
 
-    def step(desk: Desk, work: Work) -> tuple[Work, Imported]:
-        known = known_labels(files, work)
-        answers = understand(
+    def step(context: LabelContext, work: Work) -> tuple[Work, Imported]:
+        cleaned = cleaning.clean_labels(
             files,
-            desk.manifest,
+            context.manifest,
+            work.labels,
             read,
-            known,
             decimal=job.decimal,
             classes=classes,
             na_label=na_label,
             merge_spellings=merge_spellings,
         )
-        work, recorded = record(desk, work, answers.given, overwrite=overwrite)
-        work, respelled = record(desk, work, merged(files, work, answers.merges), overwrite=True)
-        corrections = pa.concat_tables([recorded.corrections, respelled.corrections])
-        edited = typed_over(files, desk.manifest, work, read)
-        alike = look_alikes(known_labels(files, work), counts_of(answers.given["label"]))
+        work, outcomes = record_labels(context, work, cleaned.given, overwrite=overwrite)
+        others = cleaning.respelled(files, work.labels, cleaned.merges)
+        work, merges = record_labels(context, work, others, overwrite=True)
+        corrections = pa.concat_tables([outcomes.rows("corrected"), merges.rows("corrected")])
+        edited, known = (
+            _edited_predictions(context, work, read),
+            cleaning.stored_labels(files, work.labels),
+        )
         return work, Imported(
-            recorded.new,
-            recorded.corrected + respelled.corrected,
-            recorded.withdrawn,
-            recorded.unchanged,
-            read.blank + answers.gaps,
-            read.predicted - len(edited["line"].unique()),
-            corrections.drop_columns("line").rename_columns({"current": "was"}),
-            _left_out(read, answers, recorded, edited),
-            tuple(alike),
-            (*read.notes, *_guesses(read, asked), *answers.notes),
-            labels=work.labels.count if work.labels else 0,
-            rejected=read.rejected,
+            new=outcomes.counts["new"],
+            corrected=outcomes.counts["corrected"] + merges.counts["corrected"],
+            withdrawn=outcomes.counts["withdrawn"],
+            unchanged=outcomes.counts["unchanged"],
+            blank=read.counts["blank"] + cleaned.missing,
+            predicted=read.counts["predicted"] - len(edited["line"].unique()),
+            corrections=corrections.drop_columns("line").rename_columns({"current": "was"}),
+            left_out=_left_out(read, cleaned, outcomes, edited),
+            look_alikes=tuple(look_alikes(known, count_values(cleaned.given["label"]))),
+            notes=(*read.notes, *read.columns.notes(hints), *cleaned.notes),
+            labels=work.label_count,
+            rejected=read.counts["rejected"],
         )
 
-    return sit(store, step, Workers(workers, memory_limit, scheduler), progress)
+    return transact(store, step, progress, workers, memory_limit, scheduler)
 
 
-def _guesses(read: Reading, asked: Asked) -> list[str]:
-    """Say which columns were taken, where that is not plain from their names."""
-    columns, notes = read.columns, []
-    if not (columns.key or columns.id):
-        notes.append("The file has no ids, so its rows are matched by their content.")
-    elif not (columns.key or asked.id) and columns.id and columns.id.lower() != "id":
-        notes.append(f"The ids are in the column {quoted(columns.id)}.")
-    if columns.label and not asked.label and columns.label.lower() != "label":
-        notes.append(f"The labels are in the column {quoted(columns.label)}.")
-    return notes
+def _edited_predictions(context: LabelContext, work: Work, file: LabelFile) -> pa.Table:
+    """The rows that are marked as predicted but differ from the store's `prediction`."""
+    files, schema = context.files, pa.schema({"id": pa.string(), "label": pa.string()})
+    ids = cleaning.clean_ids(files, context.manifest, file, file.predicted["id"])
+    stored = work.predictions.files if work.predictions and len(ids) else ()
+    batches = (it for part in stored for it in files.read_table(part, schema.names).to_batches())
+    return query(
+        """
+        select line, id, rows.label, made.label as prediction
+        from rows join made using (id)
+        where rows.label not in (made.label, '''' || made.label) and not coalesce(
+            abs(try_cast(replace(rows.label, ',', '.') as double) - try_cast(made.label as double))
+                <= $rounding * abs(try_cast(made.label as double)), false)
+        order by line
+        """,
+        {"rounding": _ROUNDING},
+        rows=file.predicted.drop_columns("id").append_column("id", ids),
+        made=pa.RecordBatchReader.from_batches(schema, (it.cast(schema) for it in batches)),
+    )
 
 
-def _left_out(read: Reading, answers: Answers, recorded: Recorded, edited: pa.Table) -> pa.Table:
+def _left_out(
+    file: LabelFile, cleaned: cleaning.CleanedLabels, outcomes: Outcomes, edited: pa.Table
+) -> pa.Table:
     def part(rows: pa.Table, problem: str, detail: Any) -> pa.Table:
         details = pa.repeat(detail, len(rows)) if isinstance(detail, str) else detail
         columns = [rows["line"], rows["id"], rows["label"], pa.repeat(problem, len(rows)), details]
-        return pa.table(columns, schema=LEFT_OUT)
+        return pa.table(columns, schema=_LEFT_OUT)
 
-    keyed = answers.given.filter(pc.field("key").is_valid())["line"].combine_chunks()
+    unknown, conflicts, outdated = map(outcomes.rows, ("unknown", "conflict", "outdated"))
+    keyed = cleaned.given.filter(pc.field("key").is_valid())["line"].combine_chunks()
     no_item = pc.if_else(
-        pc.is_in(recorded.unknown["line"], keyed),
+        pc.is_in(unknown["line"], keyed),
         "its key is changed or from other data, or its item has left",
-        f"no item has this {'id' if read.columns.key or read.columns.id else 'content'}",
+        f"no item has this {'id' if file.columns.key or file.columns.id else 'content'}",
     )
-    since = mapped(recorded.outdated["current"], lambda it: f"corrected to {quoted(it)} since")
-    instead = mapped(edited["prediction"], lambda it: f"the store predicts {quoted(it)}")
-    broken = [{"row": it.row, "problem": "unreadable", "detail": it.reason} for it in read.broken]
+    since = map_distinct(outdated["current"], lambda it: f"corrected to {quoted(it)} since")
+    instead = map_distinct(edited["prediction"], lambda it: f"the store predicts {quoted(it)}")
+    broken = [{"row": it.row, "problem": "unreadable", "detail": it.reason} for it in file.broken]
     parts = [
-        part(recorded.unknown, "unknown", no_item).sort_by("row"),
-        part(recorded.conflicts, "conflict", "the item has another label too").sort_by("id"),
-        part(recorded.outdated, "outdated", since.fill_null("withdrawn since")),
+        part(unknown, "unknown", no_item),
+        part(conflicts, "conflict", "the item has another label too").sort_by("id"),
+        part(outdated, "outdated", since.fill_null("withdrawn since")),
         part(edited, "predicted", instead),
-        part(answers.errors, "unreadable", "a formula has failed"),
-        pa.Table.from_pylist(broken, LEFT_OUT),
+        part(cleaned.errors, "unreadable", "a formula has failed"),
+        pa.Table.from_pylist(broken, _LEFT_OUT),
     ]
     return pa.concat_tables(parts)

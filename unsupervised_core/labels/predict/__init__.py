@@ -1,1 +1,7 @@
-"""Predict a label for every item."""
+"""Predict a label for every item: by label propagation, k-NN, softmax or ridge regression.
+
+Start with `stage`, which the command and the nightly run share. It counts the labels, has
+`task_type` decide between classes and quantities, and copies the training set to scratch. `models`
+then chooses a model and writes its predictions, through the Dask graphs in `tasks` and the
+arithmetic in `kernels`. `estimator` offers the k-NN vote in scikit-learn's interface.
+"""

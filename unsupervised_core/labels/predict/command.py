@@ -1,52 +1,62 @@
-"""`uc.predict`."""
+"""`uc.predict`: predict a label for every item."""
 
 import os
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, fields
+from typing import Literal, get_args
 
 import pyarrow as pa
 
 from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.context import Desk
-from unsupervised_core.labels.predict import step as predicting
-from unsupervised_core.labels.transaction import Workers, sit
-from unsupervised_core.pipeline.search import describe
-from unsupervised_core.store.predictions import (
+from unsupervised_core.labels.context import LabelContext
+from unsupervised_core.labels.predict.stage import predict_as_requested
+from unsupervised_core.labels.records import (
     Accuracy,
+    MedianError,
     Model,
-    Request,
+    PredictionRequest,
     Task,
-    TypicalError,
     Weights,
+    Work,
 )
-from unsupervised_core.store.work import Work
-from unsupervised_core.types import Integers, Progress, no_progress
+from unsupervised_core.labels.transaction import transact
+from unsupervised_core.neighbors.item_search import describe
+from unsupervised_core.types import Progress, no_progress
 
-MAX_NEIGHBORS = 100
-PREVIEWS = 5
+_MAX_NEIGHBORS = 100
+_PREVIEWS = 5
 
 
 @dataclass(frozen=True)
 class Predicted:
-    """The predictions themselves are the store's table `predictions`."""
+    """How `predict` went. The predictions themselves are the store's table `predictions`."""
 
     task: Task
     model: Model
     reason: str
-    neighbors: int  # that vote under knn
+    """Why this model was chosen."""
+    neighbors: int
+    """How many neighbours vote, under knn."""
     items: int
     labelled: int
-    learned: int  # labels; those of the audit are left out, and those outside the split train
+    learned: int
+    """The labels that the model learned from: none of the audit, and none outside train."""
     classes: int
-    untaught: int  # classes that only the labels left out have, so that no item is predicted them
-    gaps: int  # labels such as NA among quantities, whose items are predicted
+    untaught: int
+    """Classes that only the other labels have, and which are therefore never predicted."""
+    gaps: int
+    """Missing values such as NA among quantities, whose items are predicted instead."""
     train_only: bool
-    accuracy: Accuracy | None  # of classes, if an audit measures it
-    error: TypicalError | None  # likewise of quantities
-    unmeasured: str  # why there is neither
-    second_look: pa.Table  # id, label, suggestion, score, key; worst first
-    previews: tuple[str, ...]  # a line of text for each of its first few items
+    accuracy: Accuracy | None
+    """For classes, if an audit measures it."""
+    error: MedianError | None
+    """For quantities, if an audit measures it."""
+    unmeasured: str
+    """Why there is neither an accuracy nor an error."""
+    second_look: pa.Table
+    """Labels at odds with their neighbours, worst first: id, label, suggestion, score, key."""
+    previews: tuple[str, ...]
+    """A line of text for each of the first few of those items."""
 
 
 @checked
@@ -64,73 +74,72 @@ def predict(
     scheduler: str | None = None,
     progress: Progress = no_progress,
 ) -> Predicted:
-    """Predict a label for every item from those that people gave. Later runs keep it up."""
-    _check_choice("--model", model, ("auto", *get_args(Model)))
-    _check_choice("--task", task, ("auto", *get_args(Task)))
-    _check_choice("--weights", weights, get_args(Weights))
-    _check_choice("--decimal", decimal or ".", (".", ","))
-    request = Request(
-        None if model == "auto" else model,
-        None if task == "auto" else task,
-        neighbors,
-        weights,
-        decimal,
-        learn_audit,
-    )
-    _check(request)
+    """Predict a label for every item from those that people gave. Later runs keep them current.
 
-    def step(desk: Desk, work: Work) -> tuple[Work, Predicted]:
-        work = predicting.predict(desk, work, request)
-        return work, _account(desk, work)
+    | Model | Predicts | Method | Limit |
+    |---|---|---|---|
+    | `spread` | Both | Label propagation; `knn` where none arrives | Needs the neighbour graph |
+    | `knn` | Both | The vote or mean of the nearest labelled items | Exact up to 6,000 labels |
+    | `softmax` | Classes | Multinomial logistic regression | 1,000 classes; 2 million weights |
+    | `linear` | Quantities | Ridge regression | 4,096 dimensions |
 
-    return sit(store, step, Workers(workers, memory_limit, scheduler), progress)
+    There may be up to 100,000 classes. A confidence puts likely errors last, but is not a
+    calibrated probability. Once the store is split, models learn from train alone.
 
-
-def _check_choice(flag: str, value: Any, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise InputError(f"{flag} cannot be {value!r}. Choose from: {' '.join(choices)}")
-
-
-def _check(request: Request) -> None:
-    if request.neighbors is not None and request.neighbors not in range(1, MAX_NEIGHBORS + 1):
+    Args:
+        store: The store's folder or URL.
+        model: With "auto", classes get `spread`, unless there are 50 labels and `softmax` is
+            clearly better on held-out ones. Quantities get the better of `linear` and `knn`.
+        task: Whether numbers are class codes or quantities, where the labels leave it open. The
+            store remembers the answer.
+        neighbors: How many labelled items vote under `knn`, up to 100. The default is whichever of
+            1, 3, 5 and 10 best predicts each label from the others, or 1 while labels are few.
+        weights: Whether a vote under `knn` counts 1 / distance, or all count the same.
+        decimal: The decimal mark of labels such as 1,250. The store remembers it.
+        learn_audit: Learn from the audit's labels too, and state no accuracy.
+        workers: As in `pick`, like `memory_limit`, `scheduler` and `progress`.
+    """
+    for flag, value, choices in (
+        ("--model", model, ("auto", *get_args(Model))),
+        ("--task", task, ("auto", *get_args(Task))),
+        ("--weights", weights, get_args(Weights)),
+        ("--decimal", decimal or ".", (".", ",")),
+    ):
+        if value not in choices:
+            raise InputError(f"{flag} cannot be {value!r}. Choose from: {' '.join(choices)}")
+    if neighbors is not None and neighbors not in range(1, _MAX_NEIGHBORS + 1):
         raise InputError(
-            f"--neighbors cannot be {request.neighbors!r}. Give a number from 1 to {MAX_NEIGHBORS}."
+            f"--neighbors cannot be {neighbors!r}. Give a number from 1 to {_MAX_NEIGHBORS}."
         )
-    if request.model != "knn" and (request.neighbors or request.weights != "distance"):
+    if model != "knn" and (neighbors or weights != "distance"):
         raise InputError("--neighbors and --weights say how neighbours vote. Add --model knn.")
-    for model, task, other in ("softmax", "quantities", "linear"), ("linear", "classes", "softmax"):
-        if (request.model, request.task) == (model, task):
-            raise InputError(f"--model {model} cannot predict {task}. Choose --model {other}.")
+    if (model, task) in (("softmax", "quantities"), ("linear", "classes")):
+        other = "linear" if model == "softmax" else "softmax"
+        raise InputError(f"--model {model} cannot predict {task}. Choose --model {other}.")
+    asked_model, asked_task = None if model == "auto" else model, None if task == "auto" else task
+    request = PredictionRequest(asked_model, asked_task, neighbors, weights, decimal, learn_audit)
+
+    def step(context: LabelContext, work: Work) -> tuple[Work, Predicted]:
+        work = predict_as_requested(context, work, request)
+        return work, _result(context, work)
+
+    return transact(store, step, progress, workers, memory_limit, scheduler)
 
 
-def _account(desk: Desk, work: Work) -> Predicted:
+def _result(context: LabelContext, work: Work) -> Predicted:
     made = work.predictions
-    assert work.labels
     assert made
-    assert made.choice
     assert made.second_look
-    second_look = desk.space.files.read_table(made.second_look)
-    return Predicted(
-        made.task,
-        made.choice.model,
-        made.choice.reason,
-        made.choice.neighbors,
-        desk.manifest.counts.items,
-        work.labels.count,
-        made.learned,
-        made.classes,
-        made.untaught,
-        made.gaps,
-        made.train_only,
-        made.accuracy,
-        made.error,
-        made.unmeasured,
-        second_look,
-        _previews(desk, second_look["key"][:PREVIEWS].to_numpy()),
-    )
-
-
-def _previews(desk: Desk, keys: Integers) -> tuple[str, ...]:
-    rows = describe(desk.space.files, desk.manifest, keys).to_pylist() if len(keys) else []
-    by_key = {row["key"]: row["preview"] for row in rows}
-    return tuple(by_key[key] for key in keys)
+    second_look = context.files.read_table(made.second_look)
+    keys = second_look["key"][:_PREVIEWS].to_numpy()
+    described = describe(context.files, context.manifest, keys).to_pylist() if len(keys) else []
+    previews = {row["key"]: row["preview"] for row in described}
+    values = vars(made) | vars(made.choice)
+    values |= {
+        "items": context.manifest.counts.items,
+        "labelled": work.label_count,
+        "train_only": made.train_only,
+        "second_look": second_look,
+        "previews": tuple(previews[key] for key in keys),
+    }
+    return Predicted(**{field.name: values[field.name] for field in fields(Predicted)})

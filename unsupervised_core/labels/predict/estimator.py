@@ -14,12 +14,12 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from unsupervised_core.engine.validation import as_input_error
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.predict.kernels import voting
+from unsupervised_core.labels.predict.kernels import knn
 from unsupervised_core.neighbors.estimator import NeighborIndex
 from unsupervised_core.types import Integers, Metric
 
 
-class _Voter(NeighborIndex):
+class _KNeighborsBase(NeighborIndex):
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -49,30 +49,27 @@ class _Voter(NeighborIndex):
             )
         return np.asarray(y)
 
-    def _voters(self, X: Any) -> tuple[Integers, NDArray[np.float64]]:
-        """(q, k) positions and weights."""
+    def _weighted_neighbors(self, X: Any) -> tuple[Integers, NDArray[np.float64]]:
+        """The (n, k) positions of each row's neighbours, and the weights of their votes."""
         distances, positions = self.kneighbors(X)
-        return positions, voting.weigh(distances, self.weights == "distance")
+        return positions, knn.vote_weights(distances, self.weights == "distance")
 
 
-class KNeighborsClassifier(ClassifierMixin, _Voter):
+class KNeighborsClassifier(ClassifierMixin, _KNeighborsBase):
     """Each row gets the class that its nearest fitted rows vote for; on a tie, the first.
 
-    X and y are NumPy or Dask arrays. The index stays on the workers; y and the results are NumPy.
+    X and y are NumPy or Dask arrays. The index stays on the workers, while y and the results are
+    held in memory. With `recall=1` and no ties, the results equal scikit-learn's, to the float32
+    precision of the distances.
 
-    Parameters
-    ----------
-    n_neighbors : int
-    weights : "uniform" or "distance"
-        Under "distance", a vote counts 1 / distance, and copies of a row alone decide for it.
-    metric, recall, random_state
-        As for `NeighborIndex`. `recall=1` is exact.
+    Args:
+        n_neighbors: How many rows vote.
+        weights: With "distance" a vote counts 1 / distance, and a row's copies alone decide for it.
+        metric: As in `NeighborIndex`, like `recall` and `random_state`.
 
-    Attributes
-    ----------
-    classes_ : array of shape (n_classes,)
-    recall_, n_samples_fit_
-        As for `NeighborIndex`.
+    Attributes:
+        classes_: The classes, sorted.
+        recall_: As in `NeighborIndex`, like `n_samples_fit_`.
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -85,7 +82,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voter):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's class. With `X=None`, each fitted row's, by the other rows."""
-        winners = voting.winners(self._shares(X))
+        winners = knn.winners(self._shares(X))
         return np.asarray(self.classes_[winners])
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
@@ -93,11 +90,11 @@ class KNeighborsClassifier(ClassifierMixin, _Voter):
         return np.asarray(self._shares(X).toarray())
 
     def _shares(self, X: Any) -> sparse.csr_array:
-        positions, weights = self._voters(X)
-        return voting.shares(self._classes[positions], weights, len(self.classes_))
+        positions, weights = self._weighted_neighbors(X)
+        return knn.vote_shares(self._classes[positions], weights, len(self.classes_))
 
 
-class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Voter):
+class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, _KNeighborsBase):
     """Each row gets the mean target of its nearest fitted rows. y may have several columns.
 
     The parameters and inputs are those of `KNeighborsClassifier`.
@@ -109,5 +106,5 @@ class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Voter):
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """Each row's target. With `X=None`, each fitted row's, by the other rows."""
-        positions, weights = self._voters(X)
-        return voting.mean(self._targets[positions], weights)
+        positions, weights = self._weighted_neighbors(X)
+        return knn.weighted_mean(self._targets[positions], weights)

@@ -1,4 +1,11 @@
-"""The four models, fitted to one set of labels as they are needed."""
+"""Choose among the four models, say why, and predict with the chosen one.
+
+Picked labels lie far apart by design, so a label that is left out has no close neighbour among the
+rest, and cross-validation says little about the other items. While labels are few, classes
+therefore get label propagation by rule. With more, softmax regression takes over only where it wins
+by more than that bias can explain. Quantities get ridge regression or k-NN, whichever has the lower
+leave-one-out error.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,105 +13,176 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from dask.delayed import Delayed
 
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.engine.tasks import call, share
-from unsupervised_core.labels.predict.encoding import Names
-from unsupervised_core.labels.predict.kernels import linear, softmax
-from unsupervised_core.labels.predict.kernels.prediction import Guess
-from unsupervised_core.labels.predict.kernels.spreading import Classes, Range
-from unsupervised_core.labels.predict.kernels.voting import JURY, Poll
-from unsupervised_core.labels.predict.tasks import leave_one_out as review
-from unsupervised_core.labels.predict.tasks import spreading, writing
-from unsupervised_core.labels.predict.tasks import training_set as lessons
-from unsupervised_core.labels.predict.tasks.label_counts import Course, Sheet
-from unsupervised_core.labels.predict.tasks.labelled_index import Voters
-from unsupervised_core.store.predictions import Choice, Request
-from unsupervised_core.types import Floats, Integers, StoredFile
+from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows
+from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.errors import InputError
+from unsupervised_core.labels.context import SegmentFiles
+from unsupervised_core.labels.predict.kernels import ModelOutput, regression
+from unsupervised_core.labels.predict.kernels.knn import CONFIDENCE_NEIGHBORS, VotingRule
+from unsupervised_core.labels.predict.kernels.spreading import ClassCoding, QuantityCoding
+from unsupervised_core.labels.predict.tasks import knn
+from unsupervised_core.labels.predict.tasks.spreading import propagate
+from unsupervised_core.labels.predict.tasks.training_set import TrainingSet, normalized
+from unsupervised_core.labels.predict.tasks.writing import PredictionWriter
+from unsupervised_core.labels.records import Model, ModelChoice, PredictionRequest
+from unsupervised_core.neighbors.index import IVFIndex
+from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 
-# One task fits softmax regression, to a sample whose features, and whose scores, are about so many.
-_SOFTMAX_VALUES = 12 << 20
-_SOFTMAX_ROWS = 200_000
+# Models are compared from so many labels on: in all, in the median class, and of a quantity.
+_MIN_LABELS, _MIN_CLASS_LABELS, _MIN_QUANTITIES = 50, 5, 4
+# Propagation makes fewer errors than the k-NN vote that represents it in the comparison.
+_CLEAR_LEAD, _STANDARD_ERRORS = 0.85, 2
+# One task fits a regression, and these limits keep it within a worker's usual memory.
+_SOFTMAX_CLASSES, _SOFTMAX_COEFFICIENTS = 1000, 1 << 21
+_SOFTMAX_ROWS, _SOFTMAX_VALUES = 200_000, 12 << 20  # of its sample's features, or of its scores
+_LINEAR_DIMS = 4096
 # A part of the graph that no label reaches may well be a class that has none yet.
-_TRUST_UNREACHED = 0.5
+_UNREACHED_DISCOUNT = 0.5
 
 
 @dataclass(frozen=True)
 class Models:
-    crew: Crew
-    lessons: lessons.Lessons
-    counts: Integers  # of each class's labels
-    lists: Sequence[StoredFile]  # `neighbors`
-    request: Request
+    """The models on one training set. Each is fitted when it is first needed."""
+
+    executor: Executor
+    training: TrainingSet
+    class_sizes: Integers
+    graph: Sequence[StoredFile]  # the table `neighbors`; empty if the run has none
+    request: PredictionRequest
     recall: float
 
-    @property
-    def is_class(self) -> bool:
-        return isinstance(self.lessons.book, Names)
-
     @cached_property
-    def review(self) -> review.Review:
-        return review.review(self.crew, self._voters, self._poll(JURY))
+    def leave_one_out(self) -> knn.LeaveOneOut:
+        return knn.leave_one_out(self.executor, self._index, self._rule(CONFIDENCE_NEIGHBORS))
 
-    @cached_property
-    def line(self) -> linear.Line:
-        return self._fitted(lessons.fit_line(self.lessons), "Linear regression")
+    def choose(self) -> ModelChoice:
+        if model := self.request.model:
+            if obstacle := self._obstacle(model):
+                raise InputError(f"--model {model} {obstacle}. Leave --model out, or choose knn.")
+            reason = "as asked"
+        else:
+            model, reason = self._classifier() if self.training.has_classes else self._regressor()
+        neighbors = 1  # Where a class has one or two labels, more neighbours only outvote it.
+        if self._can_compare:
+            neighbors = knn.NEIGHBOR_COUNTS[int(self.leave_one_out.errors.argmin())]
+        neighbors = min(self.request.neighbors or neighbors, len(self.training))
+        return ModelChoice(model, reason, neighbors)
 
-    def try_softmax(self) -> tuple[float, int]:
-        return self._fitted(call(softmax.held_out_error, self._sample()), "Comparing models")
-
-    def write(
-        self, choice: Choice, sheets: Sequence[Sheet], due: Sequence[Sheet], folder: str
-    ) -> list[writing.Written]:
-        """Write the predictions of the segments that are due."""
-        course, trust = self.lessons.course, _TRUST_UNREACHED if choice.model == "spread" else 1
-        first: Sequence[Any] = [None] * len(sheets)
-        second, guesser = first, None
+    def write_predictions(
+        self,
+        choice: ModelChoice,
+        segments: Sequence[SegmentFiles],
+        stale: Sequence[SegmentFiles],
+        folder: str,
+    ) -> list[tuple[StoredFile, pa.Table]]:
+        """Write the files of the `stale` segments, and return each with its audited items."""
+        executor, training = self.executor, self.training
+        shuffle = FileShuffle(training.files, f"{training.scratch}/shuffle")
+        writer, discount = PredictionWriter(training, shuffle, len(segments)), 1.0
+        propagated = [ShuffledRows()] * len(segments)
         if choice.model == "spread":
-            first = spreading.spread(self.crew, self.lessons, self._scale, sheets, self.lists)
-        if choice.model in ("linear", "softmax"):
-            guesser = self._regression(choice)
-        elif pending := [(it, first[it.number]) for it in due if _lacks(it, first[it.number])]:
-            poll = self._poll(choice.neighbors)
-            if self._voters.is_compact:
-                guesser = self._voters.guesser(self.crew, poll)
-            else:
-                second = self._voters.visit(self.crew, poll, pending, len(sheets))
-        pen = share(writing.Pen(course, self.lessons.book, folder, guesser, trust))
-        tasks = [call(writing.write, pen, it, (first[it.number], second[it.number])) for it in due]
-        rows = [it.features.rows for it in due]
-        return self.crew.finish(tasks, rows, "Predicting", "rows", gather=True)
+            classes, quantities = (
+                ClassCoding(self.class_sizes),
+                QuantityCoding(*training.target_range),
+            )
+            coding = classes if training.has_classes else quantities
+            propagated = propagate(executor, writer, coding, segments, self.graph)
+            discount = _UNREACHED_DISCOUNT
+        received = [(it, propagated[it.number]) for it in stale]
+        pending = [(it, rows) for it, rows in received if rows.rows < it.features.rows]
+        rest: Sequence[Any] = [ShuffledRows()] * len(segments)
+        if pending and (model := self._local_model(choice)):
+            rest = [share(model)] * len(segments)
+        elif pending:
+            rule = self._rule(choice.neighbors)
+            rest = knn.predict_in_shards(executor, self._index, rule, writer, pending)
+        shared = share(writer)
+        tasks = [
+            call(PredictionWriter.write, shared, it, folder, rows, rest[it.number], discount)
+            for it, rows in received
+        ]
+        return executor.compute(tasks, "Predicting", [it.features.rows for it in stale])
 
-    @cached_property
-    def _voters(self) -> Voters:
-        return Voters.of(self.crew, self.lessons, self.request.neighbors or JURY, self.recall)
+    def _local_model(self, choice: ModelChoice) -> Callable[[Floats], ModelOutput] | None:
+        """The model as a function that any task can apply; None for an index of several shards."""
+        if choice.model == "linear":
+            return self._ridge.predict
+        if choice.model == "softmax":
+            model = self._fit(regression.fit_softmax, self._softmax_sample(), "Softmax regression")
+            return partial(_predict_softmax, model, self.training.metric)
+        if self._index.shard_count == 1:
+            return knn.local_model(self.executor, self._index, self._rule(choice.neighbors))
+        return None
+
+    def _classifier(self) -> tuple[Model, str]:
+        default: Model = "spread"
+        why = "it learns from unlabelled items too"
+        if not self.graph:
+            default, why = "knn", "the store has no neighbour graph"
+        if len(self.class_sizes) == 1 or self._obstacle("softmax"):
+            return default, why
+        if not self._can_compare:
+            return default, f"{why}, and the labels are too few to compare models on"
+        labels = len(self.training)
+        vote, sample = self.leave_one_out.errors.min() / labels, self._softmax_sample()
+        softmax, tested = self._fit(regression.cross_validate_softmax, sample, "Comparing models")
+        variance = vote * (1 - vote) / labels + softmax * (1 - softmax) / tested
+        clearly_lower = min(_CLEAR_LEAD * vote, vote - _STANDARD_ERRORS * np.sqrt(variance))
+        if softmax < (clearly_lower if self.graph else vote):
+            return "softmax", "it predicts held-out labels better than their neighbours do"
+        return default, f"{why}, and softmax regression is not clearly better on held-out labels"
+
+    def _regressor(self) -> tuple[Model, str]:
+        if not self._can_compare:
+            return "knn", "the labels are too few to compare models on"
+        if obstacle := self._obstacle("linear"):
+            return "knn", f"linear regression {obstacle}"
+        if self._ridge.error < self.leave_one_out.errors.min() / len(self.training):
+            return "linear", "it predicts held-out labels better than their neighbours do"
+        return "knn", "neighbours predict held-out labels better than linear regression does"
+
+    def _obstacle(self, model: Model) -> str | None:
+        dims, classes = self.training.dims, len(self.class_sizes)
+        max_classes = min(_SOFTMAX_CLASSES, _SOFTMAX_COEFFICIENTS // dims)
+        if model == "spread" and not self.graph:
+            return "needs the neighbour graph, which --neighbors 0 leaves out"
+        if model == "softmax" and classes > max_classes:
+            return f"takes up to {max_classes:,} classes with these features, not {classes:,}"
+        if model == "linear" and dims > _LINEAR_DIMS:
+            return f"takes up to {_LINEAR_DIMS:,} dimensions, and the features have {dims:,}"
+        return None
 
     @property
-    def _scale(self) -> Classes | Range:
-        return Classes(self.counts) if self.is_class else Range(self.lessons.low, self.lessons.high)
+    def _can_compare(self) -> bool:
+        if not self.training.has_classes:
+            return len(self.training) >= _MIN_QUANTITIES
+        median_size = float(np.median(self.class_sizes))
+        return len(self.training) >= _MIN_LABELS and median_size >= _MIN_CLASS_LABELS
 
-    def _poll(self, neighbors: int) -> Poll:
-        return Poll(neighbors, self.request.weights == "distance", self.is_class)
+    @cached_property
+    def _index(self) -> IVFIndex:
+        k = self.request.neighbors or CONFIDENCE_NEIGHBORS
+        return knn.build_index(self.executor, self.training, k, self.recall)
 
-    def _regression(self, choice: Choice) -> Callable[[Floats], Guess]:
-        if choice.model == "linear":
-            return self.line.guess
-        model = self._fitted(call(softmax.fit, self._sample()), "Softmax regression")
-        return partial(_directed_guess, self.lessons.course, model)
+    @cached_property
+    def _ridge(self) -> regression.RidgeModel:
+        return self._fit(regression.fit_ridge, self.training.moments(), "Linear regression")
 
-    def _sample(self) -> Delayed:
-        width = max(self.lessons.course.dims, len(self.counts))
-        size = int(np.clip(_SOFTMAX_VALUES // width, 12 * len(self.counts), _SOFTMAX_ROWS))
-        return lessons.sample(self.lessons, softmax.rates(self.counts, size))
+    def _rule(self, neighbors: int) -> VotingRule:
+        return VotingRule(neighbors, self.request.weights == "distance", self.training.has_classes)
 
-    def _fitted(self, task: Delayed, step: str) -> Any:
-        return self.crew.finish([task], [len(self.lessons)], step, "labels", gather=True)[0]
+    def _softmax_sample(self) -> Delayed:
+        classes = len(self.class_sizes)
+        rows = _SOFTMAX_VALUES // max(self.training.dims, classes)
+        size = int(np.clip(rows, 12 * classes, _SOFTMAX_ROWS))
+        return self.training.sample(regression.sampling_rates(self.class_sizes, size))
 
-
-def _lacks(sheet: Sheet, mail: Any) -> bool:
-    return mail is None or mail.rows < sheet.features.rows
+    def _fit(self, fit: Callable[[Any], Any], data: Delayed, step: str) -> Any:
+        return self.executor.compute([call(fit, data)], step, [len(self.training)], "labels")[0]
 
 
-def _directed_guess(course: Course, model: softmax.Softmax, rows: Floats) -> Guess:
-    return model.guess(lessons.directed(course, rows))
+def _predict_softmax(model: regression.SoftmaxModel, metric: Metric, rows: Floats) -> ModelOutput:
+    return model.predict(normalized(rows, metric))

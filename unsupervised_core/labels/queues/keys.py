@@ -1,7 +1,9 @@
-"""A queue's `key`: names an item in a way that a spreadsheet leaves alone.
+"""A queue's `key`, which names an item in a way that a spreadsheet leaves alone.
 
-`k12-9f3a1c-bcdfg` is the item's integer key, the check of its content, and a seal over both that
-only this store and its copies give.
+A spreadsheet saves the id 007 as 7, which may be another item's. The key `k12-9f3a1c-bcdfg` is the
+item's integer key, the first digits of its content hash, and a checksum over both and the store's
+first run. It finds an item that was renamed or edited since, and only this store and its copies
+accept it.
 """
 
 import re
@@ -12,22 +14,21 @@ import pyarrow.compute as pc
 
 from unsupervised_core.store.commits import read_commit
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.labels import checks
 from unsupervised_core.store.manifest import Manifest
 
+CHECK_DIGITS = 6  # of the content hash
 # No digit, which dragging a cell would count up, and no vowel, so that no word appears.
-_LETTERS = "bcdfghjklmnpqrstvwxz"
-_LENGTH = 5
-_WRITTEN = re.compile(rf"k([0-9]{{1,18}})-([0-9a-f]+)-([{_LETTERS}]{{{_LENGTH}}})")
+_LETTERS, _CHECKSUM_LENGTH = "bcdfghjklmnpqrstvwxz", 5
+_KEY = re.compile(rf"k([0-9]{{1,18}})-([0-9a-f]+)-([{_LETTERS}]{{{_CHECKSUM_LENGTH}}})")
 _NO_ITEM = -1
-_READ = pa.schema({"key": pa.int64(), "check": pa.string()})
 
 
-def write_keys(files: Files, items: pa.Table) -> pa.Array:
-    """Spell the keys of items that are given as key and hash."""
-    store = _identity(files)
-    pairs = zip(items["key"].to_pylist(), checks(items["hash"]).to_pylist(), strict=True)
-    return pa.array([f"k{n}-{check}-{_seal(store, n, check)}" for n, check in pairs], pa.string())
+def format_keys(files: Files, items: pa.Table) -> pa.Array:
+    """The queue keys of items that are given as `key` and `hash`."""
+    store = read_commit(files, 1).run
+    checks = (digest.hex()[:CHECK_DIGITS] for digest in items["hash"].to_pylist())
+    pairs = zip(items["key"].to_pylist(), checks, strict=True)
+    return pa.array([f"k{n}-{it}-{_checksum(store, n, it)}" for n, it in pairs], pa.string())
 
 
 def with_queue_keys(files: Files, manifest: Manifest, rows: pa.Table) -> pa.Table:
@@ -37,42 +38,37 @@ def with_queue_keys(files: Files, manifest: Manifest, rows: pa.Table) -> pa.Tabl
         files.read_table(it.content, ["key", "hash"]).filter(listed) for it in manifest.segments
     )
     items = items.take(pc.index_in(rows["key"], items["key"].combine_chunks()))
-    return rows.drop_columns("key").append_column("key", write_keys(files, items))
+    return rows.drop_columns("key").append_column("key", format_keys(files, items))
 
 
-def read_keys(files: Files, cells: pa.ChunkedArray) -> pa.Table:
-    """Each cell's key and check, which are null if it is empty.
+def parse_keys(files: Files, cells: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
+    """Each cell's integer key and content check, which are null if the cell is empty.
 
-    A key that this store did not give names no item, so its row counts only where the id and the
-    check agree. What is no key at all has a check that nothing agrees with.
+    A key with a wrong checksum names no item, so its row counts only where both the id and the
+    check agree. A cell that is no key at all gets a check that nothing agrees with.
     """
     if cells.null_count == len(cells):
-        return pa.table([pa.nulls(len(cells), kind) for kind in _READ.types], schema=_READ)
-    store = _identity(files)
+        return pa.nulls(len(cells), pa.int64()), pa.nulls(len(cells), pa.string())
+    store = read_commit(files, 1).run
 
-    def read(cell: str | None) -> tuple[int | None, str | None]:
-        if not (found := _match(cell)):
+    def parse(cell: str | None) -> tuple[int | None, str | None]:
+        if not (found := match_key(cell)):
             return (_NO_ITEM, "") if cell and cell.strip() else (None, None)
-        number, check = int(found[1]), found[2]
-        return number if found[3] == _seal(store, number, check) else _NO_ITEM, check
+        key, check = int(found[1]), found[2]
+        return key if found[3] == _checksum(store, key, check) else _NO_ITEM, check
 
-    return pa.table(list(zip(*map(read, cells.to_pylist()), strict=True)), schema=_READ)
-
-
-def is_key(cell: str | None) -> bool:
-    return _match(cell) is not None
+    keys, checks = zip(*map(parse, cells.to_pylist()), strict=True)
+    return pa.array(keys, pa.int64()), pa.array(checks, pa.string())
 
 
-def _match(cell: str | None) -> re.Match[str] | None:
-    return _WRITTEN.fullmatch((cell or "").strip().lower())
+def match_key(cell: str | None) -> re.Match[str] | None:
+    return _KEY.fullmatch((cell or "").strip().lower())
 
 
-def _identity(files: Files) -> str:
-    """The id of the first run, which a store has in common with its copies alone."""
-    return read_commit(files, 1).run
-
-
-def _seal(store: str, number: int, check: str) -> str:
-    digest = blake2b(f"{store} {number} {check}".encode(), digest_size=8).digest()
+def _checksum(store: str, key: int, check: str) -> str:
+    digest = blake2b(f"{store} {key} {check}".encode(), digest_size=8).digest()
     value, base = int.from_bytes(digest), len(_LETTERS)
-    return "".join(_LETTERS[value // base**place % base] for place in range(_LENGTH))
+    return "".join(_LETTERS[value // base**place % base] for place in range(_CHECKSUM_LENGTH))
+
+
+write_keys = format_keys  # TEMPORARY

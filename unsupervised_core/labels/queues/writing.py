@@ -1,4 +1,4 @@
-"""Write a queue for people to label."""
+"""Write a queue for people to label, without destroying a file that somebody still needs."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,44 +9,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.job import Job
 from unsupervised_core.labels.current import CurrentLabels
-from unsupervised_core.labels.queues import contents, label_studio, overwriting, sheets
-from unsupervised_core.labels.queues.contents import Queue
-from unsupervised_core.labels.queues.known import known_labels
+from unsupervised_core.labels.importing.cleaning import clean_labels, stored_labels
+from unsupervised_core.labels.importing.columns import ColumnHints
+from unsupervised_core.labels.importing.reading import read_label_file
+from unsupervised_core.labels.queues import label_studio, spreadsheets
+from unsupervised_core.labels.queues.contents import MAX_TEXT_LENGTH, fetch_queue
+from unsupervised_core.labels.records import Work
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.formats import SHEET_ROWS
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.outfile import checked_target, replacing
-from unsupervised_core.store.work import Work
+from unsupervised_core.store.output_files import SHEET_ROWS, checked_target, replacing
 
 SUFFIXES = (".csv", ".xlsx", ".json")
-_MOST_ROWS = {".xlsx": SHEET_ROWS, ".json": label_studio.MAX_TASKS}
-_MOST_CHOICES = 2000  # the commonest; nobody finds a label in a longer list
-_DIGITS = 6  # of a suggested quantity
+_MAX_CHOICES = 2000  # the commonest; nobody finds a label in a longer list
+_DIGITS = {"suggestion": 6, "confidence": 3}
+_REMEDY = "choose another --to, or pass --overwrite"
 
 
 @dataclass(frozen=True)
-class Written:
-    path: Path
-    config: Path | None = None  # Label Studio's labelling config
-    notes: tuple[str, ...] = ()  # sentences for the person
+class Picked:
+    """The queue that `pick` wrote."""
 
-
-def check_target(
-    files: Files, manifest: Manifest, to: str, *, budget: int = 0, overwrite: bool = False
-) -> Path:
-    """Refuse a place that cannot take so many items, or where a queue would destroy something."""
-    target = checked_target(files, manifest, to, SUFFIXES)
-    suffix = target.suffix.lower()
-    if min(budget, manifest.counts.items) > (most := _MOST_ROWS.get(suffix, budget)):
-        raise InputError(
-            f"A {suffix} queue holds {most:,} items. Lower --budget, or write a .csv file."
-        )
-    if not overwrite:
-        overwriting.check_spent(files, manifest, target)
-        if suffix == ".json":
-            overwriting.check_untouched(target.with_suffix(".xml"))
-    return target
+    ids: tuple[str, ...]
+    """The items in the queue's order. They are fewer than the budget if no more were left."""
+    path: Path | None = None
+    """The queue, or None if nothing was left to pick."""
+    config: Path | None = None
+    """The labelling config, for Label Studio."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the person who labels."""
 
 
 def write_queue(
@@ -58,39 +52,79 @@ def write_queue(
     *,
     classes: Sequence[str] = (),
     overwrite: bool = False,
-) -> Written:
-    """Write items, given as key, id, cluster and perhaps suggestion and confidence.
+) -> Picked:
+    """Write items that are given as key, id, cluster and perhaps suggestion and confidence.
 
     `classes` are offered beside the labels that the store has.
     """
     target = check_target(files, manifest, to, budget=len(rows), overwrite=overwrite)
-    queue = contents.fetch(files, manifest, rows)
-    known = known_labels(files, work)
+    queue, ids = fetch_queue(files, manifest, rows), tuple(rows["id"].to_pylist())
     queue = replace(queue, items=_rounded(queue.items))
     is_quantity = not classes and _is_quantity(files, work, queue.items)
-    choices = () if is_quantity else _choices(known, classes, queue)
-    if target.suffix.lower() == ".json":
-        form = label_studio.Form.of(queue, choices, is_quantity)
-        return _for_label_studio(queue, form, manifest.job["inputs"], target)
-    with replacing(target) as partial:
-        if target.suffix.lower() == ".csv":
-            sheets.write_csv_queue(queue, partial)
-        else:
-            images, side = queue.images, sheets.PICTURE_SIDE
-            pictures = [] if images is None else contents.pictures(images, queue.layout, side)
-            sheets.write_xlsx_queue(queue, choices, pictures, partial)
-    return Written(target)
-
-
-def _for_label_studio(
-    queue: Queue, form: label_studio.Form, inputs: Sequence[str], target: Path
-) -> Written:
-    config = target.with_suffix(".xml")
+    choices = (
+        [] if is_quantity else _choices(stored_labels(files, work.labels), classes, queue.items)
+    )
+    if (suffix := target.suffix.lower()) != ".json":
+        with replacing(target) as partial:
+            if suffix == ".csv":
+                spreadsheets.write_csv_queue(queue, partial)
+            else:
+                spreadsheets.write_xlsx_queue(queue, choices, partial)
+        return Picked(ids, target)
+    config, form = target.with_suffix(".xml"), label_studio.Form.of(queue, choices, is_quantity)
     with replacing(config) as xml, replacing(target) as tasks:
-        notes = label_studio.write_tasks(queue, form, inputs, tasks)
+        notes = label_studio.write_tasks(queue, form, manifest.job["inputs"], tasks)
         xml.write_text(label_studio.config(form), encoding="utf-8")
     first = f"In Label Studio, paste {config} as the labelling config, then import {target}."
-    return Written(target, config, (first, *notes))
+    return Picked(ids, target, config, (first, *notes))
+
+
+def check_target(
+    files: Files, manifest: Manifest, to: str, *, budget: int = 0, overwrite: bool = False
+) -> Path:
+    """Refuse a format that cannot hold so many items, and a file that would be a loss."""
+    target = checked_target(files, manifest, to, SUFFIXES)
+    suffix, config = target.suffix.lower(), target.with_suffix(".xml")
+    limit = {".xlsx": SHEET_ROWS, ".json": SIZES.label_studio_tasks}.get(suffix, budget)
+    if min(budget, manifest.counts.items) > limit:
+        raise InputError(
+            f"A {suffix} queue holds {limit:,} items. Lower --budget, or write a .csv file."
+        )
+    if overwrite:
+        return target
+    if target.is_dir():
+        raise InputError(f"{target} is a folder. Choose another --to.")
+    if target.exists() and target.stat().st_size > len("[\n]\n"):  # more than an empty task list
+        _check_is_imported(files, manifest, target)
+    if suffix == ".json" and config.exists() and not label_studio.is_unedited(config):
+        raise InputError(
+            f"The labelling config would replace {config}, which somebody has written or edited. "
+            f"Move it, {_REMEDY}."
+        )
+    return target
+
+
+def _check_is_imported(files: Files, manifest: Manifest, target: Path) -> None:
+    """Refuse an existing file, unless it is a queue and the store has all its labels."""
+    try:
+        job = Job(inputs=target, out=files.root)
+        file = read_label_file(job, ColumnHints(manifest.features.layout))
+    except InputError:
+        file = None
+    if not (file and file.columns.key):
+        raise InputError(f"{target} exists, and does not read as a queue. Move it, {_REMEDY}.")
+    labels, lacking = current(files).section(Work).labels, file.given
+    if len(lacking):
+        lacking = clean_labels(files, manifest, labels, file).given.select(["key", "id", "label"])
+        for part in labels.history if labels else ():  # It has labels that were corrected, too.
+            recorded = files.read_table(part, ["key", "id", "label"])
+            for columns in ["key", "label"], ["id", "label"]:
+                lacking = lacking.join(recorded.select(columns), columns, join_type="left anti")
+    if count := len(lacking) + len(file.broken):
+        raise InputError(
+            f"{target} holds {count:,} label(s) that the store lacks. "
+            f"Take them in with `unsupervised label import`, {_REMEDY}."
+        )
 
 
 def _is_quantity(files: Files, work: Work, items: pa.Table) -> bool:
@@ -100,18 +134,18 @@ def _is_quantity(files: Files, work: Work, items: pa.Table) -> bool:
     return CurrentLabels.of(files, work).task == "quantities"
 
 
-def _choices(known: Counter[str], classes: Sequence[str], queue: Queue) -> list[str]:
-    labels = sorted(known, key=lambda label: (-known[label], label))[:_MOST_CHOICES]
-    if "suggestion" in queue.items.column_names:
-        labels += pc.unique(queue.items["suggestion"]).drop_null().cast(pa.string()).to_pylist()
+def _choices(known: Counter[str], classes: Sequence[str], items: pa.Table) -> list[str]:
+    labels = sorted(known, key=lambda label: (-known[label], label))[:_MAX_CHOICES]
+    if "suggestion" in items.column_names:
+        labels += pc.unique(items["suggestion"]).drop_null().cast(pa.string()).to_pylist()
     labels += filter(None, map(str.strip, classes))
-    fitting = {label for label in labels if len(label) <= contents.TEXT_LENGTH}
+    fitting = {label for label in labels if len(label) <= MAX_TEXT_LENGTH}
     return sorted(fitting, key=lambda label: (label.casefold(), label))
 
 
 def _rounded(items: pa.Table) -> pa.Table:
-    """Numbers of a length that people read. A column with nothing to say is left out."""
-    for name, digits in (("suggestion", _DIGITS), ("confidence", 3)):
+    """Shorten the numbers to what people read, and leave out a column that is all null."""
+    for name, digits in _DIGITS.items():
         if name not in items.column_names:
             continue
         column, items = items[name], items.drop_columns(name)

@@ -1,4 +1,4 @@
-"""Split a store into train, validation and test."""
+"""`uc.split`: split a store into train, validation and test."""
 
 import math
 import os
@@ -7,35 +7,39 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from unsupervised_core.arguments import checked
-from unsupervised_core.engine.executor import compute
 from unsupervised_core.engine.tasks import call
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.context import Desk
-from unsupervised_core.labels.predict.step import follow_predictions
-from unsupervised_core.labels.split import step as splitting
+from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.current import count_values, read_given
+from unsupervised_core.labels.predict.stage import update_predictions
+from unsupervised_core.labels.records import SPLIT_NAMES, Work
+from unsupervised_core.labels.split.stage import split_afresh
 from unsupervised_core.labels.summary import label_facts
-from unsupervised_core.labels.transaction import Workers, sit
-from unsupervised_core.store.files import Files
-from unsupervised_core.store.splits import NAMES
-from unsupervised_core.store.sql import query
-from unsupervised_core.store.work import Work
-from unsupervised_core.types import Progress, StoredFile, no_progress
+from unsupervised_core.labels.transaction import transact
+from unsupervised_core.types import Progress, no_progress
 
-RATIOS = (0.8, 0.1, 0.1)
+_DEFAULT_RATIOS = (0.8, 0.1, 0.1)
 
 
 @dataclass(frozen=True)
 class Split:
-    """The counts are by split: train, validation, test and excluded."""
+    """How a store is split."""
 
     ratios: tuple[float, float, float]
     items: Mapping[str, int]
-    labelled: Mapping[str, int]  # by people
-    leaks: int  # items that have become near duplicates of another side's since they got theirs
-    changed: bool  # False if the store was split already
-    predicted_again: bool  # from the labels in train alone
-    facts: Mapping[str, str]  # the state of the labels and predictions, in lines by their titles
-    near_duplicates: bool  # whether the run looked for them; else only copies stay together
+    """The items in each of train, validation, test and excluded."""
+    labelled: Mapping[str, int]
+    """Those of them that people have labelled."""
+    leaks: int
+    """Items that have become near duplicates of another split's since they were assigned."""
+    changed: bool
+    """False if the store was split already."""
+    predicted_again: bool
+    """Whether the predictions were made again, from the labels in train alone."""
+    facts: Mapping[str, str]
+    """Lines on the labels and the predictions, by title."""
+    near_duplicates: bool
+    """Whether the run has a neighbour graph. Without one, only copies stay together."""
 
 
 @checked
@@ -51,33 +55,49 @@ def split(
 ) -> Split:
     """Give each item a split, which later runs keep and extend to their new items.
 
-    `ratios` is such as "80/10/10" or (8, 1, 1). A store that is split stays so unless `reshuffle`.
+    Near duplicates share a split, even a long chain of them such as the frames of a film. Each
+    cluster is split in the ratios, to about one item. So are the labelled items, but train first
+    gets one label of each class if its share has room. A quantity's value has no say in its split.
+
+    Args:
+        store: The store's folder or URL.
+        ratios: The shares of train, validation and test, such as "80/10/10" (the default) or
+            (8, 0, 2).
+        reshuffle: Split afresh. Otherwise a store that is split stays so, and refuses new ratios.
+        workers: As in `pick`, like `memory_limit`, `scheduler` and `progress`.
     """
     wanted = None if ratios is None else parse_ratios(ratios)
 
-    def step(desk: Desk, seen: Work) -> tuple[Work, Split]:
-        work, last = seen, seen.splits.ratios if seen.splits else None
+    def step(context: LabelContext, before: Work) -> tuple[Work, Split]:
+        work, last = before, before.splits.ratios if before.splits else None
         if last is None or reshuffle:
-            work = follow_predictions(desk, splitting.split(desk, work, wanted or last or RATIOS))
+            work = split_afresh(context, work, wanted or last or _DEFAULT_RATIOS)
+            work = update_predictions(context, work)
         elif wanted not in (None, last):
             raise InputError(
-                f"The store is split {spell(last)} already. Other ratios would move items between "
-                "the sides, so that a model trained so far may have seen the new test items. To "
-                "split afresh all the same, add --reshuffle."
+                f"The store is split {format_ratios(last)} already. Other ratios would move items "
+                "between the splits, so that a model trained so far may have seen the new test "
+                "items. To split afresh all the same, add --reshuffle."
             )
         assert work.splits
+        segments = [it for it in context.segments(work) if it.labels and it.labels.rows]
+        tasks, sizes = (
+            [call(_labels_by_split, it) for it in segments],
+            [it.items.rows for it in segments],
+        )
+        labelled = sum(context.executor.compute(tasks, "Counting labels", sizes), Counter[str]())
         return work, Split(
             ratios=work.splits.ratios,
             items=work.splits.counts,
-            labelled=_labelled(desk, work),
+            labelled={name: labelled[name] for name in SPLIT_NAMES},
             leaks=work.splits.leaks,
-            changed=work != seen,
-            predicted_again=work.predictions != seen.predictions,
+            changed=work != before,
+            predicted_again=work.predictions != before.predictions,
             facts=label_facts(work),
-            near_duplicates=bool(desk.manifest.job["neighbors"]),
+            near_duplicates=bool(context.manifest.job["neighbors"]),
         )
 
-    return sit(store, step, Workers(workers, memory_limit, scheduler), progress)
+    return transact(store, step, progress, workers, memory_limit, scheduler)
 
 
 def parse_ratios(ratios: str | Sequence[float]) -> tuple[float, float, float]:
@@ -86,7 +106,7 @@ def parse_ratios(ratios: str | Sequence[float]) -> tuple[float, float, float]:
         numbers = [float(part) for part in parts]
     except (TypeError, ValueError):
         numbers = []
-    if len(numbers) != len(RATIOS) or min(numbers) < 0 or not 0 < sum(numbers) < math.inf:
+    if len(numbers) != 3 or min(numbers) < 0 or not 0 < sum(numbers) < math.inf:
         raise InputError(
             f"--ratios cannot be {ratios!r}. Give the shares of train, validation and test, such "
             "as 80/10/10, or 80/0/20 for no validation."
@@ -96,29 +116,12 @@ def parse_ratios(ratios: str | Sequence[float]) -> tuple[float, float, float]:
     return train, validation, test
 
 
-def spell(ratios: Sequence[float]) -> str:
+def format_ratios(ratios: Sequence[float]) -> str:
     return "/".join(f"{100 * it:.4g}" for it in ratios)
 
 
-def _labelled(desk: Desk, work: Work) -> dict[str, int]:
-    both = (
-        zip(work.labels.live, work.splits.live, strict=True) if work.labels and work.splits else ()
-    )
-    pairs = [(labels, splits) for labels, splits in both if labels.rows]
-    counts = compute(
-        [call(_count, desk.space.files, *pair) for pair in pairs],
-        [labels.rows for labels, _ in pairs],
-        desk.progress,
-        "Counting labels",
-    )
-    total: Counter[str] = sum(counts, Counter())
-    return {name: total[name] for name in NAMES}
-
-
-def _count(files: Files, labels: StoredFile, splits: StoredFile) -> Counter[str]:
-    found = query(
-        "select split, count(*) as count from splits semi join labels using (key) group by split",
-        labels=files.read_table(labels, ["key"]),
-        splits=files.read_table(splits, ["key", "split"]),
-    )
-    return Counter({row["split"]: row["count"] for row in found.to_pylist()})
+def _labels_by_split(segment: SegmentFiles) -> Counter[str]:
+    assert segment.splits
+    rows = segment.files.read_table(segment.splits, ["key", "split"])
+    labels = read_given(segment.files, segment.labels, rows["key"].combine_chunks())
+    return count_values(rows["split"].filter(labels.is_valid()))

@@ -1,7 +1,12 @@
-"""Choose sides: train, validation or test. Near duplicates share one, and the rest are dealt."""
+"""Propagate splits along near-duplicate links, and stratify the items that remain unassigned.
 
-from dataclasses import dataclass
-from typing import TypeAlias
+The stratification is greedy, like that of scikit-learn's `StratifiedGroupKFold`. It keeps each
+split's deficit, the items that it is short of its share, both within each cluster and overall. Each
+group goes to the split with the largest deficit. What rounding leaves over passes to the next
+cluster and the next night, so clusters of two or three items fill validation and test too.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,111 +14,105 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Doubles, Integers
 
-Shares: TypeAlias = NDArray[np.float64]  # (..., SIDES)
+# A split is its index in SPLIT_NAMES. Up to test, a higher one is costlier to lose items of.
+SPLITS = 3
+TRAIN, EXCLUDED, UNASSIGNED = 0, 3, -1
 
-SIDES = 3  # 0 to 2, in rising order of how much it costs to lose an item of theirs
-TRAIN, EXCLUDED = 0, 3
-OPEN = -1  # no side yet
-
-# How far what is owed overall may outweigh what is owed within the cluster, in items. Half an item
-# is enough to round small clusters in turn. Labels are few, and other items make up for them.
-_OVERALL_PULL = 0.5
-_LABELLED_PULL = 2.0
+# How far the overall deficit may outweigh a cluster's, in items. Half an item is enough to round
+# small clusters in turn. Labels are few, and the unlabelled items make up for them.
+_OVERALL_WEIGHT, _LABELLED_WEIGHT = 0.5, 2.0
 
 
-@dataclass(frozen=True)
-class Settled:
-    sides: Integers  # OPEN where a new node is free to be dealt
-    roots: Integers  # the first of the open nodes that each must be dealt with
-    leaks: NDArray[np.bool_]  # old nodes that give way to a near duplicate on another side
+class LinkedSplits(NamedTuple):
+    splits: Integers  # UNASSIGNED where a new node is left to the stratification
+    roots: Integers  # for such a node, the first node of its connected component
+    leaks: NDArray[np.bool_]  # old nodes that yield to a near duplicate in a costlier split
 
 
-def settle(sides: Integers, new: NDArray[np.bool_], links: Integers) -> Settled:
-    """Give the new nodes of a graph the sides that their links leave them. Older nodes come first.
+def propagate_splits(splits: Integers, new: NDArray[np.bool_], links: Integers) -> LinkedSplits:
+    """Give new nodes the splits of the nodes that (m, 2) links join them to. Old nodes come first.
 
-    `links` is (m, 2). A new node starts with its group's side, if that has one. One that is drawn
-    to two sides is excluded, and from then on draws nobody.
+    A new node starts with its group's split, if that has one. A node that is linked to two splits
+    is excluded, and passes nothing on. An old node never changes its split.
     """
     one, other = np.concatenate([links, links[:, ::-1]]).T
-    leaks = np.zeros(len(sides), bool)
-    leaks[one[~new[one] & ~new[other] & _is_side(sides[other]) & (sides[one] < sides[other])]] = (
-        True
-    )
+    leaks = np.zeros(len(splits), bool)
+    both_old = ~new[one] & ~new[other]
+    leaks[one[both_old & is_split(splits[other]) & (splits[one] < splits[other])]] = True
 
-    drawn = _bits(sides)
-    from_old = new[one] & ~new[other] & ~leaks[other]
-    np.bitwise_or.at(drawn, one[from_old], _bits(sides[other[from_old]]))
-    sides = np.where(new & (sides != EXCLUDED), _side_of(drawn), sides)
-    apart = _is_side(sides[one]) & _is_side(sides[other]) & (sides[one] != sides[other])
-    sides[one[apart & new[one] & new[other] & (one > other)]] = EXCLUDED
+    linked, from_old = _to_mask(splits), new[one] & ~new[other] & ~leaks[other]
+    np.bitwise_or.at(linked, one[from_old], _to_mask(splits[other[from_old]]))
+    splits = np.where(new & (splits != EXCLUDED), _from_mask(linked), splits)
+    differ = is_split(splits[one]) & is_split(splits[other]) & (splits[one] != splits[other])
+    splits[one[differ & new[one] & new[other] & (one > other)]] = EXCLUDED
 
-    free = (sides[one] == OPEN) & (sides[other] == OPEN)
-    graph = coo_array((np.ones(free.sum()), (one[free], other[free])), shape=(len(sides),) * 2)
-    parts = connected_components(graph, directed=False)[1]
-    drawn, touching = np.zeros(len(sides), np.int64), (sides[one] == OPEN) & new[other]
-    np.bitwise_or.at(drawn, parts[one[touching]], _bits(sides[other[touching]]))
-    sides = np.where(sides == OPEN, _side_of(drawn)[parts], sides)
-    return Settled(sides, np.unique(parts, return_index=True)[1][parts], leaks)
+    free = (splits[one] == UNASSIGNED) & (splits[other] == UNASSIGNED)
+    graph = coo_array((np.ones(free.sum()), (one[free], other[free])), shape=(len(splits),) * 2)
+    components = connected_components(graph, directed=False)[1]
+    linked, from_new = np.zeros(len(splits), np.int64), (splits[one] == UNASSIGNED) & new[other]
+    np.bitwise_or.at(linked, components[one[from_new]], _to_mask(splits[other[from_new]]))
+    splits = np.where(splits == UNASSIGNED, _from_mask(linked)[components], splits)
+    return LinkedSplits(splits, np.unique(components, return_index=True)[1][components], leaks)
 
 
-def _is_side(sides: Integers) -> NDArray[np.bool_]:
-    return (sides >= 0) & (sides < SIDES)
+def is_split(splits: Integers) -> NDArray[np.bool_]:
+    return (splits >= 0) & (splits < SPLITS)
 
 
-def _bits(sides: Integers) -> Integers:
-    return np.where(_is_side(sides), 1 << np.maximum(sides, 0), 0)
+def _to_mask(splits: Integers) -> Integers:
+    return np.where(is_split(splits), 1 << np.maximum(splits, 0), 0)
 
 
-def _side_of(bits: Integers) -> Integers:
-    return np.array([OPEN, 0, 1, EXCLUDED, 2, EXCLUDED, EXCLUDED, EXCLUDED])[bits]
+def _from_mask(masks: Integers) -> Integers:
+    return np.array([UNASSIGNED, 0, 1, EXCLUDED, 2, EXCLUDED, EXCLUDED, EXCLUDED])[masks]
 
 
-def owed(counts: Integers, ratios: Shares) -> Shares:
-    """How many items each side is short of its share. `counts` is (..., SIDES)."""
+def deficits(counts: Integers, ratios: Doubles) -> Doubles:
+    """How many items each split is short of its share. `counts` is (..., SPLITS)."""
     return counts.sum(axis=-1, keepdims=True) * ratios - counts
 
 
 @kernel
-def deal(
+def stratify(
     clusters: Integers,
     sizes: Integers,
     labelled: Integers,
     pinned: NDArray[np.bool_],
-    ratios: Shares,
-    unpinned: Shares,
-    within: Shares,
-    overall: Shares,
+    ratios: Doubles,
+    unpinned_ratios: Doubles,
+    by_cluster: Doubles,
+    overall: Doubles,
 ) -> Integers:
-    """Give each unit in turn to the side that is owed most, and keep the accounts in place.
+    """Assign each group in turn, and update the deficits `by_cluster` and `overall` in place.
 
-    A unit has `sizes` items, of which some are `labelled`, and may be `pinned` to train. `within`
-    is what each cluster owes the sides; `overall` is (2, SIDES): what all items owe them, and what
-    the labelled ones do. The free labels make up for the pinned ones, by the ratios `unpinned`.
+    A group has `sizes` items, of which some are `labelled`, and may be `pinned` to train. `overall`
+    is (2, SPLITS): the deficits among all items, and among the labelled ones. The other labels make
+    up for the pinned ones, by following `unpinned_ratios`.
     """
-    sides = np.full(len(sizes), TRAIN, np.int64)
-    # Free labels keep their own account in each cluster. The unlabelled items even that out.
-    among_free = within.copy()
-    for unit in range(len(sizes)):
-        cluster, size, best = clusters[unit], sizes[unit], -np.inf
-        is_free_label = labelled[unit] > 0 and not pinned[unit]
-        local, total, pull = within[cluster], overall[0], _OVERALL_PULL
-        for side in range(SIDES):
-            local[side] += size * ratios[side]
-            total[side] += size * ratios[side]
-        if is_free_label:
-            local, total, pull = among_free[cluster], overall[1], _LABELLED_PULL
-            for side in range(SIDES):
-                local[side] += size * unpinned[side]
-                total[side] += labelled[unit] * unpinned[side]
-        for side in range(0 if pinned[unit] else SIDES):
-            claim = local[side] + min(max(total[side], -pull), pull)
-            if ratios[side] > 0 and claim > best:
-                sides[unit], best = side, claim
-        within[cluster, sides[unit]] -= size
-        overall[0, sides[unit]] -= size
-        if is_free_label:
-            local[sides[unit]] -= size
-            total[sides[unit]] -= labelled[unit]
-    return sides
+    splits = np.full(len(sizes), TRAIN, np.int64)
+    # Unpinned labels have deficits of their own in each cluster. Unlabelled items even those out.
+    labels_by_cluster = by_cluster.copy()
+    for group in range(len(sizes)):
+        cluster, size, best = clusters[group], sizes[group], -np.inf
+        is_unpinned_label = labelled[group] > 0 and not pinned[group]
+        local, total, limit = by_cluster[cluster], overall[0], _OVERALL_WEIGHT
+        for split in range(SPLITS):
+            local[split] += size * ratios[split]
+            total[split] += size * ratios[split]
+        if is_unpinned_label:
+            local, total, limit = labels_by_cluster[cluster], overall[1], _LABELLED_WEIGHT
+            for split in range(SPLITS):
+                local[split] += size * unpinned_ratios[split]
+                total[split] += labelled[group] * unpinned_ratios[split]
+        for split in range(0 if pinned[group] else SPLITS):
+            deficit = local[split] + min(max(total[split], -limit), limit)
+            if ratios[split] > 0 and deficit > best:
+                splits[group], best = split, deficit
+        by_cluster[cluster, splits[group]] -= size
+        overall[0, splits[group]] -= size
+        if is_unpinned_label:
+            local[splits[group]] -= size
+            total[splits[group]] -= labelled[group]
+    return splits

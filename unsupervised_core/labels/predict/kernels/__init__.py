@@ -1,1 +1,20 @@
-"""Arrays in, arrays out: no Dask and no files."""
+"""The models' arithmetic: arrays in, arrays out. A target is a class's number, or a quantity."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from unsupervised_core.types import Doubles, Floats
+
+
+@dataclass(frozen=True)
+class ModelOutput:
+    """What any of the models predicts for some rows."""
+
+    targets: Doubles
+    confidence: Floats  # from 0 to 1, and not calibrated; NaN for a quantity
+
+    @classmethod
+    def of_quantities(cls, values: Doubles) -> Self:
+        return cls(values, np.full(len(values), np.nan, np.float32))

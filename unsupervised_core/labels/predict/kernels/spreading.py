@@ -1,8 +1,9 @@
-"""Let labels flow along the neighbour graph. An item keeps only its few strongest classes.
+"""Label propagation over the k-NN graph (Zhu and Ghahramani, 2002), with sparse scores.
 
-In each sweep an unlabelled item takes the weighted mean of its neighbours' scores, and a labelled
-one keeps its own (Zhu and Ghahramani, 2002). The sweeps stop long before the scores settle: with
-few labels, settled scores are the same everywhere.
+In each sweep an unlabelled item takes the weighted mean of its neighbours' class scores, and a
+labelled item keeps its own. An item stores only its four strongest classes, so memory does not grow
+with the number of classes. The sweeps stop long before the scores converge: with few labels, the
+converged scores are the same everywhere.
 """
 
 from __future__ import annotations
@@ -13,71 +14,73 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from unsupervised_core.labels.predict.kernels.prediction import Guess
+from unsupervised_core.labels.predict.kernels import ModelOutput
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.types import Floats, Integers
+from unsupervised_core.types import Doubles, Floats, Integers
 
-KEPT = 4  # classes an item; keeping all of them gains less than 0.1 points of accuracy
+KEPT_CLASSES = 4  # per item; keeping all of them gains less than 0.1 points of accuracy
 # The farthest neighbour counts e⁻⁴ times as much as a copy. Equal weights lose up to 4 points
 # where classes differ in size.
-_SHARPNESS = 4
-_FAINTEST = 1e-30  # Below it, float32 turns slow and then runs out.
-# A class with many labels drowns its neighbours, so each is weighed against its whole score. This
-# goes half of the way to the class sizes that the labels show, after so many more for each class.
-_EVEN_LABELS = 10
+_LINK_DECAY = 4
+_MIN_SCORE = 1e-30  # Below it, float32 turns slow and then underflows.
+# A class with many labels drowns its neighbours. So class mass normalisation moves each class's
+# total score half of the way to its share of the labels, after adding so many to every class.
+_PRIOR_LABELS = 10
 # An item whose scores add up to this share of the mean has its confidence halved: far from every
 # label, the strongest class may be the only one that arrived.
 _FAINT_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Scores:
-    """Each item's strongest classes, strongest first. A score of 0 marks an empty place."""
+class ClassScores:
+    """Each item's strongest classes, strongest first. A score of 0 marks an empty slot."""
 
-    classes: NDArray[np.int32]  # (n, KEPT)
-    values: Floats  # (n, KEPT); they shrink with every step from a label
+    classes: NDArray[np.int32]  # (n, KEPT_CLASSES)
+    values: Floats  # (n, KEPT_CLASSES); they shrink with every step from a label
 
     @classmethod
-    def blank(cls, items: int) -> Scores:
-        return cls(np.zeros((items, KEPT), np.int32), np.zeros((items, KEPT), np.float32))
+    def blank(cls, items: int) -> ClassScores:
+        return cls(
+            np.zeros((items, KEPT_CLASSES), np.int32), np.zeros((items, KEPT_CLASSES), np.float32)
+        )
 
-    def __getitem__(self, items: Integers | slice) -> Scores:
-        return Scores(self.classes[items], self.values[items])
+    def __getitem__(self, items: Integers | slice) -> ClassScores:
+        return ClassScores(self.classes[items], self.values[items])
 
-    def __setitem__(self, items: Integers | slice, scores: Scores) -> None:
+    def __setitem__(self, items: Integers | slice, scores: ClassScores) -> None:
         self.classes[items], self.values[items] = scores.classes, scores.values
 
-    def mass(self, classes: int) -> NDArray[np.float64]:
-        """Each class's whole score."""
+    def mass(self, classes: int) -> Doubles:
+        """Each class's total score."""
         return np.bincount(self.classes.ravel(), self.values.ravel(), classes).astype(np.float64)
 
 
 @dataclass(frozen=True)
-class Classes:
-    """Turns class numbers into scores, and back."""
+class ClassCoding:
+    """Turns class numbers into scores, and scores into predictions."""
 
-    counts: Integers  # of labels
+    counts: Integers  # the labels of each class
 
     def __len__(self) -> int:
         return len(self.counts)
 
-    def scores(self, targets: NDArray[np.float64]) -> Scores:
-        scores = Scores.blank(len(targets))
+    def encode(self, targets: Doubles) -> ClassScores:
+        scores = ClassScores.blank(len(targets))
         scores.classes[:, 0], scores.values[:, 0] = targets, 1
         return scores
 
-    def read(self, scores: Scores, mean: NDArray[np.float64]) -> Guess:
+    def decode(self, scores: ClassScores, mean: Doubles) -> ModelOutput:
         """`mean` is each class's score, averaged over all items."""
-        expected = (self.counts + _EVEN_LABELS) / (self.counts + _EVEN_LABELS).sum()
-        gains = np.sqrt(expected * mean.sum() / np.maximum(mean, _FAINTEST))
+        expected = (self.counts + _PRIOR_LABELS) / (self.counts + _PRIOR_LABELS).sum()
+        gains = np.sqrt(expected * mean.sum() / np.maximum(mean, _MIN_SCORE))
         values = scores.values * gains[scores.classes]
         best = np.take_along_axis(scores.classes, values.argmax(axis=1)[:, None], axis=1)
         confidence = values.max(axis=1) / (values.sum(axis=1) + _FAINT_SHARE * mean.sum())
-        return Guess(best[:, 0].astype(np.float64), confidence.astype(np.float32))
+        return ModelOutput(best[:, 0].astype(np.float64), confidence.astype(np.float32))
 
 
 @dataclass(frozen=True)
-class Range:
+class QuantityCoding:
     """A quantity spreads as a blend of two classes: the least label and the greatest."""
 
     low: float
@@ -86,28 +89,28 @@ class Range:
     def __len__(self) -> int:
         return 2
 
-    def scores(self, targets: NDArray[np.float64]) -> Scores:
+    def encode(self, targets: Doubles) -> ClassScores:
         shares = (targets - self.low) / (self.high - self.low or 1)
-        scores, upper = Scores.blank(len(targets)), shares > 0.5
+        scores, upper = ClassScores.blank(len(targets)), shares > 0.5
         scores.classes[:, 0], scores.classes[:, 1] = upper, ~upper
         scores.values[:, 0] = np.maximum(shares, 1 - shares)
         scores.values[:, 1] = np.minimum(shares, 1 - shares)
         return scores
 
-    def read(self, scores: Scores, mean: NDArray[np.float64]) -> Guess:
+    def decode(self, scores: ClassScores, mean: Doubles) -> ModelOutput:
         values = scores.values.astype(np.float64)
         shares = (values * scores.classes).sum(axis=1) / values.sum(axis=1)
-        return Guess.of_quantities(self.low + shares * (self.high - self.low))
+        return ModelOutput.of_quantities(self.low + shares * (self.high - self.low))
 
 
-def closeness(distances: Floats) -> Floats:
-    """(n, k) weights for each item's Euclidean distances, measured against its farthest."""
+def link_weights(distances: Floats) -> Floats:
+    """(n, k) Gaussian weights of Euclidean distances, scaled by each item's farthest neighbour."""
     farthest = distances[:, -1:]
     ratios = np.divide(distances, farthest, out=np.zeros_like(distances), where=farthest > 0)
-    return np.exp(-_SHARPNESS * np.nan_to_num(ratios, nan=1) ** 2)
+    return np.exp(-_LINK_DECAY * np.nan_to_num(ratios, nan=1) ** 2)
 
 
-def steps(
+def transition_matrix(
     rows: Integers, columns: Integers, weights: Floats, shape: tuple[int, int]
 ) -> sparse.csr_array:
     """The links as a matrix whose rows add up to 1. A link that is listed twice counts twice."""
@@ -116,51 +119,53 @@ def steps(
     return links
 
 
-def sweep(links: sparse.csr_array, free: Integers, scores: Scores, times: int) -> Scores:
-    """Update the items `free`. All others keep their scores."""
-    now, then = (Scores(scores.classes.copy(), scores.values.copy()) for _ in range(2))
+def sweep(
+    links: sparse.csr_array, unlabelled: Integers, scores: ClassScores, times: int
+) -> ClassScores:
+    """Update the `unlabelled` items so many times. All others keep their scores."""
+    current, previous = (ClassScores(scores.classes.copy(), scores.values.copy()) for _ in range(2))
     totals = np.zeros(scores.classes.max(initial=0) + 1, np.float32)
     for _ in range(times):
-        now, then = then, now
-        graph = links.indptr, links.indices, links.data
-        _sweep(*graph, free, then.classes, then.values, now.classes, now.values, totals)
-    return now
+        current, previous = previous, current
+        old, new = (previous.classes, previous.values), (current.classes, current.values)
+        _sweep(links.indptr, links.indices, links.data, unlabelled, *old, *new, totals)
+    return current
 
 
 @kernel
 def _sweep(
-    starts: Integers,
-    others: Integers,
+    indptr: Integers,
+    indices: Integers,
     weights: Floats,
-    free: Integers,
+    unlabelled: Integers,
     old_classes: NDArray[np.int32],
     old_values: Floats,
     classes: NDArray[np.int32],
     values: Floats,
     totals: Floats,
 ) -> None:
-    met = np.empty(len(totals), np.int32)
-    for item in free:
+    seen = np.empty(len(totals), np.int32)
+    for item in unlabelled:
         count = 0
-        for link in range(starts[item], starts[item + 1]):
-            other = others[link]
-            for place in range(KEPT):
-                share = weights[link] * old_values[other, place]
-                if share < _FAINTEST:
+        for link in range(indptr[item], indptr[item + 1]):
+            other = indices[link]
+            for slot in range(KEPT_CLASSES):
+                share = weights[link] * old_values[other, slot]
+                if share < _MIN_SCORE:
                     break
-                label = old_classes[other, place]
+                label = old_classes[other, slot]
                 if totals[label] == 0:
-                    met[count] = label
+                    seen[count] = label
                     count += 1
                 totals[label] += share
         values[item] = 0
-        for label in met[:count]:
-            total, place = totals[label], KEPT
+        for label in seen[:count]:
+            total, slot = totals[label], KEPT_CLASSES
             totals[label] = 0
-            while place and values[item, place - 1] < total:
-                place -= 1
-                if place < KEPT - 1:
-                    values[item, place + 1] = values[item, place]
-                    classes[item, place + 1] = classes[item, place]
-            if place < KEPT:
-                values[item, place], classes[item, place] = total, label
+            while slot and values[item, slot - 1] < total:
+                slot -= 1
+                if slot < KEPT_CLASSES - 1:
+                    values[item, slot + 1] = values[item, slot]
+                    classes[item, slot + 1] = classes[item, slot]
+            if slot < KEPT_CLASSES:
+                values[item, slot], classes[item, slot] = total, label

@@ -1,110 +1,188 @@
-"""The labelled items to learn from, copied to scratch with their vectors, and fits to them."""
+"""Count the labels of all segments, and copy those to learn from to scratch, with their vectors."""
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask.delayed import Delayed
-from numpy.typing import NDArray
 
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.engine.tasks import call, merged, share
+from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.predict.encoding import Codebook
-from unsupervised_core.labels.predict.kernels import linear
-from unsupervised_core.labels.predict.kernels.softmax import Sample
-from unsupervised_core.labels.predict.tasks.label_counts import Course, Sheet, read_labels
-from unsupervised_core.neighbors.kernels.space import Space
-from unsupervised_core.numerics.hash_sampling import lots
-from unsupervised_core.store.vectors import to_matrix
-from unsupervised_core.types import Floats, StoredFile
+from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.encoding import MAX_CLASSES, ClassEncoder, TargetEncoder
+from unsupervised_core.labels.predict.kernels import regression
+from unsupervised_core.labels.predict.kernels.regression import LabelledSample
+from unsupervised_core.numerics.distances import to_unit_float64
+from unsupervised_core.numerics.hash_sampling import hash_uniform
+from unsupervised_core.store.arrays import to_matrix
+from unsupervised_core.store.files import Files
+from unsupervised_core.types import Doubles, Floats, Integers, Metric, StoredFile
 
-_SAMPLE_TURN = 71  # added to the seed, so that this sample is unlike the index's
+_SEED_OFFSET = 71  # so that the sample is independent of the index's
 
 
 @dataclass(frozen=True)
-class Lessons:
-    course: Course
-    book: Codebook
-    files: tuple[StoredFile, ...]  # key, id, vector, target; none is empty
-    low: float  # of the targets
-    high: float
+class SegmentSummary:
+    training_labels: int
+    training_digest: str  # of those labels and their vectors
+    digest: str  # of the segment's items, all their labels, and which are in the audit
+    audit_keys: Integers
+    items_before_audit: int  # that the store had already when the audit was drawn
+    labelled_before_audit: int  # those of them that have a label now
+
+
+def count_labels(
+    executor: Executor, segments: Sequence[SegmentFiles], audit_next_key: int = 0
+) -> tuple[pa.Table, list[SegmentSummary]]:
+    """Summarise the labels without reading a vector.
+
+    The table has each distinct `label`, sorted and cut off just past `MAX_CLASSES`, with how often
+    it was `given` and how often it is in the `training` set.
+    """
+    both: list[Any] = [call(_count_segment, segment, audit_next_key) for segment in segments]
+    total = tree_reduce(_merge_counts, [it[0] for it in both])
+    counts, *summaries = executor.compute([total, *(it[1] for it in both)])
+    return counts, summaries
+
+
+def digest(*parts: object) -> str:
+    return text_digest(repr(parts))
+
+
+def text_digest(text: str) -> str:
+    return blake2b(text.encode(), digest_size=12).hexdigest()
+
+
+def _count_segment(segment: SegmentFiles, audit_next_key: int) -> tuple[pa.Table, SegmentSummary]:
+    def digest_of(rows: pa.Table) -> str:
+        return digest(segment.features.path, rows["key"].to_pylist(), rows["label"].to_pylist())
+
+    rows = segment.read_labels()
+    given, audit_keys = rows.drop_null(), rows["key"].filter(rows["in_audit"]).to_numpy()
+    training = given.filter(given["is_training"])
+    summary = SegmentSummary(
+        training_labels=len(training),
+        training_digest=digest_of(training),
+        digest=digest(digest_of(given), audit_keys.tolist()),
+        audit_keys=audit_keys,
+        items_before_audit=int((rows["key"].to_numpy() < audit_next_key).sum()),
+        labelled_before_audit=int((given["key"].to_numpy() < audit_next_key).sum()),
+    )
+    ones, is_training = np.ones(len(given), np.int64), given["is_training"].cast(pa.int64())
+    counts = pa.table({"label": given["label"], "given": ones, "training": is_training})
+    return _merge_counts(counts), summary
+
+
+def _merge_counts(*parts: pa.Table) -> pa.Table:
+    groups = pa.concat_tables(parts).group_by("label", use_threads=False)
+    total = groups.aggregate([("given", "sum"), ("training", "sum")])
+    total = total.rename_columns({"given_sum": "given", "training_sum": "training"})
+    return total.take(pc.sort_indices(total["label"])[: MAX_CLASSES + 1])
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The labelled items to learn from, as files in a scratch folder that the models share."""
+
+    files: Files
+    scratch: str
+    metric: Metric
+    dims: int
+    seed: int
+    encoder: TargetEncoder
+    parts: tuple[StoredFile, ...]  # key, id, vector, target; none is empty
+    target_range: tuple[float, float]
+
+    @classmethod
+    def gather(
+        cls, context: LabelContext, segments: Sequence[SegmentFiles], encoder: TargetEncoder
+    ) -> TrainingSet:
+        scratch = context.workspace.scratch_path(f"predicting-{secrets.token_hex(4)}")
+        shared, features = share(encoder), context.manifest.features
+        tasks = [
+            call(_copy, it, shared, scratch) for it in segments if it.labels and it.labels.rows
+        ]
+        results = context.executor.compute(tasks, "Reading the labels", unit="parts")
+        for error in (it for it in results if isinstance(it, str)):
+            raise InputError(error)
+        if not any(results):
+            raise InputError("No label to learn from is a number. Give --task classes.")
+        parts, lows, highs = zip(*filter(None, results), strict=True)
+        settings = context.files, scratch, features.metric, features.dims, context.seed
+        return cls(*settings, encoder, parts, (min(lows), max(highs)))
 
     def __len__(self) -> int:
-        return sum(file.rows for file in self.files)
+        return sum(file.rows for file in self.parts)
+
+    @property
+    def has_classes(self) -> bool:
+        return isinstance(self.encoder, ClassEncoder)
+
+    def moments(self) -> Delayed:
+        parts = [call(_moments, self.files, file) for file in self.parts]
+        return tree_reduce(regression.merge_moments, parts, fan_in=2)  # Each has d² numbers.
+
+    def sample(self, rates: Doubles | float) -> Delayed:
+        """Draw this share of the labels, or of each class, with `normalized` rows."""
+        shared = self.files, self.metric, self.seed + _SEED_OFFSET, share(rates)
+        return call(_concatenate, *(call(_sample, *shared, file) for file in self.parts))
 
 
-def read_targets(course: Course, sheet: Sheet, book: Codebook) -> NDArray[np.float64]:
-    """Row for row with the segment; NaN where there is nothing to learn."""
-    rows = read_labels(course, sheet)
-    taught, targets = np.asarray(rows["taught"]), np.full(len(rows), np.nan)
-    targets[taught] = book.targets(rows["label"].filter(taught).combine_chunks())
+def read_targets(segment: SegmentFiles, encoder: TargetEncoder) -> Doubles:
+    """One target for each item of the segment; NaN where there is nothing to learn."""
+    rows = segment.read_labels()
+    is_training, targets = np.asarray(rows["is_training"]), np.full(len(rows), np.nan)
+    targets[is_training] = encoder.encode(rows["label"].filter(is_training).combine_chunks())
     return targets
 
 
-def gather(crew: Crew, course: Course, sheets: Sequence[Sheet], book: Codebook) -> Lessons:
-    shared = share(course), share(book)
-    tasks = [call(_copy, *shared, sheet) for sheet in sheets if sheet.labels.rows]
-    results = crew.fetch(crew.run(tasks, "Reading the labels", "parts"))
-    for fault in (it for it in results if isinstance(it, str)):
-        raise InputError(fault)
-    if not (parts := [it for it in results if it is not None]):
-        raise InputError("No label to learn from is a number. Give --task classes.")
-    files, lows, highs = zip(*parts, strict=True)
-    return Lessons(course, book, files, min(lows), max(highs))
-
-
-def fit_line(lessons: Lessons) -> Delayed:
-    course = share(lessons.course)
-    sums = [call(_sum, course, file) for file in lessons.files]
-    return call(linear.fit, merged(linear.merge, sums, fan_in=2))  # Each is d² numbers.
-
-
-def sample(lessons: Lessons, rates: NDArray[np.float64] | float) -> Delayed:
-    """Draw this share of the labels, or of each class. Under cosine, rows get unit length."""
-    shared = share(lessons.course), share(rates)
-    return call(_join, *(call(_draw, *shared, file) for file in lessons.files))
-
-
-def directed(course: Course, vectors: Floats) -> Floats:
-    return Space(course.metric, np.zeros(course.dims, np.float32)).embed(vectors)
+def normalized(vectors: Floats, metric: Metric) -> Floats:
+    """Under the cosine metric only the direction counts, so rows get unit length."""
+    return to_unit_float64(vectors).astype(np.float32) if metric == "cosine" else vectors
 
 
 def _copy(
-    course: Course, book: Codebook, sheet: Sheet
+    segment: SegmentFiles, encoder: TargetEncoder, scratch: str
 ) -> tuple[StoredFile, float, float] | str | None:
-    """The file and the range of its targets, or what is wrong with a label."""
-    labels = course.files.read_table(sheet.labels, ["label"])["label"].combine_chunks()
-    if fault := book.fault(labels):
-        return fault
-    targets = read_targets(course, sheet, book)
+    """The file and its least and greatest target, or an error. Errors are raised in order."""
+    assert segment.labels
+    labels = segment.files.read_table(segment.labels, ["label"])["label"].combine_chunks()
+    if error := encoder.first_error(labels):
+        return error
+    targets = read_targets(segment, encoder)
     if not len(rows := np.flatnonzero(~np.isnan(targets))):
         return None
-    table = course.files.read_table(sheet.features, ["key", "id", "vector"]).take(rows)
+    table = segment.files.read_table(segment.features, ["key", "id", "vector"]).take(rows)
     table = table.append_column("target", pa.array(targets[rows]))
-    file = course.files.write_table(f"{course.scratch}/lessons-{sheet.number}.parquet", table)
+    file = segment.files.write_table(f"{scratch}/training-{segment.number}.parquet", table)
     return file, float(targets[rows].min()), float(targets[rows].max())
 
 
-def _sum(course: Course, file: StoredFile) -> linear.Moments:
-    table = course.files.read_table(file, ["vector", "target"])
-    return linear.moments(to_matrix(table["vector"]), table["target"].to_numpy())
+def _moments(files: Files, file: StoredFile) -> regression.Moments:
+    table = files.read_table(file, ["vector", "target"])
+    return regression.moments_of(to_matrix(table["vector"]), table["target"].to_numpy())
 
 
-def _draw(course: Course, rates: NDArray[np.float64] | float, file: StoredFile) -> Sample:
-    table = course.files.read_table(file, ["key", "vector", "target"])
+def _sample(
+    files: Files, metric: Metric, seed: int, rates: Doubles | float, file: StoredFile
+) -> LabelledSample:
+    table = files.read_table(file, ["key", "vector", "target"])
     targets = table["target"].to_numpy()
     own = np.full(len(table), rates) if isinstance(rates, float) else rates[targets.astype(int)]
-    drawn = lots(table["key"].to_numpy(), course.seed + _SAMPLE_TURN) <= own
-    rows = directed(course, to_matrix(table["vector"])[drawn])
-    return Sample(rows, targets[drawn], 1 / own[drawn])
+    drawn = hash_uniform(table["key"].to_numpy(), seed) <= own
+    rows = normalized(to_matrix(table["vector"])[drawn], metric)
+    return LabelledSample(rows, targets[drawn], 1 / own[drawn])
 
 
-def _join(*parts: Sample) -> Sample:
-    return Sample(
+def _concatenate(*parts: LabelledSample) -> LabelledSample:
+    return LabelledSample(
         np.concatenate([it.rows for it in parts]),
         np.concatenate([it.targets for it in parts]),
         np.concatenate([it.weights for it in parts]),

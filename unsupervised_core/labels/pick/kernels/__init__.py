@@ -1,1 +1,0 @@
-"""Arrays in, arrays out: no Dask and no files."""

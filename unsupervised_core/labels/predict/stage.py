@@ -1,0 +1,198 @@
+"""Predict a label for every item, and keep the predictions current from night to night.
+
+Digests of the labels and their vectors show what is still valid. While they stay the same, a run
+keeps the choice of model and the second look, and predicts only the segments that changed. Label
+propagation covers the whole graph again, since new items open new paths.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unsupervised_core.errors import InputError
+from unsupervised_core.labels.audit import with_measurement
+from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.encoding import ClassEncoder
+from unsupervised_core.labels.predict.models import Models
+from unsupervised_core.labels.predict.task_type import choose_encoder
+from unsupervised_core.labels.predict.tasks.training_set import (
+    SegmentSummary,
+    TrainingSet,
+    count_labels,
+    digest,
+    text_digest,
+)
+from unsupervised_core.labels.records import PredictionRequest, Predictions, Task, Work
+from unsupervised_core.store.manifest import table_version
+from unsupervised_core.types import StoredFile
+
+_TASK_OF_MODEL: dict[str | None, Task] = {"softmax": "classes", "linear": "quantities"}
+
+
+def predict_as_requested(context: LabelContext, work: Work, request: PredictionRequest) -> Work:
+    """Predict anew. An earlier --task or --decimal holds until the user gives another."""
+    last = work.predictions.request if work.predictions else PredictionRequest()
+    implied = _TASK_OF_MODEL.get(request.model)
+    request = replace(
+        request,
+        task=request.task or (last.task if implied in (None, last.task) else None),
+        decimal=request.decimal or last.decimal,
+    )
+    return replace(work, predictions=_predict(context, work, request, implied))
+
+
+def update_predictions(context: LabelContext, work: Work) -> Work:
+    """Predict as last requested. Labels that allow no predictions must not fail a night."""
+    last = work.predictions
+    if not last or (last.items == context.items_version and work.is_settled):
+        return work
+    try:
+        return replace(work, predictions=_predict(context, work, last.request, last.task))
+    except InputError as error:
+        versions = context.items_version, *work.versions
+        failed = Predictions(last.request, last.task, *versions, problem=str(error))
+        return replace(work, predictions=failed)
+
+
+def provisional_predictions(context: LabelContext, work: Work) -> tuple[StoredFile, ...]:
+    """Predictions for picking, which are not committed and never depend on the audit's labels."""
+    last = work.predictions
+    request = replace(last.request, learn_audit=False) if last else PredictionRequest()
+    try:
+        return _predict(context, work, request, last.task if last else None, provisional=True).files
+    except InputError:
+        return ()
+
+
+def labels_are_classes(context: LabelContext, work: Work) -> bool:
+    """Whether the labels are known to be classes, without asking the user."""
+    if work.predictions:
+        return work.predictions.task == "classes"
+    if not work.label_count:
+        return False
+    segments = context.segments(Work(labels=work.labels))
+    counts, _ = count_labels(context.executor, segments)
+    try:
+        encoder = choose_encoder(context, segments, counts, PredictionRequest(), None)
+    except InputError:
+        return False
+    return isinstance(encoder, ClassEncoder)
+
+
+def _predict(
+    context: LabelContext,
+    work: Work,
+    request: PredictionRequest,
+    implied: Task | None,
+    *,
+    provisional: bool = False,
+) -> Predictions:
+    if not work.label_count:
+        raise InputError(
+            "No item has a label to learn from. Choose some with `unsupervised label pick`, and "
+            "take them back with `unsupervised label import`."
+        )
+    holds_out = not request.learn_audit and len(context.audit_keys(work)) > 0
+    segments = context.segments(work if holds_out else replace(work, audits=None))
+    next_key = work.audits.next_key if work.audits else 0
+    counts, summaries = count_labels(context.executor, segments, next_key)
+    if holds_out and not provisional and not any(it.training_labels for it in summaries):
+        # The audit's labels are the only ones, so they are learned from and measure nothing.
+        holds_out, segments = False, context.segments(replace(work, audits=None))
+        counts, summaries = count_labels(context.executor, segments)
+    if not any(it.training_labels for it in summaries):
+        raise InputError(
+            "No item of the split train has a label to learn from. Label some with "
+            "`unsupervised label pick`."
+        )
+
+    manifest, last = context.manifest, work.predictions
+    encoder = choose_encoder(context, segments, counts, request, implied)
+    training = TrainingSet.gather(context, segments, encoder)
+    class_sizes = counts.filter(pc.field("training") > 0)["training"].to_numpy()
+    graph = [
+        f for f in manifest.tables.get("neighbors", ()) if f.rows and manifest.counts.items > 1
+    ]
+    models = Models(context.executor, training, class_sizes, graph, request, manifest.job["recall"])
+    predictions = Predictions(
+        request,
+        "classes" if training.has_classes else "quantities",
+        context.items_version,
+        *work.versions,
+        lessons=_model_digest(models, summaries),
+        learned=len(training),
+        classes=len(class_sizes) if training.has_classes else 0,
+        untaught=len(counts) - len(class_sizes) if training.has_classes else 0,
+        gaps=sum(it.training_labels for it in summaries) - len(training),
+    )
+    if provisional:
+        folder = context.workspace.scratch_path(f"provisional-{secrets.token_hex(4)}")
+    else:
+        folder = context.workspace.new_derived_folder("predictions")
+    if last and last.lessons == predictions.lessons:
+        choice, second_look = last.choice, last.second_look
+    else:
+        choice, second_look = models.choose(), _write_second_look(models, folder)
+    predictions = replace(predictions, choice=choice, second_look=second_look)
+    predictions, audited = _write_stale(predictions, last, models, segments, summaries, folder)
+    if not work.audits:
+        return replace(predictions, unmeasured="no audit has been drawn")
+    if not holds_out:
+        return replace(predictions, unmeasured="the model learned from the audit's labels")
+    return with_measurement(context, work, predictions, summaries, audited)
+
+
+def _model_digest(models: Models, summaries: Sequence[SegmentSummary]) -> str:
+    """A digest of all that the model depends on. Stores keep it, so its text must not change."""
+
+    def spelled(name: str, record: object) -> str:
+        return f"{name}({', '.join(f'{key}={value!r}' for key, value in vars(record).items())})"
+
+    training = models.training
+    encoder = None if training.has_classes else spelled("Numbers", training.encoder)
+    settings = f"{bool(models.graph)}, {training.metric!r}, {training.seed}, {models.recall!r}"
+    labels = [it.training_digest for it in summaries if it.training_labels]
+    return text_digest(f"([{spelled('Request', models.request)}, {settings}, {encoder}], {labels})")
+
+
+def _write_second_look(models: Models, folder: str) -> StoredFile:
+    table = models.leave_one_out.disputed
+    for name in ("label", "suggestion"):
+        labels = models.training.encoder.decode(table[name].to_numpy())
+        table = table.set_column(table.column_names.index(name), name, labels)
+    return models.training.files.write_table(f"{folder}/second-look.parquet", table)
+
+
+def _write_stale(
+    predictions: Predictions,
+    last: Predictions | None,
+    models: Models,
+    segments: Sequence[SegmentFiles],
+    summaries: Sequence[SegmentSummary],
+    folder: str,
+) -> tuple[Predictions, pa.Table]:
+    """Write the files whose digests have changed. Also return the table `audited`."""
+    assert predictions.choice
+    files = models.training.files
+    graph = table_version(models.graph) if predictions.model == "spread" else ""
+    digests = tuple(digest(predictions.lessons, graph, it.digest) for it in summaries)
+    before = files.read_table(last.audited) if last and last.audited else pa.table({})
+    if last and digests == last.marks:
+        return replace(predictions, files=last.files, marks=digests, audited=last.audited), before
+
+    valid = dict(zip(last.marks, last.files, strict=True)) if last else {}
+    stale = [segment for segment in segments if digests[segment.number] not in valid]
+    written = models.write_predictions(predictions.choice, segments, stale, folder) if stale else []
+    parts = [audited for _, audited in written]
+    kept = [it.audit_keys for it, own in zip(summaries, digests, strict=True) if own in valid]
+    if kept and len(before):
+        parts.append(before.filter(np.isin(before["key"], np.concatenate(kept))))
+    audited = pa.concat_tables(parts).sort_by("key") if parts else before
+    file = files.write_table(f"{folder}/audited.parquet", audited) if len(audited) else None
+    valid |= {digests[it.number]: new for it, (new, _) in zip(stale, written, strict=True)}
+    current = tuple(valid[it] for it in digests)
+    return replace(predictions, files=current, marks=digests, audited=file), audited
