@@ -14,7 +14,9 @@ from unsupervised_core.sources.dataset import (
     open_inputs,
     register_source,
     sample_partitions,
+    split,
 )
+from unsupervised_core.sources.detection import detect
 from unsupervised_core.sources.files.partitions import WholeFile, hashes_by_version, read_files
 from unsupervised_core.sources.protocol import Partition, ReadOptions, RowBatch, Source
 from unsupervised_core.sources.records import concat
@@ -27,17 +29,19 @@ __all__ = [
     "Source",
     "WholeFile",
     "concat",
+    "detect",
     "hashes_by_version",
     "open_inputs",
     "read_files",
     "read_rows",
     "register_source",
     "sample_partitions",
+    "split",
 ]
 
 
 def __getattr__(name: str):  # type: ignore[no-untyped-def]  # TEMPORARY
-    if name.islower() and name not in "detect split list_inputs read load open_image share_out":
+    if name.islower() and name not in "list_inputs read load open_image share_out":
         raise AttributeError(name)
     import importlib
 

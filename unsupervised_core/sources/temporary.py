@@ -16,18 +16,7 @@ from unsupervised_core.sources.protocol import RowBatch as Rows
 from unsupervised_core.sources.protocol import UnterminatedRow as Ending
 from unsupervised_core.sources.records import Unreadable
 
-BATCH_ROWS = SIZES.batch_rows
 Part = FilePartition.of
-FilePartition.source = property(lambda self: self.name)
-
-
-@dataclass(frozen=True)
-class Piece:
-    parts: tuple
-    size: int
-
-    def __iter__(self):
-        return iter(self.parts)
 
 
 def Expected(names, id, label):
@@ -38,23 +27,6 @@ def _dataset(files):
     if isinstance(files, dataset.Dataset):
         return files
     return dataset.Dataset(tuple(map(Part, files)), None)
-
-
-def _known(files):
-    return (
-        {} if isinstance(files, dataset.Dataset) else {f.version: f.hash for f in files if f.hash}
-    )
-
-
-def detect(files, *arguments, **more):
-    return detection.detect(_dataset(files), *arguments, **more)
-
-
-def split(files, layout, job, known_hashes=None):
-    tasks = dataset.split(_dataset(files), layout, job, known_hashes or _known(files))
-    if isinstance(files, dataset.Dataset):
-        return tasks
-    return [Piece(it, sum(part.size for part in it)) for it in tasks]
 
 
 def __getattr__(name):

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.sources.columns import cells
@@ -44,11 +43,6 @@ class ColumnPresence:
 
     files: dict[str, _PartitionColumns] = field(default_factory=dict)
     filled: Counter[str] = field(default_factory=Counter)
-
-    def see(self, rows: RowBatch, file: Any, layout: Layout) -> None:  # TEMPORARY
-        from unsupervised_core.sources.files.partitions import FilePartition
-
-        self.record(rows, file if isinstance(file, Partition) else FilePartition.of(file), layout)
 
     def record(self, rows: RowBatch, partition: Partition, layout: Layout) -> None:
         if not (layout.columns and len(rows.table)) or partition.is_matrix:
@@ -114,6 +108,3 @@ def missing_columns(source: str, absent: Sequence[str], present: Sequence[str]) 
         f"{source} has no column {cells.listed(absent)}; it has {cells.listed(present)}. "
         "Leave the file out, or name other columns with --id-column, --text-column or --columns."
     )
-
-
-Presence = ColumnPresence  # TEMPORARY

@@ -44,8 +44,6 @@ class InputFile:
     is_backup: bool = False  # of other files in the input, and so skipped
     zip_member: tuple[str, str] | None = None  # the zip file that holds it, and its name there
     unsupported_format: str | None = None  # its name, if it is well known but not read
-    hash: bytes | None = None  # TEMPORARY
-    stamp = property(lambda self: self.version)  # TEMPORARY
 
 
 @dataclass(frozen=True)
