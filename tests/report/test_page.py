@@ -115,7 +115,7 @@ def test_a_later_night_shows_its_changes_and_findings(visit, nights):
 
     scores = by_id(nights, "items", "outlier_score")
     page.locator("#outlier-list .item").first.click()
-    assert scores[page.locator("#sheet dd").first.inner_text()] == max(scores.values())
+    assert scores[page.locator("#item-dialog dd").first.inner_text()] == max(scores.values())
 
 
 def test_the_page_works_by_keyboard_in_a_dark_and_narrow_window(visit, nights):
@@ -168,7 +168,7 @@ def test_hostile_texts_ids_file_names_and_cluster_names_stay_text(visit, run, tm
     for text in HOSTILE:
         page.fill("#map-search", text)
         page.locator("#panel .item", has_text=text).first.click()
-        assert page.locator("#panel .portrait .text, #panel dd").all_inner_texts()[:2] == [text] * 2
+        assert page.locator("#panel .item-content .text, #panel dd").all_inner_texts()[:2] == [text] * 2
     page.fill("#map-search", "31m")
     expect(page.locator("#panel .item .text")).to_have_text("\\u001b[31m\\u202e")
     assert (page.locator("script").count(), page.locator("img, i").count()) == (2, 0)
@@ -179,8 +179,8 @@ def test_hostile_column_names_and_cells_stay_text(visit, run, tmp_path):
     file = write_csv(tmp_path / "in.csv", **columns)
     page = visit(run(file, report=True, features="table", columns=list(columns)).report())
     page.press("#canvas", "Enter")
-    assert page.locator("#panel .portrait dt").all_inner_texts() == HOSTILE[:2]
-    assert page.locator("#panel .portrait dd").last.inner_text() in HOSTILE[2:4]
+    assert page.locator("#panel .item-content dt").all_inner_texts() == HOSTILE[:2]
+    assert page.locator("#panel .item-content dd").last.inner_text() in HOSTILE[2:4]
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from unsupervised_core.report.thumbnails import TOTAL_BYTES, allowance, refitted, thumbnail
+from unsupervised_core.report.thumbnails import TOTAL_BYTES, byte_limit, shrink_to_fit, thumbnail
 
 
 def noise(width, height):
@@ -18,7 +18,7 @@ def opened(data):
 @pytest.mark.parametrize("count", [1, 1500, 11_000, 60_000])
 @pytest.mark.parametrize("size", [(1, 1), (32, 32), (300, 200), (10_000, 20)])
 def test_even_noise_fits_into_the_page_however_many_images_there_are(count, size):
-    assert count * len(thumbnail(noise(*size), allowance(count))) <= TOTAL_BYTES
+    assert count * len(thumbnail(noise(*size), byte_limit(count))) <= TOTAL_BYTES
 
 
 def test_an_icon_keeps_every_pixel():
@@ -28,8 +28,8 @@ def test_an_icon_keeps_every_pixel():
 
 def test_a_kept_thumbnail_shrinks_only_when_it_must():
     data = thumbnail(noise(300, 200), 4096)
-    assert refitted(data, 4096) == data
-    assert len(smaller := refitted(data, 512)) <= 512
+    assert shrink_to_fit(data, 4096) == data
+    assert len(smaller := shrink_to_fit(data, 512)) <= 512
     assert opened(smaller).width / opened(smaller).height == pytest.approx(1.5, abs=0.1)
 
 

@@ -1,4 +1,8 @@
-"""The data that the page's scripts read, as JSON values."""
+"""The data that the page's scripts read, as JSON values. `page/data.js` unpacks it.
+
+The scripts refer to an item by its position among the shown items, where the map's come first.
+Functions with a `length` cut every text to that many characters.
+"""
 
 import base64
 from collections.abc import Iterable
@@ -8,142 +12,135 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.report import material as limits
-from unsupervised_core.report.material import Material
+from unsupervised_core.report.tables import CELL_LENGTH, TEXT_LENGTH, ReportTables
+from unsupervised_core.types import Metric
 
-_HISTORY_CELLS = 200_000  # sizes; with many clusters, fewer nights are shown
-
-
-class Rows:
-    """The shown items, numbered so that those of the map come first."""
-
-    def __init__(self, material: Material) -> None:
-        mapped = pc.is_in(material.items["key"], material.points["key"].combine_chunks())
-        halves = [material.items.filter(mapped), material.items.filter(pc.invert(mapped))]
-        self.table = pa.concat_tables(halves).combine_chunks()  # Both are sorted by key.
-
-    def numbers(self, column: str, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        """Each value's row, or -1."""
-        own = self.table[column].combine_chunks()
-        return pc.index_in(values.cast(own.type), own).fill_null(-1).to_numpy()
+_HISTORY_CELLS = 200_000  # cluster sizes. With many clusters, fewer runs are shown.
 
 
-def items(material: Material, rows: Rows, length: int) -> dict[str, Any]:
-    """Columns, with every text cut to this length."""
-    table = rows.table
-    sources = table["source"].combine_chunks().cast(pa.string()).dictionary_encode()
+def shown_items(tables: ReportTables) -> pa.Table:
+    """The items of the map, row for row with its points, and then the others."""
+    is_mapped = pc.is_in(tables.items["key"], tables.points["key"].combine_chunks())
+    halves = [tables.items.filter(is_mapped), tables.items.filter(pc.invert(is_mapped))]
+    return pa.concat_tables(halves).combine_chunks()  # Both tables are sorted by key.
+
+
+def positions_in(table: pa.Table, column: str, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    own = table[column].combine_chunks()
+    return pc.index_in(values.cast(own.type), own).fill_null(-1).to_numpy()
+
+
+def items(tables: ReportTables, shown: pa.Table, length: int) -> dict[str, Any]:
+    sources = shown["source"].combine_chunks().cast(pa.string()).dictionary_encode()
     found = {
-        "id": cut(table["id"], length),
-        "sources": cut(sources.dictionary, length, keep_end=True),
-        "source": packed(sources.indices, "i4"),
-        "isNew": packed(pc.greater_equal(table["key"], material.first_new_key), "u1"),
-        "isDuplicate": packed(table["duplicate_group"].is_valid(), "u1"),
-        "cluster": packed(table["cluster"], "f8"),
-        "row": packed(table["row"], "f8"),
-        "distance": packed(table["distance"], "f4"),
-        "outlier": packed(table["outlier_score"], "f4"),
+        "id": truncate(shown["id"], length),
+        "sources": truncate(sources.dictionary, length, keep_end=True),
+        "source": typed_array(sources.indices, "i4"),
+        "isNew": typed_array(pc.greater_equal(shown["key"], tables.first_new_key), "u1"),
+        "isDuplicate": typed_array(shown["duplicate_group"].is_valid(), "u1"),
+        "cluster": typed_array(shown["cluster"], "f8"),
+        "row": typed_array(shown["row"], "f8"),
+        "distance": typed_array(shown["distance"], "f4"),
+        "outlier": typed_array(shown["outlier_score"], "f4"),
     }
-    if "text" in table.column_names:
-        return found | {"text": cut(table["text"], length)}
-    if "cells" in table.column_names:
-        most = max(2, length * limits.CELL_LENGTH // limits.TEXT_LENGTH)
-        return found | {"cells": cut(pc.list_flatten(table["cells"]), most)}
-    made = material.thumbnails
+    if "text" in shown.column_names:
+        return found | {"text": truncate(shown["text"], length)}
+    if "cells" in shown.column_names:
+        cell_length = max(2, length * CELL_LENGTH // TEXT_LENGTH)
+        return found | {"cells": truncate(pc.list_flatten(shown["cells"]), cell_length)}
+    thumbnails = tables.thumbnails
     return found | {
-        "picture": packed(pc.index_in(table["hash"], made["hash"]).fill_null(-1), "i4"),
-        "pictures": [base64.b64encode(it).decode() for it in made["thumbnail"].to_pylist()],
+        "picture": typed_array(positions_in(thumbnails, "hash", shown["hash"]), "i4"),
+        "pictures": [base64.b64encode(it).decode() for it in thumbnails["thumbnail"].to_pylist()],
     }
 
 
-def points(material: Material, rows: Rows) -> dict[str, Any]:
-    table = material.points
+def points(table: pa.Table, shown: pa.Table) -> dict[str, Any]:
+    """The map's coordinates, and its neighbour graph in compressed sparse rows."""
     counts = pc.list_value_length(table["neighbor_keys"]).to_numpy()
+    neighbors = positions_in(shown, "key", pc.list_flatten(table["neighbor_keys"]))
     return {
-        "axes": {it: packed(table[it], "f4") for it in "xyz" if it in table.column_names},
-        "starts": packed(np.append(0, np.cumsum(counts)), "i4"),
-        "neighbors": packed(rows.numbers("key", pc.list_flatten(table["neighbor_keys"])), "i4"),
-        "distances": packed(pc.list_flatten(table["distances"]), "f4"),
+        "axes": {it: typed_array(table[it], "f4") for it in "xyz" if it in table.column_names},
+        "starts": typed_array(np.append(0, np.cumsum(counts)), "i4"),
+        "neighbors": typed_array(neighbors, "i4"),
+        "distances": typed_array(pc.list_flatten(table["distances"]), "f4"),
     }
 
 
-def clusters(table: pa.Table, rows: Rows, metric: str, length: int) -> dict[str, Any]:
-    squares = table["inertia"].to_numpy() / np.maximum(table["size"].to_numpy(), 1)
+def clusters(table: pa.Table, shown: pa.Table, metric: Metric, length: int) -> dict[str, Any]:
+    """A cluster's spread is the root mean square of its members' distances from the centroid.
 
-    def members(name: str) -> list[list[int]]:
-        numbers = iter(rows.numbers("id", pc.list_flatten(table[name])).tolist())
-        counts = pc.list_value_length(table[name]).to_pylist()
-        lists = ([next(numbers) for _ in range(count)] for count in counts)
+    Under cosine it is their mean distance.
+    """
+
+    def shown_members(column: str) -> list[list[int]]:
+        positions = iter(positions_in(shown, "id", pc.list_flatten(table[column])).tolist())
+        counts = pc.list_value_length(table[column]).to_pylist()
+        lists = ([next(positions) for _ in range(count)] for count in counts)
         return [it[: it.index(-1)] if -1 in it else it for it in lists]
 
-    borderline = members("borderline")
-    rivals = zip(table["borderline_clusters"].to_pylist(), borderline, strict=True)
+    squares = table["inertia"].to_numpy() / np.maximum(table["size"].to_numpy(), 1)
+    borderline = shown_members("borderline")
+    others = zip(table["borderline_clusters"].to_pylist(), borderline, strict=True)
     return {
         "id": table["cluster"].to_pylist(),
-        "name": cut(table["name"], length),
+        "name": truncate(table["name"], length),
         "size": table["size"].to_pylist(),
-        # Between unit vectors, half the square is the cosine distance.
-        "spread": packed(squares / 2 if metric == "cosine" else np.sqrt(squares), "f4"),
-        "typical": members("exemplars"),
+        "spread": typed_array(squares / 2 if metric == "cosine" else np.sqrt(squares), "f4"),
+        "typical": shown_members("exemplars"),
         "borderline": borderline,
-        "rivals": [ids[: len(shown)] for ids, shown in rivals],
+        "borderlineClusters": [ids[: len(members)] for ids, members in others],
         "nearest": table["nearest"].to_pylist(),
     }
 
 
-def changes(table: pa.Table) -> dict[str, Any]:
-    columns = ["cluster", "event", "related", "size_before", "size"]
-    return dict(table.select(columns).slice(0, limits.CLUSTERS).to_pydict())
-
-
-def ended(material: Material, length: int) -> list[tuple[int, str]]:
-    table = material.ended
-    return list(zip(table["cluster"].to_pylist(), cut(table["name"], length), strict=True))
+def ended(table: pa.Table, length: int) -> list[tuple[int, str]]:
+    return list(zip(table["cluster"].to_pylist(), truncate(table["name"], length), strict=True))
 
 
 def history(sizes: pa.Table, ids: Iterable[int]) -> dict[str, Any]:
-    """These clusters' sizes in each recent run, a row a cluster."""
+    """These clusters' sizes in each recent run, as a matrix with a row for each cluster."""
     clusters = pa.array(sorted(ids), pa.int64())
     runs = sizes["run"].unique()[-max(2, _HISTORY_CELLS // len(clusters)) :]
     row = pc.index_in(sizes["cluster"], clusters).fill_null(-1).to_numpy()
     column = pc.index_in(sizes["run"], runs).fill_null(-1).to_numpy()
-    grid, shown = np.zeros((len(clusters), len(runs))), (row >= 0) & (column >= 0)
-    grid[row[shown], column[shown]] = sizes["size"].to_numpy()[shown]
+    matrix, is_shown = np.zeros((len(clusters), len(runs))), (row >= 0) & (column >= 0)
+    matrix[row[is_shown], column[is_shown]] = sizes["size"].to_numpy()[is_shown]
     started = sizes["started"].take(pc.index_in(runs, sizes["run"]))
     return {
         "clusters": clusters.to_pylist(),
         "times": [it.isoformat(timespec="seconds") for it in started.to_pylist()],
-        "sizes": packed(grid.reshape(-1), "f8"),
+        "sizes": typed_array(matrix.reshape(-1), "f8"),
     }
 
 
-def duplicates(material: Material, rows: Rows) -> list[dict[str, Any]]:
-    table, groups = material.duplicates, dict[int, dict[str, Any]]()
-    numbers = rows.numbers("key", table["key"]).tolist()
-    for it, item in zip(table.to_pylist(), numbers, strict=True):
+def duplicates(table: pa.Table, shown: pa.Table) -> list[dict[str, Any]]:
+    groups: dict[int, dict[str, Any]] = {}
+    positions = positions_in(shown, "key", table["key"]).tolist()
+    for it, item in zip(table.to_pylist(), positions, strict=True):
         group = groups.setdefault(it["duplicate_group"], {"size": it["size"], "members": []})
         group["members"].append({"item": item, "kind": it["kind"], "distance": it["distance"]})
     return list(groups.values())
 
 
-def rejects(material: Material, length: int) -> list[dict[str, Any]]:
-    table, reasons = material.rejects, dict[str, dict[str, Any]]()
-    texts = (cut(table[name], length, keep_end=name == "source") for name in ("source", "id"))
-    shown = zip(table.to_pylist(), cut(table["reason"], length), *texts, strict=True)
-    for it, reason, source, id in shown:
-        found = reasons.setdefault(
-            it["reason"], {"reason": reason, "count": it["rows"], "rows": []}
-        )
-        found["rows"].append({"source": source, "row": it["row"], "id": id})
+def rejects(table: pa.Table, length: int) -> list[dict[str, Any]]:
+    reasons: dict[str, dict[str, Any]] = {}
+    texts = [truncate(table[it], length, keep_end=it == "source") for it in ("reason", "source", "id")]
+    for it, reason, source, id in zip(table.to_pylist(), *texts, strict=True):
+        entry = {"reason": reason, "count": it["rows"], "rows": []}
+        reject = {"source": source, "row": it["row"], "id": id}
+        reasons.setdefault(it["reason"], entry)["rows"].append(reject)
     return list(reasons.values())
 
 
-def cut(texts: pa.Array | pa.ChunkedArray, length: int, *, keep_end: bool = False) -> list[Any]:
+def truncate(texts: pa.Array, length: int, *, keep_end: bool = False) -> list[Any]:
     def shortened(text: str) -> str:
         return "…" + text[-length:] if keep_end else text[:length] + "…"
 
     return [shortened(it) if it and len(it) > length else it for it in texts.to_pylist()]
 
 
-def packed(values: Any, kind: str) -> dict[str, str]:
-    """Numbers as the bytes of a typed array, which is shorter than digits and can hold NaN."""
-    return {"$" + kind: base64.b64encode(np.asarray(values).astype("<" + kind).tobytes()).decode()}
+def typed_array(values: Any, dtype: str) -> dict[str, str]:
+    """Numbers as a JavaScript typed array in Base64, which is short and can hold NaN."""
+    data = np.asarray(values).astype("<" + dtype).tobytes()
+    return {"$" + dtype: base64.b64encode(data).decode()}

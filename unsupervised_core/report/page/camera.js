@@ -1,8 +1,8 @@
 // Which part of the map shows, and the wheel, pointers and keys that change it.
 
-const MOST_ZOOM = 400;
-const MARGIN = ofPictures ? 50 : 36; // pixels around the whole map
-const SLIP = 4; // pixels that a pointer may move during a click
+const MAX_ZOOM = 400;
+const MARGIN = hasThumbnails ? 50 : 36; // pixels around the whole map
+const CLICK_TOLERANCE = 4; // pixels that a pointer may move during a click
 
 class Camera {
   constructor(canvas, { moved, hovered, clicked, doubled }) {
@@ -38,7 +38,7 @@ class Camera {
 
   look(x, y, zoom) {
     const { left, right, top, bottom } = this.bounds;
-    [this.x, this.y, this.zoom] = [within(x, left, right), within(y, top, bottom), within(zoom, 1, MOST_ZOOM)];
+    [this.x, this.y, this.zoom] = [clamp(x, left, right), clamp(y, top, bottom), clamp(zoom, 1, MAX_ZOOM)];
     this.canvas.classList.toggle("zoomed", this.zoom > 1);
     this.moved();
   }
@@ -53,7 +53,7 @@ class Camera {
 
   /** Zoom, and keep what lies at a pixel in its place. */
   zoomBy(factor, atX = this.width / 2, atY = this.height / 2) {
-    const zoom = Math.min(MOST_ZOOM, this.zoom * factor);
+    const zoom = Math.min(MAX_ZOOM, this.zoom * factor);
     if (zoom <= 1) return this.fit();
     const [x, y] = this.toMap(atX, atY);
     this.look(x + ((this.x - x) * this.zoom) / zoom, y + ((this.y - y) * this.zoom) / zoom, zoom);
@@ -81,11 +81,11 @@ class Camera {
     this.pointers.set(event.pointerId, now);
     this.travelled += apart(before, now);
     if (other) this.zoomBy(apart(now, other) / apart(before, other) || 1, ...other);
-    else if (this.travelled > SLIP) this.pan(before[0] - now[0], before[1] - now[1]);
+    else if (this.travelled > CLICK_TOLERANCE) this.pan(before[0] - now[0], before[1] - now[1]);
   }
 
   release(event) {
-    if (this.pointers.delete(event.pointerId) && this.travelled <= SLIP) this.clicked([event.offsetX, event.offsetY]);
+    if (this.pointers.delete(event.pointerId) && this.travelled <= CLICK_TOLERANCE) this.clicked([event.offsetX, event.offsetY]);
   }
 
   key(event) {

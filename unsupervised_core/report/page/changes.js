@@ -1,15 +1,15 @@
 // What changed since the last run, and sizes over time.
 
-const CHARTED = 6; // More lines could not be told apart.
+const CHARTED_CLUSTERS = 6; // More lines could not be told apart.
 const RELATIONS = { born: "took from", split: "from", merged: "into", retired: "the rest to", grew: "took from", shrank: "gave to" };
-const TONES = { born: ".good", split: ".good", merged: ".bad", retired: ".bad" };
+const EVENT_CLASSES = { born: ".good", split: ".good", merged: ".bad", retired: ".bad" };
 
 function startChanges() {
   const titles = [["name", "Cluster"], ["event", "Event"], ["figure.wide", "Size"], ["figure", "Change"], ["trend.wide", "Over time"], ["wide", "Other clusters"]];
   const row = (it) =>
     h("tr",
       h("td.in-full", clusterLink(it.cluster)),
-      h("td", h(`span.badge${TONES[it.event] ?? ""}`, it.event)),
+      h("td", h(`span.badge${EVENT_CLASSES[it.event] ?? ""}`, it.event)),
       h("td.figure.wide", number(it.size)),
       h("td.figure", signed(it.size - it.size_before)),
       h("td.wide", sparkline(sizesOf(it.cluster), colourOf(it.cluster))),
@@ -20,9 +20,9 @@ function startChanges() {
 function startHistory() {
   const series = data.history.clusters
     .map((id) => ({ id, name: nameOf(id), tint: colourOf(id), values: sizesOf(id) }))
-    .map((it) => ({ ...it, swing: Math.max(...it.values) - Math.min(...it.values) }))
-    .sort((a, b) => b.swing - a.swing || b.values.at(-1) - a.values.at(-1))
-    .slice(0, CHARTED);
+    .map((it) => ({ ...it, variation: Math.max(...it.values) - Math.min(...it.values) }))
+    .sort((a, b) => b.variation - a.variation || b.values.at(-1) - a.values.at(-1))
+    .slice(0, CHARTED_CLUSTERS);
   const times = data.history.times.map((it) => new Date(it));
   const dated = (parts) => times.map(new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", ...parts }).format);
   const days = dated({ day: "numeric", month: "short" });

@@ -1,4 +1,4 @@
-// Line charts.
+// Line charts and sparklines, as SVG.
 
 /** Round values that enclose a span, about four steps apart. */
 function ticks(low, high, least = 0) {

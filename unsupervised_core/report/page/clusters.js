@@ -2,8 +2,8 @@
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
-const typicalGlimpse = ({ typical }) =>
-  ofPictures ? h("div.strip", typical.map(picture)) : typical.slice(0, 1).map((item) => glimpse(item, "line"));
+const typicalPreview = ({ typical }) =>
+  hasThumbnails ? h("div.strip", typical.map(picture)) : typical.slice(0, 1).map((item) => itemPreview(item, "line"));
 
 function startClusters() {
   const search = byId("cluster-search");
@@ -15,45 +15,45 @@ function startClusters() {
   const change = (it) => growth.get(it.id) ?? 0;
   const columns = [
     { title: "Cluster", kind: "name", order: (a, b) => byName(a.name, b.name) },
-    { title: "Size", kind: "figure", order: (a, b) => a.size - b.size, falls: true, cell: (it) => number(it.size) },
+    { title: "Size", kind: "figure", order: (a, b) => a.size - b.size, descending: true, cell: (it) => number(it.size) },
     gauge("size"),
     changes.length > 0 &&
-      { title: "Change", kind: "figure.wide", order: (a, b) => change(a) - change(b), falls: true, cell: (it) => signed(change(it)) },
+      { title: "Change", kind: "figure.wide", order: (a, b) => change(a) - change(b), descending: true, cell: (it) => signed(change(it)) },
     hasLabels &&
       { title: "Labels", kind: "figure.wide", order: (a, b) => a.labels - b.labels, cell: (it) => (it.labels ? number(it.labels) : h("span.bad", "none")) },
-    { title: "Spread", kind: "figure", order: (a, b) => a.spread - b.spread, cell: (it) => figure(it.spread) },
+    { title: "Spread", kind: "figure", order: (a, b) => a.spread - b.spread, cell: (it) => formatFloat(it.spread) },
     gauge("spread"),
-    { title: ofPictures ? "Typical members" : "Typical member", kind: "wide", cell: typicalGlimpse },
+    { title: hasThumbnails ? "Typical members" : "Typical member", kind: "wide", cell: typicalPreview },
   ].filter(Boolean);
-  let [sorted, falls] = [columns[1], true];
+  let [sorted, descending] = [columns[1], true];
 
   function heading(column) {
     if (!column.order) return h(`th.${column.kind}`, column.title);
     function onclick() {
-      [sorted, falls] = [column, sorted === column ? !falls : Boolean(column.falls)];
+      [sorted, descending] = [column, sorted === column ? !descending : Boolean(column.descending)];
       list();
       document.querySelector("#cluster-list [aria-sort] button").focus();
     }
-    const sort = sorted === column && (falls ? "descending" : "ascending");
+    const sort = sorted === column && (descending ? "descending" : "ascending");
     return h(`th.${column.kind}`, { "aria-sort": sort }, h("button", { onclick }, column.title));
   }
 
   const details = (it) =>
     h(items.cells ? "div.details.stacked" : "div.details",
-      memberViews(it, wideList, openSheet),
+      memberViews(it, wideList, openDialog),
       h("div",
         nearestView(it),
         data.history.times.length > 1 && [h("h4", "Size over time"), sparkline(sizesOf(it.id), colourOf(it.id))],
-        h("button.quiet", { onclick: () => ask("cluster", it.id) }, "Show on the map")));
+        h("button.quiet", { onclick: () => emit("cluster", it.id) }, "Show on the map")));
   const row = (it) =>
-    opening(tag(it.id, true), columns.slice(1).map(({ kind, cell }) => h(`td.${kind}`, cell(it))), () => details(it));
-  const wordsIn = (it) =>
-    (it.words ??= [it.name, `#${it.id}`, ...it.typical.map(wordsOf)].join(" ").toLowerCase());
+    expandableRow(tag(it.id, true), columns.slice(1).map(({ kind, cell }) => h(`td.${kind}`, cell(it))), () => details(it));
+  const searchTextIn = (it) =>
+    (it.words ??= [it.name, `#${it.id}`, ...it.typical.map(searchTextOf)].join(" ").toLowerCase());
 
   function list() {
     const matches = matcher(search.value);
-    const found = clusters.filter((it) => !search.value || matches(wordsIn(it)));
-    found.sort((a, b) => (falls ? -1 : 1) * sorted.order(a, b));
+    const found = clusters.filter((it) => !search.value || matches(searchTextIn(it)));
+    found.sort((a, b) => (descending ? -1 : 1) * sorted.order(a, b));
     const table = (some) => h("table", h("thead", h("tr", columns.map(heading))), h("tbody", some.map(row)));
     show(byId("cluster-list"), found.length ? paged(found, 15, table) : h("p.empty", "No cluster matches."));
   }

@@ -1,9 +1,9 @@
-// Colours that show on a light ground and on a dark one.
+// Colours that show on a light background and on a dark one.
 
 // Steps of the golden angle keep successive ids far apart in hue.
 const PALETTE = range(60).map((at) => `oklch(${[0.62, 0.76, 0.69, 0.56][at % 4]} 0.15 ${(255 + at * 137.508) % 360})`);
 const MUTED = "#9aa0aa";
-const FRESH = "#f2542d";
+const NEW_COLOUR = "#f2542d";
 
 // A cluster keeps its id from night to night, and so its colour.
 const colourOf = (id) => PALETTE[id % PALETTE.length];
@@ -13,7 +13,7 @@ const SPLIT_COLOURS = { train: PALETTE[0], validation: PALETTE[1], test: PALETTE
 // From violet through green to yellow. It grows lighter all the way, so it can be read without hues.
 const SCALE = range(24).map((at) => `oklch(${0.48 + at * 0.016} 0.15 ${300 - at * 9})`);
 const onScale = (value, [low, high]) =>
-  SCALE[within(Math.floor(((value - low) / (high - low || 1)) * SCALE.length), 0, SCALE.length - 1)];
+  SCALE[clamp(Math.floor(((value - low) / (high - low || 1)) * SCALE.length), 0, SCALE.length - 1)];
 
 /** The span of most of the quantities, so that a few extreme ones don't take the whole scale. */
 function usualSpan(values) {
@@ -29,19 +29,19 @@ const labelColour = (value) => (ofQuantities ? onScale(value, SPAN) : colourOf(v
 const swatch = (tint, text, kind = "") => h("span.tag", h(`span.dot${kind}`, { tint }), h("bdi.line", text));
 const scaleKey = (low, high) =>
   h("span.tag", low, h("span.scale", { tint: `linear-gradient(to right, ${SCALE.join()})` }), high);
-const labelTag = (value) => swatch(labelColour(value), spelled(value));
+const labelTag = (value) => swatch(labelColour(value), formatLabel(value));
 
 const LEGEND_CLASSES = 10; // More would cover the map. The panel lists them all.
 
 function labelLegend() {
   const rough = (value) => quantity(Number(value.toPrecision(3)));
-  const isBare = labels.given + labels.predicted < data.total;
+  const hasUnlabelled = labels.given + labels.predicted < data.total;
   return [
     ofQuantities ? scaleKey(...SPAN.map(rough)) : classes.length <= LEGEND_CLASSES && classes.map((it) => labelTag(it.value)),
     h("div.kinds",
       swatch("var(--card)", `${number(labels.given)} given`, ".given"),
       labels.predicted > 0 && swatch("var(--ink)", `${number(labels.predicted)} predicted`, ".small"),
-      isBare && swatch(MUTED, `${number(data.total - labels.given - labels.predicted)} without a label`, ".small")),
+      hasUnlabelled && swatch(MUTED, `${number(data.total - labels.given - labels.predicted)} without a label`, ".small")),
   ];
 }
 
@@ -69,9 +69,9 @@ const COLOURINGS = [
   },
   !data.isFirst && {
     label: "Newness",
-    colour: (item) => (isNew(item) ? FRESH : MUTED),
+    colour: (item) => (isNew(item) ? NEW_COLOUR : MUTED),
     legend: () => [
-      swatch(FRESH, `${number(data.newItems)} new in this run`),
+      swatch(NEW_COLOUR, `${number(data.newItems)} new in this run`),
       swatch(MUTED, `${number(data.total - data.newItems)} from earlier runs`),
     ],
   },

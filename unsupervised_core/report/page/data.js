@@ -25,7 +25,7 @@ const records = (columns) =>
 const data = unpack(JSON.parse(byId("data").textContent));
 const { items, noun } = data;
 const mapped = data.map.axes.x.length;
-const ofPictures = noun === "image";
+const hasThumbnails = "pictures" in items;
 const clusters = records(data.clusters); // largest first
 const clusterById = new Map(clusters.map((it) => [it.id, it]));
 const changes = records(data.changes);
@@ -38,7 +38,7 @@ const nameOf = (id) => clusterById.get(id)?.name ?? endedNames.get(id) ?? `Clust
 const isNamed = (id) => nameOf(id) !== `Cluster ${id}`;
 const cellsOf = (item) => items.cells.slice(item * data.columns.length, (item + 1) * data.columns.length);
 // An id that derives from the content is a run of hex digits, in which "fee" or "181" mean nothing.
-const wordsOf = (item) =>
+const searchTextOf = (item) =>
   `${data.ids === "content" ? "" : items.id[item]} ${items.cells ? cellsOf(item).join(" ") : (items.text?.[item] ?? "")}`;
 const pictureOf = (item) =>
   items.picture[item] < 0 ? null : `data:image/webp;base64,${items.pictures[items.picture[item]]}`;

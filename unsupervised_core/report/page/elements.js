@@ -3,9 +3,9 @@
 const byId = (id) => document.getElementById(id);
 
 // Control characters, and those that reverse the direction of what follows.
-const ACTIVE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
-const inert = (text) =>
-  text.replace(ACTIVE, (it) => `\\u${it.charCodeAt(0).toString(16).padStart(4, "0")}`);
+const CONTROL_CHARACTERS = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const escapeControls = (text) =>
+  text.replace(CONTROL_CHARACTERS, (it) => `\\u${it.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -15,7 +15,7 @@ function fill(node, attributes, children) {
     else node.setAttribute(name, value);
   }
   for (const child of children.flat(Infinity)) {
-    if (child) node.append(typeof child === "string" ? inert(child) : child);
+    if (child) node.append(typeof child === "string" ? escapeControls(child) : child);
   }
   return node;
 }
@@ -38,14 +38,14 @@ function show(node, ...children) {
 
 const number = new Intl.NumberFormat("en").format;
 const rounded = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
-const figure = (value) =>
+const formatFloat = (value) =>
   value === 0 ? "0" : Math.abs(value) < 1e-4 || value >= 1e7 ? value.toExponential(1) : rounded.format(value);
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const signed = (value) =>
   value ? h(value > 0 ? "span.good" : "span.bad", (value > 0 ? "+" : "−") + number(Math.abs(value))) : "";
 const facts = (pairs) =>
   h("dl", pairs.filter(Boolean).map(([name, value]) => [h("dt", h("bdi", name)), h("dd", h("bdi", value))]));
-const within = (value, low, high) => Math.max(low, Math.min(high, value));
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const range = (length) => Array.from({ length }, (_, index) => index);
 
 function grouped(values, keyOf) {
@@ -80,12 +80,12 @@ function paged(values, size, render) {
   return node;
 }
 
-/** Each title is a class and a text. */
+/** A table with a header. Each title is a CSS class and a text. */
 const titledTable = (titles, rows) =>
   h("table", h("thead", h("tr", titles.map(([kind, title]) => h(`th.${kind}`, title)))), h("tbody", rows));
 
 /** A table row whose first cell is a button that opens a second row. */
-function opening(label, cells, details) {
+function expandableRow(label, cells, details) {
   const opener = h("button.opener", { "aria-expanded": "false" }, label);
   const row = h("tr.opens", { onclick: toggle }, h("td", opener), cells);
   function toggle() {

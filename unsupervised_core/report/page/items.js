@@ -1,28 +1,28 @@
 // Items as texts, rows or pictures, and the tags of clusters.
 
-// What a click asks for. The map's panel listens.
-const ask = (what, detail) => document.dispatchEvent(new CustomEvent(what, { detail }));
+// Lists send these events, such as "show this cluster", and the map's panel listens for them.
+const emit = (what, detail) => document.dispatchEvent(new CustomEvent(what, { detail }));
 
-const COARSE = 48; // Pictures up to this side keep their square pixels when enlarged.
+const MAX_PIXELATED_SIDE = 48; // Pictures up to this side keep their square pixels when enlarged.
 
 function picture(item) {
   const src = pictureOf(item);
   if (!src) return h("span.picture", "no picture");
   const onload = ({ target }) =>
-    target.classList.toggle("coarse", Math.max(target.naturalWidth, target.naturalHeight) <= COARSE);
-  return h("img.picture", { src, alt: inert(items.id[item]), onload });
+    target.classList.toggle("coarse", Math.max(target.naturalWidth, target.naturalHeight) <= MAX_PIXELATED_SIDE);
+  return h("img.picture", { src, alt: escapeControls(items.id[item]), onload });
 }
 
 const cellPairs = (item) => cellsOf(item).map((cell, at) => [data.columns[at], cell ?? "–"]);
 
 /** An item in a line or a few. */
-function glimpse(item, fit = "clamp") {
-  if (ofPictures) return picture(item);
+function itemPreview(item, fit = "clamp") {
+  if (hasThumbnails) return picture(item);
   return h(`span.text.${fit}`, items.text ? items.text[item] : cellPairs(item).map(([, value]) => value).join(" · "));
 }
 
-const portrait = (item) =>
-  ofPictures ? picture(item) : items.text ? h("p.text", items.text[item]) : facts(cellPairs(item));
+const itemContent = (item) =>
+  hasThumbnails ? picture(item) : items.text ? h("p.text", items.text[item]) : facts(cellPairs(item));
 
 const tagParts = (id, numbered) => [
   h("span.dot", { tint: colourOf(id) }),
@@ -31,13 +31,13 @@ const tagParts = (id, numbered) => [
 ];
 const tag = (id, numbered = false) => h("span.tag", tagParts(id, numbered));
 const clusterLink = (id) =>
-  clusterById.has(id) ? h("button.tag", { onclick: () => ask("cluster", id) }, tagParts(id, true)) : tag(id, true);
+  clusterById.has(id) ? h("button.tag", { onclick: () => emit("cluster", id) }, tagParts(id, true)) : tag(id, true);
 
 /** Lists take entries, each an item and then notes on it. `open` gets the item that is clicked. */
 const itemButtons = (entries, open) =>
   entries.map(([item, ...notes]) =>
-    h("button.item", { title: ofPictures && inert(items.id[item]), onclick: () => open(item) },
-      glimpse(item), notes.length > 0 && h("span.meta", notes)));
+    h("button.item", { title: hasThumbnails && escapeControls(items.id[item]), onclick: () => open(item) },
+      itemPreview(item), notes.length > 0 && h("span.meta", notes)));
 
 function rowTable(entries, open, about) {
   const cell = (tag, text) => h(tag, h("bdi", text ?? "–"));
@@ -48,30 +48,30 @@ function rowTable(entries, open, about) {
   return h("div.rows", h("table", h("thead", h("tr", data.columns.map((it) => cell("th", it)), h(about ? "th" : "td", about))), h("tbody", entries.map(row))));
 }
 
-const itemList = (entries, open) => h(ofPictures ? "div.gallery" : "div.list", itemButtons(entries, open));
+const itemList = (entries, open) => h(hasThumbnails ? "div.gallery" : "div.list", itemButtons(entries, open));
 // Where there is room for columns.
 const wideList = items.cells ? rowTable : itemList;
-const itemCards = items.cells ? rowTable : (entries, open) => h(ofPictures ? "div.cards.of-pictures" : "div.cards", itemButtons(entries, open));
+const itemCards = items.cells ? rowTable : (entries, open) => h(hasThumbnails ? "div.cards.of-pictures" : "div.cards", itemButtons(entries, open));
 
-const placeOf = (item) => `${items.sources[items.source[item]].split("/").pop()}, row ${number(items.row[item])}`;
+const sourceRowOf = (item) => `${items.sources[items.source[item]].split("/").pop()}, row ${number(items.row[item])}`;
 
 /** All that the page knows of an item. `open` shows another. */
 function itemView(item, open) {
   const cluster = items.cluster[item];
   const neighbors = neighborsOf(item).map((it) => {
     const other = items.cluster[it.item];
-    return [it.item, h("span", figure(it.distance)), other !== cluster && tag(other)];
+    return [it.item, h("span", formatFloat(it.distance)), other !== cluster && tag(other)];
   });
   const marks = [!data.isFirst && isNew(item) && "new in this run", items.isDuplicate[item] && "has duplicates"];
   return [
-    h("div.portrait", portrait(item), h("div.in-full", clusterLink(cluster))),
+    h("div.item-content", itemContent(item), h("div.in-full", clusterLink(cluster))),
     facts([
       ["Id", items.id[item]],
       isLabelled(item) && ["Label", labelFact(item)],
       splitOf(item) && ["Split", splitOf(item)],
-      ["From", data.ids === "path" ? items.sources[items.source[item]] : placeOf(item)],
-      ["To centre", figure(items.distance[item])],
-      !isNaN(items.outlier[item]) && ["Outlier score", figure(items.outlier[item])],
+      ["From", data.ids === "path" ? items.sources[items.source[item]] : sourceRowOf(item)],
+      ["To centre", formatFloat(items.distance[item])],
+      !isNaN(items.outlier[item]) && ["Outlier score", formatFloat(items.outlier[item])],
       marks.some(Boolean) && ["Note", marks.filter(Boolean).join(", ")],
     ]),
     neighbors.length > 0 && [
@@ -83,10 +83,10 @@ function itemView(item, open) {
 }
 
 function memberViews(cluster, list, open) {
-  const borderline = cluster.borderline.map((item, at) => [item, !ofPictures && "nearly in", tag(cluster.rivals[at])]);
+  const borderline = cluster.borderline.map((item, at) => [item, !hasThumbnails && "nearly in", tag(cluster.borderlineClusters[at])]);
   return [
     h("div", h("h4", "Typical"), list(cluster.typical.map((item) => [item]), open)),
-    borderline.length > 0 && h("div", h("h4", ofPictures ? "Borderline, and nearly in" : "Borderline"), list(borderline, open)),
+    borderline.length > 0 && h("div", h("h4", hasThumbnails ? "Borderline, and nearly in" : "Borderline"), list(borderline, open)),
   ];
 }
 
@@ -94,9 +94,9 @@ const nearestView = (cluster) =>
   cluster.nearest.length > 0 && [h("h4", "Nearest clusters"), h("div.tags.stacked.in-full", cluster.nearest.map(clusterLink))];
 
 /** Show an item above the page, so that the reader keeps their place. */
-function openSheet(item) {
-  const locate = h("button.back", { onclick: () => ask("item", item) }, "Show on the map");
-  show(byId("sheet-body"), item < mapped && locate, itemView(item, openSheet));
-  byId("sheet").showModal();
-  byId("sheet-close").focus();
+function openDialog(item) {
+  const locate = h("button.back", { onclick: () => emit("item", item) }, "Show on the map");
+  show(byId("item-dialog-body"), item < mapped && locate, itemView(item, openDialog));
+  byId("item-dialog").showModal();
+  byId("item-dialog-close").focus();
 }

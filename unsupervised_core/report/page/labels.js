@@ -15,10 +15,10 @@ const splitOf = (item) => SPLITS[labels?.split?.[item]];
 
 const quantity = new Intl.NumberFormat("en", { maximumSignificantDigits: 6 }).format;
 const percent = new Intl.NumberFormat("en", { style: "percent" }).format;
-const spelled = (value) => (ofQuantities ? quantity(value) : classes[value].name);
+const formatLabel = (value) => (ofQuantities ? quantity(value) : classes[value].name);
 
 function labelFact(item) {
   const confidence = labels.confidence[item];
   const origin = isGiven(item) ? "given" : isNaN(confidence) ? "predicted" : `predicted, ${percent(confidence)} sure`;
-  return [h("bdi", spelled(labels.value[item])), " ", h("span.faint", `(${origin})`)];
+  return [h("bdi", formatLabel(labels.value[item])), " ", h("span.faint", `(${origin})`)];
 }

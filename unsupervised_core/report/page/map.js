@@ -1,13 +1,13 @@
 // The map: what it shows, and what lies under the pointer.
 
-const REACH = 14; // pixels within which a pointer means a point
-const RING_REACH = 5; // and within which it means a ringed point, which covers the others
+const HIT_RADIUS = 14; // pixels within which a pointer means a point
+const RING_HIT_RADIUS = 5; // and within which it means a ringed point, which covers the others
 const DOUBLE_CLICK = 300; // milliseconds
 const CLOSE_ZOOM = [3, 30];
 const CLOSE_GAP = 40; // pixels to a usual neighbour of an item that is looked at closely
-const MOST_STRETCH = 1.5; // A round map is widened towards its canvas, which gives the names room.
+const MAX_STRETCH = 1.5; // A round map is widened towards its canvas, which gives the names room.
 
-class Atlas {
+class MapView {
   /** `picked` gets a clicked item, or null for a click on nothing. */
   constructor(picked) {
     let waiting; // A click on nothing may be half of a double click, which keeps the selection.
@@ -22,7 +22,7 @@ class Atlas {
     this.camera = new Camera(canvas, {
       moved: () => (this.hover(null), this.repaint()),
       hovered: (pixel) => this.hover(pixel),
-      clicked: (pixel, reach) => clicked(this.itemAt(pixel, reach)),
+      clicked: (pixel, radius) => clicked(this.itemAt(pixel, radius)),
       doubled: () => clearTimeout(waiting),
     });
     this.painter = new Painter(canvas, this.camera, () => this.repaint());
@@ -41,7 +41,7 @@ class Atlas {
   project(across, up) {
     const span = (axis) => extent(data.map.axes[axis]).reduce((low, high) => high - low);
     const { clientWidth, clientHeight } = byId("canvas");
-    const stretch = within((clientWidth / clientHeight) * (span(up) / span(across)) || 1, 1, MOST_STRETCH);
+    const stretch = clamp((clientWidth / clientHeight) * (span(up) / span(across)) || 1, 1, MAX_STRETCH);
     const [xs, ys] = [data.map.axes[across].map((it) => it * stretch), data.map.axes[up].map((it) => -it)];
     Object.assign(this.scene, { xs, ys });
     this.grid = new Grid(xs, ys, 96);
@@ -71,9 +71,9 @@ class Atlas {
     const colours = range(mapped).map((item) => (this.chosen?.has(item) === false ? MUTED : this.colouring.colour(item)));
     const layers = [...grouped(range(mapped), (item) => colours[item])];
     layers.sort(([a], [b]) => (b === MUTED) - (a === MUTED));
-    const isLit = (item) => colours[item] !== MUTED;
-    const anchors = ((this.colouring.byClass && this.classAnchors) || this.clusterAnchors).filter(([, item]) => isLit(item));
-    const ringed = new Set(range(mapped).filter((item) => isLit(item) && this.colouring.isRinged?.(item)));
+    const isHighlighted = (item) => colours[item] !== MUTED;
+    const anchors = ((this.colouring.byClass && this.classAnchors) || this.clusterAnchors).filter(([, item]) => isHighlighted(item));
+    const ringed = new Set(range(mapped).filter((item) => isHighlighted(item) && this.colouring.isRinged?.(item)));
     Object.assign(this.scene, { colours, layers, anchors, ringed, colourOf: this.colouring.colour, mutes: layers[0][0] === MUTED });
     this.repaint();
   }
@@ -82,7 +82,7 @@ class Atlas {
     const { xs, ys } = this.scene;
     const gaps = neighborsOf(item).map((it) => Math.hypot(xs[it.item] - xs[item], ys[it.item] - ys[item])).sort((a, b) => a - b);
     const zoom = CLOSE_GAP / this.camera.unit / (gaps[gaps.length >> 1] || Infinity);
-    this.camera.look(xs[item], ys[item], within(zoom, ...CLOSE_ZOOM));
+    this.camera.look(xs[item], ys[item], clamp(zoom, ...CLOSE_ZOOM));
   }
 
   repaint() {
@@ -93,14 +93,14 @@ class Atlas {
   }
 
   /** What is painted on top comes first, so that a point that stands out can be hit among muted ones. */
-  itemAt(pixel, reach = REACH) {
+  itemAt(pixel, radius = HIT_RADIUS) {
     const { colours, ringed } = this.scene;
     const nearest = (pixels, counts) => this.grid.nearest(...this.camera.toMap(...pixel), pixels / this.camera.scale, counts);
     return (
       this.painter.pictureAt(...pixel) ??
-      nearest(RING_REACH, (item) => ringed.has(item)) ??
-      nearest(RING_REACH, (item) => colours[item] !== MUTED) ??
-      nearest(reach)
+      nearest(RING_HIT_RADIUS, (item) => ringed.has(item)) ??
+      nearest(RING_HIT_RADIUS, (item) => colours[item] !== MUTED) ??
+      nearest(radius)
     );
   }
 
@@ -110,7 +110,7 @@ class Atlas {
     byId("canvas").classList.toggle("on-item", item !== null);
     if (item === null) return;
     if (item !== this.hovered) {
-      const words = ofPictures ? [picture(item), h("bdi.meta.line", items.id[item])] : items.text ? glimpse(item) : portrait(item);
+      const words = hasThumbnails ? [picture(item), h("bdi.meta.line", items.id[item])] : items.text ? itemPreview(item) : itemContent(item);
       show(tip, words, isLabelled(item) && h("span.text", labelFact(item)), h("span.meta", tag(items.cluster[item], true)));
     }
     this.hovered = item;

@@ -12,18 +12,18 @@ function linesOf(name) {
 
 class Painter {
   constructor(canvas, camera, repaint) {
-    Object.assign(this, { canvas, camera, repaint, pen: canvas.getContext("2d"), images: new Map() });
+    Object.assign(this, { canvas, camera, repaint, context: canvas.getContext("2d"), images: new Map() });
   }
 
   paint(scene) {
-    const { canvas, camera, pen } = this;
+    const { canvas, camera, context } = this;
     const [width, height] = [camera.width, camera.height].map((it) => Math.round(it * devicePixelRatio));
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-    pen.clearRect(0, 0, camera.width, camera.height);
+    context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    context.clearRect(0, 0, camera.width, camera.height);
     const { color, backgroundColor, fontFamily } = getComputedStyle(canvas);
-    Object.assign(this, { scene, ink: color, ground: backgroundColor, boxes: [], taken: new Set() });
-    pen.font = `500 12px ${fontFamily}`;
+    Object.assign(this, { scene, foreground: color, background: backgroundColor, boxes: [], taken: new Set() });
+    context.font = `500 12px ${fontFamily}`;
     this.points();
     this.rings();
     if (scene.selected !== null) this.links(scene.selected);
@@ -45,7 +45,7 @@ class Painter {
   }
 
   points() {
-    const { pen, scene, camera } = this;
+    const { context, scene, camera } = this;
     const { width, height, scale } = camera;
     const [left, top] = camera.toScreen(0, 0);
     const usual = this.radius;
@@ -53,7 +53,7 @@ class Painter {
     for (const [layer, [colour, members]] of scene.layers.entries()) {
       const isMuted = colour === MUTED;
       const radius = !isMuted && scene.mutes ? Math.max(usual, 2.2) : usual;
-      [pen.fillStyle, pen.globalAlpha] = [colour, isMuted ? 0.3 : 0.85];
+      [context.fillStyle, context.globalAlpha] = [colour, isMuted ? 0.3 : 0.85];
       for (const item of members) {
         const x = left + scene.xs[item] * scale;
         const y = top + scene.ys[item] * scale;
@@ -61,58 +61,58 @@ class Painter {
         if (!this.shows(x, y) || painted[pixel] === layer + 1) continue;
         painted[pixel] = layer + 1;
         if (radius < 1.9) {
-          pen.fillRect(x - radius * 0.9, y - radius * 0.9, radius * 1.8, radius * 1.8); // several times faster
+          context.fillRect(x - radius * 0.9, y - radius * 0.9, radius * 1.8, radius * 1.8); // several times faster
         } else {
-          pen.beginPath();
-          pen.arc(x, y, radius, 0, 2 * Math.PI);
-          pen.fill();
+          context.beginPath();
+          context.arc(x, y, radius, 0, 2 * Math.PI);
+          context.fill();
         }
       }
     }
-    pen.globalAlpha = 1;
+    context.globalAlpha = 1;
   }
 
   /** Few ringed points are drawn large. Many would hide the rest, and so keep the usual size. */
   rings() {
-    const { pen, scene, camera } = this;
+    const { context, scene, camera } = this;
     const room = Math.sqrt((camera.width * camera.height) / scene.ringed.size) * camera.zoom; // pixels between them
-    const radius = within(room / 10, this.radius + 0.3, Math.max(3.5, this.radius + 1));
-    [pen.strokeStyle, pen.lineWidth] = [this.ink, Math.min(1.25, radius / 3)];
+    const radius = clamp(room / 10, this.radius + 0.3, Math.max(3.5, this.radius + 1));
+    [context.strokeStyle, context.lineWidth] = [this.foreground, Math.min(1.25, radius / 3)];
     for (const item of scene.ringed) {
       if (this.shows(...this.at(item))) this.disc(item, radius);
     }
   }
 
   disc(item, radius) {
-    const { pen } = this;
-    pen.fillStyle = this.scene.colourOf(item);
-    pen.beginPath();
-    pen.arc(...this.at(item), radius, 0, 2 * Math.PI);
-    pen.fill();
-    pen.stroke();
+    const { context } = this;
+    context.fillStyle = this.scene.colourOf(item);
+    context.beginPath();
+    context.arc(...this.at(item), radius, 0, 2 * Math.PI);
+    context.fill();
+    context.stroke();
   }
 
   links(item) {
-    const { pen } = this;
+    const { context } = this;
     const others = neighborsOf(item).map((it) => it.item);
-    [pen.strokeStyle, pen.lineWidth, pen.globalAlpha] = [this.ink, 1, 0.4];
-    pen.beginPath();
+    [context.strokeStyle, context.lineWidth, context.globalAlpha] = [this.foreground, 1, 0.4];
+    context.beginPath();
     for (const other of others) {
-      pen.moveTo(...this.at(item));
-      pen.lineTo(...this.at(other));
+      context.moveTo(...this.at(item));
+      context.lineTo(...this.at(other));
     }
-    pen.stroke();
-    pen.globalAlpha = 1;
+    context.stroke();
+    context.globalAlpha = 1;
     others.forEach((other) => this.mark(other, 4));
     for (const it of [item, ...others]) this.claim(...this.at(it), 12, 12, -Infinity);
   }
 
   mark(item, radius) {
-    [this.pen.strokeStyle, this.pen.lineWidth] = [this.ink, radius / 3];
+    [this.context.strokeStyle, this.context.lineWidth] = [this.foreground, radius / 3];
     this.disc(item, radius);
   }
 
-  /** Take a box around a spot, if no earlier box is within the gap. */
+  /** Reserve a box around a point for a caption, unless an earlier box lies within `gap` of it. */
   claim(x, y, width, height, gap, item) {
     const clashes = (it) => Math.abs(it.x - x) < (it.width + width) / 2 + gap && Math.abs(it.y - y) < (it.height + height) / 2 + gap;
     return !this.boxes.some(clashes) && this.boxes.push({ x, y, width, height, item }) > 0;
@@ -127,31 +127,31 @@ class Painter {
   captions() {
     const { scene } = this;
     for (const [name, item] of scene.anchors) {
-      if (ofPictures) this.tile(item);
+      if (hasThumbnails) this.tile(item);
       else this.name(name, item);
     }
-    if (!ofPictures || this.camera.zoom < PICTURE_ZOOM) return;
+    if (!hasThumbnails || this.camera.zoom < PICTURE_ZOOM) return;
     for (let item = 0; item < mapped; item++) if (scene.colours[item] !== MUTED) this.tile(item);
   }
 
   name(name, item) {
-    const { pen, camera } = this;
+    const { context, camera } = this;
     const [spot, y] = this.at(item);
     if (!this.shows(spot, y) || !this.isFirstInCell(item, 24)) return;
-    const lines = linesOf(inert(name));
-    const [width, height] = [Math.max(...lines.map((it) => pen.measureText(it).width)) + 12, LINE * lines.length + 4];
+    const lines = linesOf(escapeControls(name));
+    const [width, height] = [Math.max(...lines.map((it) => context.measureText(it).width)) + 12, LINE * lines.length + 4];
     const x = Math.max(width / 2 + 2, Math.min(camera.width - width / 2 - 2, spot));
     const top = y - 6 - height < 0 ? y + 6 : y - 6 - height;
     if (!this.claim(x, top + height / 2, width, height, 20)) return;
-    [pen.fillStyle, pen.globalAlpha] = [this.ground, 0.8];
-    pen.beginPath();
-    pen.roundRect(x - width / 2, top, width, height, 5);
-    pen.fill();
-    Object.assign(pen, { fillStyle: this.ink, globalAlpha: 1, textAlign: "center", textBaseline: "middle" });
-    lines.forEach((it, at) => pen.fillText(it, x, top + 2.5 + LINE * (at + 0.5)));
+    [context.fillStyle, context.globalAlpha] = [this.background, 0.8];
+    context.beginPath();
+    context.roundRect(x - width / 2, top, width, height, 5);
+    context.fill();
+    Object.assign(context, { fillStyle: this.foreground, globalAlpha: 1, textAlign: "center", textBaseline: "middle" });
+    lines.forEach((it, at) => context.fillText(it, x, top + 2.5 + LINE * (at + 0.5)));
   }
 
-  /** Most candidates fall here, which is cheaper than looking at every box. */
+  /** Allow one caption a grid cell. This rejects most candidates more cheaply than testing every box. */
   isFirstInCell(item, side) {
     const [column, row] = [this.scene.xs, this.scene.ys].map((it) => Math.floor((it[item] * this.camera.scale) / side));
     const cell = column * 1e7 + row;
@@ -159,7 +159,7 @@ class Painter {
   }
 
   tile(item) {
-    const { pen, camera } = this;
+    const { context, camera } = this;
     const side = Math.min(72, Math.max(26, camera.width / 24) * camera.zoom ** 0.25);
     const [x, spot] = this.at(item);
     const y = camera.zoom < PICTURE_ZOOM ? spot - side * 0.75 : spot; // clear of the cluster's points
@@ -171,11 +171,11 @@ class Painter {
     const image = this.images.get(item);
     if (!image.naturalWidth) return;
     const cut = Math.min(image.naturalWidth, image.naturalHeight);
-    [pen.fillStyle, pen.imageSmoothingEnabled] = [this.scene.colours[item], cut > side / 2];
-    pen.beginPath();
-    pen.roundRect(x - side / 2 - 2, y - side / 2 - 2, side + 4, side + 4, 4);
-    pen.fill();
+    [context.fillStyle, context.imageSmoothingEnabled] = [this.scene.colours[item], cut > side / 2];
+    context.beginPath();
+    context.roundRect(x - side / 2 - 2, y - side / 2 - 2, side + 4, side + 4, 4);
+    context.fill();
     const corner = [(image.naturalWidth - cut) / 2, (image.naturalHeight - cut) / 2];
-    pen.drawImage(image, ...corner, cut, cut, x - side / 2, y - side / 2, side, side);
+    context.drawImage(image, ...corner, cut, cut, x - side / 2, y - side / 2, side, side);
   }
 }

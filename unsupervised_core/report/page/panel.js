@@ -2,7 +2,7 @@
 
 function startMap() {
   const [panel, search] = [byId("panel"), byId("map-search")];
-  const atlas = new Atlas((item) => (item === null ? home() : openItem(item)));
+  const mapView = new MapView((item) => (item === null ? openOverview() : openItem(item)));
   let words; // of each item on the map, once somebody searches
   const onMap = (test) => range(mapped).filter(test);
 
@@ -13,11 +13,11 @@ function startMap() {
     if (hadFocus) panel.focus({ preventScroll: true });
   }
 
-  const listsClasses = () => atlas.colouring.byClass && classes.length > 0;
+  const listsClasses = () => mapView.colouring.byClass && classes.length > 0;
   const back = () =>
-    h("button.back", { onclick: home }, search.value.trim() ? "← Search results" : listsClasses() ? "← All labels" : "← All clusters");
+    h("button.back", { onclick: openOverview }, search.value.trim() ? "← Search results" : listsClasses() ? "← All labels" : "← All clusters");
 
-  function home() {
+  function openOverview() {
     if (search.value.trim()) openSearch();
     else if (listsClasses()) openClasses();
     else openClusters();
@@ -26,12 +26,12 @@ function startMap() {
   function clusterList(listed) {
     const entry = ({ id, size, typical }) =>
       h("button.item.entry", { onclick: () => openCluster(id) },
-        h("span.tag.in-full", ofPictures && typical.slice(0, 1).map(picture), tagParts(id)), h("span.meta", number(size)));
+        h("span.tag.in-full", hasThumbnails && typical.slice(0, 1).map(picture), tagParts(id)), h("span.meta", number(size)));
     return paged(listed, 100, (some) => h("div.list", some.map(entry)));
   }
 
   function openClusters() {
-    atlas.highlight(null, null);
+    mapView.highlight(null, null);
     present(h("h4", "Clusters, largest first"), clusterList(clusters));
   }
 
@@ -39,7 +39,7 @@ function startMap() {
     const entry = ({ value, given, predicted }) =>
       h("button.item.entry", { onclick: () => openClass(value) },
         h("span.in-full", labelTag(value)), h("span.meta", number(given) + (labels.predicted ? ` + ${number(predicted)}` : "")));
-    atlas.highlight(null, null);
+    mapView.highlight(null, null);
     present(
       h("h4", labels.predicted ? "Labels: given + predicted" : "Labels, commonest first"),
       paged(commonClasses, 100, (some) => h("div.list", some.map(entry))));
@@ -50,8 +50,8 @@ function startMap() {
     const members = onMap((item) => labels.value[item] === value);
     const doubtful = members.filter(isPredicted).sort((a, b) => labels.confidence[a] - labels.confidence[b]);
     const list = (title, entries) => entries.length > 0 && [h("h4", title), paged(entries, 10, (some) => itemList(some, goToItem))];
-    atlas.highlight(members, null);
-    atlas.camera.fit();
+    mapView.highlight(members, null);
+    mapView.camera.fit();
     present(
       back(),
       h("h3.in-full", labelTag(value)),
@@ -61,11 +61,11 @@ function startMap() {
   }
 
   function openSearch() {
-    words ??= range(mapped).map((item) => `${wordsOf(item)} ${isLabelled(item) ? spelled(labels.value[item]) : ""}`.toLowerCase());
+    words ??= range(mapped).map((item) => `${searchTextOf(item)} ${isLabelled(item) ? formatLabel(labels.value[item]) : ""}`.toLowerCase());
     const [matches, id] = [matcher(search.value), search.value.trim()];
     const found = onMap((item) => items.id[item] === id || matches(words[item]));
     const entry = (item) => [item, tag(items.cluster[item])];
-    atlas.highlight(found, null);
+    mapView.highlight(found, null);
     present(
       h("h4", { role: "status" }, `${counted(found.length, noun)} found on the map`),
       paged(found, 30, (some) => itemList(some.map(entry), goToItem)));
@@ -73,35 +73,35 @@ function startMap() {
 
   function openCluster(id) {
     const cluster = clusterById.get(id);
-    atlas.highlight(onMap((item) => items.cluster[item] === id), null);
-    atlas.camera.fit();
+    mapView.highlight(onMap((item) => items.cluster[item] === id), null);
+    mapView.camera.fit();
     present(
       back(),
       h("h3.in-full", tag(id, true)),
-      h("p.faint", `${counted(cluster.size, noun)}, spread ${figure(cluster.spread)}`, hasLabels && `, ${counted(cluster.labels, "label")} given`),
+      h("p.faint", `${counted(cluster.size, noun)}, spread ${formatFloat(cluster.spread)}`, hasLabels && `, ${counted(cluster.labels, "label")} given`),
       memberViews(cluster, itemList, goToItem),
       nearestView(cluster));
   }
 
   function openUnlabelled() {
     colourings.get("Cluster").click();
-    atlas.highlight(onMap((item) => clusterById.get(items.cluster[item])?.labels === 0), null);
-    atlas.camera.fit();
+    mapView.highlight(onMap((item) => clusterById.get(items.cluster[item])?.labels === 0), null);
+    mapView.camera.fit();
     present(back(), h("h4", "Clusters without a label, largest first"), clusterList(unlabelledClusters));
   }
 
   function openItem(item) {
-    atlas.highlight(atlas.chosen, item < mapped ? item : null);
+    mapView.highlight(mapView.chosen, item < mapped ? item : null);
     present(back(), itemView(item, goToItem));
   }
 
   function goToItem(item) {
     openItem(item);
-    if (item < mapped) atlas.centre(item);
+    if (item < mapped) mapView.centre(item);
   }
 
   const reveal = (open) => ({ detail }) => {
-    byId("sheet").close();
+    byId("item-dialog").close();
     open(detail);
     byId("map").scrollIntoView({ block: "nearest" });
     panel.focus({ preventScroll: true });
@@ -109,11 +109,11 @@ function startMap() {
   document.addEventListener("cluster", reveal(openCluster));
   document.addEventListener("item", reveal(goToItem));
   document.addEventListener("unlabelled", reveal(openUnlabelled));
-  document.addEventListener("theme", () => atlas.repaint());
-  search.addEventListener("input", home);
-  byId("map").addEventListener("keydown", (event) => event.key === "Escape" && home());
+  document.addEventListener("theme", () => mapView.repaint());
+  search.addEventListener("input", openOverview);
+  byId("map").addEventListener("keydown", (event) => event.key === "Escape" && openOverview());
   const colourings = choices(byId("colourings"), COLOURINGS, (colouring) => {
-    atlas.colourBy(colouring);
-    if (atlas.chosen === null && atlas.scene.selected === null) home();
+    mapView.colourBy(colouring);
+    if (mapView.chosen === null && mapView.scene.selected === null) openOverview();
   });
 }

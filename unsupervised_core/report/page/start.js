@@ -6,24 +6,24 @@ function startTheme() {
   function use(isDark) {
     root.dataset.theme = isDark ? "dark" : "light";
     button.textContent = isDark ? "Light" : "Dark";
-    ask("theme");
+    emit("theme");
   }
   button.addEventListener("click", () => use(root.dataset.theme === "light"));
   system.addEventListener("change", () => use(system.matches));
   use(system.matches);
 }
 
-function startSheet() {
-  const sheet = byId("sheet");
-  byId("sheet-close").addEventListener("click", () => sheet.close());
-  sheet.addEventListener("click", ({ target, offsetX: x, offsetY: y }) => {
-    if (target === sheet && (x < 0 || y < 0 || x > sheet.offsetWidth || y > sheet.offsetHeight)) sheet.close();
+function startDialog() {
+  const dialog = byId("item-dialog");
+  byId("item-dialog-close").addEventListener("click", () => dialog.close());
+  dialog.addEventListener("click", ({ target, offsetX: x, offsetY: y }) => {
+    if (target === dialog && (x < 0 || y < 0 || x > dialog.offsetWidth || y > dialog.offsetHeight)) dialog.close();
   });
 }
 
 const PARTS = {
   theme: startTheme,
-  sheet: startSheet,
+  "item-dialog": startDialog,
   map: startMap,
   "unlabelled-list": startUnlabelled,
   "second-look": startSecondLook,
@@ -31,7 +31,7 @@ const PARTS = {
   trials: startTrials,
   "change-list": startChanges,
   history: startHistory,
-  arrivals: startArrivals,
+  novel: startNovel,
   "duplicate-list": startDuplicates,
   "outlier-list": startOutliers,
   "reject-list": startRejects,

@@ -1,0 +1,54 @@
+"""The rows that a report shows. However large the data, there are some tens of thousands."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.page import Page
+
+MAX_CLUSTERS = 20_000  # the largest
+MAX_MEMBERS = 5  # typical members of each cluster, and as many borderline ones
+MAX_OUTLIERS = 60
+MAX_NOVEL = 24  # the new items that lie farthest from their centroids
+MAX_GROUPS, MAX_GROUP_MEMBERS = 200, 6  # of duplicates
+MAX_REASONS, MAX_REASON_ROWS = 50, 20  # of rejects
+MAX_COLUMNS = 16  # of a table's rows
+TEXT_LENGTH, CELL_LENGTH = 400, 60
+
+THUMBNAILS = pa.schema({"hash": pa.binary(16), "thumbnail": pa.binary()})
+_NAMES = ("points", "items", "thumbnails", "duplicates", "rejects", "ended")
+
+
+@dataclass(frozen=True)
+class ReportTables:
+    """The contents of the files that a `Page` lists."""
+
+    # key, id, hash, x, y, perhaps z, drawn (false if placed later), neighbor_keys, distances
+    points: pa.Table
+    # key, id, hash, source, row, cluster, distance, outlier_score, duplicate_group, text or cells
+    items: pa.Table
+    thumbnails: pa.Table
+    duplicates: pa.Table  # duplicate_group, size, key, kind, distance
+    rejects: pa.Table  # reason, rows (the count of all with that reason), source, row, id
+    ended: pa.Table  # cluster, name: the last run's clusters that this one lacks
+    first_new_key: int
+
+    @classmethod
+    def read(cls, files: Files, page: Page) -> Self:
+        tables = {name: files.read_table(getattr(page, name)) for name in _NAMES}
+        return cls(**tables, first_new_key=page.first_new_key)
+
+    def write(self, files: Files, folder: str) -> Page:
+        written = {
+            name: files.write_table(f"{folder}/{name}.parquet", getattr(self, name))
+            for name in _NAMES
+        }
+        return Page(**written, first_new_key=self.first_new_key)
+
+
+def largest_clusters(clusters: pa.Table) -> pa.Table:
+    """The rows of `clusters` that a report lists, largest first."""
+    order = [("size", "descending"), ("cluster", "ascending")]
+    return clusters.sort_by(order).slice(0, MAX_CLUSTERS)
