@@ -1,1 +1,14 @@
-"""Groups of items that are copies of each other."""
+"""Duplicate detection: groups of items that are copies of each other, each with one item to keep.
+
+A duplicate is a copy, so dropping it loses nothing that a person would miss. The vectors only
+propose pairs. The items' modality confirms each pair on the content, and in doubt both are kept.
+
+1. `tasks.exact` matches equal items by a hash. The oldest stands for the others from here on.
+2. `tasks.candidates` reads the k-NN graph, and marks the items with a neighbour within the threshold.
+3. `tasks.groups` groups those by leader clustering (`kernels`), and has the modality confirm each
+   member. Unlike connected components, this never chains small differences into one group.
+4. `tasks.writing` writes the tables `items` and `duplicates`, with the outlier scores.
+
+Start with `stage`, which runs these steps. `threshold` chooses the default threshold. `near` runs
+the same steps with a looser test, to find the near duplicates that must share a split.
+"""

@@ -1,100 +1,153 @@
-"""Score the clumps that neighbour lists cannot see out of, in one pass over the vectors."""
+"""Compute outlier scores from the table `neighbors`, and rescore the large micro-clusters.
 
-from collections.abc import Mapping
+A closed set's neighbour lists don't reach its nearest outsiders. So one member of each set becomes
+a query of an exact search over all vectors, which finds where the set ends and what lies beyond.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from dask.delayed import Delayed
 
-from unsupervised_core.duplicates import kernels as leaders
-from unsupervised_core.duplicates.kernels import Points
-from unsupervised_core.duplicates.tasks.inputs import Chunk, Scene
-from unsupervised_core.duplicates.tasks.neighbor_lists import read_notes
+from unsupervised_core.engine.lookup import find_rows
+from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
+from unsupervised_core.numerics.distances import (
+    from_euclidean,
+    squared_distances,
+    to_euclidean,
+    to_euclidean_space,
+)
 from unsupervised_core.numerics.threads import spans
-from unsupervised_core.outliers import kernels as strangeness
+from unsupervised_core.outliers import kernels
+from unsupervised_core.outliers.kernels import NEIGHBORS, max_micro_cluster
+from unsupervised_core.store.files import Files
 from unsupervised_core.store.vectors import to_matrix
-from unsupervised_core.types import Floats, Integers
+from unsupervised_core.types import Doubles, Floats, Integers, Metric, StoredFile
 
-PROBES = 256  # closed sets that are looked at, the farthest from their clusters' centres first
-_SAMPLE = 256  # vectors that tell how far apart random items are
-_TILE = 8192
+_MAX_QUERIES = 256
+_SPACING_SAMPLE = 20_000  # distances that the spacing is the median of
+_RANDOM_SAMPLE = 256  # vectors that show how far apart random items are
+_GOLDEN_RATIO = 0.6180339887  # Its multiples, modulo 1, spread consecutive keys evenly.
+_TILE_ROWS = 8192
+
+
+def measure_spacing(
+    files: Files, graph: Sequence[StoredFile], items: int, metric: Metric, executor: Executor
+) -> float:
+    """The median Euclidean distance from an item to its tenth neighbour, or 0 without a graph."""
+    tasks = [call(_tenth_distances, files, it, 1 + items // _SPACING_SAMPLE, metric) for it in graph]
+    sample = np.concatenate([np.empty(0), *executor.compute(tasks)])
+    return float(np.median(sample)) if len(sample) else 0.0
+
+
+def _tenth_distances(files: Files, neighbors: StoredFile, stride: int, metric: Metric) -> Floats:
+    distances = list_matrix(files.read_table(neighbors, ["distances"])["distances"])
+    tenth = distances[::stride, :NEIGHBORS][:, -1]
+    return to_euclidean(tenth[tenth > 0], metric)
+
+
+def list_matrix(lists: pa.ChunkedArray) -> np.ndarray:
+    """A column of `neighbors`, whose lists have one length, as a matrix."""
+    return lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1)
+
+
+class _Nearest(NamedTuple):
+    """The items nearest to each query, nearest first, among those of some segments."""
+
+    keys: Integers  # (queries, depth)
+    squares: Doubles  # (queries, depth): squared Euclidean distances
+    sample: Floats  # random vectors of those segments
 
 
 @dataclass(frozen=True)
-class Around:
-    """The items nearest to each probe, nearest first, among those of some segments."""
+class OutlierScorer:
+    files: Files
+    metric: Metric
+    items: int
+    spacing: float
 
-    keys: Integers  # (probes, m)
-    squares: Points  # (probes, m) of the Euclidean lengths
-    sample: Floats
+    def score_lists(self, rows: pa.Table) -> dict[str, np.ndarray]:
+        """The columns `score` and `closed_set` (see `closed_sets`) for a file of `neighbors`."""
+        nearest = list_matrix(rows["neighbor_keys"])[:, :NEIGHBORS]
+        neighbors = find_rows(rows, "key", pa.array(nearest.reshape(-1))).reshape(nearest.shape)
+        closed = kernels.closed_sets(neighbors, max_micro_cluster(self.items))
+        scores = kernels.knn_scores(list_matrix(rows["distances"]), self.spacing, self.metric)
+        return {"score": scores, "closed_set": closed.astype(np.int16)}
+
+    def score_micro_clusters(
+        self,
+        segments: Sequence[tuple[StoredFile, StoredFile, Delayed]],
+        cluster_sizes: Mapping[int, int],
+        closed_items: int,
+    ) -> Delayed:
+        """A task for the `key` and `score` of the closed sets' members, highest score first.
+
+        Each segment is given by its features, its cluster assignments, and a task that yields its
+        columns of `score_lists`, row for row. `closed_items` is the sum of `closed_set`.
+        """
+        sizes = share(cluster_sizes)
+        queries = tree_reduce(_best_queries, [call(self._queries, *it, sizes) for it in segments])
+        nearest = tree_reduce(self._merge, [call(self._search, it[0], queries) for it in segments])
+        return call(self._score, nearest, closed_items)
+
+    def _queries(
+        self, features: StoredFile, assigned: StoredFile, scored: pa.Table, sizes: Mapping[int, int]
+    ) -> pa.Table | None:
+        if not len(rows := np.flatnonzero(scored["closed_set"])):
+            return None
+        items = self.files.read_table(assigned, ["key", "cluster", "distance"]).take(rows)
+        members = np.array([sizes[it] for it in items["cluster"].to_pylist()])
+        is_own = members <= np.maximum(2 * scored["closed_set"].to_numpy()[rows], 5 * NEIGHBORS)
+        vectors = self.files.read_rows(features, rows, ["vector"])["vector"]
+        items = items.append_column("has_own_cluster", [is_own]).append_column("vector", vectors)
+        return _best_queries(items)
+
+    def _search(self, features: StoredFile, queries: pa.Table) -> _Nearest:
+        rows = self.files.read_table(features, ["key", "vector"])
+        keys, vectors = rows["key"].to_numpy(), to_matrix(rows["vector"])
+        points, found = to_euclidean_space(to_matrix(queries["vector"]), self.metric), []
+        for tile in spans(len(rows), _TILE_ROWS):
+            squares = squared_distances(points, to_euclidean_space(vectors[tile], self.metric))
+            count = min(self._depth, squares.shape[1])
+            best = np.argpartition(squares, count - 1, axis=1)[:, :count]
+            sample = vectors[tile][keys[tile] * _GOLDEN_RATIO % 1 < _RANDOM_SAMPLE / self.items]
+            found.append(_Nearest(keys[tile][best], np.take_along_axis(squares, best, 1), sample))
+        return self._merge(*found)
+
+    def _merge(self, *parts: _Nearest) -> _Nearest:
+        keys, squares, samples = zip(*parts, strict=True)
+        columns = [np.concatenate(it, axis=1) for it in (keys, squares)]
+        best = np.argsort(columns[1], axis=1, kind="stable")[:, : self._depth]
+        keys, squares = (np.take_along_axis(it, best, 1) for it in columns)
+        return _Nearest(keys, squares, np.concatenate(samples))
+
+    def _score(self, nearest: _Nearest, closed_items: int) -> pa.Table:
+        sample = to_euclidean_space(nearest.sample, self.metric)
+        pairs = squared_distances(sample, sample)[np.triu_indices(len(sample), 1)]
+        random_distance = float(np.sqrt(max(0.0, np.median(pairs)))) if len(pairs) else np.inf
+        euclidean = np.sqrt(np.maximum(nearest.squares, 0))
+        considered = euclidean[:, : max_micro_cluster(self.items) + 1]
+        sizes = kernels.micro_cluster_sizes(
+            considered, self.spacing, random_distance, closed_items / self.items
+        )
+        rows = zip(from_euclidean(euclidean, self.metric), sizes, strict=True)
+        scores = np.repeat([row[size : size + NEIGHBORS].mean() for row, size in rows], sizes)
+        keys = nearest.keys[np.arange(euclidean.shape[1]) < sizes[:, None]]
+        table = pa.table({"key": keys, "score": scores.astype(np.float32)})
+        return table.sort_by([("score", "descending")])
+
+    @property
+    def _depth(self) -> int:
+        return max_micro_cluster(self.items) + NEIGHBORS
 
 
-def offer(scene: Scene, chunk: Chunk, mail: Any, sizes: Mapping[int, int]) -> pa.Table | None:
-    """The `vector` of one item of each closed set in a segment. `sizes` are the clusters'."""
-    notes = read_notes(scene, mail)
-    if notes is None or not len(rows := np.flatnonzero(notes["closed"])):
+def _best_queries(*parts: pa.Table | None) -> pa.Table | None:
+    """The sets that are likeliest outliers: in a cluster of their own, or far from a centroid."""
+    if not (tables := [it for it in parts if it is not None]):
         return None
-    items = scene.files.read_table(chunk.assigned, ["key", "cluster", "distance"]).take(rows)
-    # A clump that got a cluster of its own is close to a centre, and is the likeliest of all.
-    members = np.array([sizes[it] for it in items["cluster"].to_pylist()])
-    alone = members <= np.maximum(2 * notes["closed"].to_numpy()[rows], 5 * strangeness.NEIGHBORS)
-    vectors = scene.files.read_rows(chunk.segment.features, rows, ["vector"])["vector"]
-    return best(items.append_column("alone", [alone]).append_column("vector", vectors))
-
-
-def best(*offers: pa.Table | None) -> pa.Table | None:
-    if not (tables := [it for it in offers if it is not None]):
-        return None
-    order = [("alone", "descending"), ("distance", "descending"), ("key", "ascending")]
+    order = [("has_own_cluster", "descending"), ("distance", "descending"), ("key", "ascending")]
     table = pa.concat_tables(tables).sort_by(order)
-    return table.take(np.arange(min(PROBES, len(table))))
-
-
-def look_around(scene: Scene, chunk: Chunk, probes: pa.Table) -> Around:
-    rows = scene.files.read_table(chunk.segment.features, ["key", "vector"])
-    keys, vectors = rows["key"].to_numpy(), to_matrix(rows["vector"])
-    centres = leaders.to_points(to_matrix(probes["vector"]), scene.metric)
-    found = []
-    for tile in spans(len(rows), _TILE):
-        squares = leaders.squared_lengths(centres, leaders.to_points(vectors[tile], scene.metric))
-        count = min(_depth(scene), squares.shape[1])
-        places = np.argpartition(squares, count - 1, axis=1)[:, :count]
-        sample = vectors[tile][keys[tile] * 0.6180339887 % 1 < _SAMPLE / scene.items]
-        found.append(Around(keys[tile][places], np.take_along_axis(squares, places, 1), sample))
-    return merge(scene, *found)
-
-
-def merge(scene: Scene, *parts: Around) -> Around:
-    keys = np.concatenate([part.keys for part in parts], axis=1)
-    squares = np.concatenate([part.squares for part in parts], axis=1)
-    places = np.argsort(squares, axis=1, kind="stable")[:, : _depth(scene)]
-    return Around(
-        np.take_along_axis(keys, places, 1),
-        np.take_along_axis(squares, places, 1),
-        np.concatenate([part.sample for part in parts]),
-    )
-
-
-def score(scene: Scene, around: Around, closed: int) -> pa.Table:
-    """The `key` and `score` of the clumps' members, highest first."""
-    sample = leaders.to_points(around.sample, scene.metric)
-    pairs = leaders.squared_lengths(sample, sample)[np.triu_indices(len(sample), 1)]
-    apart = float(np.sqrt(max(0.0, np.median(pairs)))) if len(pairs) else np.inf
-    lengths = np.sqrt(np.maximum(around.squares, 0))
-    limit = strangeness.clump_limit(scene.items)
-    sizes = strangeness.clump_sizes(
-        lengths[:, : limit + 1], scene.spacing, apart, closed / scene.items
-    )
-    distances = leaders.to_distance(lengths, scene.metric)
-    outside = [
-        row[size : size + strangeness.NEIGHBORS].mean()
-        for row, size in zip(distances, sizes, strict=True)
-    ]
-    keys = around.keys[np.arange(lengths.shape[1]) < sizes[:, None]]
-    scores = np.repeat(outside, sizes).astype(np.float32)
-    return pa.table({"key": keys, "score": scores}).sort_by([("score", "descending")])
-
-
-def _depth(scene: Scene) -> int:
-    return strangeness.clump_limit(scene.items) + strangeness.NEIGHBORS
+    return table.take(np.arange(min(_MAX_QUERIES, len(table))))

@@ -1,1 +1,1 @@
-"""The Dask graphs."""
+"""The steps of a search for duplicates, as Dask tasks. `search` has what they all share."""

@@ -1,81 +1,111 @@
-"""Find items of the same content, which needs no neighbours, and tell them their group.
+"""Match equal items by a hash. This needs no neighbours and no threshold.
 
-Such items share a `form`: the hash of their content, of a text's normal form, or of all the cells
-of a row that count. A segment posts each of its forms once, so a million copies weigh no more than
-one. The oldest item of a form stands for the others in the search for near duplicates, and its
-verdict is theirs.
+The modality gives each item an `exact_hash`: of its content, of a text's normal form, or of all the
+cells of a row that count. A segment sends each distinct hash once, so a million copies cost no more
+than one. The oldest item with a hash stands for the others when groups are formed, and its group
+is then broadcast to them.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.duplicates.tasks.inputs import Chunk, Scene, places_in
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
+from unsupervised_core.engine.lookup import find_rows
+from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.types import Integers
 
 
-def read_forms(scene: Scene, chunk: Chunk) -> pa.Table:
-    """A segment's `key`, `hash` and `form`."""
-    rows = scene.files.read_table(chunk.segment.content, ["key", "hash"])
-    if scene.layout.kind != "image" and chunk.signatures:
-        name = "near_form" if scene.layout.kind == "text" and not scene.strict else "signature"
-        return rows.append_column("form", scene.files.read_table(chunk.signatures, [name])[name])
-    return rows.append_column("form", rows["hash"])
+def match_hashes(
+    runner: SearchRunner, segments: Sequence[SegmentFiles]
+) -> tuple[list[ShuffledRows], list[ShuffledRows]]:
+    """Return every segment's distinct hashes by bucket, and the repeated hashes by segment.
+
+    A repeated hash comes with the `count` of its items and the `key` of the oldest.
+    """
+    search = runner.search
+    hashes = runner.route(runner.map(_send_hashes, segments), search.buckets)
+    repeated = runner.map(_send_repeated, range(search.buckets), hashes)
+    return hashes, runner.route(repeated, search.segments)
 
 
-def send_by_form(scene: Scene, name: str, table: pa.Table) -> Any:
-    return scene.send(name, table, _halves(table)[:, 1] % scene.buckets, scene.buckets)
+def broadcast(
+    runner: SearchRunner, hashes: Sequence[ShuffledRows], assignments: Sequence[ShuffleFile | None]
+) -> list[ShuffledRows]:
+    """Send each hash's assignment to a group to all the segments that have the hash."""
+    search = runner.search
+    by_hash = runner.route(assignments, search.buckets)
+    sent = runner.map(_send_assignments, range(search.buckets), hashes, by_hash)
+    return runner.route(sent, search.segments)
 
 
-def enter(scene: Scene, chunk: Chunk) -> Any:
-    rows = read_forms(scene, chunk)
-    forms, _, oldest, counts = _by_form(rows, np.ones(len(rows), np.int64))
-    segment = np.full(len(forms), chunk.number, np.int32)
-    entries = pa.table({"form": forms, "key": oldest, "count": counts, "segment": segment})
-    return send_by_form(scene, f"forms-{chunk.number}", entries)
+def read_hashes(search: DuplicateSearch, segment: SegmentFiles) -> pa.Table:
+    """A segment's `key`, `hash` and `exact_hash`. Costly hashes are kept in scratch."""
+    files, matcher = search.files, search.matcher
+    path = search.scratch_path(f"cell-hashes-{segment.number}")
+    if matcher.hashes_cells and (kept := files.leftover(path)):
+        return files.read_table(kept)
+    rows = files.read_table(segment.content, ["key", "hash"])
+    hashes = matcher.exact_hashes(segment.content, segment.signatures)
+    rows = rows.append_column("exact_hash", rows["hash"] if hashes is None else hashes)
+    if matcher.hashes_cells:
+        files.write_table(path, rows)
+    return rows
 
 
-def meet(scene: Scene, bucket: int, mail: Any) -> Any:
-    """Tell each segment the oldest `key` and the `count` of its forms that several items have."""
-    if (entries := scene.open(mail)) is None:
+def send_by_hash(search: DuplicateSearch, name: str, table: pa.Table) -> ShuffleFile:
+    return search.send(name, table, _as_integers(table)[:, 1] % search.buckets, search.buckets)
+
+
+def _send_hashes(search: DuplicateSearch, segment: SegmentFiles) -> ShuffleFile:
+    rows = read_hashes(search, segment)
+    distinct, _ = _aggregate(rows, np.ones(len(rows), np.int64))
+    distinct = distinct.append_column("segment", [np.full(len(distinct), segment.number, np.int32)])
+    return send_by_hash(search, f"hashes-{segment.number}", distinct)
+
+
+def _send_repeated(search: DuplicateSearch, bucket: int, hashes: ShuffledRows) -> ShuffleFile | None:
+    if (rows := search.receive(hashes)) is None:
         return None
-    _, which, oldest, counts = _by_form(entries, entries["count"].to_numpy())
-    shared = np.flatnonzero(counts[which] > 1)
-    if not len(shared):
+    totals, inverse = _aggregate(rows, rows["count"].to_numpy())
+    repeated = np.flatnonzero(totals["count"].to_numpy()[inverse] > 1)
+    if not len(repeated):
         return None
-    columns = {"key": oldest[which[shared]], "count": counts[which[shared]]}
-    table = pa.table({"form": entries["form"].take(shared), **columns})
-    to = entries["segment"].to_numpy()[shared]
-    return scene.send(f"shared-{bucket}", table, to, scene.segments)
+    to = rows["segment"].to_numpy()[repeated]
+    return search.send(f"repeated-{bucket}", totals.take(inverse[repeated]), to, search.segments)
 
 
-def pass_on(scene: Scene, bucket: int, entered: Any, judged: Any) -> Any:
-    """Send each form's verdict to the segments that have the form."""
-    entries, verdicts = scene.open(entered), scene.open(judged)
-    if entries is None or verdicts is None:
+def _send_assignments(
+    search: DuplicateSearch, bucket: int, hashes: ShuffledRows, assigned: ShuffledRows
+) -> ShuffleFile | None:
+    rows, assignments = search.receive(hashes), search.receive(assigned)
+    if rows is None or assignments is None:
         return None
-    # An item may have been told to keep itself before it was found to follow a better one.
-    verdicts = verdicts.sort_by("is_own")
-    places = places_in(verdicts, "form", entries["form"])
-    to = entries["segment"].to_numpy()[places >= 0]
-    return scene.send(f"told-{bucket}", verdicts.take(places[places >= 0]), to, scene.segments)
+    # An item may have been made a leader before it was found to be a copy of a better one.
+    assignments = assignments.sort_by("is_leader")
+    at = find_rows(assignments, "exact_hash", rows["exact_hash"])
+    to = rows["segment"].to_numpy()[at >= 0]
+    return search.send(f"broadcast-{bucket}", assignments.take(at[at >= 0]), to, search.segments)
 
 
-def _by_form(rows: pa.Table, counts: Integers) -> tuple[pa.Array, Integers, Integers, Integers]:
-    """The distinct forms, each row's place among them, and their least keys and summed counts."""
-    halves = _halves(rows)
+def _aggregate(rows: pa.Table, counts: Integers) -> tuple[pa.Table, Integers]:
+    """Each distinct `exact_hash` with its least `key` and total `count`, and each row's index."""
+    halves = _as_integers(rows)
     order = np.argsort(halves[:, 0])
     begins = np.concatenate([[True], np.diff(halves[order], axis=0).any(axis=1)])
-    which, starts = np.empty(len(rows), np.int64), np.flatnonzero(begins)
-    which[order] = np.cumsum(begins) - 1
-    oldest = np.minimum.reduceat(rows["key"].to_numpy()[order], starts)
-    return rows["form"].take(order[starts]), which, oldest, np.add.reduceat(counts[order], starts)
+    inverse, starts = np.empty(len(rows), np.int64), np.flatnonzero(begins)
+    inverse[order] = np.cumsum(begins) - 1
+    columns = {
+        "exact_hash": rows["exact_hash"].take(order[starts]),
+        "key": np.minimum.reduceat(rows["key"].to_numpy()[order], starts),
+        "count": np.add.reduceat(counts[order], starts),
+    }
+    return pa.table(columns), inverse
 
 
-def _halves(rows: pa.Table) -> Integers:
-    """(n, 2): the forms as numbers, which sort faster than bytes hash."""
-    forms = rows["form"].combine_chunks()
-    return np.frombuffer(forms.buffers()[1], "<i8", 2 * len(forms), 16 * forms.offset).reshape(
-        -1, 2
-    )
+def _as_integers(rows: pa.Table) -> Integers:
+    """The 16-byte hashes as (n, 2) integers. Sorting those is faster than grouping by bytes."""
+    hashes = rows["exact_hash"].combine_chunks()
+    values = np.frombuffer(hashes.buffers()[1], "<i8", 2 * len(hashes), 16 * hashes.offset)
+    return values.reshape(-1, 2)

@@ -1,237 +1,282 @@
-"""Group near duplicates around the item to keep, which is the largest image, or else the oldest.
+"""Form duplicate groups from the candidates, by leader clustering in two rounds.
 
-The neighbour graph only names the suspects: items that have a near neighbour. They are then
-compared with each other afresh, so a group may be of any size. Suspects too many for one task are
-split into parts by their anchors. The leaders that may have kin in another part meet a second
-time, split by where they lie, and a leader that meets a better one hands its members over.
+The neighbour graph only names the candidates. They are compared with each other afresh, so a group
+may be larger than a neighbour list. They are clustered in the order of their claim to be kept (the
+largest image, and otherwise the oldest item), so a group's leader is its item to keep.
 
-A verdict gives a form the `kept_key`, `kept_id` and `kept_hash` of its group, and its `distance`.
+1. The candidates are partitioned by their anchors, and each partition is clustered.
+2. Leaders whose group may go on in another partition are partitioned again, by the nearest of some
+   sampled vectors (the pivots), and clustered. A leader that meets a better one is replaced by it.
+3. The members of a replaced leader are tested against the new one. Those that fail regroup.
+
+A group that neither partitioning brings together stays split, but no member ever lies beyond the
+threshold. The result is an assignment for each exact hash in a group: the `kept_key`, `kept_id` and
+`kept_hash` of the leader, and the `distance` to it.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from math import ceil
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.duplicates import kernels as leaders
-from unsupervised_core.duplicates.kernels import Alike, Points
-from unsupervised_core.duplicates.tasks import confirmation as likeness
-from unsupervised_core.duplicates.tasks.exact import read_forms, send_by_form
-from unsupervised_core.duplicates.tasks.inputs import Chunk, Scene, places_in
-from unsupervised_core.duplicates.tasks.neighbor_lists import read_notes
-from unsupervised_core.modalities.image import alignment as thumbnails
-from unsupervised_core.modalities.image import copies as pictures
+from unsupervised_core.duplicates.kernels import PairTest, find_leaders
+from unsupervised_core.duplicates.tasks.candidates import read_summaries
+from unsupervised_core.duplicates.tasks.exact import read_hashes, send_by_hash
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
+from unsupervised_core.engine.lookup import find_rows
+from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
+from unsupervised_core.numerics.distances import (
+    from_euclidean,
+    squared_distances,
+    to_euclidean_space,
+)
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.store.vectors import to_matrix
-from unsupervised_core.types import Floats, Integers, StoredFile
+from unsupervised_core.types import Doubles, Floats, Integers, StoredFile
 
-PIVOTS = 16  # vectors that a pile offers for splitting by place
-# Of a pile's rows, one part takes at most this many times its fair share, or else this many rows.
-# The rest spill into the next parts, so that no crowd can fill a worker.
-_CROWDING = 4
-_ANY_SHARE = 64
-_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+Result = TypeVar("Result")
+
+_PARTITION_BYTES = 24 << 20
+_PIVOTS_PER_FILE = 16
+_PIVOTS_PER_PARTITION, _MAX_PIVOTS = 8, 1_024  # Several pivots even out the partitions' sizes.
+# Of a file's rows, one partition takes at most this many times its even share, or else this many
+# rows. The rest spill into the next partitions, so that no dense region can fill a worker.
+_MAX_SKEW, _MIN_SPILL_ROWS = 4, 64
+_FIBONACCI_HASH = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
-class Pile:
-    """Suspects that wait to be split into parts."""
+class CandidateFile:
+    """Candidates in scratch, with their vectors, that wait to be partitioned."""
 
     file: StoredFile
     size: int  # bytes in memory
     pivots: Floats
 
 
-@dataclass(frozen=True)
-class Outcome:
-    verdicts: Any = None  # posted by form
-    pile: Pile | None = None
-    handed: Any = None  # posted to the parts of the first meeting
+def form_groups(
+    runner: SearchRunner,
+    segments: Sequence[SegmentFiles],
+    repeated: Sequence[ShuffledRows],
+    summaries: Sequence[ShuffledRows],
+) -> list[ShuffleFile | None]:
+    """Return the assignments, sent by exact hash."""
+    collected = runner.map(_collect_candidates, segments, repeated, summaries)
+    assignments = [own for own, _ in collected]
+    partitions = partition_candidates(runner, [file for _, file in collected], by_pivot=False)
+    count = len(partitions)
+    leaders = runner.map(_cluster_candidates, range(count), partitions)
+    partitions = partition_candidates(runner, leaders if count > 1 else [], by_pivot=True)
+    merged = runner.map(_cluster_leaders, range(len(partitions)), partitions, shared=[count])
+    assignments += [own for own, _ in merged]
+    replacements = runner.route([replaced for _, replaced in merged], count)
+    return assignments + runner.map(_assign_members, range(count), replacements)
 
 
-def gather(scene: Scene, chunk: Chunk, shared_mail: Any, notes_mail: Any) -> Outcome:
-    """Pile up a segment's suspects, and tell its items that have copies to keep themselves."""
-    rows = read_forms(scene, chunk)
-    copies, oldest = np.zeros(len(rows), np.int64), np.ones(len(rows), bool)
-    if (shared := scene.open(shared_mail)) is not None:
-        places = places_in(shared, "form", rows["form"])
-        copies = np.where(places < 0, 0, shared["count"].to_numpy()[places] - 1)
-        oldest = (places < 0) | (shared["key"].to_numpy()[places] == rows["key"].to_numpy())
-    suspect = np.zeros(len(rows), bool)
-    if (notes := read_notes(scene, notes_mail)) is not None:
-        # Copies are near neighbours themselves, unless their vectors may differ.
-        near = notes["near"].to_numpy()
-        suspect = oldest & ((near < 0) | (near > (0 if scene.forms_vary else copies)))
-        if scene.small_threshold and chunk.signatures:
-            suspect &= notes["close"].to_numpy() | ~_are_small(scene, chunk.signatures)
-    heads = np.flatnonzero(oldest & (copies > 0))
-    if not len(heads) and not suspect.any():
-        return Outcome()
+def write_candidates(search: DuplicateSearch, name: str, rows: pa.Table) -> CandidateFile | None:
+    if not len(rows):
+        return None
+    pivots = to_matrix(rows["vector"])[:: 1 + len(rows) // _PIVOTS_PER_FILE].copy()
+    file = search.files.write_table(search.scratch_path(name), rows)
+    return CandidateFile(file, rows.nbytes, pivots)
 
-    stored = scene.files.read_table(chunk.segment.features, ["id", "vector"])
+
+def partition_candidates(
+    runner: SearchRunner, written: Sequence[CandidateFile | None], *, by_pivot: bool
+) -> list[ShuffledRows]:
+    """Shuffle candidates by their `block`, and by their nearest pivot or else their `anchor`."""
+    if not (files := [it for it in written if it]):
+        return []
+    rows, size = sum(it.file.rows for it in files), sum(it.size for it in files)
+    count, pivots = ceil(max(rows / runner.search.partition_rows, size / _PARTITION_BYTES)), None
+    if by_pivot:
+        pivots = np.concatenate([it.pivots for it in files])
+        pivots = pivots[:: ceil(len(pivots) / min(_MAX_PIVOTS, _PIVOTS_PER_PARTITION * count))]
+    sent = runner.map(_send_candidates, [it.file for it in files], shared=[count, pivots])
+    return runner.route(sent, count)
+
+
+def _send_candidates(
+    search: DuplicateSearch, file: StoredFile, partitions: int, pivots: "Floats | None"
+) -> ShuffleFile:
+    rows = search.files.read_table(file)
+    cells = rows["anchor"].to_numpy()
+    if pivots is not None:
+        targets = to_euclidean_space(pivots, search.metric)
+        tiles = (search.points(rows["vector"][it]) for it in spans(len(rows), 1024))
+        cells = np.concatenate([squared_distances(it, targets).argmin(1) for it in tiles])
+    hashes = (cells ^ rows["block"].to_numpy()).view(np.uint64) * _FIBONACCI_HASH >> np.uint64(32)
+    to = hashes.astype(np.int64) % partitions
+    order = np.argsort(to, kind="stable")
+    ranks = np.arange(len(to)) - np.searchsorted(to[order], to[order])
+    to[order] += ranks // max(_MIN_SPILL_ROWS, _MAX_SKEW * len(to) // partitions)
+    return search.send(f"{file.path.rpartition('/')[2]}-sent", rows, to % partitions, partitions)
+
+
+def _collect_candidates(
+    search: DuplicateSearch, segment: SegmentFiles, repeated: ShuffledRows, summarised: ShuffledRows
+) -> tuple[ShuffleFile | None, CandidateFile | None]:
+    """Make the oldest item of each repeated hash a leader, and write the segment's candidates."""
+    rows, matcher = read_hashes(search, segment), search.matcher
+    copies, is_oldest = np.zeros(len(rows), np.int64), np.ones(len(rows), bool)
+    if (totals := search.receive(repeated)) is not None:
+        at = find_rows(totals, "exact_hash", rows["exact_hash"])
+        copies = np.where(at < 0, 0, totals["count"].to_numpy()[at] - 1)
+        is_oldest = (at < 0) | (totals["key"].to_numpy()[at] == rows["key"].to_numpy())
+    is_candidate = np.zeros(len(rows), bool)
+    if (summaries := read_summaries(search, summarised)) is not None:
+        # An item's exact copies are among its near neighbours, unless their vectors may differ.
+        within = summaries["within"].to_numpy()
+        is_candidate = is_oldest & ((within < 0) | (within > (0 if matcher.vectors_vary else copies)))
+        if search.tiny_threshold and segment.signatures:
+            is_candidate &= summaries["is_close"].to_numpy() | ~matcher.is_tiny(segment.signatures)
+    leaders, positions = np.flatnonzero(is_oldest & (copies > 0)), np.flatnonzero(is_candidate)
+    if not len(leaders) and not len(positions):
+        return None, None
+
+    stored = search.files.read_table(segment.features, ["id", "vector"])
     rows = rows.append_column("id", stored["id"]).append_column("vector", stored["vector"])
-    verdicts = _send_verdicts(scene, f"own-{chunk.number}", rows, heads, heads)
-    if notes is None or not len(positions := np.flatnonzero(suspect)):
-        return Outcome(verdicts)
-    rows = rows.append_column("near", notes["near"]).append_column("anchor", notes["anchor"])
-    rows = rows.append_column("last_group", [_last_groups(scene, chunk)]).take(positions)
-    for name, column in likeness.describe(scene, chunk, positions).items():
+    assignments = _send_assignments(search, f"oldest-{segment.number}", rows, leaders, leaders)
+    if summaries is None or not len(positions):
+        return assignments, None
+    for name in ("within", "anchor"):
+        rows = rows.append_column(name, summaries[name])
+    rows = rows.append_column("last_group", [_last_groups(search, segment)]).take(positions)
+    for name, column in matcher.describe(segment.content, segment.signatures, positions).items():
         rows = rows.append_column(name, column)
-    return Outcome(verdicts, pile_up(scene, f"suspects-{chunk.number}", rows))
+    return assignments, write_candidates(search, f"candidates-{segment.number}", rows)
 
 
-def _are_small(scene: Scene, signatures: StoredFile) -> Any:
-    column = scene.files.read_table(signatures, ["signature"])["signature"]
-    return pictures.unpack(column.to_pylist())["side"] <= thumbnails.TINY
-
-
-def _last_groups(scene: Scene, chunk: Chunk) -> Integers:
-    """For each row, the key of the item that the earlier search kept for it; -1 if it is new."""
-    files, content = scene.files, chunk.segment.content
-    names = ["key", "hash" if scene.layout.kind in ("text", "image") else "digest"]
-    groups, rows = np.full(content.rows, -1), None
-    for old_content, old_items in chunk.earlier if scene.threshold == scene.last_threshold else ():
+def _last_groups(search: DuplicateSearch, segment: SegmentFiles) -> Integers:
+    """For each row, the key of its leader in the earlier search, or -1 if it is new or edited."""
+    files, names = search.files, ["key", search.matcher.change_column]
+    groups, rows = np.full(segment.content.rows, -1), None
+    for old_content, old_items in segment.earlier:
         items = files.read_table(old_items, ["key", "duplicate_group"])
         old_groups = pc.coalesce(items["duplicate_group"], items["key"]).to_numpy()
-        if old_content == content:
+        if old_content == segment.content:
             return old_groups
-        rows = files.read_table(content, names) if rows is None else rows
+        rows = files.read_table(segment.content, names) if rows is None else rows
         old = files.read_table(old_content, names)
-        places = places_in(old, "key", rows["key"])
-        known = np.flatnonzero(places >= 0)
-        known = known[pc.equal(rows[1].take(known), old[1].take(places[known])).to_numpy()]
-        groups[known] = old_groups[places[known]]
+        at = find_rows(old, "key", rows["key"])
+        known = np.flatnonzero(at >= 0)
+        unchanged = known[pc.equal(rows[1].take(known), old[1].take(at[known])).to_numpy()]
+        groups[unchanged] = old_groups[at[unchanged]]
     return groups
 
 
-def split(scene: Scene, pile: Pile, parts: int, pivots: "Floats | None") -> Any:
-    """Send suspects to parts: by their nearest pivot if there are any, else by their anchor."""
-    rows = scene.files.read_table(pile.file)
-    places = rows["anchor"].to_numpy()
-    if pivots is not None:
-        vectors, targets = to_matrix(rows["vector"]), leaders.to_points(pivots, scene.metric)
-        tiles = (leaders.to_points(vectors[it], scene.metric) for it in spans(len(rows), 1024))
-        places = np.concatenate([leaders.squared_lengths(it, targets).argmin(1) for it in tiles])
-    mixed = (places ^ rows["mark"].to_numpy()).view(np.uint64) * _SCATTER >> np.uint64(32)
-    to = mixed.astype(np.int64) % parts
-    order = np.argsort(to, kind="stable")
-    ranks = np.arange(len(to)) - np.searchsorted(to[order], to[order])
-    to[order] += ranks // max(_ANY_SHARE, _CROWDING * len(to) // parts)
-    return scene.send(f"{pile.file.path.rpartition('/')[2]}-split", rows, to % parts, parts)
+def _cluster_candidates(
+    search: DuplicateSearch, number: int, partition: ShuffledRows
+) -> CandidateFile | None:
+    """Cluster a partition, and write the leaders whose groups have near neighbours outside."""
+    if (rows := _receive_best_first(search, partition)) is None:
+        return None
+    leaders = _find_leaders(search, rows)
+    path = search.scratch_path(f"partition-{number}")
+    search.files.write_table(path, rows.append_column("leader", [leaders]))
+    within, sizes = rows["within"].to_numpy(), np.bincount(leaders, minlength=len(rows))
+    rows = rows.take(np.unique(leaders[(within < 0) | (within >= sizes[leaders])]))
+    rows = rows.append_column("partition", [np.full(len(rows), number)])
+    return write_candidates(search, f"leaders-{number}", rows)
 
 
-def meet(scene: Scene, part: int, mail: Any) -> Outcome:
-    """Group a part, and pile up the leaders that have near neighbours outside their group."""
-    if (rows := scene.open(mail)) is None:
-        return Outcome()
-    rows = likeness.best_first(rows)
-    led = _follow(scene, rows)
-    rows = rows.append_column("leader", [led])
-    scene.files.write_table(_part_path(scene, part), rows)
-    near, sizes = rows["near"].to_numpy(), np.bincount(led, minlength=len(rows))
-    unsure = np.zeros(len(rows), bool)
-    unsure[led[(near < 0) | (near >= sizes[led])]] = True
-    rows = rows.drop_columns("leader").append_column("part", [np.full(len(rows), part)])
-    return Outcome(pile=pile_up(scene, f"leaders-{part}", rows.filter(unsure)))
-
-
-def meet_again(scene: Scene, number: int, mail: Any, parts: int) -> Outcome:
-    """Group leaders, and send the part of each that gives way the row of its new leader."""
-    if (rows := scene.open(mail)) is None:
-        return Outcome()
-    rows = likeness.best_first(rows)
-    led = _follow(scene, rows)
-    gone = np.flatnonzero(led != np.arange(len(rows)))
-    heirs = rows.drop_columns("part").take(led[gone]).append_column("of", rows["key"].take(gone))
-    kept = np.unique(led[gone])
-    return Outcome(
-        verdicts=_send_verdicts(scene, f"heirs-{number}", rows, kept, kept),
-        handed=scene.send(f"handed-{number}", heirs, rows["part"].take(gone), parts),
+def _cluster_leaders(
+    search: DuplicateSearch, number: int, partition: ShuffledRows, first_partitions: int
+) -> tuple[ShuffleFile | None, ShuffleFile | None]:
+    """Cluster leaders, and send each replaced one's first partition the row of its new leader."""
+    if (rows := _receive_best_first(search, partition)) is None:
+        return None, None
+    leaders = _find_leaders(search, rows)
+    replaced = np.flatnonzero(leaders != np.arange(len(rows)))
+    new = rows.drop_columns("partition").take(leaders[replaced])
+    new = new.append_column("replaces", rows["key"].take(replaced))
+    kept, to = np.unique(leaders[replaced]), rows["partition"].take(replaced)
+    return (
+        _send_assignments(search, f"new-leaders-{number}", rows, kept, kept),
+        search.send(f"replacements-{number}", new, to, first_partitions),
     )
 
 
-def settle(scene: Scene, part: int, handed: Any) -> Outcome:
-    """Give a part's verdicts. Members too far from their new leader regroup among themselves."""
-    if not scene.files.exists(path := _part_path(scene, part)):
-        return Outcome()
-    rows = scene.files.read_table(scene.files.describe(path))
-    led = rows["leader"].to_numpy().copy()
+def _assign_members(
+    search: DuplicateSearch, number: int, replacements: ShuffledRows
+) -> ShuffleFile | None:
+    if not search.files.exists(path := search.scratch_path(f"partition-{number}")):
+        return None
+    rows = search.files.read_table(search.files.describe(path))
+    leaders = rows["leader"].to_numpy().copy()
     rows, count = rows.drop_columns("leader"), len(rows)
-    if (heirs := scene.open(handed)) is not None:
-        heir = places_in(heirs, "of", rows["key"])[led]
-        rows = pa.concat_tables([rows, heirs.drop_columns("of")]).combine_chunks()
-        moved = np.flatnonzero(heir >= 0)
-        led[moved] = count + heir[moved]
-        close = moved[_lengths(scene, rows, moved, led[moved]) <= _radius(scene)].tolist()
-        with _judge(scene, rows, lambda alike: [alike(led[it], it) for it in close]) as alike:
-            stay = [row for row in close if alike(led[row], row)]
-        left = np.setdiff1d(moved, stay).tolist()
-        if left:
-            led[left] = np.array(left)[_follow(scene, rows.take(left))]
-    members = np.flatnonzero(np.bincount(led)[led] + (led >= count) > 1)
-    return Outcome(_send_verdicts(scene, f"verdicts-{part}", rows, members, led[members]))
+    if (new := search.receive(replacements)) is not None:
+        replacement = find_rows(new, "replaces", rows["key"])[leaders]
+        rows = pa.concat_tables([rows, new.drop_columns("replaces")]).combine_chunks()
+        moved = np.flatnonzero(replacement >= 0)
+        leaders[moved] = count + replacement[moved]
+        near = moved[_distances(search, rows, moved, leaders[moved]) <= search.radius].tolist()
+
+        def passing(test: PairTest) -> list[int]:
+            return [row for row in near if test(leaders[row], row)]
+
+        if len(failed := np.setdiff1d(moved, _with_test(search, rows, passing)).astype(np.int64)):
+            leaders[failed] = failed[_find_leaders(search, rows.take(failed))]
+    members = np.flatnonzero(np.bincount(leaders)[leaders] + (leaders >= count) > 1)
+    return _send_assignments(search, f"members-{number}", rows, members, leaders[members])
 
 
-def _follow(scene: Scene, rows: pa.Table) -> Integers:
-    group = partial(leaders.follow, _points(scene, rows), _radius(scene), rows["mark"].to_numpy())
-    with _judge(scene, rows, group) as alike:
-        return group(alike)
+def _receive_best_first(search: DuplicateSearch, partition: ShuffledRows) -> pa.Table | None:
+    order = [*((name, "descending") for name in search.matcher.keep_by), ("key", "ascending")]
+    rows = search.receive(partition)
+    return None if rows is None else rows.sort_by(order)
 
 
-@contextmanager
-def _judge(scene: Scene, rows: pa.Table, work: Callable[[Alike], object]) -> Iterator[Alike]:
-    """The test that `work` is about to use. It repeats no comparison of the earlier search."""
+def _find_leaders(search: DuplicateSearch, rows: pa.Table) -> Integers:
+    points, blocks = search.points(rows["vector"]), rows["block"].to_numpy()
+    return _with_test(search, rows, partial(find_leaders, points, search.radius, blocks))
+
+
+def _with_test(
+    search: DuplicateSearch, rows: pa.Table, work: Callable[[PairTest], Result]
+) -> Result:
+    """Call `work` with the modality's test of a pair, repeating no test of the earlier search.
+
+    The modality may first call `work` as a dry run, to learn which files it will have to read.
+    """
     keys, last = rows["key"].to_pylist(), rows["last_group"].to_pylist()
 
-    def remembering(alike: Alike) -> Alike:
-        def test(leader: int, row: int) -> bool:
+    def run(test: PairTest) -> Result:
+        def cached(leader: int, row: int) -> bool:
             if last[leader] == keys[leader] and last[row] in (keys[leader], keys[row]):
                 return bool(last[row] == keys[leader])
-            return alike(leader, row)
+            return test(leader, row)
 
-        return test
+        return work(cached)
 
-    with likeness.judge(scene, rows, lambda alike: work(remembering(alike))) as alike:
-        yield remembering(alike)
+    with search.matcher.confirm(rows, run) as test:
+        return run(test)
 
 
-def _send_verdicts(scene: Scene, name: str, rows: pa.Table, who: Integers, kept: Integers) -> Any:
-    if not len(who):
+def _send_assignments(
+    search: DuplicateSearch, name: str, rows: pa.Table, members: Integers, leaders: Integers
+) -> ShuffleFile | None:
+    if not len(members):
         return None
-    distances = leaders.to_distance(_lengths(scene, rows, who, kept), scene.metric)
-    columns = {"form": rows["form"].take(who), "distance": distances.astype(np.float32)}
-    columns["is_own"] = who == kept
-    # Where the items of one form have different vectors, each must measure its own distance.
-    for it in ("key", "id", "hash", *(["vector"] if scene.forms_vary else [])):
-        columns[f"kept_{it}"] = rows[it].take(kept)
-    return send_by_form(scene, name, pa.table(columns))
+    distances = from_euclidean(_distances(search, rows, members, leaders), search.metric)
+    columns = {
+        "exact_hash": rows["exact_hash"].take(members),
+        "distance": distances.astype(np.float32),
+        "is_leader": members == leaders,
+    }
+    # Where items of one exact hash have different vectors, each must measure its own distance.
+    for it in ("key", "id", "hash", *(["vector"] if search.matcher.vectors_vary else [])):
+        columns[f"kept_{it}"] = rows[it].take(leaders)
+    return send_by_hash(search, name, pa.table(columns))
 
 
-def _lengths(scene: Scene, rows: pa.Table, these: Integers, those: Integers) -> Points:
-    vectors = rows.select(["vector"])
-    differences = _points(scene, vectors.take(these)) - _points(scene, vectors.take(those))
+def _distances(search: DuplicateSearch, rows: pa.Table, these: Integers, those: Integers) -> Doubles:
+    """The Euclidean distance of each pair of rows."""
+    vectors = rows["vector"]
+    differences = search.points(vectors.take(these)) - search.points(vectors.take(those))
     return np.linalg.norm(differences, axis=1)
-
-
-def _points(scene: Scene, rows: pa.Table) -> Points:
-    return leaders.to_points(to_matrix(rows["vector"]), scene.metric)
-
-
-def _radius(scene: Scene) -> float:
-    return float(leaders.to_length(scene.threshold, scene.metric))
-
-
-def pile_up(scene: Scene, name: str, rows: pa.Table) -> Pile | None:
-    if not len(rows):
-        return None
-    file = scene.files.write_table(f"{scene.folder}/{name}", rows)
-    return Pile(file, rows.nbytes, to_matrix(rows["vector"])[:: 1 + len(rows) // PIVOTS].copy())
-
-
-def _part_path(scene: Scene, part: int) -> str:
-    return f"{scene.folder}/part-{part}"

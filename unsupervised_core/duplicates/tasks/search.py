@@ -1,152 +1,96 @@
-"""The order of the steps that find duplicates and outliers. Rows pass through scratch files."""
+"""What every task of a search for duplicates receives, and how a step of tasks is run."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from math import ceil
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-import dask
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from unsupervised_core.duplicates.tasks import exact as copies
-from unsupervised_core.duplicates.tasks import groups
-from unsupervised_core.duplicates.tasks import neighbor_lists as notes
-from unsupervised_core.duplicates.tasks import writing as tables
-from unsupervised_core.duplicates.tasks.groups import Pile
-from unsupervised_core.duplicates.tasks.inputs import Chunk, Scene
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.engine.tasks import call, merged, share
-from unsupervised_core.modalities.table import copies as cells
-from unsupervised_core.outliers import tasks as clumps
-from unsupervised_core.types import StoredFile
-
-# A part's suspects are all compared with each other, so this sets the cost of each.
-PART_ROWS = 8_192
-PART_BYTES = 24 << 20
-_PIVOTS_A_PART = 8  # evens the parts out
-_MOST_PIVOTS = 1_024
-
-Compute: TypeAlias = Callable[[Sequence[Delayed]], list[Any]]
+from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, ShuffleFile
+from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.modalities import Matcher
+from unsupervised_core.numerics.distances import to_euclidean, to_euclidean_space
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.types import Doubles, Metric, StoredFile
 
 
 @dataclass(frozen=True)
-class Search:
-    chunks: Sequence[Chunk]
-    neighbors: Sequence[StoredFile]  # none without a graph
-    sizes: Mapping[int, int] | None  # of the clusters; None if the outlier scores are not needed
-    threshold: Callable[[float], float]  # from the spacing
-    folder: str  # for the tables
-    all_distinct: bool = False  # if that is known ahead
+class DuplicateSearch:
+    """The settings of one search. Rows pass between its steps through scratch files."""
+
+    files: Files
+    shuffle: FileShuffle
+    matcher: Matcher  # the modality's hashes, blocking keys and test of a pair
+    metric: Metric
+    threshold: float  # in the metric
+    segments: int
+    buckets: int  # in which the rows of one key, or of one exact hash, meet
+    partition_rows: int  # candidates that one task compares
+    tiny_threshold: float | None = None  # A tiny image needs a neighbour this near to be compared.
+
+    @property
+    def radius(self) -> float:
+        """The threshold as a Euclidean distance."""
+        return float(to_euclidean(self.threshold, self.metric))
+
+    def points(self, vectors: pa.ChunkedArray) -> Doubles:
+        return to_euclidean_space(to_matrix(vectors), self.metric)
+
+    def scratch_path(self, name: str) -> str:
+        return f"{self.shuffle.folder}/{name}"
+
+    def send(self, name: str, table: pa.Table, to: Any, partitions: int) -> ShuffleFile:
+        """Write each row for the partition that `to` names."""
+        table = table.append_column("to", [np.asarray(to, np.int32)])
+        return self.shuffle.write(name, table, partitions)
+
+    def receive(self, partition: ShuffledRows | None) -> pa.Table | None:
+        """The rows that were sent to a partition, or None if there are none."""
+        table = self.shuffle.read(partition)
+        return None if table is None else table.drop_columns("to").combine_chunks()
 
 
-def _in_turn(tasks: Sequence[Delayed]) -> list[Any]:
-    return list(dask.compute(*tasks, scheduler="sync", optimize_graph=False))
+@dataclass(frozen=True)
+class SegmentFiles:
+    """One segment's files, row for row."""
+
+    number: int
+    content: StoredFile
+    features: StoredFile
+    items: StoredFile  # the columns of `items` that earlier stages have made
+    signatures: StoredFile | None
+    # The `content` and `items` of earlier segments that may hold these rows, and that were searched
+    # with the same rules and threshold. Their comparisons are not repeated.
+    earlier: tuple[tuple[StoredFile, StoredFile], ...] = ()
 
 
-def find(
-    scene: Scene, search: Search, compute: Compute = _in_turn
-) -> tuple[float, list[tables.Written]]:
-    """Write every segment's tables, and return the threshold with them. `compute` runs tasks."""
-    steps = Steps(compute, scene)
-    signed = search.chunks
-    if cells.needs_forms(scene) and not search.all_distinct:
-        [signed] = steps.run(steps.each(cells.write_forms, signed))
-    chunks, graph = [share(chunk) for chunk in signed], search.neighbors
-    entered, homes, samples = steps.run(
-        steps.each(copies.enter, [] if search.all_distinct else chunks),
-        steps.each(notes.send_homes, chunks if graph else []),
-        steps.each(notes.sample_spacing, graph),
-    )
-    sample = np.concatenate([np.empty(0), *samples])
-    spacing = float(np.median(sample)) if len(sample) else 0.0
-    scene = replace(scene, spacing=spacing, threshold=search.threshold(spacing))
+class SearchRunner:
+    """Maps a function over the segments or partitions, passing the search as its first argument.
 
-    steps, buckets = Steps(compute, scene), range(scene.buckets)
-    entered = steps.deliver(entered, scene.buckets)
-    met, noted = steps.run(
-        steps.each(copies.meet, buckets, entered),
-        steps.each(notes.take_notes, range(len(graph)), graph),
-    )
-    by_key = [steps.deliver(it, scene.buckets) for it in (homes, [it.sent for it in noted])]
-    [sent] = steps.run(steps.each(notes.send_home, buckets, *by_key) if graph else [])
-    notes_mail = steps.deliver(sent, scene.segments)
+    `shared` holds further arguments, which are the same for every task.
+    """
 
-    told: Sequence[Any] = [None] * scene.segments
-    if not search.all_distinct and (any(met) or any(it.near for it in noted)):
-        shared = steps.deliver(met, scene.segments)
-        [gathered] = steps.run(steps.each(groups.gather, chunks, shared, notes_mail))
-        outcomes = gathered + _group(steps, [it.pile for it in gathered if it.pile])
-        judged = steps.deliver([it.verdicts for it in outcomes], scene.buckets)
-        [sent] = steps.run(steps.each(copies.pass_on, buckets, entered, judged))
-        told = steps.deliver(sent, scene.segments)
+    def __init__(self, search: DuplicateSearch, executor: Executor, step: str = "") -> None:
+        self.search, self._shared = search, share(search)
+        self._executor, self._step = executor, step
 
-    scored = None
-    if search.sizes is not None and (closed := sum(it.closed for it in noted)):
-        scored = _score_clumps(steps, chunks, notes_mail, search.sizes, closed)
-    folder, scored = share(search.folder), share(scored)
-    writes = [
-        call(tables.write, steps.shared, chunk, folder, mail, verdicts, scored)
-        for chunk, mail, verdicts in zip(chunks, notes_mail, told, strict=True)
-    ]
-    return scene.threshold, compute(writes)
+    def tasks(
+        self, function: Callable[..., Any], *each: Iterable[Any], shared: Sequence[Any] = ()
+    ) -> list[Delayed]:
+        last = [share(it) for it in shared]
+        return [call(function, self._shared, *own, *last) for own in zip(*each, strict=True)]
 
+    def compute(self, tasks: Sequence[Delayed]) -> list[Any]:
+        return self._executor.compute(tasks, self._step, unit="tasks")
 
-class Steps:
-    def __init__(self, compute: Compute, scene: Scene) -> None:
-        self.compute, self.scene, self.shared = compute, scene, share(scene)
+    def map(
+        self, function: Callable[..., Any], *each: Iterable[Any], shared: Sequence[Any] = ()
+    ) -> list[Any]:
+        return self.compute(self.tasks(function, *each, shared=shared))
 
-    def each(self, step: Callable[..., Any], *arguments: Iterable[Any]) -> list[Delayed]:
-        return [call(step, self.shared, *own) for own in zip(*arguments, strict=True)]
-
-    def run(self, *kinds: list[Delayed]) -> list[list[Any]]:
-        """Run several kinds of task at once."""
-        tasks = [task for kind in kinds for task in kind]
-        results = iter(self.compute(tasks) if tasks else [])
-        return [[next(results) for _ in kind] for kind in kinds]
-
-    def deliver(self, sent: Sequence[Any], outputs: int) -> list[Any]:
-        parcels = [it for it in sent if it is not None]
-        return self.scene.post.deliver(Crew(), parcels, outputs) if parcels else [None] * outputs
-
-
-def _group(steps: Steps, piles: Sequence[Pile]) -> list[groups.Outcome]:
-    if not piles:
-        return []
-    mail = split_piles(steps, piles, by_place=False)
-    parts = range(len(mail))
-    [first] = steps.run(steps.each(groups.meet, parts, mail))
-    again: list[groups.Outcome] = []
-    if len(parts) > 1 and (piles := [it.pile for it in first if it.pile]):
-        mail = split_piles(steps, piles, by_place=True)
-        meet_again = partial(groups.meet_again, parts=len(parts))
-        [again] = steps.run(steps.each(meet_again, range(len(mail)), mail))
-    handed = steps.deliver([it.handed for it in again], len(parts))
-    [settled] = steps.run(steps.each(groups.settle, parts, handed))
-    return again + settled
-
-
-def split_piles(steps: Steps, piles: Sequence[Pile], *, by_place: bool) -> list[Any]:
-    rows, size = sum(it.file.rows for it in piles), sum(it.size for it in piles)
-    parts, pivots = ceil(max(rows / PART_ROWS, size / PART_BYTES)), None
-    if by_place:
-        pivots = np.concatenate([it.pivots for it in piles])
-        pivots = pivots[:: ceil(len(pivots) / min(_MOST_PIVOTS, _PIVOTS_A_PART * parts))]
-    shared = share(pivots)
-    [sent] = steps.run([call(groups.split, steps.shared, it, parts, shared) for it in piles])
-    return steps.deliver(sent, parts)
-
-
-def _score_clumps(
-    steps: Steps,
-    chunks: Sequence[Delayed],
-    mail: Sequence[Any],
-    sizes: Mapping[int, int],
-    closed: int,
-) -> pa.Table:
-    offers = steps.each(clumps.offer, chunks, mail, [share(sizes)] * len(chunks))
-    looks = steps.each(clumps.look_around, chunks, [merged(clumps.best, offers)] * len(chunks))
-    around = merged(partial(clumps.merge, steps.scene), looks)
-    return steps.compute([call(clumps.score, steps.shared, around, closed)])[0]
+    def route(self, sent: Sequence[ShuffleFile | None], partitions: int) -> list[ShuffledRows]:
+        """Turn what one step's tasks have sent into what each task of the next step receives."""
+        return self.search.shuffle.route(self._executor, sent, partitions)
