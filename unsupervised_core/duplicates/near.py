@@ -1,21 +1,20 @@
-"""Find the near duplicates that must share a split."""
+"""Find the near duplicates that must share a split.
+
+A run's own groups hold only copies, but two items can leak between splits without being copies. So
+the search is repeated with the modality's looser test, which every copy passes too.
+"""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from dask.delayed import Delayed
 
 from unsupervised_core.duplicates.records import Findings
-from unsupervised_core.duplicates.stage import run_search, scene_of
-from unsupervised_core.duplicates.tasks.inputs import Chunk
+from unsupervised_core.duplicates.stage import plan_search, run_search
 from unsupervised_core.duplicates.tasks.links import find_links
-from unsupervised_core.duplicates.tasks.search import Search
-from unsupervised_core.engine.shuffle import bucket_count
+from unsupervised_core.engine.shuffle import FileShuffle
 from unsupervised_core.engine.tasks import Executor
-from unsupervised_core.modalities import modality_of
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, StoredFile
@@ -24,41 +23,32 @@ from unsupervised_core.types import Progress, StoredFile
 def find_near_duplicates(
     workspace: Workspace, manifest: Manifest, progress: Progress, compared: Collection[str]
 ) -> tuple[list[StoredFile], list[Delayed]]:
-    """Return each segment's items with their groups, and tasks for the links between groups."""
-    findings, items = manifest.section(Findings), list(manifest.tables["items"])
-    name, threshold = f"links-{secrets.token_hex(4)}", findings.duplicate_distance
-    columns = replace(findings.columns, compared=())
-    scene = scene_of(workspace, name, manifest.features, manifest.segments, columns)
-    scene = replace(scene, strict=False, threshold=threshold, last_threshold=threshold)
-    fresh = {at for at, it in enumerate(manifest.segments) if it.features.path not in compared}
-    chunks = [
-        Chunk(
-            at,
-            segment,
-            items[at],
-            findings.signatures[at].file if findings.signatures else None,
-            earlier=() if at in fresh else ((segment.content, items[at]),),
-        )
-        for at, segment in enumerate(manifest.segments)
-    ]
-    graph = [it for it in manifest.tables.get("neighbors", ()) if it.rows and scene.items > 1]
-    strict = modality_of(scene.layout).matcher(workspace.files, **vars(findings.columns))
-    if strict.same_as_strict or not findings.rules:
+    """Return each segment's items with their groups, and tasks for the links between groups.
+
+    The items have `id`, `cluster`, `key`, `duplicate_group` and `keep`. A link has the keys `a` and
+    `b`, and their groups `a_group` and `b_group`. `compared` holds the paths of the features that an
+    earlier split has searched at this threshold: the pairs within those are not reported again.
+    """
+    findings, items = manifest.section(Findings), manifest.tables["items"]
+    files, layout = workspace.files, manifest.features.layout
+    earlier = {
+        segment: [(segment.content, file)]
+        for segment, file in zip(manifest.segments, items, strict=True)
+        if segment.features.path in compared
+    }
+    shuffle = FileShuffle(files, workspace.scratch_path(f"links-{secrets.token_hex(4)}"))
+    # Rows with equal features share a split, whatever their other cells.
+    loose = replace(findings, columns=replace(findings.columns, compared=()))
+    runner = plan_search(shuffle, Executor(progress), manifest, items, loose, earlier, strict=False)
+
+    strict = modality_of(layout).matcher(files, layout, findings.columns, strict=True)
+    if strict.same_as_strict or not findings.rules:  # Then the run itself used the looser test.
         has_near = findings.duplicates > findings.exact_duplicates
     else:
-        search = Search(chunks, graph, None, partial(_fixed, threshold), scene.folder)
-        written = run_search(scene, search, progress, "Finding near duplicates")[1]
-        items, has_near = [it.items for it in written], any(it.copies > it.exact for it in written)
-    if not (has_near and fresh and graph):
-        return items, []
-
-    def run(tasks: Sequence[Delayed]) -> list[Any]:
-        return Executor(progress).compute(tasks, "Comparing groups", unit="tasks")
-
-    chunks = [replace(it, assigned=items[it.number]) for it in chunks]
-    scene = replace(scene, buckets=bucket_count(scene.items))
-    return items, find_links(scene, chunks, graph, fresh, run)
-
-
-def _fixed(threshold: float, spacing: float) -> float:
-    return threshold
+        written = run_search(runner, "Finding near duplicates", shuffle.folder)
+        items, has_near = tuple(it.items for it in written), any(it.kinds["near"] for it in written)
+    # An exact copy is near nothing that its original isn't near, so it adds no link.
+    if not (has_near and runner.graph and len(earlier) < len(items)):
+        return list(items), []
+    segments = [replace(it, items=items[it.number]) for it in runner.segments]
+    return list(items), find_links(replace(runner, segments=segments, step="Comparing groups"))

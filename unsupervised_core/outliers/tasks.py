@@ -4,7 +4,7 @@ A closed set's neighbour lists don't reach its nearest outsiders. So one member 
 a query of an exact search over all vectors, which finds where the set ends and what lies beyond.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from unsupervised_core.engine.lookup import find_rows
-from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
+from unsupervised_core.engine.sql import find_rows
+from unsupervised_core.engine.tasks import Executor, call, tree_reduce
 from unsupervised_core.numerics.distances import (
     from_euclidean,
     squared_distances,
@@ -68,6 +68,7 @@ class OutlierScorer:
     metric: Metric
     items: int
     spacing: float
+    clusters: StoredFile  # the table of that name
 
     def score_lists(self, rows: pa.Table) -> dict[str, np.ndarray]:
         """The columns `score` and `closed_set` (see `closed_sets`) for a file of `neighbors`."""
@@ -78,28 +79,25 @@ class OutlierScorer:
         return {"score": scores, "closed_set": closed.astype(np.int16)}
 
     def score_micro_clusters(
-        self,
-        segments: Sequence[tuple[StoredFile, StoredFile, Delayed]],
-        cluster_sizes: Mapping[int, int],
-        closed_items: int,
+        self, segments: Sequence[tuple[StoredFile, StoredFile, Delayed]], closed_items: int
     ) -> Delayed:
         """A task for the `key` and `score` of the closed sets' members, highest score first.
 
         Each segment is given by its features, its cluster assignments, and a task that yields its
         columns of `score_lists`, row for row. `closed_items` is the sum of `closed_set`.
         """
-        sizes = share(cluster_sizes)
-        queries = tree_reduce(_best_queries, [call(self._queries, *it, sizes) for it in segments])
+        queries = tree_reduce(_best_queries, [call(self._queries, *it) for it in segments])
         nearest = tree_reduce(self._merge, [call(self._search, it[0], queries) for it in segments])
         return call(self._score, nearest, closed_items)
 
     def _queries(
-        self, features: StoredFile, assigned: StoredFile, scored: pa.Table, sizes: Mapping[int, int]
+        self, features: StoredFile, assigned: StoredFile, scored: pa.Table
     ) -> pa.Table | None:
         if not len(rows := np.flatnonzero(scored["closed_set"])):
             return None
         items = self.files.read_table(assigned, ["key", "cluster", "distance"]).take(rows)
-        members = np.array([sizes[it] for it in items["cluster"].to_pylist()])
+        clusters = self.files.read_table(self.clusters, ["cluster", "size"])
+        members = clusters["size"].to_numpy()[find_rows(clusters, "cluster", items["cluster"])]
         is_own = members <= np.maximum(2 * scored["closed_set"].to_numpy()[rows], 5 * NEIGHBORS)
         vectors = self.files.read_rows(features, rows, ["vector"])["vector"]
         items = items.append_column("has_own_cluster", [is_own]).append_column("vector", vectors)

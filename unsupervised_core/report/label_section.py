@@ -6,8 +6,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.labels.current import CurrentLabels
-from unsupervised_core.report.payload import positions_in, truncate, typed_array
+from unsupervised_core.report.payload import truncate, typed_array
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.splits import NAMES as SPLITS
@@ -26,7 +27,7 @@ class LabelSection:
     """
 
     def __init__(self, files: Files, manifest: Manifest, items: pa.Table) -> None:
-        work = manifest.work
+        work = manifest.section(Work)
         current = CurrentLabels.of(files, work)
         if current.task is None:  # Numbers that may be codes show as they were written.
             current = CurrentLabels(files, work, "classes" if work.labels else None)
@@ -75,7 +76,7 @@ class LabelSection:
             "isGiven": typed_array(shown["is_given"], "u1"),
             "confidence": typed_array(shown["confidence"], "f4"),
             "secondLook": {
-                "item": positions_in(shown, "key", self.second_look["key"]).tolist(),
+                "item": find_rows(shown, "key", self.second_look["key"]).tolist(),
                 "suggestion": suggestions.to_pylist(),
             },
         }

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.engine.sql import find_rows
+from unsupervised_core.numerics.distances import from_squared_euclidean
 from unsupervised_core.report.tables import CELL_LENGTH, TEXT_LENGTH, ReportTables
 from unsupervised_core.types import Metric
 
@@ -23,11 +25,6 @@ def shown_items(tables: ReportTables) -> pa.Table:
     is_mapped = pc.is_in(tables.items["key"], tables.points["key"].combine_chunks())
     halves = [tables.items.filter(is_mapped), tables.items.filter(pc.invert(is_mapped))]
     return pa.concat_tables(halves).combine_chunks()  # Both tables are sorted by key.
-
-
-def positions_in(table: pa.Table, column: str, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    own = table[column].combine_chunks()
-    return pc.index_in(values.cast(own.type), own).fill_null(-1).to_numpy()
 
 
 def items(tables: ReportTables, shown: pa.Table, length: int) -> dict[str, Any]:
@@ -50,7 +47,7 @@ def items(tables: ReportTables, shown: pa.Table, length: int) -> dict[str, Any]:
         return found | {"cells": truncate(pc.list_flatten(shown["cells"]), cell_length)}
     thumbnails = tables.thumbnails
     return found | {
-        "picture": typed_array(positions_in(thumbnails, "hash", shown["hash"]), "i4"),
+        "picture": typed_array(find_rows(thumbnails, "hash", shown["hash"]), "i4"),
         "pictures": [base64.b64encode(it).decode() for it in thumbnails["thumbnail"].to_pylist()],
     }
 
@@ -58,7 +55,7 @@ def items(tables: ReportTables, shown: pa.Table, length: int) -> dict[str, Any]:
 def points(table: pa.Table, shown: pa.Table) -> dict[str, Any]:
     """The map's coordinates, and its neighbour graph in compressed sparse rows."""
     counts = pc.list_value_length(table["neighbor_keys"]).to_numpy()
-    neighbors = positions_in(shown, "key", pc.list_flatten(table["neighbor_keys"]))
+    neighbors = find_rows(shown, "key", pc.list_flatten(table["neighbor_keys"]))
     return {
         "axes": {it: typed_array(table[it], "f4") for it in "xyz" if it in table.column_names},
         "starts": typed_array(np.append(0, np.cumsum(counts)), "i4"),
@@ -74,7 +71,7 @@ def clusters(table: pa.Table, shown: pa.Table, metric: Metric, length: int) -> d
     """
 
     def shown_members(column: str) -> list[list[int]]:
-        positions = iter(positions_in(shown, "id", pc.list_flatten(table[column])).tolist())
+        positions = iter(find_rows(shown, "id", pc.list_flatten(table[column])).tolist())
         counts = pc.list_value_length(table[column]).to_pylist()
         lists = ([next(positions) for _ in range(count)] for count in counts)
         return [it[: it.index(-1)] if -1 in it else it for it in lists]
@@ -86,7 +83,7 @@ def clusters(table: pa.Table, shown: pa.Table, metric: Metric, length: int) -> d
         "id": table["cluster"].to_pylist(),
         "name": truncate(table["name"], length),
         "size": table["size"].to_pylist(),
-        "spread": typed_array(squares / 2 if metric == "cosine" else np.sqrt(squares), "f4"),
+        "spread": typed_array(from_squared_euclidean(squares, metric), "f4"),
         "typical": shown_members("exemplars"),
         "borderline": borderline,
         "borderlineClusters": [ids[: len(members)] for ids, members in others],
@@ -116,7 +113,7 @@ def history(sizes: pa.Table, ids: Iterable[int]) -> dict[str, Any]:
 
 def duplicates(table: pa.Table, shown: pa.Table) -> list[dict[str, Any]]:
     groups: dict[int, dict[str, Any]] = {}
-    positions = positions_in(shown, "key", table["key"]).tolist()
+    positions = find_rows(shown, "key", table["key"]).tolist()
     for it, item in zip(table.to_pylist(), positions, strict=True):
         group = groups.setdefault(it["duplicate_group"], {"size": it["size"], "members": []})
         group["members"].append({"item": item, "kind": it["kind"], "distance": it["distance"]})

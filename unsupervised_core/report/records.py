@@ -8,7 +8,7 @@ from unsupervised_core.types import StoredFile
 
 @dataclass(frozen=True)
 class Page:
-    """The page, and the tables of bounded size that it is made from. See `report/material.py`."""
+    """The stored report: its HTML file, and the `ReportTables` that it is rendered from."""
 
     SECTION: ClassVar[str] = "page"
 

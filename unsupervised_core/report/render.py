@@ -1,114 +1,188 @@
-"""Put a run's tables, the template, the styles and the scripts into one HTML file."""
+"""Render a report: one HTML file with its data, styles and scripts, in the store or on a local disk.
+
+Items only ever reach the page as JSON, and its scripts insert them as text. A Content Security
+Policy admits the page's own styles and scripts by their hashes, and no other script or request.
+Dask is imported only where a report needs items that the run did not gather.
+"""
 
 import base64
 import hashlib
 import json
 import posixpath
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files as package_files
+from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.report import material as limits
+from unsupervised_core.clustering.records import Clustering
+from unsupervised_core.duplicates.records import Findings
+from unsupervised_core.labels.records import Work
+from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.report import payload
-from unsupervised_core.report.labelling import Labelling
-from unsupervised_core.report.material import Material
-from unsupervised_core.report.wording import counted, label_facts, split_facts
+from unsupervised_core.report.label_section import MAX_SECOND_LOOKS, LabelSection, read_second_look
+from unsupervised_core.report.records import Page
+from unsupervised_core.report.tables import (
+    CELL_LENGTH,
+    MAX_CLUSTERS,
+    MAX_COLUMNS,
+    MAX_NOVEL,
+    MAX_OUTLIERS,
+    TEXT_LENGTH,
+    ReportTables,
+    largest_clusters,
+)
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.store import checksums
+from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.output_files import (
+    HTML_SUFFIXES,
+    checked_target,
+    replacing,
+    report_cache,
+)
+from unsupervised_core.wording import counted
 
-MOST_BYTES = 28_000_000  # Texts are cut shorter until the data fits.
-STYLES = ("theme", "frame", "items", "map", "tables")
+_STYLES = ("theme", "frame", "items", "map", "tables")
 # They share one scope, and each uses those before it.
-SCRIPTS = (
+_SCRIPTS = (
     *("elements", "data", "labels", "colours", "items", "charts"),
     *("grid", "camera", "painter", "map", "panel"),
-    *("clusters", "changes", "findings", "gaps", "start"),
+    *("clusters", "changes", "findings", "label_review", "start"),
 )
-NOUNS = {"text": "text", "image": "image", "table": "row", "vector": "vector"}
 _CLUSTER_COLUMNS = [
     *("cluster", "name", "size", "inertia"),
     *("exemplars", "borderline", "borderline_clusters", "nearest"),
 ]
-_LEAST_LENGTH = 6
+_CHANGE_COLUMNS = ["cluster", "event", "related", "size_before", "size"]
+_MIN_TEXT_LENGTH = 6
 _SHOWN_VALUES = 5  # of a setting that is a list
 
 
-def render(files: Files, manifest: Manifest, material: Material) -> bytes:
-    def table(name: str, columns: list[str] | None = None) -> pa.Table:
+def write_page(files: Files, manifest: Manifest) -> Manifest:
+    """Store the report of a run that is about to commit, and list it in the manifest."""
+    if (page := manifest.optional_section(Page)) is None:
+        return manifest
+    html = _render(files, manifest, ReportTables.read(files, page))
+    data = bytearray(html + f"<!-- {checksums.PLACEHOLDER} -->\n".encode())
+    written = files.write_checksummed(f"runs/{manifest.run}/report.html", data)
+    return manifest.with_sections(replace(page, html=written))
+
+
+def export_report(files: Files, manifest: Manifest, commit: Commit, to: str | None) -> Path:
+    """Return a committed run's report as a local file, with the commit's names and labels."""
+    # The report does not show what was forgotten, so that alone does not outdate it.
+    work = replace(commit.section(Work), forgotten=manifest.section(Work).forgotten)
+    clusters = commit.tables["clusters"]
+    page = manifest.optional_section(Page)
+    is_current = (work, clusters) == (manifest.section(Work), manifest.tables["clusters"])
+    stored = page.html if page and is_current else None
+    if to is None and stored and files.is_local and files.exists(stored.path):
+        files.read_verified(stored.path)
+        return Path(files.url(stored.path))
+    if to is None:
+        report_cache().mkdir(mode=0o700, parents=True, exist_ok=True)  # A report shows the data.
+        target = report_cache() / f"{Path(manifest.run).name}.html"
+    else:
+        target = checked_target(files, manifest, to, HTML_SUFFIXES)
+    if page:
+        tables = ReportTables.read(files, page)
+    else:
+        from unsupervised_core.report.tasks import gather_locally
+
+        tables = gather_locally(files, manifest)
+    newest = replace(manifest, tables={**manifest.tables, "clusters": clusters})
+    html = _render(files, newest.with_sections(work), tables)
+    with replacing(target) as partial:
+        partial.write_bytes(html)
+    return target
+
+
+def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
+    def read(name: str, columns: list[str] | None = None) -> pa.Table:
         return pa.concat_tables(files.read_table(it, columns) for it in manifest.tables[name])
 
-    features, counts, rows = manifest.features, manifest.counts, payload.Rows(material)
-    clusters, changes = limits.listed(table("clusters", _CLUSTER_COLUMNS)), table("changes")
-    is_first = material.first_new_key == 0 and counts.items_new > 0
-    changed = payload.changes(changes.slice(0, 0 if is_first else None))
-    labelling = Labelling.read(files, manifest, rows.table["key"].combine_chunks())
-    labels_in = labelling.by_cluster(clusters["cluster"].to_pylist()) if labelling else {}
-    numbers = {
-        "noun": NOUNS[features.layout.kind],
+    features, counts, work = manifest.features, manifest.counts, manifest.section(Work)
+    modality, clustering = modality_of(features.layout), manifest.section(Clustering)
+    # The labels for a second look may belong to items that the run did not gather.
+    doubtful = read_second_look(files, work)["key"].to_numpy()
+    if len(missing := np.setdiff1d(doubtful, tables.items["key"].to_numpy())):
+        from unsupervised_core.report.tasks import with_items
+
+        tables = with_items(files, manifest, tables, missing)
+    shown = payload.shown_items(tables)
+    labels = LabelSection(files, manifest, shown) if work.labels or work.splits else None
+    clusters = largest_clusters(read("clusters", _CLUSTER_COLUMNS))
+    ids = clusters["cluster"].to_pylist()
+    given = {"labels": [labels.given_by_cluster[it] for it in ids]} if labels and labels.task else {}
+    is_first = tables.first_new_key == 0 and counts.items_new > 0
+    changes = read("changes", _CHANGE_COLUMNS)
+    listed_changes = changes.slice(0, 0 if is_first else MAX_CLUSTERS).to_pydict()
+    values = {
+        "noun": modality.noun,
         "total": counts.items,
         "newItems": counts.items_new,
         "isFirst": is_first,
         "ids": features.layout.ids,
-        "columns": [it[: limits.CELL_LENGTH] for it in limits.shown_columns(features.layout)],
-        "shown": {"outliers": limits.OUTLIERS, "arrivals": limits.ARRIVALS},
-        "map": payload.points(material, rows),
-        "changes": changed,
-        "history": payload.history(
-            table("sizes"), {*clusters["cluster"].to_pylist(), *changed["cluster"]}
-        ),
-        "duplicates": payload.duplicates(material, rows),
-        "trials": [[it.clusters, it.score] for it in manifest.clustering.trials],
-        "chosen": manifest.clustering.chosen,
+        "columns": [it[:CELL_LENGTH] for it in modality.shown_columns(features.layout)[:MAX_COLUMNS]],
+        "shown": {"outliers": MAX_OUTLIERS, "novel": MAX_NOVEL},
+        "map": payload.points(tables.points, shown),
+        "changes": listed_changes,
+        "history": payload.history(read("sizes"), {*ids, *listed_changes["cluster"]}),
+        "duplicates": payload.duplicates(tables.duplicates, shown),
+        "trials": [[it.clusters, it.score] for it in clustering.trials],
+        "chosen": clustering.chosen,
     }
-    length = limits.TEXT_LENGTH
-    while True:
-        texts = {
-            "items": payload.items(material, rows, length),
-            "clusters": payload.clusters(clusters, rows, features.metric, length) | labels_in,
-            "labels": labelling.payload(rows, length) if labelling else None,
-            "rejects": payload.rejects(material, length),
-            "ended": payload.ended(material, length),
+    length = TEXT_LENGTH
+    while True:  # Halve the texts' length until the data fits.
+        values |= {
+            "items": payload.items(tables, shown, length),
+            "clusters": payload.clusters(clusters, shown, features.metric, length) | given,
+            "labels": labels.payload(length) if labels else None,
+            "rejects": payload.rejects(tables.rejects, length),
+            "ended": payload.ended(tables.ended, length),
         }
-        data = _as_script(numbers | texts)
-        if len(_encoded(data)) <= MOST_BYTES or length <= _LEAST_LENGTH:
+        # With "<" escaped, no text can end the script element or open a comment.
+        data = json.dumps(values, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+        if len(_encode(data)) <= SIZES.report_bytes or length <= _MIN_TEXT_LENGTH:
             break
         length //= 2
 
-    mapped = rows.table.slice(0, len(material.points))
-    events = changes["event"].value_counts().to_pylist()
+    mapped = shown.slice(0, len(tables.points))
     html = _template().render(
         manifest=manifest,
+        clustering=clustering,
+        findings=manifest.section(Findings),
+        work=work,
         title=_title(manifest.job["inputs"]),
-        noun=numbers["noun"],
+        noun=modality.noun,
+        has_thumbnails=modality.is_visual,
         is_first=is_first,
         mapped=len(mapped),
         mapped_clusters=len(mapped["cluster"].unique()),
         listed_clusters=len(clusters),
-        shown_groups=len(material.duplicates["duplicate_group"].unique()),
+        shown_groups=len(values["duplicates"]),
         has_outliers=mapped["outlier_score"].null_count < len(mapped),
-        events={it["values"]: it["counts"] for it in events},
-        labelling=labelling,
-        label_facts=label_facts(manifest.work),
-        split_facts=split_facts(manifest.work.splits, manifest.run),
-        lists_unlabelled=0 in labels_in.get("labels", ()),
-        shown_second_looks=limits.SECOND_LOOKS,
+        events={it["values"]: it["counts"] for it in changes["event"].value_counts().to_pylist()},
+        labels=labels,
+        label_facts=label_facts(work),
+        split_facts=split_facts(work.splits, manifest.run),
+        lists_unlabelled=0 in given.get("labels", ()),
+        shown_second_looks=MAX_SECOND_LOOKS,
         settings=_settings(manifest.job),
         data=data,
-        **_assets(),
     )
-    return _encoded(html)
+    return _encode(html)
 
 
-def _as_script(value: Any) -> str:
-    """JSON in which no text can end its element or open a comment."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
-
-
-def _encoded(text: str) -> bytes:
+def _encode(text: str) -> bytes:
     return text.encode(errors="replace")  # A path may hold bytes that are not UTF-8.
 
 
@@ -118,29 +192,18 @@ def _title(inputs: list[str]) -> str:
 
 
 def _settings(job: Mapping[str, Any]) -> dict[str, str]:
-    def spelled(value: Any) -> str:
+    def as_text(value: Any) -> str:
         if not isinstance(value, list):
             return value if isinstance(value, str) else json.dumps(value)
         more = len(value) - _SHOWN_VALUES
         return ", ".join(map(str, value[:_SHOWN_VALUES])) + f" and {more:,} more" * (more > 0)
 
-    return {key: spelled(value) for key, value in job.items() if value not in (None, [])}
-
-
-@cache
-def _assets() -> dict[str, str]:
-    """The styles and scripts, and the hashes by which the page's policy admits only them."""
-    folder = package_files(__package__) / "page"
-    assets: dict[str, str] = {}
-    for kind, names in (("css", STYLES), ("js", SCRIPTS)):
-        text = "\n".join((folder / f"{name}.{kind}").read_text("utf-8") for name in names)
-        digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        assets |= {kind: text, f"{kind}_hash": f"sha256-{digest}"}
-    return assets
+    return {key: as_text(value) for key, value in job.items() if value not in (None, [])}
 
 
 @cache
 def _template() -> jinja2.Template:
+    """The page's template, with the styles, the scripts and their hashes filled in."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "page"),
         autoescape=True,
@@ -148,9 +211,10 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        "number": "{:,}".format,
-        "counted": counted,
-        "figure": "{:.3g}".format,
-    }
+    environment.filters |= {"number": "{:,}".format, "counted": counted}
+    folder = package_files(__package__) / "page"
+    for kind, names in (("css", _STYLES), ("js", _SCRIPTS)):
+        text = "\n".join((folder / f"{name}.{kind}").read_text("utf-8") for name in names)
+        digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+        environment.globals |= {kind: text, f"{kind}_hash": f"sha256-{digest}"}
     return environment.get_template("page.html")

@@ -1,50 +1,50 @@
-"""Write the table `map` and the report."""
+"""The stage `report`: write the table `map`, the rows that the report shows, and the report."""
 
 import time
 from dataclasses import replace
 
-from unsupervised_core.context import Context, Draft
-from unsupervised_core.draft_manifest import manifest_of
-from unsupervised_core.engine.executor import compute
-from unsupervised_core.engine.tasks import call
-from unsupervised_core.projection.stage import AXES
-from unsupervised_core.report.material import Material
-from unsupervised_core.report.publishing import write_page
-from unsupervised_core.report.tasks import Earlier, gather
+from unsupervised_core.context import Context, RunState, build_manifest
+from unsupervised_core.engine.tasks import Executor, call
+from unsupervised_core.projection.stage import take_map_tasks
+from unsupervised_core.projection.tasks import AXES
+from unsupervised_core.report.records import Page
+from unsupervised_core.report.render import write_page
+from unsupervised_core.report.tables import ReportTables
+from unsupervised_core.report.tasks import gather_tables
 from unsupervised_core.store.commits import head
-from unsupervised_core.store.page import Page
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import StoredFile
 
 
-def report(context: Context, draft: Draft) -> Draft:
-    space = context.space
+def report(context: Context, state: RunState) -> RunState:
     if not context.plan.job.report:
-        return draft
-    began, manifest = time.perf_counter(), manifest_of(context, draft)
-    material, slow = gather(space.files, manifest, draft.sketch, _earlier(context))
-    tasks = [call(_write, space, material), *(call(len, task) for task in slow)]
-    page, table = compute(tasks, [1] * len(tasks), context.progress, "Drawing the map", "parts")[0]
-    seconds = {**draft.seconds, "report": time.perf_counter() - began}
-    manifest = call(
-        write_page, space.files, replace(manifest, page=page, seconds=seconds)
-    ).compute()
-    return replace(draft, sketch=None, page=manifest.page, tables={**draft.tables, "map": (table,)})
+        return state
+    began, files, last = time.perf_counter(), context.workspace.files, context.plan.previous
+    manifest, executor = build_manifest(context, state), Executor(context.progress)
+    # The newest commit has the cluster names that people have given since the last run.
+    newest, last_page = last and head(files), last and last.optional_section(Page)
+    tables, slow = gather_tables(
+        files,
+        manifest,
+        take_map_tasks(context, state),
+        first_new_key=last.next_key if last else 0,
+        last_clusters=newest.tables["clusters"] if newest else (),
+        last_thumbnails=last_page.thumbnails if last_page else None,
+    )
+    # The slow tasks are listed only to report their progress, so they return no rows.
+    tasks = [call(_write, context.workspace, tables), *(call(len, task) for task in slow)]
+    page, map_file = executor.compute(tasks, "Drawing the map", unit="parts")[0]
+    seconds = {**state.seconds, "report": time.perf_counter() - began}
+    manifest = replace(manifest, seconds=seconds).with_sections(page)
+    [manifest] = executor.compute([call(write_page, files, manifest)])
+    state = replace(state, tables={**state.tables, "map": (map_file,)})
+    return state.with_sections(manifest.section(Page))
 
 
-def _earlier(context: Context) -> Earlier:
-    last = context.plan.previous
-    newest = head(context.space.files)  # It has the names that people gave since the last run.
-    if not (last and newest):
-        return Earlier()
-    thumbnails = last.page.thumbnails if last.page else None
-    return Earlier(last.next_key, newest.tables["clusters"], thumbnails)
-
-
-def _write(space: Workspace, material: Material) -> tuple[Page, StoredFile]:
-    points = material.points
+def _write(workspace: Workspace, tables: ReportTables) -> tuple[Page, StoredFile]:
+    points = tables.points
     table = points.select(["id", *(axis for axis in AXES if axis in points.column_names), "key"])
     return (
-        material.write(space.files, space.own("report")),
-        space.files.write_table(space.own("map/00000.parquet"), table),
+        tables.write(workspace.files, workspace.run_path("report")),
+        workspace.files.write_table(workspace.run_path("map/00000.parquet"), table),
     )

@@ -1,8 +1,12 @@
-"""Gather a page's material from a run's tables and segments."""
+"""Gather the rows that a report shows from a run's tables and segments.
+
+The shown items are the map's sample, the highlights, and a few members of each cluster. One task a
+segment reads their previews. Thumbnails that the last report has are reused, by the image's hash.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
@@ -12,119 +16,133 @@ from dask.delayed import Delayed
 
 from unsupervised_core import sources
 from unsupervised_core.engine.tasks import call, share
-from unsupervised_core.modalities.previews import previews
-from unsupervised_core.projection.stage import Sketch
-from unsupervised_core.report import highlights, material
-from unsupervised_core.report.material import Material
-from unsupervised_core.report.thumbnails import allowance, refitted, thumbnail
+from unsupervised_core.projection.tasks import SHOWN_NEIGHBORS, MapSpec, MapTasks, plan_map
+from unsupervised_core.report import highlights, tables
+from unsupervised_core.report.tables import THUMBNAILS, ReportTables
+from unsupervised_core.report.thumbnails import byte_limit, shrink_to_fit, thumbnail
 from unsupervised_core.sources.columns.cells import as_text
+from unsupervised_core.sources.records import INPUT
 from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.types import Integers, Layout, StoredFile
 
-# Of all clusters together. Each still shows one typical and one borderline member.
-_MOST_MEMBERS, _MOST_IMAGE_MEMBERS = 10_000, 3_000
-_SHARE_IMAGES, _MOST_SHARES = 100, 100
-_FACTS = ["key", "id", "source", "row", "cluster", "distance", "outlier_score", "duplicate_group"]
-_THUMBNAILS = pa.schema({"hash": pa.binary(16), "thumbnail": pa.binary()})
+# Members of all clusters together. Each cluster still shows one typical and one borderline member.
+_MAX_MEMBERS, _MAX_MEMBERS_WITH_THUMBNAILS = 10_000, 3_000
+_IMAGES_PER_TASK, _MAX_IMAGE_TASKS = 100, 100
+_COLUMNS = ["key", "id", "source", "row", "cluster", "distance", "outlier_score", "duplicate_group"]
 
 
-@dataclass(frozen=True)
-class Earlier:
-    """What a page takes from the last run."""
-
-    next_key: int = 0
-    clusters: Sequence[StoredFile] = ()
-    thumbnails: StoredFile | None = None
-
-
-@dataclass(frozen=True)
-class Wanted:
-    keys: pa.Array
-    ids: pa.Array
-
-
-def gather(
-    files: Files, manifest: Manifest, sketch: Sketch, earlier: Earlier
+def gather_tables(
+    files: Files,
+    manifest: Manifest,
+    map_tasks: MapTasks,
+    first_new_key: int,
+    last_clusters: Sequence[StoredFile] = (),
+    last_thumbnails: StoredFile | None = None,
 ) -> tuple[Delayed, list[Delayed]]:
-    """The task that gives the `Material`, and the slow tasks on its way."""
-    tables, layout = manifest.tables, manifest.features.layout
-    duplicates = highlights.duplicates(files, tables["duplicates"])
-    extremes = highlights.extremes(files, tables["items"], earlier.next_key)
-    wanted = call(_wanted, files, tables["clusters"], layout, sketch.sample, duplicates, extremes)
-    shared = share(layout)
-    items = call(
-        _joined,
-        *(
-            call(_describe, files, shared, segment, facts, wanted)
-            for segment, facts in zip(manifest.segments, tables["items"], strict=True)
-        ),
+    """Return the task that yields the `ReportTables`, and the slow tasks that it depends on."""
+    stored, layout = manifest.tables, share(manifest.features.layout)
+    duplicates = highlights.duplicates(files, stored["duplicates"])
+    extremes = highlights.outliers_and_novel(files, stored["items"], first_new_key)
+    keys = call(_keys_of, map_tasks.sample, duplicates, extremes)
+    ids = call(_member_ids, files, stored["clusters"], layout)
+    segments = zip(manifest.segments, stored["items"], strict=True)
+    items = call(_concatenate, *(call(_read_items, files, layout, *it, keys, ids) for it in segments))
+    thumbnails = []
+    if modality_of(manifest.features.layout).is_visual:
+        count = min(ceil(manifest.counts.items / _IMAGES_PER_TASK), _MAX_IMAGE_TASKS)
+        images = call(_distinct_images, files, items, last_thumbnails)
+        thumbnails = [call(_thumbnails, layout, images, number, count) for number in range(count)]
+    graph = stored.get("neighbors", ())
+    points = call(_with_true_neighbors, files, map_tasks.points, graph, manifest.counts.items)
+    whole = call(
+        ReportTables,
+        points,
+        call(_without_content, items),
+        call(_sorted_thumbnails, *thumbnails),
+        duplicates,
+        highlights.rejects(files, stored["rejects"]),
+        call(_ended_clusters, files, last_clusters or stored["clusters"], stored["clusters"]),
+        first_new_key,
     )
-    pictures = []
-    if layout.kind == "image":
-        count = min(ceil(manifest.counts.items / _SHARE_IMAGES), _MOST_SHARES)
-        needed = call(_needed, files, items, earlier.thumbnails)
-        pictures = [call(_thumbnails, shared, needed, number, count) for number in range(count)]
-    graph = tables.get("neighbors", ())
-    points = call(_with_graph, files, sketch.points, graph, manifest.counts.items)
-    rejects = highlights.rejects(files, tables["rejects"])
-    ended = call(_ended, files, earlier.clusters, tables["clusters"])
-    whole = call(_material, earlier.next_key, points, items, duplicates, rejects, ended, *pictures)
-    return whole, [points, *pictures]
+    return whole, [points, *thumbnails]
 
 
-def with_items(files: Files, manifest: Manifest, shown: Material, keys: Integers) -> Material:
-    """Add a few items to a page's material, in this process."""
-    layout, wanted = manifest.features.layout, Wanted(pa.array(keys), pa.array([], pa.string()))
+def gather_locally(files: Files, manifest: Manifest) -> ReportTables:
+    """Do in this process what a run with --no-report left out, and leave the store as it is."""
+    job, counts = manifest.job, manifest.counts
+    spec = MapSpec(files, manifest.features, counts.clusters, job["map_dims"], job["seed"])
+    map_tasks = plan_map(spec, manifest.segments, manifest.tables["items"])
+    task, _ = gather_tables(files, manifest, map_tasks, _first_new_key(files, manifest))
+    gathered: ReportTables = task.compute(scheduler="threads")
+    return gathered
+
+
+def with_items(files: Files, manifest: Manifest, shown: ReportTables, keys: Integers) -> ReportTables:
+    """Add a few items to a report's tables, in this process."""
+    layout, no_ids = manifest.features.layout, pa.array([], pa.string())
     parts = [
-        _describe(files, layout, segment, facts, wanted)
-        for segment, facts in zip(manifest.segments, manifest.tables["items"], strict=True)
+        _read_items(files, layout, segment, items, pa.array(keys), no_ids)
+        for segment, items in zip(manifest.segments, manifest.tables["items"], strict=True)
         if np.any((segment.keys[0] <= keys) & (keys <= segment.keys[1]))
     ]
-    added, thumbnails = _joined(*parts), [shown.thumbnails]
-    if layout.kind == "image":
-        thumbnails.append(_thumbnails(layout, _needed(files, added, None), 0, 1))
+    added, thumbnails = _concatenate(*parts), [shown.thumbnails]
+    if modality_of(layout).is_visual:
+        thumbnails.append(_thumbnails(layout, _distinct_images(files, added, None), 0, 1))
     items = pa.concat_tables([shown.items, added.select(shown.items.column_names)])
     return replace(shown, items=items.sort_by("key"), thumbnails=pa.concat_tables(thumbnails))
 
 
-def _wanted(
-    files: Files, clusters: Sequence[StoredFile], layout: Layout, *keyed: pa.Table
-) -> Wanted:
-    columns = ["cluster", "size", "exemplars", "borderline"]
-    listed = material.listed(pa.concat_tables(files.read_table(it, columns) for it in clusters))
-    most = _MOST_IMAGE_MEMBERS if layout.kind == "image" else _MOST_MEMBERS
-    each = int(np.clip(most // (2 * len(listed)), 1, material.MEMBERS))
-    ids = [pc.list_flatten(pc.list_slice(listed[name], 0, each)) for name in columns[2:]]
-    return Wanted(
-        pa.array(np.concatenate([table["key"].to_numpy() for table in keyed])),
-        pa.concat_arrays([it.combine_chunks().cast(pa.string()) for it in ids]),
-    )
+def _first_new_key(files: Files, manifest: Manifest) -> int:
+    """The new items are those with the greatest keys."""
+    counts = manifest.counts
+    if counts.items_new in (0, counts.items):
+        return 0 if counts.items_new else manifest.next_key
+    newest = np.empty(0, np.int64)
+    for file in manifest.tables["items"]:
+        keys = files.read_table(file, ["key"])["key"].to_numpy()
+        newest = np.sort(np.concatenate([newest, keys]))[-counts.items_new :]
+    return int(newest[0])
 
 
-def _describe(
-    files: Files, layout: Layout, segment: Segment, facts: StoredFile, wanted: Wanted
+def _keys_of(*parts: pa.Table) -> pa.Array:
+    return pa.array(np.concatenate([part["key"].to_numpy() for part in parts]))
+
+
+def _member_ids(files: Files, clusters: Sequence[StoredFile], layout: Layout) -> pa.Array:
+    """The ids of the first typical and borderline members of each listed cluster."""
+    names = ["cluster", "size", "exemplars", "borderline"]
+    listed = tables.largest_clusters(pa.concat_tables(files.read_table(it, names) for it in clusters))
+    total = _MAX_MEMBERS_WITH_THUMBNAILS if modality_of(layout).is_visual else _MAX_MEMBERS
+    each = int(np.clip(total // (2 * len(listed)), 1, tables.MAX_MEMBERS))
+    ids = [pc.list_flatten(pc.list_slice(listed[name], 0, each)) for name in names[2:]]
+    return pa.concat_arrays([it.combine_chunks().cast(pa.string()) for it in ids])
+
+
+def _read_items(
+    files: Files, layout: Layout, segment: Segment, items: StoredFile, keys: pa.Array, ids: pa.Array
 ) -> pa.Table | None:
-    rows = files.read_table(facts, _FACTS)
-    chosen = pc.or_(pc.is_in(rows["key"], wanted.keys), pc.is_in(rows["id"], wanted.ids))
-    if not len(rows := rows.filter(chosen)):
+    """A segment's items with these keys or ids, each with an image's `content`, `cells` or `text`."""
+    rows, modality = files.read_table(items, _COLUMNS), modality_of(layout)
+    is_shown = pc.or_(pc.is_in(rows["key"], keys), pc.is_in(rows["id"], ids))
+    if not len(rows := rows.filter(is_shown)):
         return None
-    only = ["hash", "content"] if layout.kind in ("text", "image") else None
-    content = files.read_table(segment.content, only).filter(chosen)
+    needed = modality.preview_columns and ["hash", *modality.preview_columns]
+    content = files.read_table(segment.content, needed).filter(is_shown)
     rows = rows.append_column("hash", content["hash"])
-    if layout.kind == "image":
+    if modality.is_visual:
         return rows.append_column("content", content["content"])
-    if layout.kind == "table":
-        return rows.append_column("cells", _cells(content, material.shown_columns(layout)))
-    texts = content["content"] if layout.kind == "text" else pa.array(previews(content, layout))
-    return rows.append_column("text", _cut(texts, material.TEXT_LENGTH))
+    if names := modality.shown_columns(layout)[: tables.MAX_COLUMNS]:
+        return rows.append_column("cells", _cells(content, names))
+    return rows.append_column("text", _cut(modality.full_text(content, layout), tables.TEXT_LENGTH))
 
 
 def _cells(content: pa.Table, names: Sequence[str]) -> pa.ListArray:
+    """Each row's cells in these input columns, as a list of texts."""
     columns = [
-        _cut(as_text(content[f"input.{name}"].combine_chunks()), material.CELL_LENGTH)
-        if f"input.{name}" in content.column_names
+        _cut(as_text(content[INPUT + name].combine_chunks()), tables.CELL_LENGTH)
+        if INPUT + name in content.column_names
         else pa.nulls(len(content), pa.string())
         for name in names
     ]
@@ -134,50 +152,56 @@ def _cells(content: pa.Table, names: Sequence[str]) -> pa.ListArray:
 
 
 def _cut(texts: pa.Array, length: int) -> pa.Array:
-    """One character more than is shown tells the page that the text goes on."""
+    """Keep one character more than is shown, which tells the page that the text goes on."""
     return pc.utf8_slice_codeunits(texts, 0, length + 1).cast(pa.string())
 
 
-def _joined(*parts: pa.Table | None) -> pa.Table:
+def _concatenate(*parts: pa.Table | None) -> pa.Table:
     return pa.concat_tables(part for part in parts if part is not None)
 
 
-def _needed(files: Files, items: pa.Table, last: StoredFile | None) -> pa.Table:
-    """Each distinct image, with its thumbnail if the last run made one."""
+def _without_content(items: pa.Table) -> pa.Table:
+    return items.select([name for name in items.column_names if name != "content"]).sort_by("key")
+
+
+def _distinct_images(files: Files, items: pa.Table, last: StoredFile | None) -> pa.Table:
+    """The `hash` and `content` of each distinct image, and any `thumbnail` of the last run."""
     firsts = np.sort(np.unique(items["hash"].to_numpy(), return_index=True)[1])
     images = items.select(["hash", "content"]).take(firsts)
-    made = files.read_table(last) if last else _THUMBNAILS.empty_table()
-    at = pc.index_in(images["hash"], made["hash"].combine_chunks())
-    return images.append_column("thumbnail", made["thumbnail"].take(at))
+    known = files.read_table(last) if last else THUMBNAILS.empty_table()
+    at = pc.index_in(images["hash"], known["hash"].combine_chunks())
+    return images.append_column("thumbnail", known["thumbnail"].take(at))
 
 
-def _thumbnails(layout: Layout, needed: pa.Table, number: int, shares: int) -> pa.Table:
-    limit, missing = allowance(len(needed)), needed["thumbnail"].is_null().to_numpy()
-    old = needed.take(np.array_split(np.flatnonzero(~missing), shares)[number])
-    new = needed.filter(missing)
-    new = new.take(sources.share_out(new, shares)[number])
-    made: list[bytes | None] = [refitted(data, limit) for data in old["thumbnail"].to_pylist()]
+def _thumbnails(layout: Layout, images: pa.Table, number: int, tasks: int) -> pa.Table:
+    """One task's part of the thumbnails. An image that cannot be read gets none."""
+    limit, is_missing = byte_limit(len(images)), images["thumbnail"].is_null().to_numpy()
+    old = images.take(np.array_split(np.flatnonzero(~is_missing), tasks)[number])
+    new = images.filter(is_missing)
+    new = new.take(sources.share_out(new, tasks)[number])
+    made: list[bytes | None] = [shrink_to_fit(it, limit) for it in old["thumbnail"].to_pylist()]
     with suppress(OutageError):  # The host of an old, appended image may be gone for good.
         for image in sources.load(new, layout):
             made.append(None if isinstance(image, sources.Unreadable) else thumbnail(image, limit))
-    made += [None] * (len(old) + len(new) - len(made))
-    hashes = pa.concat_tables([old, new])["hash"]
-    return pa.table([hashes, pa.array(made, pa.binary())], schema=_THUMBNAILS).drop_null()
+    hashes = pa.concat_tables([old, new])["hash"][: len(made)]
+    return pa.table([hashes, pa.array(made, pa.binary())], schema=THUMBNAILS).drop_null()
 
 
-def _with_graph(
+def _sorted_thumbnails(*parts: pa.Table) -> pa.Table:
+    return pa.concat_tables([THUMBNAILS.empty_table(), *parts]).sort_by("hash")
+
+
+def _with_true_neighbors(
     files: Files, points: pa.Table, graph: Sequence[StoredFile], items: int
 ) -> pa.Table:
-    """A map of all items shows the neighbours that the table lists, copies included."""
+    """A map of all items shows the lists of the table `neighbors`, which include copies."""
     if not graph or len(points) < items:
         return points
     names, parts = ["neighbor_keys", "distances"], []
     for file in graph:
         with files.parquet(file) as parquet:
             for batch in parquet.iter_batches(1024, columns=["key", *names], use_threads=False):
-                nearest = {
-                    name: pc.list_slice(batch[name], 0, material.NEIGHBORS) for name in names
-                }
+                nearest = {name: pc.list_slice(batch[name], 0, SHOWN_NEIGHBORS) for name in names}
                 parts.append(pa.table({"key": batch["key"], **nearest}))
     lists = pa.concat_tables(parts).sort_by("key")
     for name in names:
@@ -185,25 +209,10 @@ def _with_graph(
     return points
 
 
-def _ended(files: Files, before: Sequence[StoredFile], now: Sequence[StoredFile]) -> pa.Table:
-    old, live = (
-        pa.concat_tables(files.read_table(it, ["cluster", "name"]) for it in table or now)
-        for table in (before, now)
+def _ended_clusters(files: Files, *last_and_current: Sequence[StoredFile]) -> pa.Table:
+    last, current = (
+        pa.concat_tables(files.read_table(it, ["cluster", "name"]) for it in table)
+        for table in last_and_current
     )
-    gone = pc.invert(pc.is_in(old["cluster"], live["cluster"].combine_chunks()))
-    return old.filter(gone).slice(0, material.CLUSTERS)
-
-
-def _material(
-    first_new_key: int,
-    points: pa.Table,
-    items: pa.Table,
-    duplicates: pa.Table,
-    rejects: pa.Table,
-    ended: pa.Table,
-    *pictures: pa.Table,
-) -> Material:
-    items = items.select([name for name in items.column_names if name != "content"])
-    thumbnails = pa.concat_tables([_THUMBNAILS.empty_table(), *pictures]).sort_by("hash")
-    items = items.sort_by("key")
-    return Material(points, items, thumbnails, duplicates, rejects, ended, first_new_key)
+    has_ended = pc.invert(pc.is_in(last["cluster"], current["cluster"].combine_chunks()))
+    return last.filter(has_ended).slice(0, tables.MAX_CLUSTERS)

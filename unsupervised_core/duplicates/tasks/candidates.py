@@ -10,14 +10,13 @@ items' positions, and shuffled to the items' segments. A summary has these colum
 The same pass computes the outlier scores, which saves reading and shuffling the table twice.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
-from unsupervised_core.engine.lookup import find_rows
+from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.numerics.distances import to_euclidean
 from unsupervised_core.outliers.tasks import OutlierScorer, list_matrix
@@ -28,13 +27,10 @@ _ROUNDING = 1 + 1e-5  # The table's distances are float32, and only propose a pa
 
 
 def summarise_graph(
-    runner: SearchRunner,
-    segments: Sequence[SegmentFiles],
-    graph: Sequence[StoredFile],
-    scorer: OutlierScorer | None,
+    runner: SearchRunner, scorer: OutlierScorer | None
 ) -> tuple[list[ShuffledRows], int, int]:
     """Return each segment's summaries, and the numbers of candidates and of items in closed sets."""
-    search = runner.search
+    search, segments, graph = runner.search, runner.segments, runner.graph
     if not graph:
         return [ShuffledRows()] * len(segments), 0, 0
     tasks = runner.tasks(_summarise, range(len(graph)), graph, shared=[scorer])

@@ -12,20 +12,18 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
-from unsupervised_core.engine.lookup import find_rows
+from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.types import Integers
 
 
-def match_hashes(
-    runner: SearchRunner, segments: Sequence[SegmentFiles]
-) -> tuple[list[ShuffledRows], list[ShuffledRows]]:
+def match_hashes(runner: SearchRunner) -> tuple[list[ShuffledRows], list[ShuffledRows]]:
     """Return every segment's distinct hashes by bucket, and the repeated hashes by segment.
 
     A repeated hash comes with the `count` of its items and the `key` of the oldest.
     """
     search = runner.search
-    hashes = runner.route(runner.map(_send_hashes, segments), search.buckets)
+    hashes = runner.route(runner.map(_send_hashes, runner.segments), search.buckets)
     repeated = runner.map(_send_repeated, range(search.buckets), hashes)
     return hashes, runner.route(repeated, search.segments)
 
@@ -44,8 +42,8 @@ def read_hashes(search: DuplicateSearch, segment: SegmentFiles) -> pa.Table:
     """A segment's `key`, `hash` and `exact_hash`. Costly hashes are kept in scratch."""
     files, matcher = search.files, search.matcher
     path = search.scratch_path(f"cell-hashes-{segment.number}")
-    if matcher.hashes_cells and (kept := files.leftover(path)):
-        return files.read_table(kept)
+    if matcher.hashes_cells and files.exists(path):
+        return files.read_table(files.describe(path))
     rows = files.read_table(segment.content, ["key", "hash"])
     hashes = matcher.exact_hashes(segment.content, segment.signatures)
     rows = rows.append_column("exact_hash", rows["hash"] if hashes is None else hashes)

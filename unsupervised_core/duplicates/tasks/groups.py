@@ -28,7 +28,7 @@ from unsupervised_core.duplicates.kernels import PairTest, find_leaders
 from unsupervised_core.duplicates.tasks.candidates import read_summaries
 from unsupervised_core.duplicates.tasks.exact import read_hashes, send_by_hash
 from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
-from unsupervised_core.engine.lookup import find_rows
+from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.numerics.distances import (
     from_euclidean,
@@ -60,13 +60,10 @@ class CandidateFile:
 
 
 def form_groups(
-    runner: SearchRunner,
-    segments: Sequence[SegmentFiles],
-    repeated: Sequence[ShuffledRows],
-    summaries: Sequence[ShuffledRows],
+    runner: SearchRunner, repeated: Sequence[ShuffledRows], summaries: Sequence[ShuffledRows]
 ) -> list[ShuffleFile | None]:
     """Return the assignments, sent by exact hash."""
-    collected = runner.map(_collect_candidates, segments, repeated, summaries)
+    collected = runner.map(_collect_candidates, runner.segments, repeated, summaries)
     assignments = [own for own, _ in collected]
     partitions = partition_candidates(runner, [file for _, file in collected], by_pivot=False)
     count = len(partitions)
@@ -105,8 +102,9 @@ def _send_candidates(
     search: DuplicateSearch, file: StoredFile, partitions: int, pivots: "Floats | None"
 ) -> ShuffleFile:
     rows = search.files.read_table(file)
-    cells = rows["anchor"].to_numpy()
-    if pivots is not None:
+    if pivots is None:
+        cells = rows["anchor"].to_numpy()
+    else:
         targets = to_euclidean_space(pivots, search.metric)
         tiles = (search.points(rows["vector"][it]) for it in spans(len(rows), 1024))
         cells = np.concatenate([squared_distances(it, targets).argmin(1) for it in tiles])

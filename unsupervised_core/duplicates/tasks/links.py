@@ -1,155 +1,138 @@
-"""Find the near duplicates that lie in different groups.
+"""Find the links between groups: pairs of near duplicates that lie in different groups.
 
-A group is a star around its kept item, so an item that is near two groups joins only one. The
-neighbour lists name most such pairs, and one list of the two is enough. Where both are full of
-nearer items, the pair is in neither, so the items with full lists, the crowd, are compared afresh.
+A group is a star around its leader, so an item that is near two groups joins only one. The
+neighbour lists name most such pairs, and one list of the two is enough. Where both lists are full
+of nearer items, the pair is in neither, so the items with full lists are compared afresh.
+
+A pair's two ends are called `a` and `b`. Each end is joined with its item by key, and then shuffled
+to its segment to be described, before the modality confirms the pair.
 """
-
-from collections.abc import Sequence, Set
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from unsupervised_core.duplicates import kernels as leaders
-from unsupervised_core.duplicates.tasks import confirmation as likeness
+from unsupervised_core.duplicates.kernels import cross_group_pairs
 from unsupervised_core.duplicates.tasks import groups
-from unsupervised_core.duplicates.tasks.inputs import Chunk, Scene, places_in
-from unsupervised_core.duplicates.tasks.neighbor_lists import as_matrix, is_within
-from unsupervised_core.duplicates.tasks.search import Compute, Steps, split_piles
-from unsupervised_core.engine.buckets import bucketed
-from unsupervised_core.engine.exchange import exchange
-from unsupervised_core.engine.tasks import call, share
-from unsupervised_core.store.sql import query
-from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.duplicates.tasks.candidates import is_within
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
+from unsupervised_core.engine.shuffle import ShuffledRows, bucket_count, shuffle, shuffle_by_hash
+from unsupervised_core.engine.sql import find_rows, query
+from unsupervised_core.engine.tasks import call
+from unsupervised_core.outliers.tasks import list_matrix
 from unsupervised_core.types import Integers, StoredFile
 
-LINKS = pa.schema(dict.fromkeys(["a", "a_group", "b", "b_group"], pa.int64()))
-_LISTED = 10  # of an item's neighbours. If more are near, it is one of the crowd.
+_NEIGHBORS = 10  # of each list that are read. If they are all near, the list counts as full.
 
 
-def find_links(
-    scene: Scene,
-    chunks: Sequence[Chunk],
-    neighbors: Sequence[StoredFile],
-    fresh: Set[int],
-    compute: Compute,
-) -> list[Delayed]:
-    """Tables of `LINKS`, by key. Pairs that have no end in a `fresh` chunk are known already."""
-    steps, shared = Steps(compute, scene), [share(chunk) for chunk in chunks]
-    entered = steps.each(_enter, shared, [chunk.number in fresh for chunk in chunks])
-    items = bucketed(entered, "key", scene.buckets)
+def find_links(runner: SearchRunner) -> list[Delayed]:
+    """Tables of `a`, `a_group`, `b` and `b_group`, without the pairs of two `earlier` segments."""
+    segments, graph = runner.segments, runner.graph
+    buckets = bucket_count(sum(it.items.rows for it in segments))
+    items = shuffle_by_hash(runner.tasks(_read_items, segments), buckets, "key")
 
-    full = bucketed(steps.each(_full_lists, neighbors), "key", scene.buckets)
-    crowd = [call(_among, mine, keys) for mine, keys in zip(items, full, strict=True)]
-    [piles] = steps.run(steps.each(_pile, shared, exchange(crowd, len(chunks), by="segment")))
-    pairs = steps.each(_listed_pairs, neighbors)
-    if piles := [it for it in piles if it]:
-        pairs += steps.each(_crowded_pairs, split_piles(steps, piles, by_place=True))
+    full = shuffle_by_hash(runner.tasks(_full_lists, graph), buckets, "key")
+    dense = [call(_with_keys, *it) for it in zip(items, full, strict=True)]
+    written = runner.map(_write_dense, segments, shuffle(dense, len(segments), by="segment"))
+    partitions = groups.partition_candidates(runner, written, by_pivot=True)
+    pairs = runner.tasks(_listed_pairs, graph) + runner.tasks(_dense_pairs, partitions)
 
     for end in "ab":
-        by_end = zip(bucketed(pairs, end, scene.buckets), items, strict=True)
-        pairs = [call(_introduce, it, mine, end) for it, mine in by_end]
-    pairs = [call(_doubtful, it) for it in pairs]
+        by_key = zip(shuffle_by_hash(pairs, buckets, end), items, strict=True)
+        pairs = [call(_join_items, *it, end) for it in by_key]
     for end in "ab":
-        by_end = zip(shared, exchange(pairs, len(chunks), by=f"{end}_segment"), strict=True)
-        pairs = [call(_describe, steps.shared, chunk, it, end) for chunk, it in by_end]
-    return steps.each(_confirm, pairs)
+        by_segment = shuffle(pairs, len(segments), by=f"{end}_segment")
+        pairs = runner.tasks(_describe, segments, by_segment, shared=[end])
+    return runner.tasks(_confirm, pairs)
 
 
-def _enter(scene: Scene, chunk: Chunk, fresh: bool) -> pa.Table:
-    items = scene.files.read_table(chunk.assigned, ["key", "duplicate_group", "keep"])
+def _read_items(search: DuplicateSearch, segment: SegmentFiles) -> pa.Table:
+    items = search.files.read_table(segment.items, ["key", "duplicate_group", "keep"])
     return query(
         """
-        select key, coalesce(duplicate_group, key) as "group", not keep as member,
-            $fresh as fresh, $segment::int as segment, position
+        select key, coalesce(duplicate_group, key) as "group", not keep as is_member,
+            $is_new as is_new, $segment::int as segment, position
         from items
         """,
-        {"fresh": fresh, "segment": chunk.number},
+        {"is_new": not segment.earlier, "segment": segment.number},
         items=items.append_column("position", pa.arange(0, len(items))),
     )
 
 
-def _full_lists(scene: Scene, neighbors: StoredFile) -> pa.Table:
-    rows = scene.files.read_table(neighbors, ["key", "distances"])
-    last = as_matrix(rows["distances"])[:, :_LISTED][:, -1]
-    return rows.select(["key"]).filter(is_within(scene, last))
+def _full_lists(search: DuplicateSearch, neighbors: StoredFile) -> pa.Table:
+    rows = search.files.read_table(neighbors, ["key", "distances"])
+    last = list_matrix(rows["distances"])[:, :_NEIGHBORS][:, -1]
+    return rows.select(["key"]).filter(is_within(search, last))
 
 
-def _listed_pairs(scene: Scene, neighbors: StoredFile) -> pa.Table:
-    rows = scene.files.read_table(neighbors, ["key", "neighbor_keys", "distances"])
-    distances = as_matrix(rows["distances"])[:, :_LISTED]
-    who, place = np.nonzero(is_within(scene, distances) & (distances > 0))
-    return _pairs(rows["key"].to_numpy()[who], as_matrix(rows["neighbor_keys"])[who, place])
+def _with_keys(items: pa.Table, keys: pa.Table) -> pa.Table:
+    return items.filter(find_rows(keys, "key", items["key"]) >= 0)
+
+
+def _write_dense(
+    search: DuplicateSearch, segment: SegmentFiles, items: pa.Table
+) -> groups.CandidateFile | None:
+    """Write a segment's items with full lists, but only the oldest of equal ones."""
+    if not len(items):
+        return None
+    files, items = search.files, items.sort_by("key")
+    hashes = files.read_table(segment.content, ["hash"]).take(items["position"])
+    items = items.filter(find_rows(hashes, "hash", hashes["hash"]) == np.arange(len(items)))
+    positions = items["position"].to_numpy()
+    columns = {name: items[name] for name in ("key", "group", "is_member")} | {
+        "vector": files.read_table(segment.features, ["vector"])["vector"].take(positions),
+        "block": search.matcher.describe(segment.content, segment.signatures, positions)["block"],
+    }
+    return groups.write_candidates(search, f"dense-{segment.number}", pa.table(columns))
+
+
+def _listed_pairs(search: DuplicateSearch, neighbors: StoredFile) -> pa.Table:
+    rows = search.files.read_table(neighbors, ["key", "neighbor_keys", "distances"])
+    distances = list_matrix(rows["distances"])[:, :_NEIGHBORS]
+    row, column = np.nonzero(is_within(search, distances) & (distances > 0))
+    return _pairs(rows["key"].to_numpy()[row], list_matrix(rows["neighbor_keys"])[row, column])
+
+
+def _dense_pairs(search: DuplicateSearch, partition: ShuffledRows) -> pa.Table:
+    if (rows := search.receive(partition)) is None:
+        return _pairs(*np.empty((2, 0), np.int64))
+    keys, *columns = (rows[name].to_numpy() for name in ("key", "block", "group", "is_member"))
+    these, those = cross_group_pairs(search.points(rows["vector"]), search.radius, *columns)
+    return _pairs(keys[these], keys[those])
 
 
 def _pairs(these: Integers, those: Integers) -> pa.Table:
     return pa.table({"a": np.minimum(these, those), "b": np.maximum(these, those)})
 
 
-def _among(items: pa.Table, keys: pa.Table) -> pa.Table:
-    return items.filter(places_in(keys, "key", items["key"]) >= 0)
-
-
-def _pile(scene: Scene, chunk: Chunk, crowd: pa.Table) -> groups.Pile | None:
-    if not len(crowd):
-        return None
-    files, crowd = scene.files, crowd.sort_by("key")
-    hashes = files.read_table(chunk.segment.content, ["hash"]).take(crowd["position"])
-    crowd = crowd.filter(places_in(hashes, "hash", hashes["hash"]) == np.arange(len(crowd)))
-    vectors = files.read_table(chunk.segment.features, ["vector"])["vector"].take(crowd["position"])
-    columns = {name: crowd[name] for name in ("key", "group", "member")}
-    mark = likeness.describe(scene, chunk, crowd["position"].to_numpy())["mark"]
-    rows = pa.table(columns | {"vector": vectors, "anchor": crowd["key"], "mark": mark})
-    return groups.pile_up(scene, f"crowd-{chunk.number}", rows)
-
-
-def _crowded_pairs(scene: Scene, mail: object) -> pa.Table:
-    rows = scene.open(mail)
-    if rows is None:
-        return _pairs(*np.empty((2, 0), np.int64))
-    these, those = leaders.rivals(
-        leaders.to_points(to_matrix(rows["vector"]), scene.metric),
-        float(leaders.to_length(scene.threshold, scene.metric)),
-        *(rows[name].to_numpy() for name in ("mark", "group", "member")),
-    )
-    keys = rows["key"].to_numpy()
-    return _pairs(keys[these], keys[those])
-
-
-def _introduce(pairs: pa.Table, items: pa.Table, end: str) -> pa.Table:
-    names = ("group", "fresh", "segment", "position")
+def _join_items(pairs: pa.Table, items: pa.Table, end: str) -> pa.Table:
+    """Add the columns of one end. After the second, keep the pairs that may be new links."""
+    names = ("group", "is_new", "segment", "position")
     columns = ", ".join(f'items."{name}" as {end}_{name}' for name in names)
+    wanted = "a_group != b_group and (a_is_new or b_is_new)" if end == "b" else "true"
     return query(
-        f"select distinct pairs.* exclude (bucket), {columns} from pairs join items on key = {end}",
+        f"""
+        select distinct pairs.* exclude (bucket), {columns}
+        from pairs join items on key = {end} where {wanted}
+        """,
         pairs=pairs,
         items=items,
     )
 
 
-def _doubtful(pairs: pa.Table) -> pa.Table:
-    return query(
-        "from pairs where a_group != b_group and (a_fresh or b_fresh)",
-        pairs=pairs,
-    )
-
-
-def _describe(scene: Scene, chunk: Chunk, pairs: pa.Table, end: str) -> pa.Table:
-    positions, which = np.unique(pairs[f"{end}_position"].to_numpy(), return_inverse=True)
-    described = {"mark": pa.array([], pa.int64()), "detail": pa.array([], pa.large_binary())}
+def _describe(search: DuplicateSearch, segment: SegmentFiles, pairs: pa.Table, end: str) -> pa.Table:
+    positions, inverse = np.unique(pairs[f"{end}_position"].to_numpy(), return_inverse=True)
+    described = {"block": pa.array([], pa.int64()), "detail": pa.array([], pa.large_binary())}
     if len(pairs):
-        described = likeness.describe(scene, chunk, positions)
+        described = search.matcher.describe(segment.content, segment.signatures, positions)
     for name, column in described.items():
-        pairs = pairs.append_column(f"{end}_{name}", column.take(which))
+        pairs = pairs.append_column(f"{end}_{name}", column.take(inverse))
     return pairs
 
 
-def _confirm(scene: Scene, pairs: pa.Table) -> pa.Table:
-    count = len(pairs)
-    details = pa.chunked_array(
-        pairs["a_detail"].chunks + pairs["b_detail"].chunks, pa.large_binary()
-    )
-    marked = np.flatnonzero(pairs["a_mark"].to_numpy() == pairs["b_mark"].to_numpy())
-    with likeness.judge(scene, pa.table({"detail": details})) as alike:
-        confirmed = np.array([row for row in marked.tolist() if alike(row, count + row)], np.int64)
-    return pairs.select(LINKS.names).take(confirmed)
+def _confirm(search: DuplicateSearch, pairs: pa.Table) -> pa.Table:
+    ends = pa.concat_tables(pa.table({"detail": pairs[f"{end}_detail"]}) for end in "ab")
+    same_block = np.flatnonzero(pairs["a_block"].to_numpy() == pairs["b_block"].to_numpy())
+    with search.matcher.confirm(ends) as test:
+        confirmed = [row for row in same_block.tolist() if test(row, len(pairs) + row)]
+    return pairs.select(["a", "a_group", "b", "b_group"]).take(np.array(confirmed, np.int64))

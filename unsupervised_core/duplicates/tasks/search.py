@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,10 @@ from unsupervised_core.numerics.distances import to_euclidean, to_euclidean_spac
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.vectors import to_matrix
 from unsupervised_core.types import Doubles, Metric, StoredFile
+
+# The `content` and `items` of earlier segments that may hold a segment's rows, and that were
+# searched with the same rules and threshold. Their comparisons are not repeated.
+EarlierFiles: TypeAlias = Sequence[tuple[StoredFile, StoredFile]]
 
 
 @dataclass(frozen=True)
@@ -62,29 +66,28 @@ class SegmentFiles:
     features: StoredFile
     items: StoredFile  # the columns of `items` that earlier stages have made
     signatures: StoredFile | None
-    # The `content` and `items` of earlier segments that may hold these rows, and that were searched
-    # with the same rules and threshold. Their comparisons are not repeated.
-    earlier: tuple[tuple[StoredFile, StoredFile], ...] = ()
+    earlier: EarlierFiles = ()
 
 
+@dataclass(frozen=True)
 class SearchRunner:
-    """Maps a function over the segments or partitions, passing the search as its first argument.
+    """Runs the steps of a search. It holds the lists of files, which no single task needs."""
 
-    `shared` holds further arguments, which are the same for every task.
-    """
-
-    def __init__(self, search: DuplicateSearch, executor: Executor, step: str = "") -> None:
-        self.search, self._shared = search, share(search)
-        self._executor, self._step = executor, step
+    search: DuplicateSearch
+    segments: Sequence[SegmentFiles]
+    graph: Sequence[StoredFile]  # the files of the table `neighbors` that have neighbours
+    executor: Executor
+    step: str = ""  # under which progress is reported
 
     def tasks(
         self, function: Callable[..., Any], *each: Iterable[Any], shared: Sequence[Any] = ()
     ) -> list[Delayed]:
-        last = [share(it) for it in shared]
-        return [call(function, self._shared, *own, *last) for own in zip(*each, strict=True)]
+        """A task `function(search, *own, *shared)` for each tuple `own` of `zip(*each)`."""
+        search, last = share(self.search), [share(it) for it in shared]
+        return [call(function, search, *own, *last) for own in zip(*each, strict=True)]
 
     def compute(self, tasks: Sequence[Delayed]) -> list[Any]:
-        return self._executor.compute(tasks, self._step, unit="tasks")
+        return self.executor.compute(tasks, self.step, unit="tasks")
 
     def map(
         self, function: Callable[..., Any], *each: Iterable[Any], shared: Sequence[Any] = ()
@@ -93,4 +96,4 @@ class SearchRunner:
 
     def route(self, sent: Sequence[ShuffleFile | None], partitions: int) -> list[ShuffledRows]:
         """Turn what one step's tasks have sent into what each task of the next step receives."""
-        return self.search.shuffle.route(self._executor, sent, partitions)
+        return self.search.shuffle.route(self.executor, sent, partitions)

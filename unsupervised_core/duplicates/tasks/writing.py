@@ -1,26 +1,27 @@
-"""Write a segment's part of the tables `items` and `duplicates`."""
+"""Write a segment's files of the tables `items` and `duplicates`."""
 
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.duplicates import kernels as leaders
-from unsupervised_core.duplicates.tasks.exact import read_forms
-from unsupervised_core.duplicates.tasks.inputs import Chunk, Scene, places_in
-from unsupervised_core.duplicates.tasks.neighbor_lists import read_notes
-from unsupervised_core.store.vectors import read_vectors, to_matrix
+from unsupervised_core.duplicates.tasks.candidates import read_summaries
+from unsupervised_core.duplicates.tasks.exact import read_hashes
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SegmentFiles
+from unsupervised_core.engine.shuffle import ShuffledRows
+from unsupervised_core.engine.sql import find_rows
+from unsupervised_core.numerics.distances import from_euclidean
 from unsupervised_core.types import StoredFile
 
 DUPLICATES = pa.schema(
     {
-        "duplicate_group": pa.int64(),
+        "duplicate_group": pa.int64(),  # the key of the item to keep
         "id": pa.string(),
         "kept_id": pa.string(),
         "keep": pa.bool_(),
-        "kind": pa.string(),
+        "kind": pa.string(),  # kept; exact if the content is the kept item's; else near
         "distance": pa.float32(),
         "key": pa.int64(),
     }
@@ -28,73 +29,75 @@ DUPLICATES = pa.schema(
 
 
 @dataclass(frozen=True)
-class Written:
+class InspectedSegment:
     items: StoredFile
     duplicates: StoredFile | None
-    groups: int
-    copies: int
-    exact: int
+    kinds: Counter[str]  # the rows of `duplicates`, by their `kind`
 
 
-def write(
-    scene: Scene, chunk: Chunk, folder: str, notes: Any, told: Any, clumps: pa.Table | None
-) -> Written:
-    files, name = scene.files, f"{chunk.number:05d}.parquet"
-    # A search for near duplicates starts from finished `items`, and needs little of them.
-    items = files.read_table(chunk.assigned, None if scene.strict else ["id", "cluster", "key"])
-    members = _members(scene, chunk, items, scene.open(told))
-    places = places_in(members, "key", items["key"])
-    mine = members.select(["duplicate_group", "keep"]).take(pa.array(places, mask=places < 0))
+def write_tables(
+    search: DuplicateSearch,
+    segment: SegmentFiles,
+    summarised: ShuffledRows,
+    assigned: ShuffledRows,
+    folder: str,
+    with_scores: bool,
+    micro_clusters: pa.Table | None,
+) -> InspectedSegment:
+    """Without scores, as for near duplicates, `items` gets only the columns that splits need."""
+    files, name = search.files, f"{segment.number:05d}.parquet"
+    items = files.read_table(segment.items, None if with_scores else ["id", "cluster", "key"])
+    members = _members(search, segment, items["id"], search.receive(assigned))
+    at = pc.index_in(items["key"], members["key"].combine_chunks())
     columns = {
-        "outlier_score": _scores(items, read_notes(scene, notes), clumps),
-        "duplicate_group": mine["duplicate_group"],
-        "keep": mine["keep"].fill_null(True),
+        "duplicate_group": members["duplicate_group"].take(at),
+        "keep": members["keep"].take(at).fill_null(True),
     }
+    if with_scores:
+        scores = _scores(items, read_summaries(search, summarised), micro_clusters)
+        columns = {"outlier_score": scores, **columns}
     for column, values in columns.items():
         items = items.add_column(items.column_names.index("key"), column, values)
-    kinds = {it["values"]: it["counts"] for it in members["kind"].value_counts().tolist()}
-    listed = len(members) or not chunk.number  # Readers need a file even if it has no rows.
-    return Written(
-        items=files.write_table(f"{folder}/items/{name}", items),
-        duplicates=files.write_table(f"{folder}/duplicates/{name}", members) if listed else None,
-        groups=kinds.get("kept", 0),
-        copies=len(members) - kinds.get("kept", 0),
-        exact=kinds.get("exact", 0),
+    is_listed = len(members) or not segment.number  # Readers need one file, even without rows.
+    return InspectedSegment(
+        files.write_table(f"{folder}/items/{name}", items),
+        files.write_table(f"{folder}/duplicates/{name}", members) if is_listed else None,
+        Counter({it["values"]: it["counts"] for it in members["kind"].value_counts().tolist()}),
     )
 
 
-def _scores(items: pa.Table, notes: pa.Table | None, clumps: pa.Table | None) -> pa.Array:
-    if notes is None:
+def _scores(items: pa.Table, summaries: pa.Table | None, rescored: pa.Table | None) -> pa.Array:
+    if summaries is None:
         return pa.nulls(len(items), pa.float32())
-    scores = notes["score"].to_numpy().copy()
-    if clumps is not None:
-        places = places_in(clumps, "key", items["key"])
-        rows = np.flatnonzero(places >= 0)
-        scores[rows] = np.maximum(scores[rows], clumps["score"].to_numpy()[places[rows]])
+    scores = summaries["score"].to_numpy().copy()
+    if rescored is not None:
+        at = find_rows(rescored, "key", items["key"])
+        scores[at >= 0] = np.maximum(scores[at >= 0], rescored["score"].to_numpy()[at[at >= 0]])
     return pa.array(scores)
 
 
-def _members(scene: Scene, chunk: Chunk, items: pa.Table, verdicts: pa.Table | None) -> pa.Table:
-    if verdicts is None:
+def _members(
+    search: DuplicateSearch, segment: SegmentFiles, ids: pa.Array, assignments: pa.Table | None
+) -> pa.Table:
+    if assignments is None:
         return DUPLICATES.empty_table()
-    rows = read_forms(scene, chunk).append_column("id", items["id"])
-    places = places_in(verdicts, "form", rows["form"])
-    positions = np.flatnonzero(places >= 0)
-    rows, verdicts = rows.take(positions), verdicts.take(places[positions])
-    keep = pc.equal(rows["key"], verdicts["kept_key"])
-    exact = pc.equal(rows["hash"], verdicts["kept_hash"])
-    distances = verdicts["distance"].to_numpy()
-    if "kept_vector" in verdicts.column_names:
-        own = read_vectors(scene.files, chunk.segment.features, positions)
-        differences = leaders.to_points(own, scene.metric)
-        differences -= leaders.to_points(to_matrix(verdicts["kept_vector"]), scene.metric)
-        distances = leaders.to_distance(np.linalg.norm(differences, axis=1), scene.metric)
+    rows = read_hashes(search, segment).append_column("id", ids)
+    at = find_rows(assignments, "exact_hash", rows["exact_hash"])
+    positions = np.flatnonzero(at >= 0)
+    rows, assignments = rows.take(positions), assignments.take(at[positions])
+    keep = pc.equal(rows["key"], assignments["kept_key"])
+    is_exact = pc.equal(rows["hash"], assignments["kept_hash"])
+    distances = assignments["distance"].to_numpy()
+    if "kept_vector" in assignments.column_names:
+        own = search.files.read_rows(segment.features, positions, ["vector"])["vector"]
+        differences = search.points(own) - search.points(assignments["kept_vector"])
+        distances = from_euclidean(np.linalg.norm(differences, axis=1), search.metric)
     columns = {
-        "duplicate_group": verdicts["kept_key"],
+        "duplicate_group": assignments["kept_key"],
         "id": rows["id"],
-        "kept_id": verdicts["kept_id"],
+        "kept_id": assignments["kept_id"],
         "keep": keep,
-        "kind": pc.if_else(keep, "kept", pc.if_else(exact, "exact", "near")),
+        "kind": pc.if_else(keep, "kept", pc.if_else(is_exact, "exact", "near")),
         "distance": distances.astype(np.float32),
         "key": rows["key"],
     }
