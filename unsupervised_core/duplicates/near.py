@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from dask.delayed import Delayed
 
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.duplicates.stage import plan_search, run_search
 from unsupervised_core.duplicates.tasks.links import find_links
@@ -41,7 +42,7 @@ def find_near_duplicates(
     loose = replace(findings, columns=replace(findings.columns, compared=()))
     runner = plan_search(shuffle, Executor(progress), manifest, items, loose, earlier, strict=False)
 
-    strict = modality_of(layout).matcher(files, layout, findings.columns, strict=True)
+    strict = modality_of(layout).matcher(files, **vars(findings.columns))
     if strict.same_as_strict or not findings.rules:  # Then the run itself used the looser test.
         has_near = findings.duplicates > findings.exact_duplicates
     else:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from math import ceil
 from operator import attrgetter
 
+from unsupervised_core.modalities import Matcher, modality_of
+from unsupervised_core.features.signatures import sign_segment
 from unsupervised_core.context import Context, RunState
-from unsupervised_core.duplicates.records import RULES, Findings
+from unsupervised_core.duplicates.records import RULES, Columns, Findings, Signatures
 from unsupervised_core.duplicates.tasks import candidates, exact, groups
 from unsupervised_core.duplicates.tasks.search import (
     DuplicateSearch,
@@ -16,7 +18,7 @@ from unsupervised_core.duplicates.tasks.search import (
     SegmentFiles,
 )
 from unsupervised_core.duplicates.tasks.writing import InspectedSegment, write_tables
-from unsupervised_core.duplicates.threshold import choose_threshold, tiny_threshold
+from unsupervised_core.duplicates.threshold import default_threshold, tiny_threshold
 from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, bucket_count
 from unsupervised_core.engine.tasks import Executor, call
 from unsupervised_core.outliers.tasks import OutlierScorer, measure_spacing
@@ -30,13 +32,17 @@ _BUCKET_BYTES = 64 << 20  # of vectors, where those travel with the assignments
 def inspect(context: Context, state: RunState) -> RunState:
     workspace, features, items = context.workspace, state.features, state.counts.items
     files, executor = workspace.files, Executor(context.progress)
-    last = context.continued(features, "neighbors")
+    last, matcher = context.continued(features, "neighbors"), modality_of(features.layout).matcher(files)
     spacing = measure_spacing(files, _graph_files(state), items, features.metric, executor)
+    if (threshold := context.plan.job.duplicate_distance) is None:
+        was_default = last and last.job["duplicate_distance"] is None
+        last_default = last.section(Findings).duplicate_distance if last and was_default else None
+        threshold = default_threshold(features, matcher, spacing, last_default)
     findings = Findings(
-        duplicate_distance=choose_threshold(context.plan.job, features, spacing, last),
-        signatures=segment_signatures(context, state),
+        duplicate_distance=threshold,
+        signatures=_make_signatures(context, state, matcher),
         rules=RULES,
-        columns=_choose_columns(context, state),
+        columns=_choose_columns(state, matcher, executor),
     )
     earlier = _earlier_files(last, findings, state.segments)
     shuffle = FileShuffle(files, workspace.scratch_path("findings"))
@@ -64,7 +70,7 @@ def _search(
     # Propose candidates, from the k-NN graph and from equal hashes.
     summaries, near_items, closed_items = candidates.summarise_graph(runner, scorer)
     assignments = [ShuffledRows()] * len(runner.segments)
-    if not runner.search.matcher.all_distinct:
+    if not (runner.search.matcher.strict and runner.search.matcher.all_distinct):
         hashes, repeated = exact.match_hashes(runner)
         if near_items or any(it.rows for it in repeated):
             # Group them, as far as the modality confirms, and tell every item its group.
@@ -106,7 +112,7 @@ def plan_search(
     """
     features, count = run.features, run.counts.items
     modality = modality_of(features.layout)
-    matcher = modality.matcher(shuffle.files, features.layout, findings.columns, strict=strict)
+    matcher = modality.matcher(shuffle.files, strict=strict, **vars(findings.columns))
     vector_bytes = 4 * features.dims * count * matcher.vectors_vary
     search = DuplicateSearch(
         shuffle.files,
@@ -129,6 +135,37 @@ def plan_search(
 
 def _graph_files(run: RunState | Manifest) -> list[StoredFile]:
     return [it for it in run.tables.get("neighbors", ()) if it.rows and run.counts.items > 1]
+
+
+def _choose_columns(state: RunState, matcher: Matcher, executor: Executor) -> Columns:
+    if not matcher.compares_columns:
+        return Columns()
+    rows = [segment.content.rows for segment in state.segments]
+    tasks = [call(matcher.vote, segment.content, sum(rows)) for segment in state.segments]
+    return Columns(*matcher.choose_columns(executor.compute(tasks, "Reading columns", rows)))
+
+
+def _make_signatures(context: Context, state: RunState, matcher: Matcher) -> tuple[Signatures, ...]:
+    """Each segment's signatures: the last run's where they are complete, and else new ones."""
+    workspace, last = context.workspace, context.plan.previous
+    # Signatures of loaded items only confirm pairs, and without neighbours there are no pairs.
+    is_useless = matcher.signature_type is not None and not context.plan.job.neighbors
+    if matcher.signature_step is None or is_useless:
+        return ()
+    known: dict[Segment, Signatures] = {}
+    if last and modality_of(last.features.layout).name == matcher.modality.name:
+        before = last.section(Findings)
+        known = dict(zip(last.segments, before.signatures, strict=False)) if before.rules == RULES else {}
+    found = {old.content: it for old, it in known.items() if not it.missing}
+    pending, tasks = [segment for segment in state.segments if segment.content not in found], []
+    for number, segment in enumerate(pending):
+        reusable = [it.file for old, it in known.items() if _overlap(old, segment)]
+        path = workspace.shared_path(f"signatures/{number:05d}.parquet")
+        tasks.append(sign_segment(workspace, matcher, segment, reusable, path))
+    rows = [segment.content.rows for segment in pending]
+    made = Executor(context.progress).compute(tasks, matcher.signature_step, rows)
+    found |= {segment.content: Signatures(*it) for segment, it in zip(pending, made, strict=True)}
+    return tuple(found[segment.content] for segment in state.segments)
 
 
 def _earlier_files(

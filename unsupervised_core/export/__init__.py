@@ -1,3 +1,12 @@
-"""One table as one file, perhaps with all that a model needs to train from it."""
+"""Export one of a store's tables as a single Parquet, CSV, JSON Lines or Excel file.
 
-BATCH_ROWS = 8192
+Rows are streamed, so memory does not grow with the store, and no Dask is needed.
+
+    command    Chooses what to export, and writes the file. Start here.
+    inputs     Reads the items' own input columns, for `--with-input`.
+    training   The table to train from: each item's split, label and input.
+
+How a label reaches the file: `labels.current.CurrentLabels.for_training` decides each item's label
+and split, `training` drops the items without one and adds their inputs, and `command` passes those
+rows to a writer of `store.output_files`.
+"""

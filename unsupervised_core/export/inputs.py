@@ -1,76 +1,58 @@
-"""The items' own columns, a segment at a time and under one schema."""
+"""Read the items' own input columns, a segment at a time and under one schema."""
 
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from unsupervised_core.sources.columns import cells, numbers
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.sources.columns.cells import name_key, name_keys
 from unsupervised_core.sources.records import INPUT, concat
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
 
+BATCH_ROWS = 8192
 
-class Inputs:
-    """As they were read or, `for_training`, as the features took them and without the labels."""
+
+class InputColumns:
+    """The columns as they were read or, `for_training`, parsed and without the label column.
+
+    A table has `id`, and then each input column under its name with the prefix `input.`.
+    """
 
     def __init__(self, files: Files, manifest: Manifest, *, for_training: bool = False) -> None:
-        self._files, self._layout = files, manifest.features.layout
-        self._for_training = for_training
-        left_out = [self._layout.id_column, self._layout.label_column if for_training else None]
-        self._left_out = {cells.name_key(INPUT + name) for name in left_out if name}
+        layout = manifest.features.layout
+        self._files, self._modality, self._parsed = files, modality_of(layout), for_training
+        left_out = [layout.id_column, layout.label_column if for_training else None]
+        self._left_out = name_keys(INPUT + name for name in left_out if name)
         empties = []
         for segment in manifest.segments:
             with files.parquet(segment.content) as parquet:
-                empties.append(self._shown(parquet.schema_arrow.empty_table()))
-        self._empty = concat(empties)
+                empties.append(self._select(parquet.schema_arrow.empty_table()))
+        self.schema = concat(empties).schema
 
     @property
-    def schema(self) -> pa.Schema:
-        """`id`, and then the columns, each with `input.` before its name."""
-        return self._empty.schema
+    def names(self) -> list[str]:
+        return [name.removeprefix(INPUT) for name in self.schema.names[1:]]
 
     def leave_out(self, names: Sequence[str]) -> None:
-        self._left_out |= cells.name_keys(INPUT + name for name in names)
-        self._empty = self._empty.drop_columns([INPUT + name for name in names])
+        self._left_out |= name_keys(INPUT + name for name in names)
+        self.schema = pa.schema(it for it in self.schema if name_key(it.name) not in self._left_out)
 
-    def of(self, segment: Segment) -> pa.Table:
-        own = self._shown(self._files.read_table(segment.content))
-        return concat([self._empty, own]).cast(self.schema)
+    def read(self, segment: Segment) -> pa.Table:
+        rows = self._select(self._files.read_table(segment.content))
+        return concat([self.schema.empty_table(), rows]).cast(self.schema)
 
-    def _shown(self, content: pa.Table) -> pa.Table:
-        if self._layout.kind == "text" and not self._layout.columns:
-            content = content.rename_columns({"content": f"{INPUT}text"})
-        if self._for_training:
-            content = self._parsed(content)
-        names = [name for name in content.column_names if name.startswith(INPUT)]
-        return content.select(
-            ["id", *(n for n in names if cells.name_key(n) not in self._left_out)]
-        )
+    def exported_fields(self, taken: Iterable[str]) -> list[pa.Field]:
+        """The columns without their prefix. A name that is taken, in any case, gets `input_`."""
+        used, fields = {name.lower() for name in taken}, []
+        for name, kind in zip(self.names, self.schema.types[1:], strict=True):
+            while name.lower() in used:
+                name = f"input_{name}"
+            used.add(name.lower())
+            fields.append(pa.field(name, kind))
+        return fields
 
-    def _parsed(self, content: pa.Table) -> pa.Table:
-        """A CSV's cells are all text, and "1,5 kg" or "NA" would stop a trainer."""
-        for column in self._layout.columns:
-            if (at := content.schema.get_field_index(INPUT + column.name)) < 0:
-                continue
-            written = content.column(at).combine_chunks()
-            if not (pa.types.is_string(written.type) or pa.types.is_large_string(written.type)):
-                continue
-            if column.role == "number":
-                values = pa.array(numbers.parse(written, column).values, from_pandas=True)
-            elif column.role == "category":
-                values = content["content"].combine_chunks().field(column.name)
-            else:
-                continue
-            content = content.set_column(at, INPUT + column.name, values)
-        return content
-
-
-def free_names(inputs: pa.Schema, taken: Iterable[str]) -> Sequence[str]:
-    """Name the input's columns. One whose name is taken, in any case, gets `input_` in front."""
-    used, names = {name.lower() for name in taken}, []
-    for name in (name.removeprefix(INPUT) for name in inputs.names[1:]):
-        while name.lower() in used:
-            name = f"input_{name}"
-        used.add(name.lower())
-        names.append(name)
-    return names
+    def _select(self, content: pa.Table) -> pa.Table:
+        rows = self._modality.export_inputs(content, parsed=self._parsed)
+        names = [name for name in rows.column_names if name.startswith(INPUT)]
+        return rows.select(["id", *(it for it in names if name_key(it) not in self._left_out)])

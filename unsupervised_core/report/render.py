@@ -20,6 +20,7 @@ import jinja2
 import numpy as np
 import pyarrow as pa
 
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.labels.records import Work
@@ -131,7 +132,7 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
         "newItems": counts.items_new,
         "isFirst": is_first,
         "ids": features.layout.ids,
-        "columns": [it[:CELL_LENGTH] for it in modality.shown_columns(features.layout)[:MAX_COLUMNS]],
+        "columns": [it[:CELL_LENGTH] for it in modality.report_columns()[:MAX_COLUMNS]],
         "shown": {"outliers": MAX_OUTLIERS, "novel": MAX_NOVEL},
         "map": payload.points(tables.points, shown),
         "changes": listed_changes,

@@ -5,7 +5,7 @@ segment reads their previews. Thumbnails that the last report has are reused, by
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 from dataclasses import replace
 from math import ceil
 
@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
 
-from unsupervised_core import sources
 from unsupervised_core.engine.tasks import call, share
 from unsupervised_core.projection.tasks import SHOWN_NEIGHBORS, MapSpec, MapTasks, plan_map
 from unsupervised_core.report import highlights, tables
@@ -22,10 +21,10 @@ from unsupervised_core.report.tables import THUMBNAILS, ReportTables
 from unsupervised_core.report.thumbnails import byte_limit, shrink_to_fit, thumbnail
 from unsupervised_core.sources.columns.cells import as_text
 from unsupervised_core.sources.records import INPUT
-from unsupervised_core.sources.streams import OutageError
+from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
-from unsupervised_core.types import Integers, Layout, StoredFile
+from unsupervised_core.types import Integers, StoredFile
 
 # Members of all clusters together. Each cluster still shows one typical and one borderline member.
 _MAX_MEMBERS, _MAX_MEMBERS_WITH_THUMBNAILS = 10_000, 3_000
@@ -42,18 +41,19 @@ def gather_tables(
     last_thumbnails: StoredFile | None = None,
 ) -> tuple[Delayed, list[Delayed]]:
     """Return the task that yields the `ReportTables`, and the slow tasks that it depends on."""
-    stored, layout = manifest.tables, share(manifest.features.layout)
+    stored, modality = manifest.tables, modality_of(manifest.features.layout)
+    shared = share(modality)
     duplicates = highlights.duplicates(files, stored["duplicates"])
     extremes = highlights.outliers_and_novel(files, stored["items"], first_new_key)
     keys = call(_keys_of, map_tasks.sample, duplicates, extremes)
-    ids = call(_member_ids, files, stored["clusters"], layout)
+    ids = call(_member_ids, files, stored["clusters"], shared)
     segments = zip(manifest.segments, stored["items"], strict=True)
-    items = call(_concatenate, *(call(_read_items, files, layout, *it, keys, ids) for it in segments))
+    items = call(_concatenate, *(call(_read_items, files, shared, *it, keys, ids) for it in segments))
     thumbnails = []
-    if modality_of(manifest.features.layout).is_visual:
+    if modality.is_visual:
         count = min(ceil(manifest.counts.items / _IMAGES_PER_TASK), _MAX_IMAGE_TASKS)
         images = call(_distinct_images, files, items, last_thumbnails)
-        thumbnails = [call(_thumbnails, layout, images, number, count) for number in range(count)]
+        thumbnails = [call(_thumbnails, shared, images, number, count) for number in range(count)]
     graph = stored.get("neighbors", ())
     points = call(_with_true_neighbors, files, map_tasks.points, graph, manifest.counts.items)
     whole = call(
@@ -81,15 +81,15 @@ def gather_locally(files: Files, manifest: Manifest) -> ReportTables:
 
 def with_items(files: Files, manifest: Manifest, shown: ReportTables, keys: Integers) -> ReportTables:
     """Add a few items to a report's tables, in this process."""
-    layout, no_ids = manifest.features.layout, pa.array([], pa.string())
+    modality, no_ids = modality_of(manifest.features.layout), pa.array([], pa.string())
     parts = [
-        _read_items(files, layout, segment, items, pa.array(keys), no_ids)
+        _read_items(files, modality, segment, items, pa.array(keys), no_ids)
         for segment, items in zip(manifest.segments, manifest.tables["items"], strict=True)
         if np.any((segment.keys[0] <= keys) & (keys <= segment.keys[1]))
     ]
     added, thumbnails = _concatenate(*parts), [shown.thumbnails]
-    if modality_of(layout).is_visual:
-        thumbnails.append(_thumbnails(layout, _distinct_images(files, added, None), 0, 1))
+    if modality.is_visual:
+        thumbnails.append(_thumbnails(modality, _distinct_images(files, added, None), 0, 1))
     items = pa.concat_tables([shown.items, added.select(shown.items.column_names)])
     return replace(shown, items=items.sort_by("key"), thumbnails=pa.concat_tables(thumbnails))
 
@@ -110,32 +110,33 @@ def _keys_of(*parts: pa.Table) -> pa.Array:
     return pa.array(np.concatenate([part["key"].to_numpy() for part in parts]))
 
 
-def _member_ids(files: Files, clusters: Sequence[StoredFile], layout: Layout) -> pa.Array:
+def _member_ids(files: Files, clusters: Sequence[StoredFile], modality: Modality) -> pa.Array:
     """The ids of the first typical and borderline members of each listed cluster."""
     names = ["cluster", "size", "exemplars", "borderline"]
     listed = tables.largest_clusters(pa.concat_tables(files.read_table(it, names) for it in clusters))
-    total = _MAX_MEMBERS_WITH_THUMBNAILS if modality_of(layout).is_visual else _MAX_MEMBERS
+    total = _MAX_MEMBERS_WITH_THUMBNAILS if modality.is_visual else _MAX_MEMBERS
     each = int(np.clip(total // (2 * len(listed)), 1, tables.MAX_MEMBERS))
     ids = [pc.list_flatten(pc.list_slice(listed[name], 0, each)) for name in names[2:]]
     return pa.concat_arrays([it.combine_chunks().cast(pa.string()) for it in ids])
 
 
 def _read_items(
-    files: Files, layout: Layout, segment: Segment, items: StoredFile, keys: pa.Array, ids: pa.Array
+    files: Files, modality: Modality, segment: Segment, items: StoredFile, keys: pa.Array, ids: pa.Array
 ) -> pa.Table | None:
     """A segment's items with these keys or ids, each with an image's `content`, `cells` or `text`."""
-    rows, modality = files.read_table(items, _COLUMNS), modality_of(layout)
+    rows = files.read_table(items, _COLUMNS)
     is_shown = pc.or_(pc.is_in(rows["key"], keys), pc.is_in(rows["id"], ids))
     if not len(rows := rows.filter(is_shown)):
         return None
-    needed = modality.preview_columns and ["hash", *modality.preview_columns]
+    with files.parquet(segment.content) as parquet:
+        needed = ["hash", *modality.preview_columns(parquet.schema_arrow.names)]
     content = files.read_table(segment.content, needed).filter(is_shown)
     rows = rows.append_column("hash", content["hash"])
     if modality.is_visual:
         return rows.append_column("content", content["content"])
-    if names := modality.shown_columns(layout)[: tables.MAX_COLUMNS]:
+    if names := modality.report_columns()[: tables.MAX_COLUMNS]:
         return rows.append_column("cells", _cells(content, names))
-    return rows.append_column("text", _cut(modality.full_text(content, layout), tables.TEXT_LENGTH))
+    return rows.append_column("text", _cut(modality.full_texts(content), tables.TEXT_LENGTH))
 
 
 def _cells(content: pa.Table, names: Sequence[str]) -> pa.ListArray:
@@ -173,17 +174,15 @@ def _distinct_images(files: Files, items: pa.Table, last: StoredFile | None) -> 
     return images.append_column("thumbnail", known["thumbnail"].take(at))
 
 
-def _thumbnails(layout: Layout, images: pa.Table, number: int, tasks: int) -> pa.Table:
+def _thumbnails(modality: Modality, images: pa.Table, number: int, tasks: int) -> pa.Table:
     """One task's part of the thumbnails. An image that cannot be read gets none."""
     limit, is_missing = byte_limit(len(images)), images["thumbnail"].is_null().to_numpy()
     old = images.take(np.array_split(np.flatnonzero(~is_missing), tasks)[number])
     new = images.filter(is_missing)
-    new = new.take(sources.share_out(new, tasks)[number])
+    new = new.take(modality.divide(new, tasks)[number])
     made: list[bytes | None] = [shrink_to_fit(it, limit) for it in old["thumbnail"].to_pylist()]
-    with suppress(OutageError):  # The host of an old, appended image may be gone for good.
-        for image in sources.load(new, layout):
-            made.append(None if isinstance(image, sources.Unreadable) else thumbnail(image, limit))
-    hashes = pa.concat_tables([old, new])["hash"][: len(made)]
+    made += modality.thumbnails(new, partial(thumbnail, limit=limit))
+    hashes = pa.concat_tables([old, new])["hash"]
     return pa.table([hashes, pa.array(made, pa.binary())], schema=THUMBNAILS).drop_null()
 
 

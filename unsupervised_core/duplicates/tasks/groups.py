@@ -225,9 +225,10 @@ def _assign_members(
 
 
 def _receive_best_first(search: DuplicateSearch, partition: ShuffledRows) -> pa.Table | None:
-    order = [*((name, "descending") for name in search.matcher.keep_by), ("key", "ascending")]
-    rows = search.receive(partition)
-    return None if rows is None else rows.sort_by(order)
+    if (rows := search.receive(partition)) is None:
+        return None
+    order = [(name, "descending") for name in search.matcher.keep_by if name in rows.column_names]
+    return rows.sort_by([*order, ("key", "ascending")])
 
 
 def _find_leaders(search: DuplicateSearch, rows: pa.Table) -> Integers:
