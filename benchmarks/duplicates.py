@@ -3,7 +3,7 @@
     python -m benchmarks.duplicates DATA [--only dinov2]
 
 DATA holds banking77/train.csv, caltech50/ and penguins/. A copy of every tenth item is added, and
-all are grouped in one part, at 0.5, 1 and 1.5 times the default threshold. Each copied
+all are grouped in one partition, at 0.5, 1 and 1.5 times the default threshold. Each copied
 photo is also compared with an edit of itself, which is no copy.
 """
 
@@ -23,15 +23,17 @@ from sklearn.neighbors import NearestNeighbors
 from benchmarks.datasets import CACHE
 from benchmarks.planted import copy_of_image, copy_of_text, edit_of_image, picture_rows
 from unsupervised_core import encoders
-from unsupervised_core.duplicates import kernels as leaders
-from unsupervised_core.duplicates.tasks.confirmation import best_first
+from unsupervised_core.duplicates.kernels import find_leaders
+from unsupervised_core.modalities import PairTest, modality_of
+from unsupervised_core.numerics.distances import to_euclidean, to_euclidean_space
+from unsupervised_core.store.files import Files
 from unsupervised_core.duplicates.threshold import default_threshold
 from unsupervised_core.job import Job
-from unsupervised_core.modalities.image.copies import Pictures
-from unsupervised_core.modalities.table.copies import same_numbers
-from unsupervised_core.modalities.text import normal_form as text_forms
+from unsupervised_core.modalities.image.matching import ImageComparer, ImageMatcher
+from unsupervised_core.modalities.table.matching import same_numbers
+from unsupervised_core.modalities.text.matching import normal_form, without_courtesy
 from unsupervised_core.store.manifest import Features
-from unsupervised_core.types import Column, Layout
+from unsupervised_core.types import Column, Doubles, Layout
 
 EVERY = 10
 MEASURES = ("bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g")
@@ -42,7 +44,7 @@ class Planted:
     layout: Layout
     items: list[Any]
     copies: list[Any]
-    test: Callable[[], leaders.Alike]  # makes a test of two rows among the items and the copies
+    test: Callable[[], PairTest]  # makes a test of two rows among the items and the copies
     order: Any = None  # of the rows by their claim to be kept, if that is not their age
 
 
@@ -50,7 +52,7 @@ def texts(data: Path, folder: Path) -> Planted:
     with (data / "banking77/train.csv").open(encoding="utf-8", newline="") as file:
         items = [row["text"] for row in csv.DictReader(file)]
     copies = [copy_of_text(text, number) for number, text in enumerate(items[::EVERY])]
-    forms = [text_forms.without_courtesy(text_forms.normal_form(it)) for it in items + copies]
+    forms = [without_courtesy(normal_form(it)) for it in items + copies]
     layout = Layout("text", "content", columns=(Column("text", "text"),))
     return Planted(layout, items, copies, lambda: lambda a, b: forms[a] == forms[b])
 
@@ -58,20 +60,20 @@ def texts(data: Path, folder: Path) -> Planted:
 def images(data: Path, folder: Path) -> Planted:
     files, layout = sorted(data.resolve().glob("caltech50/*/*")), Layout("image", "path")
     items = [Image.open(file).convert("RGB") for file in files]
-    edits = 0
+    modality, edits = modality_of(layout), 0
     for number, image in enumerate(items[::EVERY]):
         files.append(folder / f"copy-{number}.jpg")
         files[-1].write_bytes(copy_of_image(image, number))
         (folder / "edit.jpg").write_bytes(edit_of_image(image, number))
-        pair = Pictures(picture_rows([files[EVERY * number], folder / "edit.jpg"]), layout)
+        pair = ImageComparer(picture_rows([files[EVERY * number], folder / "edit.jpg"]), modality)
         edits += pair.is_copy(0, 1) or pair.is_copy(1, 0)
     copies, rows = (
         [Image.open(it).convert("RGB") for it in files[len(items) :]],
         picture_rows(files),
     )
     print(f"| any, on edited photos | any | | {edits} of {len(copies)} |")
-    order = best_first(rows)["key"].to_numpy()
-    return Planted(layout, items, copies, lambda: Pictures(rows, layout).is_copy, order)
+    order = rows.sort_by([(it, "descending") for it in ImageMatcher.keep_by])["key"].to_numpy()
+    return Planted(layout, items, copies, lambda: ImageComparer(rows, modality).is_copy, order)
 
 
 def rows(data: Path, folder: Path) -> Planted:
@@ -104,22 +106,23 @@ def measure(name: str, planted: Planted) -> None:
         return np.load(file)
 
     vectors = np.concatenate([embedded("items", items), embedded("copies", copies)])
-    points, count = leaders.to_points(vectors, spec.metric), len(items)
+    points, count = to_euclidean_space(vectors, spec.metric), len(items)
     spacing = np.median(NearestNeighbors(n_neighbors=10).fit(points).kneighbors()[0][:, -1])
-    default = default_threshold(Features(layout, spec, spec.metric), spacing, None)
+    matcher = modality_of(layout).matcher(Files.at(CACHE))
+    default = default_threshold(Features(layout, spec, spec.metric), matcher, spacing, None)
     for threshold in (default / 2, default, 1.5 * default):
-        radius = leaders.to_length(threshold, spec.metric)
-        led = _group(points, radius, planted)
-        found = np.mean(led[count:] == led[:count:EVERY])
-        marked = count - len(np.unique(led[:count]))
+        radius = to_euclidean(threshold, spec.metric)
+        leaders = _group(points, radius, planted)
+        found = np.mean(leaders[count:] == leaders[:count:EVERY])
+        marked = count - len(np.unique(leaders[:count]))
         print(f"| {name} | {threshold:.3g} | {found:.1%} | {marked:,} of {count:,} |", flush=True)
 
 
-def _group(points: leaders.Points, radius: float, planted: Planted) -> Any:
+def _group(points: Doubles, radius: float, planted: Planted) -> Any:
     order = np.arange(len(points)) if planted.order is None else planted.order
-    marks, alike = np.zeros(len(points), np.int64), planted.test()
-    led = leaders.follow(points[order], radius, marks, lambda a, b: alike(order[a], order[b]))
-    return order[led][np.argsort(order)]
+    blocks, test = np.zeros(len(points), np.int64), planted.test()
+    leaders = find_leaders(points[order], radius, blocks, lambda a, b: test(order[a], order[b]))
+    return order[leaders][np.argsort(order)]
 
 
 def main() -> None:

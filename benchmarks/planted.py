@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageDraw
 
-from unsupervised_core import sources
-from unsupervised_core.modalities.image import copies as pictures
+from unsupervised_core.modalities.image import matching, open_image
 from unsupervised_core.sources.addresses import ADDRESS
 from unsupervised_core.sources.records import hash_of
 
@@ -53,10 +52,10 @@ def edit_of_image(image: Image.Image, number: int) -> bytes:
 
 
 def picture_rows(files: Sequence[Path]) -> pa.Table:
-    """Image files as `Pictures` takes them, each with its row as `key`."""
+    """Image files as `ImageComparer` takes them, each with its row as `key`."""
     contents = [file.read_bytes() for file in files]
-    signatures = [pictures.signature(sources.open_image(file)) for file in files]
-    found = pictures.unpack(signatures)
+    signatures = [matching.signature(open_image(file)) for file in files]
+    found = matching.unpack(signatures)
     return pa.table(
         {
             "key": range(len(files)),

@@ -6,19 +6,23 @@ import pyarrow as pa
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
-from unsupervised_core.duplicates.tasks.inputs import Chunk, Scene
-from unsupervised_core.duplicates.tasks.search import Search, find
+from unsupervised_core.duplicates.stage import find_duplicates
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
+from unsupervised_core.engine.shuffle import FileShuffle
+from unsupervised_core.engine.tasks import Executor
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.outliers.tasks import OutlierScorer, measure_spacing
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.addresses import ADDRESS
+from unsupervised_core.store.arrays import to_column
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import Segment
-from unsupervised_core.store.vectors import to_column
 from unsupervised_core.types import Layout
 
 
 def inspect(folder, vectors, threshold, metric="euclidean", segments=1, shards=1, thumbnails=None):
     """The tables `items` and `duplicates` of some vectors, by key, which is the row.
 
-    Rows are dealt out to the segments in turn, and the neighbours are scikit-learn's.
+    Rows go to the segments in turn, and the neighbours are scikit-learn's.
     """
     files, vectors = Files.at(folder), np.asarray(vectors, np.float32)
     keys = np.arange(len(vectors))
@@ -28,11 +32,11 @@ def inspect(folder, vectors, threshold, metric="euclidean", segments=1, shards=1
         columns["signature"] = pa.array(thumbnails)
         columns["content"] = pa.array([{"url": "unread.png"}] * len(keys), ADDRESS)
     rows = pa.table(columns | {"cluster": 0 * keys, "distance": np.zeros(len(keys))})
-    chunks = []
+    stored = []
     for number in range(segments):
         file = files.write_table(f"segment-{number}", rows.take(keys[number::segments]))
         signatures = None if thumbnails is None else file
-        chunks.append(Chunk(number, Segment(file, file, file, (0, len(keys))), file, signatures))
+        stored.append(SegmentFiles(number, file, file, file, signatures))
 
     exact = NearestNeighbors(n_neighbors=10, metric=metric).fit(vectors.astype(np.float64))
     distances, others = exact.kneighbors()
@@ -42,15 +46,13 @@ def inspect(folder, vectors, threshold, metric="euclidean", segments=1, shards=1
     neighbors = [files.write_table(f"shard-{at}", graph.take(it)) for at, it in enumerate(parts)]
 
     layout = Layout("vector" if thumbnails is None else "image", "content")
-    scene = Scene(files, "scratch", layout, metric, len(keys), segments, buckets=shards)
-    search = Search(
-        chunks,
-        neighbors,
-        {0: len(keys)},
-        lambda spacing: threshold,
-        "scratch",
-    )
-    written = find(scene, search)[1]
+    matcher, shuffle = modality_of(layout).matcher(files), FileShuffle(files, "scratch")
+    limit, executor = SIZES.duplicate_partition_rows, Executor(scheduler="sync")
+    search = DuplicateSearch(files, shuffle, matcher, metric, threshold, segments, shards, limit)
+    clusters = files.write_table("clusters", pa.table({"cluster": [0], "size": [len(keys)]}))
+    spacing = measure_spacing(files, neighbors, len(keys), metric, executor)
+    scorer = OutlierScorer(files, metric, len(keys), spacing, clusters)
+    written = find_duplicates(SearchRunner(search, stored, neighbors, executor), "scratch", scorer)
     return [
         pa.concat_tables(files.read_table(it) for it in table if it).sort_by("key")
         for table in ([it.items for it in written], [it.duplicates for it in written])

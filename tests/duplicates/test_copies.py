@@ -1,6 +1,7 @@
 """An item is marked as a copy only if dropping it loses nothing."""
 
 import shutil
+from dataclasses import replace
 import tarfile
 
 import numpy as np
@@ -13,7 +14,9 @@ import unsupervised_core as uc
 from tests.pictures import form, scenery
 from tests.samples import Words, blobs, by_id, texts, write_csv
 from tests.store import specimen
-from unsupervised_core.duplicates.tasks import search
+from unsupervised_core.duplicates import stage
+from unsupervised_core.duplicates.records import Findings
+from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.features import stage as features
 from unsupervised_core.sources import addresses
 
@@ -72,9 +75,9 @@ def test_rows_with_equal_features_and_other_cells_are_no_copies(run, tmp_path, n
     ],
 )
 def test_rows_that_differ_in_a_row_number_or_load_time_are_copies(
-    run, tmp_path, bookkeeping, monkeypatch
+    run, tmp_path, bookkeeping, set_sizes
 ):
-    monkeypatch.setattr(features, "SEGMENT_ROWS", 10)
+    set_sizes(segment_rows=10)
     secret = [f"s{at % 12}" for at in range(ROWS - 1)] + ["other"]
     file = write_csv(tmp_path / "in.csv", **bookkeeping, **FEATURES, secret=secret)
     assert dropped_rows(run(file, exclude="secret")) == {at + 12: at for at in range(11)}
@@ -148,11 +151,11 @@ def test_copies_in_a_compressed_archive_are_confirmed_in_one_pass(run, tmp_path,
     archive = shutil.make_archive(tmp_path / "shard", "gztar", folder)
     passes, walk = [], addresses._contents
 
-    def here(scene, wanted, progress, step):
+    def here(runner, step, folder, scorer):
         monkeypatch.setattr(addresses, "_contents", lambda *it: passes.append(it) or walk(*it))
-        return search.find(scene, wanted)
+        return stage.find_duplicates(replace(runner, executor=Executor(scheduler="sync")), folder, scorer)
 
-    monkeypatch.setattr("unsupervised_core.duplicates.stage.run_search", here)
+    monkeypatch.setattr(stage, "run_search", here)
     found = dropped(run(archive, features="pixels"))
     assert sorted((a[-5:], b[-5:]) for a, b in found.items()) == [
         (f"{at}.jpg", f"{at}.png") for at in range(4)
@@ -167,8 +170,8 @@ def test_a_released_stores_signatures_serve_a_split_and_are_then_made_again(tmp_
     Image.open(tmp_path / "pictures/0.png").save(tmp_path / "pictures/copy.bmp")
     results = specimen.run(tmp_path, "pictures", scheduler=scheduler, report=False)
     assert set(by_id(results, "duplicates", "keep")) == {"0.png", "copy.bmp"}
-    sides = by_id(results, "splits", "split")
-    assert sides["copy.bmp"] == sides["0.png"]
+    splits = by_id(results, "splits", "split")
+    assert splits["copy.bmp"] == splits["0.png"]
 
 
 @pytest.mark.parametrize("kind", ["rows", "texts", "pictures"])
@@ -194,10 +197,10 @@ def test_near_duplicates_that_are_no_copies_still_share_a_split(run, tmp_path, k
     night(18)
     uc.split(tmp_path / "store", "1/1/1")
     results = night(24)
-    sides = [side for _, side in sorted(by_id(results, "splits", "split").items())]
+    splits = [side for _, side in sorted(by_id(results, "splits", "split").items())]
     assert dropped(results) == {}
-    assert sides[:12] == sides[12:]
-    assert set(sides) == {"train", "validation", "test"}
+    assert splits[:12] == splits[12:]
+    assert set(splits) == {"train", "validation", "test"}
 
 
 @pytest.mark.parametrize(

@@ -3,22 +3,21 @@ import pytest
 from PIL import Image
 
 from tests.samples import blobs
-from unsupervised_core.duplicates.tasks import search
-from unsupervised_core.engine import shuffle as post
-from unsupervised_core.modalities.image.copies import signature, unpack
+from unsupervised_core.modalities.image.matching import signature, unpack
+from unsupervised_core.sizes import SIZES
 
 
 def groups(items):
     return items["duplicate_group"].fill_null(-1).to_numpy()
 
 
-@pytest.fixture(params=[search.PART_ROWS, 60])
-def parts(request, monkeypatch):
-    monkeypatch.setattr(search, "PART_ROWS", request.param)
-    monkeypatch.setattr(post, "FAN", 3)  # so that mail goes through relays, as in a large job
+@pytest.fixture(params=[SIZES.duplicate_partition_rows, 60])
+def partitions(request, set_sizes):
+    # A small fan-out makes the shuffle take several rounds, as in a large job.
+    set_sizes(duplicate_partition_rows=request.param, file_shuffle_fan_out=3)
 
 
-def test_groups_larger_than_the_neighbour_count_are_found_whole(inspected, parts):
+def test_groups_larger_than_the_neighbour_count_are_found_whole(inspected, partitions):
     X, random = blobs(200)[0], np.random.default_rng(0)
     cliques = (X[1] + random.normal(0, 1e-3, (20, 8))).repeat(15, axis=0)
     near = cliques + random.normal(0, 1e-5, cliques.shape)
@@ -32,7 +31,7 @@ def test_groups_larger_than_the_neighbour_count_are_found_whole(inspected, parts
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_every_member_is_within_the_threshold_of_the_item_to_keep(inspected, parts, metric):
+def test_every_member_is_within_the_threshold_of_the_item_to_keep(inspected, partitions, metric):
     X = np.random.default_rng(0).normal(size=(400, 3)).astype(np.float32)
     X, threshold = np.concatenate([X, X[::5]]), {"euclidean": 0.5, "cosine": 0.02}[metric]
     items, duplicates = inspected(X, threshold, metric, segments=2, shards=2)
@@ -72,7 +71,7 @@ def test_near_images_are_grouped_only_if_their_thumbnails_agree(inspected):
     assert groups(items).tolist() == [-1, 1, *[-1] * 19, 1]
 
 
-def test_the_largest_image_is_kept_wherever_it_lies(inspected, parts):
+def test_the_largest_image_is_kept_wherever_it_lies(inspected, partitions):
     random = np.random.default_rng(0)
     noise = random.integers(0, 256, (40, 32, 32, 3), np.uint8)
     records = unpack([signature(Image.fromarray(it)) for it in noise] * 3)

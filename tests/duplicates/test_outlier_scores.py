@@ -16,7 +16,7 @@ def test_a_score_is_the_mean_distance_to_the_ten_nearest_items(inspected):
 
 
 @pytest.mark.parametrize(("size", "spread"), [(8, 0.01), (15, 0), (30, 0.3), (50, 0.01)])
-def test_a_clump_of_junk_scores_as_one_such_item_would(inspected, size, spread):
+def test_a_micro_cluster_of_junk_scores_as_one_such_item_would(inspected, size, spread):
     X = blobs(900)[0]
     junk = 60 + np.random.default_rng(0).normal(0, spread, (size, 8))
     found = scores(inspected, X, junk, segments=2, shards=2)

@@ -11,7 +11,7 @@ from benchmarks import datasets
 from benchmarks.planted import copy_of_image
 from tests import needs
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_vectors
-from unsupervised_core.duplicates import stage as inspect
+from unsupervised_core.duplicates.records import Findings
 
 
 def kept_ids(results):
@@ -36,16 +36,15 @@ def test_respelled_texts_are_grouped_and_opposite_ones_are_not(run, tmp_path, ne
     assert set(kept_ids(results).values()) == {"first"}
     assert by_id(results, "duplicates", "distance")["loud"] > 0.2
     assert results.table("items")["outlier_score"].null_count == (0 if neighbors else 26)
-    findings = results.manifest.findings
+    findings = results.manifest.section(Findings)
     assert (findings.duplicate_groups, findings.exact_duplicates) == (1, 1)
 
 
-def test_a_group_outlasts_a_night_that_reorders_and_adds_rows(run, tmp_path, monkeypatch):
+def test_a_group_outlasts_a_night_that_reorders_and_adds_rows(run, tmp_path, set_sizes):
     X, ids = blobs(60)[0], [f"v{at}" for at in range(60)]
     X[7] = X[3] + 1e-4
     first = run(write_vectors(tmp_path / "in.parquet", X, ids))
-    monkeypatch.setattr(inspect, "ONE_TASK_ROWS", 0)  # as for a large job
-    monkeypatch.setattr(inspect, "BUCKET_ROWS", 25)
+    set_sizes(duplicate_single_task_rows=0, bucket_rows=25)  # as for a large job
     tonight = np.concatenate([X[[3, 9]] - 1e-4, X[::-1]]), ["new3", "new9", *ids[::-1]]
     second = run(write_vectors(tmp_path / "in.parquet", *tonight))
 
@@ -82,7 +81,7 @@ def test_an_image_that_is_gone_before_its_thumbnail_was_made_fails_nothing(run, 
     (folder / "copy.jpg").write_bytes(copy_of_image(Image.open(folder / "0.jpg"), 0))
     (folder / "0.jpg").unlink()
     results = run(folder, append=True)
-    assert sum(it.missing for it in results.manifest.findings.signatures) == 1
+    assert sum(it.missing for it in results.manifest.section(Findings).signatures) == 1
     assert (len(results.table("items")), kept_ids(results)) == (4, {})
 
 
@@ -106,7 +105,7 @@ def _number(name):
     return int(name.rpartition("/")[2].removesuffix(".jpg"))
 
 
-def test_unrelated_texts_and_a_clump_of_junk_in_banking77_score_highest(run, banking, tmp_path):
+def test_unrelated_texts_and_a_flood_of_junk_in_banking77_score_highest(run, banking, tmp_path):
     if not datasets.WORDNET.exists():
         needs.missing("Debian's wordnet-base is not installed")
     shutil.copytree(banking, tmp_path / "store", symlinks=True)

@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from unsupervised_core.duplicates.threshold import default_threshold
+from unsupervised_core.duplicates import threshold
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.store.manifest import Features, Reduction
 from unsupervised_core.types import EncoderSpec, Layout, StoredFile
+
+
+def default_threshold(features, spacing, last):
+    matcher = modality_of(features.layout).matcher(None)
+    return threshold.default_threshold(features, matcher, spacing, last)
 
 
 def features(name, kind, metric, dims):

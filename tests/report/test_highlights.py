@@ -24,7 +24,9 @@ def pick(tmp_path):
 def test_the_strongest_outliers_and_the_farthest_new_items_are_picked(pick):
     scores, distances = np.random.default_rng(0).random((2, 1000))
     keys = np.arange(1000)
-    found = pick(highlights.outliers_and_novel, 900, key=keys, distance=distances, outlier_score=scores)
+    found = pick(
+        highlights.outliers_and_novel, 900, key=keys, distance=distances, outlier_score=scores
+    )
     expected = {*np.argsort(-scores)[:60], *(900 + np.argsort(-distances[900:])[:24])}
     assert sorted(found["key"]) == sorted(expected)
 

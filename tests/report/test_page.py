@@ -168,7 +168,10 @@ def test_hostile_texts_ids_file_names_and_cluster_names_stay_text(visit, run, tm
     for text in HOSTILE:
         page.fill("#map-search", text)
         page.locator("#panel .item", has_text=text).first.click()
-        assert page.locator("#panel .item-content .text, #panel dd").all_inner_texts()[:2] == [text] * 2
+        assert (
+            page.locator("#panel .item-content .text, #panel dd").all_inner_texts()[:2]
+            == [text] * 2
+        )
     page.fill("#map-search", "31m")
     expect(page.locator("#panel .item .text")).to_have_text("\\u001b[31m\\u202e")
     assert (page.locator("script").count(), page.locator("img, i").count()) == (2, 0)

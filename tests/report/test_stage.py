@@ -13,13 +13,13 @@ from tests import labelled
 from tests.labelled import give
 from tests.samples import blobs, write_pictures, write_vectors
 from unsupervised_core.errors import InputError
-from unsupervised_core.report import document
-from unsupervised_core.report.material import Material
+from unsupervised_core.report.records import Page
+from unsupervised_core.report.tables import ReportTables
 from unsupervised_core.report.tasks import with_items
-from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.store.arrays import to_matrix
 
 
-def places(results):
+def coordinates(results):
     rows = results.table("map").drop_columns("key").to_pylist()
     return {row.pop("id"): tuple(row.values()) for row in rows}
 
@@ -33,7 +33,7 @@ def test_the_map_stays_put_until_most_of_it_is_new(run, tmp_path):
 
     def night(start, stop, **job):
         write_vectors(file, vectors[start:stop], [f"v{it}" for it in range(start, stop)])
-        return places(run(file, report=True, **job))
+        return coordinates(run(file, report=True, **job))
 
     first = night(0, 60)
     vectors[5] = vectors[6] + 0.01  # an edit, into another group
@@ -50,7 +50,7 @@ def test_a_refit_draws_the_map_that_a_first_run_would(run, tmp_path):
     vectors, file = blobs(70)[0], tmp_path / "v.parquet"
     run(write_vectors(file, vectors[:60]), report=True)
     refitted = run(write_vectors(file, vectors), report=True, refit=True)
-    assert places(refitted) == places(run(file, report=True, out=tmp_path / "fresh"))
+    assert coordinates(refitted) == coordinates(run(file, report=True, out=tmp_path / "fresh"))
 
 
 def test_the_page_names_a_cluster_that_ended_and_an_unchanged_night_gets_its_own(run, tmp_path):
@@ -98,10 +98,10 @@ def test_a_run_without_a_report_gets_one_on_request_and_stays_as_it_is(run, tmp_
             results.report(tmp_path / wrong)
 
 
-def test_texts_are_cut_until_the_page_fits(banking, tmp_path, monkeypatch):
+def test_texts_are_cut_until_the_page_fits(banking, tmp_path, set_sizes):
     results = uc.open(banking)
     most = results.report().stat().st_size - 400_000
-    monkeypatch.setattr(document, "MOST_BYTES", most)
+    set_sizes(report_bytes=most)
     items = shown(results.report(tmp_path / "page.html"))["items"]
     assert (tmp_path / "page.html").stat().st_size < most + 100_000  # the styles and scripts
     assert len(items["text"]) == 10_003
@@ -125,7 +125,7 @@ def test_an_item_is_added_to_a_page_as_the_run_would_have_gathered_it(once, sche
     give(store := labelled.unlabelled(once, scheduler, tmp_path), labelled.GIVEN)
     uc.predict(store)
     results = uc.open(store)
-    whole = Material.read(results.files, results.manifest.page)
+    whole = ReportTables.read(results.files, results.manifest.section(Page))
     [key] = results.table("second_look")["key"].to_pylist()
     sample = replace(whole, items=whole.items.filter(pc.field("key") != key))
     assert with_items(results.files, results.manifest, sample, np.array([key])) == whole

@@ -4,7 +4,7 @@ A duplicate is a copy, so dropping it loses nothing that a person would miss. Th
 propose pairs. The items' modality confirms each pair on the content, and in doubt both are kept.
 
 1. `tasks.exact` matches equal items by a hash. The oldest stands for the others from here on.
-2. `tasks.candidates` reads the k-NN graph, and marks the items with a neighbour within the threshold.
+2. `tasks.candidates` finds the items that have a neighbour within the threshold in the k-NN graph.
 3. `tasks.groups` groups those by leader clustering (`kernels`), and has the modality confirm each
    member. Unlike connected components, this never chains small differences into one group.
 4. `tasks.writing` writes the tables `items` and `duplicates`, with the outlier scores.

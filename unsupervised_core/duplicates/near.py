@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from dask.delayed import Delayed
 
-from unsupervised_core.modalities import modality_of
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.duplicates.stage import plan_search, run_search
 from unsupervised_core.duplicates.tasks.links import find_links
 from unsupervised_core.engine.shuffle import FileShuffle
 from unsupervised_core.engine.tasks import Executor
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, StoredFile
@@ -27,8 +27,8 @@ def find_near_duplicates(
     """Return each segment's items with their groups, and tasks for the links between groups.
 
     The items have `id`, `cluster`, `key`, `duplicate_group` and `keep`. A link has the keys `a` and
-    `b`, and their groups `a_group` and `b_group`. `compared` holds the paths of the features that an
-    earlier split has searched at this threshold: the pairs within those are not reported again.
+    `b`, and their groups `a_group` and `b_group`. `compared` holds the paths of the features that
+    an earlier split has searched at this threshold. Pairs within those are not reported again.
     """
     findings, items = manifest.section(Findings), manifest.tables["items"]
     files, layout = workspace.files, manifest.features.layout

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from unsupervised_core.types import StoredFile
 
-# The version of the rules that say what a copy is. A run reuses no signature or group of another version.
+# The version of the tests for a copy. A run reuses no signature or group of another version.
 RULES = 1
 
 

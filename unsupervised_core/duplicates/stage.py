@@ -6,8 +6,6 @@ from dataclasses import replace
 from math import ceil
 from operator import attrgetter
 
-from unsupervised_core.modalities import Matcher, modality_of
-from unsupervised_core.features.signatures import sign_segment
 from unsupervised_core.context import Context, RunState
 from unsupervised_core.duplicates.records import RULES, Columns, Findings, Signatures
 from unsupervised_core.duplicates.tasks import candidates, exact, groups
@@ -21,6 +19,8 @@ from unsupervised_core.duplicates.tasks.writing import InspectedSegment, write_t
 from unsupervised_core.duplicates.threshold import default_threshold, tiny_threshold
 from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, bucket_count
 from unsupervised_core.engine.tasks import Executor, call
+from unsupervised_core.features.signatures import sign_segment
+from unsupervised_core.modalities import Matcher, modality_of
 from unsupervised_core.outliers.tasks import OutlierScorer, measure_spacing
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.manifest import Manifest, Segment
@@ -32,7 +32,10 @@ _BUCKET_BYTES = 64 << 20  # of vectors, where those travel with the assignments
 def inspect(context: Context, state: RunState) -> RunState:
     workspace, features, items = context.workspace, state.features, state.counts.items
     files, executor = workspace.files, Executor(context.progress)
-    last, matcher = context.continued(features, "neighbors"), modality_of(features.layout).matcher(files)
+    last, matcher = (
+        context.continued(features, "neighbors"),
+        modality_of(features.layout).matcher(files),
+    )
     spacing = measure_spacing(files, _graph_files(state), items, features.metric, executor)
     if (threshold := context.plan.job.duplicate_distance) is None:
         was_default = last and last.job["duplicate_distance"] is None
@@ -46,7 +49,9 @@ def inspect(context: Context, state: RunState) -> RunState:
     )
     earlier = _earlier_files(last, findings, state.segments)
     shuffle = FileShuffle(files, workspace.scratch_path("findings"))
-    runner = plan_search(shuffle, executor, state, state.assignments, findings, earlier, strict=True)
+    runner = plan_search(
+        shuffle, executor, state, state.assignments, findings, earlier, strict=True
+    )
     scorer = OutlierScorer(files, features.metric, items, spacing, state.tables["clusters"][0])
     written = run_search(runner, "Inspecting", workspace.run_path("").rstrip("/"), scorer)
 
@@ -64,9 +69,10 @@ def inspect(context: Context, state: RunState) -> RunState:
     return replace(state, tables={**state.tables, **tables}).with_sections(findings)
 
 
-def _search(
+def find_duplicates(
     runner: SearchRunner, folder: str, scorer: OutlierScorer | None
 ) -> list[InspectedSegment]:
+    """The steps of a search. It writes each segment's tables below `folder`."""
     # Propose candidates, from the k-NN graph and from equal hashes.
     summaries, near_items, closed_items = candidates.summarise_graph(runner, scorer)
     assignments = [ShuffledRows()] * len(runner.segments)
@@ -79,7 +85,9 @@ def _search(
     # The summaries have the outlier scores, except those of large micro-clusters.
     rescored = None
     if scorer and closed_items:
-        scored = zip(runner.segments, runner.tasks(candidates.read_summaries, summaries), strict=True)
+        scored = zip(
+            runner.segments, runner.tasks(candidates.read_summaries, summaries), strict=True
+        )
         parts = [(segment.features, segment.items, it) for segment, it in scored]
         [rescored] = runner.compute([scorer.score_micro_clusters(parts, closed_items)])
     shared = [folder, scorer is not None, rescored]
@@ -89,10 +97,10 @@ def _search(
 def run_search(
     runner: SearchRunner, step: str, folder: str, scorer: OutlierScorer | None = None
 ) -> list[InspectedSegment]:
-    """Run the steps and write the tables below `folder`. A small search is a single task."""
+    """Run `find_duplicates`, as one task if the steps would take less time than scheduling them."""
     if sum(it.content.rows for it in runner.segments) > SIZES.duplicate_single_task_rows:
-        return _search(replace(runner, step=step), folder, scorer)
-    task = call(_search, replace(runner, executor=Executor(scheduler="sync")), folder, scorer)
+        return find_duplicates(replace(runner, step=step), folder, scorer)
+    task = call(find_duplicates, replace(runner, executor=Executor(scheduler="sync")), folder, scorer)
     return runner.executor.compute([task], step, unit="tasks")[0]
 
 
@@ -155,7 +163,11 @@ def _make_signatures(context: Context, state: RunState, matcher: Matcher) -> tup
     known: dict[Segment, Signatures] = {}
     if last and modality_of(last.features.layout).name == matcher.modality.name:
         before = last.section(Findings)
-        known = dict(zip(last.segments, before.signatures, strict=False)) if before.rules == RULES else {}
+        known = (
+            dict(zip(last.segments, before.signatures, strict=False))
+            if before.rules == RULES
+            else {}
+        )
     found = {old.content: it for old, it in known.items() if not it.missing}
     pending, tasks = [segment for segment in state.segments if segment.content not in found], []
     for number, segment in enumerate(pending):

@@ -21,7 +21,9 @@ _CHANCE = 1e-7
 _MAX_DRIFT = 2  # The last run's default stays until it is off by this factor.
 
 
-def default_threshold(features: Features, matcher: Matcher, spacing: float, last: float | None) -> float:
+def default_threshold(
+    features: Features, matcher: Matcher, spacing: float, last: float | None
+) -> float:
     """`last` is the default that the last run took for the same features."""
     encoder = features.encoder
     name = next((it for it, source in PUBLISHED.items() if source == encoder.name), encoder.name)

@@ -105,7 +105,9 @@ def _with_inputs(
     schema = pa.schema([*own, *columns.exported_fields(rows.schema.names)])
     with connect(temp_directory=spill_folder, memory_limit=_JOIN_MEMORY) as database:
         database.register("rows", rows)
-        database.register("inputs", inputs.cast(pa.schema(zip(inputs.schema.names, types, strict=True))))
+        database.register(
+            "inputs", inputs.cast(pa.schema(zip(inputs.schema.names, types, strict=True)))
+        )
         joined = database.sql(
             """
             select * exclude (line)

@@ -61,7 +61,9 @@ class TrainingTable:
         fields = [*self._labelled_items(0).drop_columns(_INTERNAL).schema]
         fields += [content.field] if content else []
         taken = [*(it.name for it in fields), *(_RESERVED if work.labels else ())]
-        self.schema = pa.schema(fields + inputs.exported_fields(taken), content and content.metadata)
+        self.schema = pa.schema(
+            fields + inputs.exported_fields(taken), content and content.metadata
+        )
 
     def count(self) -> int:
         """The number of rows, without reading any input. So items that prove lost count too."""
@@ -77,13 +79,16 @@ class TrainingTable:
     def notes(self) -> list[str]:
         """What a user should know, once all rows are written."""
         left, predictions, leaking = self._left_out, self._work.predictions, listed(self._leaking)
-        held_out, has_predictions = left["validation"] + left["test"], predictions and predictions.files
+        held, has_predictions = (
+            left["validation"] + left["test"],
+            predictions and predictions.files,
+        )
         remedy = "" if has_predictions else " `unsupervised label predict` gives them one."
         if_lost = "Without a picture" if self._keeps_all else "Left out"
         features = [it for it in self._leaking if name_key(it) in self._features]
         is_stale = has_predictions and self._name != "labels" and not self._work.is_settled
         notes = {
-            f"Left out: {held_out:,} of validation and test, where only given labels count.": held_out,
+            f"Left out: {held:,} of validation and test, where only given labels count.": held,
             f"Left out: {left['excluded']:,} that would leak between splits.": left["excluded"],
             f"Left out: {left['train']:,} without a label.{remedy}": left["train"],
             f"Left out: the input's {leaking}, which may give the answer away. An export of "
@@ -136,7 +141,9 @@ class TrainingTable:
         for cells in self._content.batches(segment, is_kept):
             some = rows.slice(start, len(cells)).add_column(items.num_columns, "content", cells)
             start, self._lost = start + len(cells), self._lost + cells.null_count
-            yield some.filter(cells.is_valid()) if cells.null_count and not self._keeps_all else some
+            yield (
+                some.filter(cells.is_valid()) if cells.null_count and not self._keeps_all else some
+            )
 
 
 def _side_by_side(left: pa.Table, right: pa.Table) -> pa.Table:

@@ -16,7 +16,7 @@ from unsupervised_core.types import Doubles, Floats, Integers, Metric
 NEIGHBORS = 10  # that a score averages over
 _MAX_ITEMS, _MAX_SHARE = 100, 0.1  # More items, or a larger share of all, are an ordinary cluster.
 _GAP = 1.5  # The nearest outsider is this many times as far as the farthest member.
-# Either the members are nearly identical: their tenth neighbour is within this share of the spacing.
+# Either the members are nearly identical, with a tenth neighbour within this share of the spacing.
 _IDENTICAL = 0.25
 # Or they are merely closer than the spacing, like texts from one template, and the nearest outsider
 # is this share of the way to a random item. A small cluster of ordinary items has nearer outsiders.

@@ -23,8 +23,8 @@ from unsupervised_core.numerics.distances import (
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.outliers import kernels
 from unsupervised_core.outliers.kernels import NEIGHBORS, max_micro_cluster
+from unsupervised_core.store.arrays import to_matrix
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.vectors import to_matrix
 from unsupervised_core.types import Doubles, Floats, Integers, Metric, StoredFile
 
 _MAX_QUERIES = 256
@@ -38,7 +38,9 @@ def measure_spacing(
     files: Files, graph: Sequence[StoredFile], items: int, metric: Metric, executor: Executor
 ) -> float:
     """The median Euclidean distance from an item to its tenth neighbour, or 0 without a graph."""
-    tasks = [call(_tenth_distances, files, it, 1 + items // _SPACING_SAMPLE, metric) for it in graph]
+    tasks = [
+        call(_tenth_distances, files, it, 1 + items // _SPACING_SAMPLE, metric) for it in graph
+    ]
     sample = np.concatenate([np.empty(0), *executor.compute(tasks)])
     return float(np.median(sample)) if len(sample) else 0.0
 

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
 
-from unsupervised_core.engine.tasks import call, merged
+from unsupervised_core.engine.sql import query
+from unsupervised_core.engine.tasks import call, tree_reduce
 from unsupervised_core.report import tables
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.sql import query
 from unsupervised_core.types import StoredFile
 
 _TASK_FILES, _TASK_ROWS = 64, 250_000  # Small files are read together.
@@ -34,21 +34,23 @@ def outliers_and_novel(files: Files, items: Sequence[StoredFile], first_new_key:
         ]
         return pa.concat_tables(both).group_by(rows.column_names, use_threads=False).aggregate([])
 
-    return merged(top, _map_files(top, files, items, ["key", "distance", "outlier_score"]))
+    return tree_reduce(top, _map_files(top, files, items, ["key", "distance", "outlier_score"]))
 
 
 def duplicates(files: Files, table: Sequence[StoredFile]) -> Delayed:
     """The first members of the largest duplicate groups, each with its group's `size`."""
     # Two passes, since a group's members may lie in any file.
-    groups = merged(_largest_groups, _map_files(_count_groups, files, table, ["duplicate_group"]))
+    groups = tree_reduce(
+        _largest_groups, _map_files(_count_groups, files, table, ["duplicate_group"])
+    )
     columns = ["duplicate_group", "key", "kind", "distance"]
-    return merged(_first_members, _map_files(_members_of, files, table, columns, groups))
+    return tree_reduce(_first_members, _map_files(_members_of, files, table, columns, groups))
 
 
 def rejects(files: Files, table: Sequence[StoredFile]) -> Delayed:
     """The first rejects for each of the commonest reasons, with the reason's count as `rows`."""
     parts = _map_files(_count_rejects, files, table, ["reason", "source", "row", "id"])
-    return call(_commonest_reasons, merged(_first_rejects, parts), tables.MAX_REASONS)
+    return call(_commonest_reasons, tree_reduce(_first_rejects, parts), tables.MAX_REASONS)
 
 
 def _map_files(

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.labels.current import CurrentLabels
+from unsupervised_core.labels.records import NAMES as SPLITS
+from unsupervised_core.labels.records import Work
 from unsupervised_core.report.payload import truncate, typed_array
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.splits import NAMES as SPLITS
-from unsupervised_core.store.work import Work
 
 MAX_SECOND_LOOKS = 48
 _MAX_CLASSES = 5000  # The commonest are listed, besides those of the shown items.

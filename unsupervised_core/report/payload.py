@@ -122,7 +122,9 @@ def duplicates(table: pa.Table, shown: pa.Table) -> list[dict[str, Any]]:
 
 def rejects(table: pa.Table, length: int) -> list[dict[str, Any]]:
     reasons: dict[str, dict[str, Any]] = {}
-    texts = [truncate(table[it], length, keep_end=it == "source") for it in ("reason", "source", "id")]
+    texts = [
+        truncate(table[it], length, keep_end=it == "source") for it in ("reason", "source", "id")
+    ]
     for it, reason, source, id in zip(table.to_pylist(), *texts, strict=True):
         entry = {"reason": reason, "count": it["rows"], "rows": []}
         reject = {"source": source, "row": it["row"], "id": id}

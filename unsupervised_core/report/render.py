@@ -1,4 +1,4 @@
-"""Render a report: one HTML file with its data, styles and scripts, in the store or on a local disk.
+"""Render a report: one HTML file with its data, styles and scripts, in the store or elsewhere.
 
 Items only ever reach the page as JSON, and its scripts insert them as text. A Content Security
 Policy admits the page's own styles and scripts by their hashes, and no other script or request.
@@ -20,11 +20,11 @@ import jinja2
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.modalities import modality_of
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts, split_facts
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.report import payload
 from unsupervised_core.report.label_section import MAX_SECOND_LOOKS, LabelSection, read_second_look
 from unsupervised_core.report.records import Page
@@ -122,7 +122,9 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
     labels = LabelSection(files, manifest, shown) if work.labels or work.splits else None
     clusters = largest_clusters(read("clusters", _CLUSTER_COLUMNS))
     ids = clusters["cluster"].to_pylist()
-    given = {"labels": [labels.given_by_cluster[it] for it in ids]} if labels and labels.task else {}
+    given = (
+        {"labels": [labels.given_by_cluster[it] for it in ids]} if labels and labels.task else {}
+    )
     is_first = tables.first_new_key == 0 and counts.items_new > 0
     changes = read("changes", _CHANGE_COLUMNS)
     listed_changes = changes.slice(0, 0 if is_first else MAX_CLUSTERS).to_pydict()

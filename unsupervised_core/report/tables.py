@@ -5,8 +5,8 @@ from typing import Self
 
 import pyarrow as pa
 
+from unsupervised_core.report.records import Page
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.page import Page
 
 MAX_CLUSTERS = 20_000  # the largest
 MAX_MEMBERS = 5  # typical members of each cluster, and as many borderline ones

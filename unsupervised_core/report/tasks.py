@@ -5,8 +5,8 @@ segment reads their previews. Thumbnails that the last report has are reused, by
 """
 
 from collections.abc import Sequence
-from functools import partial
 from dataclasses import replace
+from functools import partial
 from math import ceil
 
 import numpy as np
@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 from dask.delayed import Delayed
 
 from unsupervised_core.engine.tasks import call, share
+from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.projection.tasks import SHOWN_NEIGHBORS, MapSpec, MapTasks, plan_map
 from unsupervised_core.report import highlights, tables
 from unsupervised_core.report.tables import THUMBNAILS, ReportTables
 from unsupervised_core.report.thumbnails import byte_limit, shrink_to_fit, thumbnail
 from unsupervised_core.sources.columns.cells import as_text
 from unsupervised_core.sources.records import INPUT
-from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.types import Integers, StoredFile
@@ -48,7 +48,9 @@ def gather_tables(
     keys = call(_keys_of, map_tasks.sample, duplicates, extremes)
     ids = call(_member_ids, files, stored["clusters"], shared)
     segments = zip(manifest.segments, stored["items"], strict=True)
-    items = call(_concatenate, *(call(_read_items, files, shared, *it, keys, ids) for it in segments))
+    items = call(
+        _concatenate, *(call(_read_items, files, shared, *it, keys, ids) for it in segments)
+    )
     thumbnails = []
     if modality.is_visual:
         count = min(ceil(manifest.counts.items / _IMAGES_PER_TASK), _MAX_IMAGE_TASKS)
@@ -79,7 +81,9 @@ def gather_locally(files: Files, manifest: Manifest) -> ReportTables:
     return gathered
 
 
-def with_items(files: Files, manifest: Manifest, shown: ReportTables, keys: Integers) -> ReportTables:
+def with_items(
+    files: Files, manifest: Manifest, shown: ReportTables, keys: Integers
+) -> ReportTables:
     """Add a few items to a report's tables, in this process."""
     modality, no_ids = modality_of(manifest.features.layout), pa.array([], pa.string())
     parts = [
@@ -113,7 +117,9 @@ def _keys_of(*parts: pa.Table) -> pa.Array:
 def _member_ids(files: Files, clusters: Sequence[StoredFile], modality: Modality) -> pa.Array:
     """The ids of the first typical and borderline members of each listed cluster."""
     names = ["cluster", "size", "exemplars", "borderline"]
-    listed = tables.largest_clusters(pa.concat_tables(files.read_table(it, names) for it in clusters))
+    listed = tables.largest_clusters(
+        pa.concat_tables(files.read_table(it, names) for it in clusters)
+    )
     total = _MAX_MEMBERS_WITH_THUMBNAILS if modality.is_visual else _MAX_MEMBERS
     each = int(np.clip(total // (2 * len(listed)), 1, tables.MAX_MEMBERS))
     ids = [pc.list_flatten(pc.list_slice(listed[name], 0, each)) for name in names[2:]]
@@ -121,16 +127,21 @@ def _member_ids(files: Files, clusters: Sequence[StoredFile], modality: Modality
 
 
 def _read_items(
-    files: Files, modality: Modality, segment: Segment, items: StoredFile, keys: pa.Array, ids: pa.Array
+    files: Files,
+    modality: Modality,
+    segment: Segment,
+    items: StoredFile,
+    keys: pa.Array,
+    ids: pa.Array,
 ) -> pa.Table | None:
-    """A segment's items with these keys or ids, each with an image's `content`, `cells` or `text`."""
+    """A segment's items with these keys or ids, with an image's `content`, `cells` or `text`."""
     rows = files.read_table(items, _COLUMNS)
     is_shown = pc.or_(pc.is_in(rows["key"], keys), pc.is_in(rows["id"], ids))
     if not len(rows := rows.filter(is_shown)):
         return None
     with files.parquet(segment.content) as parquet:
-        needed = ["hash", *modality.preview_columns(parquet.schema_arrow.names)]
-    content = files.read_table(segment.content, needed).filter(is_shown)
+        needed = ["content"] if modality.is_visual else modality.preview_columns(parquet.schema_arrow.names)
+    content = files.read_table(segment.content, ["hash", *needed]).filter(is_shown)
     rows = rows.append_column("hash", content["hash"])
     if modality.is_visual:
         return rows.append_column("content", content["content"])

@@ -2,10 +2,7 @@
 
 from math import ceil, floor
 
-from unsupervised_core.store.labels import Labels
-from unsupervised_core.store.predictions import Predictions
-from unsupervised_core.store.splits import SetAside, Splits
-from unsupervised_core.store.work import Work
+from unsupervised_core.labels.records import Labels, Predictions, SetAside, Splits, Work
 
 _SHOWN_IDS = 3
 

@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
-from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
+from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.numerics.distances import to_euclidean
 from unsupervised_core.outliers.tasks import OutlierScorer, list_matrix
 from unsupervised_core.types import Floats, Integers, StoredFile
@@ -29,7 +29,7 @@ _ROUNDING = 1 + 1e-5  # The table's distances are float32, and only propose a pa
 def summarise_graph(
     runner: SearchRunner, scorer: OutlierScorer | None
 ) -> tuple[list[ShuffledRows], int, int]:
-    """Return each segment's summaries, and the numbers of candidates and of items in closed sets."""
+    """Return each segment's summaries, and the counts of candidates and of closed sets' items."""
     search, segments, graph = runner.search, runner.segments, runner.graph
     if not graph:
         return [ShuffledRows()] * len(segments), 0, 0

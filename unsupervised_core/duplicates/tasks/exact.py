@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
-from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
+from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.types import Integers
 
 
@@ -63,7 +63,9 @@ def _send_hashes(search: DuplicateSearch, segment: SegmentFiles) -> ShuffleFile:
     return send_by_hash(search, f"hashes-{segment.number}", distinct)
 
 
-def _send_repeated(search: DuplicateSearch, bucket: int, hashes: ShuffledRows) -> ShuffleFile | None:
+def _send_repeated(
+    search: DuplicateSearch, bucket: int, hashes: ShuffledRows
+) -> ShuffleFile | None:
     if (rows := search.receive(hashes)) is None:
         return None
     totals, inverse = _aggregate(rows, rows["count"].to_numpy())

@@ -28,15 +28,15 @@ from unsupervised_core.duplicates.kernels import PairTest, find_leaders
 from unsupervised_core.duplicates.tasks.candidates import read_summaries
 from unsupervised_core.duplicates.tasks.exact import read_hashes, send_by_hash
 from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
-from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
+from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.numerics.distances import (
     from_euclidean,
     squared_distances,
     to_euclidean_space,
 )
 from unsupervised_core.numerics.threads import spans
-from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.store.arrays import to_matrix
 from unsupervised_core.types import Doubles, Floats, Integers, StoredFile
 
 Result = TypeVar("Result")
@@ -130,7 +130,9 @@ def _collect_candidates(
     if (summaries := read_summaries(search, summarised)) is not None:
         # An item's exact copies are among its near neighbours, unless their vectors may differ.
         within = summaries["within"].to_numpy()
-        is_candidate = is_oldest & ((within < 0) | (within > (0 if matcher.vectors_vary else copies)))
+        is_candidate = is_oldest & (
+            (within < 0) | (within > (0 if matcher.vectors_vary else copies))
+        )
         if search.tiny_threshold and segment.signatures:
             is_candidate &= summaries["is_close"].to_numpy() | ~matcher.is_tiny(segment.signatures)
     leaders, positions = np.flatnonzero(is_oldest & (copies > 0)), np.flatnonzero(is_candidate)
@@ -274,7 +276,9 @@ def _send_assignments(
     return send_by_hash(search, name, pa.table(columns))
 
 
-def _distances(search: DuplicateSearch, rows: pa.Table, these: Integers, those: Integers) -> Doubles:
+def _distances(
+    search: DuplicateSearch, rows: pa.Table, these: Integers, those: Integers
+) -> Doubles:
     """The Euclidean distance of each pair of rows."""
     vectors = rows["vector"]
     differences = search.points(vectors.take(these)) - search.points(vectors.take(those))

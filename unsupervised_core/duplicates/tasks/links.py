@@ -120,7 +120,9 @@ def _join_items(pairs: pa.Table, items: pa.Table, end: str) -> pa.Table:
     )
 
 
-def _describe(search: DuplicateSearch, segment: SegmentFiles, pairs: pa.Table, end: str) -> pa.Table:
+def _describe(
+    search: DuplicateSearch, segment: SegmentFiles, pairs: pa.Table, end: str
+) -> pa.Table:
     positions, inverse = np.unique(pairs[f"{end}_position"].to_numpy(), return_inverse=True)
     described = {"block": pa.array([], pa.int64()), "detail": pa.array([], pa.large_binary())}
     if len(pairs):

@@ -12,8 +12,8 @@ from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, ShuffleF
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.modalities import Matcher
 from unsupervised_core.numerics.distances import to_euclidean, to_euclidean_space
+from unsupervised_core.store.arrays import to_matrix
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.vectors import to_matrix
 from unsupervised_core.types import Doubles, Metric, StoredFile
 
 # The `content` and `items` of earlier segments that may hold a segment's rows, and that were

@@ -10,6 +10,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from unsupervised_core import sources
+from unsupervised_core.duplicates.records import Signatures
 from unsupervised_core.duplicates.tasks.inputs import places_in
 from unsupervised_core.engine.tasks import call
 from unsupervised_core.modalities.image import copies as pictures
@@ -17,7 +18,6 @@ from unsupervised_core.modalities.text import near_duplicates as wording
 from unsupervised_core.modalities.text import normal_form as text_forms
 from unsupervised_core.sources.records import HASH, hash_of
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.findings import Signatures
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
@@ -58,7 +58,7 @@ def note(
 
 
 def _noted_path(space: Workspace, segment: Segment) -> str:
-    return space.scratch(f"signatures-{hash_of(segment.content.path.encode()).hex()}.parquet")
+    return space.scratch_path(f"signatures-{hash_of(segment.content.path.encode()).hex()}.parquet")
 
 
 def _sign_texts(files: Files, content: StoredFile, path: str) -> Signatures:
