@@ -24,14 +24,14 @@ from benchmarks.datasets import CACHE
 from benchmarks.planted import copy_of_image, copy_of_text, edit_of_image, picture_rows
 from unsupervised_core import encoders
 from unsupervised_core.duplicates.kernels import find_leaders
-from unsupervised_core.modalities import PairTest, modality_of
-from unsupervised_core.numerics.distances import to_euclidean, to_euclidean_space
-from unsupervised_core.store.files import Files
 from unsupervised_core.duplicates.threshold import default_threshold
 from unsupervised_core.job import Job
+from unsupervised_core.modalities import PairTest, modality_of
 from unsupervised_core.modalities.image.matching import ImageComparer, ImageMatcher
 from unsupervised_core.modalities.table.matching import same_numbers
 from unsupervised_core.modalities.text.matching import normal_form, without_courtesy
+from unsupervised_core.numerics.distances import to_euclidean, to_euclidean_space
+from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features
 from unsupervised_core.types import Column, Doubles, Layout
 

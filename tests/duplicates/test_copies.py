@@ -1,8 +1,8 @@
 """An item is marked as a copy only if dropping it loses nothing."""
 
 import shutil
-from dataclasses import replace
 import tarfile
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,7 @@ from tests.pictures import form, scenery
 from tests.samples import Words, blobs, by_id, texts, write_csv
 from tests.store import specimen
 from unsupervised_core.duplicates import stage
-from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.engine.tasks import Executor
-from unsupervised_core.features import stage as features
 from unsupervised_core.sources import addresses
 
 ROWS = 24  # The second half has the features of the first.
@@ -153,7 +151,9 @@ def test_copies_in_a_compressed_archive_are_confirmed_in_one_pass(run, tmp_path,
 
     def here(runner, step, folder, scorer):
         monkeypatch.setattr(addresses, "_contents", lambda *it: passes.append(it) or walk(*it))
-        return stage.find_duplicates(replace(runner, executor=Executor(scheduler="sync")), folder, scorer)
+        return stage.find_duplicates(
+            replace(runner, executor=Executor(scheduler="sync")), folder, scorer
+        )
 
     monkeypatch.setattr(stage, "run_search", here)
     found = dropped(run(archive, features="pixels"))

@@ -100,7 +100,9 @@ def run_search(
     """Run `find_duplicates`, as one task if the steps would take less time than scheduling them."""
     if sum(it.content.rows for it in runner.segments) > SIZES.duplicate_single_task_rows:
         return find_duplicates(replace(runner, step=step), folder, scorer)
-    task = call(find_duplicates, replace(runner, executor=Executor(scheduler="sync")), folder, scorer)
+    task = call(
+        find_duplicates, replace(runner, executor=Executor(scheduler="sync")), folder, scorer
+    )
     return runner.executor.compute([task], step, unit="tasks")[0]
 
 

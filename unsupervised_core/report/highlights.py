@@ -4,6 +4,7 @@ Each task reduces a few files to their top rows, and a tree reduction merges tho
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +19,7 @@ from unsupervised_core.types import StoredFile
 
 _TASK_FILES, _TASK_ROWS = 64, 250_000  # Small files are read together.
 # A count that is low in each file may be high over all of them, so a partial result keeps this
-# many times as many groups or reasons as the report shows.
+# many times as many groups as the report shows.
 _OVERSAMPLING = 10
 
 
@@ -39,18 +40,71 @@ def outliers_and_novel(files: Files, items: Sequence[StoredFile], first_new_key:
 
 def duplicates(files: Files, table: Sequence[StoredFile]) -> Delayed:
     """The first members of the largest duplicate groups, each with its group's `size`."""
-    # Two passes, since a group's members may lie in any file.
-    groups = tree_reduce(
-        _largest_groups, _map_files(_count_groups, files, table, ["duplicate_group"])
-    )
-    columns = ["duplicate_group", "key", "kind", "distance"]
-    return tree_reduce(_first_members, _map_files(_members_of, files, table, columns, groups))
+    # Near copies come before exact ones, as those are what a person wants to check.
+    order = "kind != 'kept', distance desc, key"
+    top = _TopGroups("duplicate_group", "size", order, tables.MAX_GROUPS, tables.MAX_GROUP_MEMBERS)
+    return top.of(files, table, ["duplicate_group", "key", "kind", "distance"])
 
 
 def rejects(files: Files, table: Sequence[StoredFile]) -> Delayed:
     """The first rejects for each of the commonest reasons, with the reason's count as `rows`."""
-    parts = _map_files(_count_rejects, files, table, ["reason", "source", "row", "id"])
-    return call(_commonest_reasons, tree_reduce(_first_rejects, parts), tables.MAX_REASONS)
+    top = _TopGroups("reason", "rows", "source, row", tables.MAX_REASONS, tables.MAX_REASON_ROWS)
+    return top.of(files, table, ["reason", "source", "row", "id"])
+
+
+@dataclass(frozen=True)
+class _TopGroups:
+    """Finds the first rows of a table's largest groups. A group's rows may lie in any file.
+
+    One pass estimates which groups are the largest, and a second counts those exactly.
+    """
+
+    group: str  # the column to group by
+    count: str  # the column to add, with the size of each row's group
+    order: str  # of the rows within a group, in SQL
+    max_groups: int
+    max_rows: int  # of each group
+
+    def of(self, files: Files, table: Sequence[StoredFile], columns: list[str]) -> Delayed:
+        largest = tree_reduce(self._add_counts, _map_files(self._count, files, table, [self.group]))
+        return tree_reduce(
+            self._first_rows, _map_files(self._select, files, table, columns, largest)
+        )
+
+    def _count(self, rows: pa.Table) -> pa.Table:
+        return self._add_counts(rows.append_column("n", pa.repeat(1, len(rows))))
+
+    def _add_counts(self, *parts: pa.Table) -> pa.Table:
+        sums = pa.concat_tables(parts).group_by(self.group, use_threads=False)
+        counts = sums.aggregate([("n", "sum")]).rename_columns({"n_sum": "n"})
+        order = [("n", "descending"), (self.group, "ascending")]
+        return counts.sort_by(order).slice(0, _OVERSAMPLING * self.max_groups)
+
+    def _select(self, rows: pa.Table, largest: pa.Table) -> pa.Table:
+        shown = largest[self.group].slice(0, self.max_groups).combine_chunks()
+        rows = rows.filter(pc.is_in(rows[self.group], shown))
+        values, counts = rows[self.group].value_counts().flatten()
+        sizes = counts.take(pc.index_in(rows[self.group], values))
+        return self._first_rows(rows.append_column(self.count, sizes))
+
+    def _first_rows(self, *parts: pa.Table) -> pa.Table:
+        """Add up the parts' counts of each group, and keep its first rows."""
+        numbered = [it.append_column("part", pa.repeat(n, len(it))) for n, it in enumerate(parts)]
+        if not any(map(len, parts)):
+            return parts[0]
+        group, count, order = self.group, f'"{self.count}"', self.order
+        return query(
+            f"""
+            with totals as (
+                select {group}, sum({count})::bigint as total
+                from (select distinct part, {group}, {count} from parts) group by all)
+            select * exclude (part, {count}, total), total as {count}
+            from parts join totals using ({group})
+            qualify row_number() over (partition by {group} order by {order}) <= {self.max_rows}
+            order by total desc, {group}, {order}
+            """,
+            parts=pa.concat_tables(it for it in numbered if len(it)),
+        )
 
 
 def _map_files(
@@ -76,66 +130,3 @@ def _map_files(
 def _largest(rows: pa.Table, column: str, count: int) -> pa.Table:
     order = [(column, "descending"), ("key", "ascending")]
     return rows.take(pc.select_k_unstable(rows, count, order)) if len(rows) else rows
-
-
-def _count_groups(rows: pa.Table) -> pa.Table:
-    return _largest_groups(rows.append_column("size", pa.repeat(1, len(rows))))
-
-
-def _largest_groups(*parts: pa.Table) -> pa.Table:
-    sums = pa.concat_tables(parts).group_by("duplicate_group", use_threads=False)
-    sizes = sums.aggregate([("size", "sum")]).rename_columns({"size_sum": "size"})
-    order = [("size", "descending"), ("duplicate_group", "ascending")]
-    return sizes.sort_by(order).slice(0, _OVERSAMPLING * tables.MAX_GROUPS)
-
-
-def _members_of(rows: pa.Table, groups: pa.Table) -> pa.Table:
-    shown = groups["duplicate_group"].slice(0, tables.MAX_GROUPS).combine_chunks()
-    rows = rows.filter(pc.is_in(rows["duplicate_group"], shown))
-    return _first_members(_with_counts(rows, "duplicate_group", "size"))
-
-
-def _first_members(*parts: pa.Table) -> pa.Table:
-    # Near copies come before exact ones, as those are what a person wants to check.
-    order = "kind != 'kept', distance desc, key"
-    return _first_of_each(parts, "duplicate_group", "size", order, tables.MAX_GROUP_MEMBERS)
-
-
-def _count_rejects(rows: pa.Table) -> pa.Table:
-    return _first_rejects(_with_counts(rows, "reason", "rows"))
-
-
-def _first_rejects(*parts: pa.Table) -> pa.Table:
-    rows = _first_of_each(parts, "reason", "rows", "source, row", tables.MAX_REASON_ROWS)
-    return _commonest_reasons(rows, _OVERSAMPLING * tables.MAX_REASONS)
-
-
-def _commonest_reasons(rows: pa.Table, count: int) -> pa.Table:
-    return rows.filter(pc.is_in(rows["reason"], rows["reason"].unique()[:count]))
-
-
-def _with_counts(rows: pa.Table, group: str, name: str) -> pa.Table:
-    """Add a column `name` that holds the number of rows in each row's group."""
-    values, counts = rows[group].value_counts().flatten()
-    return rows.append_column(name, counts.take(pc.index_in(rows[group], values)))
-
-
-def _first_of_each(
-    parts: Sequence[pa.Table], group: str, count: str, order: str, limit: int
-) -> pa.Table:
-    """Add up the parts' counts of each group, and keep its first rows. Large groups come first."""
-    numbered = [it.append_column("part", pa.repeat(n, len(it))) for n, it in enumerate(parts)]
-    if not any(map(len, parts)):
-        return parts[0]
-    return query(
-        f"""
-        with totals as (
-            select {group}, sum("{count}")::bigint as total
-            from (select distinct part, {group}, "{count}" from parts) group by all)
-        select * exclude (part, "{count}", total), total as "{count}"
-        from parts join totals using ({group})
-        qualify row_number() over (partition by {group} order by {order}) <= {limit}
-        order by total desc, {group}, {order}
-        """,
-        parts=pa.concat_tables(it for it in numbered if len(it)),
-    )

@@ -140,7 +140,11 @@ def _read_items(
     if not len(rows := rows.filter(is_shown)):
         return None
     with files.parquet(segment.content) as parquet:
-        needed = ["content"] if modality.is_visual else modality.preview_columns(parquet.schema_arrow.names)
+        needed = (
+            ["content"]
+            if modality.is_visual
+            else modality.preview_columns(parquet.schema_arrow.names)
+        )
     content = files.read_table(segment.content, ["hash", *needed]).filter(is_shown)
     rows = rows.append_column("hash", content["hash"])
     if modality.is_visual:
