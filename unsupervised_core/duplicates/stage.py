@@ -32,10 +32,8 @@ _BUCKET_BYTES = 64 << 20  # of vectors, where those travel with the assignments
 def inspect(context: Context, state: RunState) -> RunState:
     workspace, features, items = context.workspace, state.features, state.counts.items
     files, executor = workspace.files, Executor(context.progress)
-    last, matcher = (
-        context.continued(features, "neighbors"),
-        modality_of(features.layout).matcher(files),
-    )
+    matcher = modality_of(features.layout).matcher(files)
+    last = context.continued(features, "neighbors")
     spacing = measure_spacing(files, _graph_files(state), items, features.metric, executor)
     if (threshold := context.plan.job.duplicate_distance) is None:
         was_default = last and last.job["duplicate_distance"] is None
@@ -49,9 +47,7 @@ def inspect(context: Context, state: RunState) -> RunState:
     )
     earlier = _earlier_files(last, findings, state.segments)
     shuffle = FileShuffle(files, workspace.scratch_path("findings"))
-    runner = plan_search(
-        shuffle, executor, state, state.assignments, findings, earlier, strict=True
-    )
+    runner = plan_search(shuffle, executor, state, state.assignments, findings, earlier)
     scorer = OutlierScorer(files, features.metric, items, spacing, state.tables["clusters"][0])
     written = run_search(runner, "Inspecting", workspace.run_path("").rstrip("/"), scorer)
 
@@ -75,8 +71,8 @@ def find_duplicates(
     """The steps of a search. It writes each segment's tables below `folder`."""
     # Propose candidates, from the k-NN graph and from equal hashes.
     summaries, near_items, closed_items = candidates.summarise_graph(runner, scorer)
-    assignments = [ShuffledRows()] * len(runner.segments)
-    if not (runner.search.matcher.strict and runner.search.matcher.all_distinct):
+    matcher, assignments = runner.search.matcher, [ShuffledRows()] * len(runner.segments)
+    if not (matcher.strict and matcher.all_distinct):
         hashes, repeated = exact.match_hashes(runner)
         if near_items or any(it.rows for it in repeated):
             # Group them, as far as the modality confirms, and tell every item its group.
@@ -85,10 +81,8 @@ def find_duplicates(
     # The summaries have the outlier scores, except those of large micro-clusters.
     rescored = None
     if scorer and closed_items:
-        scored = zip(
-            runner.segments, runner.tasks(candidates.read_summaries, summaries), strict=True
-        )
-        parts = [(segment.features, segment.items, it) for segment, it in scored]
+        scored = runner.tasks(candidates.read_summaries, summaries)
+        parts = [(it.features, it.items, scored[it.number]) for it in runner.segments]
         [rescored] = runner.compute([scorer.score_micro_clusters(parts, closed_items)])
     shared = [folder, scorer is not None, rescored]
     return runner.map(write_tables, runner.segments, summaries, assignments, shared=shared)
@@ -100,10 +94,8 @@ def run_search(
     """Run `find_duplicates`, as one task if the steps would take less time than scheduling them."""
     if sum(it.content.rows for it in runner.segments) > SIZES.duplicate_single_task_rows:
         return find_duplicates(replace(runner, step=step), folder, scorer)
-    task = call(
-        find_duplicates, replace(runner, executor=Executor(scheduler="sync")), folder, scorer
-    )
-    return runner.executor.compute([task], step, unit="tasks")[0]
+    in_turn = replace(runner, executor=Executor(scheduler="sync"))
+    return replace(runner, step=step).compute([call(find_duplicates, in_turn, folder, scorer)])[0]
 
 
 def plan_search(
@@ -114,7 +106,7 @@ def plan_search(
     findings: Findings,
     earlier: Mapping[Segment, EarlierFiles],
     *,
-    strict: bool,
+    strict: bool = True,
 ) -> SearchRunner:
     """Set up a search for copies or, unless `strict`, for near duplicates.
 
@@ -163,13 +155,9 @@ def _make_signatures(context: Context, state: RunState, matcher: Matcher) -> tup
     if matcher.signature_step is None or is_useless:
         return ()
     known: dict[Segment, Signatures] = {}
-    if last and modality_of(last.features.layout).name == matcher.modality.name:
-        before = last.section(Findings)
-        known = (
-            dict(zip(last.segments, before.signatures, strict=False))
-            if before.rules == RULES
-            else {}
-        )
+    is_same_modality = last and modality_of(last.features.layout).name == matcher.modality.name
+    if last and is_same_modality and last.section(Findings).rules == RULES:
+        known = dict(zip(last.segments, last.section(Findings).signatures, strict=False))
     found = {old.content: it for old, it in known.items() if not it.missing}
     pending, tasks = [segment for segment in state.segments if segment.content not in found], []
     for number, segment in enumerate(pending):
