@@ -11,4 +11,5 @@ propose pairs. The items' modality confirms each pair on the content, and in dou
 
 Start with `stage`, which runs these steps. `threshold` chooses the default threshold. `near` runs
 the same steps with a looser test, to find the near duplicates that must share a split.
+`records` is the manifest's section, and `erase` repairs the groups when items are forgotten.
 """

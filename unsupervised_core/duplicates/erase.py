@@ -36,7 +36,7 @@ class Regrouping:
 
 
 def regroup(eraser: Eraser, manifest: Manifest) -> Regrouping:
-    table, result = manifest.tables["duplicates"], Regrouping()
+    table, metric, result = manifest.tables["duplicates"], manifest.features.metric, Regrouping()
     groups = {row["duplicate_group"] for row in eraser.erased_rows(table)}
     members = defaultdict(list)
     for file in table if groups else ():
@@ -53,17 +53,14 @@ def regroup(eraser: Eraser, manifest: Manifest) -> Regrouping:
     for rows in without_keeper:
         kept = min(rows, key=lambda row: (row["kind"] != "exact", row["distance"], row["key"]))
         for row in rows:
-            pair = np.stack([vectors[row["key"]], vectors[kept["key"]]])
-            euclidean = np.linalg.norm(
-                np.subtract(*to_euclidean_space(pair, manifest.features.metric))
-            )
+            pair = to_euclidean_space(np.stack([vectors[row["key"]], vectors[kept["key"]]]), metric)
             is_exact = hashes[row["key"]] == hashes[kept["key"]]
             row |= {
                 "duplicate_group": kept["key"],
                 "kept_id": kept["id"],
                 "keep": row is kept,
                 "kind": "kept" if row is kept else "exact" if is_exact else "near",
-                "distance": float(from_euclidean(euclidean, manifest.features.metric)),
+                "distance": float(from_euclidean(np.linalg.norm(pair[0] - pair[1]), metric)),
             }
     for rows in several:
         result.members.update({row["key"]: row | {"size": len(rows)} for row in rows})
@@ -84,9 +81,5 @@ def erase_from_findings(
             for file in listed_files(record):
                 eraser.rewrite(file, lambda rows, keep=~found: rows.filter(keep))  # type: ignore[misc]
     return replace(
-        findings,
-        duplicate_groups=kinds["kept"],
-        duplicates=kinds.total() - kinds["kept"],
-        exact_duplicates=kinds["exact"],
-        signatures=tuple(compress(findings.signatures, kept)),
+        findings.with_counts(kinds), signatures=tuple(compress(findings.signatures, kept))
     )

@@ -1,7 +1,8 @@
 """What a manifest keeps of the search for duplicates and outliers."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 from unsupervised_core.types import StoredFile
 
@@ -27,6 +28,8 @@ class Columns:
 
 @dataclass(frozen=True)
 class Findings:
+    """The settings and the counts of a run's search."""
+
     SECTION: ClassVar[str] = "findings"
 
     duplicate_distance: float = 0.0  # the threshold, in the metric
@@ -36,3 +39,8 @@ class Findings:
     signatures: tuple[Signatures, ...] = ()  # by segment, for texts and images
     rules: int = 0  # The groups of version 0 hold near duplicates, and not only copies.
     columns: Columns = Columns()
+
+    def with_counts(self, kinds: Counter[str]) -> Self:
+        """`kinds` counts the rows of the table `duplicates` by their `kind`."""
+        kept, exact, near = kinds["kept"], kinds["exact"], kinds["near"]
+        return replace(self, duplicate_groups=kept, duplicates=exact + near, exact_duplicates=exact)

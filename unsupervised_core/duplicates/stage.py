@@ -51,13 +51,7 @@ def inspect(context: Context, state: RunState) -> RunState:
     scorer = OutlierScorer(files, features.metric, items, spacing, state.tables["clusters"][0])
     written = run_search(runner, "Inspecting", workspace.run_path("").rstrip("/"), scorer)
 
-    kinds = sum((it.kinds for it in written), Counter[str]())
-    findings = replace(
-        findings,
-        duplicate_groups=kinds["kept"],
-        duplicates=kinds["exact"] + kinds["near"],
-        exact_duplicates=kinds["exact"],
-    )
+    findings = findings.with_counts(sum((it.kinds for it in written), Counter()))
     tables = {
         "items": tuple(it.items for it in written),
         "duplicates": tuple(it.duplicates for it in written if it.duplicates),

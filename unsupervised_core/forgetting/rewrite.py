@@ -21,8 +21,8 @@ from unsupervised_core.labels.erase import erase_from_work, private_labels, with
 from unsupervised_core.labels.records import Work
 from unsupervised_core.neighbors.erase import IndexEraser
 from unsupervised_core.report import highlights
-from unsupervised_core.report.publishing import write_page
 from unsupervised_core.report.records import Page
+from unsupervised_core.report.render import write_page
 from unsupervised_core.store import inventory
 from unsupervised_core.store.blocklist import DIGEST_BYTES, Blocklist, ErasureRecord
 from unsupervised_core.store.commits import Commit, overwrite_commit, read_commit

@@ -292,7 +292,7 @@ class Results:
             to: Where to write it. The default is the store's own copy if that is local and up to
                 date, and otherwise a file in your cache folder.
         """
-        from unsupervised_core.report.publishing import export_report
+        from unsupervised_core.report.render import export_report
 
         target = None if to is None else os.fspath(to)
         return export_report(self.files, self.manifest, self.commit, target)
@@ -316,13 +316,13 @@ class Results:
                 table to train from of `items`, `labels`, `predictions` or `splits`.
             say: Called with a note on items that are left out, as for want of a usable label.
         """
-        from unsupervised_core.export.export import export
+        from unsupervised_core.export.command import export
 
         self.files_of(name)
-        done = export(self.files, self.manifest, self.commit, name, os.fspath(to), with_input)
-        for note in done.notes:
+        rows, notes = export(self.files, self.manifest, self.commit, name, os.fspath(to), with_input)
+        for note in notes:
             say(note)
-        return done.rows
+        return rows
 
 
 def _predictions(work: Work) -> dict[str, Any] | None:

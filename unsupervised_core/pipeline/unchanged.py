@@ -16,7 +16,7 @@ from unsupervised_core.ingest import checks
 from unsupervised_core.ingest.records import Listing
 from unsupervised_core.job import OPERATING
 from unsupervised_core.labels.records import Work
-from unsupervised_core.report.publishing import write_page
+from unsupervised_core.report.render import write_page
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.workspace import Workspace

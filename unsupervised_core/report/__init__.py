@@ -9,6 +9,7 @@ them, with the newest cluster names and labels, so a page can be renewed without
     highlights      Top-k reductions for step one: outliers, duplicate groups and rejects.
     thumbnails      WebP thumbnails within a budget of bytes.
     tables          The rows that step one stores, and the limits on their number.
+    records         The manifest's section, which lists those files.
     render          Step two: the HTML file, in the store or on the user's disk.
     payload         The JSON that the page's scripts read.
     label_section   Its part about labels, predictions and splits.
