@@ -13,7 +13,6 @@ from dask.delayed import Delayed
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.duplicates.stage import plan_search, run_search
 from unsupervised_core.duplicates.tasks.links import find_links
-from unsupervised_core.engine.shuffle import FileShuffle
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.store.manifest import Manifest
@@ -37,16 +36,16 @@ def find_near_duplicates(
         for segment, file in zip(manifest.segments, items, strict=True)
         if segment.features.path in compared
     }
-    shuffle = FileShuffle(files, workspace.scratch_path(f"links-{secrets.token_hex(4)}"))
+    folder, executor = workspace.scratch_path(f"links-{secrets.token_hex(4)}"), Executor(progress)
     # Rows with equal features share a split, whatever their other cells.
     loose = replace(findings, columns=replace(findings.columns, compared=()))
-    runner = plan_search(shuffle, Executor(progress), manifest, items, loose, earlier, strict=False)
+    runner = plan_search(files, folder, executor, manifest, items, loose, earlier, strict=False)
 
     strict = modality_of(layout).matcher(files, **vars(findings.columns))
     if strict.same_as_strict or not findings.rules:  # Then the run itself used the looser test.
         has_near = findings.duplicates > findings.exact_duplicates
     else:
-        written = run_search(runner, "Finding near duplicates", shuffle.folder)
+        written = run_search(runner, "Finding near duplicates", folder)
         items, has_near = tuple(it.items for it in written), any(it.kinds["near"] for it in written)
     # An exact copy is near nothing that its original isn't near, so it adds no link.
     if not (has_near and runner.graph and len(earlier) < len(items)):

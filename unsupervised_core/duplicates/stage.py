@@ -23,6 +23,7 @@ from unsupervised_core.features.signatures import sign_segment
 from unsupervised_core.modalities import Matcher, modality_of
 from unsupervised_core.outliers.tasks import OutlierScorer, measure_spacing
 from unsupervised_core.sizes import SIZES
+from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.types import StoredFile
 
@@ -46,8 +47,8 @@ def inspect(context: Context, state: RunState) -> RunState:
         columns=_choose_columns(state, matcher, executor),
     )
     earlier = _earlier_files(last, findings, state.segments)
-    shuffle = FileShuffle(files, workspace.scratch_path("findings"))
-    runner = plan_search(shuffle, executor, state, state.assignments, findings, earlier)
+    folder = workspace.scratch_path("findings")
+    runner = plan_search(files, folder, executor, state, state.assignments, findings, earlier)
     scorer = OutlierScorer(files, features.metric, items, spacing, state.tables["clusters"][0])
     written = run_search(runner, "Inspecting", workspace.run_path("").rstrip("/"), scorer)
 
@@ -93,7 +94,8 @@ def run_search(
 
 
 def plan_search(
-    shuffle: FileShuffle,
+    files: Files,
+    folder: str,
     executor: Executor,
     run: RunState | Manifest,
     items: Sequence[StoredFile],
@@ -104,15 +106,15 @@ def plan_search(
 ) -> SearchRunner:
     """Set up a search for copies or, unless `strict`, for near duplicates.
 
-    `findings` gives the threshold, the signatures and the columns to compare.
+    `folder` is for its scratch files. `findings` gives the threshold, signatures and columns.
     """
     features, count = run.features, run.counts.items
     modality = modality_of(features.layout)
-    matcher = modality.matcher(shuffle.files, strict=strict, **vars(findings.columns))
+    matcher = modality.matcher(files, strict=strict, **vars(findings.columns))
     vector_bytes = 4 * features.dims * count * matcher.vectors_vary
     search = DuplicateSearch(
-        shuffle.files,
-        shuffle,
+        files,
+        FileShuffle(files, folder),
         matcher,
         features.metric,
         findings.duplicate_distance,
@@ -121,10 +123,10 @@ def plan_search(
         partition_rows=SIZES.duplicate_partition_rows,
         tiny_threshold=tiny_threshold(features),
     )
-    signatures = [it.file for it in findings.signatures] or [None] * len(items)
+    signatures = {n: it.file for n, it in enumerate(findings.signatures)}
     segments = [
-        SegmentFiles(at, it.content, it.features, items[at], signatures[at], earlier.get(it, ()))
-        for at, it in enumerate(run.segments)
+        SegmentFiles(n, it.content, it.features, items[n], signatures.get(n), earlier.get(it, ()))
+        for n, it in enumerate(run.segments)
     ]
     return SearchRunner(search, segments, _graph_files(run), executor)
 

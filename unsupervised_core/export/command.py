@@ -44,7 +44,7 @@ def export(
     if name == "second_look":  # People correct these rows in a spreadsheet, and import them again.
         from unsupervised_core.labels.queues.keys import with_queue_keys
 
-        rows = with_queue_keys(files, manifest, files.read_table(*table)).to_reader(BATCH_ROWS)
+        rows = with_queue_keys(files, manifest, files.read_table(table[0])).to_reader(BATCH_ROWS)
     with replacing(target) as partial, ExitStack() as stack:
         if with_input:
             rows = stack.enter_context(_with_inputs(files, manifest, rows, str(partial.parent)))

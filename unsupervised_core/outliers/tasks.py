@@ -118,11 +118,11 @@ class OutlierScorer:
         return self._merge(*found)
 
     def _merge(self, *parts: _Nearest) -> _Nearest:
-        keys, squares, samples = zip(*parts, strict=True)
-        columns = [np.concatenate(it, axis=1) for it in (keys, squares)]
-        best = np.argsort(columns[1], axis=1, kind="stable")[:, : self._depth]
-        keys, squares = (np.take_along_axis(it, best, 1) for it in columns)
-        return _Nearest(keys, squares, np.concatenate(samples))
+        keys = np.concatenate([part.keys for part in parts], axis=1)
+        squares = np.concatenate([part.squares for part in parts], axis=1)
+        best = np.argsort(squares, axis=1, kind="stable")[:, : self._depth]
+        keys, squares = np.take_along_axis(keys, best, 1), np.take_along_axis(squares, best, 1)
+        return _Nearest(keys, squares, np.concatenate([part.sample for part in parts]))
 
     def _score(self, nearest: _Nearest, closed_items: int) -> pa.Table:
         sample = to_euclidean_space(nearest.sample, self.metric)
