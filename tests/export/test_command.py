@@ -38,7 +38,7 @@ def read_back(path):
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".jsonl", ".csv", ".xlsx"])
-def test_ids_and_texts_come_out_as_written_and_inert(results, tmp_path, suffix):
+def test_ids_and_texts_come_out_as_written_and_never_as_formulas(results, tmp_path, suffix):
     assert results.export("items", tmp_path / f"out{suffix}", with_input=True) == 6
     rows = read_back(tmp_path / f"out{suffix}")
 

@@ -1,9 +1,10 @@
+"""Run the search for duplicates and outliers on given vectors, without a store or a cluster."""
+
 import tempfile
 from hashlib import blake2b
 
 import numpy as np
 import pyarrow as pa
-import pytest
 from sklearn.neighbors import NearestNeighbors
 
 from unsupervised_core.duplicates.stage import find_duplicates
@@ -24,7 +25,7 @@ def inspect(folder, vectors, threshold, metric="euclidean", segments=1, shards=1
 
     Rows go to the segments in turn, and the neighbours are scikit-learn's.
     """
-    files, vectors = Files.at(folder), np.asarray(vectors, np.float32)
+    files, vectors = Files.at(tempfile.mkdtemp(dir=folder)), np.asarray(vectors, np.float32)
     keys = np.arange(len(vectors))
     hashes = pa.array([blake2b(it, digest_size=16).digest() for it in vectors], pa.binary(16))
     columns = {"key": keys, "id": keys.astype(str), "hash": hashes, "vector": to_column(vectors)}
@@ -57,8 +58,3 @@ def inspect(folder, vectors, threshold, metric="euclidean", segments=1, shards=1
         pa.concat_tables(files.read_table(it) for it in table if it).sort_by("key")
         for table in ([it.items for it in written], [it.duplicates for it in written])
     ]
-
-
-@pytest.fixture
-def inspected(tmp_path):
-    return lambda *given, **options: inspect(tempfile.mkdtemp(dir=tmp_path), *given, **options)
