@@ -95,7 +95,7 @@ def measure(name: str, planted: Planted) -> None:
     layout, items, copies = planted.layout, planted.items, planted.copies
     spec = encoders.choose(Job(inputs="in", out="out", features=name), layout, items[:100])
     arrays = None
-    if encoders.needs_fit(spec):
+    if spec.dims is None:
         spec, arrays = encoders.fit(spec, items + copies, 0)
 
     def embedded(part: str, values: Sequence[Any]) -> Any:
