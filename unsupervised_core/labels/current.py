@@ -127,13 +127,3 @@ def count_values(column: pa.Array | pa.ChunkedArray) -> Counter[str]:
     """How often each value occurs, without the nulls."""
     values, counts = pc.value_counts(column.drop_null()).flatten()
     return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
-
-
-class Standing(CurrentLabels):  # TEMPORARY
-    typed, predicted, splits = CurrentLabels._typed, CurrentLabels._predicted, CurrentLabels._splits
-
-    @property
-    def numbers(self):  # type: ignore
-        from types import SimpleNamespace
-
-        return self.encoder and SimpleNamespace(fault=self.encoder.first_error)

@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.engine.sql import find_rows
-from unsupervised_core.labels.current import CurrentLabels
-from unsupervised_core.labels.records import NAMES as SPLITS
-from unsupervised_core.labels.records import Work
+from unsupervised_core.labels.current import CurrentLabels, count_values
+from unsupervised_core.labels.records import SPLIT_NAMES, Work
 from unsupervised_core.report.payload import truncate, typed_array
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
@@ -42,12 +41,12 @@ class LabelSection:
             segment = files.read_table(file, ["key", "cluster"])
             rows = current.for_display(number, segment["key"].combine_chunks())
             self._count(rows.append_column("cluster", segment["cluster"]))
-            by_split.update(_value_counts(rows["split"]))
+            by_split.update(count_values(rows["split"]))
             parts.append(rows.filter(pc.is_in(rows["key"], keys)))
         shown = pa.concat_tables(parts).combine_chunks()
         self._shown = shown.take(pc.index_in(keys, shown["key"]))  # row for row with `items`
         self.given = self._given.total()
-        self.splits = {name: by_split[name] for name in SPLITS if by_split[name]}
+        self.splits = {name: by_split[name] for name in SPLIT_NAMES if by_split[name]}
         self.second_look = self._uncorrected(read_second_look(files, work))
 
     def payload(self, length: int) -> dict[str, Any]:
@@ -56,7 +55,7 @@ class LabelSection:
         found: dict[str, Any] = {"task": self.task, "given": self.given}
         found |= {"predicted": self._predicted.total(), "splits": self.splits}
         if self.splits:
-            found["split"] = typed_array(pc.index_in(shown["split"], pa.array(SPLITS)), "u1")
+            found["split"] = typed_array(pc.index_in(shown["split"], pa.array(SPLIT_NAMES)), "u1")
         if self.task is None:
             return found
         values, suggestions = shown["label"], self.second_look["suggestion"]
@@ -85,12 +84,12 @@ class LabelSection:
         given = rows.filter(rows["is_given"])
         predicted = rows.filter(pc.and_not(rows["label"].is_valid(), rows["is_given"]))
         for total, some in (self._given, given), (self._predicted, predicted):
-            counts = _value_counts(some["label"]) if self.task == "classes" else {}
+            counts = dict(count_values(some["label"])) if self.task == "classes" else {}
             if len(total) > _MAX_COUNTED_CLASSES:
                 counts = {name: count for name, count in counts.items() if name in total}
-            total.update(counts | {None: len(some) - sum(counts.values())})
-        self.given_by_cluster.update(_value_counts(given["cluster"]))
-        self.given_by_split.update(_value_counts(given["split"]))
+            total.update({**counts, None: len(some) - sum(counts.values())})
+        self.given_by_cluster.update(count_values(given["cluster"]))
+        self.given_by_split.update(count_values(given["split"]))
 
     def _uncorrected(self, doubtful: pa.Table) -> pa.Table:
         """Leave out the labels that were corrected or withdrawn since the list was made."""
@@ -106,8 +105,3 @@ def read_second_look(files: Files, work: Work) -> pa.Table:
         return pa.table({"key": pa.array([], pa.int64()), "label": [], "suggestion": []})
     rows = files.read_table(work.predictions.second_look, ["key", "label", "suggestion"])
     return rows.slice(0, MAX_SECOND_LOOKS)
-
-
-def _value_counts(column: pa.ChunkedArray) -> dict[Any, int]:
-    values, counts = column.drop_null().value_counts().flatten()
-    return dict(zip(values.to_pylist(), counts.to_pylist(), strict=True))

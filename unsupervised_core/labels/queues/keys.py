@@ -69,6 +69,3 @@ def _checksum(store: str, key: int, check: str) -> str:
     digest = blake2b(f"{store} {key} {check}".encode(), digest_size=8).digest()
     value, base = int.from_bytes(digest), len(_LETTERS)
     return "".join(_LETTERS[value // base**place % base] for place in range(_CHECKSUM_LENGTH))
-
-
-write_keys = format_keys  # TEMPORARY

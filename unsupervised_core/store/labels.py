@@ -1,3 +1,0 @@
-"""TEMPORARY."""
-
-from unsupervised_core.labels.records import Labels as Labels
