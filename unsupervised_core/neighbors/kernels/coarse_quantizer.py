@@ -1,65 +1,96 @@
-"""The upper level of the index: a few centroids for each shard, which say where a row belongs."""
+"""The upper level of the index, which decides the shard that owns a vector.
+
+Each shard has a few coarse centroids, and owns the vectors whose nearest centroid is one of those.
+This module needs no compiled kernel, so that a search for a few queries starts at once.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.numerics.threads import spans
-from unsupervised_core.types import Floats, Integers
+from unsupervised_core.numerics.pairwise import PairwiseDistances
+from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.types import Doubles, Floats, Integers, Metric
 
-_TILE = 1 << 20  # distances computed at once
-
-
-class Ruler:
-    """Distances to some centroids from a float64 product, which keeps tight clusters apart."""
-
-    def __init__(self, centroids: Floats, multiply: Callable[[Any, Any], Any] = np.matmul) -> None:
-        # A median removes an offset and, unlike a mean, ignores an outlier.
-        self._centre = np.median(centroids[:: 1 + len(centroids) // 16].astype(np.float64), axis=0)
-        centred = centroids - self._centre
-        self._norms = np.einsum("ij,ij->i", centred, centred)
-        self._weights, self._multiply = np.ascontiguousarray(-2 * centred.T), multiply
-
-    def squares(self, rows: Floats) -> NDArray[np.float64]:
-        """(n, centroids) squared distances, which rounding may leave a little below zero."""
-        centred = rows - self._centre
-        squares = self._multiply(centred, self._weights)
-        squares += self._norms
-        squares += np.einsum("ij,ij->i", centred, centred)[:, None]
-        return squares
+# By the triangle inequality, no row of a shard is nearer to a query than half of the shard's gap.
+# So a shard whose gap is this many times a distance has nothing within that distance. The excess
+# over 2 covers float32's rounding.
+GAP_PER_DISTANCE = 2.0001
+_TILE_DISTANCES = 1 << 20  # computed at once
+_TILE_VALUES = 1 << 16  # converted at once, so that they stay in the cache
 
 
 @dataclass(frozen=True)
-class Districts:
-    """A row belongs to its nearest district. They are listed in the order of their shards."""
+class IndexSpace:
+    """The Euclidean float32 space in which the index keeps its rows, whatever their metric.
 
-    centroids: Floats  # (districts, d)
-    firsts: Integers  # (districts,) the district's shard, or the first of them
-    spreads: Integers  # (districts,) more than 1 where it outgrows a shard, as copies of a row can
+    Under cosine the rows have unit length, so Euclidean distances order them as the cosine does.
+    """
+
+    metric: Metric
+    origin: Floats  # (d,) subtracted before rounding to float32, which would blur a large offset
 
     @classmethod
-    def single(cls, dims: int) -> Districts:
+    def fit(cls, sample: NDArray[Any], metric: Metric) -> IndexSpace:
+        origin = np.zeros(sample.shape[1], np.float32)
+        if metric == "cosine" or sample.dtype != np.float32:
+            low, middle, high = np.quantile(_widen(sample, metric), [0.05, 0.5, 0.95], axis=0)
+            has_offset = high - low < np.abs(middle) / 4
+            origin[has_offset] = middle[has_offset]
+        return cls(metric, origin)
+
+    def transform(self, vectors: NDArray[Any]) -> Floats:
+        if self.metric == "euclidean" and not self.origin.any():
+            return np.ascontiguousarray(vectors, np.float32)
+        rows = np.empty(vectors.shape, np.float32)
+
+        def convert(tile: slice) -> None:
+            rows[tile] = _widen(vectors[tile], self.metric) - self.origin
+
+        each(convert, spans(len(vectors), 1 + _TILE_VALUES // vectors.shape[1]))
+        return rows
+
+
+@dataclass(frozen=True)
+class CoarseQuantizer:
+    """The coarse centroids, in the order of their shards.
+
+    A centroid with more rows than a shard holds, as the copies of one vector can be, spreads them
+    over several consecutive shards.
+    """
+
+    centroids: Floats  # (centroids, d)
+    first_shards: Integers  # (centroids,) the centroid's shard, or the first of them
+    spreads: Integers  # (centroids,) over how many shards it spreads its rows; nearly always 1
+
+    @classmethod
+    def single_shard(cls, dims: int) -> CoarseQuantizer:
         return cls(np.zeros((1, dims), np.float32), np.zeros(1, np.int64), np.ones(1, np.int64))
 
     @property
-    def shards(self) -> int:
-        return int(self.firsts[-1] + self.spreads[-1])
+    def shard_count(self) -> int:
+        return int(self.first_shards[-1] + self.spreads[-1])
 
-    def gaps(self, rows: Floats) -> NDArray[np.float64]:
-        """(n, shards): how much farther than a row's nearest district each shard's nearest is.
-
-        By the triangle inequality, no row of a shard is nearer than half of its gap.
-        """
-        firsts, at = np.unique(self.firsts, return_index=True)
-        squares = np.minimum.reduceat(Ruler(self.centroids).squares(rows), at, axis=1)
+    def shard_gaps(self, rows: Floats) -> Doubles:
+        """(n, shards): how much farther each shard's nearest centroid is than a row's nearest."""
+        firsts, at = np.unique(self.first_shards, return_index=True)
+        squares = np.minimum.reduceat(PairwiseDistances(self.centroids).squares(rows), at, axis=1)
         nearest = np.sqrt(np.maximum(squares, 0))
         nearest -= nearest.min(axis=1, keepdims=True)
-        return np.repeat(nearest, np.diff(firsts, append=self.shards), axis=1)
+        return np.repeat(nearest, np.diff(firsts, append=self.shard_count), axis=1)
 
-    def tiles(self, count: int) -> list[slice]:
-        return spans(count, max(64, _TILE // max(*self.centroids.shape, self.shards)))
+    def tiles(self, rows: int) -> list[slice]:
+        """Runs of rows whose distances to all centroids take little memory."""
+        return spans(rows, max(64, _TILE_DISTANCES // max(*self.centroids.shape, self.shard_count)))
+
+
+def _widen(rows: NDArray[Any], metric: Metric) -> NDArray[np.float64]:
+    wide = rows.astype(np.float64, order="C")
+    if metric == "cosine":
+        lengths = np.sqrt(np.einsum("ij,ij->i", wide, wide))
+        wide *= (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    return wide

@@ -1,4 +1,10 @@
-"""Search a shard cell by cell: each cell meets all the queries that probe it at once."""
+"""Search one shard as an inverted file, or IVF index (Jégou, Douze and Schmid, 2011).
+
+A query is compared with the centroids of all the shard's cells, and scans the nearest cell. What it
+finds there sets how far it probes (see `probe_radius`), and it marks the cells within that range in
+a bit mask. The search then goes cell by cell and not query by query, so that each cell is compared
+with all the queries that marked it in one matrix product (see `scan`).
+"""
 
 from __future__ import annotations
 
@@ -6,196 +12,261 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.neighbors.kernels.probe_masks import (
-    Marks,
-    list_marked,
-    mark,
-    narrow,
-    rule_out,
-)
-from unsupervised_core.neighbors.kernels.probes import Batch, Prober
+from unsupervised_core.neighbors.kernels.heaps import EMPTY, NeighborHeaps
+from unsupervised_core.neighbors.kernels.probe_radius import ProbeRanges
 from unsupervised_core.neighbors.kernels.quantization import (
-    Sightings,
-    Signposts,
+    CentroidDistances,
+    QuantizedCentroids,
+    QuantizedRows,
     grid_for,
-    round_rows,
+    quantize,
 )
-from unsupervised_core.neighbors.kernels.records import VACANT, Bearings, Nearest, Queries, Shard
+from unsupervised_core.neighbors.kernels.scan import CellScanner, ScanState
+from unsupervised_core.neighbors.kernels.shard import Positions, QueryBatch, Shard
+from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats, Integers
 
-# Distances from a batch of queries to the centroids. A larger batch makes taller products.
-_BATCH_DISTANCES, _BATCH_ROWS = 8 << 20, 1 << 14
-_OWN_BATCH = 1024  # a shard's own rows come in the order of their cells; a multiple of 8
-_TEAMS = 8  # of cells. Half as many threads can work at once, and more would thin the products.
+ProbeMask: TypeAlias = NDArray[np.uint8]  # (cells, q / 8) one bit for each query that probes a cell
+
+# The most distances to centroids, and the most queries, in one batch. Larger batches make taller
+# matrix products, which are faster.
+_BATCH_DISTANCES, _BATCH_QUERIES = 8 << 20, 1 << 14
+_OWN_ROWS_BATCH = 1024  # a multiple of 8, so that no two threads write to one byte of the mask
+_BLOCKS = 8  # of cells. Half as many threads can work at once; more would shorten the products.
 
 
-class CellSearch:
-    """Finds the k nearest rows among the cells that a query probes."""
+class IVFSearch:
+    """Finds the k nearest rows of a shard, among the cells that a query probes.
+
+    In the arrays `to_cells` of distances to the centroids, NaN marks a cell that is not to be
+    probed, since it fails every comparison.
+    """
 
     def __init__(self, shard: Shard, k: int, exact: bool) -> None:
-        self._shard, self._k, self._count = shard, k, len(shard.centroids)
+        self.shard, self._k, self._exact, self._cell_count = shard, k, exact, len(shard.centroids)
         self._grid = grid_for(shard.vectors)
-        self._rounded = round_rows(shard.vectors, self._grid)
-        self._signposts = Signposts.of(shard.centroids, self._grid)
-        self._prober, self._exact = Prober(shard, self._rounded, self._grid.step, k), exact
+        self._quantized = quantize(shard.vectors, self._grid)
+        self._centroids = QuantizedCentroids(shard.centroids, self._grid)
+        self._scanner = CellScanner(shard, self._quantized, self._grid.step, k)
 
-    def exactly(self) -> CellSearch:
+    def exactly(self) -> IVFSearch:
         """The same search, but one that loses no row of a probed cell to rounding."""
         twin = copy(self)
         twin._exact = True
         return twin
 
-    def of_rows(self, reach: float) -> tuple[Nearest, Bearings]:
-        """Search for the shard's own rows. A row that probes a cell is offered to its rows too."""
-        shard, rows = self._shard, len(self._shard.keys)
-        nearest, bearings = Nearest.none(rows, self._k), Bearings.blank(rows)
-        queries, cells = Queries(shard.vectors, shard.keys), shard.cells_of(np.arange(rows))
-        marks = np.zeros((self._count, -(-rows // 8)), np.uint8)
+    def search(self, queries: QueryBatch, probe_radius: float) -> tuple[NeighborHeaps, ProbeRanges]:
+        """Search for queries that this shard owns, and work out how far each of them probes."""
+        heaps = NeighborHeaps.unbounded(len(queries), self._k)
+        ranges = ProbeRanges.unlimited(len(queries))
 
-        def start(part: slice) -> None:
-            own, rounded = cells[part], self._rounded[part]
-            batch, seen = self._batch(queries[part], nearest[part], rounded)
-            to_cells = seen.distances
-            self._probe_first(batch, to_cells, own)
-            limits = _take_bearings(batch, to_cells, reach, bearings[part])
-            if reach == np.inf:  # one of a pair of cells is enough
-                to_cells[np.arange(self._count) < own[:, None]] = np.nan
+        def search(part: slice) -> None:
+            state, rough = self._begin(queries[part], heaps[part])
+            self._scan_first_cells(state, rough.distances, rough.labels)
+            limits = _set_ranges(state, rough.distances, probe_radius, ranges[part])
+            rough.distances[np.arange(len(limits)), rough.labels] = np.nan
+            self._scan_within(state, rough, limits)
+
+        each(search, self._batches(len(queries)))
+        return heaps, ranges
+
+    def search_own_rows(self, probe_radius: float) -> tuple[NeighborHeaps, ProbeRanges]:
+        """As `search`, for all of the shard's rows. A measured pair goes into both rows' heaps."""
+        shard, rows = self.shard, len(self.shard.keys)
+        heaps, ranges = NeighborHeaps.unbounded(rows, self._k), ProbeRanges.unlimited(rows)
+        queries, cells = shard.as_queries(), shard.cells_of(np.arange(rows))
+        mask = self._empty_mask(rows)
+
+        def mark_cells(part: slice) -> None:
+            state, rough = self._begin(queries[part], heaps[part], self._quantized[part])
+            own, to_cells = cells[part], rough.distances
+            self._scan_first_cells(state, to_cells, own)
+            limits = _set_ranges(state, to_cells, probe_radius, ranges[part])
+            if probe_radius == np.inf:  # All pairs of cells meet, so one direction is enough.
+                to_cells[np.arange(self._cell_count) < own[:, None]] = np.nan
             to_cells[np.arange(len(own)), own] = np.nan
-            limits[(shard.copies[part] > self._k) & (batch.nearest.radii == 0)] = -1
-            mark(to_cells, limits, marks, part.start)
+            # A surplus copy that has found k others at distance 0 can neither gain nor give.
+            limits[(shard.copies[part] > self._k) & (state.heaps.bounds == 0)] = -1
+            _mark(to_cells, limits, mask, part.start)
 
-        each(start, spans(rows, _OWN_BATCH))
-        whole = Batch(queries, self._rounded, bearings.closest, nearest, self._exact, nearest)
-        teams = spans(self._count, max(16, -(-self._count // _TEAMS)))
+        each(mark_cells, spans(rows, _OWN_ROWS_BATCH))
+        state = ScanState(queries, self._quantized, ranges.closest, heaps, self._exact, heaps)
+        blocks = spans(self._cell_count, max(16, -(-self._cell_count // _BLOCKS)))
 
-        def play(match: tuple[int, int]) -> None:
-            for hosts, guests in dict.fromkeys([match, match[::-1]]):
-                who = slice(shard.starts[teams[guests].start], shard.starts[teams[guests].stop])
-                self._probe_marked(whole, marks, teams[hosts], who)
+        def scan_pair(pair: tuple[int, int]) -> None:
+            for scanned, asking in dict.fromkeys([pair, pair[::-1]]):
+                which = slice(shard.starts[blocks[asking].start], shard.starts[blocks[asking].stop])
+                self._scan_marked(state, mask, blocks[scanned], which)
 
-        for matches in _rounds(len(teams)):
-            each(play, matches)
-        return nearest, bearings
+        for pairs in _round_robin(len(blocks)):
+            each(scan_pair, pairs)
+        return heaps, ranges
 
-    def of_guests(self, queries: Queries, reach: float) -> tuple[Nearest, Bearings]:
-        """Probe each query's nearest cell, and then the cells within its reach."""
-        nearest, bearings = Nearest.none(len(queries), self._k), Bearings.blank(len(queries))
+    def search_within(self, queries: QueryBatch, limits: Floats, bounds: Floats) -> NeighborHeaps:
+        """Search for queries that bring their ranges along from the shards that own them.
 
-        def search(part: slice) -> None:
-            batch, seen = self._batch(queries[part], nearest[part])
-            self._probe_first(batch, seen.distances, seen.labels)
-            limits = _take_bearings(batch, seen.distances, reach, bearings[part])
-            seen.distances[np.arange(len(limits)), seen.labels] = np.nan
-            self._probe_within(batch, seen, limits)
-
-        each(search, self._parts(len(queries)))
-        return nearest, bearings
-
-    def of_visitors(self, queries: Queries, limits: Floats, bounds: Floats) -> Nearest:
-        """Probe the cells whose centroids lie within `limits`, for rows within `bounds`."""
-        nearest = Nearest.within(bounds, self._k)
+        A query probes the cells whose centroids lie within its limit, for rows within its bound.
+        """
+        heaps = NeighborHeaps.within(bounds, self._k)
 
         def search(part: slice) -> None:
-            self._probe_within(*self._batch(queries[part], nearest[part]), limits[part].copy())
+            self._scan_within(*self._begin(queries[part], heaps[part]), limits[part].copy())
 
-        each(search, self._parts(len(queries)))
-        return nearest
+        each(search, self._batches(len(queries)))
+        return heaps
 
-    def of_newcomers(
-        self, queries: Queries, limits: Floats, bounds: Floats, radii: Floats
-    ) -> tuple[Nearest, Nearest]:
-        """As `of_visitors`, and for each of the shard's rows the queries within its radius."""
-        nearest, back = Nearest.within(bounds, self._k), Nearest.within(radii, self._k)
-        batch, seen = self._batch(queries, nearest)
-        self._probe_within(replace(batch, back=back), seen, limits.copy())
-        return nearest, back
+    def search_both_ways(
+        self, queries: QueryBatch, limits: Floats, bounds: Floats, row_bounds: Floats
+    ) -> tuple[NeighborHeaps, NeighborHeaps]:
+        """As `search_within`, and also for each row of the shard, the queries within its bound."""
+        heaps, row_heaps = (NeighborHeaps.within(it, self._k) for it in (bounds, row_bounds))
+        state, rough = self._begin(queries, heaps)
+        self._scan_within(replace(state, row_heaps=row_heaps), rough, limits.copy())
+        return heaps, row_heaps
 
-    def bearings(self, queries: Queries, scales: Floats, reach: float) -> Bearings:
-        """The bearings that queries would take if their first cells gave them these scales."""
-        bearings = Bearings.blank(len(queries))
-        for part in self._parts(len(queries)):
-            batch, seen = self._batch(queries[part], Nearest.within(scales[part], 1))
-            _take_bearings(batch, seen.distances, reach, bearings[part])
-        return bearings
+    def ranges_for(self, queries: QueryBatch, scales: Floats, probe_radius: float) -> ProbeRanges:
+        """How far queries would probe if their first cells gave them these scales."""
+        ranges = ProbeRanges.unlimited(len(queries))
+        for part in self._batches(len(queries)):
+            state, rough = self._begin(queries[part], NeighborHeaps.within(scales[part], 1))
+            _set_ranges(state, rough.distances, probe_radius, ranges[part])
+        return ranges
 
     def to_cells(self, vectors: Floats) -> Floats:
-        """The (q, cells) distances that decide which cells a query probes."""
-        return self._signposts.distances(vectors, round_rows(vectors, self._grid)).distances
+        """The (q, cells) distances to the centroids, which decide the cells that a query probes."""
+        return self._centroids.measure(vectors).distances
 
-    def first_look(self, places: Integers) -> tuple[Floats, Floats]:
-        """`to_cells` and the scales of some of the shard's rows, as `of_rows` finds them."""
-        queries = Queries(self._shard.vectors[places], self._shard.keys[places])
-        nearest = Nearest.none(len(places), self._k)
-        batch, seen = self._batch(queries, nearest, self._rounded[places])
-        self._probe_first(batch, seen.distances, self._shard.cells_of(places))
-        return seen.distances, nearest.radii
+    def to_cells_and_scales(self, positions: Integers) -> tuple[Floats, Floats]:
+        """`to_cells` and the scales of some of the shard's rows, as `search_own_rows` has them."""
+        queries, quantized = self.shard.as_queries(positions), self._quantized[positions]
+        state, rough = self._begin(queries, NeighborHeaps.unbounded(len(queries), self._k), quantized)
+        self._scan_first_cells(state, rough.distances, self.shard.cells_of(positions))
+        return rough.distances, state.heaps.bounds
 
-    def _parts(self, count: int) -> list[slice]:
-        parts = -(-count // min(_BATCH_ROWS, 1 + _BATCH_DISTANCES // self._count))
-        parts += parts % 2  # an even number of equal parts keeps two threads busy to the end
-        return spans(count, max(256, -(-count // max(1, parts))))
+    def _batches(self, queries: int) -> list[slice]:
+        count = -(-queries // min(_BATCH_QUERIES, 1 + _BATCH_DISTANCES // self._cell_count))
+        count += count % 2  # an even number of equal batches keeps two threads busy to the end
+        return spans(queries, max(256, -(-queries // max(1, count))))
 
-    def _batch(
-        self, queries: Queries, nearest: Nearest, rounded: Any = None
-    ) -> tuple[Batch, Sightings]:
-        rounded = rounded or round_rows(queries.vectors, self._grid)
-        seen = self._signposts.distances(queries.vectors, rounded)
-        return Batch(queries, rounded, seen.closest, nearest, self._exact), seen
+    def _begin(
+        self, queries: QueryBatch, heaps: NeighborHeaps, quantized: QuantizedRows | None = None
+    ) -> tuple[ScanState, CentroidDistances]:
+        quantized = quantized or quantize(queries.vectors, self._grid)
+        rough = self._centroids.measure(queries.vectors, quantized)
+        return ScanState(queries, quantized, rough.closest, heaps, self._exact), rough
 
-    def _probe_first(self, batch: Batch, to_cells: Floats, cells: NDArray[Any]) -> None:
-        """Probe these cells, then the nearest ones until each query has k rows or has seen all."""
-        who = np.arange(len(cells), dtype=np.int32)
-        self._probe_each(batch, who, cells)
-        who = who[batch.nearest.places[:, 0] == VACANT]
-        for next_cells in np.argsort(to_cells[who], axis=1, kind="stable").T if len(who) else ():
-            short = batch.nearest.places[who, 0] == VACANT
+    def _empty_mask(self, queries: int) -> ProbeMask:
+        return np.zeros((self._cell_count, -(-queries // 8)), np.uint8)
+
+    def _scan_first_cells(self, state: ScanState, to_cells: Floats, cells: NDArray[Any]) -> None:
+        """Scan one cell for each query, then its nearest until it has k rows or has seen all."""
+        which = np.arange(len(cells), dtype=np.int32)
+        self._scan_one_each(state, which, cells)
+        which = which[state.heaps.positions[:, 0] == EMPTY]
+        for next_cells in np.argsort(to_cells[which], axis=1, kind="stable").T if len(which) else ():
+            short = state.heaps.positions[which, 0] == EMPTY
             if not short.any():
                 return
-            self._probe_each(batch, who[short], next_cells[short])
+            self._scan_one_each(state, which[short], next_cells[short])
 
-    def _probe_each(self, batch: Batch, who: NDArray[np.int32], cells: NDArray[Any]) -> None:
+    def _scan_one_each(self, state: ScanState, which: Positions, cells: NDArray[Any]) -> None:
+        """Scan the cell `cells[i]` for the query `which[i]`."""
         order = np.argsort(cells, kind="stable")
         distinct, starts = np.unique(cells[order], return_index=True)
-        for cell, ends in zip(distinct.tolist(), pairwise([*starts, len(who)]), strict=True):
-            self._prober.probe(batch, cell, who[order[slice(*ends)]])
+        for cell, ends in zip(distinct.tolist(), pairwise([*starts, len(which)]), strict=True):
+            self._scanner.scan(state, cell, which[order[slice(*ends)]])
 
-    def _probe_within(self, batch: Batch, seen: Sightings, limits: Floats) -> None:
-        shard, cell_bounds = self._shard, np.zeros(self._count, np.float32)
-        if batch.back:
-            cell_bounds = np.maximum.reduceat(batch.back.radii, shard.starts[:-1])
-        rule_out(seen.distances, seen.slacks, shard.radii, batch.nearest.radii.copy(), cell_bounds)
-        marks = np.zeros((self._count, -(-len(limits) // 8)), np.uint8)
-        mark(seen.distances, limits, marks, 0)
-        self._probe_marked(batch, marks, slice(0, self._count), slice(0, len(limits)))
+    def _scan_within(self, state: ScanState, rough: CentroidDistances, limits: Floats) -> None:
+        shard, cell_bounds = self.shard, np.zeros(self._cell_count, np.float32)
+        if state.row_heaps:
+            cell_bounds = np.maximum.reduceat(state.row_heaps.bounds, shard.starts[:-1])
+        bounds = state.heaps.bounds.copy()
+        _rule_out_cells(rough.distances, rough.slacks, shard.radii, bounds, cell_bounds)
+        mask = self._empty_mask(len(limits))
+        _mark(rough.distances, limits, mask, 0)
+        self._scan_marked(state, mask, slice(0, self._cell_count), slice(0, len(limits)))
 
-    def _probe_marked(self, batch: Batch, marks: Marks, cells: slice, queries: slice) -> None:
-        who = np.empty(queries.stop - queries.start + 1, np.int32)
+    def _scan_marked(self, state: ScanState, mask: ProbeMask, cells: slice, queries: slice) -> None:
+        which = np.empty(queries.stop - queries.start + 1, np.int32)
         for cell in range(cells.start, cells.stop):
-            if count := list_marked(marks[cell], queries.start, queries.stop, who):
-                self._prober.probe(batch, cell, who[:count])
+            if count := _list_marked(mask[cell], queries.start, queries.stop, which):
+                self._scanner.scan(state, cell, which[:count])
 
 
-def _rounds(teams: int) -> Iterator[list[tuple[int, int]]]:
-    """Every pair of teams, a team with itself included, and no team twice in a round.
+def _round_robin(blocks: int) -> Iterator[list[tuple[int, int]]]:
+    """Every pair of blocks, a block with itself included, in rounds that have no block twice.
 
-    A match changes only its two teams' lists, so threads need no lock and the order is fixed.
+    Scanning a pair changes only its two blocks' heaps. So the threads of one round need no lock,
+    and the result does not depend on their number.
     """
-    yield [(team, team) for team in range(teams)]
-    seats = teams + teams % 2 - 1
-    for turn in range(seats):
-        matches = [((turn + at) % seats, (turn - at) % seats) for at in range(1, seats // 2 + 1)]
-        yield matches + [(turn, seats)] * (seats < teams)
+    yield [(block, block) for block in range(blocks)]
+    rounds = blocks + blocks % 2 - 1
+    for turn in range(rounds):
+        pairs = [((turn + at) % rounds, (turn - at) % rounds) for at in range(1, rounds // 2 + 1)]
+        yield pairs + [(turn, rounds)] * (rounds < blocks)
 
 
-def _take_bearings(batch: Batch, to_cells: Floats, reach: float, bearings: Bearings) -> Floats:
-    """Fill in the bearings, and return the distance up to which centroids are probed."""
-    bearings.closest[:] = batch.closest
-    if reach < np.inf:
-        narrow(to_cells, batch.closest, batch.nearest.radii * np.float32(reach), bearings.leeways)
-    return bearings.limits
+def _set_ranges(state: ScanState, to_cells: Floats, radius: float, ranges: ProbeRanges) -> Floats:
+    """Fill in the ranges of queries that have scanned their first cells, and return the limits."""
+    ranges.closest[:] = state.closest
+    if radius < np.inf:
+        widest = state.heaps.bounds * np.float32(radius)
+        _solve_max_gaps(to_cells, state.closest, widest, ranges.max_gaps)
+    return ranges.limits
+
+
+@kernel
+def _solve_max_gaps(to_cells: Floats, closest: Floats, widest: Floats, max_gaps: Floats) -> None:
+    """`probe_radius.max_gap` for many queries, by bisection, which unlike sorting vectorises."""
+    for query in range(len(closest)):
+        low, high = np.float32(0), widest[query]
+        for _ in range(10 if high < np.inf else 0):
+            gap = np.float32(0.5) * (low + high)
+            limit, rank = closest[query] + gap, np.int32(0)
+            for cell in range(to_cells.shape[1]):
+                rank = np.int32(rank + (to_cells[query, cell] < limit))
+            if gap * np.sqrt(1.0 + rank) <= widest[query]:
+                low = gap
+            else:
+                high = gap
+        max_gaps[query] = high
+
+
+@kernel
+def _mark(to_cells: Floats, limits: Floats, mask: ProbeMask, first: int) -> None:
+    for query in range(to_cells.shape[0]):
+        limit, byte, bit = limits[query], (first + query) >> 3, 1 << ((first + query) & 7)
+        for cell in range(to_cells.shape[1]):
+            if to_cells[query, cell] <= limit:
+                mask[cell, byte] |= bit
+
+
+@kernel
+def _list_marked(mask: ProbeMask, start: int, stop: int, which: Positions) -> int:
+    """Write the queries from `start` to `stop` that probe one cell, and return their number."""
+    count = 0
+    for byte in range(start >> 3, (stop + 7) >> 3):
+        if mask[byte]:
+            for query in range(max(start, 8 * byte), min(stop, 8 * byte + 8)):
+                which[count] = query
+                count += (mask[byte] >> (query & 7)) & 1
+    return count
+
+
+@kernel
+def _rule_out_cells(
+    to_cells: Floats, slacks: Floats, radii: Floats, bounds: Floats, cell_bounds: Floats
+) -> None:
+    """Put NaN for the cells that lie wholly beyond the query's bound and their rows' bounds."""
+    for query in range(to_cells.shape[0]):
+        slack, bound = slacks[query], bounds[query]
+        for cell in range(to_cells.shape[1]):
+            farthest = (radii[cell] + max(bound, cell_bounds[cell]) + slack) * np.float32(1.0001)
+            found = to_cells[query, cell]
+            to_cells[query, cell] = np.float32(np.nan) if found > farthest else found

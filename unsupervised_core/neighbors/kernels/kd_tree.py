@@ -1,22 +1,24 @@
-"""Exact search of a shard in few dimensions, with SciPy's kd-tree."""
+"""Search a shard exactly with SciPy's k-d tree (Bentley, 1975), which is faster in few dimensions.
+
+The tree only proposes candidates. They are measured as in `ivf`, so that distances and ties come
+out the same whichever search found them.
+"""
 
 import numpy as np
 
-from unsupervised_core.neighbors.kernels import heaps
-from unsupervised_core.neighbors.kernels.records import Bearings, Nearest, Queries, Shard
+from unsupervised_core.neighbors.kernels.heaps import NeighborHeaps, distance, push
+from unsupervised_core.neighbors.kernels.probe_radius import ProbeRanges
+from unsupervised_core.neighbors.kernels.shard import Positions, QueryBatch, Shard
+from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Floats, Integers
 
-_MAX_DIMS = 8  # above it, a tree visits so many leaves that probing cells is faster
+MAX_DIMS = 8  # above it, a tree visits so many leaves that probing cells is faster
 _TILE = 1 << 17  # candidates fetched at once
 
 
-def suits(dims: int) -> bool:
-    return dims <= _MAX_DIMS
-
-
-def leaves(rows: Floats, count: int) -> Integers:
-    """Label the rows with `count` equal runs of a tree's leaves."""
+def cells_from_leaves(rows: Floats, count: int) -> Integers:
+    """Label the rows with `count` cells, which are equal runs of a tree's leaves."""
     from scipy.spatial import KDTree
 
     labels = np.empty(len(rows), np.int64)
@@ -24,54 +26,72 @@ def leaves(rows: Floats, count: int) -> Integers:
     return labels
 
 
-class TreeSearch:
-    """Answers the same calls as `scan.CellSearch`, but always exactly."""
+class KDTreeSearch:
+    """Has the three searches of `IVFSearch` that a query needs, but ignores how far to probe."""
 
     def __init__(self, shard: Shard, k: int) -> None:
         from scipy.spatial import KDTree
 
         self._shard, self._k = shard, k
-        self._places = np.flatnonzero(shard.copies <= k)
-        self._tree = KDTree(shard.vectors[self._places], balanced_tree=False)
+        self._positions = np.flatnonzero(shard.copies <= k)
+        self._tree = KDTree(shard.vectors[self._positions], balanced_tree=False)
 
-    def of_rows(self, reach: float) -> tuple[Nearest, Bearings]:
-        return self.of_guests(Queries(self._shard.vectors, self._shard.keys), reach)
+    def search_own_rows(self, probe_radius: float) -> tuple[NeighborHeaps, ProbeRanges]:
+        return self.search(self._shard.as_queries(), probe_radius)
 
-    def of_guests(self, queries: Queries, reach: float) -> tuple[Nearest, Bearings]:
-        bearings = Bearings.blank(len(queries))
-        return self.of_visitors(queries, bearings.limits, bearings.limits), bearings
+    def search(self, queries: QueryBatch, probe_radius: float) -> tuple[NeighborHeaps, ProbeRanges]:
+        ranges = ProbeRanges.unlimited(len(queries))
+        return self.search_within(queries, ranges.limits, ranges.limits), ranges
 
-    def of_visitors(self, queries: Queries, limits: Floats, bounds: Floats) -> Nearest:
-        nearest = Nearest.within(bounds, self._k)
+    def search_within(self, queries: QueryBatch, limits: Floats, bounds: Floats) -> NeighborHeaps:
+        heaps = NeighborHeaps.within(bounds, self._k)
         parts = spans(len(queries), 1 + _TILE // self._k)
-        each(lambda part: self._search(queries[part], nearest[part]), parts)
-        return nearest
+        each(lambda part: self._fill(queries[part], heaps[part]), parts)
+        return heaps
 
-    def _search(self, queries: Queries, nearest: Nearest) -> None:
-        """Ask for more rows until the last one asked for is no tie, since ties go by key."""
+    def _fill(self, queries: QueryBatch, heaps: NeighborHeaps) -> None:
+        """Ask for more candidates until the last is no tie with the kth, since ties go by key."""
         pending, width = np.arange(len(queries)), self._k + 2
         while len(pending):
-            width = min(width, len(self._places))
+            width = min(width, len(self._positions))
             parts = spans(len(pending), 1 + 2 * _TILE // width)
-            pending = np.concatenate(
-                [self._ask(queries, nearest, pending[p], width) for p in parts]
-            )
+            pending = np.concatenate([self._ask(queries, heaps, pending[it], width) for it in parts])
             width *= 4
 
-    def _ask(self, queries: Queries, nearest: Nearest, who: Integers, width: int) -> Integers:
-        """Settle the queries that `width` rows suffice for, and return the others."""
-        distances, found = self._tree.query(queries.vectors[who], np.arange(1, width + 1))
-        settled = np.full(len(who), width == len(self._places))
-        if not settled.all():
-            settled = distances[:, -1] > distances[:, self._k] * (1 + 1e-6)
-        heaps.measure(
-            self._places[found[settled]],
-            who[settled],
+    def _ask(
+        self, queries: QueryBatch, heaps: NeighborHeaps, which: Integers, width: int
+    ) -> Integers:
+        """Answer the queries for which `width` candidates suffice, and return the others."""
+        distances, found = self._tree.query(queries.vectors[which], np.arange(1, width + 1))
+        done = np.full(len(which), width == len(self._positions))
+        if not done.all():
+            done = distances[:, -1] > distances[:, self._k] * (1 + 1e-6)
+        _rerank(
+            self._positions[found[done]],
+            which[done],
             queries.vectors,
             queries.keys,
             self._shard.vectors,
             self._shard.keys,
-            nearest.distances,
-            nearest.places,
+            heaps.distances,
+            heaps.positions,
         )
-        return who[~settled]
+        return which[~done]
+
+
+@kernel
+def _rerank(
+    candidates: Integers,
+    which: Integers,
+    queries: Floats,
+    query_keys: Integers,
+    rows: Floats,
+    keys: Integers,
+    distances: Floats,
+    positions: Positions,
+) -> None:
+    """Measure the rows `candidates[i]` from the query `which[i]`, and keep the nearest."""
+    for i, query in enumerate(which):
+        for row in candidates[i]:
+            if keys[row] != query_keys[query]:
+                push(distances, positions, query, distance(queries, query, rows, row), row, keys)

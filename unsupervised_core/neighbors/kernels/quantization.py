@@ -1,7 +1,8 @@
-"""Rows on one 7-bit grid, each with the length of its rounding error.
+"""Scalar quantization of rows, for fast approximate distances with a known error bound.
 
-Either side of the 8-bit product can hold such rows, and the distance between two of them is an
-exact integer. It differs from the true distance by at most the sum of their errors.
+All dimensions share one grid of 129 values, which either operand of an 8-bit matrix product can
+hold. The squared distance between two quantized rows is then an exact integer. Their distance
+differs from the true one by at most the sum of their rounding errors, whose lengths are kept.
 """
 
 from __future__ import annotations
@@ -12,53 +13,57 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.neighbors.kernels.coarse_quantizer import Ruler
-from unsupervised_core.neighbors.kernels.records import Places
+from unsupervised_core.neighbors.kernels.shard import Positions
 from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel
+from unsupervised_core.numerics.pairwise import PairwiseDistances
 from unsupervised_core.numerics.threads import each, spans
-from unsupervised_core.types import Floats
+from unsupervised_core.types import Doubles, Floats
 
-LIMIT = int8.WEIGHT_LIMIT
-# Errors beyond this share of a distance let so many rows through that floats are faster.
+LIMIT = int8.WEIGHT_LIMIT  # grid steps on either side of the centre
+# Where rounding errors exceed this share of a distance, they rule out so few rows that a product
+# of floats is faster.
 TRUSTED_ERROR = 0.25
 TILE = 1 << 17  # products of one call; they should still be in the cache when they are read
-# Few enough to cost nothing and to miss a rare outlier, which is then clipped and not trusted.
-_GRID_ROWS = 2048
+# Rows that a grid is fitted to. So few cost nothing and miss a rare outlier, which would coarsen
+# the grid. It is clipped instead, and its large error sends it to the product of floats.
+GRID_ROWS = 2048
 
 
 @dataclass(frozen=True)
-class Rounded:
+class QuantizedRows:
+    """Rows as the left operand of a product."""
+
     codes: int8.Codes  # (n, d) LIMIT + steps from the grid's centre
-    norms: NDArray[np.float64]  # (n,) squared, in steps
-    errors: NDArray[np.float64]  # (n,) in steps
+    norms: Doubles  # (n,) squared, in steps
+    errors: Doubles  # (n,) the length of each row's rounding error, in steps
 
-    def __getitem__(self, which: Any) -> Rounded:
-        return Rounded(self.codes[which], self.norms[which], self.errors[which])
+    def __getitem__(self, which: Any) -> QuantizedRows:
+        return QuantizedRows(self.codes[which], self.norms[which], self.errors[which])
 
 
 @dataclass(frozen=True)
-class Targets:
-    """Rows laid out as the right-hand side of a product."""
+class QuantizedTargets:
+    """Rows as the right operand of a product."""
 
     weights: NDArray[np.int8]  # (d, m)
     halves: NDArray[np.int32]  # (m,) squared distance = a query's norm + 2 * (halves - product)
-    error: float  # the largest, in steps
+    error: float  # the largest rounding error, in steps
 
     @classmethod
-    def of(cls, rounded: Rounded) -> Targets:
-        weights = np.empty(rounded.codes.shape[::-1], np.int8)
-        halves = np.empty(len(rounded.codes), np.int32)
-        _lay_out(rounded.codes, weights, halves)
-        return cls(weights, halves, float(rounded.errors.max(initial=0)))
+    def of(cls, rows: QuantizedRows) -> QuantizedTargets:
+        weights = np.empty(rows.codes.shape[::-1], np.int8)
+        halves = np.empty(len(rows.codes), np.int32)
+        _transpose(rows.codes, weights, halves)
+        return cls(weights, halves, float(rows.errors.max(initial=0)))
 
 
 @dataclass(frozen=True)
-class Sightings:
-    """Rough distances from some rows to some centroids."""
+class CentroidDistances:
+    """Approximate distances from some rows to all centroids."""
 
     distances: Floats  # (n, centroids)
-    labels: Places  # (n,) the centroid that seems nearest
+    labels: Positions  # (n,) the centroid that seems nearest
     slacks: Floats  # (n,) no distance of a row is off by more, apart from float32's last digit
 
     @property
@@ -66,57 +71,53 @@ class Sightings:
         return self.distances[np.arange(len(self.labels)), self.labels]
 
 
-@dataclass(frozen=True)
-class Signposts:
-    """Centroids, prepared for the question how far each is from many rows."""
+class QuantizedCentroids:
+    """Centroids, prepared for measuring many rows against all of them."""
 
-    count: int
-    grid: int8.Grid
-    targets: Targets
-    ruler: Ruler  # for the rows that 8 bits cannot place
+    def __init__(self, centroids: Floats, grid: int8.Grid) -> None:
+        self._count, self._grid = len(centroids), grid
+        self._targets = QuantizedTargets.of(quantize(centroids, grid))
+        self._in_floats = PairwiseDistances(centroids, int8.multiply)
 
-    @classmethod
-    def of(cls, centroids: Floats, grid: int8.Grid) -> Signposts:
-        targets = Targets.of(round_rows(centroids, grid))
-        return cls(len(centroids), grid, targets, Ruler(centroids, int8.multiply))
-
-    def distances(self, rows: Floats, rounded: Rounded) -> Sightings:
-        found = np.empty((len(rows), self.count), np.float32)
+    def measure(self, rows: Floats, quantized: QuantizedRows | None = None) -> CentroidDistances:
+        """Rows whose rounding errors are too large for 8 bits are measured in float64."""
+        quantized, targets = quantized or quantize(rows, self._grid), self._targets
+        found = np.empty((len(rows), self._count), np.float32)
         labels = np.empty(len(rows), np.int32)
-        step = np.float32(self.grid.step)
-        for tile in spans(len(rows), max(256, TILE // self.count)):
-            products = int8.multiply(rounded.codes[tile], self.targets.weights)
-            norms = rounded.norms[tile]
-            _to_distances(products, self.targets.halves, norms, step, found[tile], labels[tile])
+        step = np.float32(self._grid.step)
+        for tile in spans(len(rows), max(256, TILE // self._count)):
+            products = int8.multiply(quantized.codes[tile], targets.weights)
+            norms = quantized.norms[tile]
+            _to_distances(products, targets.halves, norms, step, found[tile], labels[tile])
         closest = found[np.arange(len(rows)), labels] / np.float64(step)
-        errors = rounded.errors + self.targets.error
+        errors = quantized.errors + targets.error
         doubtful = np.flatnonzero(errors > TRUSTED_ERROR * closest)
         errors += 1  # `halves` are rounded down
         errors[doubtful] = 0
-        for tile in spans(len(doubtful), max(256, 8 * TILE // self.count)):
+        for tile in spans(len(doubtful), max(256, 8 * TILE // self._count)):
             which = doubtful[tile]
-            squares = self.ruler.squares(rows[which])
+            squares = self._in_floats.squares(rows[which])
             labels[which], found[which] = squares.argmin(axis=1), np.sqrt(np.maximum(squares, 0))
-        return Sightings(found, labels, (errors * step).astype(np.float32))
+        return CentroidDistances(found, labels, (errors * step).astype(np.float32))
 
 
 def grid_for(rows: Floats) -> int8.Grid:
-    fine = int8.fit_grid(rows[:: max(1, len(rows) // _GRID_ROWS)])
+    fine = int8.fit_grid(rows[:: max(1, len(rows) // GRID_ROWS)])
     return int8.Grid(fine.centre, 2 * fine.step)
 
 
-def round_rows(rows: Floats, grid: int8.Grid) -> Rounded:
-    rounded = Rounded(np.empty(rows.shape, np.uint8), np.empty(len(rows)), np.empty(len(rows)))
+def quantize(rows: Floats, grid: int8.Grid) -> QuantizedRows:
+    result = QuantizedRows(np.empty(rows.shape, np.uint8), np.empty(len(rows)), np.empty(len(rows)))
     per_step = np.float32(1 / grid.step)
 
     def fill(part: slice) -> None:
-        out = rounded[part]
+        out = result[part]
         _round(rows[part], grid.centre, per_step, out.codes, out.norms, out.errors)
 
     each(fill, spans(len(rows), 4096))
     if rows.shape[1] > int8.MAX_DIMS // 2:
-        rounded.errors[:] = np.inf  # the integers could overflow
-    return rounded
+        result.errors[:] = np.inf  # the integers could overflow
+    return result
 
 
 @kernel
@@ -125,8 +126,8 @@ def _round(
     centre: Floats,
     per_step: np.float32,
     codes: int8.Codes,
-    norms: NDArray[np.float64],
-    errors: NDArray[np.float64],
+    norms: Doubles,
+    errors: Doubles,
 ) -> None:
     for i in range(rows.shape[0]):
         norm, error = np.int32(0), np.float32(0)
@@ -141,7 +142,7 @@ def _round(
 
 
 @kernel
-def _lay_out(codes: int8.Codes, weights: NDArray[np.int8], halves: NDArray[np.int32]) -> None:
+def _transpose(codes: int8.Codes, weights: NDArray[np.int8], halves: NDArray[np.int32]) -> None:
     for i in range(codes.shape[0]):
         twice = np.int32(0)
         for j in range(codes.shape[1]):
@@ -157,10 +158,10 @@ def _lay_out(codes: int8.Codes, weights: NDArray[np.int8], halves: NDArray[np.in
 def _to_distances(
     products: NDArray[np.int32],
     halves: NDArray[np.int32],
-    norms: NDArray[np.float64],
+    norms: Doubles,
     step: np.float32,
     found: Floats,
-    labels: Places,
+    labels: Positions,
 ) -> None:
     for i in range(products.shape[0]):
         norm, least = np.int32(norms[i] + 1), np.int32(2**31 - 1)

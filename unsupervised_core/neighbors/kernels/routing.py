@@ -1,10 +1,8 @@
-"""Send many rows to their shards, and to the others that they should visit.
+"""Route many rows through the coarse quantizer: to their owning shards, and to others to probe.
 
-An 8-bit product rules most districts out, and the rest are measured in float64. So the answer for a
-row is exact, whichever rows it comes with.
+An 8-bit product rules most coarse centroids out, and the rest are measured in float64. So the
+answer for a row is exact, whichever rows it comes with.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
@@ -12,76 +10,121 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.neighbors.kernels.coarse_quantizer import Districts
+from unsupervised_core.neighbors.kernels.coarse_quantizer import GAP_PER_DISTANCE, CoarseQuantizer
 from unsupervised_core.neighbors.kernels.quantization import (
-    Sightings,
-    Signposts,
+    CentroidDistances,
+    QuantizedCentroids,
     grid_for,
-    round_rows,
 )
-from unsupervised_core.neighbors.kernels.records import Places
+from unsupervised_core.neighbors.kernels.shard import Positions
 from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.hash_sampling import scramble
 from unsupervised_core.numerics.threads import each
-from unsupervised_core.types import Floats, Integers
+from unsupervised_core.types import Doubles, Floats, Integers
 
-# No row of a shard is nearer than half of its gap. The excess covers float32's rounding.
-GAPS_PER_RADIUS = 2.0001
+_MAX_LOAD = 1.25  # a centroid's rows stay together, so a shard may exceed its share by this factor
+_MIN_LOAD = 0.05  # the rows of a shard smaller than this share go to the others
 _GRID_ROWS = 1024
-_LAST_DIGITS = 1e-6
+_ROUNDING = 1e-6  # float32's last digits
 
 
-def homes(districts: Districts, rows: Floats, keys: Integers) -> Integers:
-    """The shard of each row."""
-    if districts.shards == 1 or not len(rows):
+def group_into_shards(centroids: Floats, sample: Floats, shards: float) -> CoarseQuantizer:
+    """Group neighbouring centroids into about `shards` shards with equal shares of the sample."""
+    centroids = np.unique(centroids, axis=0)
+    while True:
+        count = len(centroids)
+        ungrouped = CoarseQuantizer(centroids, np.arange(count), np.ones(count, np.int64))
+        sizes = np.bincount(owning_shards(ungrouped, sample), minlength=count)
+        loads = sizes * shards / len(sample)  # in shards
+        groups = _bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
+        filled = [group for group in groups if loads[group].sum() >= _MIN_LOAD]
+        if len(filled) == len(groups):
+            break
+        centroids = centroids[np.concatenate(filled)]
+    spreads = np.array([np.ceil(loads[group].sum() / _MAX_LOAD) for group in groups], np.int64)
+    counts = [len(group) for group in groups]
+    firsts = np.repeat(np.cumsum(spreads) - spreads, counts)
+    return CoarseQuantizer(centroids[np.concatenate(groups)], firsts, np.repeat(spreads, counts))
+
+
+def owning_shards(
+    quantizer: CoarseQuantizer, rows: Floats, keys: Integers | None = None
+) -> Integers:
+    """The shard of each row's nearest centroid. Where that has several, the row's key picks one."""
+    if quantizer.shard_count == 1 or not len(rows):
         return np.zeros(len(rows), np.int64)
-    labels = np.concatenate(_by_tile(districts, rows, lambda tile, seen, closest: seen.labels))
-    turns = (scramble(keys, 0) >> np.uint64(1)).astype(np.int64)
-    return districts.firsts[labels] + turns % districts.spreads[labels]
+    labels = np.concatenate(_by_tile(quantizer, rows, lambda tile, rough, closest: rough.labels))
+    hashes = scramble(np.zeros(len(rows), np.int64) if keys is None else keys, 0)
+    picks = (hashes >> np.uint64(1)).astype(np.int64) % quantizer.spreads[labels]
+    return quantizer.first_shards[labels] + picks
 
 
-def visits(
-    districts: Districts, rows: Floats, homes: Any, leeways: Any, shard_leeways: Any = 0.0
-) -> Places:
-    """(2, v) rows and the other shards whose gap is below the row's leeway or the shard's."""
-    if districts.shards == 1 or not len(rows):
+def useful_gaps(bounds: Floats) -> Doubles:
+    """The largest gap at which a shard can hold a row within each of these distances."""
+    return bounds * np.float64(GAP_PER_DISTANCE)
+
+
+def shards_to_probe(
+    quantizer: CoarseQuantizer, rows: Floats, owners: Any, max_gaps: Any, shard_max_gaps: Any = 0.0
+) -> Positions:
+    """(2, pairs): each row with each shard, its owner apart, whose gap is below the row's max gap.
+
+    A shard can also draw rows to itself, up to its own entry of `shard_max_gaps`.
+    """
+    shards = quantizer.shard_count
+    if shards == 1 or not len(rows):
         return np.empty((2, 0), np.int32)
-    homes, leeways = np.broadcast_to(homes, len(rows)), np.array(leeways, np.float64)
-    by_shard = np.broadcast_to(shard_leeways, districts.shards).astype(np.float64)
-    firsts, groups = np.unique(districts.firsts, return_inverse=True)
+    owners, max_gaps = np.broadcast_to(owners, len(rows)), np.array(max_gaps, np.float64)
+    by_shard = np.broadcast_to(shard_max_gaps, shards).astype(np.float64)
+    # Shards that share a centroid form a group, which is probed as a whole.
+    firsts, groups = np.unique(quantizer.first_shards, return_inverse=True)
     floors = np.maximum.reduceat(by_shard, firsts)[groups]
-    spreads = np.diff(firsts, append=districts.shards)
 
-    def pairs(tile: slice, seen: Sightings, closest: NDArray[np.float64]) -> Places:
+    def pairs(tile: slice, rough: CentroidDistances, closest: Doubles) -> Positions:
         wanted = np.zeros((len(closest), len(firsts)), np.bool_)
-        rough = rows[tile], districts.centroids, seen.distances, seen.slacks
-        _want(*rough, closest, leeways[tile], floors, groups, wanted)
-        if len(firsts) < districts.shards:
-            wanted = np.repeat(wanted, spreads, axis=1)
-        wanted[np.arange(len(wanted)), homes[tile]] = False
-        who, to = np.divmod(np.flatnonzero(wanted), districts.shards)
-        return np.stack([who + tile.start, to]).astype(np.int32)
+        measured = rows[tile], quantizer.centroids, rough.distances, rough.slacks
+        _mark_groups(*measured, closest, max_gaps[tile], floors, groups, wanted)
+        if len(firsts) < shards:
+            wanted = np.repeat(wanted, np.diff(firsts, append=shards), axis=1)
+        wanted[np.arange(len(wanted)), owners[tile]] = False
+        row, shard = np.divmod(np.flatnonzero(wanted), shards)
+        return np.stack([row + tile.start, shard]).astype(np.int32)
 
-    return np.hstack(_by_tile(districts, rows, pairs))
+    return np.hstack(_by_tile(quantizer, rows, pairs))
 
 
-def _by_tile(districts: Districts, rows: Floats, step: Callable[..., Any]) -> list[Any]:
-    """Call a step with each tile, its sightings with true labels, and its true least distances."""
-    centroids = districts.centroids
+def _by_tile(quantizer: CoarseQuantizer, rows: Floats, step: Callable[..., Any]) -> list[Any]:
+    """Call `step(tile, rough distances with exact labels, exact least distances)` on each tile."""
+    centroids = quantizer.centroids
     grid = grid_for(np.concatenate([rows[:: 1 + len(rows) // _GRID_ROWS], centroids]))
-    signposts = Signposts.of(centroids, grid)
+    quantized = QuantizedCentroids(centroids, grid)
 
-    def look(tile: slice) -> Any:
-        seen = signposts.distances(rows[tile], round_rows(rows[tile], grid))
-        closest = np.empty(len(seen.labels))
-        _settle(rows[tile], centroids, seen.distances, seen.slacks, seen.labels, closest)
-        return step(tile, seen, closest)
+    def measure(tile: slice) -> Any:
+        rough = quantized.measure(rows[tile])
+        closest = np.empty(len(rough.labels))
+        _find_closest(rows[tile], centroids, rough.distances, rough.slacks, rough.labels, closest)
+        return step(tile, rough, closest)
 
-    return each(look, districts.tiles(len(rows)))
+    return each(measure, quantizer.tiles(len(rows)))
+
+
+def _bisect(members: Integers, centroids: NDArray[Any], loads: NDArray[Any]) -> list[Integers]:
+    """Halve a group across its longest axis until each part fits a shard or is one centroid."""
+    load = loads[members].sum()
+    if load <= _MAX_LOAD or len(members) == 1:
+        return [members]
+    centred = centroids[members] - centroids[members].mean(axis=0)
+    along = centred @ centred[np.abs(centred).sum(axis=1).argmax()]
+    for _ in range(8):  # power iteration
+        along = centred @ (centred.T @ (along / np.abs(along).max()))
+    members = members[np.argsort(along, kind="stable")]
+    parts = max(2, round(load))
+    cut = 1 + np.abs(np.cumsum(loads[members])[:-1] - load * (parts // 2) / parts).argmin()
+    return _bisect(members[:cut], centroids, loads) + _bisect(members[cut:], centroids, loads)
 
 
 @row_kernel
-def _apart(rows: Floats, i: int, centroids: Floats, j: int) -> float:
+def _exact_distance(rows: Floats, i: int, centroids: Floats, j: int) -> float:
     total = 0.0
     for column in range(rows.shape[1]):
         total += (np.float64(rows[i, column]) - np.float64(centroids[j, column])) ** 2
@@ -89,43 +132,44 @@ def _apart(rows: Floats, i: int, centroids: Floats, j: int) -> float:
 
 
 @kernel
-def _settle(
+def _find_closest(
     rows: Floats,
     centroids: Floats,
     rough: Floats,
     slacks: Floats,
-    labels: Places,
-    closest: NDArray[np.float64],
+    labels: Positions,
+    closest: Doubles,
 ) -> None:
     for i in range(len(rows)):
-        limit = np.float32((rough[i, labels[i]] + 2.0 * slacks[i]) * (1 + _LAST_DIGITS))
+        limit = np.float32((rough[i, labels[i]] + 2.0 * slacks[i]) * (1 + _ROUNDING))
         closest[i] = np.inf
         for j in range(len(centroids)):
             if not rough[i, j] > limit:
-                found = _apart(rows, i, centroids, j)
+                found = _exact_distance(rows, i, centroids, j)
                 if found < closest[i]:
                     closest[i], labels[i] = found, j
 
 
 @kernel
-def _want(
+def _mark_groups(
     rows: Floats,
     centroids: Floats,
     rough: Floats,
     slacks: Floats,
-    closest: NDArray[np.float64],
-    leeways: NDArray[np.float64],
-    floors: NDArray[np.float64],
+    closest: Doubles,
+    max_gaps: Doubles,
+    floors: Doubles,
     groups: Integers,
     wanted: NDArray[np.bool_],
 ) -> None:
+    """A centroid is measured exactly only where its rough distance leaves the answer open."""
     widest = floors.max()
     for i in range(len(rows)):
-        limit = np.float32((closest[i] + max(leeways[i], widest) + slacks[i]) * (1 + _LAST_DIGITS))
+        limit = np.float32((closest[i] + max(max_gaps[i], widest) + slacks[i]) * (1 + _ROUNDING))
         for j in range(len(centroids)):
             if rough[i, j] > limit or wanted[i, groups[j]]:
                 continue
-            leeway, gap = max(leeways[i], floors[j]), rough[i, j] - closest[i]
-            if not abs(gap - leeway) > slacks[i] + _LAST_DIGITS * rough[i, j]:
-                gap = _apart(rows, i, centroids, j) - closest[i]
-            wanted[i, groups[j]] = gap < leeway
+            max_gap, gap = max(max_gaps[i], floors[j]), rough[i, j] - closest[i]
+            if not abs(gap - max_gap) > slacks[i] + _ROUNDING * rough[i, j]:
+                gap = _exact_distance(rows, i, centroids, j) - closest[i]
+            wanted[i, groups[j]] = gap < max_gap
