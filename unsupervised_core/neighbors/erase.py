@@ -14,18 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.neighbors.kernels import cells
-from unsupervised_core.neighbors.kernels.records import Queries
+from unsupervised_core.engine.tasks import Executor
+from unsupervised_core.neighbors.graph import build_graph
+from unsupervised_core.neighbors.index import IndexFolders, IndexSpec
+from unsupervised_core.neighbors.kernels.cells import update_shard
+from unsupervised_core.neighbors.records import StoredGraph, StoredIndex, StoredShard
 from unsupervised_core.neighbors.search import search
-from unsupervised_core.neighbors.tasks import shards as homes
-from unsupervised_core.neighbors.tasks import stored
-from unsupervised_core.neighbors.tasks.layout import Layout
-from unsupervised_core.neighbors.tasks.stored import Graph
+from unsupervised_core.neighbors.tables import FileShard, read_quantizer
 from unsupervised_core.store.files import SCRATCH, Files
-from unsupervised_core.store.integrity import listed
-from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.shards import StoredIndex, StoredShard
+from unsupervised_core.store.manifest import Manifest, listed_files
 from unsupervised_core.types import StoredFile
 
 _LIST_COLUMNS = ("distances", "neighbor_keys", "neighbor_ids")
@@ -40,22 +37,23 @@ class IndexEraser:
     keys: frozenset[int]  # of the items to erase
     name: str  # of the folders for new files
     rewritten: dict[str, StoredFile]  # what has become of each file, by path; filled in here too
-    _graphs: dict[Hashable, Graph] = field(default_factory=dict)
+    _graphs: dict[Hashable, StoredGraph] = field(default_factory=dict)
 
-    def erase(self, manifest: Manifest, features: Sequence[StoredFile]) -> Graph:
+    def erase(self, manifest: Manifest, features: Sequence[StoredFile]) -> StoredGraph:
         """The run's index and lists without the items, which the files `features` already lack."""
-        old = manifest.index, manifest.tables.get("neighbors", ())
+        index = manifest.section(StoredIndex)
+        old = index, manifest.tables.get("neighbors", ())
         if old not in self._graphs:  # Runs in which nothing changed share one graph.
-            masks = [self._erased_rows(shard.rows) for shard in manifest.index.shards]
+            masks = [self._erased_rows(shard.rows) for shard in index.shards]
             if any(len(mask) and mask.all() for mask in masks):  # No shard may be empty.
                 self._graphs[old] = self._rebuild(manifest, features)
             else:
-                self._graphs[old] = self._amend(manifest, masks)
+                self._graphs[old] = self._edit(manifest, masks)
         return self._graphs[old]
 
-    def _amend(self, manifest: Manifest, masks: Sequence[NDArray[np.bool_]]) -> Graph:
-        old = manifest.index
-        shards = tuple(self._shard(manifest, number, mask) for number, mask in enumerate(masks))
+    def _edit(self, manifest: Manifest, masks: Sequence[NDArray[np.bool_]]) -> StoredGraph:
+        old, seed = manifest.section(StoredIndex), manifest.job["seed"]
+        shards = tuple(self._edit_shard(old, *it, seed) for it in enumerate(masks))
         rows = sum(shard.rows.rows for shard in shards)
         neighbors, growth = min(old.neighbors, rows - 1), old.growth - old.rows + rows
         index = replace(old, shards=shards, neighbors=neighbors, growth=growth)
@@ -63,29 +61,29 @@ class IndexEraser:
         refilled = [self._refill(index, shard, file) for shard, file in tables]
         radii = tuple(max(was, new) for was, (_, new) in zip(old.radii, refilled, strict=True))
         files = tuple(file for file, _ in refilled)
-        return Graph(replace(index, radii=radii), files, manifest.counts.recall)
+        return StoredGraph(replace(index, radii=radii), files, manifest.counts.recall)
 
-    def _rebuild(self, manifest: Manifest, features: Sequence[StoredFile]) -> Graph:
-        job, index, folder = manifest.job, manifest.index, f"{self.name}/{manifest.run}"
-        folders = f"segments/{folder}/index", f"segments/{folder}/neighbors", f"{SCRATCH}/{folder}"
-        settings = stored.Settings(
-            index.dims, index.metric, job["neighbors"], job["recall"], job["seed"]
-        )
-        site = stored.Site(self.after, *folders)
-        graph = stored.build_graph(Crew("sync"), site, settings, [it for it in features if it.rows])
-        self.rewritten.update({it.path: it for it in (*graph.tables, *listed(graph.index))})
+    def _rebuild(self, manifest: Manifest, features: Sequence[StoredFile]) -> StoredGraph:
+        job, index = manifest.job, manifest.section(StoredIndex)
+        folder, rows = f"{self.name}/{manifest.run}", sum(file.rows for file in features)
+        spec = IndexSpec(rows, index.dims, index.metric, job["neighbors"], job["recall"], job["seed"])
+        shards, lists = f"segments/{folder}/index", f"segments/{folder}/neighbors"
+        folders = IndexFolders(self.after, shards, f"{SCRATCH}/{folder}", lists=lists)
+        filled = [file for file in features if file.rows]
+        graph = build_graph(Executor(scheduler="sync"), spec, folders, filled)
+        self.rewritten.update({it.path: it for it in (*graph.tables, *listed_files(graph.index))})
         return graph
 
-    def _shard(self, manifest: Manifest, number: int, erased: NDArray[np.bool_]) -> StoredShard:
+    def _edit_shard(self, index: StoredIndex, number: int, erased: NDArray[np.bool_], seed: int) -> StoredShard:
         """The cells' centroids and radii are computed again, since they reflect the erased rows."""
-        index, old = manifest.index, manifest.index.shards[number]
+        old = index.shards[number]
         if old.rows.path not in self.rewritten and erased.any():
-            filed = homes.FiledShard(self.before, old)
-            none = Queries(np.empty((0, index.dims), np.float32), np.empty(0, np.int64))
-            new = cells.amend(filed.load(), ~erased, none, index.neighbors, manifest.job["seed"])
-            names = filed.names().filter(~erased).take(new.order)
-            folder = posixpath.dirname(old.rows.path)
-            written = homes.file(self.after, folder, number, new.shard, names).stored
+            file = FileShard(self.before, old)
+            shard = file.load()
+            shard, order = update_shard(shard, ~erased, shard.as_queries([]), index.neighbors, seed)
+            folders = IndexFolders(self.after, posixpath.dirname(old.rows.path), scratch="")
+            payload = file.payload().filter(~erased).take(order)
+            written = FileShard.write(folders, number, shard, payload).stored
             self.rewritten.update({old.rows.path: written.rows, old.cells.path: written.cells})
         rows = self.rewritten.setdefault(old.rows.path, old.rows)
         return StoredShard(rows, self.rewritten.get(old.cells.path, old.cells))
@@ -123,10 +121,10 @@ class IndexEraser:
         self, index: StoredIndex, shard: StoredShard, short: pa.Table
     ) -> dict[int, dict[str, Any]]:
         """Full lists, by key, for rows that lost a neighbour. Their other neighbours all stay."""
-        filed = homes.FiledShard(self.after, shard)
-        points = filed.points(pc.index_in(short["key"], filed.names()["key"]).to_numpy())
-        origin = Layout.read(self.after, index).space.origin
-        hits = search(self.after, index, points + origin, index.neighbors + 1)
+        file = FileShard(self.after, shard)
+        vectors = file.vectors(pc.index_in(short["key"], file.payload()["key"]).to_numpy())
+        space, _ = read_quantizer(self.after, index)
+        hits = search(self.after, index, vectors + space.origin, index.neighbors + 1)
         found = zip(hits.distances.tolist(), hits.keys.tolist(), hits.ids, strict=True)
         updates = {}
         for row, near in zip(short.to_pylist(), found, strict=True):

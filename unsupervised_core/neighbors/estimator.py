@@ -10,33 +10,50 @@ from sklearn.utils.validation import check_is_fitted
 
 from unsupervised_core.engine.validation import checked_rows, seed_of
 from unsupervised_core.errors import InputError
-from unsupervised_core.neighbors.tasks.in_memory import HeldIndex
+from unsupervised_core.neighbors.index import IVFIndex, executor_for
+from unsupervised_core.numerics.threads import threads
+from unsupervised_core.engine.arrays import thread_count
+from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.types import Floats, Integers, Metric
 
 
 class NeighborIndex(BaseEstimator):
-    """Nearest neighbours among the rows of a NumPy or Dask array.
+    """Approximate nearest neighbours among the rows of a NumPy or Dask array.
 
-    Under a Dask client, the shards of a Dask array stay on the workers.
+    It is a sharded IVF index that calibrates itself: it probes as far as a sample of the rows shows
+    to be necessary for `recall`. Only the choice of neighbours is approximate. Distances are
+    float32 sums of the differences themselves, so they hold for near copies and at large offsets.
 
-    Parameters
-    ----------
-    n_neighbors : int
-    metric : "euclidean" or "cosine"
-        A cosine distance is 1 minus the cosine.
-    recall : float
-        The share of the true neighbours to find; 1 is exact. The index probes as far as a sample
-        shows to be necessary, and is exact by itself where that costs no more.
-    random_state : int, RandomState or None
+    Whatever `recall` says, the search is exact:
 
-    Attributes
-    ----------
-    recall_ : float
-        The recall for `n_neighbors`, measured on a sample against an exhaustive search.
-    n_samples_fit_ : int
+    - for up to 6,000 rows, or 8 times `n_neighbors`;
+    - in up to 8 dimensions, where it uses SciPy's k-d tree;
+    - where the rows fit one shard and the probes would cover over 40% of its cells;
+    - where the sample is too small to show that the target is met, as for 0.999.
+
+    Threads, workers and the array's chunks change no result. A NumPy array has larger shards than a
+    Dask array, so beyond one shard the two miss different neighbours. Under a Dask client, the
+    shards of a Dask array stay on the workers.
+
+    ```python
+    index = uc.NeighborIndex(n_neighbors=10, metric="cosine").fit(X)
+    distances, positions = index.kneighbors()  # of every row, itself left out
+    distances, positions = index.kneighbors(queries)  # of new rows
+    ```
+
+    Args:
+        n_neighbors: How many neighbours to find for each query.
+        metric: `"euclidean"`, or `"cosine"` for 1 minus the cosine.
+        recall: The share of the true neighbours to find. 1 is exact.
+        random_state: Seeds the samples and the cells: a number, a `RandomState` or `None`.
+
+    Attributes:
+        recall_ (float): The recall for `n_neighbors`, measured on a sample against an exact search.
+        n_samples_fit_ (int): The number of indexed rows.
     """
 
-    _index: HeldIndex
+    _index: IVFIndex
+    _executor: Executor
     n_samples_fit_: int
 
     def __init__(
@@ -60,9 +77,11 @@ class NeighborIndex(BaseEstimator):
         if not (isinstance(self.recall, Real) and 0 < self.recall <= 1):
             raise InputError(f"recall is {self.recall!r}. Give a share above 0 and at most 1.")
         X = checked_rows(self, X, reset=True, metric=self.metric)
-        self._index = HeldIndex.of(X, self.metric, k, self.recall, seed_of(self.random_state))
+        seed, self._executor = seed_of(self.random_state), executor_for(X)
+        with threads(thread_count()):
+            self._index = IVFIndex.of_array(X, self.metric, k, self.recall, seed)
         self.n_samples_fit_ = len(X)
-        self.recall_ = self._index.reach(min(k, len(X) - 1)).recall
+        self.recall_ = self._index.calibration(self._executor, self._index.spec.k).recall
         return self
 
     def kneighbors(
@@ -72,15 +91,18 @@ class NeighborIndex(BaseEstimator):
 
         They come nearest first, and equally near ones by position. Without X, the queries are the
         fitted rows, and none is its own neighbour. Where fewer than `n_neighbors` rows exist, the
-        arrays have fewer columns.
+        arrays have fewer columns. Where copies of one vector outgrow a shard, each lists the copies
+        in its own shard.
         """
         check_is_fitted(self)
         k = _checked_count(self.n_neighbors if n_neighbors is None else n_neighbors)
-        if X is None:
-            distances, positions = self._index.neighbors_of_rows(k)
-        else:
-            X = checked_rows(self, X, reset=False, metric=self._index.metric)
-            distances, positions = self._index.neighbors_of(X, k)
+        with threads(thread_count()):
+            if X is None:
+                distances, positions = self._index.knn_graph(self._executor, k)
+            else:
+                X = checked_rows(self, X, reset=False, metric=self._index.spec.metric)
+                found, distances = self._index.search(self._executor, X, min(k, self.n_samples_fit_))
+                positions = found["key"].to_numpy().reshape(distances.shape).copy()
         return (distances, positions) if return_distance else positions
 
 

@@ -1,27 +1,33 @@
-"""Build or update the index, and the table `neighbors`."""
+"""The stage `neighbors`: build or update the index, and the table `neighbors`."""
 
 from dataclasses import replace
 
-from unsupervised_core.context import Context, Draft
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.neighbors.tasks.stored import Graph, Settings, Site, build_graph
-from unsupervised_core.neighbors.tasks.update import update_graph
+from unsupervised_core.context import Context, RunState
+from unsupervised_core.engine.tasks import Executor
+from unsupervised_core.neighbors.graph import build_graph, update_graph
+from unsupervised_core.neighbors.index import IndexFolders, IndexSpec
+from unsupervised_core.neighbors.records import StoredGraph, StoredIndex
 
 
-def neighbors(context: Context, draft: Draft) -> Draft:
-    job, space, made = context.plan.job, context.space, draft.features
-    crew = Crew(progress=context.progress)
-    folders = space.shared("index"), space.shared("neighbors"), space.scratch("neighbors")
-    site = Site(space.files, *folders)
-    settings = Settings(made.dims, made.metric, job.neighbors, job.recall, job.seed)
-    if last := context.continued(made, "neighbors", "recall", "seed"):
-        graph = Graph(last.index, last.tables.get("neighbors", ()), last.counts.recall)
-        graph = update_graph(crew, site, settings, graph, last.segments, draft.segments)
+def neighbors(context: Context, state: RunState) -> RunState:
+    job, workspace, features = context.plan.job, context.workspace, state.features
+    executor, vectors = Executor(context.progress), [it.features for it in state.segments]
+    rows = sum(file.rows for file in vectors)
+    spec = IndexSpec(rows, features.dims, features.metric, job.neighbors, job.recall, job.seed)
+    folders = IndexFolders(
+        workspace.files,
+        shards=workspace.shared_path("index"),
+        scratch=workspace.scratch_path("neighbors"),
+        lists=workspace.shared_path("neighbors"),
+    )
+    if last := context.continued(features, "neighbors", "recall", "seed"):
+        lists = last.tables.get("neighbors", ())
+        graph = StoredGraph(last.section(StoredIndex), lists, last.counts.recall)
+        graph = update_graph(executor, spec, folders, graph, last.segments, state.segments)
     else:
-        graph = build_graph(crew, site, settings, [it.features for it in draft.segments])
+        graph = build_graph(executor, spec, folders, vectors)
     return replace(
-        draft,
-        index=graph.index,
-        tables={**draft.tables, **({"neighbors": graph.tables} if job.neighbors else {})},
-        counts=replace(draft.counts, recall=graph.recall),
+        state.with_sections(graph.index),
+        tables={**state.tables, **({"neighbors": graph.tables} if job.neighbors else {})},
+        counts=replace(state.counts, recall=graph.recall),
     )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unsupervised_core.numerics.distances import from_euclidean, to_unit_float64
 from unsupervised_core.numerics.pairwise import PairwiseDistances
 from unsupervised_core.numerics.threads import each, spans
 from unsupervised_core.types import Doubles, Floats, Integers, Metric
@@ -54,6 +55,11 @@ class IndexSpace:
         each(convert, spans(len(vectors), 1 + _TILE_VALUES // vectors.shape[1]))
         return rows
 
+    def to_metric(self, distances: Floats) -> Floats:
+        """Distances in this space as users see them. `to_euclidean` undoes it to the last bit."""
+        reported = from_euclidean(distances, self.metric)
+        return np.minimum(reported, 2) if self.metric == "cosine" else reported
+
 
 @dataclass(frozen=True)
 class CoarseQuantizer:
@@ -88,9 +94,5 @@ class CoarseQuantizer:
         return spans(rows, max(64, _TILE_DISTANCES // max(*self.centroids.shape, self.shard_count)))
 
 
-def _widen(rows: NDArray[Any], metric: Metric) -> NDArray[np.float64]:
-    wide = rows.astype(np.float64, order="C")
-    if metric == "cosine":
-        lengths = np.sqrt(np.einsum("ij,ij->i", wide, wide))
-        wide *= (1 / np.where(lengths > 0, lengths, 1))[:, None]
-    return wide
+def _widen(rows: NDArray[Any], metric: Metric) -> Doubles:
+    return to_unit_float64(rows) if metric == "cosine" else rows.astype(np.float64, order="C")

@@ -1,182 +1,214 @@
-"""Build an index: draw a sample, lay out the shards, send each row to its own, cut the cells."""
+"""Build an index in three passes: sample the rows, shuffle them to their shards, and make cells.
+
+The coarse quantizer is trained on the sample. Samples are drawn by a hash of each row's key, so the
+way in which the input is cut into parts makes no difference.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.engine.shuffle import Post
-from unsupervised_core.engine.tasks import call, share
-from unsupervised_core.neighbors.kernels import calibration as reach
-from unsupervised_core.neighbors.kernels import cells
-from unsupervised_core.neighbors.kernels import kd_tree as tree
-from unsupervised_core.neighbors.kernels import routing as routes
-from unsupervised_core.neighbors.kernels.coarse_quantizer import Districts
-from unsupervised_core.neighbors.kernels.packing import pack
-from unsupervised_core.neighbors.kernels.records import Queries
-from unsupervised_core.neighbors.kernels.space import Space
-from unsupervised_core.neighbors.tasks import calibration as surveys
-from unsupervised_core.neighbors.tasks.layout import Layout
-from unsupervised_core.numerics.hash_sampling import lots
-from unsupervised_core.store.shards import from_points, to_points
-from unsupervised_core.types import Integers, Metric
+from unsupervised_core.engine.shuffle import FileShuffle, MemoryShuffle, Shuffle
+from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.neighbors.kernels.cells import build_shard, train_centroids
+from unsupervised_core.neighbors.kernels.coarse_quantizer import CoarseQuantizer, IndexSpace
+from unsupervised_core.neighbors.kernels.routing import group_into_shards, owning_shards
+from unsupervised_core.neighbors.kernels.shard import QueryBatch, Shard
+from unsupervised_core.neighbors.tables import FileShard, IndexFolders
+from unsupervised_core.numerics.hash_sampling import hash_uniform
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.store.arrays import from_blobs, to_blobs, to_matrix
+from unsupervised_core.store.files import Files
+from unsupervised_core.types import Doubles, Floats, Integers, Metric, StoredFile
 
-# A shard's rows and their neighbour lists. A task needs about four times as much at its peak.
-SHARD_BYTES = 96 << 20
-_SHARD_ROWS = (1024, 1 << 18)  # above, comparing a query with every centroid would cost too much
-# Finer districts mean fewer needless visits, but every row meets every district. So a shard gets
-# the most that one of these allows: so many for each shard, up to so many in all.
-_DISTRICTS = ((48, 1024), (12, 4096), (2, 1 << 30))
-_DISTRICT_ROWS = 128  # at least
-# The rows that train a district. One task holds them all, so very many districts get fewer each.
+_DEFAULT_K = 10  # An index without lists is calibrated for searches of so many neighbours.
+# More coarse centroids mean fewer needless probes of other shards, but every row is compared with
+# all of them. An index gets the most that one of these allows: (for each shard, in all).
+_COARSE_CENTROIDS = ((48, 1024), (12, 4096), (2, 1 << 30))
+_MIN_ROWS_PER_CENTROID = 128
+# Rows that train each coarse centroid. One task holds them all, so very many centroids get fewer.
 _TRAINING_ROWS, _TRAINING_BYTES = (16, 48), 160 << 20
-_EXACT_ROWS = 6000
 _ORIGIN_ROWS = 256  # enough to tell an offset from a spread
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A part of the input."""
+class IndexRows:
+    """One part of the rows to index, or to search for."""
 
-    names: pa.Table  # `key`, and `id` if the rows have one
+    payload: pa.Table  # `key`, and any other columns that are to come back with a row
     vectors: NDArray[Any]  # (n, d)
 
 
+ReadPart = Callable[[Any], IndexRows]
+
+
 @dataclass(frozen=True)
-class Request:
-    """What to build."""
+class IndexSpec:
+    """What to build, and the sizes that follow from it."""
 
     rows: int
     dims: int
     metric: Metric
-    neighbors: int
+    neighbors: int  # to list for each row; 0 for only the index
+    recall: float  # the target
     seed: int
-    shard_bytes: int
+    # These are fields so that the client's sizes travel to the workers.
+    shard_bytes: int = field(default_factory=lambda: SIZES.shard_bytes)
+    min_shard_rows: int = field(default_factory=lambda: SIZES.min_shard_rows)
+
+    @property
+    def k(self) -> int:
+        return min(self.neighbors or _DEFAULT_K, self.rows - 1)
 
     @property
     def shard_rows(self) -> int:
-        rows = self.shard_bytes // (4 * self.dims + 24 * self.neighbors + 64)
-        return int(np.clip(rows, *_SHARD_ROWS))
+        rows = self.shard_bytes // (4 * self.dims + 24 * self.k + 64)  # vector, list and payload
+        return int(np.clip(rows, self.min_shard_rows, SIZES.max_shard_rows))
 
     @property
     def shards(self) -> int:
+        """How many are planned. Uneven data may get a few more or fewer."""
         count = -(-self.rows // self.shard_rows)
         return count + count % 2 * (count > 1)  # so that two workers end each step together
 
     @property
-    def districts(self) -> int:
+    def coarse_centroids(self) -> int:
         if self.shards == 1:
             return 0
-        wanted = max(min(each * self.shards, most) for each, most in _DISTRICTS)
-        return min(wanted, self.rows // _DISTRICT_ROWS)
+        wanted = max(min(each * self.shards, most) for each, most in _COARSE_CENTROIDS)
+        return min(wanted, self.rows // _MIN_ROWS_PER_CENTROID)
 
     @property
     def training_rows(self) -> int:
-        fewest, most = (each * self.districts for each in _TRAINING_ROWS)
+        fewest, most = (each * self.coarse_centroids for each in _TRAINING_ROWS)
         return int(np.clip(_TRAINING_BYTES // (4 * self.dims), fewest, most))
 
 
 @dataclass(frozen=True)
-class Index:
-    request: Request
-    layout: Layout
-    shared_layout: Any  # the same, as tasks get it
-    shards: Sequence[Any]  # what `Crew.run` gave for each
+class MemoryShard:
+    """A shard in the memory of a worker or of this process. Its payload is its keys."""
+
+    shard: Shard
+
+    def load(self) -> Shard:
+        return self.shard
+
+    def payload(self, positions: Integers | None = None) -> pa.Table:
+        keys = self.shard.keys
+        return pa.table({"key": keys if positions is None else keys[positions]})
+
+    def vectors(self, positions: Integers) -> Floats:
+        return self.shard.vectors[positions]
+
+    def __sizeof__(self) -> int:
+        """Dask decides by this what to move and what to spill."""
+        return sum(array.nbytes for array in vars(self.shard).values())
 
 
-def build(
-    crew: Crew,
-    post: Post,
+def read_features(files: Files, features: Sequence[StoredFile]) -> IndexRows:
+    table = pa.concat_tables(files.read_table(file, ["key", "id", "vector"]) for file in features)
+    return IndexRows(table.select(["key", "id"]), to_matrix(table["vector"]))
+
+
+def shuffle_in(folders: IndexFolders | None, name: str) -> Shuffle:
+    """An index in files shuffles through scratch files, so workers hold nothing between tasks."""
+    return FileShuffle(folders.files, f"{folders.scratch}/{name}") if folders else MemoryShuffle()
+
+
+def build_shards(
+    executor: Executor,
+    spec: IndexSpec,
     parts: Sequence[Any],
-    read: Callable[[Any], Rows],
-    shelve: Callable[..., Any],
-    request: Request,
-) -> Index:
-    """Index the rows that `read` gives for each part. How they are parted makes no difference."""
-    samples = [call(_draw, read, part, request) for part in parts]
-    samples = crew.run(samples, "Sampling for the index", "parts")
-    shared = crew.leave(call(_lay_out, request, *samples))
-    [layout] = crew.fetch([shared])
-    count = layout.districts.shards
-    tasks = [call(send, post, read, part, at, shared) for at, part in enumerate(parts)]
-    mail = post.deliver(crew, crew.run(tasks, "Sorting into shards", "parts"), count)
-    tasks = [call(_arrange, post, mail[at], at, shelve, request) for at in range(count)]
-    return Index(request, layout, shared, crew.run(tasks, "Building the index"))
+    read: ReadPart,
+    folders: IndexFolders | None,
+) -> tuple[IndexSpace, CoarseQuantizer, list[Any]]:
+    """Each shard is a `FileShard` or, without folders, a `MemoryShard`, as `persist` returns it."""
+    samples = [call(_sample_part, read, part, spec) for part in parts]
+    samples = executor.persist(samples, "Sampling for the index", unit="parts")
+    [(space, quantizer)] = executor.compute([call(_train_quantizer, spec, *samples)])
+    shuffle = shuffle_in(folders, "rows")
+    by_shard = shuffle_to_shards(executor, shuffle, parts, read, space, quantizer)
+    tasks = [call(_build_shard, shuffle, *it, spec, folders) for it in enumerate(by_shard)]
+    return space, quantizer, executor.persist(tasks, "Building the index", unit="shards")
 
 
-def is_small(rows: int, k: int) -> bool:
-    """Whether a survey and probes would cost what an exact search does."""
-    return rows <= max(_EXACT_ROWS, 8 * k)
+def shuffle_to_shards(
+    executor: Executor,
+    shuffle: Shuffle,
+    parts: Sequence[Any],
+    read: ReadPart,
+    space: IndexSpace,
+    quantizer: CoarseQuantizer,
+) -> list[Any]:
+    """For each shard, the shuffle's handle of the rows that it owns: payload, `to` and `point`."""
+    shared = [share(it) for it in (shuffle, read, space, quantizer)]
+    tasks = [call(_route_part, *shared, number, part) for number, part in enumerate(parts)]
+    written = executor.persist(tasks, "Sorting into shards", unit="parts")
+    return shuffle.route(executor, written, quantizer.shard_count)
 
 
-def measure_reach(crew: Crew, index: Index, k: int, recall: float) -> reach.Reach:
-    """How far a query must probe to find this share of its k nearest."""
-    request = index.request
-    if recall == 1 or is_small(request.rows, k) or tree.suits(request.dims):
-        return reach.EXACT
-    draw, districts = surveys.Draw(request.rows, request.seed), share(index.shared_layout).districts
-    tasks = [call(surveys.begin, shard, at, k, draw) for at, shard in enumerate(index.shards)]
-    survey = surveys.finish(
-        crew, index.shards, districts, crew.run(tasks, "Sampling neighbours"), k
-    )
-    return crew.fetch([call(reach.choose, survey, districts, recall)])[0]
+def _sample_ranks(keys: Integers, spec: IndexSpec) -> Doubles:
+    """(2, n) from 0 to 1. Rows with a low first set the origin, and with a low second train.
 
-
-def _lots(keys: Integers, request: Request) -> NDArray[np.float64]:
-    """(2, n) shares: a row with a low first lot sets the origin, with a low second the districts.
-
-    The survey's lots are independent of the second. Districts suit the rows that they were trained
-    on in their own way, so more or fewer of those than their share would misjudge the recall.
+    The second is independent of the sample that calibrates the recall. Centroids suit their own
+    training rows especially well, so more or fewer of those than their share would bias it.
     """
-    return np.stack([lots(keys, request.seed + turn) for turn in (0, 2)])
+    return np.stack([hash_uniform(keys, spec.seed + offset) for offset in (0, 2)])
 
 
-def _draw(read: Callable[[Any], Rows], part: Any, request: Request) -> Queries:
-    """The rows with a low lot: somewhat more than are needed, and all of a few."""
+def _sample_part(read: ReadPart, part: Any, spec: IndexSpec) -> QueryBatch:
+    """Somewhat more rows than are needed, so that chance does not leave too few."""
     rows = read(part)
-    keys = rows.names["key"].to_numpy()
-    wanted = np.array([[_ORIGIN_ROWS], [request.training_rows]])
-    drawn = (_lots(keys, request) <= (1.1 * wanted + 100) / request.rows).any(axis=0)
-    return Queries(rows.vectors[drawn], keys[drawn])
+    keys = rows.payload["key"].to_numpy()
+    wanted = np.array([[_ORIGIN_ROWS], [spec.training_rows]])
+    drawn = (_sample_ranks(keys, spec) <= (1.1 * wanted + 100) / spec.rows).any(axis=0)
+    return QueryBatch(rows.vectors[drawn], keys[drawn])
 
 
-def _lay_out(request: Request, *samples: Queries) -> Layout:
+def _train_quantizer(spec: IndexSpec, *samples: QueryBatch) -> tuple[IndexSpace, CoarseQuantizer]:
     keys = np.concatenate([sample.keys for sample in samples])
     vectors = np.concatenate([sample.vectors for sample in samples])
-    central, training = np.argsort(_lots(keys, request), axis=1)
-    space = Space.around(vectors[central[:_ORIGIN_ROWS]], request.metric)
-    districts = Districts.single(request.dims)
-    if request.districts:
-        rows = space.embed(vectors[training[: request.training_rows]])
-        del vectors
-        centroids = cells.train(rows, np.arange(len(rows)), request.districts)
-        districts = pack(centroids, rows, request.shards)
-    return Layout(space, districts)
-
-
-def send(post: Post, read: Callable[[Any], Rows], part: Any, number: int, layout: Layout) -> Any:
-    """Post a part's rows to their shards."""
-    rows = read(part)
-    vectors = layout.space.embed(rows.vectors)
-    homes = routes.homes(layout.districts, vectors, rows.names["key"].to_numpy())
-    table = rows.names.append_column("to", pa.array(homes.astype(np.int32)))
-    table = table.append_column("point", to_points(vectors))
-    return post.send(f"rows-{number}", table, layout.districts.shards)
-
-
-def _arrange(
-    post: Post, mail: Any, number: int, shelve: Callable[..., Any], request: Request
-) -> Any:
-    table = post.open(mail)
-    assert table is not None, "every shard was laid out around rows of the sample"
-    names, vectors = table.drop_columns(["to", "point"]), from_points(table["point"])
-    del table
-    arranged = cells.arrange(vectors, names["key"].to_numpy(), request.neighbors, request.seed)
+    for_origin, for_training = np.argsort(_sample_ranks(keys, spec), axis=1)
+    space = IndexSpace.fit(vectors[for_origin[:_ORIGIN_ROWS]], spec.metric)
+    if not spec.coarse_centroids:
+        return space, CoarseQuantizer.single_shard(spec.dims)
+    rows = space.transform(vectors[for_training[: spec.training_rows]])
     del vectors
-    return shelve(number, arranged.shard, names.take(arranged.order))
+    centroids = train_centroids(rows, np.arange(len(rows)), spec.coarse_centroids)
+    return space, group_into_shards(centroids, rows, spec.shards)
+
+
+def _route_part(
+    shuffle: Shuffle,
+    read: ReadPart,
+    space: IndexSpace,
+    quantizer: CoarseQuantizer,
+    number: int,
+    part: Any,
+) -> Any:
+    rows = read(part)
+    vectors = space.transform(rows.vectors)
+    owners = owning_shards(quantizer, vectors, rows.payload["key"].to_numpy())
+    table = rows.payload.append_column("to", pa.array(owners.astype(np.int32)))
+    table = table.append_column("point", to_blobs(vectors))
+    return shuffle.write(f"rows-{number}", table, quantizer.shard_count)
+
+
+def _build_shard(
+    shuffle: Shuffle, number: int, rows: Any, spec: IndexSpec, folders: IndexFolders | None
+) -> FileShard | MemoryShard:
+    table = shuffle.read(rows)
+    assert table is not None, "every shard owns some rows of the training sample"
+    payload, vectors = table.drop_columns(["to", "point"]), from_blobs(table["point"])
+    del table
+    shard, order = build_shard(vectors, payload["key"].to_numpy(), spec.k, spec.seed)
+    del vectors
+    if folders is None:
+        return MemoryShard(shard)
+    return FileShard.write(folders, number, shard, payload.take(order))

@@ -1,6 +1,9 @@
-"""Bring a stored index and its lists up to date, or build them anew where that is better."""
+"""Apply insertions, deletions and renames to a stored index and its lists.
 
-from __future__ import annotations
+The inserted rows are shuffled to their shards, and each shard then has the three tasks of
+`update_shard`. Those also search a fresh sample of all rows exactly. The stored lists are compared
+with its true neighbours, which gives the recall that the run reports, and a new probe radius.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,152 +11,138 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.engine.tasks import call, share
-from unsupervised_core.neighbors.kernels import calibration as reach
-from unsupervised_core.neighbors.kernels.probe_radius import Plan
-from unsupervised_core.neighbors.tasks import build, lists, stored
-from unsupervised_core.neighbors.tasks import calibration as surveys
-from unsupervised_core.neighbors.tasks import update_shard as amend
-from unsupervised_core.neighbors.tasks.difference import Arrivals, Difference, compare
-from unsupervised_core.neighbors.tasks.layout import Layout
-from unsupervised_core.neighbors.tasks.stored import Graph, Settings, Site
-from unsupervised_core.neighbors.tasks.update_shard import Departure, Home, Night
+from unsupervised_core.engine.shuffle import FileShuffle
+from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.neighbors.kernels import calibration
+from unsupervised_core.neighbors.kernels.calibration import RecallSample
+from unsupervised_core.neighbors.kernels.probe_radius import SearchPlan
+from unsupervised_core.neighbors.records import StoredGraph
+from unsupervised_core.neighbors.tables import IndexFolders, ListsFile, read_quantizer
+from unsupervised_core.neighbors.tasks import update_shard
+from unsupervised_core.neighbors.tasks.build import (
+    IndexRows,
+    IndexSpec,
+    read_features,
+    shuffle_to_shards,
+)
+from unsupervised_core.neighbors.tasks.calibration import complete_sample, route_sample
+from unsupervised_core.neighbors.tasks.diff import IndexDiff
+from unsupervised_core.neighbors.tasks.update_shard import ShardUpdate, UpdatePlan
+from unsupervised_core.numerics.distances import to_euclidean
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import Segment
-from unsupervised_core.store.shards import StoredIndex
+from unsupervised_core.types import Doubles, Integers, Metric, StoredFile
 
-# In units of what a build spends on a row: a new row, and all rows whatever changed. A row that has
-# lost a neighbour costs about one.
-_NEW_ROW_COST, _FIXED_COST = 5, 0.25
-_NOTICE_BYTES = 128 << 20  # every task holds the notice
-_RESIZED = 2  # the districts and the number of shards suit an index within this factor of its size
-# For the sake of memory, a shard may have this many times the usual rows, or those of the largest
-# that the build made: very many shards come out uneven.
-_OVER_USUAL, _OVER_LARGEST = 1.5, 1.1
-# Smaller than a build's margin, which one survey pays for: this one must hold night after night.
+# For the sake of memory, a shard may grow to this many times the planned rows, or to that many
+# times the largest that the build made: very many shards come out uneven.
+_MAX_OVER_PLANNED, _MAX_OVER_LARGEST = 1.5, 1.1
+# Smaller than a build's margin, which is paid for once: this one must hold run after run.
 _STANDARD_ERRORS = 1.5
-_FIRST_NIGHTLY_LOT = 3  # the seeds before it are a build's
+_BUILD_SEEDS = 3  # A build draws its samples with the job's seed and the next two.
+_TIE = 1e-6  # two kernels may differ in the last digit of one distance
 
 
-def update_graph(
-    crew: Crew,
-    site: Site,
-    settings: Settings,
-    last: Graph,
-    before: Sequence[Segment],
-    after: Sequence[Segment],
-) -> Graph:
-    """Turn the graph of the segments `before`, which has these settings, into that of `after`."""
-    difference = compare(crew, site.files, before, after)
-    if difference is None:
-        return last
-    request = settings.request(last.index.rows + difference.came - difference.left)
-    if _is_worth_updating(last.index, difference, request, settings.neighbors):
-        if graph := _updated(crew, site, last, difference, request):
-            return graph
-        for folder in (site.index, site.table, site.scratch):
-            site.files.remove(folder)
-    return stored.build_graph(crew, site, settings, [segment.features for segment in after])
-
-
-def _is_worth_updating(
-    index: StoredIndex, difference: Difference, request: build.Request, listed: int
-) -> bool:
-    cost = _NEW_ROW_COST * difference.came + listed * difference.left
-    return (
-        not build.is_small(request.rows, request.neighbors)
-        and request.neighbors == index.neighbors
-        and cost <= (1 - _FIXED_COST) * request.rows
-        and 1 / _RESIZED <= request.rows / (index.rows - index.growth) <= _RESIZED
-        and difference.notice_bytes <= _NOTICE_BYTES
-    )
-
-
-def _updated(
-    crew: Crew, site: Site, last: Graph, change: Difference, request: build.Request
-) -> Graph | None:
-    """None if a shard overflows or empties, or if the recall falls short."""
-    post, index, count = site.post, last.index, len(last.index.shards)
-    layout = Layout.read(site.files, index)
-    shared, read = share(layout), partial(_read, site.files)
-    tasks = [call(build.send, post, read, it, at, shared) for at, it in enumerate(change.arrivals)]
-    mail = post.deliver(
-        crew, crew.run(tasks, "Sorting into shards", "parts") if tasks else [], count
-    )
-    most = max(_OVER_USUAL * request.shard_rows, _OVER_LARGEST * index.largest)
-    if any(it.rows.rows + new.rows > most for it, new in zip(index.shards, mail, strict=True)):
+def apply_diff(
+    executor: Executor, spec: IndexSpec, folders: IndexFolders, last: StoredGraph, diff: IndexDiff
+) -> StoredGraph | None:
+    """Return None if a shard overflows or empties, or if the recall falls short of the target."""
+    index, count = last.index, len(last.index.shards)
+    shuffle = FileShuffle(folders.files, folders.scratch)
+    space, quantizer = read_quantizer(folders.files, index)
+    read = partial(_read_insertions, folders.files)
+    inserted = shuffle_to_shards(executor, shuffle, diff.insertions, read, space, quantizer)
+    most = max(_MAX_OVER_PLANNED * spec.shard_rows, _MAX_OVER_LARGEST * index.largest)
+    if any(it.rows.rows + new.rows > most for it, new in zip(index.shards, inserted, strict=True)):
         return None
 
-    plan = Plan(layout.space, layout.districts, index.neighbors, index.reach or np.inf)
-    # Each night has a sample of its own, and none has the one that the reach was fitted to.
-    draw = surveys.Draw(request.rows, request.seed + _FIRST_NIGHTLY_LOT + index.updates)
-    radii = layout.space.restore(np.array(index.radii, np.float32))
-    night = share(Night(site, plan, request.seed, draw if index.reach else None, radii))
-    notice = share(crew.leave(change.notice))
-    listed: Sequence[Any] = [*map(lists.Listed, last.tables, index.radii)] or [None] * count
-    homes = [Home(at, index.shards[at], listed[at]) for at in range(count)]
-    tasks = [call(amend.at_home, night, notice, *it) for it in zip(homes, mail, strict=True)]
-    outcomes = [share(it) for it in crew.run(tasks, "Updating the index")]
-    departures: list[Departure] = crew.fetch([it.mail for it in outcomes])
-    if not all(departures):
-        return None
+    search = SearchPlan(space, quantizer, index.neighbors, index.probe_radius)
+    # Each update has a sample of its own, and none has the one that the build calibrated on.
+    sample_seed = None if search.is_exact else spec.seed + _BUILD_SEEDS + index.updates
+    bounds = to_euclidean(np.array(index.radii, np.float32), index.metric)
+    plan = share(UpdatePlan(spec, folders, shuffle, search, sample_seed, bounds))
+    shared = plan, share(executor.persist([diff.edits])[0])
+    lists: Sequence[Any] = [*map(ListsFile, last.tables, index.radii)] or [None] * count
+    shards = [ShardUpdate(at, index.shards[at], lists[at]) for at in range(count)]
 
-    homes = [it.home for it in departures]
-    begun = [it.survey for it in outcomes]
-    tour = crew.leave(call(surveys.plan_tour, shared.districts, *begun)) if index.reach else None
-    offers, survey = _visit(crew, site, night, notice, departures, tour)
+    tasks = [call(update_shard.edit, *shared, *it) for it in zip(shards, inserted, strict=True)]
+    edited = [share(it) for it in executor.persist(tasks, "Updating the index", unit="shards")]
+    shards = executor.compute([it[0] for it in edited])
+    if not all(shards):
+        return None
+    routed = None
+    if not search.is_exact:
+        [routed] = executor.persist([call(route_sample, quantizer, *(it[1] for it in edited))])
+    candidates, sample = _search_across_shards(executor, shuffle, shared, shards, routed)
+
     index = replace(
         index,
-        shards=tuple(home.stored for home in homes),
+        shards=tuple(it.stored for it in shards),
         updates=index.updates + 1,
-        growth=index.growth + change.came - change.left,
+        growth=index.growth + diff.inserted - diff.deleted,
     )
+    graph = StoredGraph(index, (), last.recall)
     if last.tables:
-        mail = post.deliver(crew, offers, count)
-        tasks = [call(amend.relist, night, notice, *it) for it in zip(homes, mail, strict=True)]
-        listed = crew.fetch(crew.run(tasks, "Listing neighbours"))
-        index = replace(index, radii=tuple(it.radius for it in listed))
-    graph = Graph(index, tuple(it.file for it in listed if it), last.recall)
-    return _vouched(crew, site.files, graph, share(plan), survey) if index.reach else graph
-
-
-def _visit(
-    crew: Crew, site: Site, night: Any, notice: Any, departures: Sequence[Departure], tour: Any
-) -> tuple[list[Any], Any]:
-    """Let seekers and the survey visit other shards. Return all offers, and the whole survey."""
-    count = len(departures)
-    mail = site.post.deliver(crew, [it.requests for it in departures if it.requests], count)
-    lenders, shared = share([it.seekers for it in departures]), share(tour)
-    visits = [
-        call(amend.as_host, night, notice, it.home, mail[at], lenders, shared)
-        for at, it in enumerate(departures)
-    ]
-    tasks = [it.mail for it in visits]
-    if tour is not None:
-        tasks.append(surveys.concluded(shared, [it.survey for it in visits]))
-    results = crew.run(tasks, "Looking across shards", "parts")
-    offers = [*(it.offers for it in departures), *crew.fetch(results[:count])]
-    return [it for it in offers if it], None if tour is None else share(results[count])
-
-
-def _vouched(crew: Crew, files: Files, graph: Graph, plan: Any, survey: Any) -> Graph | None:
-    """The graph with its measured recall and reach, if the survey vouches for the target."""
-    target = graph.index.recall
-    tasks = [call(reach.for_guests, survey, plan.districts, target)]
-    tasks += [call(lists.recalls, files, file, plan, survey) for file in graph.tables]
-    needed, *recalls = crew.fetch(crew.run(tasks, "Measuring recall", "parts"))
-    if needed == np.inf:
-        return None
-    graph = replace(graph, index=replace(graph.index, reach=needed))
-    if not recalls:
+        received = zip(shards, shuffle.route(executor, candidates, count), strict=True)
+        tasks = [call(update_shard.rewrite_lists, *shared, *it) for it in received]
+        lists = executor.compute(tasks, "Listing neighbours", unit="shards")
+        index = replace(index, radii=tuple(it.max_distance for it in lists))
+        graph = StoredGraph(index, tuple(it.file for it in lists), last.recall)
+    if search.is_exact:
         return graph
-    sample = np.concatenate(recalls)
-    enough = reach.lower_bound(sample, _STANDARD_ERRORS) >= target
-    return replace(graph, recall=float(sample.mean())) if enough else None
+    return _with_measured_recall(executor, folders.files, graph, search, sample)
 
 
-def _read(files: Files, arrivals: Arrivals) -> build.Rows:
-    rows = stored.read(files, [arrivals.features])
-    return build.Rows(rows.names.take(arrivals.positions), rows.vectors[arrivals.positions])
+def _search_across_shards(
+    executor: Executor,
+    shuffle: FileShuffle,
+    shared: Sequence[Any],
+    shards: Sequence[ShardUpdate],
+    routed: Any,
+) -> tuple[list[Any], Any]:
+    """Return all the candidates that have been written, and a handle of the `RecallSample`."""
+    requests = shuffle.route(executor, [it.requests for it in shards], len(shards))
+    sources, shared_sample = share([it.queries for it in shards]), share(routed)
+    answers = [
+        call(update_shard.answer_requests, *shared, *it, sources, shared_sample)
+        for it in zip(shards, requests, strict=True)
+    ]
+    tasks = [it[0] for it in answers]
+    if routed is not None:
+        tasks.append(complete_sample(shared_sample, [it[1] for it in answers]))
+    results = executor.persist(tasks, "Looking across shards", unit="parts")
+    candidates = [*(it.candidates for it in shards), *results[: len(shards)]]
+    return candidates, None if routed is None else share(results[-1])
+
+
+def _with_measured_recall(
+    executor: Executor, files: Files, graph: StoredGraph, search: SearchPlan, sample: Any
+) -> StoredGraph | None:
+    """The graph with its new probe radius and recall, or None if it misses the target."""
+    target = graph.index.recall
+    tasks = [call(calibration.choose_query_radius, sample, search.quantizer, target)]
+    tasks += [call(_recalls, files, file, graph.index.metric, sample) for file in graph.tables]
+    radius, *by_shard = executor.compute(tasks, "Measuring recall", unit="parts")
+    if radius == np.inf:
+        return None
+    graph = replace(graph, index=replace(graph.index, reach=radius))
+    if not by_shard:
+        return graph
+    recalls = np.concatenate(by_shard)
+    is_enough = calibration.recall_lower_bound(recalls, _STANDARD_ERRORS) >= target
+    return replace(graph, recall=float(recalls.mean())) if is_enough else None
+
+
+def _recalls(files: Files, lists: StoredFile, metric: Metric, sample: RecallSample) -> Doubles:
+    """The recall of each sampled row whose list is in this file. A tie counts as right."""
+    table = files.read_table(lists, ["key", "distances"])
+    _, sampled, rows = np.intersect1d(sample.queries.keys, table["key"].to_numpy(), True, True)
+    listed = pc.list_flatten(table["distances"].take(rows)).to_numpy()
+    distances = to_euclidean(listed.reshape(-1, sample.truth.keys.shape[1]), metric)
+    return (distances <= sample.truth.bounds[sampled, None] * (1 + _TIE)).mean(axis=1)
+
+
+def _read_insertions(files: Files, part: tuple[StoredFile, Integers]) -> IndexRows:
+    features, positions = part
+    rows = read_features(files, [features])
+    return IndexRows(rows.payload.take(positions), rows.vectors[positions])
