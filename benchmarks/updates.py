@@ -15,7 +15,7 @@ import unsupervised_core as uc
 from benchmarks import datasets
 from benchmarks.neighbors import CHECKED_ROWS, WARM_UP_ROWS, K, recall_of, true_neighbours
 from unsupervised_core.engine.cluster.connection import start_local_cluster
-from unsupervised_core.store.vectors import to_column
+from unsupervised_core.store.arrays import to_column
 
 
 def night(folder, X, rows, scheduler):

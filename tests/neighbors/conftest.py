@@ -2,11 +2,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.neighbors.tasks import build
-from unsupervised_core.neighbors.tasks.stored import Settings, Site, build_graph
+from unsupervised_core.engine.tasks import Executor
+from unsupervised_core.neighbors.graph import build_graph
+from unsupervised_core.neighbors.index import IndexFolders, IndexSpec
+from unsupervised_core.store.arrays import to_column
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.vectors import to_column
 from unsupervised_core.types import no_progress
 
 
@@ -16,9 +16,9 @@ def files(tmp_path):
 
 
 @pytest.fixture
-def index_rows(files, monkeypatch):
+def index_rows(files, set_sizes):
     """Build small shards of an array whose row i has the id `item-i` and the key 3 * i + 5."""
-    monkeypatch.setattr(build, "SHARD_BYTES", 700_000)
+    set_sizes(shard_bytes=700_000)
 
     def index_rows(X, name="run", *, file_rows=2500, progress=no_progress, **settings):
         table = pa.table(
@@ -32,9 +32,9 @@ def index_rows(files, monkeypatch):
             files.write_table(f"{name}/features/{start}.parquet", table.slice(start, file_rows))
             for start in range(0, len(X), file_rows)
         ]
-        site = Site(files, *(f"{name}/{kind}" for kind in ("index", "table", "scratch")))
+        folders = IndexFolders(files, f"{name}/index", f"{name}/scratch", lists=f"{name}/table")
         defaults = {"metric": "euclidean", "neighbors": 10, "recall": 0.95, "seed": 0}
-        settings = Settings(X.shape[1], **defaults | settings)
-        return build_graph(Crew(progress=progress), site, settings, features)
+        spec = IndexSpec(*X.shape, **defaults | settings)
+        return build_graph(Executor(progress), spec, folders, features)
 
     return index_rows

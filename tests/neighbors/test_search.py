@@ -92,7 +92,7 @@ print(*{{"dask", "numba", "onnxruntime", "scipy", "sklearn"}} & set(sys.modules)
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ([1, 2], "2 numbers.*have 3"),
+        ([1, 2], "2 dimensions.*have 3"),
         ([1, 2, np.nan], "Query 1 holds NaN"),
         ([0, 0, 0], "all zeros"),
     ],

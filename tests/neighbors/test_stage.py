@@ -3,7 +3,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests.brute_force import check_graph, mixture
-from unsupervised_core.store.vectors import to_column
+from unsupervised_core.store.arrays import to_column
 
 
 def test_a_later_run_updates_the_lists_and_other_settings_build_them_anew(run, tmp_path):

@@ -66,7 +66,9 @@ class IndexEraser:
     def _rebuild(self, manifest: Manifest, features: Sequence[StoredFile]) -> StoredGraph:
         job, index = manifest.job, manifest.section(StoredIndex)
         folder, rows = f"{self.name}/{manifest.run}", sum(file.rows for file in features)
-        spec = IndexSpec(rows, index.dims, index.metric, job["neighbors"], job["recall"], job["seed"])
+        spec = IndexSpec(
+            rows, index.dims, index.metric, job["neighbors"], job["recall"], job["seed"]
+        )
         shards, lists = f"segments/{folder}/index", f"segments/{folder}/neighbors"
         folders = IndexFolders(self.after, shards, f"{SCRATCH}/{folder}", lists=lists)
         filled = [file for file in features if file.rows]
@@ -74,7 +76,9 @@ class IndexEraser:
         self.rewritten.update({it.path: it for it in (*graph.tables, *listed_files(graph.index))})
         return graph
 
-    def _edit_shard(self, index: StoredIndex, number: int, erased: NDArray[np.bool_], seed: int) -> StoredShard:
+    def _edit_shard(
+        self, index: StoredIndex, number: int, erased: NDArray[np.bool_], seed: int
+    ) -> StoredShard:
         """The cells' centroids and radii are computed again, since they reflect the erased rows."""
         old = index.shards[number]
         if old.rows.path not in self.rewritten and erased.any():

@@ -8,12 +8,12 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from unsupervised_core.engine.arrays import thread_count
+from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.engine.validation import checked_rows, seed_of
 from unsupervised_core.errors import InputError
 from unsupervised_core.neighbors.index import IVFIndex, executor_for
 from unsupervised_core.numerics.threads import threads
-from unsupervised_core.engine.arrays import thread_count
-from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.types import Floats, Integers, Metric
 
 
@@ -101,7 +101,9 @@ class NeighborIndex(BaseEstimator):
                 distances, positions = self._index.knn_graph(self._executor, k)
             else:
                 X = checked_rows(self, X, reset=False, metric=self._index.spec.metric)
-                found, distances = self._index.search(self._executor, X, min(k, self.n_samples_fit_))
+                found, distances = self._index.search(
+                    self._executor, X, min(k, self.n_samples_fit_)
+                )
                 positions = found["key"].to_numpy().reshape(distances.shape).copy()
         return (distances, positions) if return_distance else positions
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from math import inf
 
-
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.neighbors.index import IVFIndex
 from unsupervised_core.neighbors.records import StoredGraph, StoredIndex
@@ -45,7 +44,9 @@ def build_graph(
         radii=tuple(it.max_distance for it in lists),
         largest=max(shard.rows.rows for shard in shards),
     )
-    return StoredGraph(stored, tuple(it.file for it in lists), calibration.recall if lists else None)
+    return StoredGraph(
+        stored, tuple(it.file for it in lists), calibration.recall if lists else None
+    )
 
 
 def update_graph(

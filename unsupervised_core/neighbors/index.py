@@ -39,6 +39,7 @@ from unsupervised_core.neighbors.tasks.calibration import calibrate
 from unsupervised_core.neighbors.tasks.search import Finish, keep_lists, search_array, search_shards
 from unsupervised_core.numerics.threads import threads
 from unsupervised_core.sizes import SIZES
+from unsupervised_core.store.files import Files
 from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 
 __all__ = ["IVFIndex", "IndexFolders", "IndexRows", "IndexSpec", "NeighborLists", "knn_graph"]
@@ -102,7 +103,9 @@ class IVFIndex:
         """The same index without any Dask future, so that a task can be given it to search."""
         return replace(self, shards=executor.compute(self.shards))
 
-    def search_own_rows(self, executor: Executor, finish: Finish, k: int | None = None) -> list[Any]:
+    def search_own_rows(
+        self, executor: Executor, finish: Finish, k: int | None = None
+    ) -> list[Any]:
         """Find each row's nearest other rows. Return handles of what `finish` makes of them.
 
         `finish(number, lists)` runs on the workers, once for each shard.
@@ -144,7 +147,8 @@ class IVFIndex:
         for turn in range(rounds):
             here = FileShuffle(files, f"{scratch}/round-{turn}")
             shares = [it.part(turn, rounds) for it in by_shard]
-            queries = executor.compute([call(_save_queries, here, *it) for it in enumerate(shares)])
+            saves = [call(_save_queries, files, here, *it) for it in enumerate(shares)]
+            queries = executor.compute(saves)
             step = partial(_renumbered, finish, turn * self.shard_count)
             done = search_shards(executor, here, self.shards, queries, plan, step)
             results += executor.compute(done)
@@ -177,11 +181,13 @@ def _as_given(rows: IndexRows) -> IndexRows:
     return rows
 
 
-def _save_queries(shuffle: FileShuffle, number: int, rows: ShuffledRows) -> VectorFile:
+def _save_queries(
+    files: Files, shuffle: FileShuffle, number: int, rows: ShuffledRows
+) -> VectorFile:
     path = f"{shuffle.folder}/queries-{number}.parquet"
     if (table := shuffle.read(rows)) is None:
-        return VectorFile(shuffle.files, StoredFile(path, 0, 0))
-    return write_vectors(shuffle.files, path, table.drop_columns("to"))
+        return VectorFile(files, StoredFile(path, 0, 0))
+    return write_vectors(files, path, table.drop_columns("to"))
 
 
 def _renumbered(finish: Finish, first: int, number: int, lists: NeighborLists) -> Any:

@@ -5,15 +5,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.features.queries import Queries
-from unsupervised_core.modalities.previews import previews
-from unsupervised_core.neighbors import search as index
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.neighbors import search as vector_search
+from unsupervised_core.neighbors.records import StoredIndex
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.types import Integers
 
 
 def search(files: Files, manifest: Manifest, queries: Queries, top: int) -> pa.Table:
-    hits = index.search(files, manifest.index, queries.vectors, top + (queries.itself is not None))
+    """The `top` items nearest to each query, which leave out an item that is itself the query."""
+    wanted = top + (queries.itself is not None)
+    hits = vector_search.search(files, manifest.section(StoredIndex), queries.vectors, wanted)
     items = describe(files, manifest, np.unique(hits.keys))
     found = items.take(pc.index_in(hits.keys.ravel(), items["key"]))
     found = found.add_column(1, "distance", [hits.distances.ravel()]).drop_columns("key")
@@ -28,13 +31,13 @@ def search(files: Files, manifest: Manifest, queries: Queries, top: int) -> pa.T
 
 def describe(files: Files, manifest: Manifest, keys: Integers) -> pa.Table:
     """The id, cluster, key and preview of one or more items."""
-    parts = []
+    parts, modality = [], modality_of(manifest.features.layout)
     for segment, items in zip(manifest.segments, manifest.tables["items"], strict=True):
         if not ((keys >= segment.keys[0]) & (keys <= segment.keys[1])).any():
             continue
         rows = files.read_table(items, ["id", "cluster", "key"])
         at = np.flatnonzero(np.isin(rows["key"].to_numpy(), keys))
         if len(at):
-            shown = previews(files.read_table(segment.content).take(at), manifest.features.layout)
+            shown = modality.previews(files.read_table(segment.content).take(at))
             parts.append(rows.take(at).append_column("preview", pa.array(shown)))
     return pa.concat_tables(parts)

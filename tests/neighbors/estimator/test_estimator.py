@@ -12,7 +12,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from tests.brute_force import check_graph, distances_to, mixture
 from unsupervised_core.errors import InputError
 from unsupervised_core.neighbors.estimator import NeighborIndex
-from unsupervised_core.neighbors.tasks import build
 
 
 @parametrize_with_checks([NeighborIndex()])
@@ -72,8 +71,8 @@ def test_structureless_data_meets_the_target():
     assert check_graph(X, *NeighborIndex().fit(X).kneighbors(), rows=1000) >= 0.95
 
 
-def test_the_reported_recall_is_true_of_structureless_data_in_several_shards(monkeypatch):
-    monkeypatch.setattr(build, "SHARD_BYTES", 2 << 20)
+def test_the_reported_recall_is_true_of_structureless_data_in_several_shards(set_sizes):
+    set_sizes(shard_bytes=2 << 20)
     X = np.random.default_rng(0).normal(size=(12_000, 128)).astype(np.float32)
     index = NeighborIndex().fit(da.from_array(X))
     true = check_graph(X, *index.kneighbors(), rows=1500)
@@ -107,8 +106,8 @@ def test_threads_and_chunks_change_nothing():
     np.testing.assert_array_equal(NeighborIndex().fit(uneven).kneighbors(), expected)
 
 
-def test_shards_on_a_cluster_give_the_same_answers_as_in_threads(monkeypatch):
-    monkeypatch.setattr(build, "SHARD_BYTES", 1 << 20)
+def test_shards_on_a_cluster_give_the_same_answers_as_in_threads(set_sizes):
+    set_sizes(shard_bytes=1 << 20)
     X = mixture(9000, 24)
 
     def answers():

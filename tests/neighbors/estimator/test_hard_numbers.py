@@ -7,7 +7,6 @@ import pytest
 from tests.brute_force import check_graph, mixture
 from unsupervised_core.errors import InputError
 from unsupervised_core.neighbors.estimator import NeighborIndex
-from unsupervised_core.neighbors.tasks import build
 
 ROWS = 7000  # too many to be searched exactly by default
 
@@ -50,8 +49,8 @@ def test_one_shard_meets_the_target(name):
 
 @pytest.mark.parametrize(("dims", "recall"), [(2, 1), (16, 1), (16, 0.95)])
 @pytest.mark.parametrize("name", HARD)
-def test_several_shards_meet_the_target(name, dims, recall, monkeypatch):
-    monkeypatch.setattr(build, "SHARD_BYTES", 700_000)
+def test_several_shards_meet_the_target(name, dims, recall, set_sizes):
+    set_sizes(shard_bytes=700_000)
     X = HARD[name](mixture(ROWS, dims))
     lists = NeighborIndex(recall=recall).fit(da.from_array(X, chunks=(3000, -1))).kneighbors()
     assert check_graph(X, *lists, rows=1000) >= recall

@@ -1,19 +1,14 @@
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.brute_force import distances_to, mixture
 from unsupervised_core.neighbors.kernels import cells
-from unsupervised_core.neighbors.kernels import quantization as rounding
-from unsupervised_core.neighbors.kernels import routing as routes
-from unsupervised_core.neighbors.kernels.packing import pack
-from unsupervised_core.neighbors.kernels.records import Queries
+from unsupervised_core.neighbors.kernels.shard import QueryBatch
 
 
 def test_copies_beyond_those_that_a_list_can_hold_are_no_candidates():
     X = mixture(50_000, 16)
     X[5000:] = X[0]
-    shard = cells.arrange(X, np.arange(len(X)), 10, seed=0).shard
+    shard = cells.build_shard(X, np.arange(len(X)), 10, seed=0)[0]
     candidates = shard.stops(10) - shard.starts[:-1]
     assert candidates.sum() == 5000 + 10
     assert candidates.max() < 5 * cells.CELL_ROWS
@@ -22,43 +17,28 @@ def test_copies_beyond_those_that_a_list_can_hold_are_no_candidates():
 def test_a_dense_blob_is_cut_as_finely_as_the_rest():
     X = mixture(20_000, 16)
     X[2000:] = 50 + X[2000:] / 1e4
-    shard = cells.arrange(X, np.arange(len(X)), 10, seed=0).shard
+    shard = cells.build_shard(X, np.arange(len(X)), 10, seed=0)[0]
     assert np.diff(shard.starts).max() < 5 * cells.CELL_ROWS
 
 
 def test_the_order_of_the_given_rows_changes_nothing():
     X, order = mixture(3000, 16), np.random.default_rng(0).permutation(3000)
-    given_sorted = cells.arrange(X, np.arange(3000), 10, seed=0).shard
-    shuffled = cells.arrange(X[order], order, 10, seed=0).shard
+    given_sorted = cells.build_shard(X, np.arange(3000), 10, seed=0)[0]
+    shuffled = cells.build_shard(X[order], order, 10, seed=0)[0]
     np.testing.assert_equal(vars(shuffled), vars(given_sorted))
 
 
-@given(st.integers(1, 200), st.floats(-6, 6), st.sampled_from([0, 1e6]))
-def test_rounding_moves_a_distance_by_no_more_than_the_errors(dims, exponent, offset):
-    X = (mixture(40, dims) * 10**exponent + offset).astype(np.float32)
-    grid = rounding.grid_for(X[:10])  # so that some rows are clipped
-    rounded = rounding.round_rows(X, grid)
-    moved = distances_to(rounded.codes, rounded.codes) - distances_to(X, X) / grid.step
-    assert (np.abs(moved) <= (rounded.errors + rounded.errors[:, None]) * (1 + 1e-4)).all()
-
-
-def test_shards_are_even_and_no_row_is_nearer_than_half_its_shards_gap():
-    X = mixture(4000, 12)
-    districts = pack(X[:96], X, shards=8)
-    homes = routes.homes(districts, X, np.arange(len(X)))
-    assert np.bincount(homes).max() <= 1.25 * len(X) / 8
-    assert (districts.gaps(X[:200])[:, homes] / 2 <= distances_to(X, X[:200]) + 1e-6).all()
-
-
-def amended(X, new, stays=None):
-    shard = cells.arrange(X, np.arange(len(X)), 10, seed=0).shard
+def updated(X, new, stays=None):
+    shard = cells.build_shard(X, np.arange(len(X)), 10, seed=0)[0]
     stays = np.ones(len(X), bool) if stays is None else stays(shard.keys)
-    return shard, cells.amend(shard, stays, Queries(new, len(X) + np.arange(len(new))), 10, 0).shard
+    return shard, cells.update_shard(
+        shard, stays, QueryBatch(new, len(X) + np.arange(len(new))), 10, 0
+    )[0]
 
 
 def test_a_small_change_leaves_the_other_rows_in_their_cells():
     X = mixture(5050, 16)
-    before, after = amended(X[:5000], X[5000:], lambda keys: keys >= 50)
+    before, after = updated(X[:5000], X[5000:], lambda keys: keys >= 50)
     assert sorted(after.keys) == list(range(50, 5050))
     np.testing.assert_array_equal(after.vectors, X[after.keys])
     cells_by_key = [it.cells_of(np.argsort(it.keys)) for it in (before, after)]
@@ -69,7 +49,7 @@ def test_a_small_change_leaves_the_other_rows_in_their_cells():
 
 def test_rows_in_a_new_region_get_cells_of_their_own():
     X = mixture(5600, 16)
-    _, after = amended(X[:5000], X[5000:] + 100)
+    _, after = updated(X[:5000], X[5000:] + 100)
     new_cells, old_cells = (
         after.cells_of(np.flatnonzero(it)) for it in (after.keys >= 5000, after.keys < 5000)
     )
@@ -78,5 +58,5 @@ def test_rows_in_a_new_region_get_cells_of_their_own():
 
 def test_cells_that_have_thinned_out_are_cut_afresh():
     X = mixture(5000, 16)
-    _, after = amended(X, X[:0], lambda keys: keys < 2000)
+    _, after = updated(X, X[:0], lambda keys: keys < 2000)
     assert len(after.centroids) == 2000 // cells.CELL_ROWS

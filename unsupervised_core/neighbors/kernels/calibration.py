@@ -19,7 +19,7 @@ from unsupervised_core.neighbors.kernels.ivf import IVFSearch
 from unsupervised_core.neighbors.kernels.probe_radius import max_gap, radius_needed
 from unsupervised_core.neighbors.kernels.routing import shards_to_probe, useful_gaps
 from unsupervised_core.neighbors.kernels.shard import QueryBatch, Shard
-from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Doubles, Floats, Integers
 
 _STANDARD_ERRORS = 3.5  # the recall of all rows falls below such a bound once in thousands of runs
@@ -180,7 +180,7 @@ def _radii_to_probe(search: IVFSearch, positions: NDArray[Any], cells: Integers)
         ranks = (to_cells < to_cell[:, None]).sum(axis=1)
         radii[pairs] = radius_needed(to_cell - to_cells.min(axis=1), ranks, scales)
 
-    each(fill, spans(len(positions), _THREAD_ROWS))
+    parallel_map(fill, spans(len(positions), _THREAD_ROWS))
     return radii
 
 

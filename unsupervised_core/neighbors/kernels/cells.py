@@ -15,8 +15,8 @@ from unsupervised_core.neighbors.kernels.quantization import GRID_ROWS, Quantize
 from unsupervised_core.neighbors.kernels.shard import Positions, QueryBatch, Shard
 from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.numerics.hash_sampling import scramble
-from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.numerics.hash_sampling import hash_keys
+from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Floats, Integers
 
 # Smaller cells fit a query's surroundings better, but every query is compared with every centroid.
@@ -41,7 +41,7 @@ def build_shard(rows: Floats, keys: Integers, k: int, seed: int) -> tuple[Shard,
         by_key = np.argsort(keys)
         labels[by_key] = kd_tree.cells_from_leaves(rows[by_key], count)
     else:
-        shuffled = distinct[np.argsort(scramble(keys[distinct], seed + 1))]
+        shuffled = distinct[np.argsort(hash_keys(keys[distinct], seed + 1))]
         grid = grid_for(rows[shuffled[:GRID_ROWS]])
         labels = _assign(rows, None, train_centroids(rows, shuffled, count), grid)
     return _sort_by_cell(rows, keys, copies, labels)
@@ -99,7 +99,9 @@ def _assign(rows: Floats, which: Integers | None, centroids: Floats, grid: int8.
     def assign(part: slice) -> Positions:
         return quantized.measure(rows[part] if which is None else rows[which[part]]).labels
 
-    return np.concatenate(each(assign, spans(len(rows if which is None else which), _THREAD_ROWS)))
+    return np.concatenate(
+        parallel_map(assign, spans(len(rows if which is None else which), _THREAD_ROWS))
+    )
 
 
 def _sort_by_cell(
@@ -116,16 +118,16 @@ def _sort_by_cell(
         edges = starts[cells.start : cells.stop + 1]
         _fill_cells(rows, order, edges, vectors, centroids[cells], radii[cells])
 
-    each(fill, spans(len(centroids), 32))
+    parallel_map(fill, spans(len(centroids), 32))
     return Shard(vectors, keys[order], copies[order], centroids, starts, radii), order
 
 
 def _count_copies(rows: Floats, keys: Integers) -> Positions:
     """For each row, how many rows with a smaller key hold the same vector."""
     words = rows.view(np.uint32)
-    factors = scramble(np.arange(rows.shape[1]), 0) | np.uint64(1)
+    factors = hash_keys(np.arange(rows.shape[1]), 0) | np.uint64(1)
     digests = np.empty(len(rows), np.uint64)
-    each(lambda part: _digest(words[part], factors, digests[part]), spans(len(rows), 16384))
+    parallel_map(lambda part: _digest(words[part], factors, digests[part]), spans(len(rows), 16384))
     order = np.lexsort((keys, digests))
     copies = np.zeros(len(rows), np.int32)
     _number_runs(rows, digests, order, copies)

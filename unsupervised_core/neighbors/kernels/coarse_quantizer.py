@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from unsupervised_core.numerics.distances import from_euclidean, to_unit_float64
 from unsupervised_core.numerics.pairwise import PairwiseDistances
-from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Doubles, Floats, Integers, Metric
 
 # By the triangle inequality, no row of a shard is nearer to a query than half of the shard's gap.
@@ -52,7 +52,7 @@ class IndexSpace:
         def convert(tile: slice) -> None:
             rows[tile] = _widen(vectors[tile], self.metric) - self.origin
 
-        each(convert, spans(len(vectors), 1 + _TILE_VALUES // vectors.shape[1]))
+        parallel_map(convert, spans(len(vectors), 1 + _TILE_VALUES // vectors.shape[1]))
         return rows
 
     def to_metric(self, distances: Floats) -> Floats:

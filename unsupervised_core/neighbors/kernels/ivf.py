@@ -29,7 +29,7 @@ from unsupervised_core.neighbors.kernels.quantization import (
 from unsupervised_core.neighbors.kernels.scan import CellScanner, ScanState
 from unsupervised_core.neighbors.kernels.shard import Positions, QueryBatch, Shard
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Floats, Integers
 
 ProbeMask: TypeAlias = NDArray[np.uint8]  # (cells, q / 8) one bit for each query that probes a cell
@@ -73,7 +73,7 @@ class IVFSearch:
             rough.distances[np.arange(len(limits)), rough.labels] = np.nan
             self._scan_within(state, rough, limits)
 
-        each(search, self._batches(len(queries)))
+        parallel_map(search, self._batches(len(queries)))
         return heaps, ranges
 
     def search_own_rows(self, probe_radius: float) -> tuple[NeighborHeaps, ProbeRanges]:
@@ -95,7 +95,7 @@ class IVFSearch:
             limits[(shard.copies[part] > self._k) & (state.heaps.bounds == 0)] = -1
             _mark(to_cells, limits, mask, part.start)
 
-        each(mark_cells, spans(rows, _OWN_ROWS_BATCH))
+        parallel_map(mark_cells, spans(rows, _OWN_ROWS_BATCH))
         state = ScanState(queries, self._quantized, ranges.closest, heaps, self._exact, heaps)
         blocks = spans(self._cell_count, max(16, -(-self._cell_count // _BLOCKS)))
 
@@ -105,7 +105,7 @@ class IVFSearch:
                 self._scan_marked(state, mask, blocks[scanned], which)
 
         for pairs in _round_robin(len(blocks)):
-            each(scan_pair, pairs)
+            parallel_map(scan_pair, pairs)
         return heaps, ranges
 
     def search_within(self, queries: QueryBatch, limits: Floats, bounds: Floats) -> NeighborHeaps:
@@ -118,7 +118,7 @@ class IVFSearch:
         def search(part: slice) -> None:
             self._scan_within(*self._begin(queries[part], heaps[part]), limits[part].copy())
 
-        each(search, self._batches(len(queries)))
+        parallel_map(search, self._batches(len(queries)))
         return heaps
 
     def search_both_ways(
@@ -145,7 +145,9 @@ class IVFSearch:
     def to_cells_and_scales(self, positions: Integers) -> tuple[Floats, Floats]:
         """`to_cells` and the scales of some of the shard's rows, as `search_own_rows` has them."""
         queries, quantized = self.shard.as_queries(positions), self._quantized[positions]
-        state, rough = self._begin(queries, NeighborHeaps.unbounded(len(queries), self._k), quantized)
+        state, rough = self._begin(
+            queries, NeighborHeaps.unbounded(len(queries), self._k), quantized
+        )
         self._scan_first_cells(state, rough.distances, self.shard.cells_of(positions))
         return rough.distances, state.heaps.bounds
 
@@ -169,7 +171,9 @@ class IVFSearch:
         which = np.arange(len(cells), dtype=np.int32)
         self._scan_one_each(state, which, cells)
         which = which[state.heaps.positions[:, 0] == EMPTY]
-        for next_cells in np.argsort(to_cells[which], axis=1, kind="stable").T if len(which) else ():
+        for next_cells in (
+            np.argsort(to_cells[which], axis=1, kind="stable").T if len(which) else ()
+        ):
             short = state.heaps.positions[which, 0] == EMPTY
             if not short.any():
                 return

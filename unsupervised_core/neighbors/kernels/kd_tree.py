@@ -10,7 +10,7 @@ from unsupervised_core.neighbors.kernels.heaps import NeighborHeaps, distance, p
 from unsupervised_core.neighbors.kernels.probe_radius import ProbeRanges
 from unsupervised_core.neighbors.kernels.shard import Positions, QueryBatch, Shard
 from unsupervised_core.numerics.compiled import kernel
-from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Floats, Integers
 
 MAX_DIMS = 8  # above it, a tree visits so many leaves that probing cells is faster
@@ -46,7 +46,7 @@ class KDTreeSearch:
     def search_within(self, queries: QueryBatch, limits: Floats, bounds: Floats) -> NeighborHeaps:
         heaps = NeighborHeaps.within(bounds, self._k)
         parts = spans(len(queries), 1 + _TILE // self._k)
-        each(lambda part: self._fill(queries[part], heaps[part]), parts)
+        parallel_map(lambda part: self._fill(queries[part], heaps[part]), parts)
         return heaps
 
     def _fill(self, queries: QueryBatch, heaps: NeighborHeaps) -> None:
@@ -55,7 +55,9 @@ class KDTreeSearch:
         while len(pending):
             width = min(width, len(self._positions))
             parts = spans(len(pending), 1 + 2 * _TILE // width)
-            pending = np.concatenate([self._ask(queries, heaps, pending[it], width) for it in parts])
+            pending = np.concatenate(
+                [self._ask(queries, heaps, pending[it], width) for it in parts]
+            )
             width *= 4
 
     def _ask(

@@ -17,7 +17,7 @@ from unsupervised_core.neighbors.kernels.shard import Positions
 from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.pairwise import PairwiseDistances
-from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Doubles, Floats
 
 LIMIT = int8.WEIGHT_LIMIT  # grid steps on either side of the centre
@@ -114,7 +114,7 @@ def quantize(rows: Floats, grid: int8.Grid) -> QuantizedRows:
         out = result[part]
         _round(rows[part], grid.centre, per_step, out.codes, out.norms, out.errors)
 
-    each(fill, spans(len(rows), 4096))
+    parallel_map(fill, spans(len(rows), 4096))
     if rows.shape[1] > int8.MAX_DIMS // 2:
         result.errors[:] = np.inf  # the integers could overflow
     return result

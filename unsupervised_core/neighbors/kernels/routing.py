@@ -18,8 +18,8 @@ from unsupervised_core.neighbors.kernels.quantization import (
 )
 from unsupervised_core.neighbors.kernels.shard import Positions
 from unsupervised_core.numerics.compiled import kernel, row_kernel
-from unsupervised_core.numerics.hash_sampling import scramble
-from unsupervised_core.numerics.threads import each
+from unsupervised_core.numerics.hash_sampling import hash_keys
+from unsupervised_core.numerics.threads import parallel_map
 from unsupervised_core.types import Doubles, Floats, Integers
 
 _MAX_LOAD = 1.25  # a centroid's rows stay together, so a shard may exceed its share by this factor
@@ -54,7 +54,7 @@ def owning_shards(
     if quantizer.shard_count == 1 or not len(rows):
         return np.zeros(len(rows), np.int64)
     labels = np.concatenate(_by_tile(quantizer, rows, lambda tile, rough, closest: rough.labels))
-    hashes = scramble(np.zeros(len(rows), np.int64) if keys is None else keys, 0)
+    hashes = hash_keys(np.zeros(len(rows), np.int64) if keys is None else keys, 0)
     picks = (hashes >> np.uint64(1)).astype(np.int64) % quantizer.spreads[labels]
     return quantizer.first_shards[labels] + picks
 
@@ -105,7 +105,7 @@ def _by_tile(quantizer: CoarseQuantizer, rows: Floats, step: Callable[..., Any])
         _find_closest(rows[tile], centroids, rough.distances, rough.slacks, rough.labels, closest)
         return step(tile, rough, closest)
 
-    return each(measure, quantizer.tiles(len(rows)))
+    return parallel_map(measure, quantizer.tiles(len(rows)))
 
 
 def _bisect(members: Integers, centroids: NDArray[Any], loads: NDArray[Any]) -> list[Integers]:

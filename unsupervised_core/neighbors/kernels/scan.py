@@ -23,7 +23,7 @@ from unsupervised_core.neighbors.kernels.quantization import (
 from unsupervised_core.neighbors.kernels.shard import Positions, QueryBatch, Shard
 from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel, row_kernel
-from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Doubles, Floats, Integers
 
 _ROUNDING = 1e-6  # covers the float32 arithmetic of the comparisons in `_rerank`
@@ -47,7 +47,7 @@ class CellScanner:
     def __init__(self, shard: Shard, quantized: QuantizedRows, step: float, k: int) -> None:
         self._shard, self._per_step = shard, 1 / step
         self._cells = [slice(*ends) for ends in zip(shard.starts[:-1], shard.stops(k), strict=True)]
-        self._targets = each(lambda cell: QuantizedTargets.of(quantized[cell]), self._cells)
+        self._targets = parallel_map(lambda cell: QuantizedTargets.of(quantized[cell]), self._cells)
         # Rounding errors point every way, so only a share of their length lies along a distance.
         # This is three standard deviations of it, and what a trusted error adds at right angles.
         self._likely_share = min(1.0, 2.1 / np.sqrt(shard.vectors.shape[1]) + TRUSTED_ERROR / 4)
@@ -203,7 +203,9 @@ def _rerank(
                     found = distance(queries, query, rows, row)
                     if forward and push(distances, positions, query, found, row, keys):
                         limit = _limit(distances[query, 0] * per_unit + slacks[i], norms[i])
-                    if reverse and push(row_distances, row_positions, row, found, query, query_keys):
+                    if reverse and push(
+                        row_distances, row_positions, row, found, query, query_keys
+                    ):
                         row_limits[j] = _limit(row_distances[row, 0] * per_unit + row_slack, 0.0)
             if not cut < limit:
                 break

@@ -67,7 +67,9 @@ def sample_own_shard(
     """A shard's part of the sample. The keys decide, so each shard can draw its part alone."""
     wanted = np.clip(index_rows // 200, *_SAMPLE_ROWS)
     positions = np.flatnonzero(hash_uniform(keys, seed) < wanted / index_rows)
-    return calibration.sample_own_shard(open_search(), number, positions) if len(positions) else None
+    return (
+        calibration.sample_own_shard(open_search(), number, positions) if len(positions) else None
+    )
 
 
 def route_sample(quantizer: CoarseQuantizer, *parts: RecallSample | None) -> RoutedSample:

@@ -74,7 +74,8 @@ def diff_segments(
     entries = [call(_read_entries, files, it.content, number) for number, it in numbered]
     buckets = bucket_count(sum(it.content.rows for _, it in numbered))
     tasks = [call(_diff_bucket, it) for it in shuffle_by_hash(entries, buckets, by="key")]
-    diffs = [share(it) for it in executor.persist(tasks, "Comparing with the index", unit="parts")]
+    tasks = executor.persist(tasks, "Comparing with the index", unit="parts")
+    diffs: list[Any] = [share(it) for it in tasks]
     counts, segments = zip(*executor.compute([call(_count, it) for it in diffs]), strict=True)
     inserted, deleted, renamed, size = map(sum, zip(*counts, strict=True))
     if not (inserted or deleted or renamed):

@@ -12,7 +12,7 @@ A candidate has the columns `to` (the owner), `query`, `distance`, and the paylo
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ from unsupervised_core.neighbors.kernels.shard import QueryBatch, Shard
 from unsupervised_core.neighbors.tables import NeighborLists, writable
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.files import Files
 from unsupervised_core.types import Floats, Integers
 
 _REQUEST_BYTES = 24 << 20  # of the requests that a shard searches for at once, with their vectors
@@ -118,13 +119,15 @@ def _search_own_shard(
         heaps, ranges = _open_search(shard, plan).search(batch, plan.probe_radius)
     saved: Any = vars(heaps)
     if isinstance(shuffle, FileShuffle):
-        saved = write_arrays(shuffle.files, f"{shuffle.folder}/heaps-{number}", saved)
+        saved = write_arrays(cast(Files, shuffle.files), f"{shuffle.folder}/heaps-{number}", saved)
     if shard_count == 1:
         return saved, None
     max_gaps = np.minimum(ranges.max_gaps, useful_gaps(heaps.bounds))
     query, to = np.ascontiguousarray(shards_to_probe(plan.quantizer, vectors, number, max_gaps))
     owner = np.full(len(to), number, np.int32)
-    requests = pa.table([to, owner, query, ranges.limits[query], heaps.bounds[query]], schema=_REQUESTS)
+    requests = pa.table(
+        [to, owner, query, ranges.limits[query], heaps.bounds[query]], schema=_REQUESTS
+    )
     return saved, shuffle.write(name, requests, shard_count)
 
 
@@ -159,9 +162,10 @@ def _finish_lists(
     """Step 3."""
     if saved is None:
         return None
-    arrays = read_arrays(shuffle.files, saved) if isinstance(shuffle, FileShuffle) else saved
+    if isinstance(shuffle, FileShuffle):
+        saved = read_arrays(cast(Files, shuffle.files), saved)
     # Heaps change in place, and a task may be run again.
-    heaps = NeighborHeaps(arrays["distances"].copy(), arrays["positions"].copy())
+    heaps = NeighborHeaps(saved["distances"].copy(), saved["positions"].copy())
     payload = handle.payload()
     merged = merge_candidates(heaps, payload, shuffle.read(received), plan, repeats=False)
     return finish(number, NeighborLists(payload if queries is None else queries.payload(), *merged))

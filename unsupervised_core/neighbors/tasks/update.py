@@ -66,7 +66,7 @@ def apply_diff(
     shards = [ShardUpdate(at, index.shards[at], lists[at]) for at in range(count)]
 
     tasks = [call(update_shard.edit, *shared, *it) for it in zip(shards, inserted, strict=True)]
-    edited = [share(it) for it in executor.persist(tasks, "Updating the index", unit="shards")]
+    edited = executor.persist(tasks, "Updating the index", unit="shards")
     shards = executor.compute([it[0] for it in edited])
     if not all(shards):
         return None
@@ -103,7 +103,7 @@ def _search_across_shards(
     """Return all the candidates that have been written, and a handle of the `RecallSample`."""
     requests = shuffle.route(executor, [it.requests for it in shards], len(shards))
     sources, shared_sample = share([it.queries for it in shards]), share(routed)
-    answers = [
+    answers: list[Any] = [
         call(update_shard.answer_requests, *shared, *it, sources, shared_sample)
         for it in zip(shards, requests, strict=True)
     ]

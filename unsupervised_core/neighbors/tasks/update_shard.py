@@ -123,7 +123,9 @@ def edit(
     if len(requests):
         vectors = pa.table({"point": to_blobs(open_search().shard.vectors[positions])})
         queries = write_vectors(file.files, f"{plan.folders.scratch}/queries-{number}", vectors)
-        update = replace(update, queries=queries, requests=plan.write(f"requests-{number}", requests))
+        update = replace(
+            update, queries=queries, requests=plan.write(f"requests-{number}", requests)
+        )
     return update, sample
 
 
@@ -175,7 +177,9 @@ def _insert_rows(
     """`payload` is of the rows that stay. Return the new shard, its payload, and what is new."""
     kept, vectors = len(payload), np.empty((0, plan.spec.dims), np.float32)
     if (rows := plan.shuffle.read(inserted)) is not None:
-        payload = pa.concat_tables([payload, rows.select(payload.column_names).cast(payload.schema)])
+        payload = pa.concat_tables(
+            [payload, rows.select(payload.column_names).cast(payload.schema)]
+        )
         vectors = from_blobs(rows["point"])
     new = QueryBatch(vectors, payload["key"].to_numpy()[kept:])
     shard, order = update_shard(file.load(), stays, new, plan.search.k, plan.spec.seed)

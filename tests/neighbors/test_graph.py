@@ -7,10 +7,8 @@ from distributed import Client
 from pydantic import TypeAdapter
 
 from tests.brute_force import check_graph, mixture
-from unsupervised_core.engine import shuffle as post
-from unsupervised_core.neighbors.tasks import stored
-from unsupervised_core.store.integrity import listed
-from unsupervised_core.store.shards import StoredIndex
+from unsupervised_core.neighbors.records import StoredIndex
+from unsupervised_core.store.manifest import listed_files
 
 
 def table_of(files, graph):
@@ -72,12 +70,11 @@ def test_workers_and_schedulers_change_nothing(files, index_rows):
         assert table_of(files, index_rows(X, "processes")).equals(expected)
 
 
-def test_files_and_relays_change_nothing(files, index_rows, monkeypatch):
+def test_small_files_and_a_shuffle_in_several_rounds_change_nothing(files, index_rows, set_sizes):
     X = mixture(8000, 24)
     expected = table_of(files, index_rows(X, "direct"))
-    monkeypatch.setattr(post, "FAN", 2)
-    monkeypatch.setattr(stored, "_PART_BYTES", 200_000)
-    assert table_of(files, index_rows(X, "relayed", file_rows=333)).equals(expected)
+    set_sizes(file_shuffle_fan_out=2, index_task_bytes=200_000)
+    assert table_of(files, index_rows(X, "in-rounds", file_rows=333)).equals(expected)
 
 
 def test_duckdb_reads_the_table(files, index_rows):
@@ -92,7 +89,7 @@ def test_the_record_lists_its_files_and_survives_json(files, index_rows):
     index = index_rows(mixture(7000, 16), neighbors=0).index
     adapter = TypeAdapter(StoredIndex)  # as in a manifest
     assert adapter.validate_json(adapter.dump_json(index)) == index
-    assert sorted(it.path for it in listed(index)) == [
+    assert sorted(it.path for it in listed_files(index)) == [
         f"run/index/{n}" for n in files.names("run/index")
     ]
     assert not files.exists("run/table")

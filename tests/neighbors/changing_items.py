@@ -6,20 +6,21 @@ import numpy as np
 import pyarrow as pa
 
 from tests.brute_force import check_graph
-from unsupervised_core.engine.executor import Crew
-from unsupervised_core.neighbors.tasks.stored import Settings, Site, build_graph
-from unsupervised_core.neighbors.tasks.update import update_graph
+from unsupervised_core.engine.tasks import Executor
+from unsupervised_core.neighbors.graph import build_graph, update_graph
+from unsupervised_core.neighbors.index import IndexFolders, IndexSpec
+from unsupervised_core.store.arrays import to_column
 from unsupervised_core.store.manifest import Segment
-from unsupervised_core.store.vectors import to_column
 
 
-class Nights:
+class ChangingItems:
     """Change the items, then `run`. A segment is rewritten whole if one of its rows changed."""
 
     def __init__(self, files, X, name="", segment_rows=1000, **settings):
         defaults = {"metric": "euclidean", "neighbors": 10, "recall": 0.95, "seed": 0}
-        self.files, self.settings = files, Settings(X.shape[1], **defaults | settings)
+        self.files, self.settings = files, defaults | settings
         self.name, self.segment_rows = name, segment_rows
+        self.executor = Executor(scheduler="sync")
         self.X, self.keys, self.ids = X[:0], np.empty(0, np.int64), np.empty(0, object)
         self.next_key, self.count, self.segments = 5, 0, ()
         self.add(X)
@@ -44,12 +45,12 @@ class Nights:
     def run(self):
         before, self.segments = self.segments, self._store()
         graphs = self.graph, before, self.segments
-        self.graph = update_graph(Crew("sync"), self._site(), self.settings, *graphs)
+        self.graph = update_graph(self.executor, self._spec(), self._folders(), *graphs)
         return self.graph
 
     def fresh(self):
         features = [segment.features for segment in self.segments]
-        return build_graph(Crew("sync"), self._site(), self.settings, features)
+        return build_graph(self.executor, self._spec(), self._folders(), features)
 
     def table(self, graph=None):
         files = (graph or self.graph).tables
@@ -69,13 +70,18 @@ class Nights:
         positions = np.searchsorted(self.keys, keys)
         assert (self.keys[positions] == keys).all()
         assert (self.ids[positions] == ids).all()
-        metric, k = self.settings.metric, self.settings.neighbors
+        metric, k = self.settings["metric"], self.settings["neighbors"]
         return check_graph(self.X, distances, positions, metric=metric, k=k, rows=rows)
 
-    def _site(self):
+    def _spec(self):
+        return IndexSpec(*self.X.shape, **self.settings)
+
+    def _folders(self):
         self.count += 1
         folder = f"{self.name}night-{self.count}"
-        return Site(self.files, f"{folder}/index", f"{folder}/table", f"scratch/{folder}")
+        return IndexFolders(
+            self.files, f"{folder}/index", f"scratch/{folder}", lists=f"{folder}/table"
+        )
 
     def _store(self):
         groups = self.keys // (3 * self.segment_rows)

@@ -8,20 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.brute_force import distances_to, mixture
-from tests.neighbors import nights as nights_module
-from tests.neighbors.nights import Nights
-from unsupervised_core.engine import shuffle as post
-from unsupervised_core.engine.executor import Crew
+from tests.neighbors.changing_items import ChangingItems
+from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.neighbors.search import search
-from unsupervised_core.neighbors.tasks import build, difference
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.integrity import listed
+from unsupervised_core.store.manifest import listed_files
 
 
 @pytest.fixture(autouse=True, scope="module")
 def small_shards():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(build, "SHARD_BYTES", 900_000)
+    with SIZES.override(shard_bytes=900_000):
         yield
 
 
@@ -38,14 +35,14 @@ def search_recall(nights, queries):
     hits = search(nights.files, nights.graph.index, queries, 10)
     positions = np.searchsorted(nights.keys, hits.keys)
     assert hits.ids == nights.ids[positions].tolist()
-    true = distances_to(nights.X, queries, nights.settings.metric)
+    true = distances_to(nights.X, queries, nights.settings["metric"])
     found = np.take_along_axis(true, positions, axis=1)
     return (found <= np.sort(true, axis=1)[:, [9]] * (1 + 1e-6)).mean()
 
 
 def test_recall_holds_through_thirty_nights_of_churn_and_drift(files):
     X, rng = mixture(11_000, 24), np.random.default_rng(0)
-    nights = Nights(files, X[:7000], metric="cosine")
+    nights = ChangingItems(files, X[:7000], metric="cosine")
     heading = rng.normal(size=24).astype(np.float32)
     for night, pool in enumerate(np.split(X[7000:10_000], 30)):
         churn(nights, pool, rng, 30)
@@ -70,10 +67,9 @@ STEPS = st.tuples(
 @given(st.sampled_from([2, 16]), st.lists(STEPS, min_size=3, max_size=8), st.integers(0, 99))
 def test_an_exact_index_has_the_distances_of_a_fresh_one_after_any_history(dims, steps, seed):
     pool, rng = mixture(3000, dims, seed), np.random.default_rng(seed)
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(build, "_EXACT_ROWS", 100)
-        patch.setattr(build, "SHARD_BYTES", 1)
-        nights = Nights(Files.at(folder), pool[:2500], recall=1)
+    tiny_shards = SIZES.override(exact_search_rows=100, shard_bytes=1)
+    with tempfile.TemporaryDirectory() as folder, tiny_shards:
+        nights = ChangingItems(Files.at(folder), pool[:2500], recall=1)
         for step, count in [*steps, ("run", 0)]:
             rows, new = rng.permutation(len(nights.X))[:count], rng.permutation(pool)[:count] + 0.5
             match step:
@@ -94,7 +90,7 @@ def test_an_exact_index_has_the_distances_of_a_fresh_one_after_any_history(dims,
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_an_exact_update_gives_the_table_of_a_fresh_build(files, metric):
     X = mixture(7100, 16)
-    nights = Nights(files, X[:7000], metric=metric, recall=1)
+    nights = ChangingItems(files, X[:7000], metric=metric, recall=1)
     churn(nights, X[7000:], np.random.default_rng(0), 50)
     assert nights.run().index.updates == 1
     assert nights.table().equals(nights.table(nights.fresh()))
@@ -102,7 +98,7 @@ def test_an_exact_update_gives_the_table_of_a_fresh_build(files, metric):
 
 def test_small_data_is_built_anew_and_so_stays_exact(files):
     X = mixture(6100, 16)
-    nights = Nights(files, X)
+    nights = ChangingItems(files, X)
     assert nights.graph.recall < 1
     nights.delete(np.arange(100))
     assert nights.run().recall == nights.check() == 1
@@ -111,7 +107,7 @@ def test_small_data_is_built_anew_and_so_stays_exact(files):
 def test_a_lone_row_gains_new_neighbours_that_do_not_list_it(files):
     X = mixture(7020, 16)
     X[0] = X[1] + 40
-    nights = Nights(files, X[:7000])
+    nights = ChangingItems(files, X[:7000])
     nights.add(X[1] + 15 + X[7000:] / 100)
     assert nights.run().index.updates == 1
     lists = nights.table()["neighbor_keys"].to_pylist()
@@ -122,7 +118,7 @@ def test_a_lone_row_gains_new_neighbours_that_do_not_list_it(files):
 def test_files_far_from_any_change_are_listed_again(files):
     X = mixture(8050, 16)
     X[:4000] += 1000
-    nights = Nights(files, X[:8000])
+    nights = ChangingItems(files, X[:8000])
     before = nights.graph
     nights.add(X[8000:])
     nights.rename([5000])
@@ -137,7 +133,7 @@ def test_files_far_from_any_change_are_listed_again(files):
 
 
 def test_a_rename_changes_nothing_but_the_id(files):
-    nights = Nights(files, mixture(7000, 16))
+    nights = ChangingItems(files, mixture(7000, 16))
     before = nights.table().drop_columns(["id", "neighbor_ids"])
     nights.rename(np.arange(0, 7000, 500))
     nights.run()
@@ -146,14 +142,14 @@ def test_a_rename_changes_nothing_but_the_id(files):
 
 
 def test_other_segments_of_the_same_items_change_nothing(files):
-    nights = Nights(files, mixture(500, 16), segment_rows=100)
+    nights = ChangingItems(files, mixture(500, 16), segment_rows=100)
     before, nights.segment_rows = nights.graph, 170
     assert nights.run() is before
 
 
 def test_an_index_without_lists_is_updated_for_search(files):
     X = mixture(7400, 24)
-    nights = Nights(files, X[:7000], neighbors=0)
+    nights = ChangingItems(files, X[:7000], neighbors=0)
     churn(nights, X[7000:], np.random.default_rng(0), 200)
     graph = nights.run()
     assert (graph.index.updates, graph.index.rows, graph.tables) == (1, 7000, ())
@@ -162,21 +158,21 @@ def test_an_index_without_lists_is_updated_for_search(files):
 
 def test_a_recall_that_falls_short_is_noticed_and_mended(files):
     X = mixture(7010, 24)
-    nights = Nights(files, X[:7000], recall=0.6)
+    nights = ChangingItems(files, X[:7000], recall=0.6)
     assert nights.check() < 0.9
-    nights.settings = replace(nights.settings, recall=0.95)
+    nights.settings["recall"] = 0.95
     nights.graph = replace(nights.graph, index=replace(nights.graph.index, recall=0.95))
     nights.add(X[7000:])
     graph = nights.run()
     assert graph.index.updates == 0
     assert nights.check(rows=1000) >= 0.95
     written = [f"night-2/index/{name}" for name in files.names("night-2/index")]
-    assert written == sorted(it.path for it in listed(graph.index))
+    assert written == sorted(it.path for it in listed_files(graph.index))
 
 
 def test_rows_that_pile_up_in_one_place_do_not_overfill_a_shard(files):
     X = mixture(11_000, 16)
-    nights = Nights(files, X[:8000])
+    nights = ChangingItems(files, X[:8000])
     for pile in np.split(X[8000:] / 10 + 50, 3):
         nights.add(pile)
         shards = nights.run().index.shards
@@ -184,29 +180,29 @@ def test_rows_that_pile_up_in_one_place_do_not_overfill_a_shard(files):
     assert nights.check() >= 0.95
 
 
-def test_a_shard_may_lose_all_its_rows(files, monkeypatch):
-    monkeypatch.setattr(build, "SHARD_BYTES", 1)
-    nights = Nights(files, mixture(8000, 16), neighbors=1)
+def test_a_shard_may_lose_all_its_rows(files, set_sizes):
+    set_sizes(shard_bytes=1)
+    nights = ChangingItems(files, mixture(8000, 16), neighbors=1)
     keys = files.read_table(nights.graph.index.shards[0].rows)["key"]
     nights.delete(np.searchsorted(nights.keys, keys))
     nights.run()
     assert nights.check() >= 0.95
 
 
-def test_workers_buckets_and_relays_change_nothing(files, scheduler, monkeypatch):
+def test_workers_buckets_and_shuffle_rounds_change_nothing(files, scheduler, set_sizes):
     X = mixture(7100, 24)
-    nights = Nights(files, X[:7000])
+    nights = ChangingItems(files, X[:7000])
     graph, segments = nights.graph, nights.segments
     churn(nights, X[7000:], np.random.default_rng(0), 50)
     expected = nights.table(nights.run())
 
     nights.graph, nights.segments = graph, segments
-    with Client(scheduler, set_as_default=False) as client, monkeypatch.context() as patch:
-        patch.setattr(nights_module, "Crew", lambda _: Crew(client))
-        patch.setattr(difference, "_BUCKET_ROWS", 5000)
+    with Client(scheduler, set_as_default=False) as client, SIZES.override(bucket_rows=5000):
+        nights.executor = Executor(scheduler=client)
         assert nights.table(nights.run()).equals(expected)
 
     nights.graph, nights.segments = graph, segments
-    monkeypatch.setattr(post, "FAN", 2)
+    nights.executor = Executor(scheduler="sync")
+    set_sizes(file_shuffle_fan_out=2)
     assert nights.table(nights.run()).equals(expected)
     assert nights.graph.index.updates == 1
