@@ -18,7 +18,7 @@ def ours(X, k, *, chunks=None):
     import dask
     import dask.array as da
 
-    from unsupervised_core.clustering.estimator.kmeans import KMeans
+    from unsupervised_core.clustering.estimator import KMeans
 
     with dask.config.set(num_workers=THREADS):
         model = KMeans(k, random_state=0).fit(da.from_array(X, (chunks, -1)) if chunks else X)

@@ -23,7 +23,7 @@ def vector(text):
     return np.eye(32)[axis] + np.random.default_rng([axis, int(number)]).normal(0, spread, 32)
 
 
-def survey(copies):
+def answers_with_stock(copies):
     texts = [f"answer {it}" for it in range(ANSWERS)]
     texts += [f"stock {it % STOCK}" for it in range(copies)]
     return {"id": [f"r{it}" for it in range(len(texts))], "text": texts}
@@ -40,13 +40,13 @@ def agreement_of_answers(results):
 def test_stock_answers_do_not_crowd_out_the_subjects(run, tmp_path, clusters, nights):
     job = {"features": Subjects(), "text_column": "text", "clusters": clusters, "neighbors": 0}
     for copies in nights:
-        results = run(write_csv(tmp_path / "in.csv", **survey(copies)), **job)
+        results = run(write_csv(tmp_path / "in.csv", **answers_with_stock(copies)), **job)
     assert agreement_of_answers(results) > 0.9
     assert results.status()["clusters"] <= SUBJECTS + STOCK + 1
 
 
 def test_copies_that_fill_the_sample_do_not_hide_the_other_vectors(run, tmp_path):
-    rows = survey(100_000)
+    rows = answers_with_stock(100_000)
     known = {text: vector(text) for text in set(rows["text"])}
     file = write_vectors(tmp_path / "in.parquet", [known[it] for it in rows["text"]], rows["id"])
     assert agreement_of_answers(run(file, clusters="auto", neighbors=0)) > 0.9

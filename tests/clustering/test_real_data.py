@@ -8,9 +8,9 @@ from sklearn.metrics import normalized_mutual_info_score
 import unsupervised_core as uc
 from benchmarks import datasets
 from tests import needs
-from tests.nights import State
+from tests.clustering.nights import State
 from unsupervised_core.clustering.tasks.fit import choose_count
-from unsupervised_core.store.vectors import to_matrix
+from unsupervised_core.store.arrays import to_matrix
 
 
 def stored(store, column):

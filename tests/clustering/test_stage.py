@@ -5,12 +5,12 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from tests.samples import blobs, by_id, write_vectors
-from unsupervised_core.features import stage as features
+from unsupervised_core.clustering.records import Clustering
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_the_clusters_table_agrees_with_the_items(run, tmp_path, monkeypatch, metric):
-    monkeypatch.setattr(features, "SEGMENT_ROWS", 30)  # more than one level of merging
+def test_the_clusters_table_agrees_with_the_items(run, tmp_path, set_sizes, metric):
+    set_sizes(segment_rows=30)  # more than one level of merging
     vectors, _ = blobs(300)
     results = run(write_vectors(tmp_path / "in.parquet", vectors), clusters=3, metric=metric)
 
@@ -71,9 +71,9 @@ def test_auto_finds_the_groups_and_keeps_its_evidence_on_later_nights(run, tmp_p
     vectors, _ = blobs(440, groups=4)
     first = run(write_vectors(tmp_path / "in.parquet", vectors[:400]), clusters="auto")
     second = run(write_vectors(tmp_path / "in.parquet", vectors), clusters="auto")
-    record = first.manifest.clustering
+    record = first.manifest.section(Clustering)
     assert max(record.trials, key=lambda it: it.score).clusters == record.chosen == 4
-    assert second.manifest.clustering.trials == record.trials
+    assert second.manifest.section(Clustering).trials == record.trials
     assert first.table("changes")["event"].to_pylist() == ["born"] * 4
     changes = second.table("changes", ["event", "items", "size_before", "size"]).to_pylist()
     assert changes == [{"event": "grew", "items": 10, "size_before": 100, "size": 110}] * 4
@@ -91,7 +91,7 @@ def test_a_new_group_is_born_and_its_distance_from_the_old_is_recorded(run, tmp_
     [born] = second.table("changes").to_pylist()
     assert (born["cluster"], born["event"], born["items"], born["far_items"]) == (3, "born", 50, 50)
     assert born["new_distance"] == pytest.approx(distances.mean())
-    novelty, usual = second.manifest.clustering.novelty, first.table("items")["distance"]
+    novelty, usual = second.manifest.section(Clustering).novelty, first.table("items")["distance"]
     assert (novelty.items, novelty.far_share) == (50, 1)
     assert (novelty.median, novelty.usual_median, novelty.usual_limit) == pytest.approx(
         (np.median(distances), *np.quantile(usual, [0.5, 0.95])), rel=0.02
@@ -104,7 +104,7 @@ def test_auto_chooses_again_once_the_data_has_outgrown_its_choice(run, tmp_path)
         run(write_vectors(tmp_path / "in.parquet", vectors[:rows]), clusters="auto")
         for rows in (1, 200)
     ]
-    assert [it.manifest.clustering.chosen for it in runs] == [1, 5]
+    assert [it.manifest.section(Clustering).chosen for it in runs] == [1, 5]
     assert runs[1].table("clusters")["size"].to_pylist() == [40] * 5
 
 

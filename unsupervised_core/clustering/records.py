@@ -1,4 +1,4 @@
-"""What a manifest keeps of a clustering."""
+"""What a manifest records of a clustering. The fields' names are stored JSON keys."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,7 +11,7 @@ class Trial:
     """One number of clusters that `--clusters auto` tried."""
 
     clusters: int
-    score: float  # the silhouette, less that of shapeless data; higher is better
+    score: float  # the silhouette, less that of noise; higher is better
     silhouette: float
 
 
@@ -23,7 +23,9 @@ class Novelty:
     median: float
     usual_median: float  # of the last run's own items
     usual_limit: float  # and their 95th percentile
-    far_share: float  # of the new items beyond that; about 0.05 if they are like the old
+    far_share: (
+        float  # of the new items beyond that, the novel ones; about 0.05 if they are like the old
+    )
 
 
 @dataclass(frozen=True)

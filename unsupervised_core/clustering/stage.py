@@ -1,146 +1,124 @@
-"""Cluster the features, and write the tables `clusters`, `changes` and `sizes`."""
+"""The stage `cluster`: cluster the features, and write `clusters`, `changes` and `sizes`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from unsupervised_core import encoders
-from unsupervised_core.clustering.kernels.exemplars import Picks
-from unsupervised_core.clustering.kernels.id_matching import STRANGE, carry_ids
-from unsupervised_core.clustering.kernels.second_nearest import nearest_others
-from unsupervised_core.clustering.kernels.separation import members_of
-from unsupervised_core.clustering.tables import Moves, record_changes
-from unsupervised_core.clustering.tasks import assignment as members
-from unsupervised_core.clustering.tasks import centroids as fitting
-from unsupervised_core.clustering.tasks.assignment import Members, Model, Written
-from unsupervised_core.clustering.tasks.centroids import Fitted
-from unsupervised_core.context import Context, Draft
-from unsupervised_core.engine.executor import compute
-from unsupervised_core.engine.tasks import call, merged, share
+from unsupervised_core.clustering.kernels.centroids import Centroids, nearest_others
+from unsupervised_core.clustering.kernels.choose_k import ChoiceOfK
+from unsupervised_core.clustering.kernels.exemplars import Exemplars
+from unsupervised_core.clustering.kernels.id_matching import NOVEL, carry_ids
+from unsupervised_core.clustering.records import Clustering, Novelty, Trial
+from unsupervised_core.clustering.tables import record_changes
+from unsupervised_core.clustering.tasks import assignment
+from unsupervised_core.clustering.tasks.assignment import AssignmentPlan, ClusterTotals, Previews
+from unsupervised_core.clustering.tasks.centroids import find_centroids, read_previous
+from unsupervised_core.context import Context, RunState
+from unsupervised_core.engine.tasks import Executor, call
+from unsupervised_core.numerics.distances import from_squared_euclidean
 from unsupervised_core.numerics.histogram import quantile
-from unsupervised_core.store.arrays import read_arrays, write_arrays
-from unsupervised_core.store.clustering import Clustering, Novelty, Trial
-from unsupervised_core.store.vectors import to_column
+from unsupervised_core.store.arrays import read_arrays, to_column, write_arrays
 from unsupervised_core.types import Integers
 
-NEAREST = 5
-USUAL = 0.95  # the share of the items whose distances count as usual
+_NEAREST_CLUSTERS = 5  # that the table lists for each
+_USUAL_SHARE = 0.95  # of the items' distances. In the next run, a new item beyond those is novel.
 
 
-def cluster(context: Context, draft: Draft) -> Draft:
-    space, last = context.space, context.plan.previous
-    past = fitting.read_past(context, draft)
-    fitted = fitting.fit(context, draft, past)
-    model = Model(space, draft.features, fitted.centroids, past, draft.counts.items)
-    total = _assign(context, draft, model)
+def cluster(context: Context, state: RunState) -> RunState:
+    workspace, last, executor = context.workspace, context.plan.previous, Executor(context.progress)
+    previous = read_previous(context, state)
+    centroids, choice = find_centroids(context, state, previous)
+    plan = AssignmentPlan(workspace, state.features, centroids, previous, state.counts.items)
+    segments = list(zip(state.segments, state.provenance, strict=True))
+    totals = assignment.assign_items(executor, plan, segments)
     # An id follows its members, wherever the fit has put their centroid.
-    ids = carry_ids(total.shared, len(total.sizes), last.clustering.next_id if last else 0)
-    written = _write_items(context, draft, model, total, ids)
+    next_id = last.section(Clustering).next_id if last else 0
+    ids = carry_ids(totals.overlaps, len(totals.sizes), next_id)
+    items, previews = assignment.write_items(executor, plan, segments, totals, ids)
 
-    table = _table(model, total, ids, written)
-    shared = np.column_stack([ids[total.shared[:, 0]], total.shared[:, 1:]])
-    new_sums = dict(zip(ids.tolist(), total.new_sums.tolist(), strict=True)) if past else None
+    clusters = _clusters_table(plan, totals, ids, previews)
+    overlaps = np.column_stack([ids[totals.overlaps[:, 0]], totals.overlaps[:, 1:]])
+    sums = dict(zip(ids.tolist(), totals.new_distance_sums.tolist(), strict=True))
+    file = workspace.files.write_table(workspace.run_path("clusters/00000.parquet"), clusters)
+    changes = record_changes(workspace, last, overlaps, sums if previous else None)
     return replace(
-        draft,
-        clustering=_record(context, draft, fitted, total, ids),
-        assigned=tuple(it.items for it in written),
-        tables={
-            **draft.tables,
-            "clusters": (space.files.write_table(space.own("clusters/00000.parquet"), table),),
-            **record_changes(space, last, Moves(shared, new_sums)),
-        },
-        counts=replace(draft.counts, clusters=len(ids), inertia=float(total.inertia.sum())),
+        state.with_sections(_record(context, state, centroids, choice, totals, ids)),
+        assignments=items,
+        tables={**state.tables, "clusters": (file,), **changes},
+        counts=replace(state.counts, clusters=len(ids), inertia=float(totals.inertia.sum())),
     )
-
-
-def _assign(context: Context, draft: Draft, model: Model) -> Members:
-    shared = share(model)
-    counts = [
-        call(members.count_members, shared, segment, places, number)
-        for number, (segment, places) in enumerate(zip(draft.segments, draft.places, strict=True))
-    ]
-    return compute(
-        [merged(members.merge_members, counts), *(call(bool, it) for it in counts)],
-        [0, *(places.rows for places in draft.places)],
-        context.progress,
-        "Assigning",
-    )[0]
-
-
-def _write_items(
-    context: Context, draft: Draft, model: Model, total: Members, ids: Integers
-) -> list[Written]:
-    picks = np.concatenate([total.typical, total.borderline])
-    picked = [picks["place"][it] for it in members_of(picks["chunk"], len(draft.segments))]
-    shared = share(model), share(ids)
-    writes = [
-        call(members.write_items, *shared, segment, places, number, picked[number])
-        for number, (segment, places) in enumerate(zip(draft.segments, draft.places, strict=True))
-    ]
-    return compute(writes, [it.rows for it in draft.places], context.progress, "Writing items")
 
 
 def _record(
-    context: Context, draft: Draft, fitted: Fitted, total: Members, ids: Integers
+    context: Context,
+    state: RunState,
+    centroids: Centroids,
+    choice: ChoiceOfK | None,
+    totals: ClusterTotals,
+    ids: Integers,
 ) -> Clustering:
-    space, last = context.space, context.plan.previous and context.plan.previous.clustering
-    arrays = {"vectors": fitted.centroids.vectors, "ids": ids}
-    if fitted.centroids.bias is not None:
-        arrays["bias"] = fitted.centroids.bias
+    """Write the centroids, and make the manifest's section."""
+    workspace, manifest = context.workspace, context.plan.previous
+    last = manifest.section(Clustering) if manifest else None
+    arrays = {"vectors": centroids.vectors, "ids": ids}
+    if centroids.bias is not None:
+        arrays["bias"] = centroids.bias
     record = Clustering(
-        write_arrays(space.files, space.own("centroids.safetensors"), arrays),
+        write_arrays(workspace.files, workspace.run_path("centroids.safetensors"), arrays),
         next_id=max(int(ids.max()) + 1, last.next_id if last else 0),
-        median=quantile(total.distances, 0.5),
-        limit=quantile(total.distances, USUAL),
+        median=quantile(totals.distances, 0.5),
+        limit=quantile(totals.distances, _USUAL_SHARE),
     )
-    if last and (new := int(total.new_distances.sum())):
-        far = int(total.shared[total.shared[:, 1] == STRANGE, 2].sum())
-        median = quantile(total.new_distances, 0.5)
-        record = replace(record, novelty=Novelty(new, median, last.median, last.limit, far / new))
-    if choice := fitted.choice:
+    if last and (new := int(totals.new_distances.sum())):
+        novel = int(totals.overlaps[totals.overlaps[:, 1] == NOVEL, 2].sum())
+        median = quantile(totals.new_distances, 0.5)
+        record = replace(record, novelty=Novelty(new, median, last.median, last.limit, novel / new))
+    if choice:
         trials = tuple(Trial(count, *it) for count, it in sorted(choice.trials.items()))
         record = replace(record, trials=trials, has_structure=choice.has_structure)
-        return replace(record, chosen=choice.count, chosen_from=draft.counts.items)
+        return replace(record, chosen=choice.count, chosen_from=state.counts.items)
     if last and context.plan.job.clusters == "auto":
-        # Clusters that were added since are evidence of structure.
+        # Clusters that were added since the last choice are evidence of structure.
         has_structure = last.has_structure or len(ids) > (last.chosen or 0)
         record = replace(record, trials=last.trials, has_structure=has_structure)
         return replace(record, chosen=last.chosen, chosen_from=last.chosen_from)
     return record
 
 
-def _table(model: Model, total: Members, ids: Integers, written: Sequence[Written]) -> pa.Table:
-    def by_cluster(picks: Picks, values: pa.Array) -> pa.ListArray:
+def _clusters_table(
+    plan: AssignmentPlan, totals: ClusterTotals, ids: Integers, previews: Previews
+) -> pa.Table:
+    def by_cluster(picks: Exemplars, values: pa.Array) -> pa.ListArray:
         offsets = np.searchsorted(picks["label"], np.arange(len(ids) + 1))
         return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)
 
-    def shown(picks: Picks, part: int) -> pa.ListArray:
-        places = picks[["chunk", "place"]].tolist()
-        texts = [written[chunk].shown[place][part] for chunk, place in places]
-        return by_cluster(picks, pa.array(texts, pa.string()))
+    def ids_and_previews(picks: Exemplars) -> list[pa.ListArray]:
+        shown = [previews[it] for it in picks[["chunk", "position"]].tolist()]
+        return [by_cluster(picks, pa.array([it[at] for it in shown], pa.string())) for at in (0, 1)]
 
-    centroids, borderline = model.centroids, total.borderline
-    others, squares = call(nearest_others, centroids.vectors, NEAREST).compute()
-    gaps = squares / 2 if centroids.metric == "cosine" else np.sqrt(squares)
+    centroids, features = plan.centroids, plan.features
+    others, squares = call(nearest_others, centroids.vectors, _NEAREST_CLUSTERS).compute()
+    distances = from_squared_euclidean(squares, centroids.metric)
+    typical, borderline = ids_and_previews(totals.typical), ids_and_previews(totals.borderline)
+    second_choices = pa.array(ids[totals.borderline["second"]])
     columns = {
         "cluster": ids,
-        "size": total.sizes,
+        "size": totals.sizes,
         "centroid": to_column(centroids.vectors),
-        "inertia": total.inertia,
-        "exemplars": shown(total.typical, 0),
-        "examples": shown(total.typical, 1),
-        "borderline": shown(borderline, 0),
-        "borderline_examples": shown(borderline, 1),
-        "borderline_clusters": by_cluster(borderline, pa.array(ids[borderline["rival"]])),
+        "inertia": totals.inertia,
+        "exemplars": typical[0],
+        "examples": typical[1],
+        "borderline": borderline[0],
+        "borderline_examples": borderline[1],
+        "borderline_clusters": by_cluster(totals.borderline, second_choices),
         "nearest": pa.array(ids[others].tolist(), pa.list_(pa.int64())),
-        "nearest_distances": pa.array(gaps.tolist(), pa.list_(pa.float32())),
+        "nearest_distances": pa.array(distances.tolist(), pa.list_(pa.float32())),
     }
-    features = model.features
-    if total.sums.size and features.encoder_arrays:
-        arrays = read_arrays(model.space.files, features.encoder_arrays)
-        means = (total.sums / np.maximum(total.sizes, 1)[:, None]).astype(np.float32)
+    if totals.encoded_sums.size and features.encoder_arrays:
+        arrays = read_arrays(plan.workspace.files, features.encoder_arrays)
+        means = (totals.encoded_sums / np.maximum(totals.sizes, 1)[:, None]).astype(np.float32)
         if (centres := encoders.in_own_units(features.encoder, arrays, means)) is not None:
             columns["center"] = centres.to_struct_array()
     return pa.table(columns).sort_by("cluster")

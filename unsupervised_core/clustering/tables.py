@@ -2,21 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.clustering.kernels.id_matching import NEW, STRANGE
-from unsupervised_core.store.clustering import Clustering
-from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.clustering.kernels.id_matching import NEW, NOVEL
+from unsupervised_core.clustering.records import Clustering
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.store.manifest import Manifest, Tables
 from unsupervised_core.store.workspace import Workspace
-from unsupervised_core.types import Integers, StoredFile
+from unsupervised_core.types import Integers
 
 EVENTS = ("born", "split", "merged", "retired", "grew", "shrank")
-RELATED = 5
-SIZES_RUNS, SIZES_ROWS = 90, 1_000_000  # the most that `sizes` keeps
+RELATED = 5  # clusters that a row of `changes` names
 CHANGES = pa.schema(
     {
         "cluster": pa.int64(),
@@ -30,7 +30,7 @@ CHANGES = pa.schema(
         "new_distance": pa.float64(),
     }
 )
-SIZES = pa.schema(
+SIZE_HISTORY = pa.schema(
     {
         "run": pa.string(),
         "started": pa.timestamp("us", "UTC"),
@@ -39,47 +39,49 @@ SIZES = pa.schema(
     }
 )
 
-Tables = dict[str, tuple[StoredFile, ...]]
 
-
-@dataclass(frozen=True)
-class Moves:
-    """Where the items of this run's clusters came from."""
-
-    shared: Integers  # rows of a cluster id, an old id or NEW or STRANGE, and their items
-    new_sums: Mapping[int, float] | None  # by id, of new items' distances to the old centroids
-
-
-def record_changes(space: Workspace, last: Manifest | None, moves: Moves) -> Tables:
+def record_changes(
+    workspace: Workspace,
+    last: Manifest | None,
+    overlaps: Integers,
+    new_distance_sums: Mapping[int, float] | None,
+) -> Tables:
     """Write both tables."""
     sizes: Counter[int] = Counter()
-    for cluster, _, items in moves.shared.tolist():
+    for cluster, _, items in overlaps.tolist():
         sizes[cluster] += items
-    return _write(space, last, changes(_sizes_of(space, last), moves), sizes)
+    return _write(
+        workspace, last, changes(_sizes_of(workspace, last), overlaps, new_distance_sums), sizes
+    )
 
 
-def keep_clusters(space: Workspace, last: Manifest) -> tuple[Clustering, Tables]:
+def keep_clusters(workspace: Workspace, last: Manifest) -> tuple[Clustering, Tables]:
     """The record and both tables of a run that keeps the last one's clusters. It needs no Dask."""
-    tables = _write(space, last, CHANGES.empty_table(), _sizes_of(space, last))
-    return replace(last.clustering, novelty=None), tables
+    tables = _write(workspace, last, CHANGES.empty_table(), _sizes_of(workspace, last))
+    return replace(last.section(Clustering), novelty=None), tables
 
 
-def changes(before: Mapping[int, int], moves: Moves) -> pa.Table:
-    """One row for each cluster that began, ended or changed its size."""
-    took: defaultdict[int, Counter[int]] = defaultdict(Counter)
+def changes(
+    before: Mapping[int, int], overlaps: Integers, sums: Mapping[int, float] | None
+) -> pa.Table:
+    """One row for each cluster that began, ended or changed its size.
+
+    `before` has the last run's sizes by id, and `overlaps` has rows of (id, old id, items). `sums`
+    has, by id, the sum of the new items' distances to the last run's centroids, if those compare.
+    """
+    received: defaultdict[int, Counter[int]] = defaultdict(Counter)
     gave: defaultdict[int, Counter[int]] = defaultdict(Counter)
-    for cluster, old, items in sorted(moves.shared.tolist()):
-        took[cluster][old] = gave[old][cluster] = items
+    for cluster, old, items in sorted(overlaps.tolist()):
+        received[cluster][old] = gave[old][cluster] = items
     rows: list[dict[str, Any]] = []
-    for cluster in sorted({*before, *took}):
-        size, was = took[cluster].total(), before.get(cluster, 0)
+    for cluster in sorted({*before, *received}):
+        size, was = received[cluster].total(), before.get(cluster, 0)
         if size == was:
             continue
-        far = took[cluster][STRANGE]
-        new = took[cluster][NEW] + far
+        novel = received[cluster][NOVEL]
+        new = received[cluster][NEW] + novel
         event, items = _event(was, size, new, survivors=gave[cluster].total())
-        others = (took if size > was else gave)[cluster].most_common()
-        sums = moves.new_sums
+        others = (received if size > was else gave)[cluster].most_common()
         rows.append(
             {
                 "cluster": cluster,
@@ -89,7 +91,7 @@ def changes(before: Mapping[int, int], moves: Moves) -> pa.Table:
                 "size_before": was,
                 "size": size,
                 "new_items": new,
-                "far_items": None if sums is None else far,
+                "far_items": None if sums is None else novel,
                 "new_distance": sums[cluster] / new if sums and new else None,
             }
         )
@@ -105,29 +107,31 @@ def _event(was: int, size: int, new: int, survivors: int) -> tuple[str, int]:
     return "grew" if size > was else "shrank", abs(size - was)
 
 
-def _sizes_of(space: Workspace, last: Manifest | None) -> dict[int, int]:
+def _sizes_of(workspace: Workspace, last: Manifest | None) -> dict[int, int]:
     if last is None:
         return {}
-    table = space.files.read_table(last.tables["clusters"][0], ["cluster", "size"])
+    table = workspace.files.read_table(last.tables["clusters"][0], ["cluster", "size"])
     return dict(zip(table["cluster"].to_pylist(), table["size"].to_pylist(), strict=True))
 
 
 def _write(
-    space: Workspace, last: Manifest | None, events: pa.Table, sizes: Mapping[int, int]
+    workspace: Workspace, last: Manifest | None, events: pa.Table, sizes: Mapping[int, int]
 ) -> Tables:
     ids = sorted(sizes)
-    columns = [[space.run] * len(ids), [space.started] * len(ids), ids, [sizes[it] for it in ids]]
-    history = pa.table(columns, schema=SIZES)
+    columns = [
+        [workspace.run] * len(ids),
+        [workspace.started] * len(ids),
+        ids,
+        [sizes[it] for it in ids],
+    ]
+    history = pa.table(columns, schema=SIZE_HISTORY)
     if last:
-        past = space.files.read_table(last.tables["sizes"][0])
+        past = workspace.files.read_table(last.tables["sizes"][0])
         # Runs come in order, so these count the rows of the latest run, the latest two, and so on.
         rows = np.cumsum(past["run"].value_counts().field("counts").to_numpy()[::-1])
-        rows = rows[rows <= SIZES_ROWS - len(history)][: SIZES_RUNS - 1]
+        rows = rows[rows <= SIZES.size_history_rows - len(history)][: SIZES.size_history_runs - 1]
         history = pa.concat_tables([past.slice(len(past) - rows.max(initial=0)), history])
     return {
-        name: (space.files.write_table(space.own(f"{name}/00000.parquet"), table),)
+        name: (workspace.files.write_table(workspace.run_path(f"{name}/00000.parquet"), table),)
         for name, table in {"changes": events, "sizes": history}.items()
     }
-
-
-quiet_night = keep_clusters  # TEMPORARY

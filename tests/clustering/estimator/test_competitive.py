@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from unsupervised_core.clustering.estimator.competitive import CompetitiveLearning
+from unsupervised_core.clustering.estimator import CompetitiveLearning
 
 
 def classic(n_clusters, **settings):

@@ -6,8 +6,7 @@ import pytest
 from sklearn import cluster
 from sklearn.metrics import adjusted_rand_score
 
-from unsupervised_core.clustering.estimator.competitive import CompetitiveLearning
-from unsupervised_core.clustering.estimator.kmeans import KMeans
+from unsupervised_core.clustering.estimator import CompetitiveLearning, KMeans
 from unsupervised_core.errors import InputError
 
 both_methods = pytest.mark.parametrize("method", [KMeans, CompetitiveLearning])

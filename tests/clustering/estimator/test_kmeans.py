@@ -6,7 +6,7 @@ from sklearn import cluster
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
-from unsupervised_core.clustering.estimator.kmeans import KMeans
+from unsupervised_core.clustering.estimator import KMeans
 from unsupervised_core.errors import InputError
 
 DIGITS = load_digits().data.astype(np.float32)

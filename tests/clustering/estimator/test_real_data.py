@@ -5,8 +5,7 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from benchmarks import datasets
 from tests import needs
-from unsupervised_core.clustering.estimator.competitive import CompetitiveLearning
-from unsupervised_core.clustering.estimator.kmeans import KMeans
+from unsupervised_core.clustering.estimator import CompetitiveLearning, KMeans
 
 
 @pytest.mark.parametrize("seed", range(3))

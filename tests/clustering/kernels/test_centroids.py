@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from unsupervised_core.clustering.kernels.centroids import Centroids, assign, inertia
+from unsupervised_core.clustering.kernels.centroids import Centroids, assign, nearest_others
 from unsupervised_core.numerics.threads import threads
 
 
@@ -13,7 +13,6 @@ def test_rows_go_to_the_nearest_centroid_at_their_distance():
     found = assign(np.float32([[3, 4], [10, -2]]), centroids)
     assert found.labels.tolist() == [0, 1]
     assert found.distances.tolist() == [5, 2]
-    assert inertia(found.distances, "euclidean") == 29
 
 
 def test_cosine_ignores_a_row_s_length():
@@ -21,7 +20,6 @@ def test_cosine_ignores_a_row_s_length():
     found = assign(np.float32([[400, 300], [0, 1e-25]]), centroids)
     assert found.labels.tolist() == [0, 1]
     np.testing.assert_allclose(found.distances, [0.2, 0], atol=1e-7)
-    assert inertia(found.distances, "cosine") == pytest.approx(0.2**2 + 0.6**2)
 
 
 def test_a_bias_changes_the_winner_but_not_what_a_distance_means():
@@ -75,3 +73,12 @@ def test_a_row_s_result_depends_on_neither_its_batch_nor_the_threads():
     alone = [assign(row[None], centroids) for row in rows[::50]]
     assert together.labels[::50].tolist() == [found.labels[0] for found in alone]
     assert together.distances[::50].tolist() == [found.distances[0] for found in alone]
+
+
+@pytest.mark.parametrize("count", [1, 3, 1600])  # the last needs two tiles
+def test_the_nearest_other_centroids_are_those_of_brute_force(count):
+    vectors = np.random.default_rng(0).normal(1e4, 1, (count, 5))
+    gaps = cdist(vectors, vectors, "sqeuclidean")
+    others, squares = nearest_others(vectors, 5)
+    np.testing.assert_array_equal(others, gaps.argsort(axis=1)[:, 1:6])
+    np.testing.assert_allclose(squares, np.sort(gaps, axis=1)[:, 1:6])

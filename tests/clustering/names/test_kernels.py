@@ -1,8 +1,9 @@
 import numpy as np
 
-from unsupervised_core.clustering.names.kernels import Trait, choose
-from unsupervised_core.modalities.table.values import distinctive_categories, distinctive_numbers
-from unsupervised_core.modalities.text.terms import distinctive_terms
+from unsupervised_core.clustering.names.kernels import choose_terms
+from unsupervised_core.modalities.table.naming import number_traits
+from unsupervised_core.modalities.text.naming import term_traits
+from unsupervised_core.modalities.traits import Trait, category_traits
 
 
 def traits(**scores):
@@ -11,11 +12,11 @@ def traits(**scores):
 
 def test_a_name_stays_while_its_terms_hold_and_goes_when_they_do_not():
     last = ["a", "b", "c"]
-    assert choose(traits(b=1, a=0.9, d=0.5, c=0.4), []) == ["b", "a", "d"]
-    assert choose(traits(b=1, a=0.9, d=0.5, c=0.4), last) == last
-    assert choose(traits(b=1, a=0.9, d=0.5, c=0.1), last) == ["b", "a", "d"]
-    assert choose(traits(a=1, b=0.9, noise=0.01), last) == ["a", "b"]
-    assert choose([], last) == []
+    assert choose_terms(traits(b=1, a=0.9, d=0.5, c=0.4), []) == ["b", "a", "d"]
+    assert choose_terms(traits(b=1, a=0.9, d=0.5, c=0.4), last) == last
+    assert choose_terms(traits(b=1, a=0.9, d=0.5, c=0.1), last) == ["b", "a", "d"]
+    assert choose_terms(traits(a=1, b=0.9, noise=0.01), last) == ["a", "b"]
+    assert choose_terms([], last) == []
 
 
 def test_texts_are_named_by_a_phrase_without_stop_words_or_a_stem_twice():
@@ -26,8 +27,8 @@ def test_texts_are_named_by_a_phrase_without_stop_words_or_a_stem_twice():
     ]
     cards = ["My card is blocked", "Why did you block it?", "Blocking me is bad", "It is blocked"]
     roses = ["玫瑰需要水", "我的玫瑰", "红玫瑰"]
-    found = distinctive_terms([2 * rates, 2 * cards, 2 * roses])
-    names = [choose(ranked, []) for ranked in found]
+    found = term_traits([2 * rates, 2 * cards, 2 * roses])
+    names = [choose_terms(ranked, []) for ranked in found]
     assert [name[0] for name in names] == ["exchange rate", "blocked", "玫瑰"]
     assert "rate" not in " ".join(names[0][1:])
     assert "block" not in " ".join(names[1][1:])
@@ -39,21 +40,22 @@ def test_numbers_and_dates_are_given_in_their_own_units():
     rows = np.array([[3_712, 30.04 * year, 0.1], [5_081, 50.04 * year, 0.1]]).repeat(3, axis=0)
     rows[0, 0] = np.nan
     columns = [("mass", "g", False), ("born", "", True), ("legs", "", False)]
-    found = distinctive_numbers(rows, np.array([0, 3, 6]), columns)
+    found = number_traits(rows, np.array([0, 3, 6]), columns)
     assert [sorted(it.text for it in ranked) for ranked in found] == [
         ["born ≈ 2000-01", "mass ≈ 3700 g"],
         ["born ≈ 2020-01", "mass ≈ 5100 g"],
     ]
-    assert choose(found[1][:1], [found[1][0].also[0]]) != [found[1][0].text]
+    assert choose_terms(found[1][:1], [found[1][0].also[0]]) != [found[1][0].text]
 
 
 def test_a_category_names_only_a_cluster_that_it_sets_apart():
-    cells = ["red"] * 4 + ["blue"] * 4 + ["red", "blue", "grey", None]
-    found = distinctive_categories(cells, np.array([0, 4, 8, 12, 12]), "colour")
+    found = category_traits(
+        [["red"] * 4, ["blue"] * 4, ["red", "blue", "grey", None], []], "colour"
+    )
     assert [[it.text for it in ranked] for ranked in found] == [
         ["colour = red"],
         ["colour = blue"],
         [],
         [],
     ]
-    assert distinctive_categories(["red"] * 4, np.array([0, 2, 4]), "colour") == [[], []]
+    assert category_traits([["red"] * 2] * 2, "colour") == [[], []]

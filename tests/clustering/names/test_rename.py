@@ -9,7 +9,6 @@ import unsupervised_core as uc
 from tests.samples import blobs, write_vectors
 from unsupervised_core.clustering.names.rename import set_name
 from unsupervised_core.pipeline.run import Run
-from unsupervised_core.store.commits import publish
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.prune import prune
 from unsupervised_flows.cli import cli
@@ -71,10 +70,10 @@ def test_a_name_set_late_in_a_run_is_in_its_commit_and_a_retired_id_is_refused(
 ):
     store, first = tmp_path / "store", run(file, clusters=3)
 
-    def naming_before_the_commit(stage, context, draft):
+    def naming_before_the_commit(stage, context, state):
         for cluster in range(3) if stage.__name__ == "commit" else ():
             set_name(first.files, cluster, "Late")
-        return stage(context, draft)
+        return stage(context, state)
 
     with Run(uc.Job(inputs=file, out=store, clusters=2, report=False, scheduler=scheduler)) as it:
         it.execute(naming_before_the_commit)

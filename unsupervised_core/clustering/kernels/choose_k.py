@@ -1,4 +1,18 @@
-"""Choose the number of clusters from a sample."""
+"""Choose the number of clusters from a sample, by the silhouette (Rousseeuw, 1987).
+
+k-means is fitted to the distinct rows for each of `CANDIDATE_COUNTS`. A fit's *score* is its mean
+silhouette, less that of normal noise with the same covariance. The first rule that applies decides:
+
+1. Groups with empty space between them (see `separation`) are the clusters, however uneven their
+   sizes, if they are at least as many as the best score has.
+2. If no fit clearly beats the `null_models`, the data has no structure and is only halved.
+3. If the best number is large, and half as many or fewer nearly reach its score, the fewest that
+   do are taken.
+4. Otherwise the best score wins, after a search between the candidates beside it.
+
+If one cluster then holds nearly all rows, the choice is made again inside it, so that a few
+outliers hide nothing. Last, a cluster is added for each row whose many copies would take one.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +23,27 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.clustering.kernels.categories import without_independent_categories
-from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric, middle, winners
+from unsupervised_core.clustering.kernels.centroids import (
+    Centroids,
+    in_metric,
+    robust_centre,
+    second_nearest,
+    squared_lengths,
+    winners,
+)
 from unsupervised_core.clustering.kernels.kmeans import QuickKMeans
-from unsupervised_core.clustering.kernels.reference import normal_like, unimodal_like
+from unsupervised_core.clustering.kernels.null_models import (
+    normal_like,
+    unimodal_like,
+    without_independent_categories,
+)
 from unsupervised_core.clustering.kernels.repeated_rows import count_rows, own_centroids
-from unsupervised_core.clustering.kernels.second_nearest import rivals, squared_lengths
-from unsupervised_core.clustering.kernels.separation import islands, members_of
+from unsupervised_core.clustering.kernels.separation import rows_by_label, separated_groups
 from unsupervised_core.types import Integers, Metric, Reals
 
-LADDER = (2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 181, 256)
-_BASELINES = (2, 3, 6, 16, 64, 256)  # shapeless data scores smoothly in between
-_ISLAND_ROWS = 3  # a fit with fewer rows a cluster says nothing of empty space
+CANDIDATE_COUNTS = (2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 181, 256)
+_BASELINES = (2, 3, 6, 16, 64, 256)  # the null model's silhouette is smooth in between
+_SEPARATION_ROWS = 3  # a fit with fewer rows a cluster says nothing of empty space
 _DIRECTION_STEPS = 2**18
 _SCORED_ROWS = 4096  # they give a mean silhouette to about a hundredth of its spread
 # Data has structure if its silhouette exceeds the baseline by this share, and by what chance adds.
@@ -31,48 +54,48 @@ _MANY, _PLATEAU = 32, 0.85
 _FEW_ROWS = 16  # So must clusters smaller than this, such as each mix of a table's categories.
 # A few far rows beside one cluster of this share score almost 1, whatever that cluster holds.
 _DOMINANT, _MAX_DEPTH = 0.9, 3
-# The sparse tail of a shapeless cluster falls apart by chance, into groups no larger than both.
+# The sparse tail of a single cluster falls apart by chance, into groups no larger than both.
 _TAIL_ROWS, _TAIL_SHARE = 8, 0.01
 
-Projection = Callable[[Reals], Reals]  # onto the sphere on which rows lie under cosine
+ToSphere = Callable[[Reals], Reals]  # onto the sphere on which rows lie under cosine
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChoiceOfK:
     """A number of clusters, and the evidence."""
 
     count: int
-    trials: dict[int, tuple[float, float]] = field(default_factory=dict)  # score and silhouette
+    trials: dict[int, tuple[float, float]] = field(default_factory=dict)  # by k: score, silhouette
     # The means of groups with empty space between them. A fit that starts anywhere else might
     # rather halve a large group than keep a small one.
     means: Reals | None = None
     has_structure: bool = True
 
 
-def choose(sample: Reals, metric: Metric, seed: int, most_rows: int | None = None) -> Choice:
-    """Find the number of clusters whose silhouette most exceeds that of shapeless data."""
+def choose_k(sample: Reals, metric: Metric, seed: int, most_rows: int | None = None) -> ChoiceOfK:
+    """Find the number of clusters whose silhouette most exceeds that of the null model."""
     found = _choose_among_distinct(sample, metric, seed, most_rows)
     rest = without_independent_categories(sample) if found.has_structure else None
     if rest is None:
         return found
     if rest.size and _choose_among_distinct(rest, metric, seed, most_rows).has_structure:
         return found
-    return Choice(2, found.trials if 2 in found.trials else {}, has_structure=False)
+    return ChoiceOfK(2, found.trials if 2 in found.trials else {}, has_structure=False)
 
 
 def _choose_among_distinct(
     sample: Reals, metric: Metric, seed: int, most_rows: int | None
-) -> Choice:
+) -> ChoiceOfK:
     rows = in_metric(sample, metric)
     if metric == "cosine":  # Multiples of one row differ in their last bits once normalised.
         rows = np.rint(rows * _DIRECTION_STEPS) / _DIRECTION_STEPS
     # Copies lie at distance 0, so they would all vote for a cluster of their own.
     rows, counts = count_rows(rows)
-    if len(rows) <= min(np.median(counts), LADDER[-1]):
-        return Choice(len(rows))
+    if len(rows) <= min(np.median(counts), CANDIDATE_COUNTS[-1]):
+        return ChoiceOfK(len(rows))
     if most_rows and len(rows) > most_rows:
         rows, counts = _fewer(rows, counts, most_rows)
-    centre = middle(rows).astype(np.float64)
+    centre = robust_centre(rows).astype(np.float64)
     unit = float(np.abs(rows - centre).max())
 
     def in_own_units(points: Reals) -> Reals:
@@ -92,11 +115,11 @@ def _choose_among_distinct(
 def _fewer(rows: Reals, counts: Integers, most: int) -> tuple[Reals, Integers]:
     """Rows at even steps, and the most repeated ones with their counts scaled to match."""
     kept = np.arange(most) * len(rows) // most
-    kept = np.union1d(kept, np.argsort(-counts, kind="stable")[: LADDER[-1]])
+    kept = np.union1d(kept, np.argsort(-counts, kind="stable")[: CANDIDATE_COUNTS[-1]])
     return rows[kept], -(-counts[kept] * most // len(rows))
 
 
-def _with_copies(choice: Choice, rows: Reals, counts: Integers, seed: int) -> Choice:
+def _with_copies(choice: ChoiceOfK, rows: Reals, counts: Integers, seed: int) -> ChoiceOfK:
     """Add a cluster for each row whose copies would otherwise take one from the other rows."""
     if counts.max() == counts.min():
         return choice
@@ -105,7 +128,9 @@ def _with_copies(choice: Choice, rows: Reals, counts: Integers, seed: int) -> Ch
     else:
         labels = winners(rows, Centroids(choice.means, "euclidean"))[0].astype(np.int64)
     labels = np.unique(labels, return_inverse=True)[1]
-    more = own_centroids(rows, counts, labels, _means(rows, labels))[: LADDER[-1] - choice.count]
+    more = own_centroids(rows, counts, labels, _means(rows, labels))[
+        : CANDIDATE_COUNTS[-1] - choice.count
+    ]
     means = None if choice.means is None else np.concatenate([choice.means, more])
     trials = {count + len(more): it for count, it in choice.trials.items()}
     return replace(choice, count=choice.count + len(more), trials=trials, means=means)
@@ -121,40 +146,40 @@ def silhouette(rows: Reals, labels: NDArray[np.integer]) -> float:
     spreads = np.bincount(labels, squares) / counts
     few = slice(None, None, len(rows) // _SCORED_ROWS + 1)
     own, size = labels[few], counts[labels[few]]
-    others, gaps = rivals(rows[few], means, own, -spreads)
+    others, gaps = second_nearest(rows[few], means, own, -spreads)
     inside = np.sqrt((squares[few] + spreads[own]) * size / np.maximum(size - 1, 1))
     outside = np.sqrt(gaps + spreads[others])
     scores = (outside - inside) / np.maximum(np.maximum(inside, outside), np.finfo(float).tiny)
     return float(np.where(size > 1, scores, 0).mean())
 
 
-def _choose(rows: Reals, project: Projection, seed: int, depth: int) -> Choice:
-    ladder = [count for count in LADDER if 2 * count <= len(rows)]
-    if not ladder:
-        return Choice(1)
+def _choose(rows: Reals, project: ToSphere, seed: int, depth: int) -> ChoiceOfK:
+    candidates = [count for count in CANDIDATE_COUNTS if 2 * count <= len(rows)]
+    if not candidates:
+        return ChoiceOfK(1)
     rows = rows[np.random.default_rng([seed, 3]).permutation(len(rows))]
-    sweep = _Sweep(rows, seed, ladder[-1])
-    for count in ladder:
-        sweep.fit(count)
-    parted = _lasting_islands(rows, [sweep.labels[count] for count in ladder])
-    if (found := int(parted.max()) + 1) > 1:
-        sweep.record(found, parted)
+    trials = _Trials(rows, seed, candidates[-1])
+    for count in candidates:
+        trials.fit(count)
+    separated = _stable_separated_groups(rows, [trials.labels[count] for count in candidates])
+    if (found := int(separated.max()) + 1) > 1:
+        trials.record(found, separated)
     # Groups that lie apart all count, even where a coarser view of them scores higher.
-    if found >= sweep.best():
-        choice = Choice(found, sweep.trials, _means(rows, parted))
-    elif sweep.has_structure(project):
-        choice = Choice(sweep.plateau() or sweep.climb(), sweep.trials)
+    if found >= trials.best():
+        choice = ChoiceOfK(found, trials.trials, _means(rows, separated))
+    elif trials.has_structure(project):
+        choice = ChoiceOfK(trials.plateau() or trials.climb(), trials.trials)
     elif found > 1:
-        choice = Choice(found, sweep.trials, _means(rows, parted))
+        choice = ChoiceOfK(found, trials.trials, _means(rows, separated))
     else:
-        # Two halves say more of shapeless data than one whole, and claim the least.
-        return Choice(1 if depth else 2, sweep.trials, has_structure=False)
-    return _look_inside(rows, sweep.labels[choice.count], choice, project, seed, depth)
+        # Two halves say more of data without structure than one whole, and claim the least.
+        return ChoiceOfK(1 if depth else 2, trials.trials, has_structure=False)
+    return _choose_inside_largest(rows, trials.labels[choice.count], choice, project, seed, depth)
 
 
-def _look_inside(
-    rows: Reals, labels: Integers, choice: Choice, project: Projection, seed: int, depth: int
-) -> Choice:
+def _choose_inside_largest(
+    rows: Reals, labels: Integers, choice: ChoiceOfK, project: ToSphere, seed: int, depth: int
+) -> ChoiceOfK:
     """Choose again within a cluster that holds nearly all rows."""
     sizes = np.bincount(labels)
     if sizes.max() < _DOMINANT * len(rows) or depth == _MAX_DEPTH:
@@ -162,28 +187,28 @@ def _look_inside(
     inner = _choose(rows[labels == sizes.argmax()], project, seed, depth + 1)
     if inner.count == 1:
         if np.sort(sizes)[:-1].max(initial=0) <= min(_TAIL_ROWS, _TAIL_SHARE * len(rows)):
-            return Choice(1 if depth else 2, choice.trials, has_structure=False)
+            return ChoiceOfK(1 if depth else 2, choice.trials, has_structure=False)
         return choice
     more, means = choice.count - 1, None
     if choice.means is not None and inner.means is not None:
         means = np.concatenate([np.delete(choice.means, sizes.argmax(), axis=0), inner.means])
-    return Choice(inner.count + more, {k + more: it for k, it in inner.trials.items()}, means)
+    return ChoiceOfK(inner.count + more, {k + more: it for k, it in inner.trials.items()}, means)
 
 
-class _Sweep:
+class _Trials:
     """Fits of several sizes to the same rows, and their scores."""
 
     def __init__(self, rows: Reals, seed: int, most: int) -> None:
-        self.rows, self.drafts, self.seed = rows, QuickKMeans(rows, seed), seed
+        self.rows, self.quick_fits, self.seed = rows, QuickKMeans(rows, seed), seed
         self.labels: dict[int, Integers] = {}
         self.trials: dict[int, tuple[float, float]] = {}
         self.normal = normal_like(rows, seed)
-        drafts = QuickKMeans(self.normal, seed)
+        quick_fits = QuickKMeans(self.normal, seed)
         self.knots = [*(count for count in _BASELINES if count < most), most]
-        self.baselines = [silhouette(self.normal, drafts.labels(count)) for count in self.knots]
+        self.baselines = [silhouette(self.normal, quick_fits.labels(count)) for count in self.knots]
 
     def fit(self, count: int) -> None:
-        self.record(count, self.drafts.labels(count))
+        self.record(count, self.quick_fits.labels(count))
 
     def record(self, count: int, labels: Integers) -> None:
         value = silhouette(self.rows, labels)
@@ -193,10 +218,10 @@ class _Sweep:
     def best(self) -> int:
         return max(sorted(self.trials), key=lambda count: self.trials[count][0])
 
-    def has_structure(self, project: Projection) -> bool:
+    def has_structure(self, project: ToSphere) -> bool:
         """Whether some fit clearly beats both normal noise and noise with the rows' marginals."""
         noise = project(unimodal_like(self.rows, self.normal))
-        drafts = QuickKMeans(noise, self.seed)
+        quick_fits = QuickKMeans(noise, self.seed)
 
         def beats(value: float, baseline: float, share: float) -> bool:
             chance = (_CHANCE + _CHANCE_SHARE * abs(baseline)) / np.sqrt(len(self.rows))
@@ -205,7 +230,7 @@ class _Sweep:
         trials = ((count, *self.trials[count]) for count in (self.best(), *self.knots))
         return any(
             beats(value, value - score, _CLEAR)
-            and beats(value, silhouette(noise, drafts.labels(count)), _CLEAR_OF_MARGINALS)
+            and beats(value, silhouette(noise, quick_fits.labels(count)), _CLEAR_OF_MARGINALS)
             for count, score, value in trials
         )
 
@@ -227,13 +252,15 @@ class _Sweep:
             self.fit(sum(max(gaps, key=lambda it: it[1] - it[0])) // 2)
 
 
-def _lasting_islands(rows: Reals, fits: list[Integers]) -> Integers:
+def _stable_separated_groups(rows: Reals, fits: list[Integers]) -> Integers:
     """The most groups that two successive fits both fall into. Chance does not repeat itself."""
-    found = [islands(rows, it) for it in fits if _ISLAND_ROWS * (it.max() + 1) <= len(rows)]
+    found = [
+        separated_groups(rows, it) for it in fits if _SEPARATION_ROWS * (it.max() + 1) <= len(rows)
+    ]
     lasting = [second for first, second in pairwise(found) if first.max() == second.max()]
     return max(lasting, key=np.max, default=np.zeros(len(rows), np.int64))
 
 
 def _means(rows: Reals, labels: Integers) -> Reals:
-    groups = members_of(labels, int(labels.max()) + 1)
+    groups = rows_by_label(labels, int(labels.max()) + 1)
     return np.stack([rows[it].mean(axis=0, dtype=np.float64) for it in groups]).astype(rows.dtype)

@@ -1,4 +1,4 @@
-"""The few members that show what a cluster is: the most typical, and the closest calls."""
+"""Pick the members that show what a cluster is: the most typical, and the borderline ones."""
 
 from __future__ import annotations
 
@@ -7,28 +7,33 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.clustering.kernels.centroids import Assignment, Centroids, in_metric
-from unsupervised_core.clustering.kernels.second_nearest import rivals, squared_lengths
+from unsupervised_core.clustering.kernels.centroids import (
+    Assignment,
+    Centroids,
+    in_metric,
+    second_nearest,
+    squared_lengths,
+)
 from unsupervised_core.types import Integers, Reals
 
-PICKS = 5
-# The least scores are picked. Rows of one `content` are copies, which would show nothing more.
-PICK = np.dtype(
+_PER_CLUSTER = 5  # of each kind, for each cluster
+# The least scores are picked. Rows of one `content` hash are copies, which show nothing more.
+_EXEMPLAR = np.dtype(
     [
         ("label", "i4"),
         ("score", "f4"),
         ("content", "u8"),
         ("chunk", "i4"),
-        ("place", "i4"),
-        ("rival", "i4"),
+        ("position", "i4"),
+        ("second", "i4"),
     ]
 )
-Picks: TypeAlias = NDArray[Any]  # of PICK, by label and then by score
+Exemplars: TypeAlias = NDArray[Any]  # records of that type, by label and then by score
 
 
-def typical(found: Assignment, contents: NDArray[np.uint64], chunk: int) -> Picks:
+def typical(found: Assignment, contents: NDArray[np.uint64], chunk: int) -> Exemplars:
     """Of each cluster, the rows of a chunk that lie nearest to its centroid."""
-    return best_picks(_picks(found, contents, chunk))
+    return keep_best(_picks(found, contents, chunk))
 
 
 def borderline(
@@ -38,33 +43,33 @@ def borderline(
     contents: NDArray[np.uint64],
     chunk: int,
     tries: int,
-) -> Picks:
+) -> Exemplars:
     """Of each cluster's `tries` farthest rows, those that another centroid most nearly wins."""
     if len(centroids.vectors) == 1:
-        return np.empty(0, PICK)
+        return np.empty(0, _EXEMPLAR)
     order = _by_label(found.labels, found.distances)[::-1]
     picks = _picks(found, contents, chunk)[order[_ranks(found.labels[order]) < tries]]
-    far, own = in_metric(rows[picks["place"]], centroids.metric), picks["label"]
-    picks["rival"], squares = rivals(far, centroids.vectors, own, centroids.bias)
+    far, own = in_metric(rows[picks["position"]], centroids.metric), picks["label"]
+    picks["second"], squares = second_nearest(far, centroids.vectors, own, centroids.bias)
     margins = squares - squared_lengths(far - centroids.vectors[own])
     if centroids.bias is not None:
-        margins += centroids.bias[own] - centroids.bias[picks["rival"]]
+        margins += centroids.bias[own] - centroids.bias[picks["second"]]
     picks["score"] = (margins / np.maximum(squares, np.finfo(float).tiny)).clip(0, 1)
-    return best_picks(picks)
+    return keep_best(picks)
 
 
-def best_picks(*parts: Picks) -> Picks:
+def keep_best(*parts: Exemplars) -> Exemplars:
     """Keep the best few distinct picks of each cluster. A tie goes to the earlier."""
     picks = np.concatenate(parts)
     order = _by_label(picks["label"], picks["score"])
     order = order[np.sort(np.unique(picks["content"][order], return_index=True)[1])]
-    return picks[order[_ranks(picks["label"][order]) < PICKS]]
+    return picks[order[_ranks(picks["label"][order]) < _PER_CLUSTER]]
 
 
-def _picks(found: Assignment, contents: NDArray[np.uint64], chunk: int) -> Picks:
-    picks = np.zeros(len(contents), PICK)
+def _picks(found: Assignment, contents: NDArray[np.uint64], chunk: int) -> Exemplars:
+    picks = np.zeros(len(contents), _EXEMPLAR)
     picks["label"], picks["score"], picks["content"] = found.labels, found.distances, contents
-    picks["chunk"], picks["place"] = chunk, np.arange(len(picks))
+    picks["chunk"], picks["position"] = chunk, np.arange(len(picks))
     return picks
 
 
@@ -74,6 +79,8 @@ def _by_label(labels: NDArray[np.int32], scores: Reals) -> Integers:
 
 
 def _ranks(labels: NDArray[np.int32]) -> Integers:
-    """Each label's place in its run of equal labels."""
-    places = np.arange(len(labels))
-    return places - np.maximum.accumulate(np.where(np.diff(labels, prepend=-1) != 0, places, 0))
+    """Each label's rank in its run of equal labels."""
+    positions = np.arange(len(labels))
+    return positions - np.maximum.accumulate(
+        np.where(np.diff(labels, prepend=-1) != 0, positions, 0)
+    )

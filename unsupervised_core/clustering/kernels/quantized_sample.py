@@ -1,4 +1,9 @@
-"""A shuffled, centred copy of some rows, in as few bits as will do."""
+"""A shuffled, centred copy of some rows, in as few bits as will do.
+
+With scalar quantization to 8 bits, the sample takes a quarter of the memory, and its matrix product
+with the centroids is several times faster. The copy records its own rounding error, so that
+`kmeans` can tell when it needs more bits.
+"""
 
 from __future__ import annotations
 
@@ -9,21 +14,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.clustering.kernels.centroids import in_metric, middle
+from unsupervised_core.clustering.kernels.centroids import in_metric, robust_centre
 from unsupervised_core.clustering.kernels.shortlist import (
-    Screen,
-    coded_screen,
+    PackedCentroids,
     fill_keys,
     key_value,
     new_keys,
     next_key,
-    real_screen,
+    pack_in_8_bits,
+    pack_in_floats,
     suits_8_bits,
     tile_rows,
 )
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.int8 import ZERO, multiply
-from unsupervised_core.numerics.threads import each, spans
+from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Metric, Reals
 
 _PILOT_ROWS = 1024  # they set the range, which saves a pass over all rows
@@ -31,7 +36,7 @@ _HEADROOM = 1.25  # for the values that the pilot missed
 
 
 @dataclass(frozen=True)
-class Sample:
+class QuantizedSample:
     """`rows[order] ≈ centre + step * (values - origin)`, with unit rows under cosine."""
 
     values: NDArray[Any]  # (n, d) uint8, float32 or float64
@@ -56,24 +61,26 @@ class Sample:
     def shortlist(self, n_rows: int, means: Reals, length: int) -> tuple[NDArray[np.int32], Reals]:
         """For the first rows, the nearest means and estimates of their distances, nearest first."""
         if self.values.dtype == np.uint8:
-            screen = coded_screen(means - self.origin.astype(np.float32), self.origin)
+            packed = pack_in_8_bits(means - self.origin.astype(np.float32), self.origin)
         else:
-            screen = real_screen(means)
+            packed = pack_in_floats(means)
         nearest = np.empty((n_rows, min(length, len(means))), np.int32)
         distances = np.empty(nearest.shape, np.float32)
 
         def rank(tile: slice) -> None:
-            products = multiply(self.values[tile], screen.matrix)
-            _rank(products, self.norms[tile], screen, nearest[tile], distances[tile])
+            products = multiply(self.values[tile], packed.matrix)
+            _rank(products, self.norms[tile], packed, nearest[tile], distances[tile])
 
-        each(rank, spans(n_rows, tile_rows(means.shape[1], len(means))))
+        parallel_map(rank, spans(n_rows, tile_rows(means.shape[1], len(means))))
         return nearest, distances
 
 
-def samples(rows: Reals, order: NDArray[np.int64], metric: Metric) -> Iterator[Sample]:
+def quantized_samples(
+    rows: Reals, order: NDArray[np.int64], metric: Metric
+) -> Iterator[QuantizedSample]:
     """Copy the rows in this order: in 8 bits, then if asked again in float32, then in float64."""
     pilot = in_metric(rows[order[:_PILOT_ROWS]], metric)
-    centre = middle(pilot)
+    centre = robust_centre(pilot)
     low = pilot.min(axis=0).astype(np.float64) - centre
     high = pilot.max(axis=0).astype(np.float64) - centre
     step = float((high - low).max()) * _HEADROOM / 254 or 1.0
@@ -92,12 +99,12 @@ def _copy(
     step: float,
     origin: NDArray[np.int32],
     dtype: type,
-) -> Sample:
+) -> QuantizedSample:
     real: Any = np.dtype(np.float64 if dtype is np.float64 else np.float32)
     values: NDArray[Any] = np.empty((len(order), len(centre)), dtype)
     norms = np.empty(len(order), real)
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
+    positions = np.empty_like(order)
+    positions[order] = np.arange(len(order))
     per_step = real.type(min(1 / step, float(np.finfo(real).max)))
 
     def copy(tile: slice) -> float:
@@ -105,15 +112,15 @@ def _copy(
         source = in_metric(rows[tile], metric)
         if dtype is np.uint8:
             zero = origin.astype(np.float32)
-            return _round(source, centre, per_step, zero, places[tile], values, norms)
+            return _round(source, centre, per_step, zero, positions[tile], values, norms)
         return (
             4
             * float(np.finfo(real).eps)
-            * _centre(source, centre, per_step, places[tile], values, norms)
+            * _centre(source, centre, per_step, positions[tile], values, norms)
         )
 
-    noise = sum(each(copy, spans(len(order), 4 * tile_rows(len(centre), 0)))) / len(order)
-    return Sample(values, norms, order, centre, 1 / float(per_step), origin, noise, metric)
+    noise = sum(parallel_map(copy, spans(len(order), 4 * tile_rows(len(centre), 0)))) / len(order)
+    return QuantizedSample(values, norms, order, centre, 1 / float(per_step), origin, noise, metric)
 
 
 @kernel
@@ -121,19 +128,19 @@ def _centre(
     rows: Reals,
     centre: Reals,
     per_step: Any,
-    places: NDArray[np.int64],
+    positions: NDArray[np.int64],
     values: Reals,
     norms: Reals,
 ) -> float:
-    """Put rows in their places, and return the sum of their squared lengths."""
+    """Put rows at their positions, and return the sum of their squared lengths."""
     total = 0.0
     for i in range(len(rows)):
-        place, norm = places[i], norms.dtype.type(0)
+        at, norm = positions[i], norms.dtype.type(0)
         for j in range(len(centre)):
             value = norms.dtype.type(rows[i, j] - centre[j]) * per_step
-            values[place, j] = value
+            values[at, j] = value
             norm += value * value
-        norms[place] = norm
+        norms[at] = norm
         total += norm
     return total
 
@@ -144,36 +151,40 @@ def _round(
     centre: Reals,
     per_step: Any,
     zero: Reals,
-    places: NDArray[np.int64],
+    positions: NDArray[np.int64],
     codes: NDArray[np.uint8],
     norms: Reals,
 ) -> float:
-    """Put rows in their places, and return the squared error of rounding and clipping them."""
+    """Put rows at their positions, and return the squared error of rounding and clipping."""
     noise = 0.0
     for i in range(len(rows)):
-        place, norm, miss = places[i], np.float32(0), np.float32(0)
+        at, norm, error = positions[i], np.float32(0), np.float32(0)
         for j in range(len(centre)):
             value = np.float32(rows[i, j] - centre[j]) * per_step + zero[j]
             code = np.rint(value if value > np.float32(0) else np.float32(0))
             code = code if code < np.float32(255) else np.float32(255)
-            codes[place, j] = np.int32(code)
+            codes[at, j] = np.int32(code)
             norm += (code - zero[j]) * (code - zero[j])
-            miss += (code - value) * (code - value)
-        norms[place] = norm
-        noise += float(miss)
+            error += (code - value) * (code - value)
+        norms[at] = norm
+        noise += float(error)
     return noise
 
 
 @kernel
 def _rank(
-    products: Reals, norms: Reals, screen: Screen, nearest: NDArray[np.int32], distances: Reals
+    products: Reals,
+    norms: Reals,
+    packed: PackedCentroids,
+    nearest: NDArray[np.int32],
+    distances: Reals,
 ) -> None:
     keys = new_keys(products.shape[1])
     for i in range(len(products)):
-        fill_keys(products[i], norms.dtype.type(1), norms[i], screen, keys)
+        fill_keys(products[i], norms.dtype.type(1), norms[i], packed, keys)
         floor = np.uint32(0)
-        for place in range(nearest.shape[1]):
+        for at in range(nearest.shape[1]):
             key = next_key(keys, floor)
-            nearest[i, place] = key & screen.mask
-            distances[i, place] = np.sqrt(key_value(key, screen.mask))
+            nearest[i, at] = key & packed.mask
+            distances[i, at] = np.sqrt(key_value(key, packed.mask))
             floor = np.uint32(key + 1)

@@ -1,4 +1,9 @@
-"""Keep rows that repeat many times from taking the centroids that other rows need."""
+"""Keep rows that repeat many times from taking the centroids that other rows need.
+
+Thousands of equal stock answers would draw the centroids away from the real subjects. When k is
+chosen, such rows get clusters of their own. When it is given, most copies are left out of the fit.
+They are all assigned afterwards, and count in the sizes and the inertia.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.clustering.kernels.second_nearest import squared_lengths
+from unsupervised_core.clustering.kernels.centroids import squared_lengths
 from unsupervised_core.types import Integers, Reals
 
 # A value is frequent from this many copies on, if they also make this share of a mean cluster.
@@ -21,6 +26,12 @@ def count_rows(rows: Reals) -> tuple[Reals, Integers]:
     _, firsts, counts = np.unique(whole, return_index=True, return_counts=True)
     order = np.argsort(firsts)
     return rows[firsts[order]], counts[order]
+
+
+def distinct_rows(rows: Reals, limit: int) -> Reals:
+    """Up to `limit` different rows."""
+    found = dict.fromkeys(row.tobytes() for row in rows + 0)
+    return np.frombuffer(b"".join(list(found)[:limit]), rows.dtype).reshape(-1, rows.shape[1])
 
 
 def own_centroids(rows: Reals, counts: Integers, labels: Integers, means: Reals) -> Reals:
@@ -45,7 +56,7 @@ def own_centroids(rows: Reals, counts: Integers, labels: Integers, means: Reals)
     return rows[chosen]
 
 
-def thinned(values: NDArray[Any], n_clusters: int) -> NDArray[np.bool_]:
+def rows_to_fit_on(values: NDArray[Any], n_clusters: int) -> NDArray[np.bool_]:
     """The rows to fit on: the copies of all frequent values together count as one mean cluster."""
     _, firsts, which, counts = np.unique(
         values, return_index=True, return_inverse=True, return_counts=True

@@ -1,4 +1,8 @@
-"""The shape of a group of rows, and whether empty space lies between two groups."""
+"""Whether empty space lies between two groups of rows.
+
+Each group's spread is measured along its principal axis, found by power iteration. Two groups are
+*apart* when the distance between their means is many times that spread.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.clustering.kernels.second_nearest import squared_lengths
+from unsupervised_core.clustering.kernels.centroids import squared_lengths
 from unsupervised_core.types import Integers, Reals
 
 # Two groups are apart when their means lie this many standard deviations from each other, along
@@ -21,7 +25,7 @@ _MIN_HALVED_ROWS = 6
 
 
 @dataclass(frozen=True)
-class Shapes:
+class GroupShapes:
     """Some groups of rows. Spreads are mean squared distances from the mean."""
 
     counts: Integers  # (k,)
@@ -30,13 +34,13 @@ class Shapes:
     lengths: Reals  # (k,) the spread along the longest axis
 
     @classmethod
-    def of(cls, rows: Reals, groups: Sequence[Integers]) -> Shapes:
-        """Measure groups, none of them empty, each given as places among the rows."""
+    def of(cls, rows: Reals, groups: Sequence[Integers]) -> GroupShapes:
+        """Measure groups, none of them empty, each given as positions among the rows."""
         means = np.empty((len(groups), rows.shape[1]))
         spreads, lengths = np.empty((2, len(groups)))
-        for at, places in enumerate(groups):
-            means[at] = rows[places].mean(axis=0, dtype=np.float64)
-            few = rows[places[:: len(places) // _AXIS_ROWS + 1]] - means[at]
+        for at, positions in enumerate(groups):
+            means[at] = rows[positions].mean(axis=0, dtype=np.float64)
+            few = rows[positions[:: len(positions) // _AXIS_ROWS + 1]] - means[at]
             spreads[at] = squared_lengths(few).sum() / max(len(few) - 1, 1)
             lengths[at] = max(_length(few), spreads[at] / rows.shape[1])
         return cls(np.array([len(it) for it in groups]), means, spreads, lengths)
@@ -55,8 +59,8 @@ class Shapes:
         return gaps - chance > _APART**2 * (lengths[first] + lengths[second]) / 2
 
 
-def members_of(labels: NDArray[np.integer], count: int) -> list[Integers]:
-    """The places of the rows of each label."""
+def rows_by_label(labels: NDArray[np.integer], count: int) -> list[Integers]:
+    """The positions of the rows of each label."""
     order = np.argsort(labels, kind="stable")
     return np.split(order, np.bincount(labels, minlength=count).cumsum()[:-1])
 
@@ -80,18 +84,23 @@ def _length(centred: Reals) -> float:
     return float(np.square(np.concatenate(along)).sum() / (len(centred) - 2))
 
 
-def islands(rows: Reals, labels: NDArray[np.integer]) -> Integers:
+def separated_groups(rows: Reals, labels: NDArray[np.integer]) -> Integers:
     """Join clusters until all that remain are apart, and return the rows' new labels."""
     while True:
         names, joined = np.unique(labels, return_inverse=True)
         if len(names) == 1:
             return joined
-        shapes, each = Shapes.of(rows, members_of(joined, len(names))), np.arange(len(names))
+        shapes, numbers = (
+            GroupShapes.of(rows, rows_by_label(joined, len(names))),
+            np.arange(len(names)),
+        )
         gaps = np.stack([squared_lengths(shapes.means - mean) for mean in shapes.means])
-        touching = ~shapes.apart(each[:, None], each[None, :], gaps)
+        touching = ~shapes.apart(numbers[:, None], numbers[None, :], gaps)
         if touching.sum() == len(names):
             return joined
-        roots = each
-        while not np.array_equal(roots, least := np.where(touching, roots, len(each)).min(axis=1)):
+        roots = numbers
+        while not np.array_equal(
+            roots, least := np.where(touching, roots, len(numbers)).min(axis=1)
+        ):
             roots = least[least]
         labels = roots[joined]

@@ -1,7 +1,8 @@
 """Rank all centroids for a row by one matrix product, so that only the best few need measuring.
 
-A row's estimated squared distances become keys: the bits of a float32 with the centroid's number
-written over the lowest. Keys sort as the distances do, and the least is found without a branch.
+A row's estimated squared distances become sort keys: the bits of a float32, with the centroid's
+number written over the lowest. Keys sort as the distances do, and the least is found without a
+branch. Centroids take 7 bits in the integer product, so that it is exact with or without VNNI.
 """
 
 from __future__ import annotations
@@ -15,16 +16,16 @@ from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.int8 import MAX_DIMS, WEIGHT_LIMIT
 from unsupervised_core.types import Reals
 
-Keys: TypeAlias = NDArray[np.uint32]
+SortKeys: TypeAlias = NDArray[np.uint32]
 
-NO_KEY = 2**32 - 1
+_NO_KEY = 2**32 - 1
 # Below this many columns the product is not what takes the time.
 _MIN_8_BIT_DIMS = 24
 # A tile's rows and products should stay in the cache, yet each call repacks the centroids.
 _TILE_VALUES, _MIN_TILE, _MAX_TILE = 2**18, 256, 4096
 
 
-class Screen(NamedTuple):
+class PackedCentroids(NamedTuple):
     """Centroids laid out for the product. It is a tuple because the kernels take it whole."""
 
     matrix: NDArray[Any]  # (d, k), int8 or real
@@ -45,21 +46,27 @@ def tile_rows(dims: int, count: int) -> int:
     return min(max(_TILE_VALUES // (dims + count), _MIN_TILE), _MAX_TILE)
 
 
-def real_screen(vectors: Reals) -> Screen:
+def pack_in_floats(vectors: Reals) -> PackedCentroids:
     """Lay out centred (k, d) vectors for centred rows of their own type."""
     scales = np.full(len(vectors), -2, vectors.dtype)
     norms = np.einsum("ij,ij->i", vectors, vectors)
-    return Screen(np.ascontiguousarray(vectors.T), scales, 0 * scales, norms, _mask(vectors), 0.0)
+    return PackedCentroids(
+        np.ascontiguousarray(vectors.T), scales, 0 * scales, norms, _mask(vectors), 0.0
+    )
 
 
-def coded_screen(vectors: Reals, origin: NDArray[np.int32]) -> Screen:
+def pack_in_8_bits(vectors: Reals, origin: NDArray[np.int32]) -> PackedCentroids:
     """Lay out centred vectors for 8-bit rows, whose codes at the centre are `origin`."""
     codes = np.empty(vectors.shape, np.int8)
-    scales, norms, misses = np.empty((3, len(vectors)), np.float32)
+    scales, norms, squared_errors = np.empty((3, len(vectors)), np.float32)
     zeros = np.empty(len(vectors), np.int32)
-    _narrow(np.asarray(vectors, np.float32), origin, codes, scales, zeros, norms, misses)
-    rounding = float(np.sqrt(misses.max()))
-    return Screen(np.ascontiguousarray(codes.T), scales, zeros, norms, _mask(vectors), rounding)
+    _quantize_centroids(
+        np.asarray(vectors, np.float32), origin, codes, scales, zeros, norms, squared_errors
+    )
+    rounding = float(np.sqrt(squared_errors.max()))
+    return PackedCentroids(
+        np.ascontiguousarray(codes.T), scales, zeros, norms, _mask(vectors), rounding
+    )
 
 
 def _mask(vectors: Reals) -> np.uint32:
@@ -67,18 +74,20 @@ def _mask(vectors: Reals) -> np.uint32:
 
 
 @kernel
-def new_keys(count: int) -> Keys:
+def new_keys(count: int) -> SortKeys:
     """Room for keys, padded so that a search needs no scalar loop for the last few."""
     keys = np.empty(-(-count // 32) * 32, np.uint32)
     for j in range(count, len(keys)):
-        keys[j] = NO_KEY
+        keys[j] = _NO_KEY
     return keys
 
 
 @row_kernel
-def fill_keys(products: Reals, scale: Any, norm: Any, screen: Screen, keys: Keys) -> None:
+def fill_keys(
+    products: Reals, scale: Any, norm: Any, packed: PackedCentroids, keys: SortKeys
+) -> None:
     """Turn one row's products into keys. `norm` is the row's squared length."""
-    scales, zeros, norms, keep = screen.scales, screen.zeros, screen.norms, np.uint32(~screen.mask)
+    scales, zeros, norms, keep = packed.scales, packed.zeros, packed.norms, np.uint32(~packed.mask)
     for j in range(len(products)):
         product = scales.dtype.type(zeros.dtype.type(products[j] - zeros[j]))
         estimate = np.float32(norm + norms[j] + scale * scales[j] * product)
@@ -89,9 +98,9 @@ def fill_keys(products: Reals, scale: Any, norm: Any, screen: Screen, keys: Keys
 
 
 @row_kernel
-def next_key(keys: Keys, floor: Any) -> Any:
+def next_key(keys: SortKeys, floor: Any) -> Any:
     """The least key that is at least `floor`. There must be one."""
-    least = np.uint32(NO_KEY)
+    least = np.uint32(_NO_KEY)
     for j in range(len(keys)):
         least = min(least, np.uint32(keys[j] - np.uint32(floor)))  # lesser keys wrap around
     return np.uint32(least + np.uint32(floor))
@@ -121,28 +130,28 @@ def round_vector(vector: Reals, limit: int, zero: int, codes: NDArray[Any]) -> t
         bits = max(bits, np.float32(abs(vector[j])).view(np.uint32))
     step = max(np.uint32(bits).view(np.float32), np.float32(1e-30)) / np.float32(limit)
     per_step = np.float32(1) / step
-    norm = miss = np.float32(0)
+    norm = error = np.float32(0)
     for j in range(len(vector)):
         value = np.float32(vector[j])
         code = np.rint(value * per_step)
         codes[j] = np.int32(code + np.float32(zero))
         norm += (code * step) * (code * step)
-        miss += (code * step - value) * (code * step - value)
-    return step, norm, miss
+        error += (code * step - value) * (code * step - value)
+    return step, norm, error
 
 
 @kernel
-def _narrow(
+def _quantize_centroids(
     vectors: Reals,
     origin: NDArray[np.int32],
     codes: NDArray[np.int8],
     scales: Reals,
     zeros: NDArray[np.int32],
     norms: Reals,
-    misses: Reals,
+    squared_errors: Reals,
 ) -> None:
     for i in range(len(vectors)):
-        step, norms[i], misses[i] = round_vector(vectors[i], WEIGHT_LIMIT, 0, codes[i])
+        step, norms[i], squared_errors[i] = round_vector(vectors[i], WEIGHT_LIMIT, 0, codes[i])
         scales[i] = -2 * step
         zero = np.int32(0)
         for j in range(len(origin)):

@@ -4,11 +4,12 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from unsupervised_core.clustering.names.given import commit_names, given_names
 from unsupervised_core.errors import ConflictError, InputError
-from unsupervised_core.store.commits import Commit, commit_names, read_manifest
+from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.erasure import journal_of, replay
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.named import given_names
+from unsupervised_core.store.manifest import read_manifest
 
 MAX_LENGTH = 1_000  # characters
 SCHEMA = pa.schema({"cluster": pa.int64(), "name": pa.string()})

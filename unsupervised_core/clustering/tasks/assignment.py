@@ -1,5 +1,10 @@
-"""Assign a segment's items to clusters, and add up what the tables say of them."""
+"""Assign every item to a cluster, in two passes over the segments.
 
+The first pass finds the labels, and adds up what the tables say of each cluster. The clusters' ids
+follow from those totals. The second pass then writes each item with its cluster's id.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from math import ceil
 from typing import Any
@@ -8,131 +13,90 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from unsupervised_core import encoders
 from unsupervised_core.clustering.kernels import exemplars
-from unsupervised_core.clustering.kernels.centroids import Assignment, Centroids, assign
-from unsupervised_core.clustering.kernels.exemplars import Picks
-from unsupervised_core.clustering.kernels.id_matching import NEW, count_shared, merge_shared
-from unsupervised_core.clustering.kernels.incremental.steps import mark_strangers
-from unsupervised_core.modalities.previews import previews
+from unsupervised_core.clustering.kernels.centroids import Centroids, assign
+from unsupervised_core.clustering.kernels.exemplars import Exemplars
+from unsupervised_core.clustering.kernels.id_matching import NEW, count_overlaps, merge_overlaps
+from unsupervised_core.clustering.kernels.separation import rows_by_label
+from unsupervised_core.clustering.tasks.warm_start import PreviousClusters
+from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.numerics.distances import to_squared_euclidean
 from unsupervised_core.numerics.histogram import histogram
+from unsupervised_core.store.arrays import read_vectors
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
-from unsupervised_core.store.vectors import read_vectors
 from unsupervised_core.store.workspace import Workspace
-from unsupervised_core.types import Integers, StoredFile
+from unsupervised_core.types import Doubles, Integers, StoredFile
 
 # Finding a row's second centroid costs as much again as its first, so only this many far members
 # of each cluster are tried as borderline ones.
 _BORDERLINE_TRIES = 128
 
-
-@dataclass(frozen=True)
-class Past:
-    """The last run's clusters, where this run's features can be measured against them."""
-
-    centroids: Centroids
-    ids: Integers  # (k,) the cluster id of each centroid
-    limit: float  # an item beyond this distance is far
+Segments = Sequence[tuple[Segment, StoredFile]]  # each with its file of `RunState.provenance`
+# The id and the preview of each exemplar, by the number of its segment and its position there.
+Previews = dict[tuple[int, int], tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class Model:
-    space: Workspace
+class AssignmentPlan:
+    """What the tasks of both passes share."""
+
+    workspace: Workspace
     features: Features
     centroids: Centroids
-    past: Past | None
+    previous: PreviousClusters | None
     items: int
 
+    def labels_path(self, segment: int) -> str:
+        return self.workspace.scratch_path(f"labels-{segment:05d}.parquet")
+
 
 @dataclass(frozen=True)
-class Members:
+class ClusterTotals:
     """Totals over some segments, by centroid."""
 
-    shared: Integers  # rows of a centroid, an old id or NEW or STRANGE, and their items
-    typical: Picks
-    borderline: Picks
+    overlaps: Integers  # with the last run's cluster ids; see `kernels.id_matching`
+    typical: Exemplars
+    borderline: Exemplars
     sizes: Integers  # (k,)
-    inertia: NDArray[np.float64]  # (k,)
-    sums: NDArray[np.float64]  # (k, d) of a table's encoded rows; (k, 0) for other items
-    distances: Integers  # a histogram
+    inertia: Doubles  # (k,)
+    encoded_sums: Doubles  # (k, d) if the encoder can turn a mean back into cells, else (k, 0)
+    distances: Integers  # a histogram of the items' distances to their centroids
     new_distances: Integers  # that of the new items, to the last run's centroids
-    new_sums: NDArray[np.float64]  # (k,) and their sums
+    new_distance_sums: Doubles  # (k,) and their sums
 
 
-@dataclass(frozen=True)
-class Written:
-    items: StoredFile
-    shown: dict[int, tuple[str, str]]  # by place, the id and a line of text of each picked item
-
-
-def last_clusters(files: Files, places: StoredFile) -> Integers:
-    """The id that each of a segment's items had in the last run, or NEW."""
-    return files.read_table(places, ["cluster"])["cluster"].fill_null(NEW).to_numpy().copy()
-
-
-def count_members(model: Model, segment: Segment, places: StoredFile, number: int) -> Members:
-    """Assign a segment. Its labels wait in scratch until the totals have settled the ids."""
-    files, centroids, count = model.space.files, model.centroids, len(model.centroids.vectors)
-    rows = read_vectors(files, segment.features)
-    found = assign(rows, centroids)
-    labels = pa.table({"label": found.labels, "distance": found.distances})
-    files.write_table(_labels_path(model.space, number), labels)
-
-    old = last_clusters(files, places)
-    new, new_distances = np.empty(0, np.int64), np.empty(0, np.float32)
-    if past := model.past:
-        new = np.flatnonzero(old == NEW)
-        new_distances = mark_strangers(rows, old, past.centroids, past.limit)
-    contents = content_hashes(files, segment)
-    tries = ceil(_BORDERLINE_TRIES * len(rows) / model.items)
-    return Members(
-        shared=count_shared(found.labels, old),
-        typical=exemplars.typical(found, contents, number),
-        borderline=exemplars.borderline(rows, centroids, found, contents, number, tries),
-        sizes=np.bincount(found.labels, minlength=count),
-        inertia=_inertia(found, centroids),
-        sums=_table_sums(model, segment, found),
-        distances=histogram(found.distances),
-        new_distances=histogram(new_distances),
-        new_sums=np.bincount(found.labels[new], new_distances, count).astype(np.float64),
-    )
-
-
-def merge_members(*parts: Members) -> Members:
-    joins = {
-        "shared": merge_shared,
-        "typical": exemplars.best_picks,
-        "borderline": exemplars.best_picks,
-    }
-    columns = {it.name: [getattr(part, it.name) for part in parts] for it in fields(Members)}
-    totals: dict[str, Any] = {
-        name: joins[name](*it) if name in joins else sum(it) for name, it in columns.items()
-    }
-    return Members(**totals)
+def assign_items(executor: Executor, plan: AssignmentPlan, segments: Segments) -> ClusterTotals:
+    """The first pass. The labels wait in scratch files."""
+    shared = share(plan)
+    totals = [call(_assign_segment, shared, number, *it) for number, it in enumerate(segments)]
+    # The further tasks only report progress, without bringing each segment's totals to the client.
+    tasks = [tree_reduce(_add_totals, totals), *(call(bool, it) for it in totals)]
+    return executor.compute(tasks, "Assigning", [0, *(file.rows for _, file in segments)])[0]
 
 
 def write_items(
-    model: Model, ids: Integers, segment: Segment, places: StoredFile, number: int, picked: Integers
-) -> Written:
-    files = model.space.files
-    labels = files.read_table(files.describe(_labels_path(model.space, number)))
-    items = files.read_table(places, ["id", "source", "row", "key"])
-    items = items.add_column(3, "cluster", [ids[labels["label"].to_numpy()]])
-    items = items.add_column(4, "distance", labels["distance"])
-    if model.features.reduction:
-        name = "reconstruction_error"
-        items = items.add_column(5, name, files.read_table(segment.features, [name])[name])
-    shown = zip(
-        items["id"].take(picked).to_pylist(), _examples(model, segment, picked), strict=True
-    )
-    return Written(
-        files.write_table(model.space.scratch(f"items-{number:05d}.parquet"), items),
-        dict(zip(picked.tolist(), shown, strict=True)),
-    )
+    executor: Executor,
+    plan: AssignmentPlan,
+    segments: Segments,
+    totals: ClusterTotals,
+    ids: Integers,
+) -> tuple[tuple[StoredFile, ...], Previews]:
+    """The second pass. Return each segment's file of items, and the exemplars' previews."""
+    picks = np.concatenate([totals.typical, totals.borderline])
+    picked = [picks["position"][it] for it in rows_by_label(picks["chunk"], len(segments))]
+    shared = share(plan), share(ids)
+    tasks = [call(_write_segment, *shared, at, *it, picked[at]) for at, it in enumerate(segments)]
+    written = executor.compute(tasks, "Writing items", [file.rows for _, file in segments])
+    files, previews = zip(*written, strict=True)
+    return files, {where: shown for part in previews for where, shown in part.items()}
 
 
-def _labels_path(space: Workspace, number: int) -> str:
-    return space.scratch(f"labels-{number:05d}.parquet")
+def previous_ids(files: Files, provenance: StoredFile) -> Integers:
+    """The cluster id that each of a segment's items had in the last run, or NEW."""
+    return files.read_table(provenance, ["cluster"])["cluster"].fill_null(NEW).to_numpy().copy()
 
 
 def content_hashes(files: Files, segment: Segment) -> NDArray[np.uint64]:
@@ -142,25 +106,71 @@ def content_hashes(files: Files, segment: Segment) -> NDArray[np.uint64]:
     return words[:: hashes.type.byte_width // 8][hashes.offset :][: len(hashes)]
 
 
-def _inertia(found: Assignment, centroids: Centroids) -> NDArray[np.float64]:
-    distances = found.distances.astype(np.float64)
-    squares = 2 * distances if centroids.metric == "cosine" else distances**2
-    return np.bincount(found.labels, squares, len(centroids.vectors)).astype(np.float64)
+def _assign_segment(
+    plan: AssignmentPlan, number: int, segment: Segment, provenance: StoredFile
+) -> ClusterTotals:
+    files, centroids, k = plan.workspace.files, plan.centroids, len(plan.centroids.vectors)
+    rows = read_vectors(files, segment.features)
+    found = assign(rows, centroids)
+    labels, distances = found.labels, found.distances
+    files.write_table(plan.labels_path(number), pa.table({"label": labels, "distance": distances}))
+
+    old_ids = previous_ids(files, provenance)
+    new, new_distances = np.empty(0, np.int64), np.empty(0, np.float32)
+    if plan.previous:
+        new = np.flatnonzero(old_ids == NEW)
+        new_distances = plan.previous.mark_novel(rows, old_ids)
+    encoded_sums = np.zeros((k, 0))
+    if encoders.is_invertible(plan.features.encoder):
+        encoded = read_vectors(files, segment.encoded)
+        encoded_sums = np.stack([np.bincount(labels, it, k) for it in encoded.T], axis=1)
+    contents = content_hashes(files, segment)
+    squares = to_squared_euclidean(distances.astype(np.float64), centroids.metric)
+    tries = ceil(_BORDERLINE_TRIES * len(rows) / plan.items)
+    return ClusterTotals(
+        overlaps=count_overlaps(labels, old_ids),
+        typical=exemplars.typical(found, contents, number),
+        borderline=exemplars.borderline(rows, centroids, found, contents, number, tries),
+        sizes=np.bincount(labels, minlength=k),
+        inertia=np.bincount(labels, squares, k).astype(np.float64),
+        encoded_sums=encoded_sums,
+        distances=histogram(distances),
+        new_distances=histogram(new_distances),
+        new_distance_sums=np.bincount(labels[new], new_distances, k).astype(np.float64),
+    )
 
 
-def _table_sums(model: Model, segment: Segment, found: Assignment) -> NDArray[np.float64]:
-    count = len(model.centroids.vectors)
-    if model.features.layout.kind != "table":
-        return np.zeros((count, 0))
-    encoded = read_vectors(model.space.files, segment.encoded)
-    return np.stack([np.bincount(found.labels, it, count) for it in encoded.T], axis=1)
+def _add_totals(*parts: ClusterTotals) -> ClusterTotals:
+    best = exemplars.keep_best
+    merges: dict[str, Any] = {"overlaps": merge_overlaps, "typical": best, "borderline": best}
+    columns = {it.name: [getattr(part, it.name) for part in parts] for it in fields(ClusterTotals)}
+    return ClusterTotals(
+        **{name: merges[name](*it) if name in merges else sum(it) for name, it in columns.items()}
+    )
 
 
-def _examples(model: Model, segment: Segment, picked: Integers) -> list[str]:
+def _write_segment(
+    plan: AssignmentPlan,
+    ids: Integers,
+    number: int,
+    segment: Segment,
+    provenance: StoredFile,
+    picked: Integers,
+) -> tuple[StoredFile, Previews]:
+    files = plan.workspace.files
+    labels = files.read_table(files.describe(plan.labels_path(number)))
+    items = files.read_table(provenance, ["id", "source", "row", "key"])
+    items = items.add_column(3, "cluster", [ids[labels["label"].to_numpy()]])
+    items = items.add_column(4, "distance", labels["distance"])
+    if plan.features.reduction:
+        name = "reconstruction_error"
+        items = items.add_column(5, name, files.read_table(segment.features, [name])[name])
+    file = files.write_table(plan.workspace.scratch_path(f"items-{number:05d}.parquet"), items)
     if not len(picked):
-        return []
-    files, layout = model.space.files, model.features.layout
+        return file, {}
+    modality = modality_of(plan.features.layout)
     with files.parquet(segment.content) as parquet:
-        cells = [name for name in parquet.schema_arrow.names if name.startswith("input.")]
-    columns = ["content"] if layout.kind == "text" else ["id", *cells]
-    return previews(files.read_table(segment.content, columns).take(picked), layout)
+        columns = modality.preview_columns(parquet.schema_arrow.names)
+    texts = modality.previews(files.read_table(segment.content, columns).take(picked))
+    shown = zip(picked.tolist(), items["id"].take(picked).to_pylist(), texts, strict=True)
+    return file, {(number, position): (item, text) for position, item, text in shown}

@@ -1,4 +1,9 @@
-"""Fit centroids to an array of any size: first on a bounded sample, then over all its chunks."""
+"""Fit centroids to a NumPy or Dask array of any size, for the pipeline and the estimators alike.
+
+The early steps run on a bounded sample, on one worker (`kernels.kmeans`). Passes over all chunks
+then finish the fit (`kernels.lloyd` or `kernels.competitive`). Data that is small enough is its own
+sample, and is fitted in that one task.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +15,18 @@ from typing import Literal
 import numpy as np
 
 from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric
-from unsupervised_core.clustering.kernels.choose_k import Choice, choose
+from unsupervised_core.clustering.kernels.choose_k import ChoiceOfK, choose_k
 from unsupervised_core.clustering.kernels.competitive import balance
 from unsupervised_core.clustering.kernels.kmeans import affordable_starts, train
-from unsupervised_core.clustering.kernels.lloyd import Stop, refine, too_few_rows
-from unsupervised_core.clustering.kernels.statistics import Tally, distinct, merge, tally
+from unsupervised_core.clustering.kernels.lloyd import (
+    ClusterStats,
+    StopRule,
+    cluster_stats,
+    merge_stats,
+    refine,
+    too_few_rows,
+)
+from unsupervised_core.clustering.kernels.repeated_rows import distinct_rows
 from unsupervised_core.engine.arrays import Array, map_reduce, on_sample, thread_count
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.threads import threads
@@ -29,7 +41,7 @@ _MAX_SAMPLE_BYTES = 2**28
 # Passes over small data cost next to nothing, so they go on until the rows all but stop moving.
 _TOLERANCE, _SMALL_TOLERANCE = 1e-3, 1e-5
 MAX_PASSES = 300
-# Choosing takes some thirty fits, so their sample is small: yet 8 rows a cluster at the least.
+# Choosing takes some thirty fits, so their sample is small, but has 8 rows for each cluster.
 _CHOICE_VALUES, _MIN_CHOICE_ROWS, _MAX_CHOICE_ROWS = 2**21, 2**11, 2**14
 
 
@@ -52,35 +64,39 @@ def fit(
     threads. With `start` the fit continues from those centroids, and each keeps its row.
     """
     n_rows, dims = X.shape
-    rows = ChunkedRows(X, metric, progress)
+    rows = ArrayRows(X, metric, progress)
     if n_rows < n_clusters:
         raise too_few_rows(n_clusters, rows.count_distinct(n_clusters) if n_rows else 0)
-    small = affordable_starts(n_rows, dims, n_clusters) > 1
+    is_small = affordable_starts(n_rows, dims, n_clusters) > 1
     if tolerance is None:
         tolerance = default_stop(n_rows, dims, n_clusters, method).tolerance
-    stop = Stop(tolerance, max_passes)
+    stop = StopRule(tolerance, max_passes)
     finish = balance if method == "competitive" else refine
     with threads(thread_count()):
         if start is not None:
             return finish(
-                rows, _continued(start, X, n_clusters, method, metric), stop, keep_places=True
+                rows, _continued(start, X, n_clusters, method, metric), stop, is_warm_start=True
             )
         size = sample_rows(n_rows, dims * X.dtype.itemsize, n_clusters)
-        begin = _Beginning(n_clusters, method, metric, seed, restarts, stop, size == n_rows, small)
+        fit_sample = _SampleFit(
+            n_clusters, method, metric, seed, restarts, stop, size == n_rows, is_small
+        )
         progress("Clustering a sample", 0, size)
-        centroids = on_sample(X, size, seed, begin)
+        centroids = on_sample(X, size, seed, fit_sample)
         progress("Clustering a sample", size, size)
         if size == n_rows:
             return centroids
-        return finish(rows, centroids, stop, keep_places=False)
+        return finish(rows, centroids, stop, is_warm_start=False)
 
 
-def default_stop(n_rows: int, dims: int, n_clusters: int, method: Method) -> Stop:
-    small = method == "kmeans" and affordable_starts(n_rows, dims, n_clusters) > 1
-    return Stop(_SMALL_TOLERANCE if small else _TOLERANCE, MAX_PASSES)
+def default_stop(n_rows: int, dims: int, n_clusters: int, method: Method) -> StopRule:
+    is_small = method == "kmeans" and affordable_starts(n_rows, dims, n_clusters) > 1
+    return StopRule(_SMALL_TOLERANCE if is_small else _TOLERANCE, MAX_PASSES)
 
 
-def choose_count(X: Array, metric: Metric, seed: int, progress: Progress = no_progress) -> Choice:
+def choose_count(
+    X: Array, metric: Metric, seed: int, progress: Progress = no_progress
+) -> ChoiceOfK:
     """Choose the number of clusters on a bounded sample, where the data is."""
     n_rows, dims = X.shape
     size = min(n_rows, max(min(_CHOICE_VALUES // dims, _MAX_CHOICE_ROWS), _MIN_CHOICE_ROWS))
@@ -89,15 +105,15 @@ def choose_count(X: Array, metric: Metric, seed: int, progress: Progress = no_pr
     with threads(thread_count()):
         # Where copies fill most of the sample, a larger one has enough of the other rows.
         larger = min(n_rows, _MAX_SAMPLE_ROWS, _MAX_SAMPLE_BYTES // (16 * dims))
-        step = partial(choose, metric=metric, seed=seed, most_rows=size)
+        step = partial(choose_k, metric=metric, seed=seed, most_rows=size)
         first = partial(_unless_mostly_copies, step) if larger > size else step
         choice = on_sample(X, size, seed, first) or on_sample(X, larger, seed, step)
     progress("Choosing the number of clusters", size, size)
     return choice
 
 
-def _unless_mostly_copies(step: Callable[[Reals], Choice], sample: Reals) -> Choice | None:
-    return step(sample) if 2 * len(distinct(sample, len(sample))) > len(sample) else None
+def _unless_mostly_copies(step: Callable[[Reals], ChoiceOfK], sample: Reals) -> ChoiceOfK | None:
+    return step(sample) if 2 * len(distinct_rows(sample, len(sample))) > len(sample) else None
 
 
 def sample_rows(n_rows: int, row_bytes: int, n_clusters: int) -> int:
@@ -108,45 +124,45 @@ def sample_rows(n_rows: int, row_bytes: int, n_clusters: int) -> int:
 
 
 @dataclass
-class ChunkedRows:
-    """An array as the numerics see it: each question is one map and reduce over its chunks."""
+class ArrayRows:
+    """An array as the kernels' `RowSet`: each call is one map and reduce over its chunks."""
 
     X: Array
     metric: Metric
     progress: Progress = no_progress
     passes: int = field(default=0, init=False)
 
-    def tally(self, centroids: Centroids) -> Tally:
-        total = map_reduce(self.X, partial(tally, centroids=centroids), merge)
+    def cluster_stats(self, centroids: Centroids) -> ClusterStats:
+        stats = map_reduce(self.X, partial(cluster_stats, centroids=centroids), merge_stats)
         self.passes += 1
         self.progress("Clustering", self.passes, None, "passes")
-        return total
+        return stats
 
     def count_distinct(self, limit: int) -> int:
-        step = partial(_distinct_rows, metric=self.metric, limit=limit)
-        return len(map_reduce(self.X, step, partial(_distinct_parts, limit=limit)))
+        step = partial(_distinct_in_chunk, metric=self.metric, limit=limit)
+        return len(map_reduce(self.X, step, partial(_merge_distinct, limit=limit)))
 
 
 @dataclass(frozen=True)
-class _Beginning:
-    """The part of a fit that runs beside the sample. If that holds every row, it is all of it."""
+class _SampleFit:
+    """The part of a fit that runs where the sample is."""
 
     n_clusters: int
     method: Method
     metric: Metric
     seed: int
     restarts: int | None
-    stop: Stop
-    whole: bool
-    small: bool
+    stop: StopRule
+    is_whole: bool  # the sample holds every row
+    is_small: bool  # passes over all rows cost next to nothing
 
     def __call__(self, sample: Reals) -> Centroids:
         trained = train(sample, self.n_clusters, self.metric, self.seed, self.restarts)
-        centroids, rows = trained.centroids, ChunkedRows(sample, self.metric)
-        if self.whole and (self.small or not trained.filled):
-            centroids = refine(rows, centroids, self.stop, keep_places=False)
-        if self.method == "competitive" and (trained.filled or self.whole):
-            centroids = balance(rows, centroids, self.stop, keep_places=False)
+        centroids, rows = trained.centroids, ArrayRows(sample, self.metric)
+        if self.is_whole and (self.is_small or not trained.is_filled):
+            centroids = refine(rows, centroids, self.stop, is_warm_start=False)
+        if self.method == "competitive" and (trained.is_filled or self.is_whole):
+            centroids = balance(rows, centroids, self.stop, is_warm_start=False)
         return centroids
 
 
@@ -164,9 +180,9 @@ def _continued(
     return replace(start, vectors=vectors, bias=start.bias if method == "competitive" else None)
 
 
-def _distinct_rows(rows: Reals, metric: Metric, limit: int) -> Reals:
-    return distinct(in_metric(rows, metric), limit)
+def _distinct_in_chunk(rows: Reals, metric: Metric, limit: int) -> Reals:
+    return distinct_rows(in_metric(rows, metric), limit)
 
 
-def _distinct_parts(parts: Sequence[Reals], limit: int) -> Reals:
-    return distinct(np.concatenate(parts), limit)
+def _merge_distinct(parts: Sequence[Reals], limit: int) -> Reals:
+    return distinct_rows(np.concatenate(parts), limit)

@@ -1,178 +1,224 @@
-"""Continue from last night's centroids: decide moves on a bounded poll, then pass over all rows."""
+"""Continue from the last run's centroids, so that most items keep their cluster.
+
+1. A weighted sample of the rows goes to one worker, which decides the splits and merges.
+2. Passes over all rows let the centroids follow their means, within the budget of changed ids.
+3. If the sample holds every row, the result is checked against a fresh fit. Where that has clearly
+   less inertia, the moves go on without a budget, and if that is not enough the fresh fit is taken.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric
 from unsupervised_core.clustering.kernels.competitive import even_out
-from unsupervised_core.clustering.kernels.incremental import steps as night
-from unsupervised_core.clustering.kernels.incremental.split_merge import Rules, has_islands, reform
-from unsupervised_core.clustering.kernels.incremental.steps import Census, Review, Reviewed
-from unsupervised_core.clustering.kernels.incremental.weighted_sample import Poll, Sharing, without
-from unsupervised_core.clustering.kernels.lloyd import Stop, refine
-from unsupervised_core.clustering.kernels.statistics import Tally, distinct
-from unsupervised_core.clustering.tasks.fit import ChunkedRows, Method, default_stop, fit
+from unsupervised_core.clustering.kernels.incremental import steps
+from unsupervised_core.clustering.kernels.incremental.split_merge import (
+    MoveRules,
+    has_separated_clusters,
+    split_and_merge,
+)
+from unsupervised_core.clustering.kernels.incremental.steps import PassResult, RowCounts
+from unsupervised_core.clustering.kernels.incremental.weighted_sample import (
+    SampleClusters,
+    WeightedSample,
+    without,
+)
+from unsupervised_core.clustering.kernels.lloyd import ClusterStats, StopRule, refine
+from unsupervised_core.clustering.kernels.repeated_rows import distinct_rows
+from unsupervised_core.clustering.tasks.fit import ArrayRows, Method, default_stop, fit
 from unsupervised_core.engine.arrays import thread_count
-from unsupervised_core.engine.tasks import call, merged, share
+from unsupervised_core.engine.tasks import call, share, tree_reduce
 from unsupervised_core.numerics.threads import threads
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.types import Integers, Progress, Reals, no_progress
 
-# A poll has up to twice this many rows, since small clusters and new rows get more than their part.
-_ROWS_PER_CLUSTER, _MIN_POLL_ROWS, _MAX_POLL_BYTES = 64, 2**14, 2**26
+# The sample may be twice as large, since small clusters and new rows get more than their share.
+_ROWS_PER_CLUSTER, _MAX_SAMPLE_BYTES = 64, 2**26
 _MOVES_SHARE = 0.85  # of the budget of ids; the rest lets the centroids follow their means
 
 
-class Chunk(Protocol):
-    """Some of tonight's rows, which a worker can load."""
+class RowChunk(Protocol):
+    """Some of this run's rows, which a worker can load."""
 
     def rows(self) -> Reals:
         """(n, d)"""
 
     def clusters(self) -> Integers:
-        """(n,) the id that each row had last night, or NEW."""
+        """(n,) the cluster id that each row had in the last run, or NEW."""
 
 
 @dataclass(frozen=True)
-class Night:
-    last: Centroids  # with a bias for competitive learning
-    ids: Integers  # (k,)
-    limit: float  # a new row beyond this distance from them is a stranger
-    free: bool  # whether the number of clusters may change
-    seed: int
+class PreviousClusters:
+    """The last run's clusters."""
 
-    @property
-    def method(self) -> Method:
-        return "kmeans" if self.last.bias is None else "competitive"
+    centroids: Centroids
+    ids: Integers  # (k,) the cluster id of each centroid
+    novelty_limit: float  # A new row beyond this distance from its centroid is novel.
 
-    def homes(self, chunk: Chunk) -> Integers:
-        """The centroid that each row had last night, or NEW."""
+    def labels(self, chunk: RowChunk) -> Integers:
+        """The centroid that each row had, or NEW."""
         clusters, order = chunk.clusters(), np.argsort(self.ids)
         return np.where(clusters >= 0, order[np.searchsorted(self.ids[order], clusters)], clusters)
 
+    def mark_novel(self, rows: Reals, labels: Integers) -> Reals:
+        return steps.mark_novel(rows, labels, self.centroids, self.novelty_limit)
+
+    @property
+    def method(self) -> Method:
+        return "kmeans" if self.centroids.bias is None else "competitive"
+
 
 def continue_fit(
-    chunks: Sequence[Chunk], plan: Night, progress: Progress = no_progress
+    chunks: Sequence[RowChunk],
+    last: PreviousClusters,
+    *,
+    is_k_free: bool,
+    seed: int,
+    progress: Progress = no_progress,
 ) -> Centroids:
-    """Fit centroids that keep as many rows as they can with last night's companions."""
-    count, dims = plan.last.vectors.shape
-    rows = _ChunkRows(chunks, plan, progress)
-    census = rows.reduce(_count, _add_counts, plan)
-    n_rows = int(census.old.sum()) + census.new
-    size = max(min(max(_ROWS_PER_CLUSTER * count, _MIN_POLL_ROWS), _MAX_POLL_BYTES // 4 // dims), 1)
-    stop = default_stop(n_rows, dims, count, plan.method)
+    """Fit centroids that keep as many rows as they can in the cluster that they had."""
+    k, dims = last.centroids.vectors.shape
+    rows = _ChunkRows(chunks, last, progress)
+    counts = rows.reduce(_count_rows, _add_counts, last)
+    n_rows = int(counts.old.sum()) + counts.new
+    wanted = max(_ROWS_PER_CLUSTER * k, SIZES.min_warm_start_rows)
+    size = max(min(wanted, _MAX_SAMPLE_BYTES // 4 // dims), 1)
+    stop = default_stop(n_rows, dims, k, last.method)
+    rules = MoveRules(is_k_free, counts.budget(even=False), seed)
 
     progress("Looking for changes", 0, n_rows)
-    shared = share(plan), share(census)
-    polls = [call(_poll, chunk, *shared, size, number) for number, chunk in enumerate(chunks)]
-    whole = n_rows <= size
-    decide = call(_fit_whole, *shared, stop, *polls) if whole else call(_decide, *shared, *polls)
-    centroids = decide.compute()
+    shared = share(last), share(counts), share(rules)
+    samples = [call(_sample_chunk, *shared, size, *it) for it in enumerate(chunks)]
+    is_whole = n_rows <= size
+    step = call(_fit_whole, *shared, stop, *samples) if is_whole else call(_move, *shared, *samples)
+    centroids = step.compute()
     progress("Looking for changes", n_rows, n_rows)
-    return centroids if whole else _finish(rows, centroids, plan, census.budget(even=False), stop)
+    return centroids if is_whole else _finish(rows, centroids, rules, stop)
 
 
-def _decide(plan: Night, census: Census, *polls: Poll) -> Centroids:
-    poll, last = night.merge_polls(*polls), plan.last
-    # A cluster that the poll missed is not empty, so its centroid speaks for it.
-    polled = np.bincount(poll.homes[poll.homes >= 0], minlength=len(census.old))
-    if len(missed := np.flatnonzero((polled == 0) & (census.old > 0))):
-        poll = night.merge_polls(poll, Poll(last.vectors[missed], 1.0 * census.old[missed], missed))
-    budget = _MOVES_SHARE * census.budget(even=last.bias is not None)
+def _move(
+    last: PreviousClusters, counts: RowCounts, rules: MoveRules, *parts: WeightedSample
+) -> Centroids:
+    sample, centroids = steps.join_samples(*parts), last.centroids
+    # A cluster that the sample missed is not empty, so its centroid stands for its rows.
+    sampled = np.bincount(sample.previous[sample.previous >= 0], minlength=len(counts.old))
+    if len(missed := np.flatnonzero((sampled == 0) & (counts.old > 0))):
+        stand_ins = WeightedSample(centroids.vectors[missed], 1.0 * counts.old[missed], missed)
+        sample = steps.join_samples(sample, stand_ins)
+    budget = _MOVES_SHARE * counts.budget(even=last.method == "competitive")
     with threads(thread_count()):
-        return reform(poll, last, Rules(plan.free, budget, plan.seed))
+        return split_and_merge(sample, centroids, replace(rules, budget=budget))
 
 
-def _fit_whole(plan: Night, census: Census, stop: Stop, *polls: Poll) -> Centroids:
-    """With every row at hand, also check against a fresh fit, and catch up if that is far ahead."""
-    poll, metric = night.merge_polls(*polls), plan.last.metric
-    rows, centroids = _PollRows(poll.rows, metric, homes=poll.homes), _decide(plan, census, poll)
+def _fit_whole(
+    last: PreviousClusters,
+    counts: RowCounts,
+    rules: MoveRules,
+    stop: StopRule,
+    *parts: WeightedSample,
+) -> Centroids:
+    """All three steps in one task, for a sample that holds every row."""
+    sample, metric = steps.join_samples(*parts), last.centroids.metric
+    rows = _SampleRows(sample.rows, metric, previous=sample.previous)
+    centroids = _move(last, counts, rules, sample)
     with threads(thread_count()):
-        centroids = _finish(rows, centroids, plan, census.budget(even=False), stop)
-        if plan.free and has_islands(Sharing.of(poll, centroids)):
+        centroids = _finish(rows, centroids, rules, stop)
+        if rules.is_k_free and has_separated_clusters(SampleClusters.of(sample, centroids)):
             return centroids  # A fresh fit of this size might gain by giving up a small one.
-        count = len(centroids.vectors)
-        fresh = fit(poll.rows, count, method=plan.method, metric=metric, seed=plan.seed, restarts=1)
-        ceiling = (1 + census.lag) * rows.tally(fresh).errors.sum()
-        if rows.tally(centroids).errors.sum() <= ceiling:
+        k = len(centroids.vectors)
+        fresh = fit(sample.rows, k, method=last.method, metric=metric, seed=rules.seed, restarts=1)
+        ceiling = (1 + counts.lag) * rows.cluster_stats(fresh).errors.sum()
+        if rows.cluster_stats(centroids).errors.sum() <= ceiling:
             return centroids
-        centroids = reform(poll, centroids, Rules(False, 1, plan.seed))
-        centroids = _finish(rows, centroids, plan, 1, stop)
-        return centroids if rows.tally(centroids).errors.sum() <= ceiling else fresh
+        centroids = split_and_merge(sample, centroids, MoveRules(False, 1, rules.seed))
+        centroids = _finish(rows, centroids, replace(rules, budget=1), stop)
+        return centroids if rows.cluster_stats(centroids).errors.sum() <= ceiling else fresh
 
 
 def _finish(
-    rows: Reviewed, centroids: Centroids, plan: Night, budget: float, stop: Stop
+    rows: steps.TrackedRowSet, centroids: Centroids, rules: MoveRules, stop: StopRule
 ) -> Centroids:
-    centroids, total = night.follow(rows, centroids, budget, stop)
+    centroids, stats = steps.follow_means(rows, centroids, rules.budget, stop)
     if centroids.bias is not None:
-        return even_out(rows, centroids, total, stop)
-    if total.counts.all():
+        return even_out(rows, centroids, stats, stop)
+    if stats.counts.all():
         return centroids
-    if plan.free:
-        return without(centroids, np.flatnonzero(total.counts == 0).tolist())
-    return refine(rows, centroids, stop, keep_places=True)
+    if rules.is_k_free:
+        return without(centroids, np.flatnonzero(stats.counts == 0).tolist())
+    return refine(rows, centroids, stop, is_warm_start=True)
 
 
 @dataclass
-class _PollRows(ChunkedRows):
-    homes: Integers = field(kw_only=True)
+class _SampleRows(ArrayRows):
+    """All the rows, in this task's memory."""
 
-    def review(self, centroids: Centroids) -> Review:
-        return night.review(self.X, self.homes, centroids)
+    previous: Integers = field(kw_only=True)
+
+    def run_pass(self, centroids: Centroids) -> PassResult:
+        return steps.run_pass(self.X, self.previous, centroids)
 
 
 @dataclass
 class _ChunkRows:
-    chunks: Sequence[Chunk]
-    plan: Night
+    """All the rows, in chunks that the workers load for each pass."""
+
+    chunks: Sequence[RowChunk]
+    last: PreviousClusters
     progress: Progress
     passes: int = 0
 
     def reduce(self, step: Callable[..., Any], merge: Callable[..., Any], *arguments: Any) -> Any:
         shared = [share(it) for it in arguments]
-        return merged(merge, [call(step, chunk, *shared) for chunk in self.chunks]).compute()
+        return tree_reduce(merge, [call(step, chunk, *shared) for chunk in self.chunks]).compute()
 
-    def review(self, centroids: Centroids) -> Review:
-        seen = self.reduce(_review, night.merge_reviews, self.plan, centroids)
+    def run_pass(self, centroids: Centroids) -> PassResult:
+        result = self.reduce(_pass_chunk, steps.merge_passes, self.last, centroids)
         self.passes += 1
         self.progress("Clustering", self.passes, None, "passes")
-        return seen
+        return result
 
-    def tally(self, centroids: Centroids) -> Tally:
-        return self.review(centroids).total
+    def cluster_stats(self, centroids: Centroids) -> ClusterStats:
+        return self.run_pass(centroids).stats
 
     def count_distinct(self, limit: int) -> int:
-        metric = self.plan.last.metric
-        return len(
-            self.reduce(
-                lambda chunk: distinct(in_metric(chunk.rows(), metric), limit),
-                lambda *parts: distinct(np.concatenate(parts), limit),
-            )
+        metric = self.last.centroids.metric
+        found = self.reduce(
+            lambda chunk: distinct_rows(in_metric(chunk.rows(), metric), limit),
+            lambda *parts: distinct_rows(np.concatenate(parts), limit),
         )
+        return len(found)
 
 
-def _count(chunk: Chunk, plan: Night) -> Census:
-    homes = plan.homes(chunk)
-    return Census(np.bincount(homes[homes >= 0], minlength=len(plan.ids)), int((homes < 0).sum()))
+def _count_rows(chunk: RowChunk, last: PreviousClusters) -> RowCounts:
+    labels = last.labels(chunk)
+    old = np.bincount(labels[labels >= 0], minlength=len(last.ids))
+    return RowCounts(old, int((labels < 0).sum()))
 
 
-def _add_counts(*parts: Census) -> Census:
-    return Census(np.sum([it.old for it in parts], axis=0), sum(it.new for it in parts))
+def _add_counts(*parts: RowCounts) -> RowCounts:
+    return RowCounts(np.sum([it.old for it in parts], axis=0), sum(it.new for it in parts))
 
 
-def _poll(chunk: Chunk, plan: Night, census: Census, size: int, number: int) -> Poll:
-    rows, homes = chunk.rows(), plan.homes(chunk)
-    distances = night.mark_strangers(rows, homes, plan.last, plan.limit)
-    random = np.random.default_rng([plan.seed, 6, number])
-    return night.poll_chunk(rows, homes, distances, plan.last, census, size, random)
+def _sample_chunk(
+    last: PreviousClusters,
+    counts: RowCounts,
+    rules: MoveRules,
+    size: int,
+    number: int,
+    chunk: RowChunk,
+) -> WeightedSample:
+    rows, labels = chunk.rows(), last.labels(chunk)
+    distances = last.mark_novel(rows, labels)
+    random = np.random.default_rng([rules.seed, 6, number])
+    return steps.sample_chunk(rows, labels, distances, last.centroids, counts, size, random)
 
 
-def _review(chunk: Chunk, plan: Night, centroids: Centroids) -> Review:
-    rows, homes = chunk.rows(), plan.homes(chunk)
-    night.mark_strangers(rows, homes, plan.last, plan.limit)
-    return night.review(rows, homes, centroids)
+def _pass_chunk(chunk: RowChunk, last: PreviousClusters, centroids: Centroids) -> PassResult:
+    rows, labels = chunk.rows(), last.labels(chunk)
+    last.mark_novel(rows, labels)
+    return steps.run_pass(rows, labels, centroids)

@@ -4,6 +4,8 @@ The centroids come from a few mini-batch steps of k-means (Sculley, 2010). An up
 into the nearest cells, and divides the shard afresh only once its cells no longer fit it.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -4,6 +4,8 @@ An 8-bit product rules most coarse centroids out, and the rest are measured in f
 answer for a row is exact, whichever rows it comes with.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

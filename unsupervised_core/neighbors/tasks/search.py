@@ -10,6 +10,8 @@ A request carries no vector: the shard that gets it fetches that from the owner'
 A candidate has the columns `to` (the owner), `query`, `distance`, and the payload of the row found.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast

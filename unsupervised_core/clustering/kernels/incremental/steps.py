@@ -1,4 +1,4 @@
-"""A night's steps over chunks of rows: poll them, and follow their means within a budget of ids."""
+"""The steps of a warm start over chunks of rows: sample them, and let centroids follow them."""
 
 from __future__ import annotations
 
@@ -10,29 +10,37 @@ import numpy as np
 from unsupervised_core.clustering.kernels.centroids import Centroids, assign, in_metric, winners
 from unsupervised_core.clustering.kernels.id_matching import (
     NEW,
-    STRANGE,
-    count_shared,
-    displaced,
-    merge_shared,
+    NOVEL,
+    count_overlaps,
+    merge_overlaps,
+    reassigned_share,
 )
-from unsupervised_core.clustering.kernels.incremental.weighted_sample import Poll
-from unsupervised_core.clustering.kernels.lloyd import Rows, Stop, is_settled
-from unsupervised_core.clustering.kernels.statistics import Tally, merge, move, tally_of
+from unsupervised_core.clustering.kernels.incremental.weighted_sample import WeightedSample
+from unsupervised_core.clustering.kernels.lloyd import (
+    ClusterStats,
+    RowSet,
+    StopRule,
+    cluster_stats_of,
+    is_settled,
+    merge_stats,
+    move_to_means,
+)
 from unsupervised_core.types import Integers, Reals
 
-# The share of the old rows that one night may give another id. Even sizes need more room.
+# The share of the old rows that one run may give another id. Even sizes need more room.
 _BUDGET, _EVEN_BUDGET = 0.018, 0.04
-_BUDGET_PER_NEW_ROW = 0.15  # so that it grows in a night that adds much
+_BUDGET_PER_NEW_ROW = 0.15  # so that it grows in a run that adds much
 # Centroids this much short of their means, in shares of the inertia, move whatever the budget.
 _LAGGING = 0.02
-# A night that adds more than this share may lag twice as far, and the next ones catch up.
+# The share by which the inertia may exceed a fresh fit's. A run that adds more than the second
+# share of rows may lag twice as far, and the next ones catch up.
 _LAG, _SURGE = 0.022, 0.1
 _MAX_PASSES, _SHORTER_STEPS = 12, 2
 
 
 @dataclass(frozen=True)
-class Census:
-    """How many rows there are, of each of last night's clusters and new."""
+class RowCounts:
+    """How many rows there are, in each of the last run's clusters, and new."""
 
     old: Integers  # (k,)
     new: int
@@ -51,80 +59,86 @@ class Census:
 
 
 @dataclass(frozen=True)
-class Review:
-    """A tally, and where its rows came from."""
+class PassResult:
+    """The stats of one pass, and where each cluster's rows came from."""
 
-    total: Tally
-    shared: Integers  # rows of a centroid, a home, and their rows
-
-
-class Reviewed(Rows, Protocol):
-    """All the rows, each with the centroid that it had last night."""
-
-    def review(self, centroids: Centroids) -> Review:
-        """Tally the rows."""
+    stats: ClusterStats
+    overlaps: Integers  # with the last run's centroids; see `id_matching`
 
 
-def mark_strangers(rows: Reals, homes: Integers, last: Centroids, limit: float) -> Reals:
-    """Mark in `homes` the new rows beyond `limit`, and return the distances of all new rows."""
-    new = np.flatnonzero(homes == NEW)
+class TrackedRowSet(RowSet, Protocol):
+    """All the rows, each with the centroid that it had in the last run."""
+
+    def run_pass(self, centroids: Centroids) -> PassResult:
+        """Assign the rows, and add up their stats and overlaps."""
+
+
+def mark_novel(rows: Reals, previous: Integers, last: Centroids, limit: float) -> Reals:
+    """Mark in `previous` the new rows beyond `limit`, and return the distances of all new rows."""
+    new = np.flatnonzero(previous == NEW)
     distances = assign(rows[new], last).distances
-    homes[new[distances > limit]] = STRANGE
+    previous[new[distances > limit]] = NOVEL
     return distances
 
 
-def poll_chunk(
+def sample_chunk(
     rows: Reals,
-    homes: Integers,
+    previous: Integers,
     distances: Reals,
     last: Centroids,
-    census: Census,
+    counts: RowCounts,
     size: int,
     random: np.random.Generator,
-) -> Poll:
+) -> WeightedSample:
     """Draw a chunk's part of about `size` rows, and more of small clusters and far new rows."""
-    chances, old = np.ones(len(rows)), homes >= 0
-    if (total := census.old.sum() + census.new) > size:
-        rates = size / np.minimum(total, 2 * len(census.old) * np.maximum(census.old, 1))
-        chances[old] = rates[homes[old]]
+    chances, old = np.ones(len(rows)), previous >= 0
+    if (total := counts.old.sum() + counts.new) > size:
+        rates = size / np.minimum(total, 2 * len(counts.old) * np.maximum(counts.old, 1))
+        chances[old] = rates[previous[old]]
         squares = np.square(distances, dtype=np.float64)
         farness = squares * len(squares) / (squares.sum() or 1)
-        chances[~old] = max(size / 2 / max(census.new, 1), size / total) * np.maximum(farness, 1)
+        chances[~old] = max(size / 2 / max(counts.new, 1), size / total) * np.maximum(farness, 1)
     drawn = np.flatnonzero(random.random(len(rows)) < chances)
     weights = 1 / np.minimum(chances[drawn], 1)
-    return Poll(in_metric(rows[drawn], last.metric), weights, homes[drawn])
+    return WeightedSample(in_metric(rows[drawn], last.metric), weights, previous[drawn])
 
 
-def merge_polls(*parts: Poll) -> Poll:
-    return Poll(
-        *map(np.concatenate, zip(*((p.rows, p.weights, p.homes) for p in parts), strict=True))
+def join_samples(*parts: WeightedSample) -> WeightedSample:
+    return WeightedSample(
+        *map(np.concatenate, zip(*((p.rows, p.weights, p.previous) for p in parts), strict=True))
     )
 
 
-def review(rows: Reals, homes: Integers, centroids: Centroids) -> Review:
+def run_pass(rows: Reals, previous: Integers, centroids: Centroids) -> PassResult:
     labels, squares = winners(rows, centroids)
-    return Review(tally_of(rows, centroids, labels, squares), count_shared(labels, homes))
+    return PassResult(
+        cluster_stats_of(rows, centroids, labels, squares), count_overlaps(labels, previous)
+    )
 
 
-def merge_reviews(*parts: Review) -> Review:
-    return Review(merge([it.total for it in parts]), merge_shared(*(it.shared for it in parts)))
+def merge_passes(*parts: PassResult) -> PassResult:
+    return PassResult(
+        merge_stats([it.stats for it in parts]), merge_overlaps(*(it.overlaps for it in parts))
+    )
 
 
-def follow(
-    rows: Reviewed, centroids: Centroids, budget: float, stop: Stop
-) -> tuple[Centroids, Tally]:
+def follow_means(
+    rows: TrackedRowSet, centroids: Centroids, budget: float, stop: StopRule
+) -> tuple[Centroids, ClusterStats]:
     """Move centroids to their means, until that gains little or would change too many ids."""
-    count, seen, shortened = len(centroids.vectors), rows.review(centroids), 0
+    count, seen, shortened = len(centroids.vectors), rows.run_pass(centroids), 0
     for _ in range(_MAX_PASSES):
-        total = seen.total
-        moved = move(centroids, total)
-        if not total.counts.all() or is_settled(centroids, moved, total, stop):
+        stats = seen.stats
+        moved = move_to_means(centroids, stats)
+        if not stats.counts.all() or is_settled(centroids, moved, stats, stop):
             break
-        lagging = not is_settled(centroids, moved, total, replace(stop, tolerance=_LAGGING))
-        trial = move(centroids, total, total.counts * (2**shortened - 1))
-        after = rows.review(trial)
-        if lagging or displaced(after.shared, count) <= max(budget, displaced(seen.shared, count)):
+        lagging = not is_settled(centroids, moved, stats, replace(stop, tolerance=_LAGGING))
+        trial = move_to_means(centroids, stats, stats.counts * (2**shortened - 1))
+        after = rows.run_pass(trial)
+        if lagging or reassigned_share(after.overlaps, count) <= max(
+            budget, reassigned_share(seen.overlaps, count)
+        ):
             centroids, seen = trial, after
         elif (shortened := shortened + 1) > _SHORTER_STEPS:
             break
-    return centroids, seen.total
+    return centroids, seen.stats

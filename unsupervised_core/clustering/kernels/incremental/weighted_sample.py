@@ -1,4 +1,4 @@
-"""A weighted sample of tonight's rows, and how some centroids share it out."""
+"""An importance sample of this run's rows, and its clusters under some centroids."""
 
 from __future__ import annotations
 
@@ -9,41 +9,45 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric, winners
-from unsupervised_core.clustering.kernels.id_matching import STRANGE, count_shared, displaced
-from unsupervised_core.clustering.kernels.second_nearest import squared_lengths
-from unsupervised_core.clustering.kernels.separation import members_of
+from unsupervised_core.clustering.kernels.centroids import (
+    Centroids,
+    in_metric,
+    squared_lengths,
+    winners,
+)
+from unsupervised_core.clustering.kernels.id_matching import NOVEL, count_overlaps, reassigned_share
+from unsupervised_core.clustering.kernels.separation import rows_by_label
 from unsupervised_core.types import Integers, Metric, Reals
 
 
 @dataclass(frozen=True)
-class Poll:
-    """Rows that stand for all of tonight's."""
+class WeightedSample:
+    """Rows that stand for all of this run's."""
 
     rows: Reals  # (n, d) of unit length under cosine
     weights: Reals  # (n,) how many rows each stands for
-    homes: Integers  # (n,) the centroid that it had last night, or NEW or STRANGE
+    previous: Integers  # (n,) its centroid in the last run, or NEW or NOVEL
 
-    def mean(self, places: Integers) -> Reals:
-        weights = self.weights[places]
-        return np.einsum("i,ij->j", weights, self.rows[places]) / weights.sum()
+    def mean(self, positions: Integers) -> Reals:
+        weights = self.weights[positions]
+        return np.einsum("i,ij->j", weights, self.rows[positions]) / weights.sum()
 
-    def old_weight(self, places: Integers) -> float:
-        return float(self.weights[places][self.homes[places] >= 0].sum())
+    def old_weight(self, positions: Integers) -> float:
+        return float(self.weights[positions][self.previous[positions] >= 0].sum())
 
 
 @dataclass(frozen=True)
-class Sharing:
-    """The clusters of a poll under some centroids."""
+class SampleClusters:
+    """The clusters of a weighted sample under some centroids."""
 
-    poll: Poll
+    sample: WeightedSample
     centroids: Centroids
     labels: NDArray[np.int32]  # (n,)
     squares: Reals  # (n,)
 
     @classmethod
-    def of(cls, poll: Poll, centroids: Centroids) -> Sharing:
-        return cls(poll, centroids, *winners(poll.rows, centroids))
+    def of(cls, sample: WeightedSample, centroids: Centroids) -> SampleClusters:
+        return cls(sample, centroids, *winners(sample.rows, centroids))
 
     @property
     def count(self) -> int:
@@ -51,18 +55,18 @@ class Sharing:
 
     @cached_property
     def members(self) -> list[Integers]:
-        return members_of(self.labels, self.count)
+        return rows_by_label(self.labels, self.count)
 
     @cached_property
     def sizes(self) -> Reals:
-        return np.bincount(self.labels, self.poll.weights, self.count)
+        return np.bincount(self.labels, self.sample.weights, self.count)
 
     @cached_property
     def means(self) -> Reals:
         """(k, d) in float64. An empty cluster's is its centroid."""
         means = self.centroids.vectors.astype(np.float64)
         for cluster in np.flatnonzero(self.sizes):
-            means[cluster] = self.poll.mean(self.members[cluster])
+            means[cluster] = self.sample.mean(self.members[cluster])
         return means
 
     @cached_property
@@ -74,27 +78,31 @@ class Sharing:
             saved = lengths * squared_lengths(in_metric(means, "cosine") - vectors)
         else:
             saved = squared_lengths(means - vectors)
-        errors = np.bincount(self.labels, self.poll.weights * self.squares, self.count)
+        errors = np.bincount(self.labels, self.sample.weights * self.squares, self.count)
         return np.maximum(errors - self.sizes * saved, 0)
 
     @cached_property
     def churn(self) -> float:
         """The share of the old rows that would get another id."""
-        return displaced(count_shared(self.labels, self.poll.homes, self.poll.weights), self.count)
+        return reassigned_share(
+            count_overlaps(self.labels, self.sample.previous, self.sample.weights), self.count
+        )
 
     @cached_property
-    def strangers(self) -> Reals:
-        """(k,) the strangers of each cluster that is mostly theirs, and 0 for the others."""
-        weights = self.poll.weights * (self.poll.homes == STRANGE)
-        strangers = np.bincount(self.labels, weights, self.count)
-        return np.where(2 * strangers > self.sizes, strangers, 0)
+    def novel_sizes(self) -> Reals:
+        """(k,) the weight of the novel rows in each cluster that is mostly novel, else 0."""
+        weights = self.sample.weights * (self.sample.previous == NOVEL)
+        novel_sizes = np.bincount(self.labels, weights, self.count)
+        return np.where(2 * novel_sizes > self.sizes, novel_sizes, 0)
 
     @cached_property
-    def homeless(self) -> NDArray[np.bool_]:
-        """(n,) the strangers in the other clusters."""
-        return (self.poll.homes == STRANGE) & (self.strangers[self.labels] == 0)
+    def is_unclaimed(self) -> NDArray[np.bool_]:
+        """(n,) the novel rows that lie in clusters of mostly other rows."""
+        return (self.sample.previous == NOVEL) & (self.novel_sizes[self.labels] == 0)
 
-    def placing(self, clusters: list[int], points: Reals, gone: Sequence[int] = ()) -> Sharing:
+    def with_centroids(
+        self, clusters: list[int], points: Reals, gone: Sequence[int] = ()
+    ) -> SampleClusters:
         """Put these centroids on these points, and drop others. Numbers past the last add some."""
         vectors, bias = self.centroids.vectors, self.centroids.bias
         more = max(max(clusters) + 1 - self.count, 0)
@@ -102,10 +110,10 @@ class Sharing:
         vectors[clusters] = in_metric(points, self.centroids.metric)
         bias = None if bias is None else np.pad(bias, (0, more))
         placed = replace(self.centroids, vectors=vectors, bias=bias)
-        return Sharing.of(self.poll, without(placed, list(gone)))
+        return SampleClusters.of(self.sample, without(placed, list(gone)))
 
-    def without(self, clusters: list[int]) -> Sharing:
-        return Sharing.of(self.poll, without(self.centroids, clusters))
+    def without(self, clusters: list[int]) -> SampleClusters:
+        return SampleClusters.of(self.sample, without(self.centroids, clusters))
 
 
 def without(centroids: Centroids, clusters: list[int]) -> Centroids:

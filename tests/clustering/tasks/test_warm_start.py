@@ -4,18 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.nights import State
+from tests.clustering.nights import State
 from tests.samples import blobs
-from unsupervised_core.clustering.tasks import warm_start as night
 from unsupervised_core.errors import InputError
 
 both_methods = pytest.mark.parametrize("method", ["kmeans", "competitive"])
 
 
 @pytest.fixture(params=["all rows", "a sample"])
-def poll(request, monkeypatch):
+def sampling(request, set_sizes):
     if request.param == "a sample":
-        monkeypatch.setattr(night, "_MIN_POLL_ROWS", 500)
+        set_sizes(min_warm_start_rows=500)
 
 
 def around(centres, rows, seed=0):
@@ -23,14 +22,14 @@ def around(centres, rows, seed=0):
     return centres + np.random.default_rng(seed).normal(size=centres.shape).astype(np.float32)
 
 
-def test_a_new_group_gets_a_new_id_and_the_closest_two_merge(poll):
+def test_a_new_group_gets_a_new_id_and_the_closest_two_merge(sampling):
     first = State.first(around([[0, 0], [8, 0], [100, 0]], [600, 200, 600]), 3)
     second = first.then(around([[150, 0]], 200), chunks=3)
     large, far = first.clusters[[0, -1]]
     assert second.clusters.tolist() == [large] * 800 + [far] * 600 + [3] * 200
 
 
-def test_with_a_free_number_a_new_group_costs_no_old_id(poll):
+def test_with_a_free_number_a_new_group_costs_no_old_id(sampling):
     first = State.first(blobs(1200, groups=4)[0], 4)
     second = first.then(around([[90] * 8, [-90] * 8], 15), free=True, chunks=2)
     assert second.clusters[:1200].tolist() == first.clusters.tolist()
@@ -38,7 +37,7 @@ def test_with_a_free_number_a_new_group_costs_no_old_id(poll):
 
 
 @pytest.mark.parametrize(("free", "born"), [(True, set()), (False, {4})])
-def test_a_cluster_whose_members_are_deleted_retires(poll, free, born):
+def test_a_cluster_whose_members_are_deleted_retires(sampling, free, born):
     X, truth = blobs(1200, groups=4)
     first = State.first(X, 4)
     second = first.then(kept=truth != 2, free=free)
@@ -54,20 +53,20 @@ def test_edits_split_and_merge_clusters_when_their_number_is_free():
     assert first.then(edited=edited, free=True).clusters.tolist() == expected.tolist()
 
 
-def test_a_free_number_holds_when_one_group_only_grows(poll):
+def test_a_free_number_holds_when_one_group_only_grows(sampling):
     first = State.first(around([[0, 0], [12, 0], [0, 12]], [900, 20, 20]), 3)
     second = first.then(around([[0, 0]], 800, seed=1), free=True)
     assert second.clusters.tolist() == first.clusters.tolist() + [first.clusters[0]] * 800
 
 
-def test_a_lone_outlier_keeps_its_cluster(poll):
+def test_a_lone_outlier_keeps_its_cluster(sampling):
     first = State.first(np.concatenate([blobs(3000)[0], np.full((1, 8), 1e9, np.float32)]), 4)
     second = first.then(blobs(3030)[0][3000:], chunks=4)
     assert second.clusters[:3001].tolist() == first.clusters.tolist()
 
 
 @both_methods
-def test_threads_do_not_change_a_night(poll, method):
+def test_threads_do_not_change_a_night(sampling, method):
     X = np.random.default_rng(0).normal(size=(1500, 30)).astype(np.float32)
     first, results = State.first(X, 6, method=method, restarts=1), []
     for threads in (1, 3):

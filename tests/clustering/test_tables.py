@@ -5,22 +5,21 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from unsupervised_core.clustering import tables as module
-from unsupervised_core.clustering.kernels.id_matching import NEW, STRANGE
-from unsupervised_core.clustering.tables import Moves, changes, record_changes
+from unsupervised_core.clustering.kernels.id_matching import NEW, NOVEL
+from unsupervised_core.clustering.tables import changes, record_changes
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.workspace import Workspace
 
 
 def test_each_kind_of_change_is_told_with_the_clusters_that_it_concerns():
     before = {0: 100, 1: 50, 2: 30, 3: 40, 4: 10}
-    shared = [
+    overlaps = [
         *([0, 0, 60], [5, 0, 40]),  # 0 splits
         *([1, 1, 50], [1, 2, 28], [1, 3, 2], [1, NEW, 4]),  # 2 joins 1, and 3 is all but deleted
-        *([6, STRANGE, 18], [6, NEW, 2], [6, 2, 2]),
+        *([6, NOVEL, 18], [6, NEW, 2], [6, 2, 2]),
         [4, 4, 10],
     ]
-    table = changes(before, Moves(np.array(shared), {0: 0, 1: 2.0, 4: 0, 5: 0, 6: 60.0}))
+    table = changes(before, np.array(overlaps), {0: 0, 1: 2.0, 4: 0, 5: 0, 6: 60.0})
     assert [tuple(row.values()) for row in table.to_pylist()] == [
         (6, "born", [2], 22, 0, 22, 20, 18, 3.0),
         (5, "split", [0], 40, 0, 40, 0, 0, None),
@@ -31,14 +30,14 @@ def test_each_kind_of_change_is_told_with_the_clusters_that_it_concerns():
     ]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("SIZES_RUNS", 3), ("SIZES_ROWS", 7)])
-def test_sizes_keeps_the_latest_whole_runs(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(module, limit, value)
+@pytest.mark.parametrize("limit", [{"size_history_runs": 3}, {"size_history_rows": 7}])
+def test_sizes_keeps_the_latest_whole_runs(tmp_path, set_sizes, limit):
+    set_sizes(**limit)
     first, last = Workspace.begin(Files.at(tmp_path)), None
     clusters = first.files.write_table("c.parquet", pa.table({"cluster": [0], "size": [1]}))
     for night in range(1, 6):
-        moves = Moves(np.array([[0, 0, night], [1, NEW, 9]]), None)
-        tables = record_changes(replace(first, run=f"run{night}"), last, moves)
+        overlaps = np.array([[0, 0, night], [1, NEW, 9]])
+        tables = record_changes(replace(first, run=f"run{night}"), last, overlaps, None)
         last = SimpleNamespace(tables={**tables, "clusters": (clusters,)})
     sizes = first.files.read_table(last.tables["sizes"][0])
     assert sizes["run"].to_pylist() == ["run3", "run3", "run4", "run4", "run5", "run5"]

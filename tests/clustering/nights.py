@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unsupervised_core.clustering.kernels.centroids import Centroids, assign, inertia
-from unsupervised_core.clustering.kernels.id_matching import NEW, carry_ids, count_shared
-from unsupervised_core.clustering.kernels.incremental.steps import mark_strangers
+from unsupervised_core.clustering.kernels.centroids import Centroids, assign
+from unsupervised_core.clustering.kernels.id_matching import NEW, carry_ids, count_overlaps
 from unsupervised_core.clustering.tasks.fit import fit
-from unsupervised_core.clustering.tasks.warm_start import Night, continue_fit
+from unsupervised_core.clustering.tasks.warm_start import PreviousClusters, continue_fit
+from unsupervised_core.numerics.distances import to_squared_euclidean
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class State:
         self.next_id = max(next_id, ids.max() + 1)
         self.clusters = ids[found.labels]
         self.limit = np.quantile(found.distances, 0.95)
-        self.inertia = inertia(found.distances, centroids.metric)
+        self.inertia = to_squared_euclidean(found.distances.astype(float), centroids.metric).sum()
 
     @classmethod
     def first(cls, X, count, metric="euclidean", **settings):
@@ -42,11 +42,12 @@ class State:
         """The next night: the `kept` rows, perhaps with `edited` values, and then the `added`."""
         old = (self.X if edited is None else edited)[kept]
         X = old if added is None else np.concatenate([old, added], dtype=np.float32)
-        homes = np.append(self.clusters[kept], np.full(len(X) - len(old), NEW)).astype(np.int64)
-        parts = list(map(Chunk, np.array_split(X, chunks), np.array_split(homes, chunks)))
-        centroids = continue_fit(parts, Night(self.centroids, self.ids, self.limit, free, seed=0))
-        mark_strangers(X, homes, self.centroids, self.limit)
-        shared = count_shared(assign(X, centroids).labels, homes)
+        previous = np.append(self.clusters[kept], np.full(len(X) - len(old), NEW)).astype(np.int64)
+        parts = list(map(Chunk, np.array_split(X, chunks), np.array_split(previous, chunks)))
+        last = PreviousClusters(self.centroids, self.ids, self.limit)
+        centroids = continue_fit(parts, last, is_k_free=free, seed=0)
+        last.mark_novel(X, previous)
+        overlaps = count_overlaps(assign(X, centroids).labels, previous)
         return State(
-            X, centroids, carry_ids(shared, len(centroids.vectors), self.next_id), self.next_id
+            X, centroids, carry_ids(overlaps, len(centroids.vectors), self.next_id), self.next_id
         )

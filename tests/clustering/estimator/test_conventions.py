@@ -1,7 +1,6 @@
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from unsupervised_core.clustering.estimator.competitive import CompetitiveLearning
-from unsupervised_core.clustering.estimator.kmeans import KMeans
+from unsupervised_core.clustering.estimator import CompetitiveLearning, KMeans
 
 
 @parametrize_with_checks([KMeans(), CompetitiveLearning()])
