@@ -24,8 +24,7 @@ os.environ.setdefault("ACERO_ALIGNMENT_HANDLING", "reallocate")
 __version__ = version("unsupervised")
 
 if TYPE_CHECKING:
-    from unsupervised_core.clustering.estimator.competitive import CompetitiveLearning
-    from unsupervised_core.clustering.estimator.kmeans import KMeans
+    from unsupervised_core.clustering.estimator import CompetitiveLearning, KMeans
     from unsupervised_core.errors import InputError, UnsupervisedError
     from unsupervised_core.features.codes.estimator import Autoencoder
     from unsupervised_core.forgetting.command import forget
@@ -44,11 +43,11 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Autoencoder": "features.codes.estimator",
-    "CompetitiveLearning": "clustering.estimator.competitive",
+    "CompetitiveLearning": "clustering.estimator",
     "Encoder": "types",
     "InputError": "errors",
     "Job": "job",
-    "KMeans": "clustering.estimator.kmeans",
+    "KMeans": "clustering.estimator",
     "KNeighborsClassifier": "labels.predict.estimator",
     "KNeighborsRegressor": "labels.predict.estimator",
     "Modality": "modalities",

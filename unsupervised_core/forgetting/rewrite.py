@@ -92,9 +92,7 @@ class _RunRewriter:
     def __init__(self, eraser: Eraser, blocklist: Blocklist, newest: Work) -> None:
         self._eraser, self._blocklist = eraser, blocklist
         self._labels = private_labels(eraser, newest)
-        self._index = IndexEraser(
-            eraser.before, eraser.after, eraser.items.keys, eraser.name, eraser.rewritten
-        )
+        self._index = IndexEraser(eraser)
         self._lost_by_run: dict[str, Counter[int]] = {}
 
     def rewrite(self, run: StoredRun) -> StoredRun:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.neighbors.graph import build_graph
@@ -21,7 +20,8 @@ from unsupervised_core.neighbors.kernels.cells import update_shard
 from unsupervised_core.neighbors.records import StoredGraph, StoredIndex, StoredShard
 from unsupervised_core.neighbors.search import search
 from unsupervised_core.neighbors.tables import FileShard, read_quantizer
-from unsupervised_core.store.files import SCRATCH, Files
+from unsupervised_core.store.eraser import Eraser, Mask, is_in, with_values
+from unsupervised_core.store.files import SCRATCH
 from unsupervised_core.store.manifest import Manifest, listed_files
 from unsupervised_core.types import StoredFile
 
@@ -32,11 +32,7 @@ _LIST_COLUMNS = ("distances", "neighbor_keys", "neighbor_ids")
 class IndexEraser:
     """Erases the same items from run after run. A file that runs share is rewritten once."""
 
-    before: Files  # the store as it is
-    after: Files  # the store as it will be; all writes go here
-    keys: frozenset[int]  # of the items to erase
-    name: str  # of the folders for new files
-    rewritten: dict[str, StoredFile]  # what has become of each file, by path; filled in here too
+    eraser: Eraser
     _graphs: dict[Hashable, StoredGraph] = field(default_factory=dict)
 
     def erase(self, manifest: Manifest, features: Sequence[StoredFile]) -> StoredGraph:
@@ -44,14 +40,14 @@ class IndexEraser:
         index = manifest.section(StoredIndex)
         old = index, manifest.tables.get("neighbors", ())
         if old not in self._graphs:  # Runs in which nothing changed share one graph.
-            masks = [self._erased_rows(shard.rows) for shard in index.shards]
+            masks = [self.eraser.mask(shard.rows) for shard in index.shards]
             if any(len(mask) and mask.all() for mask in masks):  # No shard may be empty.
                 self._graphs[old] = self._rebuild(manifest, features)
             else:
                 self._graphs[old] = self._edit(manifest, masks)
         return self._graphs[old]
 
-    def _edit(self, manifest: Manifest, masks: Sequence[NDArray[np.bool_]]) -> StoredGraph:
+    def _edit(self, manifest: Manifest, masks: Sequence[Mask]) -> StoredGraph:
         old, seed = manifest.section(StoredIndex), manifest.job["seed"]
         shards = tuple(self._edit_shard(old, *it, seed) for it in enumerate(masks))
         rows = sum(shard.rows.rows for shard in shards)
@@ -65,84 +61,75 @@ class IndexEraser:
 
     def _rebuild(self, manifest: Manifest, features: Sequence[StoredFile]) -> StoredGraph:
         job, index = manifest.job, manifest.section(StoredIndex)
-        folder, rows = f"{self.name}/{manifest.run}", sum(file.rows for file in features)
+        folder, rows = f"{self.eraser.name}/{manifest.run}", sum(file.rows for file in features)
         spec = IndexSpec(
             rows, index.dims, index.metric, job["neighbors"], job["recall"], job["seed"]
         )
         shards, lists = f"segments/{folder}/index", f"segments/{folder}/neighbors"
-        folders = IndexFolders(self.after, shards, f"{SCRATCH}/{folder}", lists=lists)
+        folders = IndexFolders(self.eraser.after, shards, f"{SCRATCH}/{folder}", lists=lists)
         filled = [file for file in features if file.rows]
         graph = build_graph(Executor(scheduler="sync"), spec, folders, filled)
-        self.rewritten.update({it.path: it for it in (*graph.tables, *listed_files(graph.index))})
+        written = *graph.tables, *listed_files(graph.index)
+        self.eraser.rewritten.update({it.path: it for it in written})
         return graph
 
-    def _edit_shard(
-        self, index: StoredIndex, number: int, erased: NDArray[np.bool_], seed: int
-    ) -> StoredShard:
+    def _edit_shard(self, index: StoredIndex, number: int, erased: Mask, seed: int) -> StoredShard:
         """The cells' centroids and radii are computed again, since they reflect the erased rows."""
         old = index.shards[number]
-        if old.rows.path not in self.rewritten and erased.any():
-            file = FileShard(self.before, old)
+        if old.rows.path not in self.eraser.rewritten and erased.any():
+            file = FileShard(self.eraser.before, old)
             shard = file.load()
             shard, order = update_shard(shard, ~erased, shard.as_queries([]), index.neighbors, seed)
-            folders = IndexFolders(self.after, posixpath.dirname(old.rows.path), scratch="")
+            folders = IndexFolders(self.eraser.after, posixpath.dirname(old.rows.path), scratch="")
             payload = file.payload().filter(~erased).take(order)
             written = FileShard.write(folders, number, shard, payload).stored
-            self.rewritten.update({old.rows.path: written.rows, old.cells.path: written.cells})
-        rows = self.rewritten.setdefault(old.rows.path, old.rows)
-        return StoredShard(rows, self.rewritten.get(old.cells.path, old.cells))
+            self.eraser.rewritten.update(
+                {old.rows.path: written.rows, old.cells.path: written.cells}
+            )
+        return StoredShard(*map(self.eraser.without_items, (old.rows, old.cells)))
 
     def _refill(
         self, index: StoredIndex, shard: StoredShard, file: StoredFile
     ) -> tuple[StoredFile, float]:
         """A shard's file of lists without the items, and the greatest distance added to it."""
-        erased = self._erased_rows(file)
-        lists = self.before.read_table(file, ["neighbor_keys"])["neighbor_keys"].combine_chunks()
+        before, after, rewritten = self.eraser.before, self.eraser.after, self.eraser.rewritten
+        erased, keys = self.eraser.mask(file), self.eraser.items.keys
+        lists = before.read_table(file, ["neighbor_keys"])["neighbor_keys"].combine_chunks()
         is_short = np.zeros(len(erased), np.bool_)
-        is_short[np.asarray(pc.list_parent_indices(lists))[self._is_erased(lists.flatten())]] = True
+        is_short[np.asarray(pc.list_parent_indices(lists))[is_in(lists.flatten(), keys)]] = True
         if not (erased | is_short).any():
             return file, 0.0
-        rows, is_short = self.before.read_table(file).filter(~erased), is_short[~erased]
-        short = rows.filter(is_short)
+        rows = before.read_table(file)
+        short = rows.filter(is_short & ~erased)
         updates = self._search_again(index, shard, short) if len(short) else {}
-        mended = pa.Table.from_pylist(
-            [it | updates[it["key"]] for it in short.to_pylist()], rows.schema
-        )
-        positions = np.where(is_short, len(rows) + np.cumsum(is_short) - 1, np.arange(len(rows)))
-        rows = pa.concat_tables([rows, mended]).take(positions)
+        rows = with_values(rows.filter(~erased), "key", updates)
         farthest = max((max(it["distances"], default=0.0) for it in updates.values()), default=0.0)
 
-        if file.path not in self.rewritten:
-            self.rewritten[file.path] = self.after.write_table(file.path, rows)
-        elif not self.after.read_table(self.rewritten[file.path]).equals(rows):
+        if file.path not in rewritten:
+            rewritten[file.path] = after.write_table(file.path, rows)
+        elif not after.read_table(rewritten[file.path]).equals(rows):
             # Runs that shared these lists have other items to fill them with.
             variant = blake2b(repr((file.path, updates)).encode(), digest_size=8).hexdigest()
-            path = f"segments/{self.name}/neighbors/{variant}.parquet"
-            return self.rewritten.setdefault(path, self.after.write_table(path, rows)), farthest
-        return self.rewritten[file.path], farthest
+            path = f"segments/{self.eraser.name}/neighbors/{variant}.parquet"
+            return rewritten.setdefault(path, after.write_table(path, rows)), farthest
+        return rewritten[file.path], farthest
 
     def _search_again(
         self, index: StoredIndex, shard: StoredShard, short: pa.Table
     ) -> dict[int, dict[str, Any]]:
         """Full lists, by key, for rows that lost a neighbour. Their other neighbours all stay."""
-        file = FileShard(self.after, shard)
+        file = FileShard(self.eraser.after, shard)
         vectors = file.vectors(pc.index_in(short["key"], file.payload()["key"]).to_numpy())
-        space, _ = read_quantizer(self.after, index)
-        hits = search(self.after, index, vectors + space.origin, index.neighbors + 1)
+        space, _ = read_quantizer(self.eraser.after, index)
+        hits = search(self.eraser.after, index, vectors + space.origin, index.neighbors + 1)
         found = zip(hits.distances.tolist(), hits.keys.tolist(), hits.ids, strict=True)
-        updates = {}
+        updates, erased = {}, self.eraser.items.keys
         for row, near in zip(short.to_pylist(), found, strict=True):
             # Each entry is (distance, key, id).
             old = zip(*(row[name] for name in _LIST_COLUMNS), strict=True)
             new = (it for it in zip(*near, strict=True) if it[1] not in row["neighbor_keys"])
-            best = [it for it in (*old, *new) if it[1] not in self.keys and it[1] != row["key"]]
+            best = [it for it in (*old, *new) if it[1] not in erased and it[1] != row["key"]]
             best = sorted(best[: index.neighbors])
             columns = enumerate(_LIST_COLUMNS)
             updates[row["key"]] = {name: [it[at] for it in best] for at, name in columns}
         return updates
-
-    def _erased_rows(self, file: StoredFile) -> NDArray[np.bool_]:
-        return self._is_erased(self.before.read_table(file, ["key"])["key"])
-
-    def _is_erased(self, keys: pa.Array | pa.ChunkedArray) -> NDArray[np.bool_]:
-        return np.asarray(pc.is_in(keys, pa.array(list(self.keys), pa.int64())), np.bool_)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from unsupervised_core.clustering.names.given import show_names
-from unsupervised_core.clustering.tables import quiet_night
+from unsupervised_core.clustering.tables import keep_clusters
 from unsupervised_core.context import Context, Plan, RunState, build_manifest
 from unsupervised_core.duplicates.records import RULES, Findings
 from unsupervised_core.features.embedding import needs_preparation
@@ -64,7 +64,7 @@ def carry_over(context: Context, state: RunState) -> RunState:
         sections=last.sections,
     ).with_sections(commit.section(Work))
     checks.check_counts(context, state)
-    clustering, tables = quiet_night(context.workspace, last)
+    clustering, tables = keep_clusters(context.workspace, last)
     tables = {**last.tables, **tables, "clusters": _named_clusters(context.workspace, last)}
     state = replace(state, tables=tables).with_sections(clustering)
     rendered = write_page(context.workspace.files, build_manifest(context, state))

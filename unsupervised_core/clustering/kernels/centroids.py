@@ -134,13 +134,13 @@ class _Assigner:
         in_8_bits = self.in_8_bits
         with np.errstate(over="ignore", invalid="ignore"):
             packed = self.packed_in_8_bits if in_8_bits else self.packed_in_floats
-        row_terms = np.empty((len(rows), 3), packed.norms.dtype)  # scale, squared length and error
+        terms = np.empty((len(rows), 3), packed.norms.dtype)  # scale, squared length and error
         tile = np.empty(rows.shape, np.uint8 if in_8_bits else rows.dtype)
-        (_round_rows if in_8_bits else _centre_rows)(rows, self.centre, tile, row_terms)
-        row_terms[:, 1] *= self._shrink(packed)
+        (_round_rows if in_8_bits else _centre_rows)(rows, self.centre, tile, terms)
+        terms[:, 1] *= self._shrink(packed)
         products = multiply(tile, packed.matrix)
         measured = _find_winners(
-            rows, self.vectors, self.penalties, products, row_terms, packed, labels, squares
+            rows, self.vectors, self.penalties, products, terms, packed, labels, squares
         )
         if measured > len(rows) * (2 + len(self.vectors) / _CENTROIDS_PER_MEASURE):
             self.in_8_bits = False
@@ -158,22 +158,20 @@ def _normalise(rows: Reals, unit: Reals) -> None:
 
 
 @kernel
-def _round_rows(rows: Reals, centre: Reals, codes: NDArray[np.uint8], row_terms: Reals) -> None:
+def _round_rows(rows: Reals, centre: Reals, codes: NDArray[np.uint8], terms: Reals) -> None:
     centred = np.empty(len(centre), np.float32)
     for i in range(len(rows)):
         for j in range(len(centre)):
             centred[j] = rows[i, j] - centre[j]
-        row_terms[i, 0], row_terms[i, 1], row_terms[i, 2] = round_vector(
-            centred, ZERO - 1, ZERO, codes[i]
-        )
+        terms[i, 0], terms[i, 1], terms[i, 2] = round_vector(centred, ZERO - 1, ZERO, codes[i])
 
 
 @kernel
-def _centre_rows(rows: Reals, centre: Reals, centred: Reals, row_terms: Reals) -> None:
+def _centre_rows(rows: Reals, centre: Reals, centred: Reals, terms: Reals) -> None:
     for i in range(len(rows)):
         for j in range(len(centre)):
             centred[i, j] = rows[i, j] - centre[j]
-        row_terms[i, 0], row_terms[i, 1], row_terms[i, 2] = 1, squared_distance(rows[i], centre), 0
+        terms[i, 0], terms[i, 1], terms[i, 2] = 1, squared_distance(rows[i], centre), 0
 
 
 @row_kernel
@@ -193,7 +191,7 @@ def _find_winners(
     vectors: Reals,
     penalties: Reals,
     products: Reals,
-    row_terms: Reals,
+    terms: Reals,
     packed: PackedCentroids,
     labels: NDArray[np.int32],
     squares: Reals,
@@ -203,8 +201,8 @@ def _find_winners(
     keys = new_keys(count)
     measured = 0
     for i in range(len(rows)):
-        fill_keys(products[i], row_terms[i, 0], row_terms[i, 1], packed, keys)
-        error = np.sqrt(row_terms[i, 2]) + packed.rounding
+        fill_keys(products[i], terms[i, 0], terms[i, 1], packed, keys)
+        error = np.sqrt(terms[i, 2]) + packed.rounding
         best = limit = np.inf
         labels[i], squares[i] = 0, np.nan  # stays so for a row that is not finite
         floor = np.uint32(0)

@@ -67,9 +67,8 @@ class UnitLoads:
         closest, gaps = closest_others(moved.vectors)
         gaps = np.nan_to_num(gaps, posinf=0)  # a lone unit has no other
         few = wins <= max(1, _OUTLIER_SHARE * wins.mean())
-        has_outliers = (
-            few & (wins * gaps > _OUTLIER_COST * stats.errors.sum()) & (wins < wins.max())
-        )
+        is_far = wins * gaps > _OUTLIER_COST * stats.errors.sum()
+        has_outliers = few & is_far & (wins < wins.max())
         return cls(wins, closest, gaps, has_outliers, float(wins[~has_outliers].mean()))
 
     def bounds(self, slack: float) -> tuple[Reals, float]:
@@ -124,7 +123,7 @@ def balance(
         centroids = replace(centroids, bias=np.zeros(count, centroids.vectors.dtype))
     best, least, waited = centroids, np.inf, 0
     # (2, k): each unit alone, and with its group, whose members would only pass rows to each other.
-    step_scales, last = np.ones((2, count)), np.zeros((2, count))
+    scales, last = np.ones((2, count)), np.zeros((2, count))
     for step in range(stop.max_passes):
         stats = rows.cluster_stats(centroids)
         if step == 0:
@@ -149,40 +148,38 @@ def balance(
             continue
         own = loads.excess(_bias(centroids))
         excess = np.stack([own, loads.by_group(own)])
-        step_scales *= np.select(
+        scales *= np.select(
             [excess * last > 0, excess * last < 0], [_STEP_GROWTH, _STEP_SHRINKAGE], 1
         )
-        step_scales, last = step_scales.clip(max=_MAX_STEP_SCALE), excess
+        scales, last = scales.clip(max=_MAX_STEP_SCALE), excess
         nudged = move_to_means(centroids, stats, stats.counts * ((1 + step / _SLOWING) / _STEP - 1))
-        rates = _RATE * step_scales[0] * loads.gaps
-        group_rates = _GROUP_RATE * loads.by_group(step_scales[1] * loads.gaps)
+        rates = _RATE * scales[0] * loads.gaps
+        group_rates = _GROUP_RATE * loads.by_group(scales[1] * loads.gaps)
         centroids = _lower_consciences(nudged, rates * excess[0] + group_rates * excess[1])
     return best if np.isfinite(least) else fill_empty(rows, best)
 
 
 def even_out(rows: RowSet, centroids: Centroids, stats: ClusterStats, stop: StopRule) -> Centroids:
     """Even out the sizes by the consciences alone, which moves few rows, or else `balance` them."""
-    step_scales, last = np.ones(len(stats.counts)), np.zeros(len(stats.counts))
+    scales, last = np.ones(len(stats.counts)), np.zeros(len(stats.counts))
     for _ in range(_GENTLE_PASSES):
         loads = UnitLoads.of(centroids, stats)
         if not loads.unevenness(_LATER_SLACK):
             return centroids
         excess = loads.overflow(_bias(centroids))
-        step_scales *= np.select(
+        scales *= np.select(
             [excess * last > 0, excess * last < 0], [2 - _STEP_SHRINKAGE, _STEP_SHRINKAGE], 1
         )
-        centroids, last = (
-            _lower_consciences(centroids, _RATE * step_scales * loads.gaps * excess),
-            excess,
-        )
+        centroids = _lower_consciences(centroids, _RATE * scales * loads.gaps * excess)
+        last = excess
         stats = rows.cluster_stats(centroids)
     return balance(rows, centroids, stop, is_warm_start=False)
 
 
-def adjust_consciences(moved: Centroids, stats: ClusterStats, step_scales: float) -> Centroids:
+def adjust_consciences(moved: Centroids, stats: ClusterStats, scales: float) -> Centroids:
     """Lower each conscience in proportion to the wins above its share, or raise it if below."""
     loads = UnitLoads.of(moved, stats)
-    return _lower_consciences(moved, _RATE * step_scales * loads.gaps * loads.excess(_bias(moved)))
+    return _lower_consciences(moved, _RATE * scales * loads.gaps * loads.excess(_bias(moved)))
 
 
 def _lower_consciences(moved: Centroids, pressure: Reals) -> Centroids:

@@ -81,6 +81,5 @@ def _by_label(labels: NDArray[np.int32], scores: Reals) -> Integers:
 def _ranks(labels: NDArray[np.int32]) -> Integers:
     """Each label's rank in its run of equal labels."""
     positions = np.arange(len(labels))
-    return positions - np.maximum.accumulate(
-        np.where(np.diff(labels, prepend=-1) != 0, positions, 0)
-    )
+    is_first = np.diff(labels, prepend=-1) != 0
+    return positions - np.maximum.accumulate(np.where(is_first, positions, 0))

@@ -203,11 +203,8 @@ def _add_drift(p: HartiganState, before: Reals) -> None:
 def _deviations(values: NDArray[Any], nearest: NDArray[np.int32], means: Reals) -> tuple[Any, ...]:
     """By cluster: the rows, and the sums of their differences from the mean and of the squares."""
     real = means.dtype.type
-    counts, shifts, errors = (
-        np.zeros(len(means), np.int64),
-        np.zeros_like(means),
-        np.zeros(len(means)),
-    )
+    counts, errors = np.zeros(len(means), np.int64), np.zeros(len(means))
+    shifts = np.zeros_like(means)
     for i in range(len(values)):
         cluster, square = nearest[i, 0], real(0)
         for j in range(values.shape[1]):

@@ -113,11 +113,8 @@ def _copy(
         if dtype is np.uint8:
             zero = origin.astype(np.float32)
             return _round(source, centre, per_step, zero, positions[tile], values, norms)
-        return (
-            4
-            * float(np.finfo(real).eps)
-            * _centre(source, centre, per_step, positions[tile], values, norms)
-        )
+        squares = _centre(source, centre, per_step, positions[tile], values, norms)
+        return 4 * float(np.finfo(real).eps) * squares
 
     noise = sum(parallel_map(copy, spans(len(order), 4 * tile_rows(len(centre), 0)))) / len(order)
     return QuantizedSample(values, norms, order, centre, 1 / float(per_step), origin, noise, metric)

@@ -90,17 +90,13 @@ def separated_groups(rows: Reals, labels: NDArray[np.integer]) -> Integers:
         names, joined = np.unique(labels, return_inverse=True)
         if len(names) == 1:
             return joined
-        shapes, numbers = (
-            GroupShapes.of(rows, rows_by_label(joined, len(names))),
-            np.arange(len(names)),
-        )
+        shapes = GroupShapes.of(rows, rows_by_label(joined, len(names)))
+        each = np.arange(len(names))
         gaps = np.stack([squared_lengths(shapes.means - mean) for mean in shapes.means])
-        touching = ~shapes.apart(numbers[:, None], numbers[None, :], gaps)
+        touching = ~shapes.apart(each[:, None], each[None, :], gaps)
         if touching.sum() == len(names):
             return joined
-        roots = numbers
-        while not np.array_equal(
-            roots, least := np.where(touching, roots, len(numbers)).min(axis=1)
-        ):
+        roots = each
+        while not np.array_equal(roots, least := np.where(touching, roots, len(each)).min(axis=1)):
             roots = least[least]
         labels = roots[joined]

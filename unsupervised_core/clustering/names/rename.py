@@ -5,6 +5,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from unsupervised_core.clustering.names.given import commit_names, given_names
+from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.errors import ConflictError, InputError
 from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.erasure import journal_of, replay
@@ -41,7 +42,7 @@ def _check_live(files: Files, commit: Commit, cluster: int) -> None:
     for file in commit.tables["clusters"]:
         if cluster in files.read_table(file, ["cluster"])["cluster"].to_pylist():
             return
-    retired = cluster in range(read_manifest(files, commit.run).clustering.next_id)
+    retired = cluster in range(read_manifest(files, commit.run).section(Clustering).next_id)
     raise InputError(
         f"Cluster {cluster} of {files.root} has been retired. "
         "Take a current id from the table `clusters`."

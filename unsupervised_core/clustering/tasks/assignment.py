@@ -5,7 +5,7 @@ follow from those totals. The second pass then writes each item with its cluster
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
@@ -141,12 +141,14 @@ def _assign_segment(
 
 
 def _add_totals(*parts: ClusterTotals) -> ClusterTotals:
-    best = exemplars.keep_best
-    merges: dict[str, Any] = {"overlaps": merge_overlaps, "typical": best, "borderline": best}
-    columns = {it.name: [getattr(part, it.name) for part in parts] for it in fields(ClusterTotals)}
-    return ClusterTotals(
-        **{name: merges[name](*it) if name in merges else sum(it) for name, it in columns.items()}
-    )
+    totals: dict[str, Any] = {}
+    for name in vars(parts[0]):
+        values = [getattr(part, name) for part in parts]
+        if name in ("typical", "borderline"):
+            totals[name] = exemplars.keep_best(*values)
+        else:
+            totals[name] = merge_overlaps(*values) if name == "overlaps" else sum(values)
+    return ClusterTotals(**totals)
 
 
 def _write_segment(

@@ -84,10 +84,8 @@ def removal_costs(clusters: SampleClusters) -> RemovalCosts:
     """Each cluster either joins its receiver whole, or lets every row go to its second choice."""
     sample, centroids, means = clusters.sample, clusters.centroids, clusters.means
     receivers, gaps = closest_others(np.array(in_metric(means, centroids.metric)))
-    sizes, pairs = (
-        np.stack([clusters.sizes, clusters.sizes[receivers]]),
-        np.stack([means, means[receivers]]),
-    )
+    sizes = np.stack([clusters.sizes, clusters.sizes[receivers]])
+    pairs = np.stack([means, means[receivers]])
     joined = pooling_cost(sizes, pairs, centroids.metric)
     choices, seconds = second_nearest(
         sample.rows, centroids.vectors, clusters.labels, centroids.bias
@@ -114,12 +112,9 @@ def favour_novel_units(clusters: SampleClusters) -> Centroids:
             outside
         ]
         order = np.argsort(margins, kind="stable")
-        weights, is_unclaimed = (
-            sample.weights[outside[order]],
-            clusters.is_unclaimed[outside[order]],
-        )
+        weights, unclaimed = sample.weights[outside[order]], clusters.unclaimed[outside[order]]
         fits = clusters.sizes[unit] + weights.cumsum() <= _FAVOURED_SHARE * clusters.sizes.mean()
-        merits = np.where(is_unclaimed, weights, -weights).cumsum() * fits
+        merits = np.where(unclaimed, weights, -weights).cumsum() * fits
         if merits.max(initial=0) > 0:
             bias[unit] = margins[order[merits.argmax() :][:2]].mean()
     return replace(centroids, bias=bias)
@@ -155,7 +150,7 @@ def _seeds(clusters: SampleClusters, random: np.random.Generator) -> Reals:
     chances = weights * clusters.squares[pool] ** 2 / random.exponential(size=len(pool))
     picks = np.argsort(-chances, kind="stable")[:_SEEDS]
     # A loose topic has no row that is close to many others, but its mean is.
-    won = np.vstack([np.arange(len(pool)) == picks[:, None], clusters.is_unclaimed[pool]])
+    won = np.vstack([np.arange(len(pool)) == picks[:, None], clusters.unclaimed[pool]])
     for _ in range(_STEPS):
         shares = won * weights
         means = multiply(shares, rows) / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)

@@ -10,6 +10,7 @@ a centroid may also be added or dropped alone, and clusters that lie apart never
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -75,9 +76,7 @@ def has_separated_clusters(current: SampleClusters) -> bool:
         return True
     removals = gains.removal_costs(current)
     least = removals.costs.argmin()
-    return _apart(
-        current.sample, current.members[least], current.members[removals.receivers[least]]
-    )
+    return _are_apart(current, least, removals.receivers[least])
 
 
 class _Round:
@@ -97,9 +96,8 @@ class _Round:
         self.least *= _EVEN_GAIN if self.even else 1
         splits = (gains.propose_split(current, it, even=self.even) for it in range(current.count))
         self.splits = [it for it in splits if it]
-        self.proposals = sorted(
-            [*gains.propose_new_clusters(current, random), *self.splits], key=self._worth
-        )[::-1]
+        new_clusters = gains.propose_new_clusters(current, random)
+        self.proposals = sorted([*new_clusters, *self.splits], key=self._worth)[::-1]
 
     def best_move(self) -> SampleClusters | None:
         now = self.now
@@ -117,31 +115,24 @@ class _Round:
             return self._swap(crowds[:1])
         wanted = now.count // _CLUSTERS_PER_MOVE + 1
         trials = [_disjoint(promising, wanted)] * (wanted > 1 and len(promising) > 1)
-        novel = [
-            it for it in promising[_MAX_FAILURES:] if self._novel_share(it.positions) > _MOSTLY
-        ]
+        novel = [it for it in promising[_MAX_FAILURES:] if self._is_novel(it)]
         for chosen in [*trials, *([it] for it in promising[:_MAX_FAILURES] + novel[:1])]:
             if (after := self._swap(chosen)) and self._pays(after, chosen):
                 return after
         return None
 
     def _worth(self, proposal: Proposal) -> float:
-        worth = (
-            proposal.gain
-            - self._overfit(proposal)
-            - self._churn_cost(self.sample.old_weight(proposal.positions))
-        )
+        churn_cost = self._churn_cost(self.sample.old_weight(proposal.positions))
+        worth = proposal.gain - self._overfit(proposal) - churn_cost
         # Every run has some novel rows. They count once a topic has arrived that they may be of.
-        if self.now.novel_sizes.any() and self._novel_share(proposal.positions) > _MOSTLY:
-            is_unclaimed = proposal.positions[self.now.is_unclaimed[proposal.positions]]
-            worth += _NOVEL_BONUS * self.typical * self.sample.weights[is_unclaimed].sum()
+        if self.now.novel_sizes.any() and self._is_novel(proposal):
+            unclaimed = proposal.positions[self.now.unclaimed[proposal.positions]]
+            worth += _NOVEL_BONUS * self.typical * self.sample.weights[unclaimed].sum()
         return float(worth)
 
     def _overfit(self, proposal: Proposal) -> float:
-        weights, squares = (
-            self.sample.weights[proposal.positions],
-            self.now.squares[proposal.positions],
-        )
+        weights = self.sample.weights[proposal.positions]
+        squares = self.now.squares[proposal.positions]
         return float(_OVERFIT * (weights * (weights - 1) * squares).sum() / weights.sum())
 
     def _churn_cost(self, old_rows: float) -> float:
@@ -158,10 +149,12 @@ class _Round:
         if not novel_sizes[cluster]:
             return False
         # Some of the unclaimed rows are of its topic, and would follow if it had room.
-        waiting = min(
-            self.sample.weights[self.now.is_unclaimed].sum() / novel_sizes.sum(), 1 - _MOSTLY
-        )
+        unclaimed = self.sample.weights[self.now.unclaimed].sum()
+        waiting = min(unclaimed / novel_sizes.sum(), 1 - _MOSTLY)
         return bool(novel_sizes[cluster] * (1 + waiting) > _MOST_SHARE * self.fair)
+
+    def _is_novel(self, proposal: Proposal) -> bool:
+        return self._novel_share(proposal.positions) > _MOSTLY
 
     def _novel_share(self, positions: Integers) -> float:
         novel = self.sample.previous[positions] == NOVEL
@@ -171,7 +164,7 @@ class _Round:
         """Novel rows get a larger budget in a run that brings little else."""
         new = np.flatnonzero(self.sample.previous < 0)
         all_novel = len(new) and self._novel_share(new) > _NEARLY_ALL
-        if all_novel and all(self._novel_share(it.positions) > _MOSTLY for it in chosen):
+        if all_novel and all(self._is_novel(it) for it in chosen):
             return max(self.rules.budget, _NOVEL_BUDGET)
         return self.rules.budget
 
@@ -194,11 +187,8 @@ class _Round:
             clusters, receivers, rows = removals.flows.T
             spilled = (grown.sizes[receivers] + rows - _MOST_SHARE * self.fair).clip(0, rows)
             moved = _EVEN_CHURN * (moved + np.bincount(clusters, spilled, grown.count))
-        costs = (
-            removals.costs
-            + self._churn_cost(1) * moved
-            + _NOVEL_BONUS * self.typical * grown.novel_sizes
-        )
+        novel_costs = _NOVEL_BONUS * self.typical * grown.novel_sizes
+        costs = removals.costs + self._churn_cost(1) * moved + novel_costs
         cheapest = np.argsort((costs + self.urgent * over)[: self.now.count], kind="stable")
         return self._dissolve(grown, removals, cheapest.tolist(), len(chosen))
 
@@ -211,9 +201,7 @@ class _Round:
             receiver = int(removals.receivers[cluster])
             if {cluster, receiver} & {*gone, *receivers}:
                 continue
-            if self.rules.is_k_free and _apart(
-                self.sample, *(current.members[it] for it in (cluster, receiver))
-            ):
+            if self.rules.is_k_free and _are_apart(current, cluster, receiver):
                 continue
             gone.append(cluster)
             receivers.append(receiver)
@@ -228,12 +216,11 @@ class _Round:
         usual_worth = np.inf
         if removals:
             least = np.argsort(removals.costs, kind="stable")[now.count // 3]
-            if not _apart(self.sample, now.members[least], now.members[removals.receivers[least]]):
+            if not _are_apart(now, least, removals.receivers[least]):
                 usual_worth = removals.costs[least]
         wanted = now.count // _CLUSTERS_PER_MOVE + 1
-        if chosen := _disjoint(
-            [it for it in promising if self._is_distinct(it, usual_worth)], wanted
-        ):
+        distinct = [it for it in promising if self._is_distinct(it, usual_worth)]
+        if chosen := _disjoint(distinct, wanted):
             after = _add(now, chosen)
             if after.churn <= max(self.rules.budget, now.churn) or self._pays(after, chosen):
                 return after
@@ -248,17 +235,13 @@ class _Round:
 
     def _is_distinct(self, proposal: Proposal, usual_worth: float) -> bool:
         """`usual_worth` is what a cluster is worth, or infinite where clusters lie apart."""
-        worth = (
-            self._worth(proposal) / usual_worth
-            if np.isfinite(usual_worth) and usual_worth > 0
-            else 1
-        )
+        worth = self._worth(proposal) / usual_worth if 0 < usual_worth < np.inf else 1
         if worth > _WORTH_ADDING:
             return True
         rest = np.setdiff1d(self.now.members[proposal.source], proposal.positions)
         if len(proposal.positions) < _FEW_ROWS or not len(rest):
             return False
-        if self._novel_share(proposal.positions) > _MOSTLY and self._novel_share(rest) < 0.5:
+        if self._is_novel(proposal) and self._novel_share(rest) < 0.5:
             return worth * _WORTH_ADDING > 1
         return worth >= 1 and _apart(self.sample, proposal.positions, rest)
 
@@ -281,6 +264,10 @@ def _add(current: SampleClusters, chosen: list[Proposal]) -> SampleClusters:
     moved = list(groups)
     grown = current.with_centroids(moved, np.stack([sample.mean(it) for it in groups.values()]))
     return grown.with_centroids(moved, grown.means[moved])
+
+
+def _are_apart(clusters: SampleClusters, first: Any, second: Any) -> bool:
+    return _apart(clusters.sample, clusters.members[first], clusters.members[second])
 
 
 def _apart(sample: WeightedSample, first: Integers, second: Integers) -> bool:

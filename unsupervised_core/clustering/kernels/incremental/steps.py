@@ -104,22 +104,19 @@ def sample_chunk(
 
 
 def join_samples(*parts: WeightedSample) -> WeightedSample:
-    return WeightedSample(
-        *map(np.concatenate, zip(*((p.rows, p.weights, p.previous) for p in parts), strict=True))
-    )
+    columns = zip(*((it.rows, it.weights, it.previous) for it in parts), strict=True)
+    return WeightedSample(*map(np.concatenate, columns))
 
 
 def run_pass(rows: Reals, previous: Integers, centroids: Centroids) -> PassResult:
     labels, squares = winners(rows, centroids)
-    return PassResult(
-        cluster_stats_of(rows, centroids, labels, squares), count_overlaps(labels, previous)
-    )
+    stats = cluster_stats_of(rows, centroids, labels, squares)
+    return PassResult(stats, count_overlaps(labels, previous))
 
 
 def merge_passes(*parts: PassResult) -> PassResult:
-    return PassResult(
-        merge_stats([it.stats for it in parts]), merge_overlaps(*(it.overlaps for it in parts))
-    )
+    stats = merge_stats([it.stats for it in parts])
+    return PassResult(stats, merge_overlaps(*(it.overlaps for it in parts)))
 
 
 def follow_means(
@@ -135,9 +132,8 @@ def follow_means(
         lagging = not is_settled(centroids, moved, stats, replace(stop, tolerance=_LAGGING))
         trial = move_to_means(centroids, stats, stats.counts * (2**shortened - 1))
         after = rows.run_pass(trial)
-        if lagging or reassigned_share(after.overlaps, count) <= max(
-            budget, reassigned_share(seen.overlaps, count)
-        ):
+        allowed = max(budget, reassigned_share(seen.overlaps, count))
+        if lagging or reassigned_share(after.overlaps, count) <= allowed:
             centroids, seen = trial, after
         elif (shortened := shortened + 1) > _SHORTER_STEPS:
             break

@@ -84,9 +84,8 @@ class SampleClusters:
     @cached_property
     def churn(self) -> float:
         """The share of the old rows that would get another id."""
-        return reassigned_share(
-            count_overlaps(self.labels, self.sample.previous, self.sample.weights), self.count
-        )
+        overlaps = count_overlaps(self.labels, self.sample.previous, self.sample.weights)
+        return reassigned_share(overlaps, self.count)
 
     @cached_property
     def novel_sizes(self) -> Reals:
@@ -96,7 +95,7 @@ class SampleClusters:
         return np.where(2 * novel_sizes > self.sizes, novel_sizes, 0)
 
     @cached_property
-    def is_unclaimed(self) -> NDArray[np.bool_]:
+    def unclaimed(self) -> NDArray[np.bool_]:
         """(n,) the novel rows that lie in clusters of mostly other rows."""
         return (self.sample.previous == NOVEL) & (self.novel_sizes[self.labels] == 0)
 
