@@ -1,7 +1,5 @@
 """k-means and competitive learning as scikit-learn estimators, for NumPy and Dask arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral, Real

@@ -1,7 +1,5 @@
 """Pick the members that show what a cluster is: the most typical, and the borderline ones."""
 
-from __future__ import annotations
-
 from typing import Any, TypeAlias
 
 import numpy as np

@@ -6,8 +6,6 @@ of clusters, and measures one again only if its mean has drifted far enough to m
 two parts: threads propose a move for each row, and one thread applies those that still pay.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -8,9 +8,7 @@
    most from a split. Small data also gets several starts, and moves that are tried on trust.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,14 +45,6 @@ _FILL_CHECKS = 8  # rows of a cluster that are tried before it counts as possibl
 _BUDGET, _MAX_RESTARTS = 3.3e9, 8
 
 
-@dataclass(frozen=True)
-class TrainedCentroids:
-    """The outcome of a fit on a sample."""
-
-    centroids: Centroids
-    is_filled: bool  # each centroid is proven to win a row
-
-
 class _TooCoarseError(Exception):
     """The sample has too few bits to tell the clusters apart."""
 
@@ -67,8 +57,11 @@ def affordable_starts(n_rows: int, dims: int, n_clusters: int) -> int:
 
 def train(
     rows: Reals, n_clusters: int, metric: Metric, seed: int, restarts: int | None
-) -> TrainedCentroids:
-    """Fit centroids to at least as many rows, and keep the best of `restarts` starts."""
+) -> tuple[Centroids, bool]:
+    """Fit centroids to at least as many rows, and keep the best of `restarts` starts.
+
+    Also return whether each centroid is proven to win a row.
+    """
     order = np.random.default_rng([seed, 1]).permutation(len(rows))
     starts = affordable_starts(len(rows), rows.shape[1], n_clusters)
     for sample in quantized_samples(rows, order, metric):
@@ -78,7 +71,7 @@ def train(
         except _TooCoarseError:
             del sample  # before the next is made
     centroids = Centroids(sample.restore(best.means), metric)
-    return TrainedCentroids(centroids, _is_filled(rows, order, best.nearest[:, 0], centroids))
+    return centroids, _is_filled(rows, order, best.nearest[:, 0], centroids)
 
 
 class QuickKMeans:

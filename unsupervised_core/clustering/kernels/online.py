@@ -5,8 +5,6 @@ only as counts. `learn` is the classic competitive rule (Rumelhart and Zipser, 1
 learning rate, and a conscience that falls by a fixed amount with each win.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -5,8 +5,6 @@ with the centroids is several times faster. The copy records its own rounding er
 `kmeans` can tell when it needs more bits.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any

@@ -5,8 +5,6 @@ their second nearest centroids. Splitting gains what the best cut across the clu
 axis saves. The largest gains are paired with the smallest costs, for as long as that pays.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ chosen, such rows get clusters of their own. When it is given, most copies are l
 They are all assigned afterwards, and count in the sizes and the inertia.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -5,8 +5,6 @@ number written over the lowest. Keys sort as the distances do, and the least is 
 branch. Centroids take 7 bits in the integer product, so that it is exact with or without VNNI.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np

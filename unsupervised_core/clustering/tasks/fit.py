@@ -5,9 +5,7 @@ then finish the fit (`kernels.lloyd` or `kernels.competitive`). Data that is sma
 sample, and is fitted in that one task.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -71,22 +69,27 @@ def fit(
     if tolerance is None:
         tolerance = default_stop(n_rows, dims, n_clusters, method).tolerance
     stop = StopRule(tolerance, max_passes)
+    size = sample_rows(n_rows, dims * X.dtype.itemsize, n_clusters)
+    is_whole = size == n_rows
+
+    def fit_sample(sample: Reals) -> Centroids:
+        centroids, is_filled = train(sample, n_clusters, metric, seed, restarts)
+        sampled = ArrayRows(sample, metric)
+        if is_whole and (is_small or not is_filled):
+            centroids = refine(sampled, centroids, stop, is_warm_start=False)
+        if method == "competitive" and (is_filled or is_whole):
+            centroids = balance(sampled, centroids, stop, is_warm_start=False)
+        return centroids
+
     finish = balance if method == "competitive" else refine
     with threads(thread_count()):
         if start is not None:
-            return finish(
-                rows, _continued(start, X, n_clusters, method, metric), stop, is_warm_start=True
-            )
-        size = sample_rows(n_rows, dims * X.dtype.itemsize, n_clusters)
-        fit_sample = _SampleFit(
-            n_clusters, method, metric, seed, restarts, stop, size == n_rows, is_small
-        )
+            start = _continued(start, X, n_clusters, method, metric)
+            return finish(rows, start, stop, is_warm_start=True)
         progress("Clustering a sample", 0, size)
         centroids = on_sample(X, size, seed, fit_sample)
         progress("Clustering a sample", size, size)
-        if size == n_rows:
-            return centroids
-        return finish(rows, centroids, stop, is_warm_start=False)
+        return centroids if is_whole else finish(rows, centroids, stop, is_warm_start=False)
 
 
 def default_stop(n_rows: int, dims: int, n_clusters: int, method: Method) -> StopRule:
@@ -139,31 +142,13 @@ class ArrayRows:
         return stats
 
     def count_distinct(self, limit: int) -> int:
-        step = partial(_distinct_in_chunk, metric=self.metric, limit=limit)
-        return len(map_reduce(self.X, step, partial(_merge_distinct, limit=limit)))
-
-
-@dataclass(frozen=True)
-class _SampleFit:
-    """The part of a fit that runs where the sample is."""
-
-    n_clusters: int
-    method: Method
-    metric: Metric
-    seed: int
-    restarts: int | None
-    stop: StopRule
-    is_whole: bool  # the sample holds every row
-    is_small: bool  # passes over all rows cost next to nothing
-
-    def __call__(self, sample: Reals) -> Centroids:
-        trained = train(sample, self.n_clusters, self.metric, self.seed, self.restarts)
-        centroids, rows = trained.centroids, ArrayRows(sample, self.metric)
-        if self.is_whole and (self.is_small or not trained.is_filled):
-            centroids = refine(rows, centroids, self.stop, is_warm_start=False)
-        if self.method == "competitive" and (trained.is_filled or self.is_whole):
-            centroids = balance(rows, centroids, self.stop, is_warm_start=False)
-        return centroids
+        metric = self.metric
+        found = map_reduce(
+            self.X,
+            lambda rows: distinct_rows(in_metric(rows, metric), limit),
+            lambda parts: distinct_rows(np.concatenate(parts), limit),
+        )
+        return len(found)
 
 
 def _continued(
@@ -178,11 +163,3 @@ def _continued(
     if start.metric != metric:
         return Centroids(np.array(in_metric(vectors, metric)), metric)
     return replace(start, vectors=vectors, bias=start.bias if method == "competitive" else None)
-
-
-def _distinct_in_chunk(rows: Reals, metric: Metric, limit: int) -> Reals:
-    return distinct_rows(in_metric(rows, metric), limit)
-
-
-def _merge_distinct(parts: Sequence[Reals], limit: int) -> Reals:
-    return distinct_rows(np.concatenate(parts), limit)

@@ -6,8 +6,6 @@
    less inertia, the moves go on without a budget, and if that is not enough the fresh fit is taken.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """The steps of a warm start over chunks of rows: sample them, and let centroids follow them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Protocol
 
