@@ -5,7 +5,8 @@ centroids* divide the vectors among *shards*, each small enough for one task to 
 divided into *cells* of about 200 rows around a centroid, which are the inverted lists. A query
 *probes* only the cells and shards near it. How far it probes is set by one number, the *probe
 radius*, which is calibrated on a sample so that the search reaches a target recall. Only the choice
-of neighbours is approximate: every reported distance is measured in float32.
+of neighbours is approximate: every reported distance is measured in float32. With each vector the
+index keeps a *payload*, the columns that say which item it is, and a search returns those.
 
 How an item gets its neighbours, in a first run (`stage` calls `graph.build_graph`):
 

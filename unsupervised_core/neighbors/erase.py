@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.neighbors.graph import build_graph
 from unsupervised_core.neighbors.index import IndexFolders, IndexSpec
-from unsupervised_core.neighbors.kernels.cells import update_shard
+from unsupervised_core.neighbors.kernels.cells import edit_shard
 from unsupervised_core.neighbors.records import StoredGraph, StoredIndex, StoredShard
 from unsupervised_core.neighbors.search import search
 from unsupervised_core.neighbors.tables import FileShard, read_quantizer
@@ -62,9 +62,8 @@ class IndexEraser:
     def _rebuild(self, manifest: Manifest, features: Sequence[StoredFile]) -> StoredGraph:
         job, index = manifest.job, manifest.section(StoredIndex)
         folder, rows = f"{self.eraser.name}/{manifest.run}", sum(file.rows for file in features)
-        spec = IndexSpec(
-            rows, index.dims, index.metric, job["neighbors"], job["recall"], job["seed"]
-        )
+        settings = job["neighbors"], job["recall"], job["seed"]
+        spec = IndexSpec(rows, index.dims, index.metric, *settings)
         shards, lists = f"segments/{folder}/index", f"segments/{folder}/neighbors"
         folders = IndexFolders(self.eraser.after, shards, f"{SCRATCH}/{folder}", lists=lists)
         filled = [file for file in features if file.rows]
@@ -79,13 +78,12 @@ class IndexEraser:
         if old.rows.path not in self.eraser.rewritten and erased.any():
             file = FileShard(self.eraser.before, old)
             shard = file.load()
-            shard, order = update_shard(shard, ~erased, shard.as_queries([]), index.neighbors, seed)
+            shard, order = edit_shard(shard, ~erased, shard.as_queries([]), index.neighbors, seed)
             folders = IndexFolders(self.eraser.after, posixpath.dirname(old.rows.path), scratch="")
             payload = file.payload().filter(~erased).take(order)
             written = FileShard.write(folders, number, shard, payload).stored
-            self.eraser.rewritten.update(
-                {old.rows.path: written.rows, old.cells.path: written.cells}
-            )
+            self.eraser.rewritten[old.rows.path] = written.rows
+            self.eraser.rewritten[old.cells.path] = written.cells
         return StoredShard(*map(self.eraser.without_items, (old.rows, old.cells)))
 
     def _refill(

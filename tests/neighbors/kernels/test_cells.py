@@ -31,7 +31,7 @@ def test_the_order_of_the_given_rows_changes_nothing():
 def updated(X, new, stays=None):
     shard = cells.build_shard(X, np.arange(len(X)), 10, seed=0)[0]
     stays = np.ones(len(X), bool) if stays is None else stays(shard.keys)
-    return shard, cells.update_shard(
+    return shard, cells.edit_shard(
         shard, stays, QueryBatch(new, len(X) + np.arange(len(new))), 10, 0
     )[0]
 

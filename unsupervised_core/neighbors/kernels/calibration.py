@@ -68,7 +68,7 @@ class RecallSample:
     truth: TrueNeighbors
 
 
-def sample_own_shard(search: IVFSearch, number: int, positions: Integers) -> RecallSample:
+def search_own_shard(search: IVFSearch, number: int, positions: Integers) -> RecallSample:
     """Find the true neighbours of the rows at these positions, within their shard."""
     search, shard = search.exactly(), search.shard
     queries = shard.as_queries(positions)

@@ -49,7 +49,7 @@ def build_shard(rows: Floats, keys: Integers, k: int, seed: int) -> tuple[Shard,
     return _sort_by_cell(rows, keys, copies, labels)
 
 
-def update_shard(
+def edit_shard(
     shard: Shard, stays: NDArray[np.bool_], new: QueryBatch, k: int, seed: int
 ) -> tuple[Shard, Integers]:
     """Delete and insert rows. The result is `build_shard`'s for those that stay, then the new."""

@@ -244,6 +244,7 @@ def _solve_max_gaps(to_cells: Floats, closest: Floats, widest: Floats, max_gaps:
 
 @kernel
 def _mark(to_cells: Floats, limits: Floats, mask: ProbeMask, first: int) -> None:
+    """Set the bits of the cells within each query's limit. The queries start at number `first`."""
     for query in range(to_cells.shape[0]):
         limit, byte, bit = limits[query], (first + query) >> 3, 1 << ((first + query) & 7)
         for cell in range(to_cells.shape[1]):

@@ -142,6 +142,7 @@ def _find_closest(
     labels: Positions,
     closest: Doubles,
 ) -> None:
+    """Correct `labels` and fill `closest`, by measuring each centroid that might be nearest."""
     for i in range(len(rows)):
         limit = np.float32((rough[i, labels[i]] + 2.0 * slacks[i]) * (1 + _ROUNDING))
         closest[i] = np.inf

@@ -68,7 +68,7 @@ def sample_own_shard(
     wanted = np.clip(index_rows // 200, *_SAMPLE_ROWS)
     positions = np.flatnonzero(hash_uniform(keys, seed) < wanted / index_rows)
     return (
-        calibration.sample_own_shard(open_search(), number, positions) if len(positions) else None
+        calibration.search_own_shard(open_search(), number, positions) if len(positions) else None
     )
 
 

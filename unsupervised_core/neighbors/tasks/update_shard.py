@@ -28,7 +28,7 @@ from numpy.typing import NDArray
 
 from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, ShuffleFile
 from unsupervised_core.neighbors.kernels.calibration import RecallSample, TrueNeighbors
-from unsupervised_core.neighbors.kernels.cells import update_shard
+from unsupervised_core.neighbors.kernels.cells import edit_shard
 from unsupervised_core.neighbors.kernels.heaps import EMPTY, NeighborHeaps
 from unsupervised_core.neighbors.kernels.ivf import IVFSearch
 from unsupervised_core.neighbors.kernels.probe_radius import SAFETY_FACTOR, SearchPlan
@@ -182,7 +182,7 @@ def _insert_rows(
         )
         vectors = from_blobs(rows["point"])
     new = QueryBatch(vectors, payload["key"].to_numpy()[kept:])
-    shard, order = update_shard(file.load(), stays, new, plan.search.k, plan.spec.seed)
+    shard, order = edit_shard(file.load(), stays, new, plan.search.k, plan.spec.seed)
     return shard, payload.take(order), order >= kept
 
 
