@@ -8,7 +8,6 @@ from tests.brute_force import check_graph
 from tests.forgetting.evidence import holders, runs_of
 from tests.samples import blobs, by_id, write_vectors
 from unsupervised_core.neighbors.records import StoredIndex
-from unsupervised_core.neighbors.tasks import build
 from unsupervised_core.store.arrays import to_matrix
 
 
@@ -25,8 +24,8 @@ def recall(results):
 
 
 @pytest.fixture
-def night(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "SHARD_BYTES", 600_000)
+def night(run, tmp_path, set_sizes):
+    set_sizes(shard_bytes=600_000)
     X, _ = blobs(6400, groups=4)
 
     def night(rows):

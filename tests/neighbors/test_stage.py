@@ -3,6 +3,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests.brute_force import check_graph, mixture
+from unsupervised_core.neighbors.records import StoredIndex
 from unsupervised_core.store.arrays import to_column
 
 
@@ -18,7 +19,7 @@ def test_a_later_run_updates_the_lists_and_other_settings_build_them_anew(run, t
         distances = np.array(table["distances"], np.float32)[order]
         assert check_graph(X, distances, positions, k=job.get("neighbors", 10)) >= 0.95
         assert results.manifest.counts.recall >= 0.95
-        return results.manifest.index.updates
+        return results.manifest.section(StoredIndex).updates
 
     assert night(X[:6500], np.arange(6500)) == 0
     X[100:120] += 1

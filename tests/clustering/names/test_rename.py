@@ -9,7 +9,6 @@ import unsupervised_core as uc
 from tests.samples import blobs, write_vectors
 from unsupervised_core.clustering.names.rename import set_name
 from unsupervised_core.pipeline.run import Run
-from unsupervised_core.store.commits import publish
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.prune import prune
 from unsupervised_flows.cli import cli

@@ -59,14 +59,14 @@ def build_index(executor: Executor, training: TrainingSet, k: int, recall: float
     read = partial(_read_training, training.files)
     folders = IndexFolders(training.files, folder, folder, _PAYLOAD)
     executor = executor if spec.shards > 1 else Executor()  # One shard needs no progress bar.
-    return IVFIndex.build(_crew(executor), spec, training.parts, read, folders)
+    return IVFIndex.build(executor, spec, training.parts, read, folders)
 
 
 def leave_one_out(executor: Executor, index: IVFIndex, rule: VotingRule) -> LeaveOneOut:
     if index.spec.rows == 1:
         return LeaveOneOut(np.zeros(len(NEIGHBOR_COUNTS)), _DISPUTED.empty_table())
     executor = executor if index.shard_count > 1 else Executor()
-    parts = index.search_own_rows(_crew(executor), partial(_leave_one_out, rule))
+    parts = index.search_own_rows(executor, partial(_leave_one_out, rule))
     return executor.compute([tree_reduce(_merge, [share(it) for it in parts])])[0]
 
 
@@ -74,7 +74,7 @@ def local_model(
     executor: Executor, index: IVFIndex, rule: VotingRule
 ) -> Callable[[Floats], ModelOutput]:
     """An index of one shard is small, so it is sent to the tasks that hold the queries."""
-    return partial(_predict_locally, index.gathered(_crew(executor)), rule)
+    return partial(_predict_locally, index.gathered(executor), rule)
 
 
 def predict_in_shards(
@@ -86,14 +86,8 @@ def predict_in_shards(
 ) -> list[ShuffledRows]:
     """Send the items that lack a prediction to the shards, and the results to the segments."""
     read, finish = partial(_read_queries, writer), partial(_send_predictions, writer, rule)
-    sent = index.search_parts(_crew(executor), pending, read, index.spec.neighbors, finish)
+    sent = index.search_parts(executor, pending, read, index.spec.neighbors, finish)
     return writer.shuffle.route(executor, sent, writer.segments)
-
-
-def _crew(it):  # type: ignore  # TEMPORARY
-    from unsupervised_core.engine.executor import Crew
-
-    return Crew(it.scheduler, it.progress)
 
 
 def _targets(neighbors: pa.Table, distances: Floats) -> Doubles:
@@ -131,7 +125,7 @@ def _merge(*parts: LeaveOneOut) -> LeaveOneOut:
 def _predict_locally(index: IVFIndex, rule: VotingRule, rows: Floats) -> ModelOutput:
     k, parts = index.spec.neighbors, []
     for tile in spans(len(rows), _NEIGHBORS_AT_ONCE // k):
-        neighbors, distances = index.search(_crew(Executor(scheduler="sync")), rows[tile], k)
+        neighbors, distances = index.search(Executor(scheduler="sync"), rows[tile], k)
         parts.append(rule.predict(_targets(neighbors, distances), distances))
     targets = np.concatenate([it.targets for it in parts])
     return ModelOutput(targets, np.concatenate([it.confidence for it in parts]))
