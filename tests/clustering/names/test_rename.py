@@ -8,6 +8,7 @@ from click.testing import CliRunner
 import unsupervised_core as uc
 from tests.samples import blobs, write_vectors
 from unsupervised_core.clustering.names.rename import set_name
+from unsupervised_core.pipeline.commit import publish_run
 from unsupervised_core.pipeline.run import Run
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.prune import prune
@@ -55,7 +56,9 @@ def test_names_set_at_once_and_beside_a_commit_all_survive(run, file, tmp_path, 
     with ThreadPoolExecutor(4) as pool:
         writes = [pool.submit(set_name, first.files, it, f"name {it}") for it in range(3)]
         writes.append(
-            pool.submit(publish, first.files, replace(first.manifest, run="next"), first.commit.run)
+            pool.submit(
+                publish_run, first.files, replace(first.manifest, run="next"), first.commit.run
+            )
         )
     assert sorted(it.result().number for it in writes) == [2, 3, 4, 5]
     assert names(store) == {it: f"name {it}" for it in range(3)}
