@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 if TYPE_CHECKING:
     import numpy as np
-    import pyarrow as pa
     from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = "NDArray[np.float32]"
@@ -101,25 +100,6 @@ class StoredFile:
     path: str  # below the store's root
     rows: int
     size: int  # bytes
-
-
-class FileStore(Protocol):
-    """What the engine needs of a store's files. It travels to the workers."""
-
-    @property
-    def root(self) -> str:
-        """The store's path or URL."""
-
-    def exists(self, path: str) -> bool:
-        """Whether this process sees a file below the root."""
-
-    def write_row_groups(
-        self, path: str, schema: pa.Schema, groups: Iterable[pa.Table]
-    ) -> StoredFile:
-        """Write a Parquet file with one row group for each table."""
-
-    def read_row_group(self, file: StoredFile, number: int) -> pa.Table:
-        """Read one of those tables back."""
 
 
 class Progress(Protocol):

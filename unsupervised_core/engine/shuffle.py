@@ -19,10 +19,10 @@ that workers hold nothing between tasks, and suits rows that carry vectors. Both
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ from dask.delayed import Delayed, delayed
 from unsupervised_core.engine.sql import query
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.types import FileStore, StoredFile
+from unsupervised_core.types import StoredFile
 
 Block = TypeVar("Block")
 
@@ -141,6 +141,25 @@ class MemoryShuffle:
         return partition if partition is not None and len(partition) else None
 
 
+class FileStore(Protocol):
+    """What the engine needs of a store's files. It travels to the workers."""
+
+    @property
+    def root(self) -> str:
+        """The store's path or URL."""
+
+    def exists(self, path: str) -> bool:
+        """Whether this process sees a file below the root."""
+
+    def write_row_groups(
+        self, path: str, schema: pa.Schema, groups: Iterable[pa.Table]
+    ) -> StoredFile:
+        """Write a Parquet file with one row group for each table."""
+
+    def read_row_group(self, file: StoredFile, number: int) -> pa.Table:
+        """Read one of those tables back."""
+
+
 class RowGroup(NamedTuple):
     """A block in a scratch file."""
 
@@ -235,63 +254,3 @@ def _batches(blocks: Sequence[RowGroup]) -> Iterator[ShuffledRows]:
         if size >= _MERGE_BYTES or stop == len(blocks):
             yield ShuffledRows(tuple(blocks[start:stop]))
             start, size = stop, 0
-
-
-# TEMPORARY: everything below.
-FAN = 128
-
-
-class DirectPost(MemoryShuffle):
-    send, deliver, open = MemoryShuffle.write, MemoryShuffle.route, MemoryShuffle.read
-
-    def keep(self, name: str, arrays: Any) -> Any:
-        return arrays
-
-    def recall(self, kept: Any) -> Any:
-        return kept
-
-    def lenders(self, groups: Sequence[Any], requests: Sequence[Any]) -> list[Any]:
-        return [
-            call(_listed, *(call(_lend, group, home, mail) for home, group in enumerate(groups)))
-            for mail in requests
-        ]
-
-
-@dataclass(frozen=True)
-class _Loan:
-    vectors: Any
-
-    def points(self, places: Any) -> Any:
-        return self.vectors
-
-
-def _lend(group: Any, home: int, requests: pa.Table) -> _Loan:
-    return _Loan(group.points(requests["query"].to_numpy()[requests["home"].to_numpy() == home]))
-
-
-def _listed(*values: Any) -> list[Any]:
-    return list(values)
-
-
-class ScratchPost(FileShuffle):
-    files: Any
-    send, deliver, open = FileShuffle.write, FileShuffle.route, FileShuffle.read
-
-    def portion(self, mail: ShuffledRows, number: int, portions: int) -> ShuffledRows:
-        return mail.part(number, portions)
-
-    def keep(self, name: str, arrays: Any) -> StoredFile:
-        from unsupervised_core.store.arrays import write_arrays
-
-        return write_arrays(self.files, f"{self.folder}/{name}", arrays)
-
-    def recall(self, kept: StoredFile) -> Any:
-        from unsupervised_core.store.arrays import read_arrays
-
-        return read_arrays(self.files, kept)
-
-    def lenders(self, groups: Sequence[Any], requests: Sequence[Any]) -> list[Any]:
-        return [call(_listed, *groups)] * len(requests)
-
-
-Post = DirectPost | ScratchPost

@@ -109,6 +109,3 @@ class Executor:
                 future.result()  # raises at once, while other tasks are still waiting
             report(future.key)
         return list(client.gather([futures[it.key] for it in results]) if gather else results)
-
-
-merged = tree_reduce  # TEMPORARY

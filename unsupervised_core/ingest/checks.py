@@ -232,6 +232,3 @@ def _share_above(part: int, whole: int) -> str:
 def _outcome(context: Context) -> str:
     previous = context.plan.previous
     return f"Run {previous.run} stays current." if previous else "Nothing was committed."
-
-
-check_night = check_counts  # TEMPORARY

@@ -9,7 +9,7 @@ from unsupervised_core.sources.records import INPUT
 
 LABEL_SOURCE = "label_source"  # the column of an export that says "given" or "predicted"
 # A folder in scratch: the id and label of each row that a later row without a label superseded.
-INHERITED_LABELS = "bequeathed"  # TEMPORARY: "inherited-labels"
+INHERITED_LABELS = "inherited-labels"
 
 
 def label_columns(column: str) -> list[str]:

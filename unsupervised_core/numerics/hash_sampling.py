@@ -22,6 +22,3 @@ def hash_keys(keys: Integers, seed: int) -> NDArray[np.uint64]:
 def hash_uniform(keys: Integers, seed: int) -> Doubles:
     """The same hashes, as uniform numbers from 0 to 1."""
     return hash_keys(keys, seed) / 2.0**64
-
-
-scramble, lots = hash_keys, hash_uniform  # TEMPORARY

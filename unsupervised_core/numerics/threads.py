@@ -52,6 +52,3 @@ def parallel_map(step: Callable[[Piece], Result], pieces: Sequence[Piece]) -> li
 def spans(length: int, size: int) -> list[slice]:
     """Cut `length` rows into consecutive slices of `size`."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
-
-
-each = parallel_map  # TEMPORARY

@@ -1,16 +1,14 @@
 """Start the map. It takes one worker a while, so the next stages go on beside it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from distributed import Client
 
 from unsupervised_core.context import Context, RunState
-from unsupervised_core.projection.tasks import AXES as AXES  # TEMPORARY
 from unsupervised_core.projection.tasks import MapSpec, MapTasks, plan_map
 from unsupervised_core.types import StoredFile
 
-Commission, Sketch = MapSpec, MapTasks  # TEMPORARY
 _PRIORITY = 10  # above that of the later stages' tasks, so that the map starts at once
 
 
@@ -27,7 +25,6 @@ def sketch(context: Context, state: RunState) -> RunState:
     if context.plan.job.report:
         started = Client.current().persist(list(_plan(context, state)), priority=_PRIORITY)
         context.background["map"] = MapTasks(*started)
-        state = replace(state, sketch=MapTasks(*started))  # TEMPORARY
     return state
 
 

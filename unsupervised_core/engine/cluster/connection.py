@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 from dask.system import CPU_COUNT
@@ -22,7 +22,9 @@ from unsupervised_core.engine.cluster.watchdog import Watchdog
 from unsupervised_core.errors import InputError, UnsupervisedError, WorkerError
 from unsupervised_core.job import Job
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.types import FileStore
+
+if TYPE_CHECKING:
+    from unsupervised_core.engine.shuffle import FileStore
 
 # A worker holds the libraries, a model and a few chunks.
 MIN_MEMORY = 768 << 20
@@ -132,12 +134,8 @@ def connect(
             raise
 
 
-def check_reach(client: Client, space: Any) -> None:  # TEMPORARY
-    check_store_is_shared(client, space.files, space.lease_path, space.check_alive)
-
-
 def check_store_is_shared(
-    client: Client, files: FileStore, lease: str, check_lease: Callable[[], None]
+    client: Client, files: "FileStore", lease: str, check_lease: Callable[[], None]
 ) -> None:
     """Fail unless every worker sees the run's lease file. `check_lease` raises if it is gone."""
     if not all(_run_on_workers(client, files.exists, lease).values()):
