@@ -13,9 +13,7 @@ from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.pipeline.results import Results
 from unsupervised_core.report.records import Page
 from unsupervised_core.wording import counted
-from unsupervised_flows.output import printable
 
-inert = printable  # TEMPORARY
 LARGEST_CLUSTERS, EXAMPLES_PER_CLUSTER = 8, 2
 LISTED = 3  # reasons for rejects, and clusters of each event
 COUNTED_REASONS = 1000  # A reason may quote its row, so there can be as many reasons as rows.

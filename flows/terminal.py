@@ -182,6 +182,3 @@ def _table(*numbers: str, text: list[str]) -> Table:
     columns = [Column(name, justify="right", no_wrap=True) for name in numbers]
     columns += [Column(name, overflow="fold") for name in text]
     return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
-
-
-Bars = ProgressBars  # TEMPORARY
