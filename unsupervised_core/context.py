@@ -12,7 +12,6 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
-from unsupervised_core._temporary import old_names  # TEMPORARY
 from unsupervised_core.job import Job
 from unsupervised_core.sources import Dataset
 from unsupervised_core.store import rejects
@@ -44,20 +43,8 @@ class Plan:
     head: Commit | None = None  # the newest commit at the time of planning
 
     @property
-    def work(self) -> Any:  # TEMPORARY
-        return self
-
-    @property
     def forgotten(self) -> ErasureRecord | None:
         return self.head.forgotten if self.head else None
-
-    @property
-    def digest(self) -> Any:  # TEMPORARY
-        return self.dataset.snapshot
-
-    @property
-    def inputs(self) -> Any:  # TEMPORARY
-        return tuple(it.file for it in self.dataset.partitions)  # type: ignore[attr-defined]
 
     @cached_property
     def recorded_job(self) -> Mapping[str, Any]:
@@ -83,7 +70,6 @@ class Plan:
         )
 
 
-@old_names(space="workspace")  # TEMPORARY
 @dataclass(frozen=True)
 class Context:
     """What stays the same through a run. It stays on the client."""
@@ -119,7 +105,6 @@ class StagedBatch:
     content: StoredFile  # hash, digest, and the other columns
 
 
-@old_names(fates="matches")  # TEMPORARY
 @dataclass(frozen=True)
 class MatchedPart:
     """A batch of the input or a stored segment, with the result of matching its rows."""
@@ -132,12 +117,6 @@ class MatchedPart:
     segment: Segment | None = None
 
 
-@old_names(
-    "listing clustering index findings page work",
-    places="provenance",
-    assigned="assignments",
-    repeats="benign_rejects",
-)  # TEMPORARY
 @dataclass(frozen=True)
 class RunState(HasSections):
     """A run so far. Each stage returns a copy with its results, and its section of the manifest."""
@@ -161,13 +140,9 @@ class RunState(HasSections):
     assignments: tuple[StoredFile, ...] = ()  # by segment: the table `items` so far, in scratch
     # From `labels`:
     work_base: Commit | None = None  # the commit whose work it brought up to date
-    sketch: Any = None  # TEMPORARY
-    work_seen: Any = None  # TEMPORARY
 
 
 Stage: TypeAlias = Callable[[Context, RunState], RunState]
-Draft: TypeAlias = RunState  # TEMPORARY
-Part: TypeAlias = MatchedPart  # TEMPORARY
 
 
 def build_manifest(context: Context, state: RunState) -> Manifest:

@@ -56,7 +56,6 @@ class _WorkRebaser:
     def __init__(self, context: Context, state: RunState) -> None:
         self._context, self._state = context, state
         self._seen = state.work_base.section(Work) if state.work_base else Work()
-        self._seen = state.work_seen or self._seen  # TEMPORARY
         self._rebased = state.section(Work)
         self._has_rebased = False
 

@@ -16,9 +16,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import ClassVar, Protocol, Self
 
-from unsupervised_core._temporary import old_names  # TEMPORARY
 from unsupervised_core.errors import ConflictError, InputError, StoreError
 from unsupervised_core.store.blocklist import ErasureRecord
 from unsupervised_core.store.files import Files
@@ -33,7 +32,6 @@ from unsupervised_core.store.manifest import (
     read_record,
     write_manifest,
 )
-from unsupervised_core.store.manifest import read_manifest as read_manifest  # TEMPORARY
 
 # The newest commit's number, written after it. Without this, a lost commit would go unnoticed.
 LAST_COMMIT = "history/last-commit"
@@ -56,7 +54,6 @@ class _Erasures:
     forgotten: ErasureRecord | None = None
 
 
-@old_names("work")  # TEMPORARY
 @dataclass(frozen=True)
 class Commit(HasSections):
     """The whole state of a store at one moment."""
@@ -218,12 +215,3 @@ def link_newest(files: Files, commit: Commit) -> None:
 
 def _commit_path(number: int) -> str:
     return f"commits/{number:06d}.json"
-
-
-check_unmoved = check_base_is_current  # TEMPORARY
-
-
-def commit_names(*arguments: Any) -> Commit:  # TEMPORARY
-    from importlib import import_module
-
-    return import_module("unsupervised_core.clustering.names.given").commit_names(*arguments)  # type: ignore[no-any-return]

@@ -260,12 +260,6 @@ class Files:
             with suppress(OSError):
                 Path(self.url(folder)).rmdir()
 
-    write_sealed, read_sealed, leftover = (
-        write_checksummed,
-        read_verified,
-        describe_if_intact,
-    )  # TEMPORARY
-
     def _open(self, path: str) -> IO[bytes]:
         if self.is_local:
             return pa.OSFile(self.url(path))

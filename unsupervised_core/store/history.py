@@ -179,6 +179,3 @@ def _read(files: Files, name: str) -> Attempt | None:
         return _JSON.validate_json(files.read_if_present(f"{HISTORY}/{name}") or b"")
     except ValidationError:  # A lost line must not hide the others.
         return None
-
-
-scrubbed = without_url_secrets  # TEMPORARY

@@ -17,7 +17,6 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from unsupervised_core._temporary import old_names  # TEMPORARY
 from unsupervised_core.errors import NewerFormatError, StoreError
 from unsupervised_core.store import checksums
 from unsupervised_core.store.files import Files
@@ -154,7 +153,6 @@ class Counts:
         return self.items_new + self.items_edited + self.items_removed
 
 
-@old_names("listing clustering index findings page work")  # TEMPORARY
 @dataclass(frozen=True)
 class Manifest(HasSections):
     """One committed run."""

@@ -32,6 +32,3 @@ def forgotten_rejects(count: int) -> pa.Table:
     """The rejects that account for forgotten rows. They name no file, since that may be an id."""
     row = {"source": "", "reason": "the item was forgotten", "digest": bytes(16)}
     return pa.Table.from_pylist([row] * count, SCHEMA)
-
-
-place = describe_row  # TEMPORARY

@@ -16,7 +16,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from unsupervised_core._temporary import old_names  # TEMPORARY
 from unsupervised_core.errors import ConflictError, InputError, StoreError
 from unsupervised_core.retries import status_of
 from unsupervised_core.sizes import SIZES
@@ -89,16 +88,6 @@ def check_location(files: Files) -> None:
         )
 
 
-@old_names(
-    own="run_path",
-    shared="shared_path",
-    scratch="scratch_path",
-    derived="new_derived_folder",
-    lasting="new_work_folder",
-    reusable="content_addressed_path",
-    seal="prepare_commit",
-    sign="lease_path",
-)  # TEMPORARY
 @dataclass(frozen=True)
 class Workspace:
     """One writer's paths and lease. It is small, and travels to workers."""

@@ -1,6 +1,0 @@
-"""TEMPORARY"""
-
-# ruff: noqa
-from unsupervised_core.neighbors.item_search import describe as describe
-
-__all__ = ["describe"]

@@ -1,3 +1,0 @@
-"""TEMPORARY"""
-
-from unsupervised_core.store.leases import *  # noqa: F403
