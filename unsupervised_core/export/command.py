@@ -1,19 +1,18 @@
 """Export one table as a single file, perhaps with each item's input beside it.
 
-The ending of the file's name picks the format. The file appears whole or not at all.
+The ending of the file's name picks the format. The file appears whole or not at all. What only
+some exports need is imported late, so that a plain one starts quickly.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import pyarrow as pa
 
-from unsupervised_core.engine.sql import connect
 from unsupervised_core.errors import InputError
-from unsupervised_core.export.inputs import BATCH_ROWS, InputColumns
+from unsupervised_core.export import BATCH_ROWS
 from unsupervised_core.labels.records import Work
-from unsupervised_core.modalities import modality_of
 from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
@@ -28,7 +27,6 @@ from unsupervised_core.types import StoredFile
 
 _INTERNAL_COLUMNS = ("key", "neighbor_keys", "digest")
 _TRAINING_TABLES = ("items", "labels", "predictions", "splits")
-_JOIN_MEMORY = "1GB"  # Beyond it, the join spills to disk.
 
 
 def export(
@@ -47,7 +45,9 @@ def export(
         rows = with_queue_keys(files, manifest, files.read_table(table[0])).to_reader(BATCH_ROWS)
     with replacing(target) as partial, ExitStack() as stack:
         if with_input:
-            rows = stack.enter_context(_with_inputs(files, manifest, rows, str(partial.parent)))
+            from unsupervised_core.export.inputs import join_inputs
+
+            rows = stack.enter_context(join_inputs(files, manifest, rows, str(partial.parent)))
         WRITERS[target.suffix.lower()](rows, partial)
     return count, []
 
@@ -56,6 +56,7 @@ def _export_for_training(
     files: Files, manifest: Manifest, work: Work, name: str, target: Path
 ) -> tuple[int, list[str]]:
     from unsupervised_core.export.training import TrainingTable
+    from unsupervised_core.modalities import modality_of
 
     content = modality_of(manifest.features.layout).export_column(
         files, manifest.segments, target, may_unpack=not is_input(files, manifest, target)
@@ -87,39 +88,3 @@ def _read_table(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchRead
     with files.parquet(table[0]) as parquet:
         schema = pa.schema([it for it in parquet.schema_arrow if it.name not in _INTERNAL_COLUMNS])
     return pa.RecordBatchReader.from_batches(schema, batches())
-
-
-@contextmanager
-def _with_inputs(
-    files: Files, manifest: Manifest, rows: pa.RecordBatchReader, spill_folder: str
-) -> Iterator[pa.RecordBatchReader]:
-    """Join rows with their items' input columns by `id`, and keep the rows' order."""
-    if "id" not in rows.schema.names or "reason" in rows.schema.names:
-        raise InputError("--with-input needs a table of items, such as items, splits or features.")
-    columns = InputColumns(files, manifest)
-    batches = (it for each in manifest.segments for it in columns.read(each).to_batches(BATCH_ROWS))
-    inputs = pa.RecordBatchReader.from_batches(columns.schema, batches)
-    # Timestamps pass as integers, since DuckDB would round those with a zone to microseconds.
-    types = [pa.int64() if pa.types.is_timestamp(it) else it for it in inputs.schema.types]
-    own = zip(rows.schema.names, rows.schema.types, strict=True)
-    schema = pa.schema([*own, *columns.exported_fields(rows.schema.names)])
-    with connect(temp_directory=spill_folder, memory_limit=_JOIN_MEMORY) as database:
-        database.register("rows", rows)
-        database.register(
-            "inputs", inputs.cast(pa.schema(zip(inputs.schema.names, types, strict=True)))
-        )
-        joined = database.sql(
-            """
-            select * exclude (line)
-            from (select *, row_number() over () as line from rows) left join inputs using (id)
-            order by line
-            """
-        ).to_arrow_reader(BATCH_ROWS)
-        yield pa.RecordBatchReader.from_batches(schema, (_cast(it, schema) for it in joined))
-
-
-def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    columns = zip(batch.columns, schema.types, strict=True)
-    return pa.record_batch(
-        [pa.nulls(len(it)) if kind == pa.null() else it.cast(kind) for it, kind in columns], schema
-    )

@@ -1,16 +1,20 @@
 """Read the items' own input columns, a segment at a time and under one schema."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import pyarrow as pa
 
+from unsupervised_core.engine.sql import connect
+from unsupervised_core.errors import InputError
+from unsupervised_core.export import BATCH_ROWS
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.sources.columns.cells import name_key, name_keys
 from unsupervised_core.sources.records import INPUT, concat
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
 
-BATCH_ROWS = 8192
+_JOIN_MEMORY = "1GB"  # Beyond it, the join spills to disk.
 
 
 class InputColumns:
@@ -56,3 +60,39 @@ class InputColumns:
         rows = self._modality.export_inputs(content, parsed=self._parsed)
         names = [name for name in rows.column_names if name.startswith(INPUT)]
         return rows.select(["id", *(it for it in names if name_key(it) not in self._left_out)])
+
+
+@contextmanager
+def join_inputs(
+    files: Files, manifest: Manifest, rows: pa.RecordBatchReader, spill_folder: str
+) -> Iterator[pa.RecordBatchReader]:
+    """Join rows with their items' input columns by `id`, and keep the rows' order."""
+    if "id" not in rows.schema.names or "reason" in rows.schema.names:
+        raise InputError("--with-input needs a table of items, such as items, splits or features.")
+    columns = InputColumns(files, manifest)
+    batches = (it for each in manifest.segments for it in columns.read(each).to_batches(BATCH_ROWS))
+    inputs = pa.RecordBatchReader.from_batches(columns.schema, batches)
+    # Timestamps pass as integers, since DuckDB would round those with a zone to microseconds.
+    types = [pa.int64() if pa.types.is_timestamp(it) else it for it in inputs.schema.types]
+    own = zip(rows.schema.names, rows.schema.types, strict=True)
+    schema = pa.schema([*own, *columns.exported_fields(rows.schema.names)])
+    with connect(temp_directory=spill_folder, memory_limit=_JOIN_MEMORY) as database:
+        database.register("rows", rows)
+        database.register(
+            "inputs", inputs.cast(pa.schema(zip(inputs.schema.names, types, strict=True)))
+        )
+        joined = database.sql(
+            """
+            select * exclude (line)
+            from (select *, row_number() over () as line from rows) left join inputs using (id)
+            order by line
+            """
+        ).to_arrow_reader(BATCH_ROWS)
+        yield pa.RecordBatchReader.from_batches(schema, (_cast(it, schema) for it in joined))
+
+
+def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    columns = zip(batch.columns, schema.types, strict=True)
+    return pa.record_batch(
+        [pa.nulls(len(it)) if kind == pa.null() else it.cast(kind) for it, kind in columns], schema
+    )

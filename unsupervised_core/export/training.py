@@ -17,7 +17,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.export.inputs import BATCH_ROWS, InputColumns
+from unsupervised_core.export import BATCH_ROWS
+from unsupervised_core.export.inputs import InputColumns
 from unsupervised_core.labels.current import CurrentLabels
 from unsupervised_core.labels.leakage import leaking_columns
 from unsupervised_core.labels.records import Work

@@ -33,7 +33,7 @@ class LabelSection:
         self.task = current.task  # None where there are only splits
         self._given: Counter[Any] = Counter()
         self._predicted: Counter[Any] = Counter()
-        self.given_by_cluster: Counter[int] = Counter()
+        self.given_by_cluster: Counter[Any] = Counter()
         self.given_by_split: Counter[str] = Counter()
         by_split: Counter[str] = Counter()
         keys, parts = items["key"].combine_chunks(), []
@@ -84,7 +84,7 @@ class LabelSection:
         given = rows.filter(rows["is_given"])
         predicted = rows.filter(pc.and_not(rows["label"].is_valid(), rows["is_given"]))
         for total, some in (self._given, given), (self._predicted, predicted):
-            counts = dict(count_values(some["label"])) if self.task == "classes" else {}
+            counts: dict[Any, int] = count_values(some["label"]) if self.task == "classes" else {}
             if len(total) > _MAX_COUNTED_CLASSES:
                 counts = {name: count for name, count in counts.items() if name in total}
             total.update({**counts, None: len(some) - sum(counts.values())})
