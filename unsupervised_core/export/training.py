@@ -62,9 +62,8 @@ class TrainingTable:
         fields = [*self._labelled_items(0).drop_columns(_INTERNAL).schema]
         fields += [content.field] if content else []
         taken = [*(it.name for it in fields), *(_RESERVED if work.labels else ())]
-        self.schema = pa.schema(
-            fields + inputs.exported_fields(taken), content and content.metadata
-        )
+        fields += inputs.exported_fields(taken)
+        self.schema = pa.schema(fields, content.metadata if content else None)
 
     def count(self) -> int:
         """The number of rows, without reading any input. So items that prove lost count too."""
@@ -80,10 +79,8 @@ class TrainingTable:
     def notes(self) -> list[str]:
         """What a user should know, once all rows are written."""
         left, predictions, leaking = self._left_out, self._work.predictions, listed(self._leaking)
-        held, has_predictions = (
-            left["validation"] + left["test"],
-            predictions and predictions.files,
-        )
+        held = left["validation"] + left["test"]
+        has_predictions = predictions and predictions.files
         remedy = "" if has_predictions else " `unsupervised label predict` gives them one."
         if_lost = "Without a picture" if self._keeps_all else "Left out"
         features = [it for it in self._leaking if name_key(it) in self._features]

@@ -139,13 +139,13 @@ def _read_items(
     is_shown = pc.or_(pc.is_in(rows["key"], keys), pc.is_in(rows["id"], ids))
     if not len(rows := rows.filter(is_shown)):
         return None
-    with files.parquet(segment.content) as parquet:
-        needed = (
-            ["content"]
-            if modality.is_visual
-            else modality.preview_columns(parquet.schema_arrow.names)
-        )
-    content = files.read_table(segment.content, ["hash", *needed]).filter(is_shown)
+    needed = ["content"]
+    if not modality.is_visual:
+        with files.parquet(segment.content) as parquet:
+            needed = modality.preview_columns(parquet.schema_arrow.names)
+    content = files.read_table(segment.content, [*dict.fromkeys(["hash", *needed])]).filter(
+        is_shown
+    )
     rows = rows.append_column("hash", content["hash"])
     if modality.is_visual:
         return rows.append_column("content", content["content"])
