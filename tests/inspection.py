@@ -8,7 +8,7 @@ import pyarrow as pa
 from sklearn.neighbors import NearestNeighbors
 
 from unsupervised_core.duplicates.stage import find_duplicates
-from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput, SearchRunner
 from unsupervised_core.engine.shuffle import FileShuffle
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.modalities import modality_of
@@ -37,7 +37,7 @@ def inspect(folder, vectors, threshold, metric="euclidean", segments=1, shards=1
     for number in range(segments):
         file = files.write_table(f"segment-{number}", rows.take(keys[number::segments]))
         signatures = None if thumbnails is None else file
-        stored.append(SegmentFiles(number, file, file, file, signatures))
+        stored.append(SearchInput(number, file, file, file, signatures))
 
     exact = NearestNeighbors(n_neighbors=10, metric=metric).fit(vectors.astype(np.float64))
     distances, others = exact.kneighbors()

@@ -197,7 +197,7 @@ def test_near_duplicates_that_are_no_copies_still_share_a_split(run, tmp_path, k
     night(18)
     uc.split(tmp_path / "store", "1/1/1")
     results = night(24)
-    splits = [side for _, side in sorted(by_id(results, "splits", "split").items())]
+    splits = [it for _, it in sorted(by_id(results, "splits", "split").items())]
     assert dropped(results) == {}
     assert splits[:12] == splits[12:]
     assert set(splits) == {"train", "validation", "test"}

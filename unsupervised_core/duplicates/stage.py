@@ -12,8 +12,8 @@ from unsupervised_core.duplicates.tasks import candidates, exact, groups
 from unsupervised_core.duplicates.tasks.search import (
     DuplicateSearch,
     EarlierFiles,
+    SearchInput,
     SearchRunner,
-    SegmentFiles,
 )
 from unsupervised_core.duplicates.tasks.writing import InspectedSegment, write_tables
 from unsupervised_core.duplicates.threshold import default_threshold, tiny_threshold
@@ -125,7 +125,7 @@ def plan_search(
     )
     signatures = {n: it.file for n, it in enumerate(findings.signatures)}
     segments = [
-        SegmentFiles(n, it.content, it.features, items[n], signatures.get(n), earlier.get(it, ()))
+        SearchInput(n, it.content, it.features, items[n], signatures.get(n), earlier.get(it, ()))
         for n, it in enumerate(run.segments)
     ]
     return SearchRunner(search, segments, _graph_files(run), executor)

@@ -122,9 +122,9 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
     labels = LabelSection(files, manifest, shown) if work.labels or work.splits else None
     clusters = largest_clusters(read("clusters", _CLUSTER_COLUMNS))
     ids = clusters["cluster"].to_pylist()
-    given = (
-        {"labels": [labels.given_by_cluster[it] for it in ids]} if labels and labels.task else {}
-    )
+    given: dict[str, list[int]] = {}  # a column for the clusters
+    if labels and labels.task:
+        given["labels"] = [labels.given_by_cluster[it] for it in ids]
     is_first = tables.first_new_key == 0 and counts.items_new > 0
     changes = read("changes", _CHANGE_COLUMNS)
     listed_changes = changes.slice(0, 0 if is_first else MAX_CLUSTERS).to_pydict()

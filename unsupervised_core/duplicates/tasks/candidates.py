@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput, SearchRunner
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.numerics.distances import to_euclidean
@@ -81,7 +81,7 @@ def _anchors(
     return np.minimum(anchors, keys)
 
 
-def _send_positions(search: DuplicateSearch, segment: SegmentFiles) -> ShuffleFile:
+def _send_positions(search: DuplicateSearch, segment: SearchInput) -> ShuffleFile:
     rows = search.files.read_table(segment.content, ["key"])
     rows = rows.append_column("segment", [np.full(len(rows), segment.number, np.int32)])
     rows = rows.append_column("position", [np.arange(len(rows), dtype=np.int32)])

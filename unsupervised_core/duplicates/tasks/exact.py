@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput, SearchRunner
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.types import Integers
@@ -38,7 +38,7 @@ def broadcast(
     return runner.route(sent, search.segments)
 
 
-def read_hashes(search: DuplicateSearch, segment: SegmentFiles) -> pa.Table:
+def read_hashes(search: DuplicateSearch, segment: SearchInput) -> pa.Table:
     """A segment's `key`, `hash` and `exact_hash`. Costly hashes are kept in scratch."""
     files, matcher = search.files, search.matcher
     path = search.scratch_path(f"cell-hashes-{segment.number}")
@@ -56,7 +56,7 @@ def send_by_hash(search: DuplicateSearch, name: str, table: pa.Table) -> Shuffle
     return search.send(name, table, _as_integers(table)[:, 1] % search.buckets, search.buckets)
 
 
-def _send_hashes(search: DuplicateSearch, segment: SegmentFiles) -> ShuffleFile:
+def _send_hashes(search: DuplicateSearch, segment: SearchInput) -> ShuffleFile:
     rows = read_hashes(search, segment)
     distinct, _ = _aggregate(rows, np.ones(len(rows), np.int64))
     distinct = distinct.append_column("segment", [np.full(len(distinct), segment.number, np.int32)])

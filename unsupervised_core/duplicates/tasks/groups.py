@@ -27,7 +27,7 @@ import pyarrow.compute as pc
 from unsupervised_core.duplicates.kernels import PairTest, find_leaders
 from unsupervised_core.duplicates.tasks.candidates import read_summaries
 from unsupervised_core.duplicates.tasks.exact import read_hashes, send_by_hash
-from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput, SearchRunner
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.numerics.distances import (
@@ -117,7 +117,7 @@ def _send_candidates(
 
 
 def _collect_candidates(
-    search: DuplicateSearch, segment: SegmentFiles, repeated: ShuffledRows, summarised: ShuffledRows
+    search: DuplicateSearch, segment: SearchInput, repeated: ShuffledRows, summarised: ShuffledRows
 ) -> tuple[ShuffleFile | None, CandidateFile | None]:
     """Make the oldest item of each repeated hash a leader, and write the segment's candidates."""
     rows, matcher = read_hashes(search, segment), search.matcher
@@ -152,7 +152,7 @@ def _collect_candidates(
     return assignments, write_candidates(search, f"candidates-{segment.number}", rows)
 
 
-def _last_groups(search: DuplicateSearch, segment: SegmentFiles) -> Integers:
+def _last_groups(search: DuplicateSearch, segment: SearchInput) -> Integers:
     """For each row, the key of its leader in the earlier search, or -1 if it is new or edited."""
     files, names = search.files, ["key", search.matcher.change_column]
     groups, rows = np.full(segment.content.rows, -1), None

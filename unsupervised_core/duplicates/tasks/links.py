@@ -15,7 +15,7 @@ from dask.delayed import Delayed
 from unsupervised_core.duplicates.kernels import cross_group_pairs
 from unsupervised_core.duplicates.tasks import groups
 from unsupervised_core.duplicates.tasks.candidates import is_within
-from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchRunner, SegmentFiles
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput, SearchRunner
 from unsupervised_core.engine.shuffle import ShuffledRows, bucket_count, shuffle, shuffle_by_hash
 from unsupervised_core.engine.sql import find_rows, query
 from unsupervised_core.engine.tasks import call
@@ -46,7 +46,7 @@ def find_links(runner: SearchRunner) -> list[Delayed]:
     return runner.tasks(_confirm, pairs)
 
 
-def _read_items(search: DuplicateSearch, segment: SegmentFiles) -> pa.Table:
+def _read_items(search: DuplicateSearch, segment: SearchInput) -> pa.Table:
     items = search.files.read_table(segment.items, ["key", "duplicate_group", "keep"])
     return query(
         """
@@ -70,7 +70,7 @@ def _with_keys(items: pa.Table, keys: pa.Table) -> pa.Table:
 
 
 def _write_dense(
-    search: DuplicateSearch, segment: SegmentFiles, items: pa.Table
+    search: DuplicateSearch, segment: SearchInput, items: pa.Table
 ) -> groups.CandidateFile | None:
     """Write a segment's items with full lists, but only the oldest of equal ones."""
     if not len(items):
@@ -120,9 +120,7 @@ def _join_items(pairs: pa.Table, items: pa.Table, end: str) -> pa.Table:
     )
 
 
-def _describe(
-    search: DuplicateSearch, segment: SegmentFiles, pairs: pa.Table, end: str
-) -> pa.Table:
+def _describe(search: DuplicateSearch, segment: SearchInput, pairs: pa.Table, end: str) -> pa.Table:
     positions, inverse = np.unique(pairs[f"{end}_position"].to_numpy(), return_inverse=True)
     described = {"block": pa.array([], pa.int64()), "detail": pa.array([], pa.large_binary())}
     if len(pairs):

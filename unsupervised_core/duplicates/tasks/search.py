@@ -58,7 +58,7 @@ class DuplicateSearch:
 
 
 @dataclass(frozen=True)
-class SegmentFiles:
+class SearchInput:
     """One segment's files, row for row."""
 
     number: int
@@ -74,7 +74,7 @@ class SearchRunner:
     """Runs the steps of a search. It holds the lists of files, which no single task needs."""
 
     search: DuplicateSearch
-    segments: Sequence[SegmentFiles]
+    segments: Sequence[SearchInput]
     graph: Sequence[StoredFile]  # the files of the table `neighbors` that have neighbours
     executor: Executor
     step: str = ""  # under which progress is reported

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from unsupervised_core.duplicates.tasks.candidates import read_summaries
 from unsupervised_core.duplicates.tasks.exact import read_hashes
-from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SegmentFiles
+from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput
 from unsupervised_core.engine.shuffle import ShuffledRows
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.numerics.distances import from_euclidean
@@ -37,7 +37,7 @@ class InspectedSegment:
 
 def write_tables(
     search: DuplicateSearch,
-    segment: SegmentFiles,
+    segment: SearchInput,
     summarised: ShuffledRows,
     assigned: ShuffledRows,
     folder: str,
@@ -77,7 +77,7 @@ def _scores(items: pa.Table, summaries: pa.Table | None, rescored: pa.Table | No
 
 
 def _members(
-    search: DuplicateSearch, segment: SegmentFiles, ids: pa.Array, assignments: pa.Table | None
+    search: DuplicateSearch, segment: SearchInput, ids: pa.Array, assignments: pa.Table | None
 ) -> pa.Table:
     if assignments is None:
         return DUPLICATES.empty_table()
