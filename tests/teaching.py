@@ -7,8 +7,7 @@ import pyarrow as pa
 
 import unsupervised_core as uc
 from tests.samples import by_id, write_vectors
-from unsupervised_core.labels.importing.matching import GIVEN
-from unsupervised_core.labels.importing.recording import record_labels
+from unsupervised_core.labels.importing.recording import GIVEN, record_labels
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.transaction import transact
 from unsupervised_core.sizes import SIZES

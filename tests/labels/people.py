@@ -4,8 +4,7 @@ import pyarrow as pa
 
 import unsupervised_core as uc
 from tests.samples import by_id
-from unsupervised_core.labels.importing.matching import GIVEN
-from unsupervised_core.labels.importing.recording import record_labels
+from unsupervised_core.labels.importing.recording import GIVEN, record_labels
 from unsupervised_core.labels.transaction import transact
 from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files

@@ -17,7 +17,7 @@ from unsupervised_core.labels.audit import (
 from unsupervised_core.labels.predict.stage import provisional_predictions
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.transaction import transact
-from unsupervised_flows.commands.label.predict import predict
+from unsupervised_flows.commands.label import predict
 
 FEW = np.arange(20)
 

@@ -1,5 +1,6 @@
 """What a step of the labelling loop works with, in a nightly run and in a command alike."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from unsupervised_core.engine.tasks import Executor
-from unsupervised_core.labels.current import read_given
-from unsupervised_core.labels.records import Work
+from unsupervised_core.engine.tasks import Executor, call
+from unsupervised_core.labels.current import count_values, read_given
+from unsupervised_core.labels.records import Labels, Work
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, table_version
 from unsupervised_core.store.workspace import Workspace
@@ -28,6 +29,10 @@ class SegmentFiles:
     labels: StoredFile | None
     splits: StoredFile | None
     audit_keys: Integers  # those of the newest audit that may be in this segment
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.labels and self.labels.rows)
 
     def read_labels(self) -> pa.Table:
         """Each item's key, label (or null), in_audit, and is_training: whether models learn it.
@@ -73,6 +78,10 @@ class LabelContext:
     def items_version(self) -> str:
         return table_version(self.manifest.tables["items"])
 
+    def cluster_sizes(self) -> pa.Table:
+        parts = self.manifest.tables["clusters"]
+        return pa.concat_tables(self.files.read_table(it, ["cluster", "size"]) for it in parts)
+
     def audit_keys(self, work: Work) -> Integers:
         """The items of the newest audit, in the order in which they were drawn."""
         if not work.audits:
@@ -95,3 +104,15 @@ class LabelContext:
             )
             for number, segment in enumerate(self.manifest.segments)
         ]
+
+
+def stored_labels(files: Files, labels: Labels | None) -> Counter[str]:
+    """How many items have each label."""
+    parts, total = labels.live if labels else (), Counter[str]()
+    for counts in Executor().compute([call(_count_file, files, it) for it in parts if it.rows]):
+        total.update(counts)
+    return total
+
+
+def _count_file(files: Files, file: StoredFile) -> Counter[str]:
+    return count_values(files.read_table(file, ["label"])["label"])

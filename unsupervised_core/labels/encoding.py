@@ -104,9 +104,7 @@ class LabelProfile:
     def of(cls, labels: pa.Array, counts: Integers, decimal: Mark | None) -> LabelProfile:
         unusual = np.flatnonzero(~np.asarray(pc.match_substring_regex(labels, _PLAIN_NUMBER)))
         texts = zip(unusual.tolist(), labels.take(unusual).to_pylist(), strict=True)
-        read = {
-            row: numbers.parse_cell(text) for row, text in texts if not numbers.is_missing(text)
-        }
+        read = {at: numbers.parse_cell(it) for at, it in texts if not numbers.is_missing(it)}
         unit = next((it.unit for it in read.values() if it and it.unit), "")
         units = "", unit.casefold()
         words = [row for row, it in read.items() if not it or it.unit.casefold() not in units]

@@ -69,10 +69,8 @@ def repartition(
         matched, absent = _match(context, [*orphans, *table.away], new, value_type, table.next_key)
     else:
         types = [pa.int64(), pa.string(), pa.binary(), value_type]
-        matched, absent = (
-            [pa.schema(zip(_COLUMNS, types, strict=True)).empty_table()] * len(new),
-            [],
-        )
+        empty = pa.schema(zip(_COLUMNS, types, strict=True)).empty_table()
+        matched, absent = [empty] * len(new), []
     folder = context.workspace.new_derived_folder(name)
     tasks = [
         call(_write, context.files, f"{folder}/{number:05d}.parquet", rows)

@@ -8,8 +8,7 @@ import pytest
 from tests import mutants
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.labels.importing.columns import ColumnHints
-from unsupervised_core.labels.importing.reading import read_label_file
+from unsupervised_core.labels.importing.reading import ColumnHints, read_label_file
 from unsupervised_core.types import Column, Layout
 
 HINTS = ColumnHints(Layout("text", "content", columns=(Column("text", "text"),)))

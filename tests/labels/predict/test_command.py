@@ -12,7 +12,7 @@ from tests.samples import by_id, write_csv, write_vectors
 from tests.teaching import CLASSES, ISLAND, ITEMS, X, field, give, predicted, work_of
 from unsupervised_core.labels.current import CurrentLabels
 from unsupervised_core.sizes import SIZES
-from unsupervised_flows.commands.label.predict import predict
+from unsupervised_flows.commands.label import predict
 
 FEW = np.arange(0, 2900, 97)  # 30 rows, from every segment
 MANY = np.flatnonzero(np.arange(ITEMS) % 4)

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.labels.context import stored_labels
 from unsupervised_core.labels.current import count_values
 from unsupervised_core.labels.importing import spelling
-from unsupervised_core.labels.importing.matching import GIVEN
 from unsupervised_core.labels.importing.reading import LabelFile
-from unsupervised_core.labels.importing.recording import LABEL_STUDIO_ORIGIN, MERGE_ORIGIN
+from unsupervised_core.labels.importing.recording import GIVEN, LABEL_STUDIO_ORIGIN, MERGE_ORIGIN
 from unsupervised_core.labels.queues.keys import parse_keys
 from unsupervised_core.labels.records import Labels
 from unsupervised_core.sources.columns import cells
@@ -31,7 +31,7 @@ _EXAMPLES = 3
 
 @dataclass(frozen=True)
 class CleanedLabels:
-    given: pa.Table  # with the columns of `matching.GIVEN`
+    given: pa.Table  # with the columns of `recording.GIVEN`
     errors: pa.Table  # the same, for the cells in which a formula has failed
     missing: int  # cells such as NA
     merges: Mapping[str, str]  # the spelling that each look-alike is to have
@@ -91,21 +91,6 @@ def respelled(files: Files, labels: Labels | None, merges: Mapping[str, str]) ->
     columns = {"key": rows["key"], "id": rows["id"], "label": _replaced(rows["label"], merges)}
     columns["origin"] = pa.repeat(MERGE_ORIGIN, len(rows))
     return pa.table(dict.fromkeys(GIVEN.names, pa.nulls(len(rows))) | columns)
-
-
-def stored_labels(files: Files, labels: Labels | None) -> Counter[str]:
-    """How many items have each label."""
-    tasks = [
-        call(_count_file, files, file) for file in (labels.live if labels else ()) if file.rows
-    ]
-    total: Counter[str] = Counter()
-    for counts in Executor().compute(tasks):
-        total.update(counts)
-    return total
-
-
-def _count_file(files: Files, file: StoredFile) -> Counter[str]:
-    return count_values(files.read_table(file, ["label"])["label"])
 
 
 def _rows_with(

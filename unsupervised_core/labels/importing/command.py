@@ -12,11 +12,10 @@ from unsupervised_core.arguments import checked
 from unsupervised_core.engine.sql import query
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import READING, Job
-from unsupervised_core.labels.context import LabelContext
+from unsupervised_core.labels.context import LabelContext, stored_labels
 from unsupervised_core.labels.current import count_values
 from unsupervised_core.labels.importing import cleaning
-from unsupervised_core.labels.importing.columns import ColumnHints
-from unsupervised_core.labels.importing.reading import LabelFile, read_label_file
+from unsupervised_core.labels.importing.reading import ColumnHints, LabelFile, read_label_file
 from unsupervised_core.labels.importing.recording import Outcomes, record_labels
 from unsupervised_core.labels.importing.spelling import look_alikes, map_distinct
 from unsupervised_core.labels.records import Work
@@ -139,10 +138,7 @@ def import_labels(
         others = cleaning.respelled(files, work.labels, cleaned.merges)
         work, merges = record_labels(context, work, others, overwrite=True)
         corrections = pa.concat_tables([outcomes.rows("corrected"), merges.rows("corrected")])
-        edited, known = (
-            _edited_predictions(context, work, read),
-            cleaning.stored_labels(files, work.labels),
-        )
+        edited, known = _edited_predictions(context, work, read), stored_labels(files, work.labels)
         return work, Imported(
             new=outcomes.counts["new"],
             corrected=outcomes.counts["corrected"] + merges.counts["corrected"],

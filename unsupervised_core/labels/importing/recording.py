@@ -1,4 +1,9 @@
-"""Merge new labels with those that the store has, segment by segment.
+"""Find the item that each new label means, and merge it with the labels that the store has.
+
+Rows find their items by a hash join. A key counts if the row's content check or its id agrees with
+the item, or if it has no check. So a spreadsheet may mangle the id, and the item may be renamed or
+edited. Otherwise the id counts: alone if the row has no key, and else with the check, as for an
+item that came back under a new key.
 
 Every label has an origin: a file's name, the input's label column, or --merge-spellings. For each
 item the store keeps the last label of every origin, as it was written, and the newest one counts.
@@ -7,6 +12,7 @@ copies of a file, such as "queue (1).csv", count as one origin, and so do all of
 exports.
 """
 
+import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +21,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
 
+from unsupervised_core.engine.shuffle import bucket_count, shuffle, shuffle_by_hash
 from unsupervised_core.engine.sql import query
 from unsupervised_core.engine.tasks import call, share
 from unsupervised_core.labels.context import LabelContext
 from unsupervised_core.labels.current import count_values
-from unsupervised_core.labels.importing.matching import match_items
 from unsupervised_core.labels.keyed_table import PartitionWriter, repartition
+from unsupervised_core.labels.queues.keys import CHECK_DIGITS
 from unsupervised_core.labels.records import Labels, Work
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import StoredFile
 
@@ -32,6 +40,21 @@ _CHANGES = ("new", "corrected", "withdrawn")
 _REPORTED = pa.schema(
     {"line": pa.int64()} | dict.fromkeys(("id", "label", "current", "outcome"), pa.string())
 )
+GIVEN = pa.schema(
+    {
+        "key": pa.int64(),
+        "id": pa.string(),
+        "check": pa.string(),
+        "label": pa.string(),
+        "written": pa.string(),  # the label before its spelling was merged
+        "origin": pa.string(),
+        "line": pa.int64(),
+    }
+)
+_JOIN_CONDITIONS = {
+    "key": 'given."check" is null or given."check" = item."check" or given.id = item.id',
+    "id": 'given.key is null or given."check" = item."check"',
+}
 
 
 @dataclass(frozen=True)
@@ -52,14 +75,14 @@ class Outcomes:
 def record_labels(
     context: LabelContext, work: Work, given: pa.Table, *, overwrite: bool = False
 ) -> tuple[Work, Outcomes]:
-    """Record rows with the columns of `matching.GIVEN`. A null label withdraws the item's.
+    """Record rows with the columns of `GIVEN`. A null label withdraws the item's.
 
     Recording the same rows again leaves the work as it is. With `overwrite`, none is outdated.
     """
     if not len(given):
         return work, Outcomes(Counter(), _REPORTED.empty_table())
     before = repartition_labels(context, work.labels)
-    matched, unknown = match_items(context, given)
+    matched, unknown = _match_items(context, given)
     labels, outcomes = record_in_segments(
         context, before, dict(enumerate(matched)), "Recording labels", unknown, overwrite=overwrite
     )
@@ -110,6 +133,65 @@ def repartition_labels(context: LabelContext, labels: Labels | None) -> Labels:
     views |= dict(zip(new, results, strict=False))
     live = tuple(views[file] for file in table.pages)
     return replace(last, live=live, gone=sum(results[len(new) :]), book=table)
+
+
+def _match_items(context: LabelContext, given: pa.Table) -> tuple[list[Delayed], list[Delayed]]:
+    """For each segment the rows that mean its items, and in any number of parts the other rows."""
+    files, segments, part_rows = context.files, context.manifest.segments, SIZES.bucket_rows
+    # The rows go through scratch, since a task graph is no place for millions of them.
+    given = given.select(GIVEN.names).cast(GIVEN)
+    given = given.append_column("position", pa.arange(0, len(given)))
+    folder = context.workspace.scratch_path(f"given/{secrets.token_hex(4)}")
+    parts = [
+        call(files.read_table, files.write_table(f"{folder}/{at}.parquet", given[at:][:part_rows]))
+        for at in range(0, len(given), part_rows)
+    ]
+    items = [call(_read_items, files, it.content, at) for at, it in enumerate(segments)]
+    matches: list[Delayed] = []
+    for by in _JOIN_CONDITIONS:
+        if len(parts) == 1:  # A broadcast join: few rows go to the items, which needn't move.
+            matches += [call(_join, it, parts[0], by, part_rows) for it in items]
+        elif by == "id" or given["key"].null_count < len(given):
+            buckets = bucket_count(context.manifest.counts.items + len(given))
+            sides = shuffle_by_hash(items, buckets, by), shuffle_by_hash(parts, buckets, by)
+            matches += [call(_join, *pair, by, part_rows) for pair in zip(*sides, strict=True)]
+    pairs = list(zip(parts, shuffle(matches, len(parts), by="part"), strict=True))
+    matched = shuffle([call(_matched, *pair) for pair in pairs], len(segments), by="segment")
+    return matched, [call(_unmatched, *pair) for pair in pairs]
+
+
+def _read_items(files: Files, content: StoredFile, segment: int) -> pa.Table:
+    return query(
+        'select *, lower(left(hex(hash), $digits)) as "check", $segment::int as segment from items',
+        {"segment": segment, "digits": CHECK_DIGITS},
+        items=files.read_table(content, ["key", "id", "hash"]),
+    )
+
+
+def _join(items: pa.Table, given: pa.Table, by: str, part_rows: int) -> pa.Table:
+    sql = f"""
+        select given.position, item.key, item.id, item.hash, item.segment, $by = 'key' as by_key,
+            (given.position // $part_rows)::int as part
+        from given join item using ({by}) where {_JOIN_CONDITIONS[by]}
+        """
+    return query(sql, {"by": by, "part_rows": part_rows}, given=given, item=items)
+
+
+def _matched(given: pa.Table, matches: pa.Table) -> pa.Table:
+    sql = """
+        select item.key, item.id, hash, segment, label, written, origin, line
+        from given join item using (position)
+        qualify row_number() over (partition by position order by by_key desc) = 1
+        """
+    return query(sql, given=given, item=matches)
+
+
+def _unmatched(given: pa.Table, matches: pa.Table) -> pa.Table:
+    sql = """
+        select line, id, label, null::text as current, 'unknown' as outcome
+        from given anti join matches using (position)
+        """
+    return query(sql, given=given, matches=matches)
 
 
 def _view(stored: pa.Table) -> pa.Table:

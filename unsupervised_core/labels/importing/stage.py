@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 from unsupervised_core.engine.sql import query
 from unsupervised_core.engine.tasks import call
 from unsupervised_core.ingest.label_column import INHERITED_LABELS, label_columns, read_labels
-from unsupervised_core.labels.context import LabelContext
+from unsupervised_core.labels.context import LabelContext, stored_labels
 from unsupervised_core.labels.current import count_values
-from unsupervised_core.labels.importing.cleaning import stored_labels
 from unsupervised_core.labels.importing.recording import record_in_segments, repartition_labels
 from unsupervised_core.labels.importing.spelling import is_na_a_label, look_alikes
 from unsupervised_core.labels.records import Labels, Work

@@ -51,13 +51,10 @@ def pick_items(
 ) -> pa.Table:
     """Up to `budget` items, best first: key, id, cluster, and perhaps suggestion and confidence."""
     manifest, segments = context.manifest, context.segments(work)
-    clusters = [
-        context.files.read_table(f, ["cluster", "size"]) for f in manifest.tables["clusters"]
-    ]
     candidates = max(SIZES.pick_pool_rows, _CANDIDATES_PER_PICK * min(budget, SIZES.max_picks))
     spec = _PoolSpec(
         manifest.features.metric,
-        pa.concat_tables(clusters),
+        context.cluster_sizes(),
         manifest.counts.inertia,
         sizes={False: candidates, True: SIZES.pick_pool_rows},
         max_values=SIZES.pick_pool_values,

@@ -84,11 +84,8 @@ class Models:
         writer, discount = PredictionWriter(training, shuffle, len(segments)), 1.0
         propagated = [ShuffledRows()] * len(segments)
         if choice.model == "spread":
-            classes, quantities = (
-                ClassCoding(self.class_sizes),
-                QuantityCoding(*training.target_range),
-            )
-            coding = classes if training.has_classes else quantities
+            quantities = QuantityCoding(*training.target_range)
+            coding = ClassCoding(self.class_sizes) if training.has_classes else quantities
             propagated = propagate(executor, writer, coding, segments, self.graph)
             discount = _UNREACHED_DISCOUNT
         received = [(it, propagated[it.number]) for it in stale]

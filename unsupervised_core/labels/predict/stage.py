@@ -114,9 +114,8 @@ def _predict(
     encoder = choose_encoder(context, segments, counts, request, implied)
     training = TrainingSet.gather(context, segments, encoder)
     class_sizes = counts.filter(pc.field("training") > 0)["training"].to_numpy()
-    graph = [
-        f for f in manifest.tables.get("neighbors", ()) if f.rows and manifest.counts.items > 1
-    ]
+    graph = manifest.tables.get("neighbors", ()) if manifest.counts.items > 1 else ()
+    graph = tuple(file for file in graph if file.rows)
     models = Models(context.executor, training, class_sizes, graph, request, manifest.job["recall"])
     predictions = Predictions(
         request,

@@ -1,6 +1,8 @@
 """Fetch what a person must see of the items in a queue. The modality says what that is."""
 
 import io
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
@@ -10,7 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.labels.context import stored_labels
+from unsupervised_core.labels.current import CurrentLabels
 from unsupervised_core.labels.queues.keys import format_keys
+from unsupervised_core.labels.records import Work
 from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.sources.columns.cells import as_text
 from unsupervised_core.sources.records import INPUT, concat
@@ -22,6 +27,8 @@ MAX_TEXT_LENGTH = 16_000  # A cell holds 32,767 UTF-16 units, and an emoji takes
 _MAX_COLUMNS = 200
 _TASK_THUMBNAILS = 50  # take about a second
 _JPEG_QUALITY = 80
+_MAX_CHOICES = 2000  # the commonest; nobody finds a label in a longer list
+_DIGITS = {"suggestion": 6, "confidence": 3}
 
 
 @dataclass(frozen=True)
@@ -31,15 +38,30 @@ class Queue:
     modality: Modality
     items: pa.Table  # id, cluster, the queue's key, and perhaps suggestion and confidence
     shown: pa.Table  # the text, the cells or the image's address, all as text
-    images: pa.Table | None  # hash and content, for a visual modality
+    images: pa.Table  # hash and content; no columns unless the modality is visual
+    is_quantity: bool
+    choices: Sequence[str]  # the labels to offer
 
     @property
     def display(self) -> str:
         """Whether an item is shown as an "image", as a "row" of cells or as a "text"."""
         return "image" if self.modality.is_visual else "row" if self.modality.is_record else "text"
 
+    def thumbnails(self, rows: Sequence[int], side: int) -> list[bytes | None]:
+        """A JPEG file of each row's image, of at most `side` pixels; None if it cannot be read."""
+        modality, images = self.modality, self.images.take(pa.array(rows, pa.int64()))
+        parts = modality.divide(images, ceil(len(rows) / _TASK_THUMBNAILS)) if rows else []
+        shared, encode = share(modality), partial(_jpeg, side)
+        tasks = [call(type(modality).thumbnails, shared, images.take(it), encode) for it in parts]
+        made: dict[int, bytes | None] = {}
+        for part, files in zip(parts, Executor().compute(tasks), strict=True):
+            made |= dict(zip(part.tolist(), files, strict=True))
+        return [made[at] for at in range(len(rows))]
 
-def fetch_queue(files: Files, manifest: Manifest, rows: pa.Table) -> Queue:
+
+def fetch_queue(
+    files: Files, manifest: Manifest, work: Work, rows: pa.Table, classes: Sequence[str]
+) -> Queue:
     modality, keys = modality_of(manifest.features.layout), rows["key"].to_numpy()
     tasks = [
         call(_read_segment, files, modality, segment.content, items, own)
@@ -50,23 +72,15 @@ def fetch_queue(files: Files, manifest: Manifest, rows: pa.Table) -> Queue:
     found = concat(Executor().compute(tasks))
     found = found.take(pc.index_in(rows["key"], found["key"].combine_chunks()))
     names = [name for name in found.column_names if name.startswith(INPUT)]
-    return Queue(
-        modality,
-        rows.drop_columns("key").append_column("key", format_keys(files, found)),
-        found.select(names).rename_columns([name.removeprefix(INPUT) for name in names]),
-        found.select(["hash", "content"]) if modality.is_visual else None,
-    )
-
-
-def thumbnails(modality: Modality, images: pa.Table, side: int) -> list[bytes | None]:
-    """A JPEG file of each image that can still be read, of at most `side` pixels each way."""
-    parts = modality.divide(images, ceil(len(images) / _TASK_THUMBNAILS)) if len(images) else []
-    shared, encode = share(modality), partial(_jpeg, side)
-    tasks = [call(type(modality).thumbnails, shared, images.take(it), encode) for it in parts]
-    by_row: dict[int, bytes | None] = {}
-    for rows, made in zip(parts, Executor().compute(tasks), strict=True):
-        by_row |= dict(zip(rows.tolist(), made, strict=True))
-    return [by_row[row] for row in range(len(images))]
+    shown = found.select(names).rename_columns([name.removeprefix(INPUT) for name in names])
+    images = found.select(["hash", "content"] if modality.is_visual else [])
+    items = _rounded(rows.drop_columns("key").append_column("key", format_keys(files, found)))
+    if "suggestion" in items.column_names:  # They show what the picking took the labels for.
+        is_quantity = not classes and pa.types.is_floating(items["suggestion"].type)
+    else:
+        is_quantity = not classes and CurrentLabels.of(files, work).task == "quantities"
+    choices = [] if is_quantity else _choices(stored_labels(files, work.labels), classes, items)
+    return Queue(modality, items, shown, images, is_quantity, choices)
 
 
 def truncated(column: pa.ChunkedArray) -> pa.Array:
@@ -102,3 +116,27 @@ def _read_segment(
     for name, column in zip(shown.column_names, shown.columns, strict=True):
         table = table.append_column(INPUT + name.removeprefix(INPUT), truncated(column))
     return table
+
+
+def _choices(known: Counter[str], classes: Sequence[str], items: pa.Table) -> list[str]:
+    labels = sorted(known, key=lambda label: (-known[label], label))[:_MAX_CHOICES]
+    if "suggestion" in items.column_names:
+        labels += pc.unique(items["suggestion"]).drop_null().cast(pa.string()).to_pylist()
+    labels += filter(None, map(str.strip, classes))
+    fitting = {label for label in labels if len(label) <= MAX_TEXT_LENGTH}
+    return sorted(fitting, key=lambda label: (label.casefold(), label))
+
+
+def _rounded(items: pa.Table) -> pa.Table:
+    """Shorten the numbers to what people read, and leave out a column that is all null."""
+    for name, digits in _DIGITS.items():
+        if name not in items.column_names:
+            continue
+        column, items = items[name], items.drop_columns(name)
+        if pa.types.is_floating(column.type):
+            values = column.to_pylist()
+            short = [None if it is None or it != it else float(f"{it:.{digits}g}") for it in values]
+            column = pa.array(short, pa.float64())
+        if column.null_count < len(column):
+            items = items.append_column(name, column)
+    return items

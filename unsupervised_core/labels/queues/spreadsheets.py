@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.labels.queues.contents import Queue, thumbnails, truncated
+from unsupervised_core.labels.queues.contents import Queue, truncated
 from unsupervised_core.sources.columns.cells import name_key
 from unsupervised_core.store.output_files import write_cell, write_csv
 
@@ -29,11 +29,11 @@ def write_csv_queue(queue: Queue, path: Path) -> None:
         shutil.copyfileobj(source, sink)
 
 
-def write_xlsx_queue(queue: Queue, choices: Sequence[str], path: Path) -> None:
+def write_xlsx_queue(queue: Queue, path: Path) -> None:
     import xlsxwriter
 
-    table, images = _columns(queue), queue.images
-    pictures = [] if images is None else thumbnails(queue.modality, images, _PICTURE_SIDE)
+    table, choices = _columns(queue), queue.choices
+    pictures = queue.thumbnails(range(len(table)), _PICTURE_SIDE) if queue.images.columns else []
     if pictures:
         absent = [None if picture else "cannot be read" for picture in pictures]
         table = table.add_column(2, "picture", pa.array(absent, pa.string()))

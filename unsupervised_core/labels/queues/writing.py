@@ -1,21 +1,17 @@
 """Write a queue for people to label, without destroying a file that somebody still needs."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.labels.current import CurrentLabels
-from unsupervised_core.labels.importing.cleaning import clean_labels, stored_labels
-from unsupervised_core.labels.importing.columns import ColumnHints
-from unsupervised_core.labels.importing.reading import read_label_file
+from unsupervised_core.labels.importing.cleaning import clean_labels
+from unsupervised_core.labels.importing.reading import ColumnHints, read_label_file
 from unsupervised_core.labels.queues import label_studio, spreadsheets
-from unsupervised_core.labels.queues.contents import MAX_TEXT_LENGTH, fetch_queue
+from unsupervised_core.labels.queues.contents import fetch_queue
 from unsupervised_core.labels.records import Work
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.commits import current
@@ -24,8 +20,6 @@ from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.output_files import SHEET_ROWS, checked_target, replacing
 
 SUFFIXES = (".csv", ".xlsx", ".json")
-_MAX_CHOICES = 2000  # the commonest; nobody finds a label in a longer list
-_DIGITS = {"suggestion": 6, "confidence": 3}
 _REMEDY = "choose another --to, or pass --overwrite"
 
 
@@ -58,23 +52,18 @@ def write_queue(
     `classes` are offered beside the labels that the store has.
     """
     target = check_target(files, manifest, to, budget=len(rows), overwrite=overwrite)
-    queue, ids = fetch_queue(files, manifest, rows), tuple(rows["id"].to_pylist())
-    queue = replace(queue, items=_rounded(queue.items))
-    is_quantity = not classes and _is_quantity(files, work, queue.items)
-    choices = (
-        [] if is_quantity else _choices(stored_labels(files, work.labels), classes, queue.items)
-    )
+    queue, ids = fetch_queue(files, manifest, work, rows, classes), tuple(rows["id"].to_pylist())
     if (suffix := target.suffix.lower()) != ".json":
         with replacing(target) as partial:
             if suffix == ".csv":
                 spreadsheets.write_csv_queue(queue, partial)
             else:
-                spreadsheets.write_xlsx_queue(queue, choices, partial)
+                spreadsheets.write_xlsx_queue(queue, partial)
         return Picked(ids, target)
-    config, form = target.with_suffix(".xml"), label_studio.Form.of(queue, choices, is_quantity)
+    config = target.with_suffix(".xml")
     with replacing(config) as xml, replacing(target) as tasks:
-        notes = label_studio.write_tasks(queue, form, manifest.job["inputs"], tasks)
-        xml.write_text(label_studio.config(form), encoding="utf-8")
+        notes = label_studio.write_tasks(queue, manifest.job["inputs"], tasks)
+        xml.write_text(label_studio.labelling_config(queue), encoding="utf-8")
     first = f"In Label Studio, paste {config} as the labelling config, then import {target}."
     return Picked(ids, target, config, (first, *notes))
 
@@ -125,34 +114,3 @@ def _check_is_imported(files: Files, manifest: Manifest, target: Path) -> None:
             f"{target} holds {count:,} label(s) that the store lacks. "
             f"Take them in with `unsupervised label import`, {_REMEDY}."
         )
-
-
-def _is_quantity(files: Files, work: Work, items: pa.Table) -> bool:
-    """Suggestions show what the picking took the labels for."""
-    if "suggestion" in items.column_names:
-        return bool(pa.types.is_floating(items["suggestion"].type))
-    return CurrentLabels.of(files, work).task == "quantities"
-
-
-def _choices(known: Counter[str], classes: Sequence[str], items: pa.Table) -> list[str]:
-    labels = sorted(known, key=lambda label: (-known[label], label))[:_MAX_CHOICES]
-    if "suggestion" in items.column_names:
-        labels += pc.unique(items["suggestion"]).drop_null().cast(pa.string()).to_pylist()
-    labels += filter(None, map(str.strip, classes))
-    fitting = {label for label in labels if len(label) <= MAX_TEXT_LENGTH}
-    return sorted(fitting, key=lambda label: (label.casefold(), label))
-
-
-def _rounded(items: pa.Table) -> pa.Table:
-    """Shorten the numbers to what people read, and leave out a column that is all null."""
-    for name, digits in _DIGITS.items():
-        if name not in items.column_names:
-            continue
-        column, items = items[name], items.drop_columns(name)
-        if pa.types.is_floating(column.type):
-            values = column.to_pylist()
-            short = [None if it is None or it != it else float(f"{it:.{digits}g}") for it in values]
-            column = pa.array(short, pa.float64())
-        if column.null_count < len(column):
-            items = items.append_column(name, column)
-    return items

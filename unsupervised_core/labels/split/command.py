@@ -80,16 +80,12 @@ def split(
                 "items. To split afresh all the same, add --reshuffle."
             )
         assert work.splits
-        segments = [it for it in context.segments(work) if it.labels and it.labels.rows]
-        tasks, sizes = (
-            [call(_labels_by_split, it) for it in segments],
-            [it.items.rows for it in segments],
-        )
-        labelled = sum(context.executor.compute(tasks, "Counting labels", sizes), Counter[str]())
+        tasks = [call(_labels_by_split, it) for it in context.segments(work) if it.has_labels]
+        counts = context.executor.compute(tasks, "Counting labels", unit="parts")
         return work, Split(
             ratios=work.splits.ratios,
             items=work.splits.counts,
-            labelled={name: labelled[name] for name in SPLIT_NAMES},
+            labelled={name: sum(it[name] for it in counts) for name in SPLIT_NAMES},
             leaks=work.splits.leaks,
             changed=work != before,
             predicted_again=work.predictions != before.predictions,

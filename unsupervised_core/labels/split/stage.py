@@ -96,8 +96,7 @@ def update_splits(context: LabelContext, work: Work) -> Work:
 def _stratification_spec(
     context: LabelContext, work: Work, ratios: Iterable[float], buckets: int
 ) -> StratificationSpec:
-    clusters = context.files.read_table(context.manifest.tables["clusters"][0], ["cluster", "size"])
-    parts = {row["cluster"]: bucket_count(row["size"]) for row in clusters.to_pylist()}
+    parts = {it["cluster"]: bucket_count(it["size"]) for it in context.cluster_sizes().to_pylist()}
     large = {cluster: count for cluster, count in parts.items() if count > 1}
     audit_keys, by_class = context.audit_keys(work), labels_are_classes(context, work)
     return StratificationSpec(np.array(ratios), context.seed, buckets, large, audit_keys, by_class)
@@ -154,15 +153,14 @@ def _write_segment(
         history = writer.write_history(segment.number, events, events.num_columns)
     if len(changed) or not view:
         view = writer.write_view(segment.number, public)
-    excluded, leaking = (
-        SetAside(len(it), tuple(it["id"][:_LISTED_IDS].to_pylist()))
-        for it in (
-            changed.filter(pc.field("split") == "excluded"),
-            changed.filter(changed["leaks"]),
-        )
-    )
+    excluded = _set_aside(changed.filter(pc.field("split") == "excluded"))
+    leaking = _set_aside(changed.filter(changed["leaks"]))
     leaks = rows["leaks"].combine_chunks().true_count
     return _SplitSegment(values, view, history, count_values(names), leaks, excluded, leaking)
+
+
+def _set_aside(rows: pa.Table) -> SetAside:
+    return SetAside(len(rows), tuple(rows["id"][:_LISTED_IDS].to_pylist()))
 
 
 def _merged(parts: list[SetAside]) -> SetAside:

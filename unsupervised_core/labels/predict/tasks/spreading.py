@@ -133,10 +133,8 @@ def _read_links(
     distances = pc.list_flatten(table["distances"]).to_numpy().reshape(len(keys), -1)
     weights = spreading.link_weights(to_euclidean(distances, training.metric)).ravel()
     rows = np.repeat(np.arange(len(keys)), distances.shape[1])
-    columns, addresses = (
-        find_rows(table, "key", others),
-        (number << _ROW_BITS) + np.arange(len(keys)),
-    )
+    columns = find_rows(table, "key", others)
+    addresses = (number << _ROW_BITS) + np.arange(len(keys))
     out = columns < 0
     outgoing = {"key": others[out], "address": addresses[rows[out]], "weight": weights[out]}
     inner = {"rows": rows[~out].astype(np.int32), "columns": columns[~out].astype(np.int32)}

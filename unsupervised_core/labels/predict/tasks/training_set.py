@@ -106,9 +106,7 @@ class TrainingSet:
     ) -> TrainingSet:
         scratch = context.workspace.scratch_path(f"predicting-{secrets.token_hex(4)}")
         shared, features = share(encoder), context.manifest.features
-        tasks = [
-            call(_copy, it, shared, scratch) for it in segments if it.labels and it.labels.rows
-        ]
+        tasks = [call(_copy, it, shared, scratch) for it in segments if it.has_labels]
         results = context.executor.compute(tasks, "Reading the labels", unit="parts")
         for error in (it for it in results if isinstance(it, str)):
             raise InputError(error)
