@@ -1,7 +1,7 @@
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.labels.context import SegmentFiles
+from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.store.files import Files
 
 
@@ -15,5 +15,5 @@ def test_only_labels_in_train_that_neither_leak_nor_audit_are_learned(tmp_path):
     items, labels, splits = (
         files.write_table(f"{name}.parquet", pa.table(it)) for name, it in tables.items()
     )
-    rows = SegmentFiles(files, 0, items, items, items, labels, splits, np.array([13])).read_labels()
+    rows = LabelSegment(files, 0, items, items, items, labels, splits, np.array([13])).read_labels()
     assert rows.filter(rows["is_training"])["label"].to_pylist() == ["d"]

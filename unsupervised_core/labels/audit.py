@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from unsupervised_core.engine.tasks import call, tree_reduce
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.context import LabelContext, LabelSegment
 from unsupervised_core.labels.predict.tasks.training_set import SegmentSummary
 from unsupervised_core.labels.records import (
     CONFIDENCE_LEVEL,
@@ -56,7 +56,7 @@ def draw_audit(context: LabelContext, work: Work, budget: int) -> tuple[Work, pa
     return replace(work, audits=audits), drawn.drop_columns("rank")
 
 
-def _draw(segment: SegmentFiles, seed: int, budget: int) -> pa.Table:
+def _draw(segment: LabelSegment, seed: int, budget: int) -> pa.Table:
     rows = segment.files.read_table(segment.items, ["key", "id", "cluster"])
     rows = rows.filter(segment.read_labels()["label"].is_null())
     ranks = hash_keys(rows["key"].to_numpy(), seed)

@@ -18,7 +18,7 @@ from unsupervised_core.types import Integers, StoredFile
 
 
 @dataclass(frozen=True)
-class SegmentFiles:
+class LabelSegment:
     """One segment, as a task receives it. All its files but `labels` have one row for each item."""
 
     files: Files
@@ -88,11 +88,11 @@ class LabelContext:
             return np.empty(0, np.int64)
         return np.asarray(self.files.read_table(work.audits.draws[-1], ["key"])["key"])
 
-    def segments(self, work: Work) -> list[SegmentFiles]:
+    def segments(self, work: Work) -> list[LabelSegment]:
         """The run's segments with their share of the work, which must be up to date with them."""
         audit = self.audit_keys(work)
         return [
-            SegmentFiles(
+            LabelSegment(
                 self.files,
                 number,
                 segment.content,

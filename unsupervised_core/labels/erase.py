@@ -18,8 +18,8 @@ from unsupervised_core.types import StoredFile
 def files_with_ids(work: Work, *, is_pruned: bool) -> list[StoredFile]:
     """The tables that may know the id of an item which no run holds any more."""
     lasting = [file for table in work.tables.values() for file in table if is_work(file.path)]
-    keyed = [] if is_pruned else [it.book for it in (work.labels, work.splits) if it]
-    return [*lasting, *(file for table in keyed for file in table.away)]
+    keyed = [] if is_pruned else [it.keyed for it in (work.labels, work.splits) if it]
+    return [*lasting, *(file for table in keyed for file in table.absent)]
 
 
 def private_labels(eraser: Eraser, work: Work) -> set[str]:
@@ -79,15 +79,15 @@ def erase_from_work(
 
 
 def _kept_partitions(table: KeyedTable, kept: Sequence[bool]) -> KeyedTable:
-    segments, pages = compress(table.segments, kept), compress(table.pages, kept)
-    return replace(table, segments=tuple(segments), pages=tuple(pages))
+    segments, parts = compress(table.segments, kept), compress(table.partitions, kept)
+    return replace(table, segments=tuple(segments), partitions=tuple(parts))
 
 
 def _labels(eraser: Eraser, labels: Labels, kept: Sequence[bool]) -> Labels:
-    absent = eraser.erased_rows(labels.book.away)
+    absent = eraser.erased_rows(labels.keyed.absent)
     gone = labels.gone - sum(row["value"][-1]["label"] is not None for row in absent)
     live = tuple(compress(labels.live, kept))
-    return replace(labels, live=live, gone=gone, book=_kept_partitions(labels.book, kept))
+    return replace(labels, live=live, gone=gone, keyed=_kept_partitions(labels.keyed, kept))
 
 
 def _splits(eraser: Eraser, splits: Splits, kept: Sequence[bool]) -> Splits:
@@ -98,7 +98,7 @@ def _splits(eraser: Eraser, splits: Splits, kept: Sequence[bool]) -> Splits:
         live=tuple(compress(splits.live, kept)),
         counts={name: count - lost[name] for name, count in splits.counts.items()},
         leaks=splits.leaks - sum(row["leaks"] for row in erased),
-        book=_kept_partitions(splits.book, kept),
+        keyed=_kept_partitions(splits.keyed, kept),
     )
 
 
@@ -115,5 +115,5 @@ def _predictions(
         predictions = map_files(
             predictions, lambda file: eraser.without_items(file, without_private_labels)
         )
-    files, marks = compress(predictions.files, kept), compress(predictions.marks, kept)
-    return replace(predictions, files=tuple(files), marks=tuple(marks))
+    files, digests = compress(predictions.files, kept), compress(predictions.file_digests, kept)
+    return replace(predictions, files=tuple(files), file_digests=tuple(digests))

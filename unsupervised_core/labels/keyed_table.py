@@ -62,11 +62,13 @@ def repartition(
     paths = tuple(content.path for content in contents)
     if paths == table.segments:
         return table
-    partitions, current = dict(zip(table.segments, table.pages, strict=True)), set(paths)
+    partitions, current = dict(zip(table.segments, table.partitions, strict=True)), set(paths)
     new = [content for content in contents if content.path not in partitions]
     orphans = [it for path, it in partitions.items() if path not in current and it.rows]
-    if orphans or table.away:
-        matched, absent = _match(context, [*orphans, *table.away], new, value_type, table.next_key)
+    if orphans or table.absent:
+        matched, absent = _match(
+            context, [*orphans, *table.absent], new, value_type, table.next_key
+        )
     else:
         types = [pa.int64(), pa.string(), pa.binary(), value_type]
         empty = pa.schema(zip(_COLUMNS, types, strict=True)).empty_table()
@@ -81,8 +83,8 @@ def repartition(
     partitions |= {content.path: file for content, file in zip(new, written, strict=False)}
     return KeyedTable(
         segments=paths,
-        pages=tuple(partitions[path] for path in paths),
-        away=tuple(file for file in written[len(new) :] if file.rows),
+        partitions=tuple(partitions[path] for path in paths),
+        absent=tuple(file for file in written[len(new) :] if file.rows),
         next_key=context.manifest.next_key,
     )
 

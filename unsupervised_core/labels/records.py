@@ -1,15 +1,26 @@
 """What a commit records of people's work: labels, audits, predictions and splits.
 
-The fields' names are stored as JSON keys. A version is the `table_version` of a table's files.
+The fields' names are stored as JSON keys, but for those in `_STORED_KEYS`. A version is the
+`table_version` of a table's files.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from pydantic import with_config
+
 from unsupervised_core.store.blocklist import ErasureRecord
 from unsupervised_core.store.manifest import table_version
 from unsupervised_core.types import StoredFile
+
+_STORED_KEYS = {
+    "keyed": "book",
+    "partitions": "pages",
+    "absent": "away",
+    "model_digest": "lessons",
+    "file_digests": "marks",
+}
 
 
 @dataclass(frozen=True)
@@ -17,12 +28,12 @@ class KeyedTable:
     """Rows of key, id, hash and value, partitioned by segment. An item may have no row."""
 
     segments: tuple[str, ...] = ()  # the path of each segment's content file
-    pages: tuple[StoredFile, ...] = ()  # the partition of each segment
-    away: tuple[StoredFile, ...] = ()  # the rows of items that have left the store
+    partitions: tuple[StoredFile, ...] = ()  # one for each segment
+    absent: tuple[StoredFile, ...] = ()  # the rows of items that have left the store
     next_key: int = 0  # An item with this key or a greater one is new to the table.
 
     def __post_init__(self) -> None:
-        assert len(self.segments) == len(self.pages)
+        assert len(self.segments) == len(self.partitions)
 
 
 @dataclass(frozen=True)
@@ -31,8 +42,8 @@ class Labels:
     live: tuple[StoredFile, ...]  # id, label, key; in each file, the items of one segment
     items: str  # the version of the table `items` that `live` was matched with
     gone: int = 0  # labels whose item has left
-    book: KeyedTable = field(default_factory=KeyedTable)
-    column: str | None = None  # the input's label column, whose cells `book` has recorded
+    keyed: KeyedTable = field(default_factory=KeyedTable)  # what `live` is a view of
+    column: str | None = None  # the input's label column, whose cells `keyed` has recorded
     # What the last run found in that column, until the next import:
     overridden: int = 0  # imported labels that its cells replaced
     has_look_alikes: bool = False  # labels that differ only in case or spacing
@@ -133,8 +144,8 @@ class Predictions:
     error: MedianError | None = None
     unmeasured: str = ""  # why there is neither, for people
     problem: str = ""
-    lessons: str = ""  # a digest of all that the model depends on
-    marks: tuple[str, ...] = ()  # the same for each file, which a run keeps while this matches
+    model_digest: str = ""  # of all that the model depends on
+    file_digests: tuple[str, ...] = ()  # A run keeps each file while its digest matches.
 
     @property
     def train_only(self) -> bool:
@@ -174,7 +185,7 @@ class Splits:
     run: str = ""  # whose items these are, and which found the next two
     newly_excluded: SetAside = SetAside()
     newly_leaking: SetAside = SetAside()
-    book: KeyedTable = field(default_factory=KeyedTable)
+    keyed: KeyedTable = field(default_factory=KeyedTable)  # what `live` is a view of
     compared: tuple[str, ...] = ()  # the features' files that were searched for links
     threshold: float = 0.0  # of that search
 
@@ -183,6 +194,7 @@ class Splits:
         return {"splits": self.live, "split_history": self.history}
 
 
+@with_config(alias_generator=lambda name: _STORED_KEYS.get(name, name), serialize_by_alias=True)
 @dataclass(frozen=True)
 class Work:
     """Each part is None until somebody asks for it."""

@@ -86,7 +86,7 @@ def record_labels(
     labels, outcomes = record_in_segments(
         context, before, dict(enumerate(matched)), "Recording labels", unknown, overwrite=overwrite
     )
-    if labels.book != before.book:
+    if labels.keyed != before.keyed:
         work = replace(work, labels=replace(labels, overridden=0, has_look_alikes=False))
     return work, outcomes
 
@@ -102,7 +102,7 @@ def record_in_segments(
 ) -> tuple[Labels, Outcomes]:
     """Each segment's `rows` have key, id, hash, label, written, origin and line."""
     writer = share(PartitionWriter.of(context, "labels"))
-    values, views, history = list(labels.book.pages), list(labels.live), list(labels.history)
+    values, views, history = list(labels.keyed.partitions), list(labels.live), list(labels.history)
     tasks = [call(_record, writer, at, values[at], it, overwrite) for at, it in rows.items()]
     sizes = [context.manifest.segments[at].content.rows for at in rows] + [0] * len(unknown)
     results = context.executor.compute([*tasks, *unknown], step, sizes)
@@ -112,27 +112,27 @@ def record_in_segments(
         reported.append(outcomes.reported)
         values[at], views[at] = files.get("values", values[at]), files.get("view", views[at])
         history += [files["history"]] if "history" in files else []
-    table = replace(labels.book, pages=tuple(values))
-    labels = replace(labels, history=tuple(history), live=tuple(views), book=table)
+    table = replace(labels.keyed, partitions=tuple(values))
+    labels = replace(labels, history=tuple(history), live=tuple(views), keyed=table)
     return labels, Outcomes(counts, pa.concat_tables(reported).sort_by("line"))
 
 
 def repartition_labels(context: LabelContext, labels: Labels | None) -> Labels:
     """The labels, arranged by this run's segments."""
     last = replace(labels or Labels((), (), ""), items=context.items_version)
-    table = repartition(context, last.book, _VALUE, "labels")
-    if table == last.book:
+    table = repartition(context, last.keyed, _VALUE, "labels")
+    if table == last.keyed:
         return last
     writer = share(PartitionWriter.of(context, "labels"))
-    views = dict(zip(last.book.pages, last.live, strict=True))
-    new = {file: at for at, file in enumerate(table.pages) if file not in views}
+    views = dict(zip(last.keyed.partitions, last.live, strict=True))
+    new = {file: at for at, file in enumerate(table.partitions) if file not in views}
     tasks = [call(_write_view, writer, at, file) for file, at in new.items()]
-    tasks += [call(_count_labels, context.files, file) for file in table.away]
-    sizes = [file.rows for file in (*new, *table.away)]
+    tasks += [call(_count_labels, context.files, file) for file in table.absent]
+    sizes = [file.rows for file in (*new, *table.absent)]
     results = context.executor.compute(tasks, "Listing the labels", sizes)
     views |= dict(zip(new, results, strict=False))
-    live = tuple(views[file] for file in table.pages)
-    return replace(last, live=live, gone=sum(results[len(new) :]), book=table)
+    live = tuple(views[file] for file in table.partitions)
+    return replace(last, live=live, gone=sum(results[len(new) :]), keyed=table)
 
 
 def _match_items(context: LabelContext, given: pa.Table) -> tuple[list[Delayed], list[Delayed]]:
@@ -153,8 +153,8 @@ def _match_items(context: LabelContext, given: pa.Table) -> tuple[list[Delayed],
             matches += [call(_join, it, parts[0], by, part_rows) for it in items]
         elif by == "id" or given["key"].null_count < len(given):
             buckets = bucket_count(context.manifest.counts.items + len(given))
-            sides = shuffle_by_hash(items, buckets, by), shuffle_by_hash(parts, buckets, by)
-            matches += [call(_join, *pair, by, part_rows) for pair in zip(*sides, strict=True)]
+            inputs = shuffle_by_hash(items, buckets, by), shuffle_by_hash(parts, buckets, by)
+            matches += [call(_join, *pair, by, part_rows) for pair in zip(*inputs, strict=True)]
     pairs = list(zip(parts, shuffle(matches, len(parts), by="part"), strict=True))
     matched = shuffle([call(_matched, *pair) for pair in pairs], len(segments), by="segment")
     return matched, [call(_unmatched, *pair) for pair in pairs]

@@ -33,7 +33,7 @@ def update_labels(context: LabelContext, work: Work) -> Work:
     labels = repartition_labels(context, last)
     labels = replace(labels, column=column, overridden=0, has_look_alikes=False)
     if column:
-        already_read = set(last.book.segments if last and last.column == column else ())
+        already_read = set(last.keyed.segments if last and last.column == column else ())
         labels = _record_column(context, labels, column, already_read)
     return replace(work, labels=labels) if labels.history else work
 

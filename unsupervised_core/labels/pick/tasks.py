@@ -19,7 +19,7 @@ from scipy.linalg import clarkson_woodruff_transform
 
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.tasks import call, share, tree_reduce
-from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.context import LabelContext, LabelSegment
 from unsupervised_core.labels.pick import kernels
 from unsupervised_core.labels.records import Work
 from unsupervised_core.neighbors.index import knn_graph
@@ -72,7 +72,7 @@ def pick_items(
     return context.executor.compute([task], "Picking", [manifest.counts.items])[0]
 
 
-def _read_items(segment: SegmentFiles, *columns: str) -> pa.Table:
+def _read_items(segment: LabelSegment, *columns: str) -> pa.Table:
     """Columns of `items`, with `taken` and `withheld`."""
     rows = segment.read_labels()
     unused = pc.and_not(rows["label"].is_valid(), rows["is_training"])
@@ -81,7 +81,7 @@ def _read_items(segment: SegmentFiles, *columns: str) -> pa.Table:
     return items.append_column("withheld", pc.or_(rows["in_audit"], unused))
 
 
-def _duplicate_groups(segment: SegmentFiles) -> pa.Table:
+def _duplicate_groups(segment: LabelSegment) -> pa.Table:
     members = _read_items(segment, "duplicate_group").drop_null()
     return _merge_groups(members.append_column("members", pa.repeat(1, len(members))))
 
@@ -96,7 +96,7 @@ def _merge_groups(*parts: pa.Table) -> pa.Table:
     return groups.filter(large | groups["taken"].to_numpy() | groups["withheld"].to_numpy())
 
 
-def _rank_segment(spec: _PoolSpec, segment: SegmentFiles, groups: pa.Table) -> pa.Table:
+def _rank_segment(spec: _PoolSpec, segment: LabelSegment, groups: pa.Table) -> pa.Table:
     items = _read_items(segment, "key", "cluster", "distance", "keep")
     # A group's id is the key of its kept item.
     group = groups.take(pc.index_in(items["key"], groups["duplicate_group"].combine_chunks()))
@@ -140,7 +140,7 @@ def _with_weights(spec: _PoolSpec, ranked: pa.Table) -> pa.Table:
 
 
 def _read_pool(
-    spec: _PoolSpec, segment: SegmentFiles, predictions: StoredFile | None, sample: pa.Table
+    spec: _PoolSpec, segment: LabelSegment, predictions: StoredFile | None, sample: pa.Table
 ) -> pa.Table | None:
     """A segment's sampled items, with vectors whose Euclidean distances follow the metric."""
     own = sample.filter(pc.equal(sample["segment"], segment.number))

@@ -19,7 +19,7 @@ from dask.delayed import Delayed
 from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.context import SegmentFiles
+from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.predict.kernels import ModelOutput, regression
 from unsupervised_core.labels.predict.kernels.knn import CONFIDENCE_NEIGHBORS, VotingRule
 from unsupervised_core.labels.predict.kernels.spreading import ClassCoding, QuantityCoding
@@ -74,8 +74,8 @@ class Models:
     def write_predictions(
         self,
         choice: ModelChoice,
-        segments: Sequence[SegmentFiles],
-        stale: Sequence[SegmentFiles],
+        segments: Sequence[LabelSegment],
+        stale: Sequence[LabelSegment],
         folder: str,
     ) -> list[tuple[StoredFile, pa.Table]]:
         """Write the files of the `stale` segments, and return each with its audited items."""

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.labels.audit import with_measurement
-from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.context import LabelContext, LabelSegment
 from unsupervised_core.labels.encoding import ClassEncoder
 from unsupervised_core.labels.predict.models import Models
 from unsupervised_core.labels.predict.task_type import choose_encoder
@@ -122,7 +122,7 @@ def _predict(
         "classes" if training.has_classes else "quantities",
         context.items_version,
         *work.versions,
-        lessons=_model_digest(models, summaries),
+        model_digest=_model_digest(models, summaries),
         learned=len(training),
         classes=len(class_sizes) if training.has_classes else 0,
         untaught=len(counts) - len(class_sizes) if training.has_classes else 0,
@@ -132,7 +132,7 @@ def _predict(
         folder = context.workspace.scratch_path(f"provisional-{secrets.token_hex(4)}")
     else:
         folder = context.workspace.new_derived_folder("predictions")
-    if last and last.lessons == predictions.lessons:
+    if last and last.model_digest == predictions.model_digest:
         choice, second_look = last.choice, last.second_look
     else:
         choice, second_look = models.choose(), _write_second_look(models, folder)
@@ -170,7 +170,7 @@ def _write_stale(
     predictions: Predictions,
     last: Predictions | None,
     models: Models,
-    segments: Sequence[SegmentFiles],
+    segments: Sequence[LabelSegment],
     summaries: Sequence[SegmentSummary],
     folder: str,
 ) -> tuple[Predictions, pa.Table]:
@@ -178,12 +178,14 @@ def _write_stale(
     assert predictions.choice
     files = models.training.files
     graph = table_version(models.graph) if predictions.model == "spread" else ""
-    digests = tuple(digest(predictions.lessons, graph, it.digest) for it in summaries)
+    digests = tuple(digest(predictions.model_digest, graph, it.digest) for it in summaries)
     before = files.read_table(last.audited) if last and last.audited else pa.table({})
-    if last and digests == last.marks:
-        return replace(predictions, files=last.files, marks=digests, audited=last.audited), before
+    if last and digests == last.file_digests:
+        return replace(
+            predictions, files=last.files, file_digests=digests, audited=last.audited
+        ), before
 
-    valid = dict(zip(last.marks, last.files, strict=True)) if last else {}
+    valid = dict(zip(last.file_digests, last.files, strict=True)) if last else {}
     stale = [segment for segment in segments if digests[segment.number] not in valid]
     written = models.write_predictions(predictions.choice, segments, stale, folder) if stale else []
     parts = [audited for _, audited in written]
@@ -194,4 +196,4 @@ def _write_stale(
     file = files.write_table(f"{folder}/audited.parquet", audited) if len(audited) else None
     valid |= {digests[it.number]: new for it, (new, _) in zip(stale, written, strict=True)}
     current = tuple(valid[it] for it in digests)
-    return replace(predictions, files=current, marks=digests, audited=file), audited
+    return replace(predictions, files=current, file_digests=digests, audited=file), audited

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from unsupervised_core.engine.tasks import call
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.context import LabelContext, LabelSegment
 from unsupervised_core.labels.encoding import (
     MAX_CLASSES,
     ClassEncoder,
@@ -36,7 +36,7 @@ _MIN_CORRELATION = 0.4  # between the ranks of neighbours' numbers, for quantiti
 
 def choose_encoder(
     context: LabelContext,
-    segments: Sequence[SegmentFiles],
+    segments: Sequence[LabelSegment],
     counts: pa.Table,
     request: PredictionRequest,
     implied: Task | None,
@@ -62,7 +62,7 @@ def choose_encoder(
 
 
 def _by_neighbors(
-    context: LabelContext, segments: Sequence[SegmentFiles], profile: LabelProfile
+    context: LabelContext, segments: Sequence[LabelSegment], profile: LabelProfile
 ) -> Task:
     if profile.has_collisions:
         raise profile.question()

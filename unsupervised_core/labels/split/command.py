@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from unsupervised_core.arguments import checked
 from unsupervised_core.engine.tasks import call
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.context import LabelContext, LabelSegment
 from unsupervised_core.labels.current import count_values, read_given
 from unsupervised_core.labels.predict.stage import update_predictions
 from unsupervised_core.labels.records import SPLIT_NAMES, Work
@@ -116,7 +116,7 @@ def format_ratios(ratios: Sequence[float]) -> str:
     return "/".join(f"{100 * it:.4g}" for it in ratios)
 
 
-def _labels_by_split(segment: SegmentFiles) -> Counter[str]:
+def _labels_by_split(segment: LabelSegment) -> Counter[str]:
     assert segment.splits
     rows = segment.files.read_table(segment.splits, ["key", "split"])
     labels = read_given(segment.files, segment.labels, rows["key"].combine_chunks())

@@ -20,7 +20,7 @@ from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.engine.shuffle import bucket_count, shuffle
 from unsupervised_core.engine.sql import query
 from unsupervised_core.engine.tasks import call, share
-from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.context import LabelContext, LabelSegment
 from unsupervised_core.labels.current import count_values, read_given
 from unsupervised_core.labels.keyed_table import PartitionWriter, repartition
 from unsupervised_core.labels.predict.stage import labels_are_classes
@@ -58,19 +58,21 @@ def update_splits(context: LabelContext, work: Work) -> Work:
     last, manifest = work.splits, context.manifest
     if last is None or last.items == context.items_version:
         return work
-    table = repartition(context, last.book, _VALUE, "splits")
+    table = repartition(context, last.keyed, _VALUE, "splits")
     threshold = manifest.section(Findings).duplicate_distance
     compared = last.compared if last.threshold == threshold else ()
     progress = context.executor.progress
     groups, links = find_near_duplicates(context.workspace, manifest, progress, compared)
     segments, buckets = context.segments(Work(work.labels)), bucket_count(manifest.counts.items)
 
-    items = [call(_read_items, *it) for it in zip(segments, groups, table.pages, strict=True)]
+    items = [call(_read_items, *it) for it in zip(segments, groups, table.partitions, strict=True)]
     items = apply_group_constraints(items, links, buckets)
     changes = stratify_items(items, _stratification_spec(context, work, last.ratios, buckets))
-    views = dict(zip(last.book.pages, last.live, strict=True))
+    views = dict(zip(last.keyed.partitions, last.live, strict=True))
     writer = share(PartitionWriter.of(context, "splits"))
-    parts = zip(segments, table.pages, shuffle(changes, len(segments), by="segment"), strict=True)
+    parts = zip(
+        segments, table.partitions, shuffle(changes, len(segments), by="segment"), strict=True
+    )
     tasks = [
         call(_write_segment, writer, manifest.run, segment, values, views.get(values), changed)
         for segment, values, changed in parts
@@ -86,7 +88,7 @@ def update_splits(context: LabelContext, work: Work) -> Work:
         run=manifest.run,
         newly_excluded=_merged([it.newly_excluded for it in written]),
         newly_leaking=_merged([it.newly_leaking for it in written]),
-        book=replace(table, pages=tuple(it.values for it in written)),
+        keyed=replace(table, partitions=tuple(it.values for it in written)),
         compared=tuple(segment.features.path for segment in segments),
         threshold=threshold,
     )
@@ -102,7 +104,7 @@ def _stratification_spec(
     return StratificationSpec(np.array(ratios), context.seed, buckets, large, audit_keys, by_class)
 
 
-def _read_items(segment: SegmentFiles, groups: StoredFile, values: StoredFile) -> pa.Table:
+def _read_items(segment: LabelSegment, groups: StoredFile, values: StoredFile) -> pa.Table:
     files = segment.files
     items = files.read_table(groups, ["key", "duplicate_group", "cluster"])
     labels = read_given(files, segment.labels, items["key"].combine_chunks())
@@ -125,7 +127,7 @@ def _read_items(segment: SegmentFiles, groups: StoredFile, values: StoredFile) -
 def _write_segment(
     writer: PartitionWriter,
     run: str,
-    segment: SegmentFiles,
+    segment: LabelSegment,
     values: StoredFile,
     view: StoredFile | None,
     changes: pa.Table,

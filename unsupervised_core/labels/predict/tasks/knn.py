@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.engine.tasks import Executor, share, tree_reduce
-from unsupervised_core.labels.context import SegmentFiles
+from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.predict.kernels import ModelOutput, knn
 from unsupervised_core.labels.predict.kernels.knn import CONFIDENCE_NEIGHBORS, VotingRule
 from unsupervised_core.labels.predict.tasks.training_set import TrainingSet
@@ -82,7 +82,7 @@ def predict_in_shards(
     index: IVFIndex,
     rule: VotingRule,
     writer: PredictionWriter,
-    pending: Sequence[tuple[SegmentFiles, ShuffledRows]],
+    pending: Sequence[tuple[LabelSegment, ShuffledRows]],
 ) -> list[ShuffledRows]:
     """Send the items that lack a prediction to the shards, and the results to the segments."""
     read, finish = partial(_read_queries, writer), partial(_send_predictions, writer, rule)
@@ -131,7 +131,7 @@ def _predict_locally(index: IVFIndex, rule: VotingRule, rows: Floats) -> ModelOu
     return ModelOutput(targets, np.concatenate([it.confidence for it in parts]))
 
 
-def _read_queries(writer: PredictionWriter, part: tuple[SegmentFiles, ShuffledRows]) -> IndexRows:
+def _read_queries(writer: PredictionWriter, part: tuple[LabelSegment, ShuffledRows]) -> IndexRows:
     segment, positions = part[0], writer.unpredicted(*part)
     table = segment.files.read_table(segment.features, ["key"]).take(positions)
     table = table.append_column("segment", [np.full(len(positions), segment.number)])

@@ -20,7 +20,7 @@ from scipy import sparse
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.tasks import Executor, call, share
-from unsupervised_core.labels.context import SegmentFiles
+from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.predict.kernels import spreading
 from unsupervised_core.labels.predict.kernels.spreading import (
     ClassCoding,
@@ -66,7 +66,7 @@ def propagate(
     executor: Executor,
     writer: PredictionWriter,
     coding: ClassCoding | QuantityCoding,
-    segments: Sequence[SegmentFiles],
+    segments: Sequence[LabelSegment],
     graph: Sequence[StoredFile],
 ) -> list[ShuffledRows]:
     """Return each segment's predictions. Items that no label reached have none."""
@@ -92,7 +92,7 @@ def propagate(
 def _build_partitions(
     executor: Executor,
     job: _Propagation,
-    segments: Sequence[SegmentFiles],
+    segments: Sequence[LabelSegment],
     graph: Sequence[StoredFile],
 ) -> list[StoredFile]:
     shared = share(job)
@@ -113,7 +113,7 @@ def _row_of(addresses: Integers) -> Integers:
     return addresses & ((1 << _ROW_BITS) - 1)
 
 
-def _send_items(job: _Propagation, segment: SegmentFiles) -> tuple[ShuffleFile]:
+def _send_items(job: _Propagation, segment: LabelSegment) -> tuple[ShuffleFile]:
     keys = segment.files.read_table(segment.features, ["key"])["key"].to_numpy()
     columns = {
         "segment": np.full(len(keys), segment.number, np.int32),

@@ -15,7 +15,7 @@ from dask.delayed import Delayed
 
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.context import LabelContext, SegmentFiles
+from unsupervised_core.labels.context import LabelContext, LabelSegment
 from unsupervised_core.labels.encoding import MAX_CLASSES, ClassEncoder, TargetEncoder
 from unsupervised_core.labels.predict.kernels import regression
 from unsupervised_core.labels.predict.kernels.regression import LabelledSample
@@ -39,7 +39,7 @@ class SegmentSummary:
 
 
 def count_labels(
-    executor: Executor, segments: Sequence[SegmentFiles], audit_next_key: int = 0
+    executor: Executor, segments: Sequence[LabelSegment], audit_next_key: int = 0
 ) -> tuple[pa.Table, list[SegmentSummary]]:
     """Summarise the labels without reading a vector.
 
@@ -60,7 +60,7 @@ def text_digest(text: str) -> str:
     return blake2b(text.encode(), digest_size=12).hexdigest()
 
 
-def _count_segment(segment: SegmentFiles, audit_next_key: int) -> tuple[pa.Table, SegmentSummary]:
+def _count_segment(segment: LabelSegment, audit_next_key: int) -> tuple[pa.Table, SegmentSummary]:
     def digest_of(rows: pa.Table) -> str:
         return digest(segment.features.path, rows["key"].to_pylist(), rows["label"].to_pylist())
 
@@ -102,7 +102,7 @@ class TrainingSet:
 
     @classmethod
     def gather(
-        cls, context: LabelContext, segments: Sequence[SegmentFiles], encoder: TargetEncoder
+        cls, context: LabelContext, segments: Sequence[LabelSegment], encoder: TargetEncoder
     ) -> TrainingSet:
         scratch = context.workspace.scratch_path(f"predicting-{secrets.token_hex(4)}")
         shared, features = share(encoder), context.manifest.features
@@ -133,7 +133,7 @@ class TrainingSet:
         return call(_concatenate, *(call(_sample, *shared, file) for file in self.parts))
 
 
-def read_targets(segment: SegmentFiles, encoder: TargetEncoder) -> Doubles:
+def read_targets(segment: LabelSegment, encoder: TargetEncoder) -> Doubles:
     """One target for each item of the segment; NaN where there is nothing to learn."""
     rows = segment.read_labels()
     is_training, targets = np.asarray(rows["is_training"]), np.full(len(rows), np.nan)
@@ -147,7 +147,7 @@ def normalized(vectors: Floats, metric: Metric) -> Floats:
 
 
 def _copy(
-    segment: SegmentFiles, encoder: TargetEncoder, scratch: str
+    segment: LabelSegment, encoder: TargetEncoder, scratch: str
 ) -> tuple[StoredFile, float, float] | str | None:
     """The file and its least and greatest target, or an error. Errors are raised in order."""
     assert segment.labels

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, ShuffleFile
-from unsupervised_core.labels.context import SegmentFiles
+from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.predict.kernels import ModelOutput
 from unsupervised_core.labels.predict.tasks.training_set import TrainingSet
 from unsupervised_core.store.arrays import read_vectors
@@ -31,7 +31,7 @@ class PredictionWriter:
         table = pa.table({**columns, "target": output.targets, "confidence": output.confidence})
         return self.shuffle.write(name, table, self.segments)
 
-    def unpredicted(self, segment: SegmentFiles, received: ShuffledRows) -> Integers:
+    def unpredicted(self, segment: LabelSegment, received: ShuffledRows) -> Integers:
         """The positions of the items that need a prediction, and have not received one."""
         rows = segment.read_labels()
         is_needed = np.asarray(self._given(rows).is_null()) | np.asarray(rows["in_audit"])
@@ -41,7 +41,7 @@ class PredictionWriter:
 
     def write(
         self,
-        segment: SegmentFiles,
+        segment: LabelSegment,
         folder: str,
         propagated: ShuffledRows,
         rest: ShuffledRows | Callable[[Floats], ModelOutput],
