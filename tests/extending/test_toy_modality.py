@@ -86,7 +86,7 @@ def test_a_search_and_the_report_show_its_previews(results):
 
 def test_its_items_can_be_labelled_and_exported(results, job, tmp_path):
     uc.pick(job.out, budget=4, to=tmp_path / "queue.csv", scheduler=job.scheduler)
-    results.export("items", to=tmp_path / "items.csv")
+    results.export("items", to=tmp_path / "items.csv", with_input=True)
     for name in ("queue.csv", "items.csv"):
         rows = list(csv.DictReader((tmp_path / name).read_text("utf-8-sig").splitlines()))
         assert rows

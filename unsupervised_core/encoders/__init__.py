@@ -20,8 +20,6 @@ from unsupervised_core.encoders.base import Embeddings
 from unsupervised_core.encoders.choice import check_language, choose
 from unsupervised_core.encoders.loading import embed, fit, in_own_units, is_invertible, load
 
-needs_fit = lambda spec: spec.dims is None  # TEMPORARY  # noqa: E731
-
 __all__ = [
     "Embeddings",
     "check_language",

@@ -27,8 +27,8 @@ CHECKED_ITEMS = 8  # that an encoder object must give their stored vectors
 @dataclass(frozen=True)
 class Queries:
     vectors: Floats  # (q, d)
-    places: pa.Table | None = None  # where in a file each query stands
-    itself: str | None = None  # the id of the item that is the query
+    provenance: pa.Table | None = None  # the `source` and `row` of each query from a file
+    item_id: str | None = None  # the id of the item that is the query
 
 
 def from_value(
@@ -37,7 +37,7 @@ def from_value(
     """One query. `option` is the argument of `search` that gave it."""
     features, modality = manifest.features, modality_of(manifest.features.layout)
     if option == "id":
-        return Queries(_stored_vector(files, manifest, query), itself=query)
+        return Queries(_stored_vector(files, manifest, query), item_id=query)
     if option != modality.query_option:
         own = "" if modality.is_record else f"--{modality.query_option}, "
         raise InputError(
@@ -82,7 +82,7 @@ def from_file(
     layout, modality = features.layout, modality_of(features.layout)
     if layout.ids == "column" or modality.is_record:
         layout = replace(layout, ids="content", id_column=None)
-    vectors, places = [], []
+    vectors, provenance = [], []
     for task in sources.split(dataset, layout, job):
         for batch in read_items(task, layout, job):
             where = batch.items.select(["source", "row"])
@@ -91,10 +91,10 @@ def from_file(
             for at, reason in failures.items():
                 _refuse(where.slice(at, 1).append_column("reason", [[reason]]))
             vectors.append(encoded)
-            places.append(where)
-    if not places:
+            provenance.append(where)
+    if not provenance:
         raise InputError(f"{location} has no rows to search for.")
-    return Queries(np.concatenate(vectors), pa.concat_tables(places))
+    return Queries(np.concatenate(vectors), pa.concat_tables(provenance))
 
 
 def _refuse(rejects: pa.Table) -> None:

@@ -18,7 +18,6 @@ from unsupervised_core.modalities.content import Contents, FileContent, StoredHa
 from unsupervised_core.modalities.matching import Matcher
 from unsupervised_core.modalities.traits import Trait
 from unsupervised_core.sources import Partition, RowBatch, WholeFile
-from unsupervised_core.sources import Unreadable as OldUnreadable  # TEMPORARY
 from unsupervised_core.sources.columns.cells import as_text, find_column
 from unsupervised_core.sources.columns.presence import missing_columns
 from unsupervised_core.sources.records import INPUT, hash_of
@@ -32,7 +31,7 @@ LOADED_ROWS = 1024  # converted to Python values at once
 
 
 @dataclass(frozen=True)
-class Unreadable(OldUnreadable):
+class Unreadable:
     """Takes the place of an item that cannot be loaded. The item's row is rejected."""
 
     reason: str

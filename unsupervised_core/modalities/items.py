@@ -72,8 +72,6 @@ class ItemBatch:
     rejects: pa.Table
     is_repeatable: bool = True  # whether unchanged partitions are sure to give the same batch
 
-    lasting = property(lambda self: self.is_repeatable)  # TEMPORARY
-
 
 def read_items(
     partitions: Iterable[Partition],

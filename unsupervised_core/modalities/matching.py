@@ -53,11 +53,30 @@ class Matcher:
     # Set if `sign_value` makes the signatures, from loaded items. Otherwise `sign_content` does.
     signature_type: ClassVar[pa.DataType | None] = None
 
-    all_distinct = False  # whether it is known in advance that no item is a copy of another
-    vectors_vary = False  # whether items of one exact hash may have different vectors
-    same_as_strict = False  # whether the near duplicates are just the copies that this one finds
-    compares_columns = False  # whether `vote` must find the `compared` and `ignored` columns
-    hashes_cells = False  # whether `exact_hashes` is costly, so that its result is worth keeping
+    @property
+    def all_distinct(self) -> bool:
+        """Whether it is known in advance that no item is a copy of another."""
+        return False
+
+    @property
+    def vectors_vary(self) -> bool:
+        """Whether items of one exact hash may have different vectors."""
+        return False
+
+    @property
+    def same_as_strict(self) -> bool:
+        """Whether the near duplicates are just the copies that this strict matcher has found."""
+        return False
+
+    @property
+    def compares_columns(self) -> bool:
+        """Whether `vote` and `choose_columns` must find the `compared` and `ignored` columns."""
+        return False
+
+    @property
+    def hashes_cells(self) -> bool:
+        """Whether `exact_hashes` reads and hashes cells, so that its result is worth keeping."""
+        return False
 
     def vote(self, content: StoredFile, items: int) -> Counter[str]:
         """A segment's evidence for ignoring each input column. `items` counts all segments."""

@@ -15,15 +15,15 @@ from unsupervised_core.types import Integers
 
 def search(files: Files, manifest: Manifest, queries: Queries, top: int) -> pa.Table:
     """The `top` items nearest to each query, which leave out an item that is itself the query."""
-    wanted = top + (queries.itself is not None)
+    wanted = top + (queries.item_id is not None)
     hits = vector_search.search(files, manifest.section(StoredIndex), queries.vectors, wanted)
     items = describe(files, manifest, np.unique(hits.keys))
     found = items.take(pc.index_in(hits.keys.ravel(), items["key"]))
     found = found.add_column(1, "distance", [hits.distances.ravel()]).drop_columns("key")
-    if queries.itself is not None:
-        return found.filter(pc.field("id") != queries.itself).slice(0, top)
-    if queries.places is not None:
-        asked = queries.places.take(np.repeat(np.arange(len(hits.keys)), hits.keys.shape[1]))
+    if queries.item_id is not None:
+        return found.filter(pc.field("id") != queries.item_id).slice(0, top)
+    if queries.provenance is not None:
+        asked = queries.provenance.take(np.repeat(np.arange(len(hits.keys)), hits.keys.shape[1]))
         found = found.append_column("query_source", asked["source"])
         found = found.append_column("query_row", asked["row"])
     return found

@@ -1,7 +1,6 @@
 """The column names, the hash and the concatenation that all tables of items share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
@@ -11,13 +10,6 @@ HASH_BYTES = 16
 HASH = pa.binary(HASH_BYTES)
 INPUT = "input."
 UNSTORED = "unstored"  # a hash of the cells that are too bulky to store
-
-
-@dataclass(frozen=True)
-class Unreadable:  # TEMPORARY
-    """Stands for an item whose content cannot be loaded."""
-
-    reason: str
 
 
 def __getattr__(name: str) -> Any:  # TEMPORARY

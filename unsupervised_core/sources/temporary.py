@@ -14,7 +14,6 @@ from unsupervised_core.sources.protocol import CHUNK_BYTES, ReadOptions
 from unsupervised_core.sources.protocol import BrokenRow as Broken
 from unsupervised_core.sources.protocol import RowBatch as Rows
 from unsupervised_core.sources.protocol import UnterminatedRow as Ending
-from unsupervised_core.sources.records import Unreadable
 
 Part = FilePartition.of
 

@@ -107,12 +107,6 @@ class Features:
     preparation: Preparation | None = None  # without one, texts are embedded as they are
 
     @property
-    def is_unprepared(self) -> bool:
-        """Whether a run has yet to look for the boilerplate of these texts."""
-        is_raw = self.encoder.settings.get("raw_text", False)
-        return self.layout.kind == "text" and not (self.preparation or is_raw)
-
-    @property
     def encoded_fingerprint(self) -> str:
         return self.encoder.fingerprint + (self.preparation.fingerprint if self.preparation else "")
 

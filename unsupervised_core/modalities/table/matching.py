@@ -14,7 +14,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -69,7 +68,7 @@ class RecordMatcher(Matcher):
         """The feature columns whose cells are fields of the content. A vector has none."""
         return ()
 
-    @cached_property
+    @property
     def all_distinct(self) -> bool:
         """Two ids make two rows, unless they only number them. An embedding is like its text."""
         layout = self.modality.layout
@@ -77,19 +76,19 @@ class RecordMatcher(Matcher):
         is_position = layout.ids_count_rows and _POSITION.fullmatch(_word(layout.id_column or ""))
         return is_row and layout.id_column is not None and not is_position
 
-    @cached_property
+    @property
     def vectors_vary(self) -> bool:
         return bool(self._fields and self.ignored)
 
-    @cached_property
+    @property
     def same_as_strict(self) -> bool:
         return not (self._fields or self.compared or self.all_distinct)
 
-    @cached_property
+    @property
     def compares_columns(self) -> bool:
         return bool(self.modality.layout.columns)
 
-    @cached_property
+    @property
     def hashes_cells(self) -> bool:
         return bool(self.compared) or self._ignores_features
 

@@ -49,7 +49,10 @@ _REQUEST_WORDS = 3  # In a shorter text, such as "Hello, world", courtesy is par
 
 class TextMatcher(Matcher):
     signature_step = "Comparing spellings"
-    vectors_vary = True
+
+    @property
+    def vectors_vary(self) -> bool:
+        return True
 
     def sign_content(self, rows: pa.Table) -> dict[str, pa.Array]:
         copies, near = [], []

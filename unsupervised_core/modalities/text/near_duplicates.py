@@ -144,6 +144,3 @@ def _ignored() -> dict[int, None]:
         if ((kind := unicodedata.category(chr(code)))[0] in "PZ" or kind in ("Cc", "Cf"))
         and chr(code) not in _MEANINGFUL
     } | dict.fromkeys(_APOSTROPHES)
-
-
-telling_words, mark = content_words, blocking_key  # TEMPORARY

@@ -1,2 +1,0 @@
-# TEMPORARY
-from unsupervised_core.modalities.text.cleaning import Cleaner  # noqa: F401

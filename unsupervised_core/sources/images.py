@@ -1,2 +1,0 @@
-# TEMPORARY
-from unsupervised_core.modalities.image.decoding import *  # noqa: F403
