@@ -47,7 +47,7 @@ def test_an_encoders_vectors_past_the_limit_are_refused_in_the_plan(tmp_path):
             return np.ones((len(batch), 65_537))
 
     (tmp_path / "in.csv").write_text("text\nsome words\n")
-    with pytest.raises(uc.InputError, match=r"65,537 numbers.*65,536"):
+    with pytest.raises(uc.InputError, match=r"65,537 dimensions.*65,536"):
         make_plan(uc.Job(inputs=tmp_path / "in.csv", out=tmp_path / "store", features=Wide()))
 
 
