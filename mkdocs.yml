@@ -68,3 +68,4 @@ plugins:
             members_order: source
             filters: ["!^_"]
             docstring_section_style: list
+            docstring_options: {returns_multiple_items: false}
