@@ -30,7 +30,7 @@ def run_as_flow(run: Run, say: Callable[[str], None]) -> Results:
             if run.error:  # The flow's own error is redacted, and the terminal shows it whole.
                 raise run.error from run.error.__cause__
             if not any(cls.__module__.startswith("httpx") for cls in type(error).__mro__):
-                raise  # It is no failed request, whichever HTTP client Prefect uses.
+                raise  # Only an error of httpx, in whichever version Prefect uses, is an outage.
             outage = f"The Prefect server stopped answering: {server.first_line(error)}"
     # What counts is how the run ended, whether or not the server has heard of it.
     if run.results:
