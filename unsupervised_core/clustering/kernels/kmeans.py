@@ -191,6 +191,3 @@ def _with_gains_times(moves: MoveCosts, factor: float) -> MoveCosts:
 def _has_far_rows(state: HartiganState) -> bool:
     squares = np.square(state.distances[:, 0], dtype=np.float64)
     return bool(squares[squares > _FAR * squares.mean()].sum() > _CLEAR_GAIN * squares.sum())
-
-
-QuickKMeans = QuickKMeans  # TEMPORARY
