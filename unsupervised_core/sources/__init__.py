@@ -38,11 +38,3 @@ __all__ = [
     "sample_partitions",
     "split",
 ]
-
-
-def __getattr__(name: str):  # type: ignore[no-untyped-def]  # TEMPORARY
-    if name.islower() and name not in "list_inputs read load open_image share_out":
-        raise AttributeError(name)
-    import importlib
-
-    return getattr(importlib.import_module("unsupervised_core.sources.temporary"), name)

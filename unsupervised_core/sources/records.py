@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from hashlib import blake2b
-from typing import Any
 
 import pyarrow as pa
 
@@ -10,14 +9,6 @@ HASH_BYTES = 16
 HASH = pa.binary(HASH_BYTES)
 INPUT = "input."
 UNSTORED = "unstored"  # a hash of the cells that are too bulky to store
-
-
-def __getattr__(name: str) -> Any:  # TEMPORARY
-    if name.startswith("__"):
-        raise AttributeError(name)
-    from unsupervised_core.sources import temporary
-
-    return getattr(temporary, name)
 
 
 def hash_of(data: bytes | memoryview) -> bytes:

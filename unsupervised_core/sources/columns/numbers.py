@@ -159,7 +159,3 @@ def _value(cell: str, column: Column) -> float | str:
     if column.decimal is None and "," in cell:
         return f"{where} may have a decimal or a thousands comma; say which with --decimal"
     return number.readings[column.decimal or "."]
-
-
-is_gap = is_missing  # TEMPORARY
-written = parse_cell  # TEMPORARY
