@@ -128,7 +128,7 @@ class Results:
         | `origin` | What was subtracted from given vectors to keep their precision, or `None` |
         | `notes`, `remarks` | What was found in the input, and what the encoder counted in it |
         | `rows_in`, `rows_out`, `rows_rejected` | The account of this run's input |
-        | `rows_embedded`, `rows_reused` | Items whose vector was predictions now, or was stored |
+        | `rows_embedded`, `rows_reused` | Items whose vector was made now, or was stored |
         | `items` | All items, including those that --append kept |
         | `items_new`, `items_edited`, `items_removed` | An edit in any column counts, or a rename |
         | `clusters`, `inertia` | The number of clusters, and their total inertia |
@@ -240,7 +240,7 @@ class Results:
             vector: A vector to search for.
             input: A file or folder like the job's input, each item of which is a query.
             top: The number of items to find for each query.
-            encoder: The encoder object that the store was predictions with, if it was one.
+            encoder: The encoder object that the store was made with, if it was one.
             **reading: A job's settings for how to read `input`, such as `encoding`.
 
         Returns:
@@ -319,7 +319,9 @@ class Results:
         from unsupervised_core.export.command import export
 
         self.files_of(name)
-        rows, notes = export(self.files, self.manifest, self.commit, name, os.fspath(to), with_input)
+        rows, notes = export(
+            self.files, self.manifest, self.commit, name, os.fspath(to), with_input
+        )
         for note in notes:
             say(note)
         return rows

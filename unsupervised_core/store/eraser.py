@@ -66,7 +66,7 @@ class Eraser:
         return PrivateStrings(self.items.ids, erased, remaining)
 
     def rewrite(self, file: StoredFile, edit: Edit) -> StoredFile:
-        """Edit a table. If that changes nothing, the file kept as it is."""
+        """Edit a table. If that changes nothing, the file stays as it is."""
         if file.path not in self.rewritten:
             rows = self.before.read_table(file)
             new = edit(rows)
