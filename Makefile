@@ -6,8 +6,6 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest
 # For two cores, since tests often wait for a server.
 PROCESSES ?= 3
-QUICK := tests/numerics tests/sources tests/store/test_commits.py tests/clustering/estimator/test_kmeans.py \
-	tests/export/test_export.py tests/flows/test_flow.py
 
 .PHONY: demo test test-quick soak test-installs check docs hooks bench pins
 
@@ -18,8 +16,8 @@ test: .venv/.dev  ## Run the tests. ARGS goes to pytest.
 	$(BIN)/python -m compileall -q unsupervised_core flows
 	$(PYTEST) --numprocesses $(PROCESSES) --dist loadfile --no-loadscope-reorder $(ARGS)
 
-test-quick: .venv/.dev  ## Run a part of the tests that needs no model, data set or program.
-	UNSUPERVISED_TEST_DATA=none $(PYTEST) $(QUICK) $(ARGS)
+test-quick: .venv/.dev  ## Run the tests that are not marked slow.
+	UNSUPERVISED_TEST_DATA=none $(PYTEST) -m "not slow" $(ARGS)
 
 soak: .venv/.dev  ## Inject 200 faults, and damage every file of a store. SEEDS=17 replays one.
 	$(PYTEST) --numprocesses 2 tests/campaign/soak.py $(ARGS)

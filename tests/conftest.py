@@ -35,29 +35,8 @@ os.environ |= {
 # Python's default looks for cycles so often that it takes a quarter of the time of an import.
 gc.set_threshold(50_000)
 
-# Files run side by side in this order. The long ones go first, so that no core idles at the end.
-ORDER = (
-    "tests/test_real",
-    "tests/campaign",
-    "tests/test_",
-    "tests/deploy",
-    "tests/flows",
-    "tests/labels",
-    "tests/clustering",
-    "tests/neighbors",
-    "tests/engine",
-    "tests/forgetting",
-    "tests/duplicates",
-    "tests/features",
-    "tests/export",
-    "tests/ingest",
-    "tests/pipeline",
-    "tests/encoders",
-    "tests/report",
-    "tests/install",
-    "tests/store",
-    "tests/",
-)
+# A test that uses one of these, even through another fixture, is marked `slow` by itself.
+SLOW_FIXTURES = {"scheduler", "s3_server", "once"}
 # The tests' own cluster is idle most of the time, and has memory to spare.
 SELDOM = {"DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "2s"}
 
@@ -72,8 +51,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in ORDER])
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    # Files run side by side in this order. The slow ones go first, so that no core idles at the
+    # end.
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
 
 
 @pytest.fixture(scope="session")

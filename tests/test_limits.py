@@ -11,6 +11,8 @@ import unsupervised_core as uc
 from tests import needs, oversized
 from unsupervised_core.pipeline.plan import make_plan
 
+pytestmark = pytest.mark.slow
+
 
 def test_input_past_a_limit_is_refused_with_little_memory(tmp_path):
     if sys.platform != "linux":

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from click.testing import CliRunner
 from sklearn.metrics import normalized_mutual_info_score
 
@@ -16,6 +17,8 @@ from tests import needs
 from tests.command import unsupervised
 from tests.samples import by_id
 from unsupervised_flows.cli import cli
+
+pytestmark = pytest.mark.slow
 
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 

@@ -22,6 +22,8 @@ from unsupervised_core.store.commits import head
 from unsupervised_core.store.history import history
 from unsupervised_core.store.prune import prune
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"clusters": 2, "neighbors": 0, "report": False, "id_column": "id"}
 KILLED_RUN = """
 import ast, os, signal, sys

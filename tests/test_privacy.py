@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 import unsupervised_core as uc
 from tests import needs
 from tests.command import EXECUTABLE
@@ -9,6 +11,8 @@ from tests.hosts import Hosts
 from tests.samples import texts, write_csv
 from tests.watch import watch
 from unsupervised_core.encoders import models
+
+pytestmark = pytest.mark.slow
 
 HOST = Hosts.address(1)
 CARELESS = f"""

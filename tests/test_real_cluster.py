@@ -6,11 +6,14 @@ from itertools import product
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 from distributed import Security
 
 from tests.command import EXECUTABLE
 from tests.hosts import Hosts
 from tests.samples import write_vectors
+
+pytestmark = pytest.mark.slow
 
 S3, SCHEDULER, CLIENT, WORKERS, LATECOMER = 1, 2, 3, (4, 5, 6), 7
 ADDRESS = f"tls://{Hosts.address(SCHEDULER)}:8786"

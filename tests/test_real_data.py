@@ -15,6 +15,8 @@ from tests.command import unsupervised
 from tests.samples import by_id, write_vectors
 from unsupervised_core.store.arrays import to_matrix
 
+pytestmark = pytest.mark.slow
+
 
 def banking_nmi(results):
     rows = duckdb.read_parquet(results.status()["tables"]["items"]).df()

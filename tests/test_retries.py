@@ -20,6 +20,8 @@ from unsupervised_core.sources.files.listing import list_files
 from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.store.files import Files
 
+pytestmark = pytest.mark.slow
+
 DATA = np.random.default_rng(0).bytes(300_000)
 TABLE = pa.table({"number": np.frombuffer(DATA, np.int64)})  # too large to come with its footer
 

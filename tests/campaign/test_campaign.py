@@ -11,6 +11,8 @@ from tests.campaign.story import LABELS, NAMES
 from tests.campaign.trial import Trial, kind_of
 from tests.command import Command
 
+pytestmark = pytest.mark.slow
+
 SEEDS = (3, 35, 45, 41, 48, 59, 73, 175, 40)  # one of each kind, among them every command
 
 

@@ -12,6 +12,8 @@ from tests.clustering.nights import State
 from unsupervised_core.clustering.tasks.fit import choose_count
 from unsupervised_core.store.arrays import to_matrix
 
+pytestmark = pytest.mark.slow
+
 
 def stored(store, column):
     """The vectors, ordered by a column of `items`, and that column."""

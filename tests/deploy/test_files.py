@@ -14,6 +14,8 @@ from tests.command import EXECUTABLE
 from tests.deploy.stack import compose, copy_of_deploy, tool
 from tests.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def services(deploy):

@@ -25,6 +25,8 @@ from unsupervised_flows.scheduling.deployment import Deployment
 from unsupervised_flows.scheduling.job import Cron, ScheduledJob
 from unsupervised_flows.scheduling.runner import Runner
 
+pytestmark = pytest.mark.slow
+
 JOB = """
 inputs = ["{}"]
 out = "store"

@@ -12,6 +12,8 @@ from tests import needs
 from unsupervised_core import encoders
 from unsupervised_core.encoders.images import ImageEncoder, whole
 
+pytestmark = pytest.mark.slow
+
 MODELS = {"dinov2": "facebook/dinov2-small", "resnet": "microsoft/resnet-50"}
 
 

@@ -16,6 +16,8 @@ from unsupervised_core import encoders
 from unsupervised_core.encoders import models
 from unsupervised_core.errors import InputError, ModelError
 
+pytestmark = pytest.mark.slow
+
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 WORKER = """
 import json, sys

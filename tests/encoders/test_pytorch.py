@@ -8,6 +8,8 @@ from tests import needs
 from unsupervised_core import encoders
 from unsupervised_core.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 
 def test_another_text_architecture_runs_on_pytorch(tiny_text_model, choose, library):
     folder = tiny_text_model("electra")

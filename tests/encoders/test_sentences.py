@@ -13,6 +13,8 @@ from unsupervised_core.job import Job
 from unsupervised_core.modalities.text import PROBE_TEXTS
 from unsupervised_core.types import Layout
 
+pytestmark = pytest.mark.slow
+
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 TEXTS = [*PROBE_TEXTS, "  Ünïcödé 我的卡 🙂\nand a new line ", "x", " ".join(PROBE_TEXTS[:6])]

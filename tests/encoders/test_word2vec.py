@@ -11,6 +11,8 @@ from unsupervised_core import encoders
 from unsupervised_core.encoders import word2vec
 from unsupervised_core.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["The cat sleeps.", "the dog barks", "猫が寝る", "किताब अच्छी है", "🙂"]
 
 

@@ -9,6 +9,8 @@ import unsupervised_core as uc
 from tests.command import Command, unsupervised
 from tests.samples import blobs, texts, write_csv, write_vectors
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def quickly(scheduler):

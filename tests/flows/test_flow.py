@@ -18,6 +18,8 @@ from unsupervised_flows.artifacts import as_markdown
 from unsupervised_flows.server import embedded_server, flush
 from unsupervised_flows.summary import RunSummary
 
+pytestmark = pytest.mark.slow
+
 TASKS = [
     *("plan", "read", "match", "features", "reduce", "cluster", "sketch", "neighbors"),
     *("inspect", "names", "labels", "report", "commit"),

@@ -17,6 +17,8 @@ from unsupervised_flows import organise
 from unsupervised_flows.launch import run_as_flow
 from unsupervised_flows.server import embedded_server
 
+pytestmark = pytest.mark.slow
+
 THEIRS = b"the database of another Prefect"
 IDS = [f"id{n}-BADGER" for n in range(30)]
 # Each is in one text only, so that it cannot become part of a cluster's name.

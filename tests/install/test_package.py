@@ -4,8 +4,12 @@ import sysconfig
 import tarfile
 import zipfile
 
+import pytest
+
 from tests.install.environment import Environment, copy_kernels
 from tests.samples import blobs, write_vectors
+
+pytestmark = pytest.mark.slow
 
 INSTALLED_AS = {"unsupervised_core": "unsupervised_core", "flows": "unsupervised_flows"}
 

@@ -9,6 +9,8 @@ from sklearn.utils import shuffle
 from tests.samples import blobs
 from unsupervised_core.projection.tasks import lay_out
 
+pytestmark = pytest.mark.slow
+
 
 def mapped(vectors, old=None, dims=2, metric="euclidean"):
     known = np.full((len(vectors), dims), np.nan, np.float32)

@@ -10,6 +10,8 @@ from tests import labelled
 from tests.labelled import CLASSES, GIVEN, give
 from tests.samples import by_id
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def store(once, scheduler, tmp_path):

@@ -10,6 +10,8 @@ import unsupervised_core as uc
 from tests import needs
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_pictures, write_vectors
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = [
     "<script>alert(1)</script>",
     "</script><img src=x onerror=alert(2)>",

@@ -7,6 +7,8 @@ from benchmarks import datasets
 from tests import needs
 from unsupervised_core.clustering.estimator import CompetitiveLearning, KMeans
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(3))
 def test_banking_intents_are_found_and_even_clusters_lose_little(banking_vectors, seed):

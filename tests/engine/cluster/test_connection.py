@@ -15,6 +15,8 @@ from tests.samples import blobs, write_vectors
 from unsupervised_core.engine.cluster import connection as workers
 from unsupervised_core.errors import WorkerError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def job(tmp_path):

@@ -19,6 +19,8 @@ from unsupervised_core.engine.cluster import watchdog
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import WorkerError
 
+pytestmark = pytest.mark.slow
+
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
 LIMIT = 400 << 20

@@ -5,12 +5,15 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 from uuid import uuid4
 
+import pytest
 from prefect.client.schemas.objects import FlowRun
 
 import unsupervised_core as uc
 from unsupervised_core.engine.cluster.child_process import ChildProcess
 from unsupervised_flows.scheduling import runner
 from unsupervised_flows.scheduling.job import ScheduledJob
+
+pytestmark = pytest.mark.slow
 
 # Stands in for a run: it makes progress twice, and then hangs.
 HANGS = """

@@ -11,6 +11,8 @@ import unsupervised_core as uc
 from tests.command import Command, unsupervised
 from unsupervised_flows.scheduling.service import read_login
 
+pytestmark = pytest.mark.slow
+
 JOB = 'inputs = "in.csv"\nout = "store"\n'
 
 

@@ -8,6 +8,8 @@ from benchmarks import datasets
 from tests import needs
 from unsupervised_core.neighbors.estimator import NeighborIndex
 
+pytestmark = pytest.mark.slow
+
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
