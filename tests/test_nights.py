@@ -229,7 +229,7 @@ def test_a_run_lists_nothing_that_a_prune_is_removing(nights_at, tmp_path):
         nights.run(50, before=fail, **settings)
     left = stores.bulk(files.root) - before
     assert {Path(path).name.partition("-")[0] for path in left} == {"content", "vectors", "codes"}
-    with leases.notice(files, "20240101T000000Z-abcdef", left):
+    with leases.prune_notice(files, "20240101T000000Z-abcdef", left):
         results = nights.run(**settings)
     assert left.isdisjoint(stores.listed(files.root, results.commit.run))
 
