@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from dataclasses import replace
 
 import unsupervised_core as uc
 from tests.campaign.checks import tables_of
@@ -48,7 +49,9 @@ def test_stages_return_plain_data_and_calling_each_twice_commits_the_same(tmp_pa
         uc.split(store)
         uc.predict(store)
         results = night(store, range(1, 48), call_stage)
-        found.append((results.commit.number, results.manifest.counts, tables_of(store)))
+        # A second call finds the vectors of the first, and counts them as reused.
+        counts = replace(results.manifest.counts, rows_embedded=0, rows_reused=0)
+        found.append((results.commit.number, counts, tables_of(store)))
 
     assert called == [*STAGES, *STAGES]
     assert found[0] == found[1]
