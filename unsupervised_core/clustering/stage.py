@@ -41,7 +41,8 @@ def cluster(context: Context, state: RunState) -> RunState:
     clusters = _clusters_table(plan, totals, ids, previews)
     overlaps = np.column_stack([ids[totals.overlaps[:, 0]], totals.overlaps[:, 1:]])
     sums = dict(zip(ids.tolist(), totals.new_distance_sums.tolist(), strict=True))
-    file = workspace.files.write_table(workspace.run_path("clusters/00000.parquet"), clusters)
+    # The stage `names` completes this table, and writes it into the run.
+    file = workspace.files.write_table(workspace.scratch_path("clusters.parquet"), clusters)
     changes = record_changes(workspace, last, overlaps, sums if previous else None)
     return replace(
         state.with_sections(_record(context, state, centroids, choice, totals, ids)),
