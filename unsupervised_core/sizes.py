@@ -49,6 +49,7 @@ class Sizes:
     # Each night adds a segment. Compacting a week's small ones copies at most two full segments.
     max_small_segments: int = 8
     row_group_bytes: int = 8 * _MIB  # is decoded at once, so it bounds the cost of fetching a row
+    vector_row_group_bytes: int = 256 << 10  # A search fetches its candidates' vectors one by one.
     footer_read_bytes: int = 64 << 10  # read first from a file's end; most footers fit
     lease_renewal_seconds: float = 30.0
     lease_expiry_seconds: float = 30 * 60  # twice the clock skew that S3 accepts
@@ -62,7 +63,7 @@ class Sizes:
     duplicate_single_task_rows: int = 10_000  # Up to here, scheduling costs more than the work.
 
     # --- The neighbour index ---
-    shard_bytes: int = 96 * _MIB  # of rows and their neighbour lists; a task peaks at four times it
+    shard_bytes: int = 192 * _MIB  # of rows and their neighbour lists; a task needs 2.5 times it
     min_shard_rows: int = 1024
     max_shard_rows: int = 1 << 18  # above, comparing a query with every centroid costs too much
     exact_search_rows: int = 6000  # Up to here, the search is exact.

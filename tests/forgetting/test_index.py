@@ -48,9 +48,9 @@ def test_lists_are_filled_up_in_every_run_and_the_next_night_updates_them(night,
     assert after.manifest.section(StoredIndex).updates == 2
     assert recall(after) > 0.95
 
-    shard = after.files.read_table(after.manifest.section(StoredIndex).shards[0].rows)[
-        "id"
-    ].to_pylist()
+    keys = after.files.read_table(after.manifest.section(StoredIndex).shards[0].rows)["key"]
+    items = after.table("items")
+    shard = items.filter(np.isin(items["key"], keys))["id"].to_pylist()
     uc.forget(store, shard)
 
     assert min(recall(uc.open(store, it)) for it in runs_of(store)) > 0.95

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from tests.brute_force import check_graph
 from unsupervised_core.engine.tasks import Executor
-from unsupervised_core.neighbors.graph import build_graph, update_graph
-from unsupervised_core.neighbors.index import IndexFolders, IndexSpec
+from unsupervised_core.neighbors.graph import GraphFolders, build_graph, update_graph
+from unsupervised_core.neighbors.index import IndexSpec
 from unsupervised_core.store.arrays import to_column
 from unsupervised_core.store.manifest import Segment
 
@@ -49,8 +49,7 @@ class ChangingItems:
         return self.graph
 
     def fresh(self):
-        features = [segment.features for segment in self.segments]
-        return build_graph(self.executor, self._spec(), self._folders(), features)
+        return build_graph(self.executor, self._spec(), self._folders(), self.segments)
 
     def table(self, graph=None):
         files = (graph or self.graph).tables
@@ -59,10 +58,12 @@ class ChangingItems:
     def check(self, rows=300):
         """Check the table and the shards against the items. Return the true recall of some rows."""
         table = self.table()
-        shards = [self.files.read_table(it.rows, ["key", "id"]) for it in self.graph.index.shards]
-        for names in (table, pa.concat_tables(shards).sort_by("key")):
-            assert names["key"].to_pylist() == self.keys.tolist()
-            assert names["id"].to_pylist() == self.ids.tolist()
+        assert table["key"].to_pylist() == self.keys.tolist()
+        assert table["id"].to_pylist() == self.ids.tolist()
+        index = self.graph.index
+        shards = [*index.shards, *(index.delta.shards if index.delta else ())]
+        indexed = np.concatenate([self.files.read_table(it.rows, ["key"])["key"] for it in shards])
+        assert np.isin(self.keys, indexed).all()
         keys, ids, distances = (
             table[name].combine_chunks().flatten().to_numpy(False).reshape(len(table), -1)
             for name in ("neighbor_keys", "neighbor_ids", "distances")
@@ -79,9 +80,7 @@ class ChangingItems:
     def _folders(self):
         self.count += 1
         folder = f"{self.name}night-{self.count}"
-        return IndexFolders(
-            self.files, f"{folder}/index", f"scratch/{folder}", lists=f"{folder}/table"
-        )
+        return GraphFolders(self.files, f"{folder}/index", f"{folder}/table", f"scratch/{folder}")
 
     def _store(self):
         groups = self.keys // (3 * self.segment_rows)

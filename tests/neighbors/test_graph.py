@@ -95,6 +95,13 @@ def test_the_record_lists_its_files_and_survives_json(files, index_rows):
     assert not files.exists("run/table")
 
 
+def test_the_index_is_a_quarter_of_the_vectors_and_leaves_no_scratch(files, index_rows):
+    X = mixture(7000, 128)
+    index = index_rows(X, neighbors=0).index
+    assert sum(shard.rows.size for shard in index.shards) < 0.28 * X.nbytes
+    assert not files.walk("run/scratch")
+
+
 def test_every_step_reports_its_end(index_rows):
     last = {}
     index_rows(mixture(7000, 16), progress=lambda step, *count: last.update({step: count}))

@@ -11,6 +11,7 @@ from tests.brute_force import distances_to, mixture
 from tests.neighbors.changing_items import ChangingItems
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.neighbors.search import search
+from unsupervised_core.neighbors.tables import ItemVectors
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import listed_files
@@ -32,9 +33,9 @@ def churn(nights, pool, rng, rows):
 
 
 def search_recall(nights, queries):
-    hits = search(nights.files, nights.graph.index, queries, 10)
+    hits = search(ItemVectors(nights.files, nights.segments), nights.graph.index, queries, 10)
     positions = np.searchsorted(nights.keys, hits.keys)
-    assert hits.ids == nights.ids[positions].tolist()
+    assert hits.ids.tolist() == nights.ids[positions].tolist()
     true = distances_to(nights.X, queries, nights.settings["metric"])
     found = np.take_along_axis(true, positions, axis=1)
     return (found <= np.sort(true, axis=1)[:, [9]] * (1 + 1e-6)).mean()
@@ -42,17 +43,17 @@ def search_recall(nights, queries):
 
 def test_recall_holds_through_thirty_nights_of_churn_and_drift(files):
     X, rng = mixture(11_000, 24), np.random.default_rng(0)
-    nights = ChangingItems(files, X[:7000], metric="cosine")
+    nights, updates = ChangingItems(files, X[:9000], metric="cosine"), 0
     heading = rng.normal(size=24).astype(np.float32)
-    for night, pool in enumerate(np.split(X[7000:10_000], 30)):
-        churn(nights, pool, rng, 30)
-        nights.add(pool[60:] / 3 + night * heading / 2)
-        graph = nights.run()
-        assert graph.recall >= 0.95
-    assert graph.index.updates >= 10
-    true = nights.check(rows=2000)
-    assert true >= 0.95
-    assert graph.recall == pytest.approx(true, abs=0.012)
+    for night, pool in enumerate(np.split(X[9000:10_200], 30)):
+        churn(nights, pool, rng, 5)
+        nights.add(pool[10:25])
+        nights.add(pool[25:] / 3 + night * heading / 2)
+        graph, true = nights.run(), nights.check(rows=1000)
+        assert min(graph.recall, true) >= 0.95
+        assert graph.recall == pytest.approx(true, abs=0.012)
+        updates += graph.index.updates > 0
+    assert 24 <= updates < 30
     assert search_recall(nights, X[-400:]) >= 0.95
     assert search_recall(nights, nights.X[-12:] + np.float32(0.1)) >= 0.95
 
@@ -92,7 +93,7 @@ def test_an_exact_update_gives_the_table_of_a_fresh_build(files, metric):
     X = mixture(7100, 16)
     nights = ChangingItems(files, X[:7000], metric=metric, recall=1)
     churn(nights, X[7000:], np.random.default_rng(0), 50)
-    assert nights.run().index.updates == 1
+    nights.run()
     assert nights.table().equals(nights.table(nights.fresh()))
 
 
@@ -104,15 +105,49 @@ def test_small_data_is_built_anew_and_so_stays_exact(files):
     assert nights.run().recall == nights.check() == 1
 
 
-def test_a_lone_row_gains_new_neighbours_that_do_not_list_it(files):
-    X = mixture(7020, 16)
-    X[0] = X[1] + 40
+def test_new_items_get_lists_at_once_and_no_old_file_is_written_again(files):
+    X = mixture(7060, 16)
     nights = ChangingItems(files, X[:7000])
-    nights.add(X[1] + 15 + X[7000:] / 100)
+    built = nights.graph
+    for new in np.split(X[7000:], 3):
+        nights.add(new)
+        graph = nights.run()
+        assert graph.tables[:-1] == built.tables
+        assert graph.index.shards == built.index.shards
+    assert graph.tables[-1].rows == 60
+    listed = np.array(nights.table()["distances"].to_pylist())[-20:]
+    true = np.sort(distances_to(X, X[-20:]), axis=1)[:, [10]]
+    assert (listed <= true * (1 + 1e-6)).mean() >= 0.95
+
+
+def test_old_lists_take_in_new_items_before_their_recall_falls_below_the_target(files):
+    """A few items in the middle of structureless data are near neighbours of nearly all others."""
+    rng = np.random.default_rng(0)
+    nights = ChangingItems(files, rng.normal(size=(7000, 32)).astype(np.float32))
+    nights.add(rng.normal(size=(5, 32)).astype(np.float32) / 10)
+    assert nights.run().index.updates == 0
+    assert nights.check() >= 0.95
+
+
+def test_copies_stay_each_others_neighbours_when_the_first_of_them_leave(files):
+    X = mixture(20_000, 16)
+    X[100:160] = X[100]
+    nights = ChangingItems(files, X)
+    nights.delete(np.arange(100, 120))
     assert nights.run().index.updates == 1
-    lists = nights.table()["neighbor_keys"].to_pylist()
-    assert set(lists[0]) <= set(nights.keys[7000:])
-    assert not any(nights.keys[0] in listed for listed in lists[7000:])
+    assert not np.any(nights.table()["distances"][100:140].to_pylist())
+
+
+def test_an_edited_item_is_found_where_it_now_lies_and_only_once(files):
+    X = mixture(7000, 16)
+    nights = ChangingItems(files, X.copy())
+    nights.edit([7, 8], [X[7] + 1e-3, X[8] + 100])
+    assert nights.run().index.updates == 1
+    items = ItemVectors(files, nights.segments)
+    keys = search(items, nights.graph.index, np.array([X[7], X[8] + 100, X[8]]), 10).keys
+    assert keys[:2, 0].tolist() == nights.keys[[7, 8]].tolist()
+    assert len(set(keys[0])) == 10
+    assert nights.keys[8] not in keys[2]
 
 
 def test_files_far_from_any_change_are_listed_again(files):
@@ -127,18 +162,16 @@ def test_files_far_from_any_change_are_listed_again(files):
     far = [max(files.read_table(file)["key"].to_pylist()) < 12_005 for file in before.tables]
     assert any(far)
     for at in np.flatnonzero(far):
-        assert after.tables[at] == before.tables[at]
-        assert after.index.shards[at] == before.index.shards[at]
+        assert before.tables[at] in after.tables
+    assert after.index.shards == before.index.shards
     assert nights.check() >= 0.95
 
 
-def test_a_rename_changes_nothing_but_the_id(files):
+def test_a_renamed_item_has_its_new_id_wherever_it_is_listed(files):
     nights = ChangingItems(files, mixture(7000, 16))
-    before = nights.table().drop_columns(["id", "neighbor_ids"])
     nights.rename(np.arange(0, 7000, 500))
-    nights.run()
-    nights.check()
-    assert nights.table().drop_columns(["id", "neighbor_ids"]).equals(before)
+    assert nights.run().index.updates == 1
+    assert nights.check() >= 0.95
 
 
 def test_other_segments_of_the_same_items_change_nothing(files):
@@ -150,16 +183,16 @@ def test_other_segments_of_the_same_items_change_nothing(files):
 def test_an_index_without_lists_is_updated_for_search(files):
     X = mixture(7400, 24)
     nights = ChangingItems(files, X[:7000], neighbors=0)
-    churn(nights, X[7000:], np.random.default_rng(0), 200)
+    churn(nights, X[7000:], np.random.default_rng(0), 50)
     graph = nights.run()
-    assert (graph.index.updates, graph.index.rows, graph.tables) == (1, 7000, ())
+    assert (graph.index.updates, graph.tables) == (1, ())
     assert search_recall(nights, X[7000:]) >= 0.95
 
 
 def test_a_recall_that_falls_short_is_noticed_and_mended(files):
     X = mixture(7010, 24)
-    nights = ChangingItems(files, X[:7000], recall=0.6)
-    assert nights.check() < 0.9
+    nights = ChangingItems(files, X[:7000], recall=0.2)
+    assert nights.check() < 0.95
     nights.settings["recall"] = 0.95
     nights.graph = replace(nights.graph, index=replace(nights.graph.index, recall=0.95))
     nights.add(X[7000:])
@@ -193,7 +226,7 @@ def test_workers_buckets_and_shuffle_rounds_change_nothing(files, scheduler, set
     X = mixture(7100, 24)
     nights = ChangingItems(files, X[:7000])
     graph, segments = nights.graph, nights.segments
-    churn(nights, X[7000:], np.random.default_rng(0), 50)
+    churn(nights, X[7000:], np.random.default_rng(0), 10)
     expected = nights.table(nights.run())
 
     nights.graph, nights.segments = graph, segments

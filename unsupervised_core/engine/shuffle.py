@@ -156,7 +156,7 @@ class FileStore(Protocol):
     ) -> StoredFile:
         """Write a Parquet file with one row group for each table."""
 
-    def read_row_group(self, file: StoredFile, number: int) -> pa.Table:
+    def read_row_group(self, file: StoredFile, number: int, without: Sequence[str]) -> pa.Table:
         """Read one of those tables back."""
 
 
@@ -215,12 +215,12 @@ class FileShuffle:
         routed = _route(first, _first_stride(partitions, self.fan_out), self.fan_out, split_again)
         return [ShuffledRows(tuple(routed[partition])) for partition in range(partitions)]
 
-    def read(self, partition: ShuffledRows | None) -> pa.Table | None:
-        """The rows of a partition, or None if it has none."""
+    def read(self, partition: ShuffledRows | None, without: Sequence[str] = ()) -> pa.Table | None:
+        """The rows of a partition, less some columns, or None if it has none."""
         if partition is None or not partition.blocks:
             return None
         return pa.concat_tables(
-            self.files.read_row_group(block.file, block.number) for block in partition.blocks
+            self.files.read_row_group(it.file, it.number, without) for it in partition.blocks
         )
 
     def _split_again(self, batch: ShuffledRows, stride: int) -> ShuffleFile:

@@ -173,14 +173,15 @@ class _RunRewriter:
             eraser.without_items(page.duplicates, groups.edit_duplicates)
             eraser.without_items(page.points, edit_points)
 
-        graph = self._index.erase(run, [eraser.without_items(it.features) for it in run.segments])
+        segments = tuple(compress(run.segments, kept))
+        graph = self._index.erase(run, map_files(segments, eraser.without_items))
         tables = {name: tuple(compress(run.tables[name], kept)) for name in ("items", "features")}
         tables |= {"neighbors": graph.tables} if graph.tables else {}
         cluster_file = eraser.rewritten[run.tables["clusters"][0].path]
         inertia = pc.sum(eraser.after.read_table(cluster_file, ["inertia"])["inertia"]).as_py()
         return replace(
             run,
-            segments=tuple(compress(run.segments, kept)),
+            segments=segments,
             tables={**run.tables, **tables},
             counts=replace(run.counts, clusters=cluster_file.rows, inertia=inertia),
         ).with_sections(

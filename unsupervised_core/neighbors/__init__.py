@@ -2,34 +2,35 @@
 
 The index is an inverted file (IVF; Jégou, Douze and Schmid, 2011) with two levels. *Coarse
 centroids* divide the vectors among *shards*, each small enough for one task to load. A shard is
-divided into *cells* of about 200 rows around a centroid, which are the inverted lists. A query
-*probes* only the cells and shards near it. How far it probes is set by one number, the *probe
-radius*, which is calibrated on a sample so that the search reaches a target recall. Only the choice
-of neighbours is approximate: every reported distance is measured in float32. With each vector the
-index keeps a *payload*, the columns that say which item it is, and a search returns those.
+divided into *cells* of about 256 rows around a centroid, which are the inverted lists. A query
+*probes* only the cells and shards near it, in 8-bit arithmetic. How many it probes is calibrated on
+a sample, so that the search reaches a target recall. Only the choice of neighbours is approximate:
+every reported distance is measured on the float32 vectors.
 
 How an item gets its neighbours, in a first run (`stage` calls `graph.build_graph`):
 
-1. `tasks.build` trains the coarse centroids on a sample, shuffles the item's vector to the shard
-   that owns it, and sorts it into a cell there.
-2. `tasks.calibration` finds the true neighbours of a sample, and from those the probe radius.
-3. `tasks.search` searches the item's own shard, then the other shards within its range, and merges
-   what they found. Within a shard, `kernels.ivf` does the work.
-4. `tables` writes the lists, one file for each shard.
+1. `tasks.shards` trains the coarse centroids on a sample, and shuffles the item's vector to the
+   shard that owns it.
+2. `kernels.ivf` puts it in a cell there, and compares it with the rows of its few nearest cells.
+   `kernels.nn_descent` then compares it with its neighbours' neighbours.
+3. If it lies near the border of its shard, `tasks.join` sends it to the shards beyond, and merges
+   what they find into its list.
+4. `graph` writes the lists, one file for each shard, and the shards' 8-bit codes.
 
-Later runs insert and delete rows, and repair the lists that this affects (`graph.update_graph`).
+On a later night, `graph.update_graph` gives a new item its list through `search`, which looks in
+those stored codes. Older lists take it in at the next build.
 
 Time grows with the rows, times the cells and shards that a query must probe. Those grow slowly on
 clustered data, and approach all of them on structureless data in many dimensions.
 
-Other folders use only these modules, so `graph`, `tables`, `tasks` and `kernels` can change freely:
+Other folders use only these modules:
 
 | Module | Use |
 |---|---|
 | `stage` | Build or update a run's index and lists. |
-| `search`, `item_search` | Search a stored index: for keys and distances, or for described items. |
+| `search`, `item_search` | Search a stored index: for keys and distances, or for items. |
 | `erase` | Take items out of a stored index. |
-| `index` | Build an index of any rows, and search it in bulk. |
+| `index` | Index any rows, and search them in bulk. |
 | `estimator` | `NeighborIndex`, the scikit-learn estimator. |
 | `records` | What a manifest records of the index. |
 """

@@ -12,7 +12,7 @@ from unsupervised_core.engine.arrays import thread_count
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.engine.validation import checked_rows, seed_of
 from unsupervised_core.errors import InputError
-from unsupervised_core.neighbors.index import IVFIndex, executor_for
+from unsupervised_core.neighbors.index import ShardedIndex, executor_for
 from unsupervised_core.numerics.threads import threads
 from unsupervised_core.types import Floats, Integers, Metric
 
@@ -20,15 +20,17 @@ from unsupervised_core.types import Floats, Integers, Metric
 class NeighborIndex(BaseEstimator):
     """Approximate nearest neighbours among the rows of a NumPy or Dask array.
 
-    It is a sharded IVF index that calibrates itself: it probes as far as a sample of the rows shows
-    to be necessary for `recall`. Only the choice of neighbours is approximate. Distances are
-    float32 sums of the differences themselves, so they hold for near copies and at large offsets.
+    It is a sharded IVF index, whose graph is refined by NN-descent. It calibrates itself: it works
+    as hard as a sample of the queries shows to be necessary for `recall`. Only the choice of
+    neighbours is approximate. Distances are float32 sums of the differences themselves, so they
+    hold for near copies and at large offsets.
 
     Whatever `recall` says, the search is exact:
 
     - for up to 6,000 rows, or 8 times `n_neighbors`;
-    - in up to 8 dimensions, where it uses SciPy's k-d tree;
-    - where the rows fit one shard and the probes would cover over 40% of its cells;
+    - in up to 8 dimensions;
+    - where the rows fit one shard, and either there are at most 1,024 queries or the probes would
+      cover over 30% of its cells;
     - where the sample is too small to show that the target is met, as for 0.999.
 
     Threads, workers and the array's chunks change no result. A NumPy array has larger shards than a
@@ -48,12 +50,12 @@ class NeighborIndex(BaseEstimator):
         random_state: Seeds the samples and the cells: a number, a `RandomState` or `None`.
 
     Attributes:
-        recall_ (float): The recall for `n_neighbors`, measured on a sample against an exact search.
         n_samples_fit_ (int): The number of indexed rows.
     """
 
-    _index: IVFIndex
+    _index: ShardedIndex
     _executor: Executor
+    _recalls: dict[int, float]  # of the graphs computed so far, by their number of neighbours
     n_samples_fit_: int
 
     def __init__(
@@ -79,10 +81,20 @@ class NeighborIndex(BaseEstimator):
         X = checked_rows(self, X, reset=True, metric=self.metric)
         seed, self._executor = seed_of(self.random_state), executor_for(X)
         with threads(thread_count()):
-            self._index = IVFIndex.of_array(X, self.metric, k, self.recall, seed)
-        self.n_samples_fit_ = len(X)
-        self.recall_ = self._index.calibration(self._executor, self._index.spec.k).recall
+            self._index = ShardedIndex.of_array(X, self.metric, k, self.recall, seed)
+        self.n_samples_fit_, self._recalls = len(X), {}
         return self
+
+    @property
+    def recall_(self) -> float:
+        """The recall of `kneighbors()`, measured on a sample against an exact search.
+
+        It comes with that graph, which is computed now if it has not been yet.
+        """
+        check_is_fitted(self)
+        if (k := self._index.spec.neighbors) not in self._recalls:
+            self.kneighbors(n_neighbors=k)
+        return self._recalls[k]
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -98,7 +110,7 @@ class NeighborIndex(BaseEstimator):
         k = _checked_count(self.n_neighbors if n_neighbors is None else n_neighbors)
         with threads(thread_count()):
             if X is None:
-                distances, positions = self._index.knn_graph(self._executor, k)
+                distances, positions, self._recalls[k] = self._index.knn_graph(self._executor, k)
             else:
                 X = checked_rows(self, X, reset=False, metric=self._index.spec.metric)
                 found, distances = self._index.search(

@@ -1,83 +1,159 @@
-"""Build a run's stored index and k-NN graph, or update the last run's where that is better."""
+"""Build a run's stored index and k-NN graph, or update the last run's.
+
+A build aims above the job's recall. An update uses up that margin: it gives the new items their
+lists, and searches again for any item that listed a deleted one, but it does not enter the new
+items in older lists. The new items go into a second, small index, the *delta*. The build keeps a
+sample of items with their true neighbours, and each update compares only the new items with that
+sample. So it measures the lists' recall at a cost that follows the change, and everything is built
+again once that recall would fall to the job's.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 
-from unsupervised_core.engine.tasks import Executor
-from unsupervised_core.neighbors.index import IVFIndex
-from unsupervised_core.neighbors.records import StoredGraph, StoredIndex
-from unsupervised_core.neighbors.tables import IndexFolders, write_lists, write_quantizer
-from unsupervised_core.neighbors.tasks.build import IndexSpec, read_features
-from unsupervised_core.neighbors.tasks.calibration import is_small
-from unsupervised_core.neighbors.tasks.diff import IndexDiff, diff_segments
-from unsupervised_core.neighbors.tasks.update import apply_diff
-from unsupervised_core.sizes import SIZES
-from unsupervised_core.store.manifest import Segment
-from unsupervised_core.types import StoredFile
+import numpy as np
+import pyarrow as pa
 
-# What an update spends, in units of what a build spends on a row: on an inserted row, and on every
-# row whatever changed. Each list that has lost a neighbour costs about one.
-_INSERTION_COST, _FIXED_COST = 5, 0.25
-_MAX_EDIT_BYTES = 128 << 20  # of deleted keys and new ids, which every task of an update holds
-_MAX_RESIZE = 2  # The coarse centroids and shards suit an index within this factor of its size.
+from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
+from unsupervised_core.neighbors.index import IndexSpec, ScratchFolder, ShardedIndex
+from unsupervised_core.neighbors.kernels.ivf import IVF
+from unsupervised_core.neighbors.kernels.recall import least_setting, lower_bound, recall_of
+from unsupervised_core.neighbors.kernels.residuals import encode_cells
+from unsupervised_core.neighbors.records import StoredGraph, StoredIndex, StoredShard
+from unsupervised_core.neighbors.search import batch_size, neighbors_of_items
+from unsupervised_core.neighbors.tables import (
+    IndexRows,
+    ItemVectors,
+    NeighborLists,
+    RecallSample,
+    ShardRows,
+    lists_naming,
+    lists_table,
+    read_quantizer,
+    write_quantizer,
+    write_shard,
+)
+from unsupervised_core.neighbors.tasks.diff import changed_keys
+from unsupervised_core.neighbors.tasks.shards import ReadPart, ShardVectors
+from unsupervised_core.numerics.pairwise import PairwiseDistances
+from unsupervised_core.numerics.threads import spans
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.store.arrays import to_matrix
+from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Segment
+from unsupervised_core.types import Floats, Integers, StoredFile
+
+_BUILD_MISSES = (
+    0.5  # the share of the allowed misses that a build may use. The rest is for updates.
+)
+# An update's search for one item costs about as much as 20 rows of a build. The same share of the
+# items bounds all changes since the build, and so the delta and the deleted rows in the index.
+_MAX_CHANGE_SHARE = 0.05
+_MAX_CHANGES = 16 << 20  # The client holds their keys.
+
+
+@dataclass(frozen=True)
+class GraphFolders:
+    """Where one build or update writes. The folders hold nothing else."""
+
+    files: Files
+    index: str
+    lists: str
+    scratch: str
 
 
 def build_graph(
-    executor: Executor, spec: IndexSpec, folders: IndexFolders, features: Sequence[StoredFile]
+    executor: Executor, spec: IndexSpec, folders: GraphFolders, segments: Sequence[Segment]
 ) -> StoredGraph:
-    """Index the features (`key`, `id`, `vector`), and list every item's neighbours."""
-    parts, read = _group_files(features, spec.dims), partial(read_features, folders.files)
-    index = IVFIndex.build(executor, spec, parts, read, folders)
-    calibration, lists = index.calibration(executor, spec.k), []
-    if spec.neighbors:
-        lists = executor.compute(index.search_own_rows(executor, partial(write_lists, folders)))
-    shards = tuple(shard.stored for shard in executor.compute(index.shards))
-    stored = StoredIndex(
-        dims=spec.dims,
-        metric=spec.metric,
-        neighbors=spec.k,
-        recall=spec.recall,
-        reach=None if calibration.query_radius == inf else calibration.query_radius,
-        districts=write_quantizer(folders, index.space, index.quantizer),
-        shards=shards,
-        radii=tuple(it.max_distance for it in lists),
-        largest=max(shard.rows.rows for shard in shards),
-    )
-    return StoredGraph(
-        stored, tuple(it.file for it in lists), calibration.recall if lists else None
-    )
+    """Index the segments' features, and list every item's neighbours."""
+    parts = _group_files([it.features for it in segments], spec.dims)
+    return _build(executor, spec, folders, parts, partial(_read_features, folders.files))
 
 
 def update_graph(
     executor: Executor,
     spec: IndexSpec,
-    folders: IndexFolders,
+    folders: GraphFolders,
     last: StoredGraph,
     before: Sequence[Segment],
     after: Sequence[Segment],
 ) -> StoredGraph:
     """Turn the graph of the segments `before` into that of `after`, under the same settings."""
-    diff = diff_segments(executor, folders.files, before, after)
-    if diff is None:
+    index, files = last.index, folders.files
+    allowed = min(int(_MAX_CHANGE_SHARE * spec.rows), _MAX_CHANGES)
+    if spec.recall == 1 or spec.is_small or spec.k != index.neighbors:
+        allowed = 0  # An exact graph has no margin.
+    changed = None
+    if index.sample:  # An index of format 1 has none.
+        changed = changed_keys(executor, files, before, after, max(0, allowed - index.changes))
+    if changed is None:
+        return build_graph(executor, spec, folders, after)
+    inserted, deleted = changed
+    if not (len(inserted) or len(deleted)):
         return last
-    if _is_worth_updating(last.index, diff, spec):
-        if graph := apply_diff(executor, spec, folders, last, diff):
-            return graph
-        for folder in (folders.shards, folders.lists, folders.scratch):
-            folders.files.remove(folder)
-    return build_graph(executor, spec, folders, [segment.features for segment in after])
+    if len(inserted) + spec.neighbors * len(deleted) > allowed:
+        return build_graph(executor, spec, folders, after)
 
-
-def _is_worth_updating(index: StoredIndex, diff: IndexDiff, spec: IndexSpec) -> bool:
-    cost = _INSERTION_COST * diff.inserted + spec.neighbors * diff.deleted
-    return (
-        not is_small(spec.rows, spec.k)
-        and spec.k == index.neighbors
-        and cost <= (1 - _FIXED_COST) * spec.rows
-        and 1 / _MAX_RESIZE <= spec.rows / (index.rows - index.growth) <= _MAX_RESIZE
-        and diff.edit_bytes <= _MAX_EDIT_BYTES
+    items, gone = ItemVectors(files, after), share(deleted)
+    lacking = executor.compute(
+        [call(_lacking, files, it, gone) for it in last.tables if len(deleted)]
     )
+    searched = np.union1d(inserted, np.concatenate([inserted[:0], *lacking]))
+    sample = _updated_sample(executor, items, index, inserted, np.union1d(searched, deleted))
+    recalls = recall_of(sample.listed, sample.true)
+    if spec.neighbors and (not len(recalls) or lower_bound(recalls) < spec.recall):
+        return build_graph(executor, spec, folders, after)
+
+    index = replace(
+        index,
+        sample=sample.write(files, folders.index),
+        delta=_updated_delta(executor, spec, folders, items, index.delta, inserted, deleted),
+        updates=index.updates + 1,
+        changes=index.changes + len(inserted) + len(deleted),
+    )
+    if not spec.neighbors:
+        return StoredGraph(index, (), None)
+    tables = _updated_lists(executor, folders, items, index, last.tables, searched, deleted)
+    return StoredGraph(index, tables, float(recalls.mean()))
+
+
+def _build(
+    executor: Executor,
+    spec: IndexSpec,
+    folders: GraphFolders,
+    parts: Sequence[object],
+    read: ReadPart,
+) -> StoredGraph:
+    files, aim = folders.files, replace(spec, recall=1 - _BUILD_MISSES * (1 - spec.recall))
+    index = ShardedIndex.build(executor, aim, parts, read, ScratchFolder(files, folders.scratch))
+    finish = partial(_write_lists, folders) if spec.neighbors else None
+    joined = index.self_join(executor, finish, spec.k, partial(_write_codes, folders))
+    tables = tuple(executor.compute(joined.results))
+    files.remove(folders.scratch)
+
+    assert joined.truth
+    true = joined.truth.distances[:, 1:]  # The first is the item itself.
+    sample = RecallSample(index.sample.keys, true, true if joined.listed is None else joined.listed)
+    # A search of the stored index may miss half of its share in other shards, and half in cells.
+    nprobe = least_setting(joined.truth.cell_ranks[:, 1:], aim.misses / 2) if aim.misses else inf
+    gaps = index.quantizer.shard_gaps(index.sample.vectors)
+    stored = StoredIndex(
+        dims=spec.dims,
+        metric=spec.metric,
+        neighbors=spec.k,
+        recall=spec.recall,
+        reach=None if nprobe == inf else joined.truth.reach(gaps, aim.misses / 2),
+        districts=write_quantizer(files, folders.index, index.space, index.quantizer),
+        shards=tuple(joined.visits),
+        nprobe=None if nprobe == inf else max(2, int(nprobe)),
+        sample=sample.write(files, folders.index),
+    )
+    recall = float(recall_of(sample.listed, true).mean()) if spec.k else 1.0
+    return StoredGraph(stored, tables, recall if spec.neighbors else None)
 
 
 def _group_files(features: Sequence[StoredFile], dims: int) -> list[list[StoredFile]]:
@@ -92,3 +168,143 @@ def _group_files(features: Sequence[StoredFile], dims: int) -> list[list[StoredF
         parts[-1].append(file)
         room -= size
     return parts
+
+
+def _read_features(files: Files, features: Sequence[StoredFile]) -> IndexRows:
+    table = pa.concat_tables(files.read_table(file, ["key", "id", "vector"]) for file in features)
+    return IndexRows(table.select(["key", "id"]), to_matrix(table["vector"]))
+
+
+def _write_codes(folders: GraphFolders, number: int, rows: ShardVectors, index: IVF) -> StoredShard:
+    labels = index.labels
+    order = np.argsort(labels, kind="stable")
+    starts = np.searchsorted(labels[order], np.arange(len(index.centroids) + 1))
+    codes = encode_cells(rows.vectors, order, index.centroids, starts)
+    stored = ShardRows(rows.payload["key"].to_numpy()[order], index.copies.ranks[order], codes)
+    paths = (
+        f"{folders.index}/shard-{number:05}.parquet",
+        f"{folders.index}/cells-{number:05}.safetensors",
+    )
+    return write_shard(folders.files, paths, stored, index.centroids, starts)
+
+
+def _write_lists(folders: GraphFolders, number: int, lists: NeighborLists) -> StoredFile:
+    return folders.files.write_table(
+        f"{folders.lists}/part-{number:05}.parquet", lists_table(lists)
+    )
+
+
+def _lacking(files: Files, file: StoredFile, deleted: Integers) -> Integers:
+    """The keys of the items that stay, but list a deleted one."""
+    table = files.read_table(file, ["key", "neighbor_keys"])
+    return np.setdiff1d(table["key"].to_numpy()[lists_naming(table, deleted)], deleted)
+
+
+def _updated_sample(
+    executor: Executor, items: ItemVectors, index: StoredIndex, inserted: Integers, void: Integers
+) -> RecallSample:
+    """Count the inserted items among the true neighbours. Drop the items whose list is `void`."""
+    assert index.sample
+    old = RecallSample.read(items.files, index.sample, index.neighbors)
+    stays = ~np.isin(old.keys, void)
+    keys, true = old.keys[stays], old.true[stays]
+    if len(inserted) and len(keys):
+        shared, batches = share(items), spans(len(inserted), batch_size(index.dims, 1))
+        sampled = call(ItemVectors.read, shared, keys, index.dims)
+        tasks = [call(_nearest_distances, shared, index, sampled, inserted[it]) for it in batches]
+        [true] = executor.compute([tree_reduce(_smallest, [share(true), *tasks])])
+    return RecallSample(keys, true, old.listed[stays])
+
+
+def _nearest_distances(
+    items: ItemVectors, index: StoredIndex, sampled: IndexRows, keys: Integers
+) -> Floats:
+    space, _ = read_quantizer(items.files, index)
+    targets = PairwiseDistances(space.transform(items.read(keys, index.dims).vectors))
+    squares = targets.squares(space.transform(sampled.vectors))
+    if len(keys) > index.neighbors:
+        squares = np.partition(squares, index.neighbors, axis=1)[:, : index.neighbors]
+    none = np.full((len(squares), index.neighbors), np.inf, np.float32)
+    return _smallest(none, np.sqrt(np.maximum(squares, 0)).astype(np.float32))
+
+
+def _smallest(*distances: Floats) -> Floats:
+    return np.sort(np.hstack(distances), axis=1)[:, : distances[0].shape[1]]
+
+
+def _updated_delta(
+    executor: Executor,
+    spec: IndexSpec,
+    folders: GraphFolders,
+    items: ItemVectors,
+    delta: StoredIndex | None,
+    inserted: Integers,
+    deleted: Integers,
+) -> StoredIndex | None:
+    """Index all the items that have come since the build."""
+    if not len(inserted):
+        return delta
+    held = [
+        items.files.read_table(it.rows, ["key"])["key"] for it in (delta.shards if delta else ())
+    ]
+    keys = np.setdiff1d(np.concatenate([inserted[:0], *held]), deleted)
+    keys = np.union1d(keys, inserted)
+    parts = [keys[it] for it in spans(len(keys), 1 + SIZES.index_task_bytes // (4 * spec.dims))]
+    spec, quiet = replace(spec, rows=len(keys), neighbors=0), Executor(scheduler=executor.scheduler)
+    folders = replace(folders, index=f"{folders.index}/delta")
+    built = _build(quiet, spec, folders, parts, partial(items.read, dims=spec.dims)).index
+    assert built.sample
+    items.files.remove(built.sample.path)
+    return replace(built, sample=None)
+
+
+def _updated_lists(
+    executor: Executor,
+    folders: GraphFolders,
+    items: ItemVectors,
+    index: StoredIndex,
+    tables: Sequence[StoredFile],
+    searched: Integers,
+    deleted: Integers,
+) -> tuple[StoredFile, ...]:
+    """Take the old lists of these items out of their files, and write new ones for `searched`."""
+    paths = (f"{folders.lists}/part-{number:05}.parquet" for number in range(1 << 30))
+    kept = list(tables)
+    if len(deleted):
+        void = share(np.union1d(searched, deleted))
+        kept = executor.compute([call(_without, items.files, it, void, next(paths)) for it in kept])
+        kept = [file for file in kept if file.rows]
+    size = batch_size(index.dims, index.neighbors)
+    # Last night's small file is written again with the first batch, or they would pile up.
+    small = (
+        kept.pop()
+        if len(searched) and index.updates > 1 and kept and kept[-1].rows < size
+        else None
+    )
+    shared = share(items), share(index)
+    tasks = [
+        call(_search_items, *shared, searched[it], None if it.start else small, next(paths))
+        for it in spans(len(searched), size)
+    ]
+    return *kept, *executor.compute(tasks, "Finding neighbours", unit="batches")
+
+
+def _without(files: Files, file: StoredFile, keys: Integers, path: str) -> StoredFile:
+    stays = ~np.isin(files.read_table(file, ["key"])["key"].to_numpy(), keys)
+    if stays.all():
+        return file
+    return (
+        files.write_table(path, files.read_table(file).filter(stays))
+        if stays.any()
+        else StoredFile(path, 0, 0)
+    )
+
+
+def _search_items(
+    items: ItemVectors, index: StoredIndex, keys: Integers, earlier: StoredFile | None, path: str
+) -> StoredFile:
+    rows = items.read(keys, index.dims)
+    table = lists_table(neighbors_of_items(items, index, rows, index.neighbors))
+    if earlier:
+        table = pa.concat_tables([items.files.read_table(earlier).cast(table.schema), table])
+    return items.files.write_table(path, table)

@@ -1,13 +1,13 @@
-"""Build an index of any rows, and search it in bulk.
+"""Index any rows, and search them in bulk.
 
-The pipeline's index, the index of labelled items and `NeighborIndex` are all an `IVFIndex`. Its
-shards lie in a store's files or in memory, and the same tasks build and search either kind.
+The pipeline's graph, the index of labelled items and `NeighborIndex` all use a `ShardedIndex`. Its
+shards lie in scratch files or in memory, and the same tasks search either kind.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
 from typing import Any
@@ -16,49 +16,49 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.engine.arrays import thread_count
-from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows
-from unsupervised_core.engine.tasks import Executor, call
-from unsupervised_core.neighbors.kernels.calibration import RecallCalibration
+from unsupervised_core.engine.shuffle import FileShuffle
+from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.neighbors.kernels.coarse_quantizer import CoarseQuantizer, IndexSpace
-from unsupervised_core.neighbors.kernels.probe_radius import SAFETY_FACTOR, SearchPlan
-from unsupervised_core.neighbors.tables import (
-    IndexFolders,
-    NeighborLists,
-    VectorFile,
-    write_vectors,
-)
-from unsupervised_core.neighbors.tasks.build import (
-    IndexRows,
+from unsupervised_core.neighbors.kernels.recall import recall_of
+from unsupervised_core.neighbors.tables import IndexRows, NeighborLists
+from unsupervised_core.neighbors.tasks.join import Finish, Join, Joined, Visit, knn_join
+from unsupervised_core.neighbors.tasks.shards import (
+    SAMPLE_ROWS,
+    FileShard,
     IndexSpec,
+    MemoryShard,
+    QuerySample,
     ReadPart,
-    build_shards,
+    ScratchFolder,
+    Shard,
+    ShardVectors,
+    fit_quantizer,
     shuffle_in,
     shuffle_to_shards,
+    with_owners,
 )
-from unsupervised_core.neighbors.tasks.calibration import calibrate
-from unsupervised_core.neighbors.tasks.search import Finish, keep_lists, search_array, search_shards
-from unsupervised_core.numerics.threads import threads
-from unsupervised_core.sizes import SIZES
-from unsupervised_core.store.files import Files
-from unsupervised_core.types import Floats, Integers, Metric, StoredFile
+from unsupervised_core.numerics.hash_sampling import hash_uniform
+from unsupervised_core.numerics.threads import spans, threads
+from unsupervised_core.types import Floats, Integers, Metric
 
-__all__ = ["IVFIndex", "IndexFolders", "IndexRows", "IndexSpec", "NeighborLists", "knn_graph"]
+__all__ = ["IndexRows", "IndexSpec", "NeighborLists", "ScratchFolder", "ShardedIndex", "knn_graph"]
 
-# A NumPy array is in memory already, and threads share one shard's work without any requests
-# between shards. So its shards are this many times larger.
-_NUMPY_SHARD_FACTOR = 4
+# A NumPy array is in memory already, and threads share one shard's work. Its shards are limited
+# only because each row is compared with all the centroids of its shard.
+_NUMPY_SHARD_ROWS = 1 << 20
+_QUERY_BYTES = 256 << 20  # of an array of queries and their lists, which are searched for at once
 
 
 @dataclass(frozen=True)
-class IVFIndex:
-    """The client's handle of a built index. The shards stay in their files or on their workers."""
+class ShardedIndex:
+    """The client's handle of an index. The shards stay in their files or on their workers."""
 
     spec: IndexSpec
-    folders: IndexFolders | None  # None for shards in memory
+    scratch: ScratchFolder | None  # None for shards in memory
     space: IndexSpace
     quantizer: CoarseQuantizer
+    sample: QuerySample  # of its rows
     shards: Sequence[Any]
-    _calibrations: dict[int, RecallCalibration] = field(default_factory=dict)  # by k
 
     @classmethod
     def build(
@@ -67,22 +67,31 @@ class IVFIndex:
         spec: IndexSpec,
         parts: Sequence[Any],
         read: ReadPart,
-        folders: IndexFolders | None = None,
-    ) -> IVFIndex:
-        """Index the rows that `read` gives for each part, and calibrate it for `spec.k`."""
-        index = cls(spec, folders, *build_shards(executor, spec, parts, read, folders))
-        index.calibration(executor, spec.k)
-        return index
+        scratch: ScratchFolder | None = None,
+    ) -> ShardedIndex:
+        """Divide the rows that `read` gives for each part among shards."""
+        space, quantizer, sample = fit_quantizer(executor, spec, parts, read)
+        shuffle = shuffle_in(scratch, "rows")
+        by_shard = enumerate(shuffle_to_shards(executor, shuffle, parts, read, space, quantizer))
+        shards: list[Any]
+        if scratch and isinstance(shuffle, FileShuffle):
+            shards = [
+                FileShard(shuffle, rows, scratch.below(f"shard-{at}"), spec.seed)
+                for at, rows in by_shard
+            ]
+        else:
+            shards = executor.persist([call(_in_memory, rows, spec.seed) for _, rows in by_shard])
+        return cls(spec, scratch, space, quantizer, sample, shards)
 
     @classmethod
-    def of_array(cls, X: Any, metric: Metric, k: int, recall: float, seed: int) -> IVFIndex:
+    def of_array(cls, X: Any, metric: Metric, k: int, recall: float, seed: int) -> ShardedIndex:
         """Index a NumPy array, or a Dask array with known chunks of whole rows, in memory.
 
         A row's key is its position in the array.
         """
         spec = IndexSpec(len(X), X.shape[1], metric, k, recall, seed)
         if isinstance(X, np.ndarray):
-            spec = replace(spec, shard_bytes=_NUMPY_SHARD_FACTOR * SIZES.shard_bytes)
+            spec = replace(spec, min_shard_rows=_NUMPY_SHARD_ROWS)
             blocks, starts = [X], [0]
         else:
             blocks, starts = X.to_delayed().ravel(), np.cumsum([0, *X.chunks[0][:-1]]).tolist()
@@ -93,42 +102,53 @@ class IVFIndex:
     def shard_count(self) -> int:
         return len(self.shards)
 
-    def calibration(self, executor: Executor, k: int) -> RecallCalibration:
-        """The probe radii for k neighbours, measured on first use."""
-        if k not in self._calibrations:
-            self._calibrations[k] = calibrate(executor, self.spec, self.quantizer, self.shards, k)
-        return self._calibrations[k]
+    def self_join(
+        self, executor: Executor, finish: Finish | None, k: int, visit: Visit | None = None
+    ) -> Joined:
+        """Find each row's k nearest other rows. See `knn_join`."""
+        misses = replace(self.spec, neighbors=k).misses
+        sample = self.sample if visit or self.shard_count > 1 else None
+        scratch = self.scratch.below("graph") if self.scratch else None
+        join = Join(self.space, self.quantizer, k, misses, sample, scratch)
+        return knn_join(executor, join, self.shards, None, finish, visit)
 
-    def gathered(self, executor: Executor) -> IVFIndex:
-        """The same index without any Dask future, so that a task can be given it to search."""
-        return replace(self, shards=executor.compute(self.shards))
-
-    def search_own_rows(
-        self, executor: Executor, finish: Finish, k: int | None = None
-    ) -> list[Any]:
-        """Find each row's nearest other rows. Return handles of what `finish` makes of them.
-
-        `finish(number, lists)` runs on the workers, once for each shard.
-        """
-        k = self.spec.k if k is None else k
-        plan = SearchPlan(self.space, self.quantizer, k, self.calibration(executor, k).row_radius)
-        shuffle = shuffle_in(self.folders, "own")
-        return search_shards(executor, shuffle, self.shards, None, plan, finish)
-
-    def knn_graph(self, executor: Executor, k: int) -> tuple[Floats, Integers]:
-        """For the index of an array, the (n, min(k, n - 1)) distances and positions."""
+    def knn_graph(self, executor: Executor, k: int) -> tuple[Floats, Integers, float]:
+        """For the index of an array: (n, min(k, n - 1)) distances and positions, and the recall."""
         shape = self.spec.rows, min(k, self.spec.rows - 1)
         distances, positions = np.empty(shape, np.float32), np.empty(shape, np.int64)
-        for lists in executor.compute(self.search_own_rows(executor, keep_lists, shape[1])):
+        if not shape[1]:
+            return distances, positions, 1.0
+        joined = self.self_join(executor, _keep_lists, shape[1])
+        for lists in executor.compute(joined.results):
             rows = lists.queries["key"].to_numpy()
             distances[rows] = lists.distances
             positions[rows] = lists.neighbors["key"].to_numpy().reshape(lists.distances.shape)
-        return distances, positions
+        if joined.truth is None or joined.listed is None:
+            return distances, positions, joined.recall
+        return distances, positions, float(recall_of(joined.listed, joined.truth.distances).mean())
 
     def search(self, executor: Executor, queries: Any, k: int) -> tuple[pa.Table, Floats]:
         """The (q * k) payloads and (q, k) distances of the rows nearest to an array's rows."""
-        plan = self._query_plan(executor, k)
-        return search_array(executor, self.shards, plan, queries, self.spec.recall)
+        neighbors, distances = [], []
+        for part in spans(len(queries), 1 + _QUERY_BYTES // (4 * self.spec.dims + 24 * k)):
+            table = with_owners(_numbered(np.asarray(queries[part]), 0), self.space, self.quantizer)
+            groups: list[Any] = [None] * self.shard_count
+            for shard in table["to"].unique().to_pylist():
+                owned = table.filter(table["to"].to_numpy() == shard)
+                groups[shard] = _in_memory(owned, self.spec.seed)
+            sample = _join_samples(*(_draw(it, len(table)) for it in groups if it))
+            join = Join(
+                self.space, self.quantizer, k, self.spec.misses, self._if_sharded(sample), None
+            )
+            shared = [it and share(it) for it in groups]
+            found = executor.compute(
+                knn_join(executor, join, self.shards, shared, _keep_lists).results
+            )
+            back = np.argsort(np.concatenate([it.queries["key"] for it in found]))
+            entries = (back[:, None] * k + np.arange(k)).reshape(-1)
+            neighbors.append(pa.concat_tables(it.neighbors for it in found).take(entries))
+            distances.append(np.concatenate([it.distances for it in found])[back])
+        return pa.concat_tables(neighbors), np.concatenate(distances)
 
     def search_parts(
         self, executor: Executor, parts: Sequence[Any], read: ReadPart, k: int, finish: Finish
@@ -137,26 +157,26 @@ class IVFIndex:
 
         Return the results of `finish(number, lists)`, which is called with distinct numbers.
         """
-        assert self.folders, "the queries wait in scratch files"
-        files, scratch = self.folders.files, self.folders.scratch
-        shuffle = FileShuffle(files, f"{scratch}/queries")
+        assert self.scratch, "the queries wait in scratch files"
+        shuffle, results = FileShuffle(self.scratch.files, f"{self.scratch.path}/queries"), []
         by_shard = shuffle_to_shards(executor, shuffle, parts, read, self.space, self.quantizer)
-        plan = self._query_plan(executor, k).widened(SAFETY_FACTOR**0.5)
-        # The queries may outnumber a shard's rows many times over, so they come in rounds.
-        rounds, results = ceil(max(it.rows for it in by_shard) / self.spec.shard_rows), []
-        for turn in range(rounds):
-            here = FileShuffle(files, f"{scratch}/round-{turn}")
-            shares = [it.part(turn, rounds) for it in by_shard]
-            saves = [call(_save_queries, files, here, *it) for it in enumerate(shares)]
-            queries = executor.compute(saves)
-            step = partial(_renumbered, finish, turn * self.shard_count)
-            done = search_shards(executor, here, self.shards, queries, plan, step)
-            results += executor.compute(done)
-        return [it for it in results if it is not None]
+        # The queries may outnumber a shard's rows many times over, so they come in batches.
+        batches = ceil(max(it.rows for it in by_shard) / self.spec.shard_rows)
+        for batch in range(batches):
+            shares = [it.part(batch, batches) for it in by_shard]
+            groups = [FileShard(shuffle, it, self.scratch, 0) if it.rows else None for it in shares]
+            draws = [call(_draw, it, sum(it.rows for it in shares)) for it in groups if it]
+            if not draws:
+                continue
+            sample = self._if_sharded(_join_samples(*executor.compute(draws)))
+            scratch = self.scratch.below(f"batch-{batch}")
+            join = Join(self.space, self.quantizer, k, self.spec.misses, sample, scratch)
+            step = partial(_renumbered, finish, batch * self.shard_count)
+            results += executor.compute(knn_join(executor, join, self.shards, groups, step).results)
+        return results
 
-    def _query_plan(self, executor: Executor, k: int) -> SearchPlan:
-        radius = self.calibration(executor, k).query_radius
-        return SearchPlan(self.space, self.quantizer, k, radius)
+    def _if_sharded(self, sample: QuerySample) -> QuerySample | None:
+        return sample if self.shard_count > 1 else None
 
 
 def executor_for(X: Any) -> Executor:
@@ -169,8 +189,8 @@ def knn_graph(
 ) -> tuple[Floats, Integers]:
     """The (n, min(k, n - 1)) distances and positions of each row's nearest other rows."""
     with threads(thread_count()):
-        index = IVFIndex.of_array(vectors, metric, k, recall, seed)
-        return index.knn_graph(executor_for(vectors), k)
+        index = ShardedIndex.of_array(vectors, metric, k, recall, seed)
+        return index.knn_graph(executor_for(vectors), k)[:2]
 
 
 def _numbered(block: Any, start: int) -> IndexRows:
@@ -181,13 +201,26 @@ def _as_given(rows: IndexRows) -> IndexRows:
     return rows
 
 
-def _save_queries(
-    files: Files, shuffle: FileShuffle, number: int, rows: ShuffledRows
-) -> VectorFile:
-    path = f"{shuffle.folder}/queries-{number}.parquet"
-    if (table := shuffle.read(rows)) is None:
-        return VectorFile(files, StoredFile(path, 0, 0))
-    return write_vectors(files, path, table.drop_columns("to"))
+def _in_memory(table: pa.Table, seed: int) -> MemoryShard:
+    return MemoryShard(ShardVectors.of(table), seed)
+
+
+def _draw(queries: Shard, total: int) -> QuerySample:
+    """One shard's part of a sample of all `total` queries."""
+    rows = queries.load()
+    keys = rows.payload["key"].to_numpy()
+    drawn = hash_uniform(keys, 0) <= SAMPLE_ROWS / total
+    return QuerySample(keys[drawn], rows.vectors[drawn])
+
+
+def _join_samples(*samples: QuerySample) -> QuerySample:
+    keys = np.concatenate([it.keys for it in samples])
+    order = np.argsort(keys)
+    return QuerySample(keys[order], np.concatenate([it.vectors for it in samples])[order])
+
+
+def _keep_lists(number: int, lists: NeighborLists) -> NeighborLists:
+    return lists
 
 
 def _renumbered(finish: Finish, first: int, number: int, lists: NeighborLists) -> Any:

@@ -8,6 +8,7 @@ from unsupervised_core.features.queries import Queries
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.neighbors import search as vector_search
 from unsupervised_core.neighbors.records import StoredIndex
+from unsupervised_core.neighbors.tables import ItemVectors
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.types import Integers
@@ -16,7 +17,8 @@ from unsupervised_core.types import Integers
 def search(files: Files, manifest: Manifest, queries: Queries, top: int) -> pa.Table:
     """The `top` items nearest to each query, which leave out an item that is itself the query."""
     wanted = top + (queries.item_id is not None)
-    hits = vector_search.search(files, manifest.section(StoredIndex), queries.vectors, wanted)
+    stored, index = ItemVectors(files, manifest.segments), manifest.section(StoredIndex)
+    hits = vector_search.search(stored, index, queries.vectors, wanted)
     items = describe(files, manifest, np.unique(hits.keys))
     found = items.take(pc.index_in(hits.keys.ravel(), items["key"]))
     found = found.add_column(1, "distance", [hits.distances.ravel()]).drop_columns("key")

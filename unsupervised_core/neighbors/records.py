@@ -1,7 +1,8 @@
 """What a manifest records of the neighbour index. The fields' names are stored JSON keys."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from math import inf
 from typing import ClassVar
 
 from unsupervised_core.types import Metric, StoredFile
@@ -15,33 +16,28 @@ class StoredShard:
 
 @dataclass(frozen=True)
 class StoredIndex:
+    """The index of the items that a build saw. It may still hold some that have since gone."""
+
     SECTION: ClassVar[str] = "index"
 
     dims: int
     metric: Metric
-    neighbors: int  # the k that the probe radius was calibrated for
+    neighbors: int  # the k that `nprobe` and `reach` were calibrated for
     recall: float  # the target
-    reach: float | None  # the probe radius for queries; None for an exact search
+    reach: float | None  # a query probes the shards whose gap is below this many search radii
     districts: StoredFile  # the coarse quantizer
     shards: tuple[StoredShard, ...]
-    radii: tuple[float, ...] = ()  # for each shard, the greatest distance in its rows' lists
-    largest: int = 0  # the rows of the largest shard when the index was built
-    updates: int = 0  # since it was built
-    growth: int = 0  # the rows that those updates inserted, less those that they deleted
-
-    @property
-    def rows(self) -> int:
-        return sum(shard.rows.rows for shard in self.shards)
-
-    @property
-    def probe_radius(self) -> float:
-        return self.reach or inf
+    nprobe: int | None = None  # the cells that a query probes in a shard; None for an exact search
+    sample: StoredFile | None = None  # on which later runs measure the lists' recall
+    delta: StoredIndex | None = None  # of the items that have come since the build
+    updates: int = 0  # since the build
+    changes: int = 0  # the items that those updates inserted or deleted
 
 
 @dataclass(frozen=True)
 class StoredGraph:
-    """An index with the k-NN graph of its rows."""
+    """An index with the k-NN graph of the items."""
 
     index: StoredIndex
-    tables: tuple[StoredFile, ...]  # the table `neighbors`: a file for each shard, or none
+    tables: tuple[StoredFile, ...]  # the table `neighbors`, if the job wants it
     recall: float | None  # of those lists, measured on a sample

@@ -1,58 +1,98 @@
 """Search a stored index from the calling process.
 
-A few queries read just the cells that they probe, and measure every row of those with NumPy. That
-needs neither Dask nor a compiled kernel, so it starts at once. More queries take the same tasks as
-a run's own search, and load each probed shard in turn.
+The 8-bit codes of the probed cells give each row a lower bound on its distance. The rows with the
+lowest bounds are the candidates, and their float32 vectors are read from the table `features`. A
+query is settled when no row outside its candidates can beat its results, and is otherwise searched
+again with more. That also makes up for candidates that have been deleted since the index was built.
+
+Only NumPy is used, so a single query starts at once, and reads little more than what it probes.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil, inf
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from unsupervised_core.errors import InputError
+from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.neighbors.kernels.coarse_quantizer import GAP_PER_DISTANCE
-from unsupervised_core.neighbors.kernels.probe_radius import SAFETY_FACTOR, SearchPlan, max_gap
 from unsupervised_core.neighbors.records import StoredIndex, StoredShard
-from unsupervised_core.neighbors.tables import ITEM_PAYLOAD, FileShard, read_quantizer
-from unsupervised_core.numerics.threads import spans, threads
-from unsupervised_core.store.arrays import from_blobs, read_arrays
+from unsupervised_core.neighbors.tables import (
+    CellTable,
+    IndexRows,
+    ItemVectors,
+    NeighborLists,
+    ShardRows,
+    read_quantizer,
+)
+from unsupervised_core.numerics.distances import row_norms
+from unsupervised_core.numerics.pairwise import PairwiseDistances
+from unsupervised_core.numerics.threads import spans
 from unsupervised_core.store.files import Files
-from unsupervised_core.types import Floats, Integers
+from unsupervised_core.types import Doubles, Floats, Integers
 
-_FEW_QUERIES = 16  # Up to here, searching one by one takes less time than loading the kernels.
+# The index is calibrated on its own rows, and a person's queries may be unlike those. They probe
+# this many times as far.
+_QUERY_EFFORT = 3.0
+_SPARE = 6  # candidates beyond the results
+# Candidates that identical rows leave to others, so that a flood of them cannot hide the next
+# bound.
+_OTHER_ROWS = 2
+_BATCH_BYTES = 96 << 20  # of candidates' vectors, and of distances to centroids
+_NO_KEY = -1
 
 
 @dataclass(frozen=True)
 class Hits:
-    """For each query its min(top, rows) nearest items, nearest first."""
+    """For each query its min(top, items) nearest items, nearest first."""
 
     keys: Integers  # (q, m)
-    ids: list[list[str]]
-    distances: Floats  # (q, m)
+    ids: NDArray[np.object_]  # (q, m)
+    distances: Floats  # (q, m) in the metric
 
 
-def search(files: Files, index: StoredIndex, queries: Floats, top: int) -> Hits:
+def search(
+    items: ItemVectors, index: StoredIndex, queries: Floats, top: int, effort: float = _QUERY_EFFORT
+) -> Hits:
     """Find the items nearest to each of the (q, dims) queries."""
     _check_queries(index, queries)
-    top = min(top, index.rows)
-    if not len(queries):
-        return Hits(np.empty((0, top), np.int64), [], np.empty((0, top), np.float32))
-    # The probe radius holds only for as many neighbours as it was calibrated for, so no fewer are
-    # sought. More of them lie in cells of a higher rank, and those need a larger radius.
-    k = max(top, index.neighbors)
-    radius = index.probe_radius * (k / max(1, index.neighbors)) ** 0.25
-    plan = SearchPlan(*read_quantizer(files, index), k, radius)
-    if len(queries) <= _FEW_QUERIES:
-        rows = plan.space.transform(queries)
-        found = pa.concat_tables(_search_one(files, index, plan, row) for row in rows)
-        distances = plan.space.to_metric(found["distance"].to_numpy().reshape(-1, k))
-    else:
-        found, distances = _search_many(files, index, plan, queries)
-    keys, ids = (found[name].to_numpy().reshape(-1, k)[:, :top] for name in ("key", "id"))
-    return Hits(keys, ids.tolist(), distances[:, :top])
+    shape = len(queries), min(top, len(items))
+    hits = Hits(np.empty(shape, np.int64), np.empty(shape, object), np.empty(shape, np.float32))
+    indexes = [index, index.delta] if index.delta else [index]
+    indexed = sum(shard.rows.rows for it in indexes for shard in it.shards)
+    pending, width = np.arange(len(queries)), shape[1] + _SPARE
+    while len(pending) and shape[1]:
+        if width > 16 * (indexed + _SPARE):
+            raise StoreError("The index lacks items of its run. Run again with --refit.")
+        unsettled = []
+        for batch in spans(len(pending), batch_size(index.dims, width)):
+            who = pending[batch]
+            candidates = _Candidates(items.files, len(who), width)
+            for it in indexes:
+                candidates.probe_index(it, queries[who], effort)
+            unsettled.append(who[~_rerank(items, index, queries[who], candidates, hits, who)])
+        pending, width = np.concatenate(unsettled), 4 * width
+    return hits
+
+
+def neighbors_of_items(
+    items: ItemVectors, index: StoredIndex, rows: IndexRows, k: int
+) -> NeighborLists:
+    """Search for some of the items themselves. None is its own neighbour."""
+    hits = search(items, index, np.asarray(rows.vectors, np.float32), k + 1, effort=1)
+    others = np.argsort(hits.keys == rows.keys[:, None], axis=1, kind="stable")[:, :-1]
+    keys, ids, distances = (np.take_along_axis(it, others, axis=1) for it in vars(hits).values())
+    neighbors = pa.table({"key": keys.reshape(-1), "id": pa.array(ids.reshape(-1), pa.string())})
+    return NeighborLists(rows.payload, neighbors, distances)
+
+
+def batch_size(dims: int, results: int) -> int:
+    """How many queries are searched for at once."""
+    return 1 + _BATCH_BYTES // (4 * dims * results + 8 * 1024)
 
 
 def _check_queries(index: StoredIndex, queries: Floats) -> None:
@@ -69,83 +109,118 @@ def _check_queries(index: StoredIndex, queries: Floats) -> None:
             raise InputError(f"Query {rows.argmax() + 1:,} {fault}. Correct it or leave it out.")
 
 
-def _search_many(
-    files: Files, index: StoredIndex, plan: SearchPlan, queries: Floats
-) -> tuple[pa.Table, Floats]:
-    from unsupervised_core.engine.arrays import thread_count
-    from unsupervised_core.engine.tasks import Executor
-    from unsupervised_core.neighbors.tasks.search import search_array
+class _Candidates:
+    """For each query, the `width` rows with the lowest bounds so far, lowest first."""
 
-    shards = [FileShard(files, shard) for shard in index.shards]
-    with threads(thread_count()):
-        return search_array(Executor(scheduler="sync"), shards, plan, queries, index.recall)
+    def __init__(self, files: Files, count: int, width: int) -> None:
+        self.keys, self.bounds = np.full((count, width), _NO_KEY), np.full((count, width), inf)
+        self._files, self._width = files, width
 
+    def probe_index(self, index: StoredIndex, queries: Floats, effort: float) -> None:
+        """Probe each query's own shard, and then the others that lie within its reach."""
+        space, quantizer = read_quantizer(self._files, index)
+        points, reach, nprobe = space.transform(queries), GAP_PER_DISTANCE, None
+        if index.nprobe and index.reach:
+            # More candidates than the index was calibrated for lie in cells of a higher rank.
+            effort *= max(1, self._width / (index.neighbors + 1 + _SPARE)) ** 0.5
+            reach, nprobe = min(reach, index.reach * effort**0.5), ceil(index.nprobe * effort)
+        gaps = np.vstack([quantizer.shard_gaps(points[it]) for it in quantizer.tiles(len(points))])
+        owners = gaps.argmin(axis=1)
+        for number in np.unique(owners):
+            self._probe_shard(
+                index.shards[number], points, np.flatnonzero(owners == number), nprobe
+            )
+        for number, shard in enumerate(index.shards):
+            is_near = gaps[:, number] <= reach * self.bounds[:, -1]
+            self._probe_shard(shard, points, np.flatnonzero(is_near & (owners != number)), nprobe)
 
-def _search_one(files: Files, index: StoredIndex, plan: SearchPlan, query: Floats) -> pa.Table:
-    """Probe by the rule of `kernels.probe_radius`: the owning shard first, then the others."""
-    shard_gaps = plan.quantizer.shard_gaps(query[None])[0]
-    owner, *others = np.argsort(shard_gaps, kind="stable")
-    best = _NearestRows(files, query, plan.k)
+    def _probe_shard(
+        self, shard: StoredShard, points: Floats, who: Integers, nprobe: int | None
+    ) -> None:
+        if not (len(who) and shard.rows.rows):
+            return
+        cells = CellTable.read(self._files, shard)
+        distances = np.sqrt(np.maximum(PairwiseDistances(cells.centroids).squares(points[who]), 0))
+        is_filled = np.diff(cells.starts) > 0
+        distances[:, ~is_filled] = inf
+        nearest = distances == distances.min(axis=1, keepdims=True)
+        further = ~nearest & is_filled
+        if nprobe and nprobe < len(cells.centroids):
+            further &= distances <= np.partition(distances, nprobe - 1, axis=1)[:, [nprobe - 1]]
+        # The nearest cell goes first, since its bounds rule out others by the triangle inequality.
+        for wanted in (nearest, further):
+            wanted &= distances / 1.0001 - cells.radii <= self.bounds[who, -1:]
+            self._probe_cells(shard, cells, points, who, wanted, exact=nprobe is None)
 
-    cells = _CellDistances.of(files, index.shards[owner], query)
-    order = np.argsort(cells.distances, kind="stable")
-    first = order[: 1 + np.searchsorted(np.cumsum(np.diff(cells.starts)[order]), plan.k)]
-    best.scan(cells, first)  # the nearest cells, until they hold k rows
-    closest = cells.distances.min()
-    gap = max_gap(cells.distances[order] - closest, best.bound, SAFETY_FACTOR * plan.probe_radius)
-    best.scan(cells, np.setdiff1d(cells.within(closest + gap, best.bound), first))
-
-    for number in others:
-        if shard_gaps[number] >= min(gap, GAP_PER_DISTANCE * best.bound):
-            break
-        cells = _CellDistances.of(files, index.shards[number], query)
-        best.scan(cells, cells.within(closest + gap, best.bound))
-    return best.table
-
-
-@dataclass(frozen=True)
-class _CellDistances:
-    """A shard's cells, with the distance from one query to each centroid."""
-
-    shard: StoredShard
-    starts: Integers
-    radii: Floats
-    distances: Floats
-
-    @classmethod
-    def of(cls, files: Files, shard: StoredShard, query: Floats) -> _CellDistances:
-        arrays = read_arrays(files, shard.cells)
-        return cls(shard, arrays["starts"], arrays["radii"], _distances(arrays["centroids"], query))
-
-    def within(self, limit: float, bound: float) -> Integers:
-        """The cells whose centroids lie within `limit`, and that may have rows within `bound`."""
-        touching = self.distances <= (self.radii.astype(np.float64) + bound) * 1.0001
-        return np.flatnonzero((self.distances <= limit) & touching)
-
-
-class _NearestRows:
-    """The k nearest rows that one query has found so far."""
-
-    def __init__(self, files: Files, query: Floats, k: int) -> None:
-        self._files, self._query, self._k = files, query, k
-        self.table = ITEM_PAYLOAD.append(pa.field("distance", pa.float32())).empty_table()
-
-    @property
-    def bound(self) -> float:
-        return self.table["distance"][-1].as_py() if len(self.table) == self._k else np.inf
-
-    def scan(self, cells: _CellDistances, which: Integers) -> None:
+    def _probe_cells(
+        self,
+        shard: StoredShard,
+        cells: CellTable,
+        points: Floats,
+        who: Integers,
+        wanted: NDArray[np.bool_],
+        exact: bool,
+    ) -> None:
+        which = np.flatnonzero(wanted.any(axis=0))
         if not len(which):
             return
-        positions = np.concatenate([np.arange(*cells.starts[cell : cell + 2]) for cell in which])
-        rows = self._files.read_rows(cells.shard.rows, positions, ["key", "id", "point"])
-        distances = pa.array(_distances(from_blobs(rows["point"]), self._query))
-        rows = rows.drop_columns("point").append_column("distance", distances)
-        rows = pa.concat_tables([self.table, rows])
-        self.table = rows.take(np.lexsort((rows["key"], rows["distance"]))[: self._k])
+        rows = ShardRows.read(self._files, shard, cells, which)
+        starts = np.cumsum([0, *np.diff(cells.starts)[which]]).tolist()
+        is_eligible, asks = rows.copies < self._width - _OTHER_ROWS, wanted.T.copy()
+        found: list[tuple[Integers, Doubles, Integers]] = []
+        waiting = 0
+        for cell, (start, stop) in zip(which, pairwise(starts), strict=True):
+            asking, at = who[asks[cell]], start + np.flatnonzero(is_eligible[start:stop])
+            offsets = points[asking] - cells.centroids[cell].astype(np.float64)
+            bounds, limits = rows.codes[at].lower_bounds(offsets, exact), self.bounds[asking, -1:]
+            if len(at) > self._width and np.isinf(limits).any():
+                limits = np.minimum(limits, np.partition(bounds, self._width)[:, [self._width]])
+            i, j = np.nonzero(bounds <= limits)
+            found.append((asking[i], bounds[i, j], rows.keys[at[j]]))
+            waiting += len(i)
+            if waiting > 4 * self.keys.size or cell == which[-1]:
+                self._keep_lowest(*map(np.concatenate, zip(*found, strict=True)))
+                found, waiting = [], 0
+
+    def _keep_lowest(self, who: Integers, bounds: Doubles, keys: Integers) -> None:
+        changed = np.unique(who)
+        who = np.concatenate([np.repeat(changed, self._width), who])
+        bounds = np.concatenate([self.bounds[changed].reshape(-1), np.maximum(bounds, 0)])
+        keys = np.concatenate([self.keys[changed].reshape(-1), keys])
+        order = np.lexsort((keys, bounds, who))
+        best = order[np.searchsorted(who[order], changed)[:, None] + np.arange(self._width)]
+        self.keys[changed], self.bounds[changed] = keys[best], bounds[best]
 
 
-def _distances(rows: Floats, query: Floats) -> Floats:
-    tiles = spans(len(rows), 1 + (1 << 16) // len(query))
-    lengths = [np.linalg.norm(rows[tile] - query.astype(np.float64), axis=1) for tile in tiles]
-    return np.concatenate(lengths).astype(np.float32)
+def _rerank(
+    items: ItemVectors,
+    index: StoredIndex,
+    queries: Floats,
+    candidates: _Candidates,
+    hits: Hits,
+    who: Integers,
+) -> NDArray[np.bool_]:
+    """Measure the candidates, fill in `hits` for the queries that are settled, and return which."""
+    keys, top = np.sort(candidates.keys, axis=1), hits.keys.shape[1]
+    live = items.read(np.unique(keys), index.dims)
+    if not len(live.keys):
+        return np.zeros(len(queries), np.bool_)
+    space, _ = read_quantizer(items.files, index)
+    points, vectors = space.transform(queries), space.transform(live.vectors)
+    at = np.minimum(np.searchsorted(live.keys, keys), len(live.keys) - 1)
+    # An edited item is both in the index and in its delta.
+    is_live = (live.keys[at] == keys) & (np.diff(keys, axis=1, prepend=_NO_KEY) > 0)
+    distances, (i, j) = np.full(keys.shape, np.nan, np.float32), np.nonzero(is_live)
+    for tile in spans(len(i), 1 + (1 << 17) // index.dims):
+        differences = points[i[tile]].astype(np.float64) - vectors[at[i[tile], j[tile]]]
+        distances[i[tile], j[tile]] = row_norms(differences)
+
+    best = np.argsort(distances, axis=1, kind="stable")[:, :top]
+    distances, at = (np.take_along_axis(it, best, axis=1) for it in (distances, at))
+    gone = (keys != _NO_KEY).sum(axis=1) - is_live.sum(axis=1)
+    has_room = gone <= keys.shape[1] - top - _OTHER_ROWS
+    settled = has_room & (distances[:, -1] <= candidates.bounds[:, -1])
+    who, at = who[settled], at[settled]
+    hits.keys[who], hits.distances[who] = live.keys[at], space.to_metric(distances[settled])
+    hits.ids[who] = live.payload["id"].to_numpy()[at]
+    return settled

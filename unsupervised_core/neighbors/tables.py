@@ -3,45 +3,48 @@
 | File | Content |
 |---|---|
 | `districts.safetensors` | The coarse quantizer, and the origin of the index's space |
-| `shard-N.parquet` | A shard's rows in the order of their cells: the payload, `copy` and `point` |
+| `shard-N.parquet` | A shard's rows, cell by cell: `key`, `copy`, `scale` and `code` |
 | `cells-N.safetensors` | That shard's cells: `centroids`, `starts` and `radii` |
-| `part-N.parquet` | The table `neighbors`, for that shard's rows |
+| `sample.parquet` | Some items' `true` and `listed` neighbour distances |
+| `part-N.parquet` | A file of the table `neighbors` |
 
-A *payload* is the columns that say which item a row is. It always has `key`, and in a run's index
-`id`. A search returns the payloads of the rows that it finds. `point` is the vector as one blob.
+The index holds no float32 vector and no id. A search reads those of its candidates from the table
+`features`, through `ItemVectors`.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from unsupervised_core.neighbors.kernels.coarse_quantizer import CoarseQuantizer, IndexSpace
-from unsupervised_core.neighbors.kernels.shard import Shard
+from unsupervised_core.neighbors.kernels.residuals import ResidualCodes, encode_cells
 from unsupervised_core.neighbors.records import StoredIndex, StoredShard
 from unsupervised_core.store import checksums
-from unsupervised_core.store.arrays import from_blobs, read_arrays, to_blobs, write_arrays
+from unsupervised_core.store.arrays import from_blobs, read_arrays, to_matrix, write_arrays
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.parquet import CHECKED_PAGES
 from unsupervised_core.types import Arrays, Floats, Integers, StoredFile
 
-ITEM_PAYLOAD = pa.schema({"key": pa.int64(), "id": pa.string()})
-_ROW_GROUP_BYTES = 256 << 10  # about the size of a cell, so that probing one reads little else
+_ROW_GROUP_BYTES = 128 << 10  # a few cells, so that probing one reads little else
 
 
 @dataclass(frozen=True)
-class IndexFolders:
-    """Where one build or update writes. The folders hold nothing else."""
+class IndexRows:
+    """Rows to index, or to search for."""
 
-    files: Files
-    shards: str
-    scratch: str
-    payload: pa.Schema = ITEM_PAYLOAD
-    lists: str = ""  # for the table `neighbors`, if that is written
+    payload: pa.Table  # `key`, and any other columns that are to come back with a row
+    vectors: NDArray[np.generic]  # (n, d)
+
+    @property
+    def keys(self) -> Integers:
+        return np.asarray(self.payload["key"].to_numpy())
 
 
 @dataclass(frozen=True)
@@ -54,97 +57,109 @@ class NeighborLists:
 
 
 @dataclass(frozen=True)
-class ListsFile:
-    """One shard's file of the table `neighbors`."""
-
-    file: StoredFile
-    max_distance: float  # in the metric
-
-
-@dataclass(frozen=True)
-class VectorFile:
-    """Rows in a file that `write_vectors` wrote."""
+class ItemVectors:
+    """Reads items' ids and vectors by key, from just the row groups that hold them."""
 
     files: Files
-    file: StoredFile
+    segments: Sequence[Segment]
+    _keys: dict[StoredFile, Integers] = field(default_factory=dict)  # of the segments read so far
 
     def __len__(self) -> int:
-        return self.file.rows
+        return sum(segment.features.rows for segment in self.segments)
 
-    def read(self, columns: list[str], positions: Integers | None = None) -> pa.Table:
-        if positions is None:
-            return self.files.read_table(self.file, columns)
-        return self.files.read_rows(self.file, positions, columns)
+    def read(self, keys: Integers, dims: int) -> IndexRows:
+        """Those of these sorted keys that are still items, in the same order."""
 
-    def vectors(self, positions: Integers | None = None) -> Floats:
-        return from_blobs(self.read(["point"], positions)["point"])
+        def read_segment(segment: Segment) -> pa.Table | None:
+            low, high = np.searchsorted(keys, [segment.keys[0], segment.keys[1] + 1])
+            if low == high:
+                return None
+            if segment.content not in self._keys:
+                held = self.files.read_table(segment.content, ["key"])["key"].to_numpy()
+                self._keys[segment.content] = held
+            positions = np.flatnonzero(np.isin(self._keys[segment.content], keys[low:high]))
+            if not len(positions):
+                return None
+            return self.files.read_rows(segment.features, positions, ["key", "id", "vector"])
 
-    def payload(self) -> pa.Table:
-        with self.files.parquet(self.file) as parquet:
-            names = parquet.schema_arrow.names
-        return self.read([name for name in names if name != "point"])
+        tables = [it for it in self.files.each(read_segment, self.segments) if it is not None]
+        if not tables:
+            nothing = pa.schema({"key": pa.int64(), "id": pa.string()}).empty_table()
+            return IndexRows(nothing, np.empty((0, dims), np.float32))
+        table = pa.concat_tables(tables).sort_by("key")
+        return IndexRows(table.select(["key", "id"]), to_matrix(table["vector"]))
 
 
 @dataclass(frozen=True)
-class FileShard:
-    """A shard in a store. `tasks.build.MemoryShard` has the same methods."""
+class CellTable:
+    """A stored shard's cells."""
 
-    files: Files
-    stored: StoredShard
-    schema: pa.Schema = ITEM_PAYLOAD  # of its payload
+    centroids: Floats  # (cells, d)
+    starts: Integers  # (cells + 1,) each cell's first row
+    radii: Floats  # (cells,) no row is farther from its centroid
 
     @classmethod
-    def write(
-        cls, folders: IndexFolders, number: int, shard: Shard, payload: pa.Table
-    ) -> FileShard:
-        files, folder = folders.files, folders.shards
-        table = payload.cast(folders.payload).append_column("copy", pa.array(shard.copies))
-        table = table.append_column("point", to_blobs(shard.vectors))
-        cells: Arrays = {"centroids": shard.centroids, "starts": shard.starts, "radii": shard.radii}
-        stored = StoredShard(
-            write_vectors(files, f"{folder}/shard-{number:05}.parquet", table).file,
-            write_arrays(files, f"{folder}/cells-{number:05}.safetensors", cells),
-        )
-        return cls(files, stored, folders.payload)
-
-    def load(self) -> Shard:
-        table = self.files.read_table(self.stored.rows, ["key", "copy", "point"])
-        arrays: dict[str, Any] = {
-            "vectors": from_blobs(table["point"]),
-            "keys": table["key"].to_numpy(),
-            "copies": table["copy"].to_numpy(),
-            **read_arrays(self.files, self.stored.cells),
-        }
-        return Shard(**{name: writable(array) for name, array in arrays.items()})
-
-    def payload(self, positions: Integers | None = None) -> pa.Table:
-        if positions is not None and not len(positions):
-            return self.schema.empty_table()
-        return VectorFile(self.files, self.stored.rows).read(self.schema.names, positions)
-
-    def vectors(self, positions: Integers) -> Floats:
-        return VectorFile(self.files, self.stored.rows).vectors(positions)
+    def read(cls, files: Files, shard: StoredShard) -> CellTable:
+        return cls(**read_arrays(files, shard.cells))
 
 
-def writable(array: Any) -> Any:
-    """Numba would compile each kernel once more for an array that is read-only or unaligned."""
-    return np.require(array, requirements=["W", "A"])
+@dataclass(frozen=True)
+class ShardRows:
+    """The rows of some cells of a stored shard, cell by cell."""
+
+    keys: Integers
+    copies: NDArray[np.int32]  # how many identical rows of the shard have a lower key
+    codes: ResidualCodes
+
+    @classmethod
+    def read(cls, files: Files, shard: StoredShard, cells: CellTable, which: Integers) -> ShardRows:
+        sizes = np.diff(cells.starts)[which]
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        positions = np.repeat(cells.starts[which] - starts[:-1], sizes) + np.arange(starts[-1])
+        table = files.read_rows(shard.rows, positions, ["key", "copy", "scale", "code", "point"])
+        if "point" in table.column_names:  # Format 1 stored the float32 vectors.
+            vectors = from_blobs(table["point"])
+            codes = encode_cells(vectors, np.arange(len(vectors)), cells.centroids[which], starts)
+        else:
+            column = table["code"].combine_chunks()
+            values = np.frombuffer(
+                column.buffers()[1], np.int8, len(table) * column.type.byte_width
+            )
+            codes = ResidualCodes(values.reshape(len(table), -1), table["scale"].to_numpy())
+        return cls(table["key"].to_numpy(), table["copy"].to_numpy(), codes)
 
 
-def write_vectors(files: Files, path: str, table: pa.Table) -> VectorFile:
-    """Write a table with the column `point`, in row groups small enough to fetch a few rows."""
-    sink, schema = pa.BufferOutputStream(), table.schema
-    group_rows = min(4096, max(64, _ROW_GROUP_BYTES // schema.field("point").type.byte_width))
-    compression = {name: "zstd" for name in schema.names if name != "point"}  # Vectors hardly do.
-    options = {"use_dictionary": False, "write_statistics": False, **CHECKED_PAGES}
-    with pq.ParquetWriter(sink, schema, compression=compression, **options) as writer:
+def write_shard(
+    files: Files, paths: tuple[str, str], rows: ShardRows, centroids: Floats, starts: Integers
+) -> StoredShard:
+    """Write a shard's rows to the first path, and its cells to the second."""
+    values, dims = rows.codes.values, centroids.shape[1]
+    buffers = [None, pa.py_buffer(values.reshape(-1))]
+    columns = {"key": rows.keys, "copy": rows.copies, "scale": rows.codes.scales}
+    table = pa.table(
+        {**columns, "code": pa.Array.from_buffers(pa.binary(dims), len(values), buffers)}
+    )
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        table.schema,
+        compression=dict.fromkeys(columns, "zstd"),  # The codes hardly compress.
+        use_dictionary=False,
+        use_byte_stream_split=list(columns),
+        write_statistics=False,
+        **CHECKED_PAGES,
+    ) as writer:
         writer.add_key_value_metadata(checksums.METADATA)
-        writer.write_table(table, row_group_size=group_rows)
-    return VectorFile(files, files.write_checksummed(path, sink.getvalue(), len(table)))
+        writer.write_table(table, row_group_size=min(4096, max(64, _ROW_GROUP_BYTES // dims)))
+    cells = CellTable(centroids, starts, rows.codes.cell_radii(starts))
+    return StoredShard(
+        files.write_checksummed(paths[0], sink.getvalue(), len(table)),
+        write_arrays(files, paths[1], vars(cells)),
+    )
 
 
 def write_quantizer(
-    folders: IndexFolders, space: IndexSpace, quantizer: CoarseQuantizer
+    files: Files, folder: str, space: IndexSpace, quantizer: CoarseQuantizer
 ) -> StoredFile:
     arrays: Arrays = {
         "centroids": quantizer.centroids,
@@ -152,7 +167,7 @@ def write_quantizer(
         "spreads": quantizer.spreads,
         "origin": space.origin,
     }
-    return write_arrays(folders.files, f"{folders.shards}/districts.safetensors", arrays)
+    return write_arrays(files, f"{folder}/districts.safetensors", arrays)
 
 
 def read_quantizer(files: Files, index: StoredIndex) -> tuple[IndexSpace, CoarseQuantizer]:
@@ -161,17 +176,50 @@ def read_quantizer(files: Files, index: StoredIndex) -> tuple[IndexSpace, Coarse
     return IndexSpace(index.metric, arrays["origin"]), quantizer
 
 
-def write_lists(folders: IndexFolders, number: int, lists: NeighborLists) -> ListsFile:
-    """Write one shard's file of the table `neighbors`."""
-    rows, k = lists.distances.shape
-    offsets = pa.array(np.arange(rows + 1) * k, pa.int32())
+@dataclass(frozen=True)
+class RecallSample:
+    """Random items, with the Euclidean distances of their true and their listed neighbours."""
+
+    keys: Integers  # sorted
+    true: Floats  # (items, k)
+    listed: Floats  # (items, k)
+
+    @classmethod
+    def read(cls, files: Files, file: StoredFile, k: int) -> RecallSample:
+        table = files.read_table(file)
+        true, listed = (
+            table[name].combine_chunks().flatten().to_numpy().reshape(len(table), k)
+            for name in ("true", "listed")
+        )
+        return cls(table["key"].to_numpy(), true, listed)
+
+    def write(self, files: Files, folder: str) -> StoredFile:
+        true, listed = (_lists(it.reshape(-1), *it.shape) for it in (self.true, self.listed))
+        table = pa.table({"key": self.keys, "true": true, "listed": listed})
+        return files.write_table(f"{folder}/sample.parquet", table)
+
+
+def lists_table(lists: NeighborLists) -> pa.Table:
+    """Rows of the table `neighbors`."""
     keys, ids = (lists.neighbors[name].combine_chunks() for name in ("key", "id"))
-    columns = {
-        "id": lists.queries["id"],
-        "neighbor_ids": pa.ListArray.from_arrays(offsets, ids),
-        "distances": pa.ListArray.from_arrays(offsets, pa.array(lists.distances.reshape(-1))),
-        "key": lists.queries["key"],
-        "neighbor_keys": pa.ListArray.from_arrays(offsets, keys),
-    }
-    file = folders.files.write_table(f"{folders.lists}/part-{number:05}.parquet", pa.table(columns))
-    return ListsFile(file, float(np.nan_to_num(lists.distances.max(initial=0))))  # JSON is finite
+    shape = lists.distances.shape
+    return pa.table(
+        {
+            "id": lists.queries["id"],
+            "neighbor_ids": _lists(ids, *shape),
+            "distances": _lists(lists.distances.reshape(-1), *shape),
+            "key": lists.queries["key"],
+            "neighbor_keys": _lists(keys, *shape),
+        }
+    )
+
+
+def lists_naming(table: pa.Table, keys: Integers) -> NDArray[np.bool_]:
+    """Which rows of the table `neighbors` list one of these keys."""
+    listed = table["neighbor_keys"].combine_chunks().flatten().to_numpy()
+    is_named = np.isin(listed, keys).reshape(len(table), len(listed) // max(1, len(table)))
+    return np.asarray(is_named.any(axis=1))
+
+
+def _lists(values: object, rows: int, length: int) -> pa.ListArray:
+    return pa.ListArray.from_arrays(pa.array(np.arange(rows + 1) * length, pa.int32()), values)

@@ -17,6 +17,7 @@ _OPTIONS: dict[str, Any] = {
 }
 _INLINED: dict[str, Any] = {
     "forceinline": True,
+    "_nrt": False,  # no reference counting, which costs more than most of these functions do
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }

@@ -171,7 +171,11 @@ class Files:
     def read_table(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
         def read() -> pa.Table:
             with self.parquet(file) as parquet:
-                return parquet.read(columns=columns, use_threads=False)
+                if self.is_local or parquet.num_row_groups <= REQUESTS:
+                    return parquet.read(columns=columns, use_threads=False)
+            # One request for the whole file is quicker than one for each of many row groups.
+            whole = pq.ParquetFile(pa.BufferReader(self.read_verified(file.path)))
+            return whole.read(columns=columns, use_threads=False)
 
         return self._retried(read)()
 
@@ -238,9 +242,10 @@ class Files:
                 rows += len(group)
         return self.write_checksummed(path, sink.getvalue(), rows)
 
-    def read_row_group(self, file: StoredFile, number: int) -> pa.Table:
+    def read_row_group(self, file: StoredFile, number: int, without: Sequence[str]) -> pa.Table:
         with self.parquet(file) as parquet:
-            return parquet.read_row_groups([number], use_threads=False)
+            columns = [name for name in parquet.schema_arrow.names if name not in without]
+            return parquet.read_row_groups([number], columns, use_threads=False)
 
     def write_ipc(self, path: str, table: pa.Table) -> StoredFile:
         """Write a scratch table in Arrow's IPC format, which costs a copy and no encoding."""

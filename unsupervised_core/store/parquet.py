@@ -18,18 +18,17 @@ def encode(table: pa.Table) -> pa.Buffer:
     """Encode a table as a Parquet file that has a placeholder for its checksum."""
     # Vectors hardly compress, and encoding them any other way costs most of the write.
     leaves = [f.name for f in table.schema if not pa.types.is_nested(f.type)]
-    sink = pa.BufferOutputStream()
+    sink, has_vectors = pa.BufferOutputStream(), "vector" in table.schema.names
+    group_bytes = SIZES.vector_row_group_bytes if has_vectors else SIZES.row_group_bytes
     with pq.ParquetWriter(
         sink,
         table.schema,
-        compression=dict.fromkeys(leaves, "zstd") if "vector" in table.schema.names else "zstd",
+        compression=dict.fromkeys(leaves, "zstd") if has_vectors else "zstd",
         use_dictionary=[name for name in leaves if name not in ("key", "id", "hash", "digest")],
         write_statistics=leaves,
         **CHECKED_PAGES,
     ) as writer:
-        writer.write_table(
-            table, max(1, SIZES.row_group_bytes * len(table) // max(1, table.nbytes))
-        )
+        writer.write_table(table, max(1, group_bytes * len(table) // max(1, table.nbytes)))
         writer.add_key_value_metadata(checksums.METADATA)
     return sink.getvalue()
 

@@ -13,21 +13,18 @@ def test_owners_and_probed_shards_are_those_of_exact_distances(dims, exponent, o
     X[[0, -1]] *= np.float32(outlier)
     quantizer = CoarseQuantizer(X[:40], np.arange(40) // 4, np.ones(40, np.int64))
     to_shards = distances_to(X[:40], X).reshape(300, 10, 4).min(axis=2)
-    owners = routing.owning_shards(quantizer, X, np.arange(300))
-    np.testing.assert_array_equal(owners, to_shards.argmin(axis=1))
+    owners, nearest = routing.owning_shards(quantizer, X, np.arange(300))
+    np.testing.assert_allclose(to_shards[range(300), owners], to_shards.min(axis=1), rtol=1e-6)
+    np.testing.assert_allclose(nearest, to_shards.min(axis=1), rtol=1e-6)
 
-    gaps, rng = to_shards - to_shards.min(axis=1, keepdims=True), np.random.default_rng(seed)
-    by_row, by_shard = (np.median(gaps) * rng.random(count) for count in (300, 10))
-    wanted = gaps < np.maximum(by_row[:, None], by_shard)
-    wanted[range(300), owners] = False
-    np.testing.assert_array_equal(
-        routing.shards_to_probe(quantizer, X, owners, by_row, by_shard), np.nonzero(wanted)
-    )
+    limits = (2 * np.median(to_shards) * np.random.default_rng(seed).random(300)).astype(np.float32)
+    pairs = routing.shards_within(quantizer, X, np.arange(300, dtype=np.int32), limits, exact=True)
+    np.testing.assert_array_equal(pairs, np.nonzero(to_shards <= limits[:, None]))
 
 
 def test_shards_are_even_and_no_row_is_nearer_than_half_its_shards_gap():
     X = mixture(4000, 12)
-    quantizer = routing.group_into_shards(X[:96], X, shards=8)
-    owners = routing.owning_shards(quantizer, X, np.arange(len(X)))
+    quantizer = routing.train_quantizer(X, 96, shards=8)
+    owners, _ = routing.owning_shards(quantizer, X, np.arange(len(X)))
     assert np.bincount(owners).max() <= 1.25 * len(X) / 8
     assert (quantizer.shard_gaps(X[:200])[:, owners] / 2 <= distances_to(X, X[:200]) + 1e-6).all()

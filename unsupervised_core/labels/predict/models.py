@@ -28,7 +28,7 @@ from unsupervised_core.labels.predict.tasks.spreading import propagate
 from unsupervised_core.labels.predict.tasks.training_set import TrainingSet, normalized
 from unsupervised_core.labels.predict.tasks.writing import PredictionWriter
 from unsupervised_core.labels.records import Model, ModelChoice, PredictionRequest
-from unsupervised_core.neighbors.index import IVFIndex
+from unsupervised_core.neighbors.index import ShardedIndex
 from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 
 # Models are compared from so many labels on: in all, in the median class, and of a quantity.
@@ -111,7 +111,7 @@ class Models:
             model = self._fit(regression.fit_softmax, self._softmax_sample(), "Softmax regression")
             return partial(_predict_softmax, model, self.training.metric)
         if self._index.shard_count == 1:
-            return knn.local_model(self.executor, self._index, self._rule(choice.neighbors))
+            return knn.local_model(self._index, self._rule(choice.neighbors))
         return None
 
     def _classifier(self) -> tuple[Model, str]:
@@ -160,7 +160,7 @@ class Models:
         return len(self.training) >= _MIN_LABELS and median_size >= _MIN_CLASS_LABELS
 
     @cached_property
-    def _index(self) -> IVFIndex:
+    def _index(self) -> ShardedIndex:
         k = self.request.neighbors or CONFIDENCE_NEIGHBORS
         return knn.build_index(self.executor, self.training, k, self.recall)
 

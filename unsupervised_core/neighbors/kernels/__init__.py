@@ -2,8 +2,8 @@
 
 - Between shards: `coarse_quantizer` divides the space among them, and `routing` sends many rows to
   the shards that own them or that they should probe.
-- Within a shard: `shard` is its layout, `cells` builds it, and `ivf` searches it. `ivf` picks the
-  cells to probe, and `scan` compares queries with one cell's rows, which `quantization` has
-  rounded to 8 bits. `heaps` keep the nearest. In few dimensions, `kd_tree` replaces `ivf`.
-- How far a query probes: `probe_radius` has the rule, and `calibration` chooses its one parameter.
+- Within a shard: `ivf` is the index. `cells` trains its centroids, `quantization` rounds rows to 8
+  bits, `topk` compares blocks of them and keeps the nearest, and `nn_descent` refines a graph.
+  `copies` keeps identical rows out of all that, and `recall` judges a sample.
+- In the store: `residuals` are the codes that a stored index holds.
 """

@@ -1,277 +1,324 @@
-"""Search one shard as an inverted file, or IVF index (Jégou, Douze and Schmid, 2011).
+"""The index of one shard: an inverted file (IVF) over 8-bit codes, and the searches in it.
 
-A query is compared with the centroids of all the shard's cells, and scans the nearest cell. What it
-finds there sets how far it probes (see `probe_radius`), and it marks the cells within that range in
-a bit mask. The search then goes cell by cell and not query by query, so that each cell is compared
-with all the queries that marked it in one matrix product (see `scan`).
+As in Jegou, Douze and Schmid, "Product quantization for nearest neighbor search" (TPAMI 2011), the
+rows are grouped into cells around k-means centroids, and a query probes only the `nprobe` cells
+whose centroids are nearest. A cell meets all the queries that probe it in one 8-bit product. The
+best candidates are then re-ranked in float32, so every reported distance is a true one.
+
+No setting is tuned by hand. A sample of the queries is searched exactly, and `nprobe` is the least
+number of cells that holds enough of the sample's true neighbours. The graph of the shard's own rows
+starts from far fewer cells, and alternates NN-descent with further probes until the sample's recall
+clears the target.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.neighbors.kernels.heaps import EMPTY, NeighborHeaps
-from unsupervised_core.neighbors.kernels.probe_radius import ProbeRanges
-from unsupervised_core.neighbors.kernels.quantization import (
-    CentroidDistances,
-    QuantizedCentroids,
-    QuantizedRows,
-    grid_for,
-    quantize,
+from unsupervised_core.neighbors.kernels import topk
+from unsupervised_core.neighbors.kernels.cells import train_centroids
+from unsupervised_core.neighbors.kernels.copies import Copies
+from unsupervised_core.neighbors.kernels.nn_descent import descend
+from unsupervised_core.neighbors.kernels.quantization import Grid, Quantized, Rows
+from unsupervised_core.neighbors.kernels.recall import least_setting, lower_bound, recall_of
+from unsupervised_core.neighbors.kernels.topk import (
+    EMPTY,
+    Block,
+    Lists,
+    Precision,
+    distance,
+    radius,
 )
-from unsupervised_core.neighbors.kernels.scan import CellScanner, ScanState
-from unsupervised_core.neighbors.kernels.shard import Positions, QueryBatch, Shard
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.threads import parallel_map, spans
-from unsupervised_core.types import Floats, Integers
+from unsupervised_core.types import Floats
 
-ProbeMask: TypeAlias = NDArray[np.uint8]  # (cells, q / 8) one bit for each query that probes a cell
-
-# The most distances to centroids, and the most queries, in one batch. Larger batches make taller
-# matrix products, which are faster.
-_BATCH_DISTANCES, _BATCH_QUERIES = 8 << 20, 1 << 14
-_OWN_ROWS_BATCH = 1024  # a multiple of 8, so that no two threads write to one byte of the mask
-_BLOCKS = 8  # of cells. Half as many threads can work at once; more would shorten the products.
-
-
-class IVFSearch:
-    """Finds the k nearest rows of a shard, among the cells that a query probes.
-
-    In the arrays `to_cells` of distances to the centroids, NaN marks a cell that is not to be
-    probed, since it fails every comparison.
-    """
-
-    def __init__(self, shard: Shard, k: int, exact: bool) -> None:
-        self.shard, self._k, self._exact, self._cell_count = shard, k, exact, len(shard.centroids)
-        self._grid = grid_for(shard.vectors)
-        self._quantized = quantize(shard.vectors, self._grid)
-        self._centroids = QuantizedCentroids(shard.centroids, self._grid)
-        self._scanner = CellScanner(shard, self._quantized, self._grid.step, k)
-
-    def exactly(self) -> IVFSearch:
-        """The same search, but one that loses no row of a probed cell to rounding."""
-        twin = copy(self)
-        twin._exact = True
-        return twin
-
-    def search(self, queries: QueryBatch, probe_radius: float) -> tuple[NeighborHeaps, ProbeRanges]:
-        """Search for queries that this shard owns, and work out how far each of them probes."""
-        heaps = NeighborHeaps.unbounded(len(queries), self._k)
-        ranges = ProbeRanges.unlimited(len(queries))
-
-        def search(part: slice) -> None:
-            state, rough = self._begin(queries[part], heaps[part])
-            self._scan_first_cells(state, rough.distances, rough.labels)
-            limits = _set_ranges(state, rough.distances, probe_radius, ranges[part])
-            rough.distances[np.arange(len(limits)), rough.labels] = np.nan
-            self._scan_within(state, rough, limits)
-
-        parallel_map(search, self._batches(len(queries)))
-        return heaps, ranges
-
-    def search_own_rows(self, probe_radius: float) -> tuple[NeighborHeaps, ProbeRanges]:
-        """As `search`, for all of the shard's rows. A measured pair goes into both rows' heaps."""
-        shard, rows = self.shard, len(self.shard.keys)
-        heaps, ranges = NeighborHeaps.unbounded(rows, self._k), ProbeRanges.unlimited(rows)
-        queries, cells = shard.as_queries(), shard.cells_of(np.arange(rows))
-        mask = self._empty_mask(rows)
-
-        def mark_cells(part: slice) -> None:
-            state, rough = self._begin(queries[part], heaps[part], self._quantized[part])
-            own, to_cells = cells[part], rough.distances
-            self._scan_first_cells(state, to_cells, own)
-            limits = _set_ranges(state, to_cells, probe_radius, ranges[part])
-            if probe_radius == np.inf:  # All pairs of cells meet, so one direction is enough.
-                to_cells[np.arange(self._cell_count) < own[:, None]] = np.nan
-            to_cells[np.arange(len(own)), own] = np.nan
-            # A surplus copy that has found k others at distance 0 can neither gain nor give.
-            limits[(shard.copies[part] > self._k) & (state.heaps.bounds == 0)] = -1
-            _mark(to_cells, limits, mask, part.start)
-
-        parallel_map(mark_cells, spans(rows, _OWN_ROWS_BATCH))
-        state = ScanState(queries, self._quantized, ranges.closest, heaps, self._exact, heaps)
-        blocks = spans(self._cell_count, max(16, -(-self._cell_count // _BLOCKS)))
-
-        def scan_pair(pair: tuple[int, int]) -> None:
-            for scanned, asking in dict.fromkeys([pair, pair[::-1]]):
-                which = slice(shard.starts[blocks[asking].start], shard.starts[blocks[asking].stop])
-                self._scan_marked(state, mask, blocks[scanned], which)
-
-        for pairs in _round_robin(len(blocks)):
-            parallel_map(scan_pair, pairs)
-        return heaps, ranges
-
-    def search_within(self, queries: QueryBatch, limits: Floats, bounds: Floats) -> NeighborHeaps:
-        """Search for queries that bring their ranges along from the shards that own them.
-
-        A query probes the cells whose centroids lie within its limit, for rows within its bound.
-        """
-        heaps = NeighborHeaps.within(bounds, self._k)
-
-        def search(part: slice) -> None:
-            self._scan_within(*self._begin(queries[part], heaps[part]), limits[part].copy())
-
-        parallel_map(search, self._batches(len(queries)))
-        return heaps
-
-    def search_both_ways(
-        self, queries: QueryBatch, limits: Floats, bounds: Floats, row_bounds: Floats
-    ) -> tuple[NeighborHeaps, NeighborHeaps]:
-        """As `search_within`, and also for each row of the shard, the queries within its bound."""
-        heaps, row_heaps = (NeighborHeaps.within(it, self._k) for it in (bounds, row_bounds))
-        state, rough = self._begin(queries, heaps)
-        self._scan_within(replace(state, row_heaps=row_heaps), rough, limits.copy())
-        return heaps, row_heaps
-
-    def ranges_for(self, queries: QueryBatch, scales: Floats, probe_radius: float) -> ProbeRanges:
-        """How far queries would probe if their first cells gave them these scales."""
-        ranges = ProbeRanges.unlimited(len(queries))
-        for part in self._batches(len(queries)):
-            state, rough = self._begin(queries[part], NeighborHeaps.within(scales[part], 1))
-            _set_ranges(state, rough.distances, probe_radius, ranges[part])
-        return ranges
-
-    def to_cells(self, vectors: Floats) -> Floats:
-        """The (q, cells) distances to the centroids, which decide the cells that a query probes."""
-        return self._centroids.measure(vectors).distances
-
-    def to_cells_and_scales(self, positions: Integers) -> tuple[Floats, Floats]:
-        """`to_cells` and the scales of some of the shard's rows, as `search_own_rows` has them."""
-        queries, quantized = self.shard.as_queries(positions), self._quantized[positions]
-        state, rough = self._begin(
-            queries, NeighborHeaps.unbounded(len(queries), self._k), quantized
-        )
-        self._scan_first_cells(state, rough.distances, self.shard.cells_of(positions))
-        return rough.distances, state.heaps.bounds
-
-    def _batches(self, queries: int) -> list[slice]:
-        count = -(-queries // min(_BATCH_QUERIES, 1 + _BATCH_DISTANCES // self._cell_count))
-        count += count % 2  # an even number of equal batches keeps two threads busy to the end
-        return spans(queries, max(256, -(-queries // max(1, count))))
-
-    def _begin(
-        self, queries: QueryBatch, heaps: NeighborHeaps, quantized: QuantizedRows | None = None
-    ) -> tuple[ScanState, CentroidDistances]:
-        quantized = quantized or quantize(queries.vectors, self._grid)
-        rough = self._centroids.measure(queries.vectors, quantized)
-        return ScanState(queries, quantized, rough.closest, heaps, self._exact), rough
-
-    def _empty_mask(self, queries: int) -> ProbeMask:
-        return np.zeros((self._cell_count, -(-queries // 8)), np.uint8)
-
-    def _scan_first_cells(self, state: ScanState, to_cells: Floats, cells: NDArray[Any]) -> None:
-        """Scan one cell for each query, then its nearest until it has k rows or has seen all."""
-        which = np.arange(len(cells), dtype=np.int32)
-        self._scan_one_each(state, which, cells)
-        which = which[state.heaps.positions[:, 0] == EMPTY]
-        for next_cells in (
-            np.argsort(to_cells[which], axis=1, kind="stable").T if len(which) else ()
-        ):
-            short = state.heaps.positions[which, 0] == EMPTY
-            if not short.any():
-                return
-            self._scan_one_each(state, which[short], next_cells[short])
-
-    def _scan_one_each(self, state: ScanState, which: Positions, cells: NDArray[Any]) -> None:
-        """Scan the cell `cells[i]` for the query `which[i]`."""
-        order = np.argsort(cells, kind="stable")
-        distinct, starts = np.unique(cells[order], return_index=True)
-        for cell, ends in zip(distinct.tolist(), pairwise([*starts, len(which)]), strict=True):
-            self._scanner.scan(state, cell, which[order[slice(*ends)]])
-
-    def _scan_within(self, state: ScanState, rough: CentroidDistances, limits: Floats) -> None:
-        shard, cell_bounds = self.shard, np.zeros(self._cell_count, np.float32)
-        if state.row_heaps:
-            cell_bounds = np.maximum.reduceat(state.row_heaps.bounds, shard.starts[:-1])
-        bounds = state.heaps.bounds.copy()
-        _rule_out_cells(rough.distances, rough.slacks, shard.radii, bounds, cell_bounds)
-        mask = self._empty_mask(len(limits))
-        _mark(rough.distances, limits, mask, 0)
-        self._scan_marked(state, mask, slice(0, self._cell_count), slice(0, len(limits)))
-
-    def _scan_marked(self, state: ScanState, mask: ProbeMask, cells: slice, queries: slice) -> None:
-        which = np.empty(queries.stop - queries.start + 1, np.int32)
-        for cell in range(cells.start, cells.stop):
-            if count := _list_marked(mask[cell], queries.start, queries.stop, which):
-                self._scanner.scan(state, cell, which[:count])
+CELL_ROWS = 256  # Smaller cells fit a query's surroundings better, but make narrower products.
+SAMPLE_ROWS = 512  # of the queries, which are searched exactly
+_SPARE = 4  # further entries of a list, from which re-ranking mends the codes' mistakes
+_STORED_PROBES = 4  # each row's nearest cells that are kept from when its cell was chosen
+# A round of NN-descent finds about two in three of the neighbours that the probes missed, and takes
+# as long as a few more probes.
+_DESCENT_GAIN, _DESCENT_PROBES = 3, 4
+_MAX_PROBED_SHARE = 0.3  # of the cells. Beyond that, an exact search costs little more.
+_BATCH_PROBES = 1 << 18  # (query, cell) pairs that a thread sorts by cell at once
 
 
-def _round_robin(blocks: int) -> Iterator[list[tuple[int, int]]]:
-    """Every pair of blocks, a block with itself included, in rounds that have no block twice.
+@dataclass(frozen=True)
+class Cells:
+    """What training found. With the vectors, it makes the index again."""
 
-    Scanning a pair changes only its two blocks' heaps. So the threads of one round need no lock,
-    and the result does not depend on their number.
-    """
-    yield [(block, block) for block in range(blocks)]
-    rounds = blocks + blocks % 2 - 1
-    for turn in range(rounds):
-        pairs = [((turn + at) % rounds, (turn - at) % rounds) for at in range(1, rounds // 2 + 1)]
-        yield pairs + [(turn, rounds)] * (rounds < blocks)
+    centroids: Floats  # (cells, d)
+    probes: Rows  # (distinct rows, a few) each row's nearest cells, its own first
 
 
-def _set_ranges(state: ScanState, to_cells: Floats, radius: float, ranges: ProbeRanges) -> Floats:
-    """Fill in the ranges of queries that have scanned their first cells, and return the limits."""
-    ranges.closest[:] = state.closest
-    if radius < np.inf:
-        widest = state.heaps.bounds * np.float32(radius)
-        _solve_max_gaps(to_cells, state.closest, widest, ranges.max_gaps)
-    return ranges.limits
+class IVF:
+    """Lists name a row by its number in `vectors`, and equally near rows come in that order."""
+
+    def __init__(self, vectors: Floats, seed: int, cells: Cells | None = None) -> None:
+        self.vectors, self.copies, self._seed = vectors, Copies.find(vectors), seed
+        distinct = np.flatnonzero(self.copies.ranks == 0).astype(np.int32)
+        self._grid = Grid.fit(vectors, distinct)
+        self._precision = Precision.of(self._grid, exact=False)
+        rows = self._grid.quantize(vectors, distinct)
+        if cells is None:
+            count = max(1, len(distinct) // CELL_ROWS)
+            self.centroids = train_centroids(self._grid, rows, self._shuffled(len(distinct)), count)
+            cells = Cells(self.centroids, self.nearest_cells(rows, min(_STORED_PROBES, count)))
+        self.cells, self.centroids = cells, cells.centroids
+
+        # From here on, the distinct rows stand in the order of their cells.
+        order = _argsort_cells(cells.probes[:, 0], len(self.centroids))
+        self._rows = rows.take(order)
+        self._probes = cells.probes[order]
+        self._starts = np.searchsorted(self._probes[:, 0], np.arange(len(self.centroids) + 1))
+        self._positions = np.empty(len(vectors), np.int32)
+        self._positions[self._rows.rows] = np.arange(len(order))
+        self._positions = self._positions[self.copies.first]
+        self._blocks: dict[int, Block] = {}
+
+    @property
+    def labels(self) -> Rows:
+        """The cell of each row."""
+        return self._probes[self._positions, 0]
+
+    def graph(self, k: int, recall: float) -> tuple[Lists, float]:
+        """Each row's k nearest other rows, and their recall as measured on a sample."""
+        lists, measured = None, 1.0
+        if recall < 1:
+            lists, measured = self._approximate_graph(k + 1, 1 - recall)
+        if lists is None:
+            lists, measured = self._exact(self._rows, k + 1, np.inf), 1.0
+        self.copies.add_to(lists)
+        graph = np.empty((len(self.vectors), k), np.int64)
+        _leave_out_own_rows(lists, self._positions, graph)
+        return graph, measured
+
+    def search(self, vectors: Floats, k: int, misses: float, radii: Any = np.inf) -> Lists:
+        """The k nearest rows within `radii` of each query, of which it may miss a share."""
+        queries, radii = self._grid.quantize(vectors), np.broadcast_to(radii, len(vectors))
+        lists = None
+        if misses and len(vectors) > 2 * SAMPLE_ROWS:
+            sample = self._shuffled(len(vectors))[:SAMPLE_ROWS]
+            truth = self._exact(queries.take(sample), k, radii[sample])
+            nprobe = max(1, least_setting(self.cell_ranks(vectors[sample], truth), misses))
+            if nprobe <= _MAX_PROBED_SHARE * len(self.centroids):
+                # A row at the very edge of the radius may seem to lie beyond it, in 8 bits.
+                lists = topk.empty_lists(len(vectors), k + _SPARE, 1.03 * radii)
+                self._probe(queries, self.nearest_cells(queries, nprobe), lists)
+                self._fill(queries, lists, k, radii)
+        if lists is None:
+            lists = self._exact(queries, k, radii)
+        self.copies.add_to(lists)
+        return lists[:, :k]
+
+    def nearest_cells(self, queries: Quantized, count: int) -> Rows:
+        return topk.rows_of(self._centroid_block.nearest(queries, count, self._precision))
+
+    def cell_ranks(self, vectors: Floats, lists: Lists) -> Rows:
+        """For each entry, how many cells its query must probe to reach it; 0 for an empty one."""
+        rows = topk.rows_of(lists)
+        cells = np.where(rows == EMPTY, EMPTY, self._probes[self._positions[rows], 0])
+        queries, ranks = self._grid.quantize(vectors), np.zeros(rows.shape, np.int32)
+        who = np.arange(len(rows), dtype=np.int32)
+        block = self._centroid_block
+        for tile, products in block.products(queries, who):
+            _rank_cells(
+                products,
+                block.biases,
+                queries,
+                tile,
+                block.candidates,
+                cells,
+                self._precision,
+                ranks,
+            )
+        return ranks
+
+    def _approximate_graph(self, width: int, misses: float) -> tuple[Lists | None, float]:
+        """Lists that include the rows themselves, or None where an exact search is as cheap."""
+        rows = self._rows
+        sample = self._shuffled(len(rows.rows))[-SAMPLE_ROWS:]
+        truth = self._exact(rows.take(sample), width, np.inf)[:, 1:]
+        ranks = self.cell_ranks(self.vectors[rows.rows[sample]], truth)
+
+        def recalls() -> NDArray[np.float64]:
+            found = topk.rerank(rows.take(sample), self.vectors, lists[sample])
+            return recall_of(topk.distances_of(found[:, 1:width]), topk.distances_of(truth))
+
+        lists, probes = topk.empty_lists(len(rows.rows), width + _SPARE), self._probes[:, :0]
+        nprobe = max(2, least_setting(ranks, min(0.5, _DESCENT_GAIN * misses), standard_errors=0))
+        should_descend = True
+        while nprobe <= _MAX_PROBED_SHARE * len(self.centroids):
+            done, is_stored = probes.shape[1], nprobe <= self._probes.shape[1]
+            probes = self._probes[:, :nprobe] if is_stored else self.nearest_cells(rows, nprobe)
+            self._probe(rows, probes[:, done:], lists)
+            if should_descend and lower_bound(recalls()) < 1 - misses:
+                cells, probed = self._probes[:, 0].copy(), np.ascontiguousarray(probes)
+                descend(rows, self._positions, cells, probed, lists, self._precision)
+            if lower_bound(measured := recalls()) >= 1 - misses:
+                self._fill(rows, lists, width, np.full(len(lists), np.inf))
+                return lists, float(measured.mean())
+            # Probe the cells that hold what the sample still lacks, unless those are too many.
+            has = topk.rows_of(truth)[:, :, None] == topk.rows_of(lists[sample])[:, None]
+            enough = least_setting(np.where(has.any(axis=2), 0, ranks), misses)
+            should_descend = enough > 2 * nprobe + _DESCENT_PROBES
+            nprobe = 2 * nprobe if should_descend else max(enough, nprobe + 1)
+        return None, 1.0
+
+    def _probe(self, queries: Quantized, probes: Rows, lists: Lists) -> None:
+        """Offer each query its cells. The nearest go first, which tightens the lists' radii."""
+
+        def probe_batch(batch: slice) -> None:
+            for cells in (probes[batch, :1], probes[batch, 1:]):
+                order = _argsort_cells(cells.reshape(-1), len(self.centroids))
+                who = (batch.start + order // max(1, cells.shape[1])).astype(np.int32)
+                ends = np.cumsum(np.bincount(cells.reshape(-1))).tolist()
+                for cell, (start, stop) in enumerate(pairwise([0, *ends])):
+                    if start < stop:
+                        self._block(cell).offer(queries, who[start:stop], lists, self._precision)
+
+        parallel_map(probe_batch, _batches(len(lists), _BATCH_PROBES // probes.shape[1]))
+
+    def _fill(self, queries: Quantized, lists: Lists, k: int, radii: Floats) -> None:
+        """Re-rank the lists. Search exactly for any query whose cells held fewer than k rows."""
+        topk.rerank(queries, self.vectors, lists)
+        short = np.flatnonzero((topk.rows_of(lists[:, k - 1]) == EMPTY) & np.isinf(radii))
+        if len(short):
+            lists[short, :k] = self._exact(queries.take(short), k, np.inf)
+
+    def _exact(self, queries: Quantized, k: int, radii: Any) -> Lists:
+        """Probe every cell that the triangle inequality does not rule out, and trust no code."""
+        homes = self.nearest_cells(queries, 1)[:, 0]
+        order = _argsort_cells(homes, len(self.centroids))
+        queries, homes = queries.take(order), homes[order]
+        lists = topk.empty_lists(len(order), k, np.broadcast_to(radii, len(order))[order])
+        precision, cell_radii = Precision.of(self._grid, exact=True), self._cell_radii
+        to_home = _distances_to_centroids(queries.vectors, queries.rows, self.centroids, homes)
+
+        def search_batch(batch: slice) -> None:
+            who = np.arange(batch.start, batch.stop, dtype=np.int32)
+            for own in np.split(who, np.flatnonzero(np.diff(homes[batch])) + 1):
+                self._block(homes[own[0]]).offer(queries, own, lists, precision)
+            state = queries.vectors, queries.rows, homes, to_home, lists, self.centroids, cell_radii
+            for cell in range(len(self.centroids)):
+                if count := _list_reaching(*state, cell, batch.start, batch.stop, who):
+                    self._block(cell).offer(queries, who[:count], lists, precision)
+
+        parallel_map(search_batch, _batches(len(order), 1 << 15))
+        return lists[np.argsort(order)]
+
+    def _block(self, cell: int) -> Block:
+        if cell not in self._blocks:
+            rows = self._rows.take(slice(self._starts[cell], self._starts[cell + 1]))
+            self._blocks[cell] = Block.of(rows, self._grid)
+        return self._blocks[cell]
+
+    @cached_property
+    def _centroid_block(self) -> Block:
+        return Block.of(self._grid.quantize(self.centroids), self._grid)
+
+    @cached_property
+    def _cell_radii(self) -> Floats:
+        cells, radii = self._probes[:, 0].copy(), np.zeros(len(self.centroids), np.float32)
+        found = _distances_to_centroids(self.vectors, self._rows.rows, self.centroids, cells)
+        np.maximum.at(radii, cells, found)
+        return radii
+
+    def _shuffled(self, count: int) -> Rows:
+        return np.random.default_rng(self._seed).permutation(count).astype(np.int32)
 
 
-@kernel
-def _solve_max_gaps(to_cells: Floats, closest: Floats, widest: Floats, max_gaps: Floats) -> None:
-    """`probe_radius.max_gap` for many queries, by bisection, which unlike sorting vectorises."""
-    for query in range(len(closest)):
-        low, high = np.float32(0), widest[query]
-        for _ in range(10 if high < np.inf else 0):
-            gap = np.float32(0.5) * (low + high)
-            limit, rank = closest[query] + gap, np.int32(0)
-            for cell in range(to_cells.shape[1]):
-                rank = np.int32(rank + (to_cells[query, cell] < limit))
-            if gap * np.sqrt(1.0 + rank) <= widest[query]:
-                low = gap
-            else:
-                high = gap
-        max_gaps[query] = high
+def _batches(count: int, most: int) -> list[slice]:
+    """An even number of equal batches, which keeps two threads busy to the end."""
+    number = 2 * -(-count // (2 * max(1, most)))
+    return spans(count, max(1, -(-count // max(1, number))))
 
 
-@kernel
-def _mark(to_cells: Floats, limits: Floats, mask: ProbeMask, first: int) -> None:
-    """Set the bits of the cells within each query's limit. The queries start at number `first`."""
-    for query in range(to_cells.shape[0]):
-        limit, byte, bit = limits[query], (first + query) >> 3, 1 << ((first + query) & 7)
-        for cell in range(to_cells.shape[1]):
-            if to_cells[query, cell] <= limit:
-                mask[cell, byte] |= bit
+def _argsort_cells(cells: Rows, count: int) -> NDArray[np.int64]:
+    """A stable sort. NumPy's is a radix sort for 16 bits."""
+    return np.argsort(cells.astype(np.uint16) if count < 1 << 16 else cells, kind="stable")
+
+
+def _distances_to_centroids(vectors: Floats, rows: Rows, centroids: Floats, cells: Rows) -> Floats:
+    found = np.empty(len(rows), np.float32)
+
+    def measure(part: slice) -> None:
+        _measure(vectors, rows[part], centroids, cells[part], found[part])
+
+    parallel_map(measure, spans(len(rows), 8192))
+    return found
 
 
 @kernel
-def _list_marked(mask: ProbeMask, start: int, stop: int, which: Positions) -> int:
-    """Write the queries from `start` to `stop` that probe one cell, and return their number."""
-    count = 0
-    for byte in range(start >> 3, (stop + 7) >> 3):
-        if mask[byte]:
-            for query in range(max(start, 8 * byte), min(stop, 8 * byte + 8)):
-                which[count] = query
-                count += (mask[byte] >> (query & 7)) & 1
+def _measure(vectors: Floats, rows: Rows, centroids: Floats, cells: Rows, found: Floats) -> None:
+    for at in range(len(rows)):
+        found[at] = distance(vectors, rows[at], centroids, cells[at])
+
+
+@kernel
+def _list_reaching(
+    vectors: Floats,
+    rows: Rows,
+    homes: Rows,
+    to_home: Floats,
+    lists: Lists,
+    centroids: Floats,
+    cell_radii: Floats,
+    cell: int,
+    start: int,
+    stop: int,
+    who: Rows,
+) -> int:
+    """List the queries whose search radius reaches into a cell other than their nearest."""
+    count, home, between = 0, EMPTY, np.float32(0)
+    for at in range(start, stop):
+        if homes[at] != home:
+            home, between = homes[at], distance(centroids, homes[at], centroids, cell)
+        reach = 1.0001 * (np.float64(radius(lists, at)) + cell_radii[cell])
+        if home == cell or between > reach + 1.0001 * to_home[at]:
+            continue
+        if distance(vectors, rows[at], centroids, cell) <= reach:
+            who[count] = at
+            count += 1
     return count
 
 
 @kernel
-def _rule_out_cells(
-    to_cells: Floats, slacks: Floats, radii: Floats, bounds: Floats, cell_bounds: Floats
+def _rank_cells(
+    products: NDArray[np.int32],
+    biases: NDArray[np.int32],
+    queries: Quantized,
+    who: Rows,
+    centroids: Quantized,
+    cells: Rows,
+    precision: Precision,
+    ranks: Rows,
 ) -> None:
-    """Put NaN for the cells that lie wholly beyond the query's bound and their rows' bounds."""
-    for query in range(to_cells.shape[0]):
-        slack, bound = slacks[query], bounds[query]
-        for cell in range(to_cells.shape[1]):
-            farthest = (radii[cell] + max(bound, cell_bounds[cell]) + slack) * np.float32(1.0001)
-            found = to_cells[query, cell]
-            to_cells[query, cell] = np.float32(np.nan) if found > farthest else found
+    found = np.empty(len(centroids.rows), np.float32)
+    for i in range(len(who)):
+        query = who[i]
+        for j in range(len(found)):
+            square = queries.norms[query] + biases[j] - 2 * products[i, j]
+            found[j] = topk.estimate(queries, query, centroids, j, square, precision)
+        for entry in range(cells.shape[1]):
+            if cells[query, entry] != EMPTY:
+                own = found[cells[query, entry]]
+                for j in range(len(found)):
+                    ranks[query, entry] += found[j] <= own
+
+
+@kernel
+def _leave_out_own_rows(lists: Lists, positions: Rows, graph: Lists) -> None:
+    for row in range(len(graph)):
+        source = 0
+        for j in range(graph.shape[1]):
+            source += np.int32(lists[positions[row], source]) == row
+            graph[row, j] = lists[positions[row], source]
+            source += 1

@@ -1,43 +1,30 @@
-"""Route many rows through the coarse quantizer: to their owning shards, and to others to probe.
+"""Route many rows through the coarse quantizer: to their owning shards, and to others to probe."""
 
-An 8-bit product rules most coarse centroids out, and the rest are measured in float64. So the
-answer for a row is exact, whichever rows it comes with.
-"""
-
-from __future__ import annotations
-
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.neighbors.kernels.coarse_quantizer import GAP_PER_DISTANCE, CoarseQuantizer
-from unsupervised_core.neighbors.kernels.quantization import (
-    CentroidDistances,
-    QuantizedCentroids,
-    grid_for,
-)
-from unsupervised_core.neighbors.kernels.shard import Positions
-from unsupervised_core.numerics.compiled import kernel, row_kernel
+from unsupervised_core.neighbors.kernels import topk
+from unsupervised_core.neighbors.kernels.cells import train_centroids
+from unsupervised_core.neighbors.kernels.coarse_quantizer import CoarseQuantizer
+from unsupervised_core.neighbors.kernels.quantization import Grid, Quantized, Rows
+from unsupervised_core.neighbors.kernels.topk import Block, Lists, Precision
+from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.hash_sampling import hash_keys
-from unsupervised_core.numerics.threads import parallel_map
-from unsupervised_core.types import Doubles, Floats, Integers
+from unsupervised_core.types import Floats, Integers
 
 _MAX_LOAD = 1.25  # a centroid's rows stay together, so a shard may exceed its share by this factor
 _MIN_LOAD = 0.05  # the rows of a shard smaller than this share go to the others
-_GRID_ROWS = 1024
-_ROUNDING = 1e-6  # float32's last digits
 
 
-def group_into_shards(centroids: Floats, sample: Floats, shards: float) -> CoarseQuantizer:
-    """Group neighbouring centroids into about `shards` shards with equal shares of the sample."""
-    centroids = np.unique(centroids, axis=0)
+def train_quantizer(sample: Floats, count: int, shards: int) -> CoarseQuantizer:
+    """Fit `count` centroids to shuffled rows, and group near ones into about equal `shards`."""
+    grid, order = Grid.fit(sample), np.arange(len(sample), dtype=np.int32)
+    centroids = np.unique(train_centroids(grid, grid.quantize(sample), order, count), axis=0)
     while True:
-        count = len(centroids)
-        ungrouped = CoarseQuantizer(centroids, np.arange(count), np.ones(count, np.int64))
-        sizes = np.bincount(owning_shards(ungrouped, sample), minlength=count)
-        loads = sizes * shards / len(sample)  # in shards
+        labels = topk.rows_of(nearest_centroids(centroids, sample))
+        loads = np.bincount(labels, minlength=len(centroids)) * shards / len(sample)  # in shards
         groups = _bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
         filled = [group for group in groups if loads[group].sum() >= _MIN_LOAD]
         if len(filled) == len(groups):
@@ -49,65 +36,54 @@ def group_into_shards(centroids: Floats, sample: Floats, shards: float) -> Coars
     return CoarseQuantizer(centroids[np.concatenate(groups)], firsts, np.repeat(spreads, counts))
 
 
+def nearest_centroids(centroids: Floats, vectors: Floats) -> Lists:
+    """(n,) entries. They are exact, so a row's does not depend on the rows that it comes with."""
+    grid = Grid.fit(centroids)
+    block = Block.of(grid.quantize(centroids), grid)
+    return block.nearest(grid.quantize(vectors), 1, Precision.of(grid, exact=True))[:, 0]
+
+
 def owning_shards(
-    quantizer: CoarseQuantizer, rows: Floats, keys: Integers | None = None
-) -> Integers:
-    """The shard of each row's nearest centroid. Where that has several, the row's key picks one."""
-    if quantizer.shard_count == 1 or not len(rows):
-        return np.zeros(len(rows), np.int64)
-    labels = np.concatenate(_by_tile(quantizer, rows, lambda tile, rough, closest: rough.labels))
-    hashes = hash_keys(np.zeros(len(rows), np.int64) if keys is None else keys, 0)
-    picks = (hashes >> np.uint64(1)).astype(np.int64) % quantizer.spreads[labels]
-    return quantizer.first_shards[labels] + picks
+    quantizer: CoarseQuantizer, vectors: Floats, keys: Integers
+) -> tuple[Rows, Floats]:
+    """The shard of each row's nearest centroid, and its distance to that centroid.
 
-
-def useful_gaps(bounds: Floats) -> Doubles:
-    """The largest gap at which a shard can hold a row within each of these distances."""
-    return bounds * np.float64(GAP_PER_DISTANCE)
-
-
-def shards_to_probe(
-    quantizer: CoarseQuantizer, rows: Floats, owners: Any, max_gaps: Any, shard_max_gaps: Any = 0.0
-) -> Positions:
-    """(2, pairs): each row with each shard, its owner apart, whose gap is below the row's max gap.
-
-    A shard can also draw rows to itself, up to its own entry of `shard_max_gaps`.
+    Where the centroid has several shards, the row's key picks one.
     """
-    shards = quantizer.shard_count
-    if shards == 1 or not len(rows):
-        return np.empty((2, 0), np.int32)
-    owners, max_gaps = np.broadcast_to(owners, len(rows)), np.array(max_gaps, np.float64)
-    by_shard = np.broadcast_to(shard_max_gaps, shards).astype(np.float64)
-    # Shards that share a centroid form a group, which is probed as a whole.
-    firsts, groups = np.unique(quantizer.first_shards, return_inverse=True)
-    floors = np.maximum.reduceat(by_shard, firsts)[groups]
-
-    def pairs(tile: slice, rough: CentroidDistances, closest: Doubles) -> Positions:
-        wanted = np.zeros((len(closest), len(firsts)), np.bool_)
-        measured = rows[tile], quantizer.centroids, rough.distances, rough.slacks
-        _mark_groups(*measured, closest, max_gaps[tile], floors, groups, wanted)
-        if len(firsts) < shards:
-            wanted = np.repeat(wanted, np.diff(firsts, append=shards), axis=1)
-        wanted[np.arange(len(wanted)), owners[tile]] = False
-        row, shard = np.divmod(np.flatnonzero(wanted), shards)
-        return np.stack([row + tile.start, shard]).astype(np.int32)
-
-    return np.hstack(_by_tile(quantizer, rows, pairs))
+    if quantizer.shard_count == 1:
+        return np.zeros(len(keys), np.int32), np.zeros(len(keys), np.float32)
+    # Numba would compile each kernel once more for an array that is read-only.
+    nearest = nearest_centroids(quantizer.centroids, np.require(vectors, requirements=["W", "A"]))
+    labels = topk.rows_of(nearest)
+    picks = (hash_keys(keys, 0) >> np.uint64(1)).astype(np.int64) % quantizer.spreads[labels]
+    return (quantizer.first_shards[labels] + picks).astype(np.int32), topk.distances_of(nearest)
 
 
-def _by_tile(quantizer: CoarseQuantizer, rows: Floats, step: Callable[..., Any]) -> list[Any]:
-    """Call `step(tile, rough distances with exact labels, exact least distances)` on each tile."""
-    centroids = quantizer.centroids
-    grid = grid_for(np.concatenate([rows[:: 1 + len(rows) // _GRID_ROWS], centroids]))
-    quantized = QuantizedCentroids(centroids, grid)
-
-    def measure(tile: slice) -> Any:
-        rough = quantized.measure(rows[tile])
-        closest = np.empty(len(rough.labels))
-        _find_closest(rows[tile], centroids, rough.distances, rough.slacks, rough.labels, closest)
-        return step(tile, rough, closest)
-
-    return parallel_map(measure, quantizer.tiles(len(rows)))
+def shards_within(
+    quantizer: CoarseQuantizer, vectors: Floats, rows: Rows, limits: Floats, exact: bool
+) -> tuple[Rows, Rows]:
+    """Pair each of `rows` with the shards that have a centroid within the row's limit."""
+    grid = Grid.fit(quantizer.centroids)
+    block, precision = Block.of(grid.quantize(quantizer.centroids), grid), Precision.of(grid, exact)
+    queries, found = grid.quantize(vectors, rows), [np.empty((2, 0), np.int32)]
+    for tile, products in block.products(queries, np.arange(len(rows), dtype=np.int32)):
+        marks = np.zeros((len(tile), quantizer.shard_count), np.bool_)
+        shards = quantizer.first_shards, quantizer.spreads
+        _mark(
+            products,
+            block.biases,
+            queries,
+            tile,
+            block.candidates,
+            limits,
+            precision,
+            *shards,
+            marks,
+        )
+        who, to = np.nonzero(marks)
+        found.append(np.stack([rows[tile[who]], to.astype(np.int32)]))
+    who, to = np.hstack(found)
+    return who, to
 
 
 def _bisect(members: Integers, centroids: NDArray[Any], loads: NDArray[Any]) -> list[Integers]:
@@ -125,54 +101,34 @@ def _bisect(members: Integers, centroids: NDArray[Any], loads: NDArray[Any]) -> 
     return _bisect(members[:cut], centroids, loads) + _bisect(members[cut:], centroids, loads)
 
 
-@row_kernel
-def _exact_distance(rows: Floats, i: int, centroids: Floats, j: int) -> float:
-    total = 0.0
-    for column in range(rows.shape[1]):
-        total += (np.float64(rows[i, column]) - np.float64(centroids[j, column])) ** 2
-    return np.sqrt(total)
-
-
 @kernel
-def _find_closest(
-    rows: Floats,
-    centroids: Floats,
-    rough: Floats,
-    slacks: Floats,
-    labels: Positions,
-    closest: Doubles,
+def _mark(
+    products: NDArray[np.int32],
+    biases: NDArray[np.int32],
+    queries: Quantized,
+    who: Rows,
+    centroids: Quantized,
+    limits: Floats,
+    precision: Precision,
+    first_shards: Integers,
+    spreads: Integers,
+    marks: NDArray[np.bool_],
 ) -> None:
-    """Correct `labels` and fill `closest`, by measuring each centroid that might be nearest."""
-    for i in range(len(rows)):
-        limit = np.float32((rough[i, labels[i]] + 2.0 * slacks[i]) * (1 + _ROUNDING))
-        closest[i] = np.inf
-        for j in range(len(centroids)):
-            if not rough[i, j] > limit:
-                found = _exact_distance(rows, i, centroids, j)
-                if found < closest[i]:
-                    closest[i], labels[i] = found, j
-
-
-@kernel
-def _mark_groups(
-    rows: Floats,
-    centroids: Floats,
-    rough: Floats,
-    slacks: Floats,
-    closest: Doubles,
-    max_gaps: Doubles,
-    floors: Doubles,
-    groups: Integers,
-    wanted: NDArray[np.bool_],
-) -> None:
-    """A centroid is measured exactly only where its rough distance leaves the answer open."""
-    widest = floors.max()
-    for i in range(len(rows)):
-        limit = np.float32((closest[i] + max(max_gaps[i], widest) + slacks[i]) * (1 + _ROUNDING))
-        for j in range(len(centroids)):
-            if rough[i, j] > limit or wanted[i, groups[j]]:
+    width = len(biases)
+    scores, passed = np.empty(width, np.int32), np.empty(width, np.uint8)
+    hits = np.empty(width + 1, np.int32)
+    for i in range(len(who)):
+        query = who[i]
+        norm = queries.norms[query]
+        for j in range(width):
+            scores[j] = np.int32(biases[j] - 2 * products[i, j])
+        upto = np.int32(topk.code_limit(limits[query], queries.clipped[query], precision) - norm)
+        for hit in range(topk.select(scores, np.int32(-1 - norm), upto, passed, hits)):
+            j = hits[hit]
+            if marks[i, first_shards[j]]:
                 continue
-            max_gap, gap = max(max_gaps[i], floors[j]), rough[i, j] - closest[i]
-            if not abs(gap - max_gap) > slacks[i] + _ROUNDING * rough[i, j]:
-                gap = _exact_distance(rows, i, centroids, j) - closest[i]
-            wanted[i, groups[j]] = gap < max_gap
+            if (
+                topk.estimate(queries, query, centroids, j, norm + scores[j], precision)
+                <= limits[query]
+            ):
+                marks[i, first_shards[j] : first_shards[j] + spreads[j]] = True

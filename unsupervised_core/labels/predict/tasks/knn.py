@@ -14,18 +14,18 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
-from unsupervised_core.engine.tasks import Executor, share, tree_reduce
+from unsupervised_core.engine.tasks import Executor, tree_reduce
 from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.predict.kernels import ModelOutput, knn
 from unsupervised_core.labels.predict.kernels.knn import CONFIDENCE_NEIGHBORS, VotingRule
 from unsupervised_core.labels.predict.tasks.training_set import TrainingSet
 from unsupervised_core.labels.predict.tasks.writing import PredictionWriter
 from unsupervised_core.neighbors.index import (
-    IndexFolders,
     IndexRows,
     IndexSpec,
-    IVFIndex,
     NeighborLists,
+    ScratchFolder,
+    ShardedIndex,
 )
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.store.arrays import read_vectors, to_matrix
@@ -53,33 +53,31 @@ class LeaveOneOut:
     disputed: pa.Table  # worst first; `label` and `suggestion` are encoded
 
 
-def build_index(executor: Executor, training: TrainingSet, k: int, recall: float) -> IVFIndex:
+def build_index(executor: Executor, training: TrainingSet, k: int, recall: float) -> ShardedIndex:
     k, folder = min(max(k, CONFIDENCE_NEIGHBORS), len(training)), f"{training.scratch}/index"
     spec = IndexSpec(len(training), training.dims, training.metric, k, recall, training.seed)
     read = partial(_read_training, training.files)
-    folders = IndexFolders(training.files, folder, folder, _PAYLOAD)
+    scratch = ScratchFolder(training.files, folder)
     executor = executor if spec.shards > 1 else Executor()  # One shard needs no progress bar.
-    return IVFIndex.build(executor, spec, training.parts, read, folders)
+    return ShardedIndex.build(executor, spec, training.parts, read, scratch)
 
 
-def leave_one_out(executor: Executor, index: IVFIndex, rule: VotingRule) -> LeaveOneOut:
+def leave_one_out(executor: Executor, index: ShardedIndex, rule: VotingRule) -> LeaveOneOut:
     if index.spec.rows == 1:
         return LeaveOneOut(np.zeros(len(NEIGHBOR_COUNTS)), _DISPUTED.empty_table())
     executor = executor if index.shard_count > 1 else Executor()
-    parts = index.search_own_rows(executor, partial(_leave_one_out, rule))
-    return executor.compute([tree_reduce(_merge, [share(it) for it in parts])])[0]
+    parts = index.self_join(executor, partial(_leave_one_out, rule), index.spec.k).results
+    return executor.compute([tree_reduce(_merge, parts)])[0]
 
 
-def local_model(
-    executor: Executor, index: IVFIndex, rule: VotingRule
-) -> Callable[[Floats], ModelOutput]:
-    """An index of one shard is small, so it is sent to the tasks that hold the queries."""
-    return partial(_predict_locally, index.gathered(executor), rule)
+def local_model(index: ShardedIndex, rule: VotingRule) -> Callable[[Floats], ModelOutput]:
+    """An index of one shard is small, so it is loaded by the tasks that hold the queries."""
+    return partial(_predict_locally, index, rule)
 
 
 def predict_in_shards(
     executor: Executor,
-    index: IVFIndex,
+    index: ShardedIndex,
     rule: VotingRule,
     writer: PredictionWriter,
     pending: Sequence[tuple[LabelSegment, ShuffledRows]],
@@ -122,7 +120,7 @@ def _merge(*parts: LeaveOneOut) -> LeaveOneOut:
     return LeaveOneOut(np.sum([it.errors for it in parts], axis=0), disputed[:_MAX_DISPUTED])
 
 
-def _predict_locally(index: IVFIndex, rule: VotingRule, rows: Floats) -> ModelOutput:
+def _predict_locally(index: ShardedIndex, rule: VotingRule, rows: Floats) -> ModelOutput:
     k, parts = index.spec.neighbors, []
     for tile in spans(len(rows), _NEIGHBORS_AT_ONCE // k):
         neighbors, distances = index.search(Executor(scheduler="sync"), rows[tile], k)

@@ -1,0 +1,322 @@
+"""The k-NN join: find the nearest rows of a sharded index for very many queries.
+
+The queries are divided among the shards as the rows are. They may be the rows themselves, which
+makes the k-NN graph. Each step has one task for each shard:
+
+1. Search the shard for the queries that it owns. Also search it exactly for a sample of all
+   queries.
+2. From the sample's true neighbours, the client learns the `reach`: a query must also probe each
+   shard whose gap (see `CoarseQuantizer.shard_gaps`) is below that many times the distance to its
+   k-th neighbour so far. Send such queries to those shards, and search there within that distance.
+3. Merge what the other shards found into the lists.
+
+On structureless data a query probes many shards. Step 2 is then taken for a part of the queries at
+a time, so that about one copy of them is under way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from unsupervised_core.engine.shuffle import Shuffle, ShuffledRows
+from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
+from unsupervised_core.neighbors.kernels import topk
+from unsupervised_core.neighbors.kernels.coarse_quantizer import (
+    GAP_PER_DISTANCE,
+    CoarseQuantizer,
+    IndexSpace,
+)
+from unsupervised_core.neighbors.kernels.ivf import IVF
+from unsupervised_core.neighbors.kernels.quantization import Rows
+from unsupervised_core.neighbors.kernels.recall import least_setting
+from unsupervised_core.neighbors.kernels.routing import shards_within
+from unsupervised_core.neighbors.tables import NeighborLists
+from unsupervised_core.neighbors.tasks.shards import (
+    QuerySample,
+    ScratchFolder,
+    Shard,
+    ShardVectors,
+    shuffle_in,
+)
+from unsupervised_core.store.arrays import from_blobs, read_arrays, to_blobs, write_arrays
+from unsupervised_core.types import Arrays, Doubles, Floats
+
+Finish = Callable[[int, NeighborLists], Any]
+Visit = Callable[[int, ShardVectors, IVF], Any]
+
+# Of the neighbours that may be missed, this share may lie in shards that are not probed, and the
+# same share in unprobed cells of the other shards. The rest is for a query's own shard.
+_OTHER_SHARDS_SHARE = 0.15
+_MAX_REMOTE_MISSES = 0.25  # however few of the queries probe other shards
+_REMOTE_BYTES = 64 << 20  # of queries from other shards, which are searched for at once
+
+
+@dataclass(frozen=True)
+class Join:
+    """What every task of one join needs to know."""
+
+    space: IndexSpace
+    quantizer: CoarseQuantizer
+    k: int
+    misses: float  # the share of the true neighbours that may be missed
+    sample: QuerySample | None  # of the queries; a single shard needs none
+    scratch: ScratchFolder | None
+
+
+@dataclass(frozen=True)
+class TrueNeighbors:
+    """The sample's nearest rows among those of one or more shards."""
+
+    distances: Floats  # (q, k) nearest first
+    shards: Rows  # (q, k) the shard of each
+    cell_ranks: Rows  # (q, k) how many cells of that shard a query must probe to reach it
+    own_radii: Floats  # (q,) the k-th distance in the query's own shard, once that is among them
+
+    @staticmethod
+    def merge(*parts: TrueNeighbors) -> TrueNeighbors:
+        distances, shards, ranks = (
+            np.hstack([getattr(it, name) for it in parts])
+            for name in ("distances", "shards", "cell_ranks")
+        )
+        best = np.argsort(distances, axis=1, kind="stable")[:, : parts[0].distances.shape[1]]
+        distances, shards, ranks = (
+            np.take_along_axis(it, best, axis=1) for it in (distances, shards, ranks)
+        )
+        return TrueNeighbors(
+            distances, shards, ranks, np.max([it.own_radii for it in parts], axis=0)
+        )
+
+    def reach(self, gaps: Doubles, misses: float) -> float:
+        """The least reach that leaves no more than `misses` of these in shards not probed."""
+        radii = np.maximum(self.own_radii, np.finfo(np.float32).tiny).astype(np.float64)
+        needs = np.take_along_axis(gaps, self.shards, axis=1) / radii[:, None]
+        return min(GAP_PER_DISTANCE, 1.001 * least_setting(needs, misses) + 1e-3)
+
+
+class Joined(NamedTuple):
+    results: list[Any]  # handles of what `finish` returned, for each shard that had queries
+    visits: list[Any]  # what `visit` returned, for each shard
+    truth: TrueNeighbors | None
+    listed: Floats | None  # (q, k) the distances that the sample's lists got
+    recall: float  # as the first shard measured it among its own rows
+
+
+def knn_join(
+    executor: Executor,
+    join: Join,
+    shards: Sequence[Any],
+    queries: Sequence[Any] | None,
+    finish: Finish | None,
+    visit: Visit | None = None,
+) -> Joined:
+    """Call `finish` on the workers with each shard's lists. Without it, only search for the sample.
+
+    `queries` has a shard of queries or None for each shard. Without it, each row is a query and is
+    not its own neighbour. `visit` gets each shard's index while that is loaded.
+    """
+    shared, count, is_graph = share(join), len(shards), queries is None
+    queries = shards if queries is None else queries
+    asking = {at: it for at, it in enumerate(queries) if finish and it is not None}
+    tasks = [
+        call(_search_own, shared, at, shards[at], asking.get(at), is_graph, visit)
+        for at in range(count)
+    ]
+    own = [share(it) for it in executor.persist(tasks, "Finding neighbours", unit="shards")]
+    merged = tree_reduce(TrueNeighbors.merge, [it.truth for it in own]) if join.sample else None
+    truth, recall, *visits = executor.compute([merged, own[0].recall, *(it.visited for it in own)])
+    if finish is None:
+        return Joined([], visits, truth, None, recall)
+
+    answers: list[Any] = [None] * count
+    others = [None] * count if is_graph else queries
+    if count > 1:
+        lists = {at: own[at].lists for at in asking}
+        answers = _search_others(executor, join, shared, shards, queries, lists, truth)
+    tasks = [
+        call(_merge, shared, at, shards[at], others[at], own[at].lists, answers[at], finish)
+        for at in asking
+    ]
+    done: list[Any] = [
+        share(it) for it in executor.persist(tasks, "Listing neighbours", unit="shards")
+    ]
+    listed = None
+    if join.sample and is_graph:
+        [listed] = executor.compute([tree_reduce(_least, [it[1] for it in done])])
+    return Joined([it[0] for it in done], visits, truth, listed, recall)
+
+
+@dataclass(frozen=True)
+class _OwnSearch:
+    lists: Any  # as `_save` returned them
+    recall: float
+    truth: TrueNeighbors | None
+    visited: Any
+
+
+def _search_own(
+    join: Join,
+    number: int,
+    shard: Shard,
+    queries: Shard | None,
+    is_graph: bool,
+    visit: Visit | None,
+) -> _OwnSearch:
+    rows, index = shard.load_index()
+    saved, recall, truth = None, 1.0, None
+    if queries is not None:
+        misses = join.misses * (1 - 2 * _OTHER_SHARDS_SHARE * (join.quantizer.shard_count > 1))
+        if is_graph:
+            lists, recall = index.graph(join.k, 1 - misses)
+            # Lists of the same cell name the same rows, and compress better side by side.
+            order = np.argsort(index.labels, kind="stable")
+        else:
+            lists = index.search(queries.load().vectors, join.k, misses)
+            order = np.arange(len(lists))
+        saved = _save(join.scratch, f"lists-{number}", {"lists": lists, "order": order})
+    if join.sample:
+        # A row's nearest is the row itself, so the graph's truth has a column to spare.
+        vectors = join.sample.vectors
+        found = index.search(vectors, join.k + is_graph, 0)
+        is_own = join.quantizer.shard_gaps(vectors).argmin(axis=1) == number
+        distances = topk.distances_of(found)
+        truth = TrueNeighbors(
+            distances,
+            np.full(found.shape, number, np.int32),
+            index.cell_ranks(vectors, found),
+            np.where(is_own, distances[:, -1], np.float32(0)),
+        )
+    return _OwnSearch(saved, recall, truth, visit(number, rows, index) if visit else None)
+
+
+def _search_others(
+    executor: Executor,
+    join: Join,
+    shared: Any,
+    shards: Sequence[Any],
+    queries: Sequence[Any],
+    lists: dict[int, Any],
+    truth: TrueNeighbors,
+) -> list[Any]:
+    """Return each shard's handle of what the other shards found for its queries."""
+    assert join.sample
+    gaps, misses = join.quantizer.shard_gaps(join.sample.vectors), join.misses * _OTHER_SHARDS_SHARE
+    reach = truth.reach(gaps, misses)
+    probed = np.maximum((gaps < reach * truth.own_radii[:, None]).sum(axis=1) - 1, 0).mean()
+    misses = min(misses / max(probed, 1e-3), _MAX_REMOTE_MISSES)  # of each such probe
+    rounds, count = max(1, ceil(probed)), len(shards)
+    back, written = shuffle_in(join.scratch, "answers"), []
+    for turn in range(rounds):
+        out, which = shuffle_in(join.scratch, f"round-{turn}"), slice(turn, None, rounds)
+        tasks = [
+            call(_send, shared, out, at, queries[at], saved, which, reach)
+            for at, saved in lists.items()
+        ]
+        sent = executor.persist(tasks, "Choosing further shards", unit="shards")
+        tasks = [
+            call(_answer, shared, out, back, f"{turn}-{at}", shards[at], received, misses)
+            for at, received in enumerate(out.route(executor, sent, count))
+        ]
+        written += executor.persist(tasks, "Looking across shards", unit="shards")
+        if join.scratch:
+            # A lost worker's task would be run again, and would then miss these files.
+            written = executor.compute(written)
+            join.scratch.files.remove(f"{join.scratch.path}/round-{turn}")
+    return back.route(executor, written, count)
+
+
+def _send(
+    join: Join, out: Shuffle, number: int, queries: Shard, saved: Any, which: slice, reach: float
+) -> Any:
+    rows, radii = queries.load(), topk.distances_of(_load(join.scratch, saved)["lists"][:, -1])
+    asked = np.arange(len(radii), dtype=np.int32)[which]
+    asked = asked[radii[asked] > 0]  # Nothing is nearer than a copy.
+    limits = (rows.to_centroid[asked] + np.float32(reach) * radii[asked]) * np.float32(1 + 1e-6)
+    who, to = shards_within(join.quantizer, rows.vectors, asked, limits, exact=not join.misses)
+    who, to = who[to != number], to[to != number]
+    columns = {"to": to, "owner": np.full(len(to), number, np.int32), "query": who}
+    table = pa.table({**columns, "radius": radii[who], "point": to_blobs(rows.vectors[who])})
+    return out.write(f"queries-{number}", table, join.quantizer.shard_count)
+
+
+def _answer(
+    join: Join, out: Shuffle, back: Shuffle, name: str, shard: Shard, received: Any, misses: float
+) -> Any:
+    rows, index = shard.load_index()
+    none = np.empty(0, np.int32)
+    parts = [(none, none, np.empty(0, np.float32), none)]
+    for table in _read_in_parts(out, received):
+        vectors = np.require(from_blobs(table["point"]), requirements=["W", "A"])
+        lists = index.search(vectors, join.k, misses, table["radius"].to_numpy())
+        who, at = np.nonzero(topk.rows_of(lists) != topk.EMPTY)
+        owners, asked = (table[column].to_numpy()[who] for column in ("owner", "query"))
+        found = lists[who, at]
+        parts.append((owners, asked, topk.distances_of(found), topk.rows_of(found)))
+    owners, asked, distances, positions = map(np.concatenate, zip(*parts, strict=True))
+    table = rows.payload.take(positions).append_column("to", [owners])
+    table = table.append_column("query", [asked]).append_column("distance", [distances])
+    return back.write(f"answers-{name}", table, join.quantizer.shard_count)
+
+
+def _read_in_parts(shuffle: Shuffle, partition: Any) -> Iterator[pa.Table]:
+    parts = [partition]
+    if isinstance(partition, ShuffledRows):
+        count = ceil(sum(block.size for block in partition.blocks) / _REMOTE_BYTES)
+        parts = [partition.part(number, count) for number in range(count)]
+    yield from (table for table in map(shuffle.read, parts) if table is not None)
+
+
+def _merge(
+    join: Join,
+    number: int,
+    shard: Shard,
+    queries: Shard | None,
+    saved: Any,
+    answers: Any,
+    finish: Finish,
+) -> tuple[Any, Floats | None]:
+    """Return what `finish` does, and the sample's listed distances where they are among these."""
+    arrays, candidates = _load(join.scratch, saved), shard.payload()
+    lists, order = arrays["lists"], arrays["order"]
+    asking = candidates if queries is None else queries.payload()
+    if (found := shuffle_in(join.scratch, "answers").read(answers)) is not None:
+        # Entries name rows in the order of their keys, which is how ties are broken.
+        own, candidates = (
+            len(candidates),
+            pa.concat_tables([candidates, found.select(candidates.column_names)]),
+        )
+        by_key = np.argsort(candidates["key"].to_numpy(), kind="stable")
+        ranks = np.append(np.argsort(by_key), topk.EMPTY).astype(np.int32)
+        lists, candidates = (
+            topk.entries(topk.distances_of(lists), ranks[topk.rows_of(lists)]),
+            candidates.take(by_key),
+        )
+        who, distances = (found[name].to_numpy().copy() for name in ("query", "distance"))
+        topk.offer(lists, who, distances, ranks[own:-1])
+
+    listed = None
+    if join.sample:
+        listed = np.full((len(join.sample.keys), join.k), np.inf, np.float32)
+        _, sampled, at = np.intersect1d(join.sample.keys, asking["key"], True, True)
+        listed[sampled] = topk.distances_of(lists[at])
+    lists = lists[order]
+    neighbors = candidates.take(topk.rows_of(lists).reshape(-1))
+    distances = join.space.to_metric(topk.distances_of(lists))
+    return finish(number, NeighborLists(asking.take(order), neighbors, distances)), listed
+
+
+def _least(*arrays: Floats) -> Floats:
+    return np.asarray(np.min(arrays, axis=0))
+
+
+def _save(scratch: ScratchFolder | None, name: str, arrays: Arrays) -> Any:
+    return write_arrays(scratch.files, f"{scratch.path}/{name}", arrays) if scratch else arrays
+
+
+def _load(scratch: ScratchFolder | None, saved: Any) -> Arrays:
+    return read_arrays(scratch.files, saved) if scratch else saved
