@@ -37,11 +37,12 @@ docs: .venv/.docs  ## Build the manual into site/, and check its links.
 hooks: .venv/.dev .venv/.hooks  ## Have git run those checks before each commit.
 	$(BIN)/pre-commit install
 
-bench: .venv/.peers  ## Time k-means and the index beside their peers.
+bench: .venv/.peers  ## Time k-means, the index and a whole job beside their peers.
 	$(BIN)/python -m benchmarks.kmeans
 	$(BIN)/python -m benchmarks.kmeans --suite shapes --peers
 	$(BIN)/python -m benchmarks.kmeans --suite dask
 	$(BIN)/python -m benchmarks.neighbors
+	$(BIN)/python -m benchmarks.job
 
 pins: .venv/.dev  ## Write constraints.txt again. ARGS=--upgrade moves to newer versions.
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

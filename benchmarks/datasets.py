@@ -1,4 +1,4 @@
-"""The two large data sets of the benchmarks, from Debian's packages, cached as arrays."""
+"""The benchmarks' large data sets. Two come from Debian's packages, and are cached as arrays."""
 
 import gzip
 import os
@@ -24,6 +24,16 @@ def wordnet(every: int = 1) -> Floats:
     """The glosses of Princeton's WordNet, embedded with MiniLM: 117,659 x 384, or every nth."""
     name = "wordnet" if every == 1 else f"wordnet-every-{every}"
     return _cached(name, WORDNET, "wordnet-base", lambda: embedded(glosses()[::every]))
+
+
+def mixture(rows: int = 1_000_000, draw: int = 0) -> Floats:
+    """Rows from 3,000 Gaussians in 24 dimensions, mapped linearly to 128. Each draw is another."""
+    random = np.random.default_rng(0)
+    centres = random.standard_normal((3000, 24), np.float32)
+    mapping = random.standard_normal((24, 128), np.float32)
+    random = np.random.default_rng(1 + draw)
+    latent = centres[random.integers(len(centres), size=rows)]
+    return (latent + 0.5 * random.standard_normal(latent.shape, np.float32)) @ mapping
 
 
 def embedded(texts: list[str]) -> Floats:

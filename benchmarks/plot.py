@@ -9,7 +9,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 SERIES = {
     "faiss's time / ours": ("faiss k-means, defaults", "#9db7d5"),
     "Fastest peer's time / ours": ("fastest k-means peer at faiss's inertia", "#1f4e87"),
-    "HNSW's time / ours": ("faiss HNSW at the same recall", "#c8681c"),
+    "pynndescent's time / ours": ("pynndescent at a recall of 0.95", "#c8681c"),
 }
 
 

@@ -1,12 +1,13 @@
 """Run whole vector jobs larger than memory: `python -m benchmarks.scale FOLDER`.
 
-Each case is ROWS:FILES:WORKERS. The data is a mixture of 3,000 Gaussians in 24 dimensions, mapped
-linearly to 128, as float32 in Parquet. Ten million rows need about 30 GB of disk in FOLDER.
+Each case is ROWS:FILES:WORKERS. The data is `datasets.mixture`, as float32 in Parquet. A night of
+1,000 more rows follows. Ten million rows need about 25 GB of disk in FOLDER.
 """
 
 import argparse
 import os
 import shutil
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -21,9 +22,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import unsupervised_core as uc
+from benchmarks import datasets
 from unsupervised_core.store.arrays import to_column, to_matrix
 
-LATENT, DIMS, GROUPS, NOISE = 24, 128, 3000, 0.5
 ROW_GROUP = 1 << 20  # Arrow's default: 512 MB here
 CHECKED_ROWS = 1000
 STAGES = ("read", "match", "features", "cluster", "neighbors", "inspect", "report")
@@ -34,36 +35,55 @@ class Usage:
     seconds: float
     client: int  # peak resident bytes
     worker: int
+    disk: int  # the store's peak bytes
 
 
 def write_input(folder: Path, rows: int, files: int) -> None:
-    random = np.random.default_rng(0)
-    centres = random.standard_normal((GROUPS, LATENT), np.float32)
-    mapping = random.standard_normal((LATENT, DIMS), np.float32)
-    schema = pa.schema({"vector": pa.list_(pa.float32(), DIMS)})
+    schema = pa.schema({"vector": pa.list_(pa.float32(), 128)})
     folder.mkdir(parents=True)
     for number, (start, stop) in enumerate(pairwise(rows * n // files for n in range(files + 1))):
-        with pq.ParquetWriter(
-            folder / f"part-{number}.parquet", schema, use_dictionary=False
-        ) as out:
+        file = folder / f"part-{number}.parquet"
+        with pq.ParquetWriter(file, schema, use_dictionary=False) as out:
             for at in range(start, stop, ROW_GROUP):
-                count = min(ROW_GROUP, stop - at)
-                latent = centres[random.integers(GROUPS, size=count)]
-                latent += NOISE * random.standard_normal((count, LATENT), np.float32)
-                out.write_table(pa.table([to_column(latent @ mapping)], schema=schema))
+                X = datasets.mixture(min(ROW_GROUP, stop - at), draw=at)
+                out.write_table(pa.table([to_column(X)], schema=schema))
 
 
-def watch(command: list[str]) -> Usage:
-    began, peaks = time.perf_counter(), {}
-    client = psutil.Popen(command, stdout=sys.stderr)
+def add_rows(folder: Path, rows: int, night: int) -> None:
+    X = datasets.mixture(rows, draw=2**40 + night)
+    pq.write_table(pa.table({"vector": to_column(X)}), folder / f"night-{night}.parquet")
+
+
+def size_of(folder: Path) -> int:
+    total = 0
+    for root, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(f"{root}/{name}").st_size
+    return total
+
+
+def run_job(folder: Path, *flags: str) -> Usage:
+    """Run the command on `folder`'s input and store, and watch its processes."""
+    job = ["--clusters", "1000", "--memory-limit", "1.5GiB", "--no-prefect", *flags]
+    places = [str(folder / "input"), "--out", str(folder / "store")]
+    os.sync()  # so that writing the input takes nothing from the job
+    time.sleep(2.1)  # as for any export, the files have settled before the job starts
+    began, peaks, disk = time.perf_counter(), {}, 0
+    command = [sys.executable, "-m", "unsupervised_flows", "run", *places, *job]
+    client = subprocess.Popen(command, stdout=sys.stderr)
     while client.poll() is None:
         with suppress(psutil.Error):
-            for process in (client, *client.children(recursive=True)):
+            parent = psutil.Process(client.pid)
+            for process in (parent, *parent.children(recursive=True)):
                 peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
-        time.sleep(0.2)
+        disk = max(disk, size_of(folder / "store"))
+        with suppress(subprocess.TimeoutExpired):
+            client.wait(0.5)
     if client.returncode:
         sys.exit(client.returncode)
-    return Usage(time.perf_counter() - began, peaks.pop(client.pid), max(peaks.values()))
+    seconds = time.perf_counter() - began
+    return Usage(seconds, peaks.pop(client.pid), max(peaks.values(), default=0), disk)
 
 
 def true_recall(results: uc.Results) -> float:
@@ -88,24 +108,25 @@ def true_recall(results: uc.Results) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    default = ["1000000:1:1", "1000000:1:2", "10000000:1:2", "10000000:20000:2"]
+    default = ["1000000:1:2", "10000000:1:2"]
     parser.add_argument("cases", nargs="*", default=default)
     options = parser.parse_args()
 
     columns = ["Rows", "Files", "Workers", "Seconds", *STAGES, "Client MiB", "Worker MiB", "Recall"]
+    columns += ["Disk / input", "Night, seconds"]
     print(f"| {' | '.join(columns)} |\n{'|--:' * len(columns)}|")
     for case in options.cases:
         rows, files, workers = map(int, case.split(":"))
         folder = options.folder / f"scale-{rows}-{files}-{workers}"
         write_input(folder / "input", rows, files)
-        job = f"--clusters 1000 --workers {workers} --memory-limit 1.5GiB --no-prefect".split()
-        places = [str(folder / "input"), "--out", str(folder / "store")]
-        os.sync()  # so that writing the input takes nothing from the job
-        usage = watch([sys.executable, "-m", "unsupervised_flows", "run", *places, *job])
+        usage = run_job(folder, "--workers", str(workers))
         results = uc.open(folder / "store")
         cells = [f"{rows:,}", f"{files:,}", workers, f"{usage.seconds:.0f}"]
         cells += [f"{results.manifest.seconds[stage]:.1f}" for stage in STAGES]
         cells += [usage.client >> 20, usage.worker >> 20, f"{true_recall(results):.3f}"]
+        cells.append(f"{usage.disk / size_of(folder / 'input'):.1f}")
+        add_rows(folder / "input", 1000, night=0)
+        cells.append(f"{run_job(folder, '--workers', str(workers)).seconds:.1f}")
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
         shutil.rmtree(folder)
 
