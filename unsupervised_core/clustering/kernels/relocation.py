@@ -156,7 +156,7 @@ def _to_unit(vector: Reals, unit: Reals) -> None:
         unit[j] = vector[j] * scale
 
 
-@row_kernel
+@kernel
 def _best_cut(offsets: Reals) -> tuple[float, float, float]:
     """Cut numbers in two. Return the squared error that this saves, and the two means."""
     low, high, total = np.inf, -np.inf, 0.0
