@@ -25,6 +25,7 @@ import unsupervised_core as uc
 from benchmarks import datasets
 from unsupervised_core.store.arrays import to_column, to_matrix
 
+DIMS = 128
 ROW_GROUP = 1 << 20  # Arrow's default: 512 MB here
 CHECKED_ROWS = 1000
 STAGES = ("read", "match", "features", "cluster", "neighbors", "inspect", "report")
@@ -39,7 +40,7 @@ class Usage:
 
 
 def write_input(folder: Path, rows: int, files: int) -> None:
-    schema = pa.schema({"vector": pa.list_(pa.float32(), 128)})
+    schema = pa.schema({"vector": pa.list_(pa.float32(), DIMS)})
     folder.mkdir(parents=True)
     for number, (start, stop) in enumerate(pairwise(rows * n // files for n in range(files + 1))):
         file = folder / f"part-{number}.parquet"
@@ -64,20 +65,24 @@ def size_of(folder: Path) -> int:
 
 
 def run_job(folder: Path, *flags: str) -> Usage:
-    """Run the command on `folder`'s input and store, and watch its processes."""
+    """Run the command on `folder`'s input and store."""
     job = ["--clusters", "1000", "--memory-limit", "1.5GiB", "--no-prefect", *flags]
     places = [str(folder / "input"), "--out", str(folder / "store")]
     os.sync()  # so that writing the input takes nothing from the job
     time.sleep(2.1)  # as for any export, the files have settled before the job starts
-    began, peaks, disk = time.perf_counter(), {}, 0
     command = [sys.executable, "-m", "unsupervised_flows", "run", *places, *job]
+    return watch(command, folder / "store")
+
+
+def watch(command: list[str], store: Path | None = None) -> Usage:
+    began, peaks, disk = time.perf_counter(), {}, 0
     client = subprocess.Popen(command, stdout=sys.stderr)
     while client.poll() is None:
         with suppress(psutil.Error):
             parent = psutil.Process(client.pid)
             for process in (parent, *parent.children(recursive=True)):
                 peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
-        disk = max(disk, size_of(folder / "store"))
+        disk = max(disk, size_of(store) if store else 0)
         with suppress(subprocess.TimeoutExpired):
             client.wait(0.5)
     if client.returncode:
