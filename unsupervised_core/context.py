@@ -136,6 +136,9 @@ class RunState(HasSections):
     # From `features`:
     segments: tuple[Segment, ...] = ()
     provenance: tuple[StoredFile, ...] = ()  # by segment: key, id, source, row, previous cluster
+    # By segment: whether the last run has it too, with the same source and row for every item. Its
+    # provenance then is the last run's file of `items` itself.
+    unchanged: tuple[bool, ...] = ()
     # From `cluster`:
     assignments: tuple[StoredFile, ...] = ()  # by segment: the table `items` so far, in scratch
     # From `labels`:

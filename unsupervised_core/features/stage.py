@@ -57,12 +57,15 @@ def features(context: Context, state: RunState) -> RunState:
         last = plan.previous.tables if plan.previous and plan.reuses_vectors else {}
         writing = call(_write_words, workspace, fitted)
         tables["words"] = last.get("words") or tuple(executor.compute([writing]))
+    provenance = (*(it.matches for it in kept), *(it.provenance for it in written if it.segment))
+    last_items = set(plan.previous.tables["items"] if plan.previous else ())
     state = replace(
         _counted(state, written),
         features=fitted,
         tables=tables,
         segments=tuple(filter(None, [it.segment for it in kept] + [it.segment for it in written])),
-        provenance=(*(it.matches for it in kept), *(it.provenance for it in written if it.segment)),
+        provenance=provenance,
+        unchanged=tuple(it in last_items for it in provenance),
     )
     check_counts(context, state)
     return state
