@@ -11,7 +11,7 @@ from tests.brute_force import distances_to, mixture
 from tests.neighbors.changing_items import ChangingItems
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.neighbors.search import search
-from unsupervised_core.neighbors.tables import ItemVectors
+from unsupervised_core.neighbors.tables import ItemVectors, read_quantizer
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import listed_files
@@ -126,6 +126,30 @@ def test_old_lists_take_in_new_items_before_their_recall_falls_below_the_target(
     nights = ChangingItems(files, rng.normal(size=(7000, 32)).astype(np.float32))
     nights.add(rng.normal(size=(5, 32)).astype(np.float32) / 10)
     assert nights.run().index.updates == 0
+    assert nights.check() >= 0.95
+
+
+def test_the_reported_recall_counts_the_stale_lists_of_a_growing_topic(files):
+    X = mixture(20_900, 16)
+    nights = ChangingItems(files, X[:20_000])
+    for new in np.split(X[20_000:] + 100, 6):
+        nights.add(new)
+        graph = nights.run()
+    assert graph.index.updates > 0
+    assert 0.95 <= nights.check(rows=3000) == pytest.approx(graph.recall, abs=0.008)
+
+
+def test_the_delta_forgets_items_that_leave_and_keeps_no_vector_of_its_own(files):
+    X = mixture(7011, 16)
+    nights = ChangingItems(files, X[:7000], metric="cosine")
+    nights.add(X[7000:7010])
+    assert nights.run().index.delta
+    nights.delete(np.arange(7000, 7010))
+    assert nights.run().index.delta is None
+    nights.add(X[7010:])
+    index = nights.run().index
+    origins = [read_quantizer(files, it)[0].origin for it in (index, index.delta)]
+    np.testing.assert_array_equal(*origins)
     assert nights.check() >= 0.95
 
 

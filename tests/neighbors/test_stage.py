@@ -22,6 +22,6 @@ def test_a_later_run_updates_the_lists_and_other_settings_build_them_anew(run, t
         return results.manifest.section(StoredIndex).updates
 
     assert night(X[:6500], np.arange(6500)) == 0
-    X[100:120] += 1
-    assert night(X[20:], np.arange(20, 6600)) == 1
+    X[100:105] += 1
+    assert night(X[5:6550], np.arange(5, 6550)) == 1
     assert night(X[20:], np.arange(20, 6600), neighbors=5) == 0

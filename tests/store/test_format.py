@@ -120,7 +120,7 @@ def test_the_specification_names_every_field_and_column(tmp_path):
     for kind in (Commit, Manifest, *SECTIONS[Manifest]):
         schema = TypeAdapter(kind).json_schema()
         for record in (schema, *schema.get("$defs", {}).values()):
-            assert record["properties"].keys() - named <= {"sections"}, record["title"]
+            assert record.get("properties", {}).keys() - named <= {"sections"}, record["title"]
 
     named |= names_in("reference/tables.md")
     for path in unpack(FORMAT, tmp_path).glob("stores/*/[!.l]*/**/*.parquet"):  # not the links

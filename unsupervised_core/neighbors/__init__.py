@@ -4,8 +4,9 @@ The index is an inverted file (IVF; Jégou, Douze and Schmid, 2011) with two lev
 centroids* divide the vectors among *shards*, each small enough for one task to load. A shard is
 divided into *cells* of about 256 rows around a centroid, which are the inverted lists. A query
 *probes* only the cells and shards near it, in 8-bit arithmetic. How many it probes is calibrated on
-a sample, so that the search reaches a target recall. Only the choice of neighbours is approximate:
-every reported distance is measured on the float32 vectors.
+a sample, so that the search reaches a target recall: `nprobe` counts the cells, and `reach` is the
+probe radius for shards. Only the choice of neighbours is approximate: every reported distance is
+measured on the float32 vectors.
 
 How an item gets its neighbours, in a first run (`stage` calls `graph.build_graph`):
 
@@ -17,8 +18,9 @@ How an item gets its neighbours, in a first run (`stage` calls `graph.build_grap
    what they find into its list.
 4. `graph` writes the lists, one file for each shard, and the shards' 8-bit codes.
 
-On a later night, `graph.update_graph` gives a new item its list through `search`, which looks in
-those stored codes. Older lists take it in at the next build.
+On a later night, `stage` calls `graph.update_graph`. `tasks.diff` finds the new items, which join a
+second, small index, the *delta*. `search` gives each its list from the stored codes of both. Older
+lists name it only after the next build.
 
 Time grows with the rows, times the cells and shards that a query must probe. Those grow slowly on
 clustered data, and approach all of them on structureless data in many dimensions.

@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.neighbors.index import IndexSpec, ScratchFolder, ShardedIndex
+from unsupervised_core.neighbors.kernels.coarse_quantizer import IndexSpace
 from unsupervised_core.neighbors.kernels.ivf import IVF
 from unsupervised_core.neighbors.kernels.recall import least_setting, lower_bound, recall_of
 from unsupervised_core.neighbors.kernels.residuals import encode_cells
@@ -38,7 +39,9 @@ from unsupervised_core.neighbors.tables import (
     write_shard,
 )
 from unsupervised_core.neighbors.tasks.diff import changed_keys
-from unsupervised_core.neighbors.tasks.shards import ReadPart, ShardVectors
+from unsupervised_core.neighbors.tasks.shards import SAMPLE_ROWS, ReadPart, ShardVectors
+from unsupervised_core.numerics.distances import to_euclidean
+from unsupervised_core.numerics.hash_sampling import hash_uniform
 from unsupervised_core.numerics.pairwise import PairwiseDistances
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.sizes import SIZES
@@ -47,9 +50,8 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.types import Floats, Integers, StoredFile
 
-_BUILD_MISSES = (
-    0.5  # the share of the allowed misses that a build may use. The rest is for updates.
-)
+# The share of the allowed misses that a build may use. The rest is for updates.
+_BUILD_MISSES = 0.5
 # An update's search for one item costs about as much as 20 rows of a build. The same share of the
 # items bounds all changes since the build, and so the delta and the deleted rows in the index.
 _MAX_CHANGE_SHARE = 0.05
@@ -98,11 +100,11 @@ def update_graph(
     if len(inserted) + spec.neighbors * len(deleted) > allowed:
         return build_graph(executor, spec, folders, after)
 
-    items, gone = ItemVectors(files, after), share(deleted)
-    lacking = executor.compute(
-        [call(_lacking, files, it, gone) for it in last.tables if len(deleted)]
+    items, shared = ItemVectors(files, after), share(deleted)
+    incomplete = executor.compute(
+        [call(_listing_deleted, files, it, shared) for it in last.tables if len(deleted)]
     )
-    searched = np.union1d(inserted, np.concatenate([inserted[:0], *lacking]))
+    searched = np.union1d(inserted, np.concatenate([inserted[:0], *incomplete]))
     sample = _updated_sample(executor, items, index, inserted, np.union1d(searched, deleted))
     recalls = recall_of(sample.listed, sample.true)
     if spec.neighbors and (not len(recalls) or lower_bound(recalls) < spec.recall):
@@ -110,14 +112,18 @@ def update_graph(
 
     index = replace(
         index,
-        sample=sample.write(files, folders.index),
-        delta=_updated_delta(executor, spec, folders, items, index.delta, inserted, deleted),
+        delta=_updated_delta(executor, spec, folders, items, index, inserted, deleted),
         updates=index.updates + 1,
         changes=index.changes + len(inserted) + len(deleted),
     )
     if not spec.neighbors:
         return StoredGraph(index, (), None)
     tables = _updated_lists(executor, folders, items, index, last.tables, searched, deleted)
+    # The new lists join the sample as they are, so that later nights see them go stale too.
+    drawn = searched[hash_uniform(searched, spec.seed) < SAMPLE_ROWS / spec.rows]
+    if len(drawn):
+        [sample] = executor.compute([call(_with_items, items, index, sample, drawn)])
+    index = replace(index, sample=sample.write(files, folders.index))
     return StoredGraph(index, tables, float(recalls.mean()))
 
 
@@ -127,9 +133,12 @@ def _build(
     folders: GraphFolders,
     parts: Sequence[object],
     read: ReadPart,
+    space: IndexSpace | None = None,
 ) -> StoredGraph:
-    files, aim = folders.files, replace(spec, recall=1 - _BUILD_MISSES * (1 - spec.recall))
-    index = ShardedIndex.build(executor, aim, parts, read, ScratchFolder(files, folders.scratch))
+    files, target = folders.files, replace(spec, recall=1 - _BUILD_MISSES * (1 - spec.recall))
+    scratch = ScratchFolder(files, folders.scratch)
+    index = ShardedIndex.build(executor, target, parts, read, scratch, space)
+    # While a shard is loaded, the join has it write its codes, and at the end its lists.
     finish = partial(_write_lists, folders) if spec.neighbors else None
     joined = index.self_join(executor, finish, spec.k, partial(_write_codes, folders))
     tables = tuple(executor.compute(joined.results))
@@ -139,14 +148,15 @@ def _build(
     true = joined.truth.distances[:, 1:]  # The first is the item itself.
     sample = RecallSample(index.sample.keys, true, true if joined.listed is None else joined.listed)
     # A search of the stored index may miss half of its share in other shards, and half in cells.
-    nprobe = least_setting(joined.truth.cell_ranks[:, 1:], aim.misses / 2) if aim.misses else inf
+    misses = target.misses / 2
+    nprobe = least_setting(joined.truth.cell_ranks[:, 1:], misses) if misses else inf
     gaps = index.quantizer.shard_gaps(index.sample.vectors)
     stored = StoredIndex(
         dims=spec.dims,
         metric=spec.metric,
         neighbors=spec.k,
         recall=spec.recall,
-        reach=None if nprobe == inf else joined.truth.reach(gaps, aim.misses / 2),
+        reach=None if nprobe == inf else joined.truth.reach(gaps, misses),
         districts=write_quantizer(files, folders.index, index.space, index.quantizer),
         shards=tuple(joined.visits),
         nprobe=None if nprobe == inf else max(2, int(nprobe)),
@@ -194,19 +204,19 @@ def _write_lists(folders: GraphFolders, number: int, lists: NeighborLists) -> St
     )
 
 
-def _lacking(files: Files, file: StoredFile, deleted: Integers) -> Integers:
+def _listing_deleted(files: Files, file: StoredFile, deleted: Integers) -> Integers:
     """The keys of the items that stay, but list a deleted one."""
     table = files.read_table(file, ["key", "neighbor_keys"])
     return np.setdiff1d(table["key"].to_numpy()[lists_naming(table, deleted)], deleted)
 
 
 def _updated_sample(
-    executor: Executor, items: ItemVectors, index: StoredIndex, inserted: Integers, void: Integers
+    executor: Executor, items: ItemVectors, index: StoredIndex, inserted: Integers, stale: Integers
 ) -> RecallSample:
-    """Count the inserted items among the true neighbours. Drop the items whose list is `void`."""
+    """Count the inserted items among the true neighbours. Drop the `stale` items."""
     assert index.sample
     old = RecallSample.read(items.files, index.sample, index.neighbors)
-    stays = ~np.isin(old.keys, void)
+    stays = ~np.isin(old.keys, stale)
     keys, true = old.keys[stays], old.true[stays]
     if len(inserted) and len(keys):
         shared, batches = share(items), spans(len(inserted), batch_size(index.dims, 1))
@@ -214,6 +224,18 @@ def _updated_sample(
         tasks = [call(_nearest_distances, shared, index, sampled, inserted[it]) for it in batches]
         [true] = executor.compute([tree_reduce(_smallest, [share(true), *tasks])])
     return RecallSample(keys, true, old.listed[stays])
+
+
+def _with_items(
+    items: ItemVectors, index: StoredIndex, sample: RecallSample, keys: Integers
+) -> RecallSample:
+    lists = neighbors_of_items(items, index, items.read(keys, index.dims), index.neighbors)
+    distances = to_euclidean(lists.distances, index.metric)
+    keys = np.concatenate([sample.keys, keys])
+    true, listed = (
+        np.vstack([it, distances])[np.argsort(keys)] for it in (sample.true, sample.listed)
+    )
+    return RecallSample(np.sort(keys), true, listed)
 
 
 def _nearest_distances(
@@ -237,22 +259,25 @@ def _updated_delta(
     spec: IndexSpec,
     folders: GraphFolders,
     items: ItemVectors,
-    delta: StoredIndex | None,
+    index: StoredIndex,
     inserted: Integers,
     deleted: Integers,
 ) -> StoredIndex | None:
     """Index all the items that have come since the build."""
-    if not len(inserted):
-        return delta
-    held = [
-        items.files.read_table(it.rows, ["key"])["key"] for it in (delta.shards if delta else ())
-    ]
-    keys = np.setdiff1d(np.concatenate([inserted[:0], *held]), deleted)
-    keys = np.union1d(keys, inserted)
+    shards = index.delta.shards if index.delta else ()
+    indexed = [items.files.read_table(it.rows, ["key"])["key"] for it in shards]
+    before = np.concatenate([inserted[:0], *indexed])
+    keys = np.union1d(np.setdiff1d(before, deleted), inserted)
+    if not len(keys):
+        return None
+    if not len(inserted) and len(keys) == len(before):
+        return index.delta
     parts = [keys[it] for it in spans(len(keys), 1 + SIZES.index_task_bytes // (4 * spec.dims))]
     spec, quiet = replace(spec, rows=len(keys), neighbors=0), Executor(scheduler=executor.scheduler)
     folders = replace(folders, index=f"{folders.index}/delta")
-    built = _build(quiet, spec, folders, parts, partial(items.read, dims=spec.dims)).index
+    # An origin that was fitted to one new item would be that item, and would outlast its erasure.
+    space, _ = read_quantizer(items.files, index)
+    built = _build(quiet, spec, folders, parts, partial(items.read, dims=spec.dims), space).index
     assert built.sample
     items.files.remove(built.sample.path)
     return replace(built, sample=None)
@@ -271,8 +296,10 @@ def _updated_lists(
     paths = (f"{folders.lists}/part-{number:05}.parquet" for number in range(1 << 30))
     kept = list(tables)
     if len(deleted):
-        void = share(np.union1d(searched, deleted))
-        kept = executor.compute([call(_without, items.files, it, void, next(paths)) for it in kept])
+        stale = share(np.union1d(searched, deleted))
+        kept = executor.compute(
+            [call(_drop_lists, items.files, it, stale, next(paths)) for it in kept]
+        )
         kept = [file for file in kept if file.rows]
     size = batch_size(index.dims, index.neighbors)
     # Last night's small file is written again with the first batch, or they would pile up.
@@ -289,7 +316,7 @@ def _updated_lists(
     return *kept, *executor.compute(tasks, "Finding neighbours", unit="batches")
 
 
-def _without(files: Files, file: StoredFile, keys: Integers, path: str) -> StoredFile:
+def _drop_lists(files: Files, file: StoredFile, keys: Integers, path: str) -> StoredFile:
     stays = ~np.isin(files.read_table(file, ["key"])["key"].to_numpy(), keys)
     if stays.all():
         return file

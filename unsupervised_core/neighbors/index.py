@@ -68,9 +68,10 @@ class ShardedIndex:
         parts: Sequence[Any],
         read: ReadPart,
         scratch: ScratchFolder | None = None,
+        space: IndexSpace | None = None,
     ) -> ShardedIndex:
         """Divide the rows that `read` gives for each part among shards."""
-        space, quantizer, sample = fit_quantizer(executor, spec, parts, read)
+        space, quantizer, sample = fit_quantizer(executor, spec, parts, read, space)
         shuffle = shuffle_in(scratch, "rows")
         by_shard = enumerate(shuffle_to_shards(executor, shuffle, parts, read, space, quantizer))
         shards: list[Any]

@@ -15,7 +15,7 @@ The index holds no float32 vector and no id. A search reads those of its candida
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -62,7 +62,6 @@ class ItemVectors:
 
     files: Files
     segments: Sequence[Segment]
-    _keys: dict[StoredFile, Integers] = field(default_factory=dict)  # of the segments read so far
 
     def __len__(self) -> int:
         return sum(segment.features.rows for segment in self.segments)
@@ -74,13 +73,21 @@ class ItemVectors:
             low, high = np.searchsorted(keys, [segment.keys[0], segment.keys[1] + 1])
             if low == high:
                 return None
-            if segment.content not in self._keys:
-                held = self.files.read_table(segment.content, ["key"])["key"].to_numpy()
-                self._keys[segment.content] = held
-            positions = np.flatnonzero(np.isin(self._keys[segment.content], keys[low:high]))
-            if not len(positions):
-                return None
-            return self.files.read_rows(segment.features, positions, ["key", "id", "vector"])
+            columns = ["key", "id", "vector"]
+            if segment.keys[1] - segment.keys[0] + 1 == segment.features.rows:
+                # Most segments hold a run of keys in order, so a key tells its position.
+                rows = self.files.read_rows(
+                    segment.features, keys[low:high] - segment.keys[0], columns
+                )
+                if np.array_equal(rows["key"], keys[low:high]):
+                    return rows
+            held = self.files.read_table(segment.content, ["key"])["key"].to_numpy()
+            positions = np.flatnonzero(np.isin(held, keys[low:high]))
+            return (
+                self.files.read_rows(segment.features, positions, columns)
+                if len(positions)
+                else None
+            )
 
         tables = [it for it in self.files.each(read_segment, self.segments) if it is not None]
         if not tables:

@@ -51,7 +51,7 @@ def is_cached() -> bool:
 
 
 def row_kernel(function: Function) -> Function:
-    """Mark a function that only kernels call. It is inlined into each of them.
+    """Mark a function that only kernels call. It is inlined into each, and cannot allocate.
 
     Numba watches only a kernel's own file. After editing such a function, delete the `*.nbi` files
     of the modules that import it.

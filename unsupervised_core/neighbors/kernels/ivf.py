@@ -40,7 +40,7 @@ from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Floats
 
 CELL_ROWS = 256  # Smaller cells fit a query's surroundings better, but make narrower products.
-SAMPLE_ROWS = 512  # of the queries, which are searched exactly
+CALIBRATION_ROWS = 512  # queries that are searched exactly, to choose `nprobe`
 _SPARE = 4  # further entries of a list, from which re-ranking mends the codes' mistakes
 _STORED_PROBES = 4  # each row's nearest cells that are kept from when its cell was chosen
 # A round of NN-descent finds about two in three of the neighbours that the probes missed, and takes
@@ -104,8 +104,8 @@ class IVF:
         """The k nearest rows within `radii` of each query, of which it may miss a share."""
         queries, radii = self._grid.quantize(vectors), np.broadcast_to(radii, len(vectors))
         lists = None
-        if misses and len(vectors) > 2 * SAMPLE_ROWS:
-            sample = self._shuffled(len(vectors))[:SAMPLE_ROWS]
+        if misses and len(vectors) > 2 * CALIBRATION_ROWS:
+            sample = self._shuffled(len(vectors))[:CALIBRATION_ROWS]
             truth = self._exact(queries.take(sample), k, radii[sample])
             nprobe = max(1, least_setting(self.cell_ranks(vectors[sample], truth), misses))
             if nprobe <= _MAX_PROBED_SHARE * len(self.centroids):
@@ -144,7 +144,7 @@ class IVF:
     def _approximate_graph(self, width: int, misses: float) -> tuple[Lists | None, float]:
         """Lists that include the rows themselves, or None where an exact search is as cheap."""
         rows = self._rows
-        sample = self._shuffled(len(rows.rows))[-SAMPLE_ROWS:]
+        sample = self._shuffled(len(rows.rows))[-CALIBRATION_ROWS:]
         truth = self._exact(rows.take(sample), width, np.inf)[:, 1:]
         ranks = self.cell_ranks(self.vectors[rows.rows[sample]], truth)
 
@@ -195,20 +195,28 @@ class IVF:
 
     def _exact(self, queries: Quantized, k: int, radii: Any) -> Lists:
         """Probe every cell that the triangle inequality does not rule out, and trust no code."""
-        homes = self.nearest_cells(queries, 1)[:, 0]
-        order = _argsort_cells(homes, len(self.centroids))
-        queries, homes = queries.take(order), homes[order]
+        own_cells = self.nearest_cells(queries, 1)[:, 0]
+        order = _argsort_cells(own_cells, len(self.centroids))
+        queries, own_cells = queries.take(order), own_cells[order]
         lists = topk.empty_lists(len(order), k, np.broadcast_to(radii, len(order))[order])
         precision, cell_radii = Precision.of(self._grid, exact=True), self._cell_radii
-        to_home = _distances_to_centroids(queries.vectors, queries.rows, self.centroids, homes)
+        to_own = _distances_to_centroids(queries.vectors, queries.rows, self.centroids, own_cells)
 
         def search_batch(batch: slice) -> None:
             who = np.arange(batch.start, batch.stop, dtype=np.int32)
-            for own in np.split(who, np.flatnonzero(np.diff(homes[batch])) + 1):
-                self._block(homes[own[0]]).offer(queries, own, lists, precision)
-            state = queries.vectors, queries.rows, homes, to_home, lists, self.centroids, cell_radii
+            for own in np.split(who, np.flatnonzero(np.diff(own_cells[batch])) + 1):
+                self._block(own_cells[own[0]]).offer(queries, own, lists, precision)
+            state = (
+                queries.vectors,
+                queries.rows,
+                own_cells,
+                to_own,
+                lists,
+                self.centroids,
+                cell_radii,
+            )
             for cell in range(len(self.centroids)):
-                if count := _list_reaching(*state, cell, batch.start, batch.stop, who):
+                if count := _queries_near_cell(*state, cell, batch.start, batch.stop, who):
                     self._block(cell).offer(queries, who[:count], lists, precision)
 
         parallel_map(search_batch, _batches(len(order), 1 << 15))
@@ -263,11 +271,11 @@ def _measure(vectors: Floats, rows: Rows, centroids: Floats, cells: Rows, found:
 
 
 @kernel
-def _list_reaching(
+def _queries_near_cell(
     vectors: Floats,
     rows: Rows,
-    homes: Rows,
-    to_home: Floats,
+    own_cells: Rows,
+    to_own: Floats,
     lists: Lists,
     centroids: Floats,
     cell_radii: Floats,
@@ -277,12 +285,12 @@ def _list_reaching(
     who: Rows,
 ) -> int:
     """List the queries whose search radius reaches into a cell other than their nearest."""
-    count, home, between = 0, EMPTY, np.float32(0)
+    count, own_cell, between = 0, EMPTY, np.float32(0)
     for at in range(start, stop):
-        if homes[at] != home:
-            home, between = homes[at], distance(centroids, homes[at], centroids, cell)
+        if own_cells[at] != own_cell:
+            own_cell, between = own_cells[at], distance(centroids, own_cells[at], centroids, cell)
         reach = 1.0001 * (np.float64(radius(lists, at)) + cell_radii[cell])
-        if home == cell or between > reach + 1.0001 * to_home[at]:
+        if own_cell == cell or between > reach + 1.0001 * to_own[at]:
             continue
         if distance(vectors, rows[at], centroids, cell) <= reach:
             who[count] = at

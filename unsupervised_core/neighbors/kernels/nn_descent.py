@@ -43,7 +43,7 @@ def descend(
 
 @kernel
 def _edges(lists: Lists, positions: Rows, degree: int) -> NDArray[np.uint32]:
-    """For each row its nearest rows, and then rows that list it. It fills any vacancy itself."""
+    """Each row's nearest rows, then rows that list it. Unused slots name the row itself."""
     count = len(lists)
     edges, reverse = np.empty((count, 2 * degree), np.uint32), np.zeros(count, np.int32)
     for at in range(count):

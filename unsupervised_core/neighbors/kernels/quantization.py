@@ -18,7 +18,7 @@ from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Floats
 
-Rows = NDArray[np.int32]
+Rows = NDArray[np.int32]  # row numbers, or other indices; never the vectors themselves
 
 # Codes lie within this many steps of the centre. Without VNNI, x86 adds two products of an unsigned
 # and a signed code in 16 bits, and 2 * 180 * 90 is the most that fits.

@@ -1,5 +1,7 @@
 """Keep each query's nearest rows, and offer it blocks of candidates.
 
+Throughout the kernels, `who` holds the numbers of the queries that a step applies to.
+
 A list entry is one int64, with a float32 distance in its upper half and a row number in the lower.
 Entries therefore sort by distance and then by row. A list ends up with the smallest entries that
 were offered to it, in whatever order they came, so neither threads nor batches change a result.

@@ -47,6 +47,7 @@ from unsupervised_core.neighbors.tasks.shards import (
 from unsupervised_core.store.arrays import from_blobs, read_arrays, to_blobs, write_arrays
 from unsupervised_core.types import Arrays, Doubles, Floats
 
+# Callbacks that run on the workers. Each gets a shard's number, and its final lists or its index.
 Finish = Callable[[int, NeighborLists], Any]
 Visit = Callable[[int, ShardVectors, IVF], Any]
 
@@ -76,7 +77,7 @@ class TrueNeighbors:
     distances: Floats  # (q, k) nearest first
     shards: Rows  # (q, k) the shard of each
     cell_ranks: Rows  # (q, k) how many cells of that shard a query must probe to reach it
-    own_radii: Floats  # (q,) the k-th distance in the query's own shard, once that is among them
+    own_radii: Floats  # (q,) the k-th distance in the query's own shard; 0 in any other
 
     @staticmethod
     def merge(*parts: TrueNeighbors) -> TrueNeighbors:
@@ -247,6 +248,8 @@ def _send(
 def _answer(
     join: Join, out: Shuffle, back: Shuffle, name: str, shard: Shard, received: Any, misses: float
 ) -> Any:
+    if isinstance(received, ShuffledRows) and not received.rows:
+        return None
     rows, index = shard.load_index()
     none = np.empty(0, np.int32)
     parts = [(none, none, np.empty(0, np.float32), none)]

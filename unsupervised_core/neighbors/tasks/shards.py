@@ -28,9 +28,8 @@ from unsupervised_core.store.arrays import from_blobs, read_arrays, to_blobs, wr
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 
-SAMPLE_ROWS = (
-    1024  # whose true neighbours calibrate the search of other shards, and give the recall
-)
+# The queries whose true neighbours calibrate the search of other shards, and give the recall.
+SAMPLE_ROWS = 1024
 _DEFAULT_K = 10  # An index without lists is calibrated for searches of so many neighbours.
 _MAX_EXACT_DIMS = 8  # Up to here, the triangle inequality rules out nearly every cell.
 # More coarse centroids mean fewer needless probes of other shards, but every row is compared with
@@ -201,12 +200,16 @@ class QuerySample:
 
 
 def fit_quantizer(
-    executor: Executor, spec: IndexSpec, parts: Sequence[Any], read: ReadPart
+    executor: Executor,
+    spec: IndexSpec,
+    parts: Sequence[Any],
+    read: ReadPart,
+    space: IndexSpace | None,
 ) -> tuple[IndexSpace, CoarseQuantizer, QuerySample]:
-    """Also return a sample of the rows, on which the search for their neighbours is measured."""
+    """Also fit the space unless it is given, and sample rows on which to measure the recall."""
     tasks = [call(_sample_part, read, part, spec) for part in parts]
     samples = executor.persist(tasks, "Sampling for the index", unit="parts")
-    [fitted] = executor.compute([call(_fit_quantizer, spec, *samples)])
+    [fitted] = executor.compute([call(_fit_quantizer, spec, space, *samples)])
     return fitted
 
 
@@ -226,7 +229,7 @@ def shuffle_to_shards(
 
 
 def with_owners(rows: IndexRows, space: IndexSpace, quantizer: CoarseQuantizer) -> pa.Table:
-    """The rows' payload, with the columns `to`, `to_centroid` and `point`."""
+    """The rows' payload, with the columns `to` (the shard), `to_centroid` and `point`."""
     vectors = space.transform(rows.vectors)
     owners, distances = owning_shards(quantizer, vectors, rows.keys)
     table = rows.payload.append_column("to", [owners]).append_column("to_centroid", [distances])
@@ -234,9 +237,9 @@ def with_owners(rows: IndexRows, space: IndexSpace, quantizer: CoarseQuantizer) 
 
 
 def _sample_ranks(keys: Integers, spec: IndexSpec) -> list[Any]:
-    """Rows with a low first rank set the origin, with a low second measure, and third train.
+    """Ranks for three independent samples: for the origin, the recall, and the coarse centroids.
 
-    Centroids suit their own training rows especially well, so those must not be favoured.
+    Recall would be overestimated on the rows that trained the centroids.
     """
     return [hash_uniform(keys, spec.seed + offset) for offset in range(3)]
 
@@ -254,12 +257,12 @@ def _sample_part(read: ReadPart, part: Any, spec: IndexSpec) -> tuple[Integers, 
 
 
 def _fit_quantizer(
-    spec: IndexSpec, *samples: tuple[Integers, Any]
+    spec: IndexSpec, space: IndexSpace | None, *samples: tuple[Integers, Any]
 ) -> tuple[IndexSpace, CoarseQuantizer, QuerySample]:
     keys, vectors = (np.concatenate(it) for it in zip(*samples, strict=True))
     draws = zip(_sample_ranks(keys, spec), _sample_sizes(spec), strict=True)
     central, measured, training = (np.argsort(ranks)[:size] for ranks, size in draws)
-    space = IndexSpace.fit(vectors[central], spec.metric)
+    space = space or IndexSpace.fit(vectors[central], spec.metric)
     measured = measured[np.argsort(keys[measured])]
     sample = QuerySample(keys[measured], space.transform(vectors[measured]))
     if not spec.coarse_centroids:
