@@ -9,10 +9,11 @@ from sklearn.neighbors import NearestNeighbors
 
 from unsupervised_core.duplicates.stage import find_duplicates
 from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput, SearchRunner
+from unsupervised_core.duplicates.tasks.writing import DUPLICATES
 from unsupervised_core.engine.shuffle import FileShuffle
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.modalities import modality_of
-from unsupervised_core.outliers.tasks import OutlierScorer, measure_spacing
+from unsupervised_core.outliers.tasks import OutlierScorer
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.addresses import ADDRESS
 from unsupervised_core.store.arrays import to_column
@@ -51,10 +52,11 @@ def inspect(folder, vectors, threshold, metric="euclidean", segments=1, shards=1
     limit, executor = SIZES.duplicate_partition_rows, Executor(scheduler="sync")
     search = DuplicateSearch(files, shuffle, matcher, metric, threshold, segments, shards, limit)
     clusters = files.write_table("clusters", pa.table({"cluster": [0], "size": [len(keys)]}))
-    spacing = measure_spacing(files, neighbors, len(keys), metric, executor)
+    tenth = distances[distances[:, -1] > 0, -1]
+    spacing = np.median(np.sqrt(2 * tenth) if metric == "cosine" else tenth)
     scorer = OutlierScorer(files, metric, len(keys), spacing, clusters)
     written = find_duplicates(SearchRunner(search, stored, neighbors, executor), "scratch", scorer)
-    return [
-        pa.concat_tables(files.read_table(it) for it in table if it).sort_by("key")
-        for table in ([it.items for it in written], [it.duplicates for it in written])
-    ]
+    items = [files.read_table(it.items) for it in written]
+    duplicates = [files.read_table(it.duplicates) for it in written if it.duplicates]
+    tables = items, [DUPLICATES.empty_table(), *duplicates]
+    return [pa.concat_tables(it).sort_by("key") for it in tables]

@@ -149,11 +149,9 @@ def test_copies_in_a_compressed_archive_are_confirmed_in_one_pass(run, tmp_path,
     archive = shutil.make_archive(tmp_path / "shard", "gztar", folder)
     passes, walk = [], addresses._contents
 
-    def here(runner, step, folder, scorer):
+    def here(runner, step, *rest):
         monkeypatch.setattr(addresses, "_contents", lambda *it: passes.append(it) or walk(*it))
-        return stage.find_duplicates(
-            replace(runner, executor=Executor(scheduler="sync")), folder, scorer
-        )
+        return stage.find_duplicates(replace(runner, executor=Executor(scheduler="sync")), *rest)
 
     monkeypatch.setattr(stage, "run_search", here)
     found = dropped(run(archive, features="pixels"))

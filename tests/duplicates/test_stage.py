@@ -44,7 +44,7 @@ def test_a_group_outlasts_a_night_that_reorders_and_adds_rows(run, tmp_path, set
     X, ids = blobs(60)[0], [f"v{at}" for at in range(60)]
     X[7] = X[3] + 1e-4
     first = run(write_vectors(tmp_path / "in.parquet", X, ids))
-    set_sizes(duplicate_single_task_rows=0, bucket_rows=25)  # as for a large job
+    set_sizes(duplicate_single_task_rows=0, bucket_rows=6)  # as for a large job
     tonight = np.concatenate([X[[3, 9]] - 1e-4, X[::-1]]), ["new3", "new9", *ids[::-1]]
     second = run(write_vectors(tmp_path / "in.parquet", *tonight))
 

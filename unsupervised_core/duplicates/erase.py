@@ -80,6 +80,5 @@ def erase_from_findings(
         if (found := eraser.mask(segment.content)).any():
             for file in listed_files(record):
                 eraser.rewrite(file, lambda rows, keep=~found: rows.filter(keep))  # type: ignore[misc]
-    return replace(
-        findings.with_counts(kinds), signatures=tuple(compress(findings.signatures, kept))
-    )
+    signatures = tuple(compress(findings.signatures, kept))
+    return replace(findings.with_counts(kinds), signatures=signatures, extensible=False)

@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.duplicates.stage import plan_search, run_search
 from unsupervised_core.duplicates.tasks.links import find_links
+from unsupervised_core.duplicates.tasks.search import EarlierFiles
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.store.manifest import Manifest
@@ -32,7 +33,7 @@ def find_near_duplicates(
     findings, items = manifest.section(Findings), manifest.tables["items"]
     files, layout = workspace.files, manifest.features.layout
     earlier = {
-        segment: [(segment.content, file)]
+        segment: (EarlierFiles(segment.content, file),)
         for segment, file in zip(manifest.segments, items, strict=True)
         if segment.features.path in compared
     }

@@ -39,8 +39,14 @@ class Findings:
     signatures: tuple[Signatures, ...] = ()  # by segment, for texts and images
     rules: int = 0  # The groups of version 0 hold near duplicates, and not only copies.
     columns: Columns = Columns()
+    extensible: bool = False  # whether the next run may build on the tables. Not after an erasure.
+
+    @property
+    def kinds(self) -> Counter[str]:
+        """The rows of the table `duplicates`, by their `kind`."""
+        near = self.duplicates - self.exact_duplicates
+        return Counter(kept=self.duplicate_groups, exact=self.exact_duplicates, near=near)
 
     def with_counts(self, kinds: Counter[str]) -> Self:
-        """`kinds` counts the rows of the table `duplicates` by their `kind`."""
         kept, exact, near = kinds["kept"], kinds["exact"], kinds["near"]
         return replace(self, duplicate_groups=kept, duplicates=exact + near, exact_duplicates=exact)

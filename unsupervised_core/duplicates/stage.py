@@ -8,19 +8,24 @@ from operator import attrgetter
 
 from unsupervised_core.context import Context, RunState
 from unsupervised_core.duplicates.records import RULES, Columns, Findings, Signatures
-from unsupervised_core.duplicates.tasks import candidates, exact, groups
+from unsupervised_core.duplicates.tasks import candidates, exact, groups, scope
 from unsupervised_core.duplicates.tasks.search import (
     DuplicateSearch,
     EarlierFiles,
+    OlderItems,
+    Scope,
     SearchInput,
     SearchRunner,
 )
-from unsupervised_core.duplicates.tasks.writing import InspectedSegment, write_tables
+from unsupervised_core.duplicates.tasks.writing import DUPLICATES, InspectedSegment, write_tables
 from unsupervised_core.duplicates.threshold import default_threshold, tiny_threshold
 from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, bucket_count
 from unsupervised_core.engine.tasks import Executor, call
 from unsupervised_core.features.signatures import sign_segment
 from unsupervised_core.modalities import Matcher, modality_of
+from unsupervised_core.neighbors.records import StoredIndex
+from unsupervised_core.neighbors.tables import ItemVectors
+from unsupervised_core.numerics.threads import spans
 from unsupervised_core.outliers.tasks import OutlierScorer, measure_spacing
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
@@ -28,6 +33,8 @@ from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.types import StoredFile
 
 _BUCKET_BYTES = 64 << 20  # of vectors, where those travel with the assignments
+_NARROW_ROWS = 4  # of keys, hashes and scores take the room of one row of other shuffles
+_VOTES_PER_TASK = 16  # Most read only a file's footer.
 
 
 def inspect(context: Context, state: RunState) -> RunState:
@@ -35,7 +42,7 @@ def inspect(context: Context, state: RunState) -> RunState:
     files, executor = workspace.files, Executor(context.progress)
     matcher = modality_of(features.layout).matcher(files)
     last = context.continued(features, "neighbors")
-    spacing = measure_spacing(files, _graph_files(state), items, features.metric, executor)
+    spacing = measure_spacing(files, state.section(StoredIndex)) if _graph_files(state) else 0.0
     if (threshold := context.plan.job.duplicate_distance) is None:
         was_default = last and last.job["duplicate_distance"] is None
         last_default = last.section(Findings).duplicate_distance if last and was_default else None
@@ -45,42 +52,70 @@ def inspect(context: Context, state: RunState) -> RunState:
         signatures=_make_signatures(context, state, matcher),
         rules=RULES,
         columns=_choose_columns(state, matcher, executor),
+        extensible=True,
     )
     earlier = _earlier_files(last, findings, state.segments)
     folder = workspace.scratch_path("findings")
     runner = plan_search(files, folder, executor, state, state.assignments, findings, earlier)
+    if last and earlier:
+        runner = _continuing(runner, last, state, context.plan.keeps_segments)
     scorer = OutlierScorer(files, features.metric, items, spacing, state.tables["clusters"][0])
-    written = run_search(runner, "Inspecting", workspace.run_path("").rstrip("/"), scorer)
+    written = run_search(runner, "Inspecting", workspace.shared_path("findings"), scorer)
 
-    findings = findings.with_counts(sum((it.kinds for it in written), Counter()))
-    tables = {
-        "items": tuple(it.items for it in written),
-        "duplicates": tuple(it.duplicates for it in written if it.duplicates),
-    }
-    return replace(state, tables={**state.tables, **tables}).with_sections(findings)
+    kinds = last.section(Findings).kinds if last and runner.search.scope else Counter[str]()
+    for segment in written:
+        kinds.update(segment.kinds)
+    if not (duplicates := tuple(it.duplicates for it in written if it.duplicates)):
+        path = workspace.run_path("duplicates/00000.parquet")  # Readers need one file.
+        duplicates = (files.write_table(path, DUPLICATES.empty_table()),)
+    tables = {"items": tuple(it.items for it in written), "duplicates": duplicates}
+    state = replace(state, tables={**state.tables, **tables})
+    return state.with_sections(findings.with_counts(kinds))
+
+
+def _continuing(
+    runner: SearchRunner, last: Manifest, state: RunState, keeps_segments: bool
+) -> SearchRunner:
+    """Make the search partial, if the last run's groups and lists stand beside a few new items."""
+    counts, before, index = state.counts, last.section(Findings), last.section(StoredIndex)
+    if runner.older:  # Unlike the last build, the last run's index lacks only tonight's items.
+        runner = replace(runner, older=OlderItems(runner.older.vectors, index, last.next_key))
+    search, old_lists = runner.search, set(_graph_files(last))
+    last_matcher = modality_of(last.features.layout).matcher(search.files)
+    if not (
+        keeps_segments
+        and before.extensible
+        and not any(it.missing for it in before.signatures)
+        and search.finds_nothing == last_matcher.all_distinct
+        and counts.items_changed == counts.items_new == counts.items - last.counts.items
+        and counts.items_new <= SIZES.bucket_rows  # Every task receives their hashes.
+        and index.shards == state.section(StoredIndex).shards
+    ):
+        return runner
+    graph = [it for it in runner.graph if it not in old_lists]
+    return replace(runner, search=replace(search, scope=Scope(last.next_key)), graph=graph)
 
 
 def find_duplicates(
     runner: SearchRunner, folder: str, scorer: OutlierScorer | None
 ) -> list[InspectedSegment]:
     """The steps of a search. It writes each segment's tables below `folder`."""
-    # Propose candidates, from the k-NN graph and from equal hashes.
-    summaries, near_items, closed_items = candidates.summarise_graph(runner, scorer)
-    matcher, assignments = runner.search.matcher, [ShuffledRows()] * len(runner.segments)
-    if not (matcher.strict and matcher.all_distinct):
-        hashes, repeated = exact.match_hashes(runner)
-        if near_items or any(it.rows for it in repeated):
-            # Group them, as far as the modality confirms, and tell every item its group.
-            by_hash = groups.form_groups(runner, repeated, summaries)
-            assignments = exact.broadcast(runner, hashes, by_hash)
-    # The summaries have the outlier scores, except those of large micro-clusters.
-    rescored = None
-    if scorer and closed_items:
-        scored = runner.tasks(candidates.read_summaries, summaries)
-        parts = [(it.features, it.items, scored[it.number]) for it in runner.segments]
-        [rescored] = runner.compute([scorer.score_micro_clusters(parts, closed_items)])
-    shared = [folder, scorer is not None, rescored]
-    return runner.map(write_tables, runner.segments, summaries, assignments, shared=shared)
+    segments, runner = runner.segments, scope.narrow(runner) if runner.search.scope else runner
+    found, active = candidates.propose(runner, scorer), runner.segments
+    assigned, rescored = [ShuffledRows()] * len(active), None
+    # Old lists may not show the old groups, which a search of all items has to form again.
+    regroups = runner.older and not (runner.search.scope or runner.search.finds_nothing)
+    if regroups or any(it.rows for it in (*found.repeated, *found.near)):
+        assigned = exact.broadcast(runner, found.hashes, groups.form_groups(runner, found))
+    if scorer and found.closed_items:
+        scores = runner.tasks(DuplicateSearch.receive, found.scores)
+        parts = [(it.features, it.items, own) for it, own in zip(active, scores, strict=True)]
+        features = [it.features for it in segments]
+        task = scorer.score_micro_clusters(parts, features, found.closed_items)
+        [rescored] = runner.compute([task])
+    tables = runner.map(write_tables, active, found.scores, assigned, shared=[folder, rescored])
+    written = {it.number: own for it, own in zip(active, tables, strict=True)}
+    return [written.get(it.number) or InspectedSegment.unchanged(it) for it in segments]
 
 
 def run_search(
@@ -100,7 +135,7 @@ def plan_search(
     run: RunState | Manifest,
     items: Sequence[StoredFile],
     findings: Findings,
-    earlier: Mapping[Segment, EarlierFiles],
+    earlier: Mapping[Segment, tuple[EarlierFiles, ...]],
     *,
     strict: bool = True,
 ) -> SearchRunner:
@@ -119,7 +154,7 @@ def plan_search(
         features.metric,
         findings.duplicate_distance,
         segments=len(run.segments),
-        buckets=max(bucket_count(count), ceil(vector_bytes / _BUCKET_BYTES)),
+        buckets=max(bucket_count(count // _NARROW_ROWS), ceil(vector_bytes / _BUCKET_BYTES)),
         partition_rows=SIZES.duplicate_partition_rows,
         tiny_threshold=tiny_threshold(features),
     )
@@ -128,7 +163,11 @@ def plan_search(
         SearchInput(n, it.content, it.features, items[n], signatures.get(n), earlier.get(it, ()))
         for n, it in enumerate(run.segments)
     ]
-    return SearchRunner(search, segments, _graph_files(run), executor)
+    index, graph, older = run.section(StoredIndex), _graph_files(run), None
+    if graph and index.updates:
+        built = replace(index, delta=None)
+        older = OlderItems(ItemVectors(files, run.segments), built, run.next_key - index.changes)
+    return SearchRunner(search, segments, graph, executor, older)
 
 
 def _graph_files(run: RunState | Manifest) -> list[StoredFile]:
@@ -138,9 +177,15 @@ def _graph_files(run: RunState | Manifest) -> list[StoredFile]:
 def _choose_columns(state: RunState, matcher: Matcher, executor: Executor) -> Columns:
     if not matcher.compares_columns:
         return Columns()
-    rows = [segment.content.rows for segment in state.segments]
-    tasks = [call(matcher.vote, segment.content, sum(rows)) for segment in state.segments]
-    return Columns(*matcher.choose_columns(executor.compute(tasks, "Reading columns", rows)))
+    contents = [segment.content for segment in state.segments]
+
+    def vote(batch: Sequence[StoredFile], items: int) -> list[Counter[str]]:
+        return [matcher.vote(it, items) for it in batch]
+
+    batches = spans(len(contents), _VOTES_PER_TASK)
+    tasks = [call(vote, contents[it], state.counts.items) for it in batches]
+    votes = executor.compute(tasks, "Reading columns", unit="parts")
+    return Columns(*matcher.choose_columns(it for batch in votes for it in batch))
 
 
 def _make_signatures(context: Context, state: RunState, matcher: Matcher) -> tuple[Signatures, ...]:
@@ -168,13 +213,18 @@ def _make_signatures(context: Context, state: RunState, matcher: Matcher) -> tup
 
 def _earlier_files(
     last: Manifest | None, findings: Findings, segments: Sequence[Segment]
-) -> dict[Segment, EarlierFiles]:
+) -> dict[Segment, tuple[EarlierFiles, ...]]:
     """For each segment, the files of the last run whose comparisons still hold for its rows."""
     before = last.section(Findings) if last else Findings()
     settings = attrgetter("rules", "columns", "duplicate_distance")
     if last is None or settings(before) != settings(findings):
         return {}
-    searched = dict(zip(last.segments, last.tables["items"], strict=True))
+    # A segment's file of `duplicates`, if it has one, is named like that of `items`.
+    beside = {it.path.replace("/duplicates/", "/items/"): it for it in last.tables["duplicates"]}
+    searched = {
+        segment: EarlierFiles(segment.content, items, beside.get(items.path))
+        for segment, items in zip(last.segments, last.tables["items"], strict=True)
+    }
     for segment, signatures in zip(last.segments, before.signatures, strict=False):
         if signatures.missing:
             del searched[segment]
@@ -184,7 +234,7 @@ def _earlier_files(
     def sources(new: Segment) -> list[Segment]:
         return [new] if new in searched else [old for old in rewritten if _overlap(old, new)]
 
-    return {it: [(old.content, searched[old]) for old in sources(it)] for it in segments}
+    return {it: tuple(searched[old] for old in sources(it)) for it in segments}
 
 
 def _overlap(one: Segment, other: Segment) -> bool:

@@ -7,5 +7,6 @@ as one such message would, and copies of an ordinary item stay ordinary.
 
 `kernels` has the rules, and is the place to start. `tasks` applies them to the table `neighbors`,
 and to the vectors where a micro-cluster is larger than a neighbour list. The stage `inspect`, in
-`duplicates`, calls those tasks during its own pass over that table.
+`duplicates`, calls those tasks during its own pass over that table. An old item's score changes
+only with its neighbour list, so it may lag behind new items until the graph is rebuilt.
 """

@@ -36,6 +36,11 @@ def knn_scores(distances: Floats, spacing: float, metric: Metric) -> Floats:
     return distances.mean(axis=1, where=outside, dtype=np.float64).astype(np.float32)
 
 
+def are_crowded(distances: Floats, spacing: float, metric: Metric) -> NDArray[np.bool_]:
+    """Which of the (n, k) lists hold only items that are nearly identical with their own."""
+    return np.asarray(to_euclidean(distances[:, -1], metric) <= _IDENTICAL * spacing)
+
+
 def closed_sets(neighbors: Integers, limit: int) -> Integers:
     """Find the sets of up to `limit` rows that list only each other as neighbours.
 

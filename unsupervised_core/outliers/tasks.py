@@ -6,18 +6,19 @@ a query of an exact search over all vectors, which finds where the set ends and 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
+from numpy.typing import NDArray
 
 from unsupervised_core.engine.sql import find_rows
-from unsupervised_core.engine.tasks import Executor, call, tree_reduce
+from unsupervised_core.engine.tasks import call, tree_reduce
+from unsupervised_core.neighbors.records import StoredIndex
 from unsupervised_core.numerics.distances import (
     from_euclidean,
     squared_distances,
-    to_euclidean,
     to_euclidean_space,
 )
 from unsupervised_core.numerics.threads import spans
@@ -28,32 +29,40 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.types import Doubles, Floats, Integers, Metric, StoredFile
 
 _MAX_QUERIES = 256
-_SPACING_SAMPLE = 20_000  # distances that the spacing is the median of
 _RANDOM_SAMPLE = 256  # vectors that show how far apart random items are
 _GOLDEN_RATIO = 0.6180339887  # Its multiples, modulo 1, spread consecutive keys evenly.
 _TILE_ROWS = 8192
 
 
-def measure_spacing(
-    files: Files, graph: Sequence[StoredFile], items: int, metric: Metric, executor: Executor
-) -> float:
-    """The median Euclidean distance from an item to its tenth neighbour, or 0 without a graph."""
-    tasks = [
-        call(_tenth_distances, files, it, 1 + items // _SPACING_SAMPLE, metric) for it in graph
-    ]
-    sample = np.concatenate([np.empty(0), *executor.compute(tasks)])
-    return float(np.median(sample)) if len(sample) else 0.0
-
-
-def _tenth_distances(files: Files, neighbors: StoredFile, stride: int, metric: Metric) -> Floats:
-    distances = list_matrix(files.read_table(neighbors, ["distances"])["distances"])
-    tenth = distances[::stride, :NEIGHBORS][:, -1]
-    return to_euclidean(tenth[tenth > 0], metric)
+def measure_spacing(files: Files, index: StoredIndex) -> float:
+    """The median Euclidean distance from an item to its tenth neighbour, on the index's sample."""
+    assert index.sample
+    tenth = list_matrix(files.read_table(index.sample, ["listed"])[0])[:, :NEIGHBORS][:, -1]
+    return float(np.median(tenth[tenth > 0])) if tenth.any() else 0.0
 
 
 def list_matrix(lists: pa.ChunkedArray) -> np.ndarray:
     """A column of `neighbors`, whose lists have one length, as a matrix."""
     return lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1)
+
+
+class NeighborMatrix(NamedTuple):
+    """Some items' neighbour lists."""
+
+    keys: Integers  # (n,)
+    neighbors: Integers  # (n, k) keys, nearest first
+    distances: Floats  # (n, k)
+
+    @classmethod
+    def read(cls, files: Files, file: StoredFile) -> Self:
+        keys, *lists = files.read_table(file, ["key", "neighbor_keys", "distances"]).columns
+        return cls(keys.to_numpy(), *map(list_matrix, lists))
+
+    def filter(self, rows: NDArray[np.bool_]) -> "NeighborMatrix":
+        return NeighborMatrix(self.keys[rows], self.neighbors[rows], self.distances[rows])
+
+    def first(self, k: int) -> "NeighborMatrix":
+        return NeighborMatrix(self.keys, self.neighbors[:, :k], self.distances[:, :k])
 
 
 class _Nearest(NamedTuple):
@@ -72,35 +81,41 @@ class OutlierScorer:
     spacing: float
     clusters: StoredFile  # the table of that name
 
-    def score_lists(self, rows: pa.Table) -> dict[str, np.ndarray]:
-        """The columns `score` and `closed_set` (see `closed_sets`) for a file of `neighbors`."""
-        nearest = list_matrix(rows["neighbor_keys"])[:, :NEIGHBORS]
-        neighbors = find_rows(rows, "key", pa.array(nearest.reshape(-1))).reshape(nearest.shape)
-        closed = kernels.closed_sets(neighbors, max_micro_cluster(self.items))
-        scores = kernels.knn_scores(list_matrix(rows["distances"]), self.spacing, self.metric)
-        return {"score": scores, "closed_set": closed.astype(np.int16)}
+    def score_lists(self, lists: NeighborMatrix, *, are_new: bool) -> pa.Table:
+        """The columns `key`, `score` and `closed_set` (see `closed_sets`) of some lists."""
+        keys, neighbors, distances = lists.first(NEIGHBORS)
+        rows = find_rows(pa.table({"key": keys}), "key", pa.array(neighbors.reshape(-1)))
+        closed = kernels.closed_sets(rows.reshape(neighbors.shape), max_micro_cluster(self.items))
+        if are_new:  # They may join an old micro-cluster, whose lists are not at hand.
+            closed = np.maximum(closed, kernels.are_crowded(distances, self.spacing, self.metric))
+        scores = kernels.knn_scores(distances, self.spacing, self.metric)
+        return pa.table({"key": keys, "score": scores, "closed_set": closed.astype(np.int16)})
 
     def score_micro_clusters(
-        self, segments: Sequence[tuple[StoredFile, StoredFile, Delayed]], closed_items: int
+        self,
+        scored: Sequence[tuple[StoredFile, StoredFile, Delayed]],
+        features: Sequence[StoredFile],
+        closed_items: int,
     ) -> Delayed:
         """A task for the `key` and `score` of the closed sets' members, highest score first.
 
-        Each segment is given by its features, its cluster assignments, and a task that yields its
-        columns of `score_lists`, row for row. `closed_items` is the sum of `closed_set`.
+        `scored` has some segments' features and cluster assignments, each with a task that yields
+        the `position` and `closed_set` of its rows. `closed_items` is the sum of `closed_set`.
         """
-        queries = tree_reduce(_best_queries, [call(self._queries, *it) for it in segments])
-        nearest = tree_reduce(self._merge, [call(self._search, it[0], queries) for it in segments])
+        queries = tree_reduce(_best_queries, [call(self._queries, *it) for it in scored])
+        nearest = tree_reduce(self._merge, [call(self._search, it, queries) for it in features])
         return call(self._score, nearest, closed_items)
 
     def _queries(
-        self, features: StoredFile, assigned: StoredFile, scored: pa.Table
+        self, features: StoredFile, assigned: StoredFile, scored: pa.Table | None
     ) -> pa.Table | None:
-        if not len(rows := np.flatnonzero(scored["closed_set"])):
+        if scored is None or not len(scored := scored.filter(scored["closed_set"].to_numpy() > 0)):
             return None
+        rows = scored["position"].to_numpy()
         items = self.files.read_table(assigned, ["key", "cluster", "distance"]).take(rows)
         clusters = self.files.read_table(self.clusters, ["cluster", "size"])
         members = clusters["size"].to_numpy()[find_rows(clusters, "cluster", items["cluster"])]
-        is_own = members <= np.maximum(2 * scored["closed_set"].to_numpy()[rows], 5 * NEIGHBORS)
+        is_own = members <= np.maximum(2 * scored["closed_set"].to_numpy(), 5 * NEIGHBORS)
         vectors = self.files.read_rows(features, rows, ["vector"])["vector"]
         items = items.append_column("has_own_cluster", [is_own]).append_column("vector", vectors)
         return _best_queries(items)

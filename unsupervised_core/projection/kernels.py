@@ -9,10 +9,9 @@ t-SNE of its own, in the free space nearest to the old item that it is most like
 """
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from unsupervised_core.numerics.hash_sampling import hash_keys
 from unsupervised_core.types import Doubles, Floats, Integers
@@ -151,7 +150,8 @@ def extend_map(
 def _spacing(points: Doubles) -> float:
     """The median distance from a point to its fifth nearest."""
     sample = points[:: -(-len(points) // 1000)]
-    return float(np.median(KDTree(points).query(sample, [min(6, len(points))])[0])) or 1.0
+    fifth = scipy.spatial.KDTree(points).query(sample, [min(6, len(points))])[0]
+    return float(np.median(fifth)) or 1.0
 
 
 def _novel_groups(neighbors: Integers, weights: Doubles, old: NDArray[np.bool_]) -> list[Integers]:
@@ -169,7 +169,7 @@ def _novel_groups(neighbors: Integers, weights: Doubles, old: NDArray[np.bool_])
     rows, columns = np.nonzero(mutual & novel[new, None] & novel[neighbors[new]])
     ends = new[rows], neighbors[new[rows], columns]
     graph = csr_matrix((np.ones(len(rows)), ends), shape=(len(old), len(old)))
-    labels = connected_components(graph, directed=False)[1]
+    labels = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
     labels[np.bincount(labels)[labels] < _MIN_GROUP] = -1
     theirs = labels[neighbors[new]]
     first = theirs[np.arange(len(new)), np.argmax(theirs >= 0, axis=1)]
@@ -206,7 +206,7 @@ class _FreeSpace:
         steps = round(_GRID_SITES ** (1 / self._dims))
         axes = np.linspace(points.min(axis=0) - border, points.max(axis=0) + border, steps).T
         self._sites = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, self._dims)
-        self._room = KDTree(points).query(self._sites)[0]
+        self._room = scipy.spatial.KDTree(points).query(self._sites)[0]
 
     def _extent(self, size: int) -> float:
         """The radius at which so many items lie about as densely as the old ones."""

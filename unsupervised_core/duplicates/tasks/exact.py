@@ -11,31 +11,25 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput, SearchRunner
-from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
+from unsupervised_core.duplicates.tasks.search import (
+    DuplicateSearch,
+    SearchInput,
+    SearchRunner,
+    Sent,
+)
+from unsupervised_core.engine.shuffle import ShuffledRows
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.types import Integers
 
 
-def match_hashes(runner: SearchRunner) -> tuple[list[ShuffledRows], list[ShuffledRows]]:
-    """Return every segment's distinct hashes by bucket, and the repeated hashes by segment.
-
-    A repeated hash comes with the `count` of its items and the `key` of the oldest.
-    """
-    search = runner.search
-    hashes = runner.route(runner.map(_send_hashes, runner.segments), search.buckets)
-    repeated = runner.map(_send_repeated, range(search.buckets), hashes)
-    return hashes, runner.route(repeated, search.segments)
-
-
 def broadcast(
-    runner: SearchRunner, hashes: Sequence[ShuffledRows], assignments: Sequence[ShuffleFile | None]
+    runner: SearchRunner, hashes: Sequence[ShuffledRows], assignments: Sequence[Sent]
 ) -> list[ShuffledRows]:
     """Send each hash's assignment to a group to all the segments that have the hash."""
     search = runner.search
     by_hash = runner.route(assignments, search.buckets)
     sent = runner.map(_send_assignments, range(search.buckets), hashes, by_hash)
-    return runner.route(sent, search.segments)
+    return runner.route_to_segments(sent)
 
 
 def read_hashes(search: DuplicateSearch, segment: SearchInput) -> pa.Table:
@@ -52,33 +46,31 @@ def read_hashes(search: DuplicateSearch, segment: SearchInput) -> pa.Table:
     return rows
 
 
-def send_by_hash(search: DuplicateSearch, name: str, table: pa.Table) -> ShuffleFile:
+def send_by_hash(search: DuplicateSearch, name: str, table: pa.Table) -> Sent:
     return search.send(name, table, _as_integers(table)[:, 1] % search.buckets, search.buckets)
 
 
-def _send_hashes(search: DuplicateSearch, segment: SearchInput) -> ShuffleFile:
-    rows = read_hashes(search, segment)
+def send_hashes(search: DuplicateSearch, segment: SearchInput, rows: pa.Table) -> Sent:
+    if not len(rows):
+        return None
     distinct, _ = _aggregate(rows, np.ones(len(rows), np.int64))
     distinct = distinct.append_column("segment", [np.full(len(distinct), segment.number, np.int32)])
     return send_by_hash(search, f"hashes-{segment.number}", distinct)
 
 
-def _send_repeated(
-    search: DuplicateSearch, bucket: int, hashes: ShuffledRows
-) -> ShuffleFile | None:
+def send_repeated(search: DuplicateSearch, bucket: int, hashes: ShuffledRows) -> Sent:
+    """Send each repeated hash to its segments, with its items' `count` and the oldest's `key`."""
     if (rows := search.receive(hashes)) is None:
         return None
     totals, inverse = _aggregate(rows, rows["count"].to_numpy())
     repeated = np.flatnonzero(totals["count"].to_numpy()[inverse] > 1)
-    if not len(repeated):
-        return None
     to = rows["segment"].to_numpy()[repeated]
     return search.send(f"repeated-{bucket}", totals.take(inverse[repeated]), to, search.segments)
 
 
 def _send_assignments(
     search: DuplicateSearch, bucket: int, hashes: ShuffledRows, assigned: ShuffledRows
-) -> ShuffleFile | None:
+) -> Sent:
     rows, assignments = search.receive(hashes), search.receive(assigned)
     if rows is None or assignments is None:
         return None

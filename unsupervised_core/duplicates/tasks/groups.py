@@ -22,13 +22,17 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from unsupervised_core.duplicates.kernels import PairTest, find_leaders
-from unsupervised_core.duplicates.tasks.candidates import read_summaries
+from unsupervised_core.duplicates.tasks.candidates import MANY, Proposal, read_nearness
 from unsupervised_core.duplicates.tasks.exact import read_hashes, send_by_hash
-from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput, SearchRunner
-from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
+from unsupervised_core.duplicates.tasks.search import (
+    DuplicateSearch,
+    SearchInput,
+    SearchRunner,
+    Sent,
+)
+from unsupervised_core.engine.shuffle import ShuffledRows
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.numerics.distances import (
     from_euclidean,
@@ -59,11 +63,10 @@ class CandidateFile:
     pivots: Floats
 
 
-def form_groups(
-    runner: SearchRunner, repeated: Sequence[ShuffledRows], summaries: Sequence[ShuffledRows]
-) -> list[ShuffleFile | None]:
+def form_groups(runner: SearchRunner, proposal: Proposal) -> list[Sent]:
     """Return the assignments, sent by exact hash."""
-    collected = runner.map(_collect_candidates, runner.segments, repeated, summaries)
+    own_rows = runner.segments, proposal.repeated, proposal.near
+    collected = runner.map(_collect_candidates, *own_rows, shared=[runner.older is not None])
     assignments = [own for own, _ in collected]
     partitions = partition_candidates(runner, [file for _, file in collected], by_pivot=False)
     count = len(partitions)
@@ -100,7 +103,7 @@ def partition_candidates(
 
 def _send_candidates(
     search: DuplicateSearch, file: StoredFile, partitions: int, pivots: "Floats | None"
-) -> ShuffleFile:
+) -> Sent:
     rows = search.files.read_table(file)
     if pivots is None:
         cells = rows["anchor"].to_numpy()
@@ -117,8 +120,12 @@ def _send_candidates(
 
 
 def _collect_candidates(
-    search: DuplicateSearch, segment: SearchInput, repeated: ShuffledRows, summarised: ShuffledRows
-) -> tuple[ShuffleFile | None, CandidateFile | None]:
+    search: DuplicateSearch,
+    segment: SearchInput,
+    repeated: ShuffledRows,
+    near: ShuffledRows,
+    has_old_lists: bool,
+) -> tuple[Sent, CandidateFile | None]:
     """Make the oldest item of each repeated hash a leader, and write the segment's candidates."""
     rows, matcher = read_hashes(search, segment), search.matcher
     copies, is_oldest = np.zeros(len(rows), np.int64), np.ones(len(rows), bool)
@@ -126,48 +133,41 @@ def _collect_candidates(
         at = find_rows(totals, "exact_hash", rows["exact_hash"])
         copies = np.where(at < 0, 0, totals["count"].to_numpy()[at] - 1)
         is_oldest = (at < 0) | (totals["key"].to_numpy()[at] == rows["key"].to_numpy())
-    is_candidate = np.zeros(len(rows), bool)
-    if (summaries := read_summaries(search, summarised)) is not None:
-        # An item's exact copies are among its near neighbours, unless their vectors may differ.
-        within = summaries["within"].to_numpy()
-        is_candidate = is_oldest & (
-            (within < 0) | (within > (0 if matcher.vectors_vary else copies))
-        )
-        if search.tiny_threshold and segment.signatures:
-            is_candidate &= summaries["is_close"].to_numpy() | ~matcher.is_tiny(segment.signatures)
-    leaders, positions = np.flatnonzero(is_oldest & (copies > 0)), np.flatnonzero(is_candidate)
-    if not len(leaders) and not len(positions):
+    within, anchor, is_close = read_nearness(search, rows["key"].to_numpy(), near)
+    last = search.last_groups(segment)
+    if has_old_lists:  # Those may not lead to a known copy, so it is compared in any case.
+        if matcher.strict:
+            groups = search.read_earlier(segment, "duplicate_group")
+        else:
+            groups = search.files.read_table(segment.items, ["duplicate_group"])
+        was_grouped = groups["duplicate_group"].is_valid().to_numpy() & search.in_scope(segment)
+        within[was_grouped | (copies > 0)], is_close[was_grouped | (copies > 0)] = MANY, True
+        anchor = np.where(was_grouped & (last >= 0), last, anchor)
+    # An item's exact copies are among its near neighbours, unless their vectors may differ.
+    is_candidate = is_oldest & (within > (0 if matcher.vectors_vary else copies))
+    if search.tiny_threshold and segment.signatures:
+        is_candidate &= is_close | ~matcher.is_tiny(segment.signatures)
+    is_leader = is_oldest & (copies > 0)
+    if not len(needed := np.flatnonzero(is_leader | is_candidate)):
         return None, None
 
-    stored = search.files.read_table(segment.features, ["id", "vector"])
-    rows = rows.append_column("id", stored["id"]).append_column("vector", stored["vector"])
+    if search.scope:
+        stored = search.files.read_rows(segment.features, needed, ["id", "vector"])
+    else:
+        stored = search.files.read_table(segment.features, ["id", "vector"]).take(needed)
+    rows = rows.take(needed).append_column("id", stored["id"])
+    rows, leaders = (
+        rows.append_column("vector", stored["vector"]),
+        np.flatnonzero(is_leader[needed]),
+    )
     assignments = _send_assignments(search, f"oldest-{segment.number}", rows, leaders, leaders)
-    if summaries is None or not len(positions):
+    if not len(at := np.flatnonzero(is_candidate)):
         return assignments, None
-    for name in ("within", "anchor"):
-        rows = rows.append_column(name, summaries[name])
-    rows = rows.append_column("last_group", [_last_groups(search, segment)]).take(positions)
-    for name, column in matcher.describe(segment.content, segment.signatures, positions).items():
-        rows = rows.append_column(name, column)
+    rows = rows.filter(is_candidate[needed])
+    columns = {"within": [within[at]], "anchor": [anchor[at]], "last_group": [last[at]]}
+    for name, it in (columns | matcher.describe(segment.content, segment.signatures, at)).items():
+        rows = rows.append_column(name, it)
     return assignments, write_candidates(search, f"candidates-{segment.number}", rows)
-
-
-def _last_groups(search: DuplicateSearch, segment: SearchInput) -> Integers:
-    """For each row, the key of its leader in the earlier search, or -1 if it is new or edited."""
-    files, names = search.files, ["key", search.matcher.change_column]
-    groups, rows = np.full(segment.content.rows, -1), None
-    for old_content, old_items in segment.earlier:
-        items = files.read_table(old_items, ["key", "duplicate_group"])
-        old_groups = pc.coalesce(items["duplicate_group"], items["key"]).to_numpy()
-        if old_content == segment.content:
-            return old_groups
-        rows = files.read_table(segment.content, names) if rows is None else rows
-        old = files.read_table(old_content, names)
-        at = find_rows(old, "key", rows["key"])
-        known = np.flatnonzero(at >= 0)
-        unchanged = known[pc.equal(rows[1].take(known), old[1].take(at[known])).to_numpy()]
-        groups[unchanged] = old_groups[at[unchanged]]
-    return groups
 
 
 def _cluster_candidates(
@@ -180,14 +180,14 @@ def _cluster_candidates(
     path = search.scratch_path(f"partition-{number}")
     search.files.write_table(path, rows.append_column("leader", [leaders]))
     within, sizes = rows["within"].to_numpy(), np.bincount(leaders, minlength=len(rows))
-    rows = rows.take(np.unique(leaders[(within < 0) | (within >= sizes[leaders])]))
+    rows = rows.take(np.unique(leaders[within >= sizes[leaders]]))
     rows = rows.append_column("partition", [np.full(len(rows), number)])
     return write_candidates(search, f"leaders-{number}", rows)
 
 
 def _cluster_leaders(
     search: DuplicateSearch, number: int, partition: ShuffledRows, first_partitions: int
-) -> tuple[ShuffleFile | None, ShuffleFile | None]:
+) -> tuple[Sent, Sent]:
     """Cluster leaders, and send each replaced one's first partition the row of its new leader."""
     if (rows := _receive_best_first(search, partition)) is None:
         return None, None
@@ -202,9 +202,7 @@ def _cluster_leaders(
     )
 
 
-def _assign_members(
-    search: DuplicateSearch, number: int, replacements: ShuffledRows
-) -> ShuffleFile | None:
+def _assign_members(search: DuplicateSearch, number: int, replacements: ShuffledRows) -> Sent:
     if not search.files.exists(path := search.scratch_path(f"partition-{number}")):
         return None
     rows = search.files.read_table(search.files.describe(path))
@@ -261,7 +259,7 @@ def _with_test(
 
 def _send_assignments(
     search: DuplicateSearch, name: str, rows: pa.Table, members: Integers, leaders: Integers
-) -> ShuffleFile | None:
+) -> Sent:
     if not len(members):
         return None
     distances = from_euclidean(_distances(search, rows, members, leaders), search.metric)

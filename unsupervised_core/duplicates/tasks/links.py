@@ -14,8 +14,13 @@ from dask.delayed import Delayed
 
 from unsupervised_core.duplicates.kernels import cross_group_pairs
 from unsupervised_core.duplicates.tasks import groups
-from unsupervised_core.duplicates.tasks.candidates import is_within
-from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput, SearchRunner
+from unsupervised_core.duplicates.tasks.candidates import near_pairs
+from unsupervised_core.duplicates.tasks.search import (
+    DuplicateSearch,
+    OlderItems,
+    SearchInput,
+    SearchRunner,
+)
 from unsupervised_core.engine.shuffle import ShuffledRows, bucket_count, shuffle, shuffle_by_hash
 from unsupervised_core.engine.sql import find_rows, query
 from unsupervised_core.engine.tasks import call
@@ -35,7 +40,8 @@ def find_links(runner: SearchRunner) -> list[Delayed]:
     dense = [call(_with_keys, *it) for it in zip(items, full, strict=True)]
     written = runner.map(_write_dense, segments, shuffle(dense, len(segments), by="segment"))
     partitions = groups.partition_candidates(runner, written, by_pivot=True)
-    pairs = runner.tasks(_listed_pairs, graph) + runner.tasks(_dense_pairs, partitions)
+    pairs = runner.tasks(_listed_pairs, graph, shared=[runner.older])
+    pairs += runner.tasks(_dense_pairs, partitions)
 
     for end in "ab":
         by_key = zip(shuffle_by_hash(pairs, buckets, end), items, strict=True)
@@ -62,7 +68,7 @@ def _read_items(search: DuplicateSearch, segment: SearchInput) -> pa.Table:
 def _full_lists(search: DuplicateSearch, neighbors: StoredFile) -> pa.Table:
     rows = search.files.read_table(neighbors, ["key", "distances"])
     last = list_matrix(rows["distances"])[:, :_NEIGHBORS][:, -1]
-    return rows.select(["key"]).filter(is_within(search, last))
+    return rows.select(["key"]).filter(search.is_within(last))
 
 
 def _with_keys(items: pa.Table, keys: pa.Table) -> pa.Table:
@@ -86,11 +92,9 @@ def _write_dense(
     return groups.write_candidates(search, f"dense-{segment.number}", pa.table(columns))
 
 
-def _listed_pairs(search: DuplicateSearch, neighbors: StoredFile) -> pa.Table:
-    rows = search.files.read_table(neighbors, ["key", "neighbor_keys", "distances"])
-    distances = list_matrix(rows["distances"])[:, :_NEIGHBORS]
-    row, column = np.nonzero(is_within(search, distances) & (distances > 0))
-    return _pairs(rows["key"].to_numpy()[row], list_matrix(rows["neighbor_keys"])[row, column])
+def _listed_pairs(search: DuplicateSearch, file: StoredFile, older: OlderItems | None) -> pa.Table:
+    these, those, distances = near_pairs(search, search.read_lists(file).first(_NEIGHBORS), older)
+    return _pairs(these[distances > 0], those[distances > 0])
 
 
 def _dense_pairs(search: DuplicateSearch, partition: ShuffledRows) -> pa.Table:

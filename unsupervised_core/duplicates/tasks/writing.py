@@ -1,13 +1,13 @@
 """Write a segment's files of the tables `items` and `duplicates`."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.duplicates.tasks.candidates import read_summaries
 from unsupervised_core.duplicates.tasks.exact import read_hashes
 from unsupervised_core.duplicates.tasks.search import DuplicateSearch, SearchInput
 from unsupervised_core.engine.shuffle import ShuffledRows
@@ -28,52 +28,79 @@ DUPLICATES = pa.schema(
 )
 
 
+_FINDINGS = ["outlier_score", "duplicate_group", "keep"]  # the columns that `items` gets here
+
+
 @dataclass(frozen=True)
 class InspectedSegment:
     items: StoredFile
     duplicates: StoredFile | None
-    kinds: Counter[str]  # the rows of `duplicates`, by their `kind`
+    # The rows of `duplicates` by their `kind`; after a partial search, the change in those counts.
+    kinds: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def unchanged(cls, segment: SearchInput) -> Self:
+        assert segment.stored
+        return cls(segment.items, segment.stored.duplicates)
 
 
 def write_tables(
     search: DuplicateSearch,
     segment: SearchInput,
-    summarised: ShuffledRows,
+    scored: ShuffledRows,
     assigned: ShuffledRows,
     folder: str,
-    with_scores: bool,
     micro_clusters: pa.Table | None,
 ) -> InspectedSegment:
-    """Without scores, as for near duplicates, `items` gets only the columns that splits need."""
-    files, name = search.files, f"{segment.number:05d}.parquet"
-    items = files.read_table(segment.items, None if with_scores else ["id", "cluster", "key"])
+    """For near duplicates, `items` gets only the columns that splits need."""
+    files, name, is_strict = search.files, f"{segment.number:05d}.parquet", search.matcher.strict
+    items = files.read_table(segment.items, None if is_strict else ["id", "cluster", "key"])
+    items = items.select([it for it in items.column_names if it not in _FINDINGS])
+    keys = items["key"].combine_chunks()
     members = _members(search, segment, items["id"], search.receive(assigned))
-    at = pc.index_in(items["key"], members["key"].combine_chunks())
-    columns = {
-        "duplicate_group": members["duplicate_group"].take(at),
-        "keep": members["keep"].take(at).fill_null(True),
-    }
-    if with_scores:
-        scores = _scores(items, read_summaries(search, summarised), micro_clusters)
-        columns = {"outlier_score": scores, **columns}
-    for column, values in columns.items():
+    kinds = Counter(members["kind"].to_pylist())
+    if search.scope:
+        tables = (files.read_table(it.duplicates) for it in segment.earlier if it.duplicates)
+        old = pa.concat_tables([DUPLICATES.empty_table(), *tables])
+        old = old.filter(pc.is_in(old["key"], keys))
+        is_replaced = np.isin(old["duplicate_group"], search.scope.groups)
+        # Runs may share a file only if they agree on all its groups, since `forget` edits it once.
+        if segment.has_old_items and not (len(members) or is_replaced.any()):
+            return InspectedSegment.unchanged(segment)
+        kinds.subtract(old["kind"].filter(is_replaced).to_pylist())
+        members = pa.concat_tables([old.filter(~is_replaced), members])
+        members = members.take(np.argsort(pc.index_in(members["key"], keys)))
+    at = pc.index_in(keys, members["key"].combine_chunks())
+    columns = [
+        _scores(search, segment, keys, search.receive(scored), micro_clusters),
+        members["duplicate_group"].take(at),
+        members["keep"].take(at).fill_null(True),
+    ]
+    for column, values in zip(_FINDINGS, columns, strict=True):
         items = items.add_column(items.column_names.index("key"), column, values)
-    is_listed = len(members) or not segment.number  # Readers need one file, even without rows.
     return InspectedSegment(
         files.write_table(f"{folder}/items/{name}", items),
-        files.write_table(f"{folder}/duplicates/{name}", members) if is_listed else None,
-        Counter({it["values"]: it["counts"] for it in members["kind"].value_counts().tolist()}),
+        files.write_table(f"{folder}/duplicates/{name}", members) if len(members) else None,
+        kinds,
     )
 
 
-def _scores(items: pa.Table, summaries: pa.Table | None, rescored: pa.Table | None) -> pa.Array:
-    if summaries is None:
-        return pa.nulls(len(items), pa.float32())
-    scores = summaries["score"].to_numpy().copy()
+def _scores(
+    search: DuplicateSearch,
+    segment: SearchInput,
+    keys: pa.Array,
+    scored: pa.Table | None,
+    rescored: pa.Table | None,
+) -> pa.Array:
+    scores = np.full(len(keys), np.nan, np.float32)
+    if search.scope:
+        scores[:] = search.read_earlier(segment, "outlier_score")["outlier_score"]
+    if scored is not None:
+        scores[scored["position"].to_numpy()] = scored["score"]
     if rescored is not None:
-        at = find_rows(rescored, "key", items["key"])
+        at = find_rows(rescored, "key", keys)
         scores[at >= 0] = np.maximum(scores[at >= 0], rescored["score"].to_numpy()[at[at >= 0]])
-    return pa.array(scores)
+    return pa.array(scores, mask=np.isnan(scores))
 
 
 def _members(
