@@ -38,7 +38,8 @@ def find_links(runner: SearchRunner) -> list[Delayed]:
 
     full = shuffle_by_hash(runner.tasks(_full_lists, graph), buckets, "key")
     dense = [call(_with_keys, *it) for it in zip(items, full, strict=True)]
-    written = runner.map(_write_dense, segments, shuffle(dense, len(segments), by="segment"))
+    dense = shuffle(dense, len(segments), by="segment")
+    written = runner.compute(runner.tasks(_write_dense, segments, dense))
     partitions = groups.partition_candidates(runner, written, by_pivot=True)
     pairs = runner.tasks(_listed_pairs, graph, shared=[runner.older])
     pairs += runner.tasks(_dense_pairs, partitions)

@@ -181,7 +181,7 @@ class SearchRunner:
     def map(
         self, function: Callable[..., Any], *each: Iterable[Any], shared: Sequence[Any] = ()
     ) -> list[Any]:
-        """Run such calls, and return their results."""
+        """Run such calls, whose own arguments are values and not tasks, and return the results."""
         calls = list(zip(*each, strict=True))
         size = min(_MAX_CALLS, 1 + len(calls) // _MIN_TASKS)
         batches = [calls[it] for it in spans(len(calls), size)]
