@@ -80,6 +80,8 @@ class ChildProcess:
 
     def __exit__(self, *_: object) -> None:
         assert self.process.stdin
+        if self._log.closed:  # It has been stopped before.
+            return
         running = self._descendants()
         self.process.stdin.close()
         self.has_ended(within=SIZES.process_stop_seconds)
@@ -109,6 +111,7 @@ class ParentPipe:
         gc.set_threshold(GC_THRESHOLD)
         self._pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        os.register_at_fork(after_in_child=self._pipe.close)  # or it would outlast this process
 
     def announce(self, line: str) -> None:
         with suppress(BrokenPipeError):

@@ -1,93 +1,35 @@
 """Reach the workers of a job: those of its scheduler, or a local cluster of its own."""
 
-import json
 import logging
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import dask
-from dask.system import CPU_COUNT
-from dask.utils import format_bytes, key_split, parse_bytes
-from distributed import Client, KilledWorker, Security
+from dask.utils import key_split
+from distributed import Client, KilledWorker
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
-from distributed.system import MEMORY_LIMIT
 
-from unsupervised_core.engine.cluster.child_process import ChildProcess
+from unsupervised_core.engine.cluster.local_process import LocalCluster, cluster_size
 from unsupervised_core.engine.cluster.watchdog import Watchdog
-from unsupervised_core.errors import InputError, UnsupervisedError, WorkerError
+from unsupervised_core.errors import UnsupervisedError, WorkerError
 from unsupervised_core.job import Job
 from unsupervised_core.sizes import SIZES
 
 if TYPE_CHECKING:
     from unsupervised_core.engine.shuffle import FileStore
 
-# A worker holds the libraries, a model and a few chunks.
-MIN_MEMORY = 768 << 20
-AMPLE_MEMORY = 1536 << 20  # By default there are no more workers than can have this much.
 WAIT_SECONDS = 120  # for a given scheduler's first worker
 LOCAL_NO_WORKER_SECONDS = 60  # A local cluster replaces a worker within seconds.
 _LOG = logging.getLogger(__name__)
-# The libraries read these once, when they load.
-WORKER_ENV = {
-    **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
-    # With Dask's own setting, each freed array goes back to the system, and the next faults in.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-}
-
-
-class LocalCluster(ChildProcess):
-    """A Dask cluster in a child process. Its properties wait until it has started."""
-
-    def __init__(self, workers: int, memory_limit: int, locked: bool) -> None:
-        self._spill = tempfile.mkdtemp(prefix="unsupervised-")
-        arguments = str(workers), str(memory_limit), self._spill, *["open"] * (not locked)
-        module = f"{__package__}.local_process"
-        super().__init__("The local Dask cluster", module, *arguments, env=WORKER_ENV)
-
-    @property
-    def address(self) -> str:
-        return str(json.loads(self.announced)[0])
-
-    @property
-    def security(self) -> Security | None:
-        if not (credentials := json.loads(self.announced)[1:]):
-            return None
-        certificate, key = credentials
-        return Security(
-            require_encryption=True,
-            tls_ca_file=certificate,
-            tls_client_cert=certificate,
-            tls_client_key=key,
-        )
-
-    def __exit__(self, *error: object) -> None:
-        super().__exit__(*error)
-        shutil.rmtree(self._spill, ignore_errors=True)  # if the child was killed
 
 
 def start_local_cluster(job: Job, *, locked: bool = True) -> LocalCluster:
     """Start a cluster in the background. Only this process has the TLS key of a `locked` one."""
-    try:
-        limit = parse_bytes(job.memory_limit) if job.memory_limit else None
-    except ValueError:
-        raise InputError(
-            f"--memory-limit cannot be {job.memory_limit!r}. Give a size such as 4GiB."
-        ) from None
-    affordable = MEMORY_LIMIT // max(limit or 0, AMPLE_MEMORY)
-    workers = job.workers or max(1, min(CPU_COUNT, affordable))
-    each = MEMORY_LIMIT // workers if limit is None else limit
-    if each < MIN_MEMORY:
-        raise InputError(
-            f"A worker needs {format_bytes(MIN_MEMORY)}, and would have {format_bytes(each)}. "
-            + ("Lower --workers." if limit is None else "Raise --memory-limit.")
-        )
-    return LocalCluster(workers, each, locked)
+    cluster_size(job.workers, job.memory_limit)  # to raise its errors in this process
+    return LocalCluster(job, locked=locked)
 
 
 @contextmanager
