@@ -255,11 +255,11 @@ def test_only_a_dead_runs_scratch_folder_is_cleared(run, file, tmp_path):
 def test_a_commit_that_arrives_despite_a_failure_finds_its_files(run, file, monkeypatch, failure):
     write, late = Files.write_bytes, []
 
-    def in_flight(files, path, data, exclusive=False):
+    def in_flight(files, path, *data, exclusive=False):
         if path.startswith("commits/"):
-            late.append((files, path, data))
+            late.append((files, path, *data))
             raise failure
-        return write(files, path, data, exclusive=exclusive)
+        return write(files, path, *data, exclusive=exclusive)
 
     monkeypatch.setattr(Files, "write_bytes", in_flight)
     with pytest.raises(failure):

@@ -19,7 +19,7 @@ that workers hold nothing between tasks, and suits rows that carry vectors. Both
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -151,19 +151,17 @@ class FileStore(Protocol):
     def exists(self, path: str) -> bool:
         """Whether this process sees a file below the root."""
 
-    def write_row_groups(
-        self, path: str, schema: pa.Schema, groups: Iterable[pa.Table]
-    ) -> StoredFile:
-        """Write a Parquet file with one row group for each table."""
+    def write_ipc(self, path: str, table: pa.Table) -> StoredFile:
+        """Write an Arrow IPC file with one record batch for each chunk of a table."""
 
-    def read_row_group(self, file: StoredFile, number: int, without: Sequence[str]) -> pa.Table:
-        """Read one of those tables back."""
+    def read_ipc_batch(self, path: str, number: int, without: Sequence[str]) -> pa.RecordBatch:
+        """Read one of those batches back."""
 
 
-class RowGroup(NamedTuple):
-    """A block in a scratch file."""
+class FileBlock(NamedTuple):
+    """A record batch in a scratch file."""
 
-    file: StoredFile
+    path: str
     number: int
     rows: int
     size: int  # bytes
@@ -173,14 +171,14 @@ class RowGroup(NamedTuple):
 class ShuffleFile:
     """What one task wrote: a block for each prefix that its rows have."""
 
-    blocks: Mapping[int, RowGroup]
+    blocks: Mapping[int, FileBlock]
 
 
 @dataclass(frozen=True)
 class ShuffledRows:
     """The handle of one partition of a `FileShuffle`: the blocks that hold its rows, in order."""
 
-    blocks: tuple[RowGroup, ...] = ()
+    blocks: tuple[FileBlock, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -193,7 +191,7 @@ class ShuffledRows:
 
 @dataclass(frozen=True)
 class FileShuffle:
-    """Shuffles by the column `to`, through Parquet files in a folder that every worker reaches."""
+    """Shuffles by the column `to`, through Arrow files in a folder that every worker reaches."""
 
     files: FileStore
     folder: str
@@ -206,7 +204,7 @@ class FileShuffle:
     def route(self, executor: Executor, written: Sequence[Any], partitions: int) -> list[Any]:
         """Return each partition's handle. `written` may hold tasks, and None for nothing."""
 
-        def split_again(grouped: Mapping[int, list[RowGroup]], stride: int) -> list[Any]:
+        def split_again(grouped: Mapping[int, list[FileBlock]], stride: int) -> list[Any]:
             batches = [batch for blocks in grouped.values() for batch in _batches(blocks)]
             files = executor.compute([call(self._split_again, it, stride) for it in batches])
             return [file.blocks for file in files]
@@ -219,35 +217,29 @@ class FileShuffle:
         """The rows of a partition, less some columns, or None if it has none."""
         if partition is None or not partition.blocks:
             return None
-        return pa.concat_tables(
-            self.files.read_row_group(it.file, it.number, without) for it in partition.blocks
+        return pa.Table.from_batches(
+            self.files.read_ipc_batch(it.path, it.number, without) for it in partition.blocks
         )
 
     def _split_again(self, batch: ShuffledRows, stride: int) -> ShuffleFile:
         first = batch.blocks[0]
-        return self._split(f"{first.file.path}-{first.number}", self.read(batch), stride)
+        return self._split(f"{first.path}-{first.number}", self.read(batch), stride)
 
     def _split(self, path: str, table: pa.Table, stride: int) -> ShuffleFile:
         prefixes = table["to"].to_numpy() // stride
         order = np.argsort(prefixes, kind="stable")
         present, starts = np.unique(prefixes[order], return_index=True)
-        table, extents = table.combine_chunks(), []
-
-        def blocks() -> Iterator[pa.Table]:  # one at a time, so that the table is not held twice
-            for rows in np.split(order, starts)[1:]:
-                block = table.take(rows)
-                extents.append((len(block), block.nbytes))
-                yield block
-
-        file = self.files.write_row_groups(path, table.schema, blocks())
-        groups = [RowGroup(file, number, *extent) for number, extent in enumerate(extents)]
-        return ShuffleFile(dict(zip(present.tolist(), groups, strict=True)))
+        chunks = table.combine_chunks().to_batches()  # one, or none if the table is empty
+        batches = [chunks[0].take(rows) for rows in np.split(order, starts)[1:]]
+        self.files.write_ipc(path, pa.Table.from_batches(batches, table.schema))
+        blocks = [FileBlock(path, at, len(it), it.nbytes) for at, it in enumerate(batches)]
+        return ShuffleFile(dict(zip(present.tolist(), blocks, strict=True)))
 
 
 Shuffle = MemoryShuffle | FileShuffle
 
 
-def _batches(blocks: Sequence[RowGroup]) -> Iterator[ShuffledRows]:
+def _batches(blocks: Sequence[FileBlock]) -> Iterator[ShuffledRows]:
     start = size = 0
     for stop, block in enumerate(blocks, 1):
         size += block.size

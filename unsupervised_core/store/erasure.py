@@ -13,7 +13,7 @@ import secrets
 import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from unsupervised_core.errors import StoreError
 from unsupervised_core.store import inventory, latest
@@ -53,9 +53,9 @@ class Journal(Files):
     def url(self, path: str) -> str:
         return super().url(f"{self.folder}/{path}" if path in self.written else path)
 
-    def write_bytes(self, path: str, data: bytes, *, exclusive: bool = False) -> StoredFile:
+    def write_bytes(self, path: str, *pieces: Any, exclusive: bool = False) -> StoredFile:
         self.written.add(path)
-        return super().write_bytes(path, data)
+        return super().write_bytes(path, *pieces)
 
     def save(self) -> None:
         written = [path for path in self.written if not path.startswith(f"{SCRATCH}/")]

@@ -20,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.extras import install_command
@@ -31,7 +32,7 @@ from unsupervised_core.retries import (
     status_of,
 )
 from unsupervised_core.store import checksums
-from unsupervised_core.store.parquet import CHECKED_PAGES, VerifiedParquetFile, check_rows, encode
+from unsupervised_core.store.parquet import VerifiedParquetFile, check_rows, encode
 from unsupervised_core.types import Integers, StoredFile
 
 SCRATCH = "scratch"  # No commit lists a file below this folder.
@@ -53,6 +54,12 @@ class FileInfo:
     size: int
     modified: float  # Unix time
     is_link: bool = False
+
+
+class _Pieces(list[Any]):
+    """A stream that keeps the buffers that it is given, instead of copying them."""
+
+    write, closed = list.append, False
 
 
 @dataclass(frozen=True)
@@ -205,59 +212,57 @@ class Files:
             return StoredFile(path, pq.read_metadata(pa.BufferReader(data)).num_rows, len(data))
         return None
 
-    def write_bytes(self, path: str, data: bytes, *, exclusive: bool = False) -> StoredFile:
-        """Write a file whole or not at all. If `exclusive`, an existing one is FileExistsError."""
+    def write_bytes(self, path: str, *pieces: Any, exclusive: bool = False) -> StoredFile:
+        """Write buffers as one file, whole or not at all.
+
+        If `exclusive`, an existing file is a FileExistsError.
+        """
         remedy = "The last commit stays current; make room or grant access, then run again"
         with self._explained(
             path, "written", remedy, expected=FileExistsError if exclusive else ()
         ):
             if self.is_local:
                 durable = not path.startswith(f"{SCRATCH}/")
-                _write_to_disk(Path(self.url(path)), data, exclusive=exclusive, durable=durable)
+                _write_to_disk(Path(self.url(path)), pieces, exclusive=exclusive, durable=durable)
             elif exclusive:
-                _create_object(self.fs, self.url(path), data)
+                _create_object(self.fs, self.url(path), b"".join(pieces))
             else:
-                self.fs.pipe_file(self.url(path), data)
-        return StoredFile(path, 0, len(data))
+                self.fs.pipe_file(self.url(path), b"".join(pieces))
+        return StoredFile(path, 0, sum(map(len, pieces)))
 
     def write_checksummed(self, path: str, data: Any, rows: int = 0) -> StoredFile:
         """Fill in the checksum's placeholder in a writable buffer, and write the file."""
         checksums.fill_in(path, data)
-        written = self.write_bytes(path, data if self.is_local else bytes(data))
-        return StoredFile(path, rows, written.size)
+        return StoredFile(path, rows, self.write_bytes(path, data).size)
 
     def write_table(self, path: str, table: pa.Table) -> StoredFile:
         return self.write_checksummed(path, encode(table), len(table))
 
-    def write_row_groups(
-        self, path: str, schema: pa.Schema, groups: Iterable[pa.Table]
-    ) -> StoredFile:
-        """Write each table as one uncompressed row group, for a shuffle to read back singly."""
-        sink, rows = pa.BufferOutputStream(), 0
-        plain = {"compression": None, "use_dictionary": False, "write_statistics": False}
-        with pq.ParquetWriter(sink, schema, **plain, **CHECKED_PAGES) as writer:
-            writer.add_key_value_metadata(checksums.METADATA)
-            for group in groups:
-                writer.write_table(group, row_group_size=len(group))
-                rows += len(group)
-        return self.write_checksummed(path, sink.getvalue(), rows)
-
-    def read_row_group(self, file: StoredFile, number: int, without: Sequence[str]) -> pa.Table:
-        with self.parquet(file) as parquet:
-            columns = [name for name in parquet.schema_arrow.names if name not in without]
-            return parquet.read_row_groups([number], columns, use_threads=False)
-
     def write_ipc(self, path: str, table: pa.Table) -> StoredFile:
-        """Write a scratch table in Arrow's IPC format, which costs a copy and no encoding."""
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
+        """Write a scratch table in Arrow's IPC format, with no encoding, copy or checksum."""
+        pieces, options = _Pieces(), pa.ipc.IpcWriteOptions(unify_dictionaries=True)
+        with pa.ipc.new_file(pieces, table.schema, options=options) as writer:
             writer.write_table(table)
-        data = sink.getvalue()
-        self.write_bytes(path, data if self.is_local else bytes(data))
-        return StoredFile(path, len(table), len(data))
+        return StoredFile(path, len(table), self.write_bytes(path, *pieces).size)
 
     def read_ipc(self, file: StoredFile) -> pa.Table:
-        return pa.ipc.open_stream(self.read_bytes(file.path)).read_all()
+        return pa.ipc.open_file(self.read_bytes(file.path)).read_all()
+
+    def read_ipc_batch(self, path: str, number: int, without: Sequence[str]) -> pa.RecordBatch:
+        """Read one chunk of a table that `write_ipc` wrote, less some columns."""
+
+        def read() -> pa.RecordBatch:
+            with self._reading(path), self._open(path) as source:
+                reader = pa.ipc.open_file(source)
+                if without:
+                    kept = [
+                        at for at, name in enumerate(reader.schema.names) if name not in without
+                    ]
+                    options = pa.ipc.IpcReadOptions(included_fields=kept)
+                    reader = pa.ipc.open_file(source, options=options)
+                return reader.get_batch(number)
+
+        return self._retried(read)()
 
     def remove_if_empty(self, *folders: str) -> None:
         """Remove empty folders from a disk. An object store has no folders."""
@@ -348,19 +353,14 @@ def _walk_disk(root: str, folder: str) -> Iterator[FileInfo]:
 
 
 @retry_transient
-def _write_to_disk(target: Path, data: bytes, *, exclusive: bool, durable: bool) -> None:
-    # Another process that cleans up may remove the new folder while it is empty, so try twice.
-    with suppress(FileNotFoundError):
-        return _write_and_rename(target, data, exclusive=exclusive, durable=durable)
-    return _write_and_rename(target, data, exclusive=exclusive, durable=durable)
-
-
-def _write_and_rename(target: Path, data: bytes, *, exclusive: bool, durable: bool) -> None:
+# Another process that cleans up may remove the new folder while it is empty, so try twice.
+@retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(2), reraise=True)
+def _write_to_disk(target: Path, pieces: Sequence[Any], *, exclusive: bool, durable: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
         with partial.open("wb") as stream:
-            stream.write(data)
+            stream.writelines(pieces)
             if durable:
                 stream.flush()
                 os.fsync(stream.fileno())
