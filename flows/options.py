@@ -25,10 +25,11 @@ def setting_options(*keys: str) -> Callable[[Callback], Callback]:
 def _option_for(key: str) -> Callable[[Callback], Callback]:
     """Values stay strings, since `Job` checks them and has the better error messages."""
     field = Job.model_fields[key]
+    about = " ".join(str(field.description).split())
     types = list(_types_in(field.annotation))
     if bool in types:
         names = f"{flag(key)}/{flag(f'no_{key}')}"
-        return click.option(names, key, default=None, help=field.description)
+        return click.option(names, key, default=None, help=about)
     choices = [it for each in types if get_origin(each) is Literal for it in get_args(each)]
     if choices and int in types:
         choices.append("N")
@@ -39,7 +40,7 @@ def _option_for(key: str) -> Callable[[Callback], Callback]:
         type=int if key == "workers" else None,  # The label commands take it without a `Job`.
         multiple=get_origin(field.annotation) is tuple,
         metavar=f"[{'|'.join(choices)}]" if choices else "TEXT" if str in types else "N",
-        help=f"{field.description}{default}",
+        help=f"{about}{default}",
     )
 
 

@@ -95,200 +95,123 @@ class Job(BaseModel):
     """
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False
+        frozen=True,
+        extra="forbid",
+        arbitrary_types_allowed=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
     )
 
-    inputs: Annotated[tuple[Location, ...], BeforeValidator(_one_or_many)] = Field(
-        min_length=1, description="Files, folders, globs or URLs to read."
-    )
-    out: Location = Field(description="The store: a folder or an s3:// prefix.")
+    inputs: Annotated[tuple[Location, ...], BeforeValidator(_one_or_many)] = Field(min_length=1)
+    """Files, folders, globs or URLs to read."""
+    out: Location
+    """The store: a folder or an s3:// prefix."""
 
-    clusters: Annotated[int, Field(ge=1, le=MAX_CLUSTERS)] | Literal["auto"] = Field(
-        default="auto", description="The number of clusters, or auto to choose it from the data."
-    )
-    method: Literal["kmeans", "competitive"] = Field(
-        default="kmeans",
-        description="The clustering method. kmeans gives the least inertia, and competitive gives "
-        "clusters of even size.",
-    )
-    metric: Metric | None = Field(
-        default=None,
-        description="The distance between vectors. The default is cosine for a model's "
-        "embeddings, and euclidean otherwise.",
-    )
-    neighbors: int = Field(
-        default=10,
-        ge=0,
-        le=MAX_NEIGHBORS,
-        description="The number of nearest neighbours to list for each item. 0 skips that table "
-        "and the outlier scores; search still works.",
-    )
-    recall: float = Field(
-        default=0.95,
-        gt=0,
-        le=1,
-        description="The share of the true neighbours to find. 1 makes the search exact.",
-    )
-    seed: int = Field(default=0, ge=0, lt=2**32, description="The seed of every random choice.")
-    refit: bool = Field(
-        default=False,
-        description="Fit transforms, clusters, index and map from scratch instead of continuing "
-        "from the last run.",
-    )
+    clusters: Annotated[int, Field(ge=1, le=MAX_CLUSTERS)] | Literal["auto"] = "auto"
+    """The number of clusters, or auto to choose it from the data."""
+    method: Literal["kmeans", "competitive"] = "kmeans"
+    """The clustering method. kmeans gives the least inertia, and competitive gives clusters of even
+    size."""
+    metric: Metric | None = None
+    """The distance between vectors. The default is cosine for a model's embeddings, and euclidean
+    otherwise."""
+    neighbors: int = Field(default=10, ge=0, le=MAX_NEIGHBORS)
+    """The number of nearest neighbours to list for each item. 0 skips that table and the outlier
+    scores; search still works."""
+    recall: float = Field(default=0.95, gt=0, le=1)
+    """The share of the true neighbours to find. 1 makes the search exact."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """The seed of every random choice."""
+    refit: bool = False
+    """Fit transforms, clusters, index and map from scratch instead of continuing from the last
+    run."""
 
-    duplicate_distance: float | None = Field(
-        default=None,
-        ge=0,
-        description="Items within this distance are checked for being duplicates. The default "
-        "depends on the encoder.",
-    )
-    report: bool = Field(default=True, description="Draw the map and write the HTML report.")
-    map_dims: int = Field(
-        default=2,
-        ge=2,
-        le=3,
-        description="The dimensions of the map, 2 or 3. With 3, the table map gets a column z.",
-    )
+    duplicate_distance: float | None = Field(default=None, ge=0)
+    """Items within this distance are checked for being duplicates. The default depends on the
+    encoder."""
+    report: bool = True
+    """Draw the map and write the HTML report."""
+    map_dims: int = Field(default=2, ge=2, le=3)
+    """The dimensions of the map, 2 or 3. With 3, the table map gets a column z."""
 
-    features: EncoderChoice = Field(
-        default="auto",
-        description="The encoder: auto, none, table, minilm, word2vec, dinov2, resnet, pixels, a "
-        "Hugging Face name, a model folder or an .onnx file. Later runs keep the "
-        "store's encoder unless you name another.",
-    )
-    precision: Literal["auto", "float32"] = Field(
-        default="auto",
-        description="auto runs a model in 8 bits where its quality holds, and float32 runs it "
-        "exactly as published.",
-    )
-    reduce: Literal["none", "autoencoder", "rbm", "pca"] = Field(
-        default="none",
-        description="Learn a code on top of the features, and cluster and search that instead.",
-    )
-    dims: int | None = Field(
-        default=None,
-        ge=1,
-        le=MAX_DIMS,
-        description="The dimensions of the learned code. The default is 128 for rbm, and "
-        "otherwise 32 or half of the features' dimensions, whichever is less.",
-    )
+    features: EncoderChoice = "auto"
+    """The encoder: auto, none, table, minilm, word2vec, dinov2, resnet, pixels, a Hugging Face
+    name, a model folder or an .onnx file. Later runs keep the store's encoder unless you name
+    another."""
+    precision: Literal["auto", "float32"] = "auto"
+    """auto runs a model in 8 bits where its quality holds, and float32 runs it exactly as
+    published."""
+    reduce: Literal["none", "autoencoder", "rbm", "pca"] = "none"
+    """Learn a code on top of the features, and cluster and search that instead."""
+    dims: int | None = Field(default=None, ge=1, le=MAX_DIMS)
+    """The dimensions of the learned code. The default is 128 for rbm, and otherwise 32 or half of
+    the features' dimensions, whichever is less."""
 
-    id_column: str | None = Field(
-        default=None, description='The column of item ids; "" derives the ids from the content.'
-    )
-    text_column: ColumnNames = Field(
-        default=(), description="The column of text. Several are joined."
-    )
-    image_column: str | None = Field(
-        default=None,
-        description="The column of image paths, URLs or bytes. Its URLs are fetched with your "
-        "access rights.",
-    )
-    vector_column: str | None = Field(default=None, description="The column of vectors.")
-    columns: ColumnNames = Field(
-        default=(),
-        description="Use only these columns as features. Separate them with commas, or repeat the "
-        "flag.",
-    )
-    exclude: ColumnNames = Field(
-        default=(), description="Keep these columns out of the features, the report and the queues."
-    )
-    label_column: str | None = Field(
-        default=None,
-        description="A column whose filled cells are labels. It is never a feature, and later "
-        'runs remember it until it is given as "".',
-    )
-    na_label: bool | None = Field(
-        default=None,
-        description="Whether NA in the label column is a label or a missing value, where that is "
-        "unclear.",
-    )
+    id_column: str | None = None
+    """The column of item ids; "" derives the ids from the content."""
+    text_column: ColumnNames = ()
+    """The column of text. Several are joined."""
+    image_column: str | None = None
+    """The column of image paths, URLs or bytes. Its URLs are fetched with your access rights."""
+    vector_column: str | None = None
+    """The column of vectors."""
+    columns: ColumnNames = ()
+    """Use only these columns as features. Separate them with commas, or repeat the flag."""
+    exclude: ColumnNames = ()
+    """Keep these columns out of the features, the report and the queues."""
+    label_column: str | None = None
+    """A column whose filled cells are labels. It is never a feature, and later runs remember it
+    until it is given as ""."""
+    na_label: bool | None = None
+    """Whether NA in the label column is a label or a missing value, where that is unclear."""
 
-    encoding: str | None = Field(
-        default=None, description="The encoding of text files that are not UTF-8."
-    )
-    separator: str | None = Field(default=None, description="The separator of a CSV file.")
-    header: bool | None = Field(
-        default=None, description="Whether a CSV file or sheet has a row of column names."
-    )
-    decimal: Literal[".", ","] | None = Field(
-        default=None, description="The decimal mark, where the numbers leave it open."
-    )
-    date_order: Literal["dmy", "mdy"] | None = Field(
-        default=None, description="How to read 01/02/2024, where the dates leave it open."
-    )
-    sheet: str | None = Field(
-        default=None, description="The sheet of a workbook, where several hold a table."
-    )
+    encoding: str | None = None
+    """The encoding of text files that are not UTF-8."""
+    separator: str | None = None
+    """The separator of a CSV file."""
+    header: bool | None = None
+    """Whether a CSV file or sheet has a row of column names."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where the numbers leave it open."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """How to read 01/02/2024, where the dates leave it open."""
+    sheet: str | None = None
+    """The sheet of a workbook, where several hold a table."""
 
-    append: bool = Field(
-        default=False,
-        description="Keep stored items that the input lacks. Without it, the input is the whole "
-        "dataset.",
-    )
-    on_repeat: Literal["error", "last"] = Field(
-        default="error",
-        description="Whether one id with two contents is an error, or the last row is kept.",
-    )
-    max_rejected: Share = Field(
-        default=0.05,
-        description="Fail if more than 10 rows, and more than this share of the new or changed "
-        "rows, are newly rejected.",
-    )
-    max_lost: Share = Field(
-        default=0.1,
-        description="Fail if the input lacks more than 10 stored items, and more than this share "
-        "of them.",
-    )
+    append: bool = False
+    """Keep stored items that the input lacks. Without it, the input is the whole dataset."""
+    on_repeat: Literal["error", "last"] = "error"
+    """Whether one id with two contents is an error, or the last row is kept."""
+    max_rejected: Share = 0.05
+    """Fail if more than 10 rows, and more than this share of the new or changed rows, are newly
+    rejected."""
+    max_lost: Share = 0.1
+    """Fail if the input lacks more than 10 stored items, and more than this share of them."""
 
-    max_unchanged_days: float | None = Field(
-        default=None, gt=0, description="Fail if no item has changed for more days than this."
-    )
-    keep: int | None = Field(
-        default=None,
-        ge=1,
-        description="After each commit, prune all but this many runs. By default every run is "
-        "kept.",
-    )
-    webhook: str | None = Field(
-        default=None,
-        description="A URL to which each run's outcome is posted, or env:NAME for a variable that "
-        "holds one.",
-    )
-    share_items: bool = Field(
-        default=False,
-        description="Let Prefect and the webhook show items: examples, and what an error quotes.",
-    )
-    cron: str | None = Field(
-        default=None,
-        description='When `unsupervised schedule` runs the job. "0 2 * * *" is every night at '
-        "02:00.",
-    )
-    timezone: str | None = Field(
-        default=None, description="The IANA time zone of the cron. The default is the machine's."
-    )
-    max_stalled_hours: float = Field(
-        default=6,
-        gt=0,
-        description="Fail a run in which one task takes this long, and stop a scheduled run that "
-        "makes no progress for this long.",
-    )
+    max_unchanged_days: float | None = Field(default=None, gt=0)
+    """Fail if no item has changed for more days than this."""
+    keep: int | None = Field(default=None, ge=1)
+    """After each commit, prune all but this many runs. By default every run is kept."""
+    webhook: str | None = None
+    """A URL to which each run's outcome is posted, or env:NAME for a variable that holds one."""
+    share_items: bool = False
+    """Let Prefect and the webhook show items: examples, and what an error quotes."""
+    cron: str | None = None
+    """When `unsupervised schedule` runs the job. "0 2 * * *" is every night at 02:00."""
+    timezone: str | None = None
+    """The IANA time zone of the cron. The default is the machine's."""
+    max_stalled_hours: float = Field(default=6, gt=0)
+    """Fail a run in which one task takes this long, and stop a scheduled run that makes no progress
+    for this long."""
 
-    workers: int | None = Field(
-        default=None,
-        ge=1,
-        le=MAX_WORKERS,
-        description="The number of local worker processes. The default is one for each core, but "
-        "few enough that each has 1.5 GiB.",
-    )
-    memory_limit: str | None = Field(
-        default=None,
-        description="The memory of each local worker, such as 4GiB; at least 768MiB. By default "
-        "the workers share the machine's memory.",
-    )
-    scheduler: str | None = Field(
-        default=None, description="The address of a Dask scheduler to use instead of local workers."
-    )
+    workers: int | None = Field(default=None, ge=1, le=MAX_WORKERS)
+    """The number of local worker processes. The default is one for each core, but few enough that
+    each has 1.5 GiB."""
+    memory_limit: str | None = None
+    """The memory of each local worker, such as 4GiB; at least 768MiB. By default the workers share
+    the machine's memory."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler to use instead of local workers."""
 
     def __init__(self, /, *unnamed: Any, **settings: Any) -> None:
         if unnamed:

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from tests.numerics.products import FOLDER, GRAPHS
-from unsupervised_core.numerics.int8 import WEIGHT_LIMIT, fit_grid, multiply
+from unsupervised_core.numerics.int8 import WEIGHT_LIMIT, multiply
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 67])
@@ -20,11 +20,6 @@ def test_the_product_is_that_of_whole_numbers(left, right):
     codes, weights = rng.integers(0, 256, (37, 53)), rng.integers(-64, 65, (53, 19))
     found = multiply(codes.astype(left), weights.astype(right))
     np.testing.assert_array_equal(found, codes @ weights)
-
-
-def test_a_grid_spans_its_widest_column():
-    grid = fit_grid(np.float32([[0, 10], [508, 12]]))
-    assert (grid.centre.tolist(), grid.step) == ([254, 11], 2)
 
 
 @pytest.mark.parametrize("name", GRAPHS)

@@ -1,8 +1,7 @@
-"""Scalar quantization of rows to 8 bits, and their exact integer products on ONNX Runtime."""
+"""Exact integer products of rows that are quantized to 8 bits, on ONNX Runtime."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any, TypeAlias
@@ -10,29 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from unsupervised_core.types import Floats
-
 Codes: TypeAlias = NDArray[np.uint8]
 
-ZERO = 128  # the code of a grid's centre
+ZERO = 128  # the code that stands for 0
 # Without VNNI, x86 adds two products in 16 bits, and 2 * 255 * 64 is the most that fits.
 WEIGHT_LIMIT = 64
 MAX_DIMS = 2**31 // (255 * WEIGHT_LIMIT)  # longer products overflow 32 bits
-
-
-@dataclass(frozen=True)
-class Grid:
-    """256 evenly spaced values for each column. One step for all keeps distances in proportion."""
-
-    centre: Floats  # (d,)
-    step: float
-
-
-def fit_grid(rows: Floats) -> Grid:
-    """The finest grid that spans these rows."""
-    low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
-    step = float((high - low).max()) / 254
-    return Grid(((low + high) / 2).astype(np.float32), step if step > 1e-30 else 1.0)
 
 
 def multiply(codes: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
