@@ -13,9 +13,11 @@ def test_owners_and_probed_shards_are_those_of_exact_distances(dims, exponent, o
     X[[0, -1]] *= np.float32(outlier)
     quantizer = CoarseQuantizer(X[:40], np.arange(40) // 4, np.ones(40, np.int64))
     to_shards = distances_to(X[:40], X).reshape(300, 10, 4).min(axis=2)
-    owners, nearest = routing.owning_shards(quantizer, X, np.arange(300))
+    owners, nearest, others = routing.owning_shards(quantizer, X, np.arange(300))
     np.testing.assert_allclose(to_shards[range(300), owners], to_shards.min(axis=1), rtol=1e-6)
     np.testing.assert_allclose(nearest, to_shards.min(axis=1), rtol=1e-6)
+
+    assert (others <= np.sort(to_shards, axis=1)[:, 1] * (1 + 1e-6)).all()
 
     limits = (2 * np.median(to_shards) * np.random.default_rng(seed).random(300)).astype(np.float32)
     pairs = routing.shards_within(quantizer, X, np.arange(300, dtype=np.int32), limits, exact=True)
@@ -25,6 +27,6 @@ def test_owners_and_probed_shards_are_those_of_exact_distances(dims, exponent, o
 def test_shards_are_even_and_no_row_is_nearer_than_half_its_shards_gap():
     X = mixture(4000, 12)
     quantizer = routing.train_quantizer(X, 96, shards=8)
-    owners, _ = routing.owning_shards(quantizer, X, np.arange(len(X)))
+    owners, *_ = routing.owning_shards(quantizer, X, np.arange(len(X)))
     assert np.bincount(owners).max() <= 1.25 * len(X) / 8
     assert (quantizer.shard_gaps(X[:200])[:, owners] / 2 <= distances_to(X, X[:200]) + 1e-6).all()

@@ -26,7 +26,12 @@ from unsupervised_core.neighbors.kernels.cells import train_centroids
 from unsupervised_core.neighbors.kernels.copies import Copies
 from unsupervised_core.neighbors.kernels.nn_descent import descend
 from unsupervised_core.neighbors.kernels.quantization import Grid, Quantized, Rows
-from unsupervised_core.neighbors.kernels.recall import least_setting, lower_bound, recall_of
+from unsupervised_core.neighbors.kernels.recall import (
+    STANDARD_ERRORS,
+    least_setting,
+    lower_bound,
+    recall_of,
+)
 from unsupervised_core.neighbors.kernels.topk import (
     EMPTY,
     Block,
@@ -100,14 +105,22 @@ class IVF:
         _leave_out_own_rows(lists, self._positions, graph)
         return graph, measured
 
-    def search(self, vectors: Floats, k: int, misses: float, radii: Any = np.inf) -> Lists:
+    def search(
+        self,
+        vectors: Floats,
+        k: int,
+        misses: float,
+        radii: Any = np.inf,
+        standard_errors: float = STANDARD_ERRORS,
+    ) -> Lists:
         """The k nearest rows within `radii` of each query, of which it may miss a share."""
         queries, radii = self._grid.quantize(vectors), np.broadcast_to(radii, len(vectors))
         lists = None
         if misses and len(vectors) > 2 * CALIBRATION_ROWS:
             sample = self._shuffled(len(vectors))[:CALIBRATION_ROWS]
             truth = self._exact(queries.take(sample), k, radii[sample])
-            nprobe = max(1, least_setting(self.cell_ranks(vectors[sample], truth), misses))
+            ranks = self.cell_ranks(vectors[sample], truth)
+            nprobe = max(1, least_setting(ranks, misses, standard_errors))
             if nprobe <= _MAX_PROBED_SHARE * len(self.centroids):
                 # A row at the very edge of the radius may seem to lie beyond it, in 8 bits.
                 lists = topk.empty_lists(len(vectors), k + _SPARE, 1.03 * radii)

@@ -16,6 +16,7 @@ from unsupervised_core.types import Floats, Integers
 
 _MAX_LOAD = 1.25  # a centroid's rows stay together, so a shard may exceed its share by this factor
 _MIN_LOAD = 0.05  # the rows of a shard smaller than this share go to the others
+_NEAREST_CENTROIDS = 4  # of a row, which mostly show that it is far from any other shard
 
 
 def train_quantizer(sample: Floats, count: int, shards: int) -> CoarseQuantizer:
@@ -23,7 +24,7 @@ def train_quantizer(sample: Floats, count: int, shards: int) -> CoarseQuantizer:
     grid, order = Grid.fit(sample), np.arange(len(sample), dtype=np.int32)
     centroids = np.unique(train_centroids(grid, grid.quantize(sample), order, count), axis=0)
     while True:
-        labels = topk.rows_of(nearest_centroids(centroids, sample))
+        labels = topk.rows_of(nearest_centroids(centroids, sample, 1)[:, 0])
         loads = np.bincount(labels, minlength=len(centroids)) * shards / len(sample)  # in shards
         groups = _bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
         filled = [group for group in groups if loads[group].sum() >= _MIN_LOAD]
@@ -36,27 +37,32 @@ def train_quantizer(sample: Floats, count: int, shards: int) -> CoarseQuantizer:
     return CoarseQuantizer(centroids[np.concatenate(groups)], firsts, np.repeat(spreads, counts))
 
 
-def nearest_centroids(centroids: Floats, vectors: Floats) -> Lists:
-    """(n,) entries. They are exact, so a row's does not depend on the rows that it comes with."""
+def nearest_centroids(centroids: Floats, vectors: Floats, count: int) -> Lists:
+    """The lists are exact, so a row's does not depend on the rows that it comes with."""
     grid = Grid.fit(centroids)
     block = Block.of(grid.quantize(centroids), grid)
-    return block.nearest(grid.quantize(vectors), 1, Precision.of(grid, exact=True))[:, 0]
+    return block.nearest(grid.quantize(vectors), count, Precision.of(grid, exact=True))
 
 
 def owning_shards(
     quantizer: CoarseQuantizer, vectors: Floats, keys: Integers
-) -> tuple[Rows, Floats]:
-    """The shard of each row's nearest centroid, and its distance to that centroid.
+) -> tuple[Rows, Floats, Floats]:
+    """The shard of each row's nearest centroid. Where that has several, the row's key picks one.
 
-    Where the centroid has several shards, the row's key picks one.
+    Also return the distance to that centroid, and one that no other shard's centroid is within.
     """
     if quantizer.shard_count == 1:
-        return np.zeros(len(keys), np.int32), np.zeros(len(keys), np.float32)
+        zeros = np.zeros(len(keys), np.float32)
+        return zeros.astype(np.int32), zeros, zeros
     # Numba would compile each kernel once more for an array that is read-only.
-    nearest = nearest_centroids(quantizer.centroids, np.require(vectors, requirements=["W", "A"]))
-    labels = topk.rows_of(nearest)
-    picks = (hash_keys(keys, 0) >> np.uint64(1)).astype(np.int64) % quantizer.spreads[labels]
-    return (quantizer.first_shards[labels] + picks).astype(np.int32), topk.distances_of(nearest)
+    vectors = np.require(vectors, requirements=["W", "A"])
+    nearest = nearest_centroids(quantizer.centroids, vectors, _NEAREST_CENTROIDS)
+    labels, distances = topk.rows_of(nearest), topk.distances_of(nearest)
+    shards, spreads = quantizer.first_shards[labels], quantizer.spreads[labels[:, 0]]
+    picks = (hash_keys(keys, 0) >> np.uint64(1)).astype(np.int64) % spreads
+    is_own = (shards == shards[:, :1]) & (spreads == 1)[:, None]
+    to_others = np.where(is_own, distances[:, -1:], distances).min(axis=1)
+    return (shards[:, 0] + picks).astype(np.int32), distances[:, 0].copy(), to_others
 
 
 def shards_within(

@@ -195,7 +195,12 @@ def _scan(
             # Filling an empty list with the best few first spares most of the insertions.
             if done < least and upto + norm == _FAR // 2 and 2 * lists.shape[1] <= _LANES:
                 wanted = lists.shape[1]
-                upto = least if wanted == 1 else min(upto, _bound(scores, wanted, minima))
+                bound = least if wanted == 1 else _bound(scores, wanted, minima)
+                # A little more than that mostly spares a second look at the scores.
+                steps = np.sqrt(np.float64(bound) + norm)
+                steps = steps + 1 if steps < precision.trusted else steps * 1.0001
+                likely = code_limit(np.float32(steps * precision.step), is_clipped, precision)
+                upto = np.int32(max(least, likely - norm))
             for hit in range(select(scores, done, upto, passed, hits)):
                 j = hits[hit]
                 found = estimate(queries, query, candidates, j, norm + scores[j], precision)

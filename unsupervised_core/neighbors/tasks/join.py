@@ -51,9 +51,9 @@ from unsupervised_core.types import Arrays, Doubles, Floats
 Finish = Callable[[int, NeighborLists], Any]
 Visit = Callable[[int, ShardVectors, IVF], Any]
 
-# Of the neighbours that may be missed, this share may lie in shards that are not probed, and the
-# same share in unprobed cells of the other shards. The rest is for a query's own shard.
-_OTHER_SHARDS_SHARE = 0.15
+# The share of the allowed misses that the search of a query's own shard may use. Of what that
+# leaves, these shares go to shards that are not probed, and to unprobed cells of those that are.
+_OWN_SHARE, _SHARDS_SHARE, _CELLS_SHARE = 0.6, 0.6, 0.25
 _MAX_REMOTE_MISSES = 0.25  # however few of the queries probe other shards
 _REMOTE_BYTES = 64 << 20  # of queries from other shards, which are searched for at once
 
@@ -105,7 +105,7 @@ class Joined(NamedTuple):
     visits: list[Any]  # what `visit` returned, for each shard
     truth: TrueNeighbors | None
     listed: Floats | None  # (q, k) the distances that the sample's lists got
-    recall: float  # as the first shard measured it among its own rows
+    recall: float  # within the queries' own shards
 
 
 def knn_join(
@@ -130,7 +130,8 @@ def knn_join(
     ]
     own = [share(it) for it in executor.persist(tasks, "Finding neighbours", unit="shards")]
     merged = tree_reduce(TrueNeighbors.merge, [it.truth for it in own]) if join.sample else None
-    truth, recall, *visits = executor.compute([merged, own[0].recall, *(it.visited for it in own)])
+    truth, *reports = executor.compute([merged, *(it.report for it in own)])
+    recall, visits = float(np.mean([it[0] for it in reports])), [it[1] for it in reports]
     if finish is None:
         return Joined([], visits, truth, None, recall)
 
@@ -138,7 +139,8 @@ def knn_join(
     others = [None] * count if is_graph else queries
     if count > 1:
         lists = {at: own[at].lists for at in asking}
-        answers = _search_others(executor, join, shared, shards, queries, lists, truth)
+        misses = max(0, join.misses - (1 - recall))
+        answers = _search_others(executor, join, shards, queries, lists, truth, misses)
     tasks = [
         call(_merge, shared, at, shards[at], others[at], own[at].lists, answers[at], finish)
         for at in asking
@@ -155,9 +157,8 @@ def knn_join(
 @dataclass(frozen=True)
 class _OwnSearch:
     lists: Any  # as `_save` returned them
-    recall: float
     truth: TrueNeighbors | None
-    visited: Any
+    report: tuple[float, Any]  # the recall within the shard, and what `visit` returned
 
 
 def _search_own(
@@ -169,9 +170,9 @@ def _search_own(
     visit: Visit | None,
 ) -> _OwnSearch:
     rows, index = shard.load_index()
-    saved, recall, truth = None, 1.0, None
+    misses = join.misses * (_OWN_SHARE if join.quantizer.shard_count > 1 else 1)
+    saved, recall, truth = None, 1 - misses, None
     if queries is not None:
-        misses = join.misses * (1 - 2 * _OTHER_SHARDS_SHARE * (join.quantizer.shard_count > 1))
         if is_graph:
             lists, recall = index.graph(join.k, 1 - misses)
             # Lists of the same cell name the same rows, and compress better side by side.
@@ -192,24 +193,26 @@ def _search_own(
             index.cell_ranks(vectors, found),
             np.where(is_own, distances[:, -1], np.float32(0)),
         )
-    return _OwnSearch(saved, recall, truth, visit(number, rows, index) if visit else None)
+    return _OwnSearch(saved, truth, (recall, visit(number, rows, index) if visit else None))
 
 
 def _search_others(
     executor: Executor,
     join: Join,
-    shared: Any,
     shards: Sequence[Any],
     queries: Sequence[Any],
     lists: dict[int, Any],
     truth: TrueNeighbors,
+    misses: float,
 ) -> list[Any]:
     """Return each shard's handle of what the other shards found for its queries."""
     assert join.sample
-    gaps, misses = join.quantizer.shard_gaps(join.sample.vectors), join.misses * _OTHER_SHARDS_SHARE
-    reach = truth.reach(gaps, misses)
+    shared, gaps = share(join), join.quantizer.shard_gaps(join.sample.vectors)
+    reach = truth.reach(gaps, _SHARDS_SHARE * misses)
     probed = np.maximum((gaps < reach * truth.own_radii[:, None]).sum(axis=1) - 1, 0).mean()
-    misses = min(misses / max(probed, 1e-3), _MAX_REMOTE_MISSES)  # of each such probe
+    misses = min(
+        _CELLS_SHARE * misses / max(probed, 1e-3), _MAX_REMOTE_MISSES
+    )  # of each such probe
     rounds, count = max(1, ceil(probed)), len(shards)
     back, written = shuffle_in(join.scratch, "answers"), []
     for turn in range(rounds):
@@ -235,9 +238,10 @@ def _send(
     join: Join, out: Shuffle, number: int, queries: Shard, saved: Any, which: slice, reach: float
 ) -> Any:
     rows, radii = queries.load(), topk.distances_of(_load(join.scratch, saved)["lists"][:, -1])
+    limits = (rows.to_centroid + np.float32(reach) * radii) * np.float32(1 + 1e-6)
     asked = np.arange(len(radii), dtype=np.int32)[which]
-    asked = asked[radii[asked] > 0]  # Nothing is nearer than a copy.
-    limits = (rows.to_centroid[asked] + np.float32(reach) * radii[asked]) * np.float32(1 + 1e-6)
+    asked = asked[(rows.to_others <= limits)[which] & (radii[which] > 0)]  # No row beats a copy.
+    limits = limits[asked]
     who, to = shards_within(join.quantizer, rows.vectors, asked, limits, exact=not join.misses)
     who, to = who[to != number], to[to != number]
     columns = {"to": to, "owner": np.full(len(to), number, np.int32), "query": who}
@@ -255,7 +259,7 @@ def _answer(
     parts = [(none, none, np.empty(0, np.float32), none)]
     for table in _read_in_parts(out, received):
         vectors = np.require(from_blobs(table["point"]), requirements=["W", "A"])
-        lists = index.search(vectors, join.k, misses, table["radius"].to_numpy())
+        lists = index.search(vectors, join.k, misses, table["radius"].to_numpy(), standard_errors=0)
         who, at = np.nonzero(topk.rows_of(lists) != topk.EMPTY)
         owners, asked = (table[column].to_numpy()[who] for column in ("owner", "query"))
         found = lists[who, at]

@@ -18,7 +18,7 @@ from unsupervised_core.engine.shuffle import FileShuffle, MemoryShuffle, Shuffle
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.neighbors.kernels.cells import BATCH_ROWS
 from unsupervised_core.neighbors.kernels.coarse_quantizer import CoarseQuantizer, IndexSpace
-from unsupervised_core.neighbors.kernels.ivf import IVF, Cells
+from unsupervised_core.neighbors.kernels.ivf import CELL_ROWS, IVF, Cells
 from unsupervised_core.neighbors.kernels.routing import owning_shards, train_quantizer
 from unsupervised_core.neighbors.tables import IndexRows
 from unsupervised_core.numerics.hash_sampling import hash_uniform
@@ -32,13 +32,14 @@ from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 SAMPLE_ROWS = 1024
 _DEFAULT_K = 10  # An index without lists is calibrated for searches of so many neighbours.
 _MAX_EXACT_DIMS = 8  # Up to here, the triangle inequality rules out nearly every cell.
-# More coarse centroids mean fewer needless probes of other shards, but every row is compared with
-# all of them. An index gets the most that one of these allows: (for each shard, in all).
-_COARSE_CENTROIDS = ((256, 1024), (32, 4096), (2, 1 << 30))
-_MIN_ROWS_PER_CENTROID = 128
+# Borders between shards cut fewer neighbourhoods the more coarse centroids draw them, so there is
+# one for each cell. But every row is compared with all of them, so large indexes have only so many,
+# or two for each shard.
+_MAX_COARSE_CENTROIDS = 4096
 # One task holds the rows that train the coarse centroids, so very many centroids get fewer each.
 _MIN_TRAINING_ROWS, _TRAINING_BYTES = 16, 160 << 20
 _ORIGIN_ROWS = 256  # enough to tell an offset from a spread
+_ROUTING_COLUMNS = ["to", "to_centroid", "to_others", "point"]
 
 ReadPart = Callable[[Any], IndexRows]
 
@@ -87,8 +88,7 @@ class IndexSpec:
     def coarse_centroids(self) -> int:
         if self.shards == 1:
             return 0
-        wanted = max(min(each * self.shards, most) for each, most in _COARSE_CENTROIDS)
-        return min(wanted, self.rows // _MIN_ROWS_PER_CENTROID)
+        return max(min(self.rows // CELL_ROWS, _MAX_COARSE_CENTROIDS), 2 * self.shards)
 
     @property
     def training_rows(self) -> int:
@@ -118,6 +118,7 @@ class ShardVectors:
     payload: pa.Table
     vectors: Floats
     to_centroid: Floats  # (n,) the distance to the nearest coarse centroid
+    to_others: Floats  # (n,) no centroid of another shard is nearer
 
     @classmethod
     def of(cls, table: pa.Table) -> ShardVectors:
@@ -130,8 +131,10 @@ class ShardVectors:
             vectors[places[part]] = from_blobs(points[part])
 
         parallel_map(copy, spans(len(table), 1 + (4 << 20) // points.type.byte_width))
-        payload = table.drop_columns(["to", "to_centroid", "point"]).take(order)
-        return cls(payload, vectors, table["to_centroid"].to_numpy()[order])
+        payload = table.drop_columns(_ROUTING_COLUMNS).take(order)
+        return cls(
+            payload, vectors, *(table[it].to_numpy()[order] for it in ("to_centroid", "to_others"))
+        )
 
 
 @dataclass(frozen=True)
@@ -172,7 +175,7 @@ class FileShard:
         return ShardVectors.of(self.shuffle.read(self.partition))
 
     def payload(self) -> pa.Table:
-        table = self.shuffle.read(self.partition, without=["to", "to_centroid", "point"])
+        table = self.shuffle.read(self.partition, without=_ROUTING_COLUMNS)
         assert table is not None
         return table.sort_by("key")
 
@@ -229,11 +232,12 @@ def shuffle_to_shards(
 
 
 def with_owners(rows: IndexRows, space: IndexSpace, quantizer: CoarseQuantizer) -> pa.Table:
-    """The rows' payload, with the columns `to` (the shard), `to_centroid` and `point`."""
+    """The rows' payload, with the columns `to` (the shard), `point` and two distances."""
     vectors = space.transform(rows.vectors)
-    owners, distances = owning_shards(quantizer, vectors, rows.keys)
-    table = rows.payload.append_column("to", [owners]).append_column("to_centroid", [distances])
-    return table.append_column("point", to_blobs(vectors))
+    table, columns = rows.payload, owning_shards(quantizer, vectors, rows.keys)
+    for name, column in zip(_ROUTING_COLUMNS, (*columns, to_blobs(vectors)), strict=True):
+        table = table.append_column(name, [column])
+    return table
 
 
 def _sample_ranks(keys: Integers, spec: IndexSpec) -> list[Any]:
