@@ -118,5 +118,10 @@ class VectorColumn(ExportColumn):
         yield self._read(segment).filter(kept)
 
     def _read(self, segment: Segment) -> pa.Array:
-        stored = read_vectors(self._files, segment.encoded)
-        return to_column(np.add(stored, self._origin) if self._origin else stored)
+        with self._files.parquet(segment.content) as parquet:
+            is_encoded = "content" in parquet.schema_arrow.names  # by an encoder other than `none`
+        if is_encoded:
+            given = to_matrix(self._files.read_table(segment.content, ["content"])["content"])
+        else:
+            given = read_vectors(self._files, segment.encoded)
+        return to_column(np.add(given, self._origin) if self._origin else given)
