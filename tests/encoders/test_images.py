@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 
 from tests import needs
 from unsupervised_core import encoders
-from unsupervised_core.encoders.images import ImageEncoder, whole
+from unsupervised_core.encoders.images import image_encoder, whole
 
 pytestmark = pytest.mark.slow
 
@@ -115,7 +115,7 @@ def test_any_shape_of_one_colour_gives_one_vector(name, vectors):
 def test_settings_without_the_whole_picture_keep_their_centre_crop():
     settings = {"edge": 2, "crop": [2, 2], "resample": 0, "image_mean": 0, "image_std": 1 / 255}
     image = Image.fromarray(np.tile(np.arange(6, dtype=np.uint8), (2, 1))).convert("RGB")
-    found = ImageEncoder(settings, lambda planes: planes[0, 0]).encode([image])
+    found = image_encoder(settings, lambda planes: planes[0, 0]).encode([image])
     assert found.tolist() == [[2, 3, 2, 3]]
 
 

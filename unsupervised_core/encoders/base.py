@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,8 +41,19 @@ class BatchEncoder(ABC):
         """Encode a batch that is not empty."""
 
     def encode(self, batch: Sequence[Any], /) -> Floats:
-        """Return the vectors alone, as the encoder protocol asks."""
         return self.embed(batch).vectors
+
+
+class ItemEncoder(BatchEncoder):
+    """Calls a function on one item at a time, so that no item can sway another."""
+
+    def __init__(self, function: Callable[[Any], Any], batch_size: int = 1) -> None:
+        """By default a batch is one item, since a decoded photo can take 100 MB."""
+        self._function, self.batch_size = function, batch_size
+
+    def embed(self, batch: Sequence[Any]) -> Embeddings:
+        with np.errstate(over="ignore"):  # an infinite vector is rejected further on
+            return Embeddings(np.array(list(map(self._function, batch)), np.float32))
 
 
 class WindowedEncoder(BatchEncoder):

@@ -20,6 +20,7 @@ from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.modalities.text.boilerplate import find_boilerplate
 from unsupervised_core.modalities.text.cleaning import Cleaner
 from unsupervised_core.modalities.text.language import CHARACTERS, many_foreign
+from unsupervised_core.sources.files.selection import KIND_OF_FEATURES
 from unsupervised_core.types import Encoder, EncoderSpec, Layout, Progress, no_progress
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -29,15 +30,7 @@ PUBLISHED = {
     "resnet": "microsoft/resnet-50",
 }
 # The built-in encoders, with the modalities that each takes.
-BUILT_IN = {
-    "minilm": ("text",),
-    "word2vec": ("text",),
-    "dinov2": ("image",),
-    "resnet": ("image",),
-    "pixels": ("image",),
-    "table": ("table",),
-    "none": ("table", "vector"),
-}
+BUILT_IN = {it: [kind] for it, kind in KIND_OF_FEATURES.items()} | {"none": ["table", "vector"]}
 ADVICE = f", which knows only English; for these texts use --features {MULTILINGUAL}"
 
 

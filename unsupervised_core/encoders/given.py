@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders.base import BatchEncoder, Embeddings, fingerprint, task_rows_for
+from unsupervised_core.encoders.base import BatchEncoder, ItemEncoder, fingerprint, task_rows_for
 from unsupervised_core.errors import InputError
-from unsupervised_core.modalities import modality_of
-from unsupervised_core.modalities.vector import VectorModality
 from unsupervised_core.types import Arrays, EncoderSpec, Floats, Layout
 
 
@@ -29,7 +27,7 @@ def describe(layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
 
 def numeric_columns(layout: Layout, features: str) -> list[str]:
     """A table's columns, which must all hold numbers. A vector has none."""
-    if isinstance(modality_of(layout), VectorModality):
+    if layout.kind == "vector":
         return []
     for column in layout.columns:
         if column.role == "category":
@@ -40,20 +38,10 @@ def numeric_columns(layout: Layout, features: str) -> list[str]:
     return [column.name for column in layout.columns]
 
 
-def as_matrix(batch: Sequence[Any], columns: Sequence[str]) -> Floats:
-    """Stack vectors or table rows. A gap becomes NaN."""
-    rows = [[row[name] for name in columns] for row in batch] if columns else batch
-    with np.errstate(over="ignore"):
-        return np.array(rows, np.float32)
+def numbers_of(item: Any, columns: Sequence[str]) -> Floats:
+    """A vector, or these columns of a table's row. A gap becomes NaN."""
+    return np.asarray([item[name] for name in columns] if columns else item, np.float32)
 
 
 def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
-    return IdentityEncoder(spec.settings["columns"])
-
-
-class IdentityEncoder(BatchEncoder):
-    def __init__(self, columns: Sequence[str]) -> None:
-        self._columns = columns
-
-    def embed(self, batch: Sequence[Any]) -> Embeddings:
-        return Embeddings(as_matrix(batch, self._columns))
+    return ItemEncoder(lambda it: numbers_of(it, spec.settings["columns"]), BatchEncoder.batch_size)

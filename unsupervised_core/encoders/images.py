@@ -5,13 +5,14 @@ model's input instead, unless the job asks for float32, which runs a model exact
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unsupervised_core.encoders.base import BatchEncoder, Embeddings, fingerprint
+from unsupervised_core.encoders.base import BatchEncoder, ItemEncoder, fingerprint
 from unsupervised_core.encoders.models import ModelFiles
 from unsupervised_core.modalities.image import AUTO_CONTRAST
 from unsupervised_core.types import Arrays, EncoderSpec, Floats
@@ -87,35 +88,18 @@ def whole(image: Image.Image, size: Sequence[int], resample: int) -> NDArray[np.
     return np.concatenate(parts, axis=along)
 
 
-class ImageEncoder(BatchEncoder):
-    """One image a call: it has rows enough for the matrix kernels."""
+def image_encoder(settings: Mapping[str, Any], run: Callable[[Floats], Any]) -> BatchEncoder:
+    """`run` maps a normalised (1, 3, height, width) image to its vector."""
+    mean, spread = (np.reshape(settings[key], (-1, 1, 1)) for key in IMAGENET)
+    gain, shift = (1 / (255 * spread)).astype(np.float32), (mean / spread).astype(np.float32)
+    edge, *target = (settings[key] for key in ("edge", "crop", "resample"))
 
-    batch_size = 1  # a decoded photo can take 100 MB
-
-    def __init__(self, settings: Mapping[str, Any], run: Callable[[Floats], Any]) -> None:
-        """`run` maps a normalised (1, 3, height, width) image to its vector."""
-        self._settings, self._run = settings, run
-        mean, spread = (np.reshape(settings[key], (-1, 1, 1)) for key in IMAGENET)
-        self._gain = (1 / (255 * spread)).astype(np.float32)
-        self._shift = (mean / spread).astype(np.float32)
-
-    def embed(self, batch: Sequence[Image.Image]) -> Embeddings:
-        return Embeddings(np.array([self._one(image) for image in batch], np.float32))
-
-    def _one(self, image: Image.Image) -> Any:
-        edge, *target = (self._settings[key] for key in ("edge", "crop", "resample"))
-        is_whole = self._settings.get("whole")
-        pixels = whole(image, *target) if is_whole else centre(image, edge, *target)
+    def encode(image: Image.Image) -> Any:
+        pixels = whole(image, *target) if settings.get("whole") else centre(image, edge, *target)
         planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
-        return self._run((planes * self._gain - self._shift)[None]).ravel()
+        return run((planes * gain - shift)[None]).ravel()
 
-
-def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> ImageEncoder:
-    from unsupervised_core.encoders.sessions import built_session
-
-    architecture = model.read("config.json")["model_type"]
-    session = built_session(model, architecture, settings["precision"], side=settings["crop"][0])
-    return ImageEncoder(settings, lambda image: session.run(None, {"image": image})[0])
+    return ItemEncoder(encode)
 
 
 def describe_pixels(sample: Sequence[Image.Image], kept: EncoderSpec | None = None) -> EncoderSpec:
@@ -134,17 +118,8 @@ def describe_pixels(sample: Sequence[Image.Image], kept: EncoderSpec | None = No
 
 
 def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
-    return PixelEncoder(spec.settings["side"])
-
-
-class PixelEncoder(BatchEncoder):
-    """The whole image at a small size, each channel from 0 to 1."""
-
-    batch_size = 1
-
-    def __init__(self, side: int) -> None:
-        self._crop = (side, side)
-
-    def embed(self, batch: Sequence[Image.Image]) -> Embeddings:
-        small = [centre(image, 0, self._crop, Image.Resampling.BILINEAR).ravel() for image in batch]
-        return Embeddings(np.divide(small, 255, dtype=np.float32))
+    """The encoder `pixels`: the whole image at a small size, each channel from 0 to 1."""
+    shrink = partial(
+        centre, edge=0, crop=[spec.settings["side"]] * 2, resample=Image.Resampling.BILINEAR
+    )
+    return ItemEncoder(lambda image: np.divide(shrink(image).ravel(), 255, dtype=np.float32))

@@ -1,12 +1,10 @@
 """What a worker does with an `EncoderSpec`: fit it, load it, and embed with it."""
 
-from __future__ import annotations
-
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from importlib import import_module
 from itertools import islice
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -20,14 +18,14 @@ from unsupervised_core.modalities import Unreadable
 from unsupervised_core.types import Arrays, Encoder, EncoderSpec, Floats
 
 KEPT_ENCODERS = 2  # A long-lived worker may serve job after job, and a model is large.
-# For each `family` that a spec's settings can name, the module that has `load(spec, arrays)`.
+# For each `family` in a spec's settings, what makes the encoder from the spec and its arrays.
 FAMILIES = {
-    "given": "given",
-    "onnx": "onnx_file",
-    "pixels": "images",
-    "pretrained": "pretrained",
-    "table": "table",
-    "word2vec": "word2vec",
+    "given": "given:load",
+    "onnx": "onnx_file:load",
+    "pixels": "images:load",
+    "pretrained": "pretrained:load",
+    "table": "table:TableEncoder",
+    "word2vec": "word2vec:WordEncoder",
 }
 
 _loaded: dict[tuple[str, int | None], BatchEncoder] = {}
@@ -53,9 +51,9 @@ def load(
             )
         return ObjectEncoder(custom, spec.dims)
     key = spec.fingerprint, spec.settings.get("windows")
-    module = import_module(f"{__package__}.{FAMILIES[family]}")
+    make = resolve_name(f"{__package__}.{FAMILIES[family]}")
     with _loading:
-        _loaded[key] = _loaded.pop(key) if key in _loaded else module.load(spec, arrays or {})
+        _loaded[key] = _loaded.pop(key) if key in _loaded else make(spec, arrays or {})
         for stale in list(_loaded)[:-KEPT_ENCODERS]:
             del _loaded[stale]
         return _loaded[key]

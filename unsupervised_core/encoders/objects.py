@@ -121,9 +121,8 @@ def _identity(encoder: Encoder, dims: int | None, fixed: list[Any]) -> tuple[lis
     if declared := getattr(encoder, "fingerprint", None):
         return [*identity, str(declared() if callable(declared) else declared)], True
     try:
-        return [*identity, [_digest(ObjectEncoder(encoder, dims), value) for value in fixed]], bool(
-            fixed
-        )
+        digests = [_digest(ObjectEncoder(encoder, dims), value) for value in fixed]
+        return [*identity, digests], bool(fixed)
     except ModelError:  # it knows only the user's data, so only witnesses can identify it
         return identity, False
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders import given, images, models, sentence_settings, sentences
-from unsupervised_core.encoders.base import BatchEncoder, Embeddings, fingerprint
+from unsupervised_core.encoders import given, images, models, sentences
+from unsupervised_core.encoders.base import BatchEncoder, ItemEncoder, fingerprint
 from unsupervised_core.encoders.sessions import open_session
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.modalities import modality_of
@@ -76,7 +76,7 @@ def describe(
     elif "input_ids" in network.inputs and network.inputs.keys() <= TOKEN_INPUTS:
         if not (model.folder / "tokenizer.json").is_file():
             raise InputError(f"--features: put the model's tokenizer.json beside {file}.")
-        settings |= sentence_settings.read_settings(model)
+        settings |= sentences.read_settings(model)
         settings["max_tokens"] = _fixed(first.shape[-1], settings["max_tokens"])
     elif others or first.type != "tensor(string)":
         raise network.refuse("input_ids, or one input of strings")
@@ -142,13 +142,13 @@ def _encoder(
 ) -> BatchEncoder:
     name, first = next(iter(network.inputs.items()))
 
-    def on_tokens(ids: Any) -> Any:
-        padding = (0, _fixed(first.shape[-1], len(ids)) - len(ids))
-        mask = np.pad(np.ones_like(ids), padding)
-        result = network(
-            input_ids=np.pad(ids, padding), attention_mask=mask, token_type_ids=0 * mask
-        )
-        return result[: len(ids)] if result.ndim == 2 else result
+    def on_tokens(texts: Any) -> Any:
+        length = texts.shape[1]
+        padding = (0, _fixed(first.shape[-1], length) - length)
+        mask = np.pad(np.ones(length, np.int64), padding)
+        others = {"attention_mask": mask, "token_type_ids": 0 * mask}
+        results = np.array([network(input_ids=np.pad(ids, padding), **others) for ids in texts])
+        return results[:, :length] if results.ndim == 3 else results
 
     def on_image(image: Any) -> Any:
         planes = image[0].mean(axis=0, keepdims=True) if settings["grey"] else image[0]
@@ -159,25 +159,14 @@ def _encoder(
         axes = (1, 2) if result.ndim == 3 and not last else tuple(range(result.ndim - 1))
         return result.mean(axis=axes)
 
+    def on_numbers(item: Any) -> Any:
+        return network(**{name: given.numbers_of(item, settings["columns"])}).ravel()
+
+    def on_string(text: str) -> Any:
+        return network(**{name: [text] if len(first.shape) == 2 else text}).ravel()
+
     if "crop" in settings:
-        return images.ImageEncoder(settings, on_image)
+        return images.image_encoder(settings, on_image)
     if "max_tokens" in settings:
-        return sentences.SentenceEncoder(
-            model, settings, lambda texts: np.array([on_tokens(ids) for ids in texts])
-        )
-    return _DirectEncoder(network, settings.get("columns"))
-
-
-class _DirectEncoder(BatchEncoder):
-    """Strings, or else rows of numbers, go into the graph as they are."""
-
-    def __init__(self, network: OnnxNetwork, columns: Sequence[str] | None) -> None:
-        self._network, self._columns = network, columns
-
-    def embed(self, batch: Sequence[Any]) -> Embeddings:
-        ((name, entry),) = self._network.inputs.items()
-        if self._columns is None:
-            values: Any = [[text] if len(entry.shape) == 2 else text for text in batch]
-        else:
-            values = given.as_matrix(batch, self._columns)
-        return Embeddings(np.array([self._network(**{name: value}).ravel() for value in values]))
+        return sentences.SentenceEncoder(model, settings, on_tokens)
+    return ItemEncoder(on_numbers if "columns" in settings else on_string, BatchEncoder.batch_size)

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders import images, models, sentence_settings, sentences
+from unsupervised_core.encoders import images, models, sentences
 from unsupervised_core.encoders.base import BatchEncoder, fingerprint, probe_items
 from unsupervised_core.encoders.models import ModelFiles
-from unsupervised_core.encoders.sessions import GRAPH_VERSION
+from unsupervised_core.encoders.sessions import GRAPH_VERSION, built_session
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.distances import unit_rows
 from unsupervised_core.types import Arrays, EncoderSpec, Kind
@@ -38,7 +38,7 @@ def describe(name: str, model: ModelFiles, precision: str, measured: bool) -> En
     """Build what the model needs. `measured` says that 8 bits are known to suit it."""
     _refuse_code(model)
     kind = kind_of(model)
-    reader = sentence_settings if kind == "text" else images
+    reader = sentences if kind == "text" else images
     settings: dict[str, Any] = {"family": "pretrained", "kind": kind, "precision": "float32"}
     settings |= {"engine": "onnx" if reader.fits(model) else "torch"}
     if kind == "text" or settings["engine"] == "onnx":
@@ -80,8 +80,11 @@ def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> BatchEncoder:
         _refuse_code(model)
         return pytorch.open_model(model, settings)
     if settings["kind"] == "text":
-        return sentences.SentenceEncoder(model, settings)
-    return images.open_model(model, settings)
+        run = built_session(model, "bert", settings["precision"])
+        return sentences.SentenceEncoder(model, settings, run)
+    architecture, side = model.read("config.json")["model_type"], settings["crop"][0]
+    run = built_session(model, architecture, settings["precision"], side=side)
+    return images.image_encoder(settings, run)
 
 
 def _agreement(model: ModelFiles, quantised: Mapping[str, Any], exact: Mapping[str, Any]) -> float:

@@ -4,11 +4,10 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from unsupervised_core.encoders import images
-from unsupervised_core.encoders.base import BatchEncoder, Embeddings, WindowedEncoder, probe_items
+from unsupervised_core.encoders.base import BatchEncoder, ItemEncoder, WindowedEncoder, probe_items
 from unsupervised_core.encoders.models import ModelFiles
 from unsupervised_core.errors import InputError, ModelError
 from unsupervised_core.extras import install_command
@@ -29,16 +28,8 @@ def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> BatchEncoder:
         import torch
 
         torch.set_num_threads(1)
-        runner = _timm if "pretrained_cfg" in model.read("config.json") else _transformers
-        is_text, whole = settings["kind"] == "text", settings.get("whole", False)
-        encoder = (
-            _TorchTextEncoder(model, settings)
-            if is_text
-            else _TorchImageEncoder(runner(model, whole), whole)
-        )
-        encoder.encode(
-            probe_items(settings["kind"])[:1]
-        )  # a model for speech, say, fails only here
+        encoder = (_TextEncoder if settings["kind"] == "text" else _image_encoder)(model, settings)
+        encoder.encode(probe_items(settings["kind"])[:1])  # A model for speech fails only here.
     except ImportError as error:
         raise InputError(
             f"{model.source} runs on PyTorch, and {error.name or 'a library for it'} is missing. "
@@ -49,7 +40,7 @@ def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> BatchEncoder:
     return encoder
 
 
-class _TorchTextEncoder(WindowedEncoder):
+class _TextEncoder(WindowedEncoder):
     """One window a call, so that padding cannot sway a vector."""
 
     def __init__(self, model: ModelFiles, settings: Mapping[str, Any]) -> None:
@@ -84,23 +75,20 @@ class _TorchTextEncoder(WindowedEncoder):
             )
 
 
-class _TorchImageEncoder(BatchEncoder):
-    batch_size = 1
+def _image_encoder(model: ModelFiles, settings: Mapping[str, Any]) -> BatchEncoder:
+    import torch
 
-    def __init__(self, run: Callable[[Any], Any], whole: bool) -> None:
-        self._run, self._whole = run, whole
+    whole = settings.get("whole", False)
+    run = (_timm if "pretrained_cfg" in model.read("config.json") else _transformers)(model, whole)
 
-    def embed(self, batch: Sequence[Any]) -> Embeddings:
-        import torch
+    def encode(image: Image.Image) -> Floats:
+        width, height = (min(side, MAX_ASPECT * min(image.size)) for side in image.size)
+        left, top = (image.width - width) // 2, (image.height - height) // 2
+        box = None if whole else (left, top, left + width, top + height)
+        with torch.inference_mode():
+            return run(image.resize((width, height), box=box)).ravel().numpy()
 
-        rows = []
-        for image in batch:
-            width, height = (min(side, MAX_ASPECT * min(image.size)) for side in image.size)
-            left, top = (image.width - width) // 2, (image.height - height) // 2
-            box = None if self._whole else (left, top, left + width, top + height)
-            with torch.inference_mode():
-                rows.append(self._run(image.resize((width, height), box=box)).ravel())
-        return Embeddings(np.array([row.numpy() for row in rows], np.float32))
+    return ItemEncoder(encode)
 
 
 def _timm(model: ModelFiles, whole: bool) -> Callable[[Any], Any]:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ def open_session(file: Path) -> Any:
 
 
 def built_session(model: ModelFiles, architecture: str, precision: str, **shape: int) -> Any:
-    """Open the model's graph. The first process to need it builds it, and the others wait."""
+    """The model's graph as a function. The first process to need it builds it, and others wait."""
     cache = Path(os.environ.get("UNSUPERVISED_CACHE") or user_cache_path("unsupervised")) / "graphs"
     folder = cache / fingerprint(GRAPH_VERSION, model.revision, architecture, precision, shape)
     try:
@@ -41,21 +40,24 @@ def built_session(model: ModelFiles, architecture: str, precision: str, **shape:
             "Set UNSUPERVISED_CACHE to a writable folder."
         ) from None
     try:
-        return open_session(folder / "model.onnx")
+        session = open_session(folder / "model.onnx")
     except Exception as error:  # ONNX Runtime's errors have no narrower base
         raise ModelError(
             f"The graph of {model.label} does not load ({error}). Delete {folder} to rebuild it."
         ) from None
+    name = session.get_inputs()[0].name
+    return lambda value: session.run(None, {name: value})[0]
 
 
 def _build(
     model: ModelFiles, architecture: str, precision: str, shape: dict[str, int], folder: Path
 ) -> None:
+    from unsupervised_core.encoders.graphs import resnet, transformers
     from unsupervised_core.encoders.graphs.graph import Graph
 
     graph = Graph(eight_bits=precision == "int8")
-    builder = import_module(f"{__package__}.graphs.{architecture}")
-    output = builder.build(model.folder, model.read("config.json"), graph, **shape)
+    build: Any = resnet.build if architecture == "resnet" else getattr(transformers, architecture)
+    output = build(model.folder, model.read("config.json"), graph, **shape)
     partial = folder.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)  # what a killed build left
     partial.mkdir()

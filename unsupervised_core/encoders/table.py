@@ -16,16 +16,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unsupervised_core.encoders import scaling
-from unsupervised_core.encoders.base import (
-    BatchEncoder,
-    Embeddings,
-    check_dims,
-    fingerprint,
-    pack,
-    task_rows_for,
-    unpack,
-)
+from unsupervised_core.encoders import base, scaling
+from unsupervised_core.encoders.base import BatchEncoder, Embeddings
 from unsupervised_core.types import Arrays, EncoderSpec, Floats, Layout
 
 # The commonest categories of a column get a dimension each. All others share RARE_DIMS more, in
@@ -48,7 +40,7 @@ def describe(layout: Layout) -> EncoderSpec:
         name="table",
         description="the table's " + ", ".join(steps[role] for role in steps if role in roles),
         metric="euclidean",
-        fingerprint=fingerprint(settings),
+        fingerprint=base.fingerprint(settings),
         settings=settings,
     )
 
@@ -59,15 +51,11 @@ def fit(spec: EncoderSpec, sample: Iterable[Mapping[str, Any]]) -> tuple[Encoder
         (CategoryColumn if role == "category" else NumberColumn).learn([row[name] for row in rows])
         for name, role in spec.settings["columns"]
     ]
-    arrays = {"columns": pack(learned)}
+    arrays = {"columns": base.pack(learned)}
     dims = TableEncoder(spec, arrays).dims
-    digest = fingerprint(spec.settings, arrays=arrays)
-    fitted = replace(spec, dims=dims, fingerprint=digest, task_rows=task_rows_for(dims))
-    return check_dims(fitted), arrays
-
-
-def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
-    return TableEncoder(spec, arrays)
+    digest = base.fingerprint(spec.settings, arrays=arrays)
+    fitted = replace(spec, dims=dims, fingerprint=digest, task_rows=base.task_rows_for(dims))
+    return base.check_dims(fitted), arrays
 
 
 class NumberColumn:
@@ -144,11 +132,10 @@ class CategoryColumn:
 class TableEncoder(BatchEncoder):
     def __init__(self, spec: EncoderSpec, arrays: Arrays) -> None:
         self._roles = dict(spec.settings["columns"])
+        fitted = zip(self._roles.items(), base.unpack(arrays["columns"]), strict=True)
         self._columns: dict[str, NumberColumn | CategoryColumn] = {
             name: CategoryColumn(**learned) if role == "category" else NumberColumn(**learned)
-            for (name, role), learned in zip(
-                self._roles.items(), unpack(arrays["columns"]), strict=True
-            )
+            for (name, role), learned in fitted
         }
         self.dims = sum(column.dims for column in self._columns.values())
 
@@ -168,8 +155,6 @@ class TableEncoder(BatchEncoder):
         for (name, column), end in zip(self._columns.items(), ends, strict=True):
             cells = column.decode(centroids[:, end - column.dims : end])
             if self._roles[name] == "date":
-                cells = [
-                    cell if cell is None else round(np.clip(cell, *DATE_RANGE)) for cell in cells
-                ]
+                cells = [it if it is None else round(np.clip(it, *DATE_RANGE)) for it in cells]
             result[name] = pa.array(cells, types[self._roles[name]])
         return pa.table(result)

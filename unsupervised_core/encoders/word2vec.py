@@ -7,7 +7,7 @@ rejected.
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -50,18 +50,13 @@ def describe() -> EncoderSpec:
     )
 
 
-class WordTokenizer:
-    """Lower-case words and punctuation marks; in Chinese, single characters."""
+def _tokenizer() -> Callable[[str], list[str]]:
+    """Splits a text into lower-case words and punctuation marks; Chinese into characters."""
+    from tokenizers import normalizers, pre_tokenizers
 
-    def __init__(self) -> None:
-        from tokenizers import normalizers, pre_tokenizers
-
-        self._clean = normalizers.BertNormalizer(strip_accents=False).normalize_str
-        self._split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
-
-    def __call__(self, text: str) -> list[str]:
-        pieces = self._split(self._clean(text[:MAX_CHARS]))
-        return [sys.intern(word) for word, _ in pieces[:MAX_WORDS]]
+    clean = normalizers.BertNormalizer(strip_accents=False).normalize_str
+    split = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
+    return lambda text: [sys.intern(word) for word, _ in split(clean(text[:MAX_CHARS]))[:MAX_WORDS]]
 
 
 def fit(spec: EncoderSpec, texts: Iterable[str], seed: int) -> tuple[EncoderSpec, Arrays]:
@@ -90,7 +85,7 @@ def fit(spec: EncoderSpec, texts: Iterable[str], seed: int) -> tuple[EncoderSpec
 
 def _corpus(texts: Iterable[str], seed: int) -> list[list[str]]:
     """The texts' words in random order, subsampled evenly if there are too many."""
-    split, random = WordTokenizer(), np.random.default_rng(seed)
+    split, random = _tokenizer(), np.random.default_rng(seed)
     kept: list[tuple[float, list[str]]] = []
     share, size = 1.0, 0
     for text in texts:
@@ -107,8 +102,8 @@ def _corpus(texts: Iterable[str], seed: int) -> list[list[str]]:
 class WordEncoder(BatchEncoder):
     """The mean of a text's word vectors, in which frequent words count less."""
 
-    def __init__(self, arrays: Arrays) -> None:
-        self._split = WordTokenizer()
+    def __init__(self, spec: EncoderSpec, arrays: Arrays) -> None:
+        self._split = _tokenizer()
         self._rows = {word: row for row, word in enumerate(unpack(arrays["words"]))}
         self._vectors = arrays["vectors"] * arrays["weights"][:, None]
 
@@ -124,10 +119,6 @@ class WordEncoder(BatchEncoder):
             else:
                 failures[position] = "word2vec knows none of its words; --refit learns new ones"
         return Embeddings(unit_rows(vectors), failures, {f"texts cut at {MAX_WORDS:,} words": cut})
-
-
-def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
-    return WordEncoder(arrays)
 
 
 def word_vectors(arrays: Arrays) -> pa.Table:

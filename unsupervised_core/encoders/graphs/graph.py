@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
-from safetensors import SafetensorError, deserialize
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
 from unsupervised_core.errors import ModelError
 from unsupervised_core.types import Floats
@@ -24,28 +25,19 @@ class Weights(dict[str, "Floats"]):
     def __init__(self, folder: Path, prefix: str) -> None:
         for file in sorted(folder.glob("model*.safetensors")):
             try:
-                tensors = deserialize(file.read_bytes())
+                tensors = load_file(file)  # NumPy knows bfloat16 once `onnx` is imported.
             except SafetensorError as error:
                 raise ModelError(f"{file} is damaged ({error}). Download it again.") from None
-            for name, tensor in tensors:
-                if tensor["dtype"] in _FLOATS:
-                    # Checkpoints from TensorFlow's day name a norm's parameters so.
-                    name = name.replace("Norm.gamma", "Norm.weight")
-                    name = name.replace("Norm.beta", "Norm.bias").removeprefix(f"{prefix}.")
-                    self[name] = _FLOATS[tensor["dtype"]](tensor["data"]).reshape(tensor["shape"])
+            for name, tensor in tensors.items():
+                # Checkpoints from TensorFlow's day name a norm's parameters so.
+                name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+                self[name.removeprefix(f"{prefix}.")] = tensor.astype(np.float32, copy=False)
 
     def __missing__(self, name: str) -> Floats:
         raise ModelError(f"The model's weights lack {name}, which its config.json calls for.")
 
     def layer(self, name: str) -> Parameters:
         return self[f"{name}.weight"], self[f"{name}.bias"]
-
-
-_FLOATS = {
-    "F32": lambda data: np.frombuffer(data, "<f4"),
-    "F16": lambda data: np.frombuffer(data, "<f2").astype(np.float32),
-    "BF16": lambda data: (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32),
-}
 
 
 def quantise(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
@@ -56,8 +48,8 @@ def quantise(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
     less than the whole bit which is usually given up, and every CPU gets the exact product.
     """
     pairs = np.add.reduceat(weight, np.arange(0, len(weight), 2))
-    reach = np.maximum(np.abs(weight).max(axis=0), np.abs(pairs).max(axis=0))
-    scale = np.maximum(reach / 127, np.finfo(np.float32).tiny)  # rounding adds at most 1 to a pair
+    peak = np.maximum(np.abs(weight).max(axis=0), np.abs(pairs).max(axis=0))
+    scale = np.maximum(peak / 127, np.finfo(np.float32).tiny)  # rounding adds at most 1 to a pair
     return np.rint(weight / scale).astype(np.int8), scale
 
 

@@ -26,13 +26,13 @@ from unsupervised_core.types import Kind, Layout
 Family = Literal["table", "image", "document", "vector"]
 
 KIND_OF_FEATURES: dict[str, Kind] = {
-    "none": "vector",
-    "table": "table",
     "minilm": "text",
     "word2vec": "text",
     "dinov2": "image",
     "resnet": "image",
     "pixels": "image",
+    "table": "table",
+    "none": "vector",
 }
 _FORMATS_OF_FAMILY = {
     "image": ("image", "archive"),
