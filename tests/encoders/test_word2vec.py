@@ -23,12 +23,12 @@ def train(choose):
 
 def test_training_beats_random_word_vectors(train, questions):
     texts, categories = (column[::4] for column in questions)
-    _, arrays = train(texts)
+    spec, arrays = train(texts)
     noise = np.random.default_rng(0).normal(size=arrays["vectors"].shape)
     trained, untrained = (
         normalized_mutual_info_score(
             categories,
-            KMeans(77, random_state=0).fit_predict(word2vec.WordEncoder(a).encode(texts)),
+            KMeans(77, random_state=0).fit_predict(word2vec.WordEncoder(spec, a).encode(texts)),
         )
         for a in (arrays, arrays | {"vectors": noise})
     )

@@ -7,6 +7,8 @@ import numpy as np
 
 from unsupervised_core.encoders.base import BatchEncoder, ItemEncoder, fingerprint, task_rows_for
 from unsupervised_core.errors import InputError
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.modalities.vector import VectorModality
 from unsupervised_core.types import Arrays, EncoderSpec, Floats, Layout
 
 
@@ -27,7 +29,7 @@ def describe(layout: Layout, sample: Sequence[Any]) -> EncoderSpec:
 
 def numeric_columns(layout: Layout, features: str) -> list[str]:
     """A table's columns, which must all hold numbers. A vector has none."""
-    if layout.kind == "vector":
+    if isinstance(modality_of(layout), VectorModality):
         return []
     for column in layout.columns:
         if column.role == "category":

@@ -1,5 +1,7 @@
 """What a worker does with an `EncoderSpec`: fit it, load it, and embed with it."""
 
+from __future__ import annotations
+
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator

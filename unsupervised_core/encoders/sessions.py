@@ -56,8 +56,8 @@ def _build(
     from unsupervised_core.encoders.graphs.graph import Graph
 
     graph = Graph(eight_bits=precision == "int8")
-    build: Any = resnet.build if architecture == "resnet" else getattr(transformers, architecture)
-    output = build(model.folder, model.read("config.json"), graph, **shape)
+    build: Any = {"bert": transformers.bert, "dinov2": transformers.dinov2, "resnet": resnet.build}
+    output = build[architecture](model.folder, model.read("config.json"), graph, **shape)
     partial = folder.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)  # what a killed build left
     partial.mkdir()

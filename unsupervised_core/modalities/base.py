@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -16,9 +17,9 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_TEXT_CHARS
 from unsupervised_core.modalities.content import Contents, FileContent, StoredHashes
 from unsupervised_core.modalities.matching import Matcher
-from unsupervised_core.modalities.traits import Trait
+from unsupervised_core.modalities.traits import Trait, category_traits
 from unsupervised_core.sources import Partition, RowBatch, WholeFile
-from unsupervised_core.sources.columns.cells import as_text, find_column
+from unsupervised_core.sources.columns.cells import as_text, find_column, name_key, name_keys
 from unsupervised_core.sources.columns.presence import missing_columns
 from unsupervised_core.sources.records import INPUT, hash_of
 from unsupervised_core.sources.streams import OutageError
@@ -62,6 +63,7 @@ class Modality(ABC):
     # If whole files can be items: which files a source is to read, and their most bytes.
     file_family: ClassVar[tuple[str, int] | None] = None
     task_rows: ClassVar[int] = 512  # that a user's own encoder is expected to embed in a second
+    matcher_class: ClassVar[type[Matcher]] = Matcher
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -205,7 +207,7 @@ class Modality(ABC):
 
     def matcher(self, files: Files, **options: Any) -> Matcher:
         """The full set of duplicate tests. `options` are the other fields of a `Matcher`."""
-        return Matcher(self, files, **options)
+        return self.matcher_class(self, files, **options)
 
     # Cluster names
 
@@ -242,6 +244,35 @@ class Modality(ABC):
         return None
 
 
+class NonTextModality(Modality):
+    """Items that are no text. Their input cells preview them, and folders name their clusters."""
+
+    def preview_columns(self, stored: Sequence[str]) -> list[str]:
+        return ["id", *(name for name in stored if name.startswith(INPUT))]
+
+    def previews(self, rows: pa.Table) -> list[str]:
+        shown = super().labelling_columns(rows.column_names) or self._unhidden(rows.column_names)
+        return [
+            shorten(", ".join(f"{n[len(INPUT) :]}={row[n]}" for n in shown if row[n] is not None))
+            or row["id"]
+            for row in rows.select(["id", *shown]).to_pylist()
+        ]
+
+    def _unhidden(self, stored: Sequence[str]) -> list[str]:
+        """The stored input columns, without the id and those that a job has excluded."""
+        hidden = name_keys([self.layout.id_column, *self.layout.excluded])
+        inputs = (name for name in stored if name.startswith(INPUT))
+        return [name for name in inputs if name_key(name.removeprefix(INPUT)) not in hidden]
+
+    @property
+    def naming_column(self) -> str | None:
+        return "id" if self.layout.ids == "path" else None
+
+    def traits(self, clusters: Sequence[pa.Array]) -> list[list[Trait]]:
+        folders = [list(map(posixpath.dirname, paths.to_pylist())) for paths in clusters]
+        return category_traits(folders, "")
+
+
 @dataclass
 class ExportColumn(AbstractContextManager["ExportColumn"]):
     """A column of an export that holds the items themselves, such as `image` or `vector`."""
@@ -265,16 +296,3 @@ def shorten(text: str) -> str:
     """The start of a text, on one line."""
     line = " ".join(text[: 4 * PREVIEW_LENGTH].split())
     return line if len(line) <= PREVIEW_LENGTH else line[: PREVIEW_LENGTH - 1] + "…"
-
-
-def cell_previews(rows: pa.Table, layout: Layout) -> list[str]:
-    """Previews of items that are no text: their input cells, or else their id."""
-    names = [name for name in rows.column_names if name.startswith(INPUT)]
-    used = [name for column in layout.columns if (name := INPUT + column.name) in names]
-    hidden = {f"{INPUT}{name}".casefold() for name in (layout.id_column, *layout.excluded)}
-    shown = used or [name for name in names if name.casefold() not in hidden]
-    return [
-        shorten(", ".join(f"{n.removeprefix(INPUT)}={row[n]}" for n in shown if row[n] is not None))
-        or row["id"]
-        for row in rows.select(["id", *shown]).to_pylist()
-    ]

@@ -29,21 +29,13 @@ from unsupervised_core.modalities.base import Modality, Unreadable
 from unsupervised_core.modalities.content import Contents, FileContent, StoredHashes, hash_rows
 from unsupervised_core.modalities.registry import modality_of
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.sources import (
-    Dataset,
-    Partition,
-    ReadOptions,
-    RowBatch,
-    WholeFile,
-    addresses,
-    read_files,
-    read_rows,
-    sample_partitions,
-)
+from unsupervised_core.sources import Dataset, Partition, ReadOptions, RowBatch, addresses
 from unsupervised_core.sources.columns import cells, dates
+from unsupervised_core.sources.columns.arrow import CHUNK_BYTES, read_rows
 from unsupervised_core.sources.columns.presence import missing_columns
 from unsupervised_core.sources.columns.profiles import evenly_spaced
-from unsupervised_core.sources.protocol import CHUNK_BYTES
+from unsupervised_core.sources.dataset import sample_partitions
+from unsupervised_core.sources.files.partitions import WholeFile, read_files
 from unsupervised_core.sources.records import HASH, INPUT, UNSTORED, concat, hash_of
 from unsupervised_core.types import Integers, Layout
 
@@ -232,19 +224,13 @@ def _assemble(
     if found.payloads is not None:
         columns["payload"] = found.payloads
     items = pa.table(columns | more | {INPUT + name: array for name, array in inputs.items()})
-    rejects = _rejects(
-        (
-            sources[at].as_py(),
-            numbers[at],
-            ids[at].as_py() or None,
-            why,
-            hash_of(digests[at] + why.encode()),
-        )
-        for at, why in sorted(found.faults.items())
-    )
+    rejects = []
+    for at, why in sorted(found.faults.items()):
+        place = sources[at].as_py(), numbers[at], ids[at].as_py() or None
+        rejects.append((*place, why, hash_of(digests[at] + why.encode())))
     if found.faults:
         items = items.filter(np.isin(np.arange(len(items)), list(found.faults), invert=True))
-    return ItemBatch(items, rejects, found.is_repeatable)
+    return ItemBatch(items, _rejects(rejects), found.is_repeatable)
 
 
 def _hash_column(hashes: Sequence[bytes]) -> pa.Array:
@@ -306,9 +292,7 @@ def _hash_unstored(table: pa.Table, inputs: dict[str, pa.Array], layout: Layout)
         for name, column in zip(table.column_names, table.columns, strict=True)
         if cells.name_key(name) not in stored or cells.is_image_struct(column.type)
     }
-    if not bulky:
-        return None
-    return pa.array([it.hex() for it in hash_rows(bulky, [b""] * len(table))])
+    return pa.array([it.hex() for it in hash_rows(bulky, [b""] * len(table))]) if bulky else None
 
 
 def _inputs(table: pa.Table, layout: Layout) -> dict[str, pa.Array]:
@@ -319,23 +303,18 @@ def _inputs(table: pa.Table, layout: Layout) -> dict[str, pa.Array]:
     spellings = {cells.name_key(name): name for name in known}
     inputs = {}
     for name, chunked in zip(table.column_names, table.columns, strict=True):
-        array, role = chunked.combine_chunks(), roles.get(cells.name_key(name))
+        array, role = cells.as_array(chunked), roles.get(cells.name_key(name))
         name = spellings.get(cells.name_key(name), name)
         dtype, count = array.type, max(1, len(array) - array.null_count)
         if cells.is_image_struct(dtype):
             inputs[name] = cells.as_text(addresses.image_cells(array)[1])
-        elif role == "vector" or (cells.is_number_list(dtype) and not layout.columns):
-            continue
-        elif cells.is_number_list(dtype):
-            if len(array.flatten()) <= _BULKY_LIST * count:
+        elif cells.is_number_list(dtype) or role == "vector":
+            if layout.columns and role != "vector" and len(array.flatten()) <= _BULKY_LIST * count:
                 inputs[name] = cells.as_text(array)
         elif cells.is_binary(dtype):
             if role == "text" or (role != "image" and array.nbytes <= _BULKY_BYTES * count):
                 inputs[name] = cells.as_text(array)
-        elif (
-            pa.types.is_nested(dtype) or pa.types.is_decimal256(dtype) or _has_unusual_years(array)
-        ):
-            inputs[name] = cells.as_text(array)
         else:
-            inputs[name] = array
+            is_odd = pa.types.is_nested(dtype) or pa.types.is_decimal256(dtype)
+            inputs[name] = cells.as_text(array) if is_odd or _has_unusual_years(array) else array
     return inputs

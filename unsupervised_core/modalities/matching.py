@@ -122,20 +122,19 @@ class Matcher:
         `dry_run` does the caller's work with any test. A matcher that must fetch files can call it
         with a cheaper one first, to learn which files will be needed.
         """
+        yield self.pair_test(rows["detail"]) or (lambda kept, other: True)
+
+    def pair_test(self, details: pa.ChunkedArray) -> PairTest | None:
+        """The test of two rows by their details; None if vectors and blocks settle the matter."""
 
         def are_copies(*pair: int) -> bool:
-            return self.modality.are_copies(*(rows["detail"][it].as_py().decode() for it in pair))
+            return self.modality.are_copies(*(details[it].as_py().decode() for it in pair))
 
-        yield are_copies if self.strict else accept_all
+        return are_copies if self.strict else None
 
     def read_content(self, content: StoredFile, positions: Integers) -> pa.Array:
         column = self.files.read_table(content, ["content"])["content"]
         return column.take(positions).combine_chunks()
-
-
-def accept_all(kept: int, other: int) -> bool:
-    """The test where the vectors and the blocks have settled the matter."""
-    return True
 
 
 def candidate_columns(

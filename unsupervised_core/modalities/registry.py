@@ -8,8 +8,8 @@ installed package offers as an entry point.
 import copyreg
 from dataclasses import fields
 from functools import cache
-from importlib import import_module
 from importlib.metadata import entry_points
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from unsupervised_core.errors import InputError
@@ -58,8 +58,7 @@ def plugins() -> list[type[Modality]]:
 def modality_of(layout: Layout) -> Modality:
     """The modality of the items that have this layout."""
     if layout.kind in BUILT_IN:  # imported on demand, so that a text job does not load Pillow
-        module = import_module(f"{__package__}.{layout.kind}")
-        return getattr(module, f"{layout.kind.title()}Modality")(layout)
+        return resolve_name(f"{__package__}.{layout.kind}:{layout.kind.title()}Modality")(layout)
     if layout.kind not in _registered:
         _register_installed()
     if layout.kind not in _registered:

@@ -1,6 +1,5 @@
 """The candidates for a cluster's name, and how to find them among categories."""
 
-import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,8 +44,3 @@ def category_traits(clusters: Sequence[Sequence[str | None]], column: str) -> li
                 traits.append(Trait(text, _CATEGORY_WEIGHT * lift * share, frozenset([column])))
         ranked.append(traits)
     return ranked
-
-
-def folder_traits(clusters: Sequence[Sequence[str]]) -> list[list[Trait]]:
-    """For items whose ids are paths: the folder that holds at least half of each cluster."""
-    return category_traits([list(map(posixpath.dirname, paths)) for paths in clusters], "")

@@ -14,12 +14,10 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.modalities.base import LOADED_ROWS, ExportColumn
 from unsupervised_core.modalities.content import Contents, StoredHashes
 from unsupervised_core.modalities.table import RecordModality
-from unsupervised_core.modalities.table.matching import RecordMatcher
-from unsupervised_core.modalities.traits import Trait, folder_traits
 from unsupervised_core.sources import Partition, RowBatch
 from unsupervised_core.sources.columns import dates, vectors
-from unsupervised_core.sources.columns.cells import name_key, name_keys
-from unsupervised_core.sources.records import INPUT, hash_of
+from unsupervised_core.sources.columns.cells import as_array
+from unsupervised_core.sources.records import hash_of
 from unsupervised_core.store.arrays import read_vectors, to_column, to_matrix
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
@@ -41,16 +39,13 @@ class VectorModality(RecordModality):
         if self._is_by_column and not partition.is_matrix:
             arrays = self._feature_cells(rows, partition, needs_all=True)
             parsed = list(map(dates.parse_column, arrays, layout.columns))
-            given, names = (
-                np.stack([it.values for it in parsed]).T,
-                [it.name for it in layout.columns],
-            )
-            matrix, faults = vectors.narrow(given, layout.origin, names)
+            given = np.stack([it.values for it in parsed]).T
+            matrix, faults = vectors.narrow(given, layout.origin, [c.name for c in layout.columns])
             for column in reversed(parsed):
                 faults |= column.faults
         else:
             if partition.is_matrix:
-                cells = rows.table["vector"].combine_chunks()
+                cells = as_array(rows.table["vector"])
             else:
                 [cells] = self._feature_cells(rows, partition)
             matrix, faults = vectors.parse(cells, layout.dims or 0, layout.origin)
@@ -87,19 +82,7 @@ class VectorModality(RecordModality):
     def labelling_columns(self, stored: Sequence[str]) -> list[str]:
         """A vector tells a person nothing, so the other input columns come first."""
         used = super().labelling_columns(stored)
-        hidden = name_keys([self.layout.id_column, *self.layout.excluded])
-        others = [name for name in stored if name.startswith(INPUT) and name not in used]
-        return [it for it in others if name_key(it.removeprefix(INPUT)) not in hidden] + used
-
-    def matcher(self, files: Files, **options: Any) -> RecordMatcher:
-        return RecordMatcher(self, files, **options)
-
-    @property
-    def naming_column(self) -> str | None:
-        return "id" if self.layout.ids == "path" else None
-
-    def traits(self, clusters: Sequence[pa.Array]) -> list[list[Trait]]:
-        return folder_traits([paths.to_pylist() for paths in clusters])
+        return [name for name in self._unhidden(stored) if name not in used] + used
 
     def export_column(
         self, files: Files, segments: Sequence[Segment], target: Path, *, may_unpack: bool

@@ -9,15 +9,9 @@ each file format in `readers/`. `columns/` parses cells and infers the layout, f
 """
 
 from unsupervised_core.sources.columns.arrow import read_rows
-from unsupervised_core.sources.dataset import (
-    Dataset,
-    open_inputs,
-    register_source,
-    sample_partitions,
-    split,
-)
+from unsupervised_core.sources.dataset import Dataset, open_inputs, register_source, split
 from unsupervised_core.sources.detection import detect
-from unsupervised_core.sources.files.partitions import WholeFile, hashes_by_version, read_files
+from unsupervised_core.sources.files.partitions import WholeFile, hashes_by_version
 from unsupervised_core.sources.protocol import Partition, ReadOptions, RowBatch, Source
 from unsupervised_core.sources.records import concat
 
@@ -32,9 +26,7 @@ __all__ = [
     "detect",
     "hashes_by_version",
     "open_inputs",
-    "read_files",
     "read_rows",
     "register_source",
-    "sample_partitions",
     "split",
 ]

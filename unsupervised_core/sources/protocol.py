@@ -10,9 +10,6 @@ from unsupervised_core.job import Job
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.types import Integers, Layout
 
-# Of one batch of rows. An item holds a text twice, normalised and as written, in a larger batch.
-CHUNK_BYTES = 8 << 20
-
 
 @dataclass(frozen=True)
 class ReadOptions:

@@ -125,13 +125,12 @@ def outages(url: str | None) -> Iterator[None]:
             raise
         # fsspec calls a file missing whenever its web server fails.
         cause = isinstance(error, FileNotFoundError) and error.__cause__
-        _raise_without_context(
-            OutageError(
-                f"{printable(without_secrets(url)) if url else 'The input'} cannot be read after "
-                f"several tries: {_cause_without_secrets(cause or error)}. Run again once its "
-                "storage answers, or take it out of the input if it is gone for good."
-            )
+        message = (
+            f"{printable(without_secrets(url)) if url else 'The input'} cannot be read after "
+            f"several tries: {_cause_without_secrets(cause or error)}. Run again once its "
+            "storage answers, or take it out of the input if it is gone for good."
         )
+        _raise_bare(OutageError(message))
 
 
 @contextmanager
@@ -143,17 +142,13 @@ def remote_errors(url: str | None = None) -> Iterator[None]:
     except UnsupervisedError:
         raise
     except FileNotFoundError:
-        _raise_without_context(
-            FileNotFoundError("it does not exist, or its server is out of reach")
-        )
+        _raise_bare(FileNotFoundError("it does not exist, or its server is out of reach"))
     except Exception as error:
         is_denied = isinstance(error, PermissionError) or status_of(error) in (401, 403)
-        _raise_without_context(
-            (DeniedError if is_denied else OSError)(_cause_without_secrets(error))
-        )
+        _raise_bare((DeniedError if is_denied else OSError)(_cause_without_secrets(error)))
 
 
-def _raise_without_context(error: Exception) -> NoReturn:
+def _raise_bare(error: Exception) -> NoReturn:
     """A client's own error, even as the context, may quote a secret or fail to leave a worker."""
     try:
         raise error

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unsupervised_core.modalities.text.markup import strip_markup
+from unsupervised_core.modalities.text.cleaning import strip_markup
 
 
 @pytest.mark.parametrize(

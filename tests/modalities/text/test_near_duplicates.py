@@ -1,6 +1,6 @@
 import pytest
 
-from unsupervised_core.modalities.text.near_duplicates import (
+from unsupervised_core.modalities.text.matching import (
     content_words,
     plain_form,
     say_the_same,

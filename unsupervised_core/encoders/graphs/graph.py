@@ -31,7 +31,8 @@ class Weights(dict[str, "Floats"]):
             for name, tensor in tensors.items():
                 # Checkpoints from TensorFlow's day name a norm's parameters so.
                 name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
-                self[name.removeprefix(f"{prefix}.")] = tensor.astype(np.float32, copy=False)
+                if tensor.dtype.name in ("float32", "float16", "bfloat16"):
+                    self[name.removeprefix(f"{prefix}.")] = tensor.astype(np.float32, copy=False)
 
     def __missing__(self, name: str) -> Floats:
         raise ModelError(f"The model's weights lack {name}, which its config.json calls for.")

@@ -3,6 +3,8 @@
 Their layers work on a (rows, width) matrix with a row for each token.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,7 +99,11 @@ class LayerNames(NamedTuple):
 
     prefix: str
     layer: str = "encoder.layer"
-    attention: tuple[str, ...] = tuple(f"attention.self.{it}" for it in ("query", "key", "value"))
+    attention: tuple[str, ...] = (
+        "attention.self.query",
+        "attention.self.key",
+        "attention.self.value",
+    )
     mix: str = "attention.output.dense"
     first_norm: str = "attention.output.LayerNorm"
     widen: str = "intermediate.dense"

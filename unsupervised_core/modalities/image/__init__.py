@@ -1,15 +1,16 @@
 """Images: files, members of an archive, or a table's column of paths, URLs or bytes.
 
 The store keeps only an image's *address* and the hash of its bytes, and fetches the file whenever
-it needs the pixels. `columns` finds the images that a table names. `decoding` turns the bytes into
-the RGB picture that a viewer shows, with `rasters` for scientific data. `matching` confirms
-duplicates, by `alignment` and then by `pixels`.
+it needs the pixels. `decoding` turns the bytes into the RGB picture that a viewer shows, with
+`rasters` for scientific data. `matching` confirms duplicates, with the comparisons in `kernels`.
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -18,15 +19,14 @@ from PIL import Image
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import without_secrets
 from unsupervised_core.limits import MAX_IMAGE_BYTES
-from unsupervised_core.modalities.base import ExportColumn, Modality, Unreadable, cell_previews
+from unsupervised_core.modalities.base import ExportColumn, NonTextModality, Unreadable
 from unsupervised_core.modalities.content import Contents, FileContent, StoredHashes
 from unsupervised_core.modalities.image import decoding
-from unsupervised_core.modalities.image.columns import parse_image_column
 from unsupervised_core.modalities.image.export import ImageColumn
 from unsupervised_core.modalities.matching import Matcher
-from unsupervised_core.modalities.traits import Trait, folder_traits
 from unsupervised_core.sources import Partition, RowBatch, WholeFile, addresses, streams
-from unsupervised_core.sources.records import INPUT, hash_of
+from unsupervised_core.sources.columns.cells import quoted
+from unsupervised_core.sources.records import hash_of
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.types import Encoder, Integers
@@ -35,9 +35,11 @@ from unsupervised_core.types import Encoder, Integers
 # full range of their type: its queries are decoded that way, and its next run embeds again.
 AUTO_CONTRAST = {"auto_contrast": True}
 _PROBES = 6
+# Each outage costs all the retries, so a host with so many in a row is left alone for the batch.
+_OUTAGES = 3
 
 
-class ImageModality(Modality):
+class ImageModality(NonTextModality):
     name = noun = query_option = "image"
     is_visual = True
     file_family = "image", MAX_IMAGE_BYTES
@@ -47,8 +49,40 @@ class ImageModality(Modality):
     def parse(
         self, rows: RowBatch, partition: Partition, stored_hashes: StoredHashes | None = None
     ) -> Contents:
-        [cells] = self._feature_cells(rows, partition)
-        return parse_image_column(cells, rows, partition, self.layout.columns[0], stored_hashes)
+        """An image whose server is down or denies access stays as stored. A new one is a reject."""
+        [array], column = self._feature_cells(rows, partition), self.layout.columns[0]
+        payloads, paths = addresses.image_cells(array)
+        found, hashes, faults, is_repeatable = [], [], {}, True
+        outages, unreached = Counter[str](), {}
+        for row, (payload, path) in enumerate(zip(payloads, paths.to_pylist(), strict=True)):
+            data, address = payload.as_py(), None
+            if data:
+                url, position = without_secrets(partition.url), int(rows.numbers[row])
+                address = addresses.address(url, column=column.name, position=position)
+            elif not (path and path.strip()):
+                faults[row] = "the row has no image"
+            else:
+                is_repeatable = False  # The image can change while the table stays the same.
+                try:
+                    url = addresses.locate(path, partition, is_named=column.named)
+                    address = addresses.address(url)
+                    if (data := _read_unless_down(url, outages)) is None:
+                        unreached[row] = url, "its server is down or out of reach"
+                except streams.DeniedError as error:
+                    unreached[row] = url, streams.cause_of(error)
+                except (*streams.READ_ERRORS, ValueError) as error:
+                    faults[row] = _read_error(path, streams.cause_of(error))
+            found.append(address)
+            hashes.append(hash_of(data or b""))
+        urls = [url for url, _ in unreached.values()]
+        stored = stored_hashes(urls) if stored_hashes and urls else {}
+        for row, (url, cause) in unreached.items():
+            if url in stored:
+                hashes[row] = stored[url]
+            else:
+                faults[row] = _read_error(url, cause)
+        kept = payloads.cast(pa.large_binary()) if payloads.null_count < len(payloads) else None
+        return Contents(pa.array(found, addresses.ADDRESS), hashes, faults, kept, is_repeatable)
 
     def parse_file(self, file: WholeFile, encoding: str | None) -> FileContent:
         if file.known_hash:
@@ -108,19 +142,15 @@ class ImageModality(Modality):
         return map(decoding.without_auto_contrast, values)
 
     def preview_columns(self, stored: Sequence[str]) -> list[str]:
-        return ["id", "content", *(name for name in stored if name.startswith(INPUT))]
-
-    def previews(self, rows: pa.Table) -> list[str]:
-        return cell_previews(rows, self.layout)
+        return ["content", *super().preview_columns(stored)]
 
     def full_texts(self, rows: pa.Table) -> pa.Array:
         """Where to find each image."""
         return pa.array(map(_spell_address, rows["content"].to_pylist()), pa.string())
 
     def file_urls(self, items: pa.Table) -> list[str | None]:
-        return [
-            it["url"] if it["position"] is None else None for it in items["content"].to_pylist()
-        ]
+        places = items["content"].to_pylist()
+        return [it["url"] if it["position"] is None else None for it in places]
 
     def labelling_columns(self, stored: Sequence[str]) -> list[str]:
         return []
@@ -129,13 +159,6 @@ class ImageModality(Modality):
         from unsupervised_core.modalities.image.matching import ImageMatcher  # It imports Numba.
 
         return ImageMatcher(self, files, **options)
-
-    @property
-    def naming_column(self) -> str | None:
-        return "id" if self.layout.ids == "path" else None
-
-    def traits(self, clusters: Sequence[pa.Array]) -> list[list[Trait]]:
-        return folder_traits([paths.to_pylist() for paths in clusters])
 
     def export_column(
         self, files: Files, segments: Sequence[Segment], target: Path, *, may_unpack: bool
@@ -155,6 +178,27 @@ def open_image(location: str | os.PathLike[str]) -> Image.Image:
         shown = streams.printable(without_secrets(url))
         raise InputError(f"{shown} cannot be read: {image.reason}. Give an image.")
     return image
+
+
+def _read_unless_down(url: str, outages: Counter[str]) -> bytes | None:
+    """A circuit breaker, since some hosts are always down in a list of scraped addresses.
+
+    It gives None if a web server fails. Other storage fails the run.
+    """
+    if not streams.is_web(url):
+        return addresses.read_file(url)
+    if (before := outages[host := urlsplit(url).netloc]) >= _OUTAGES:
+        return None
+    outages[host] = 0
+    try:
+        return addresses.read_file(url)
+    except streams.OutageError:
+        outages[host] = before + 1
+        return None
+
+
+def _read_error(path: str, cause: str) -> str:
+    return f"{quoted(without_secrets(path))} cannot be read: {cause}"
 
 
 def _spell_address(address: Mapping[str, Any]) -> str:

@@ -20,7 +20,7 @@ from unsupervised_core.limits import MAX_PIXELS, MAX_SIDE
 from unsupervised_core.modalities.base import Unreadable
 from unsupervised_core.modalities.image import rasters
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.sources.readers.images import pillow_formats
+from unsupervised_core.sources.readers import pillow_formats
 
 _DEEP_GREY = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
 _TOO_LARGE = Unreadable(f"the image has more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side")
@@ -84,9 +84,7 @@ def _pages(
 def _pictures(data: bytes, start: int, auto_contrast: bool) -> Iterator[Image.Image]:
     if auto_contrast and (pages := rasters.pages_of(data)):
         count = sum(map(rasters.count_pictures, pages))
-        shown = (
-            (page, it) for page in pages for it in rasters.pictures(page, SIZES.working_pixels)
-        )
+        shown = ((page, it) for page in pages for it in rasters.pictures(page))
         for page, image in islice(shown, start, None):
             size = page.imagewidth, page.imagelength
             yield _finished(image, Original(size, count, data, len(data)))
@@ -95,9 +93,7 @@ def _pictures(data: bytes, start: int, auto_contrast: bool) -> Iterator[Image.Im
     frames = _frames(file)
     for frame in frames[start:]:
         file.seek(frame)
-        size = file.size
-        if size[0] * size[1] > MAX_PIXELS or max(size) > MAX_SIDE:
-            raise Image.DecompressionBombError
+        rasters.check_size(*(size := file.size))
         deep = _deep_picture(file, data) if auto_contrast else None
         _scale_transparent_colour(file, data)
         image = deep or _loaded(file)

@@ -5,9 +5,9 @@ brightened images are no copies. There are three steps:
 
 1. While an image is embedded it gets a `SIGNATURE` of 1.6 kB. The hashes of any further pages or
    frames must be equal.
-2. The signatures' thumbnails must look alike once they are aligned (see `alignment`). That is the
+2. The signatures' thumbnails must look alike once they are aligned (`kernels.locate`). That is the
    whole test for a near duplicate.
-3. Only then are both files read again, and compared pixel by pixel (see `pixels`).
+3. Only then are both files read again, and compared pixel by pixel (`kernels.same_picture`).
 
 An image is compared with at most three files, so a lossy copy among many nearly equal forms can be
 missed. So are most copies with heavy noise, from a palette, or from nearest-neighbour resizing.
@@ -27,8 +27,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from unsupervised_core.modalities.base import Modality, Unreadable
-from unsupervised_core.modalities.image import alignment, decoding, pixels
-from unsupervised_core.modalities.image.alignment import SIDE, TINY, WHOLE, Box
+from unsupervised_core.modalities.image import decoding, kernels
+from unsupervised_core.modalities.image.kernels import SIDE, TINY, WHOLE, Box
 from unsupervised_core.modalities.matching import DryRun, Matcher, PairTest, candidate_columns
 from unsupervised_core.sources import addresses, streams
 from unsupervised_core.types import Integers, StoredFile
@@ -140,12 +140,12 @@ class ImageComparer(ExitStack):
         if (box := self._screen(kept, row)) is None:
             return False
         if self._sides[row] <= SIDE:  # Then the signature has every pixel.
-            return pixels.same_picture(self._thumbnail(row), self._thumbnail(kept), box)
+            return kernels.same_picture(self._thumbnail(row), self._thumbnail(kept), box)
         self._tries[row] += 1
         if self._tries[row] > _TRIES or not (part := self._planes(row)):
             return False
         whole = self._planes(kept)
-        return bool(whole) and pixels.same_picture(part, whole, box)
+        return bool(whole) and kernels.same_picture(part, whole, box)
 
     def prefetch(self, dry_run: DryRun) -> None:
         """Spool the needed images of files that can only be read from their start, in one pass."""
@@ -174,20 +174,20 @@ class ImageComparer(ExitStack):
         sides = self._sides[whole], self._sides[part]
         if not all(sides):
             return None
-        return alignment.locate(self._greys[part], self._greys[whole], may_crop=max(sides) > TINY)
+        return kernels.locate(self._greys[part], self._greys[whole], may_crop=max(sides) > TINY)
 
     def _screen(self, whole: int, part: int) -> "Box | None":
         if (box := self._locate(whole, part)) is None:
             return None
         side, cut = self._signatures["area"][part] ** 0.5, np.abs(box - WHOLE).sum()
-        seen = alignment.resample(self._greys[whole], box, SIDE, SIDE)
+        seen = kernels.resample(self._greys[whole], box, SIDE, SIDE)
         limit = _LEVELS + _LEVELS_RESIZED / side + _LEVELS_CROPPED * cut
         return box if np.abs(seen - self._greys[part]).max() <= limit else None
 
-    def _thumbnail(self, row: int) -> pixels.Picture:
+    def _thumbnail(self, row: int) -> kernels.Picture:
         return [self._greys[row], *self._signatures["colour"][row].copy()]
 
-    def _read(self, row: int) -> pixels.Picture:
+    def _read(self, row: int) -> kernels.Picture:
         item = self._rows.select(["hash", "content"]).slice(row, 1)
         if row in self._fetched:
             spool, offset, size = self._fetched[row]

@@ -77,17 +77,20 @@ def count_pictures(page: Any) -> int:
     return page.imagedepth * -(-len(_bands(page)) // 3)
 
 
-def pictures(page: Any, max_pixels: int) -> Iterator[Image.Image]:
-    """A picture for every three bands, subsampled if it has more than `max_pixels`."""
-    width, height = page.imagewidth, page.imagelength
+def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise Image.DecompressionBombError
+
+
+def pictures(page: Any) -> Iterator[Image.Image]:
+    """A picture for every three bands, subsampled if it is large."""
+    check_size(width := page.imagewidth, height := page.imagelength)
     if max(page.size, prod(page.chunks)) * page.dtype.itemsize > SIZES.max_raster_bytes:
         raise TooManyBandsError(
             f"the raster's {page.samplesperpixel:,} bands of {page.bitspersample} bits take more "
             f"than {SIZES.max_raster_bytes >> 20} MiB; cut it into tiles, or keep fewer bands"
         )
-    step = 1 if width * height <= max_pixels else 2
+    step = 1 if width * height <= SIZES.working_pixels else 2
     # (separate bands, depth, height, width, interleaved bands), of which the first or last is 1
     stack = page.asarray(squeeze=False, maxworkers=1)[:, :, ::step, ::step]
     stack = stack[0] if len(stack) == 1 else np.moveaxis(stack[..., 0], 0, -1)

@@ -11,31 +11,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.modalities.base import Modality, cell_previews
+from unsupervised_core.modalities.base import NonTextModality
 from unsupervised_core.modalities.content import Contents, StoredHashes, hash_rows
-from unsupervised_core.modalities.table.matching import TableMatcher
+from unsupervised_core.modalities.table.matching import RecordMatcher
 from unsupervised_core.modalities.table.naming import number_traits
 from unsupervised_core.modalities.traits import Trait, category_traits
 from unsupervised_core.sources import Partition, RowBatch
 from unsupervised_core.sources.columns import cells, dates, numbers
 from unsupervised_core.sources.records import INPUT, hash_of
-from unsupervised_core.store.files import Files
 from unsupervised_core.types import Column
 
 NAMING_CELLS, NAMING_ROWS = 1_000_000, 48_000  # the most that are sampled for the clusters' names
 
 
-class RecordModality(Modality):
-    """What table rows and given vectors have in common: both are shown by their input cells."""
+class RecordModality(NonTextModality):
+    """What table rows and given vectors have in common."""
 
     is_record = True
     task_rows = 8192
-
-    def preview_columns(self, stored: Sequence[str]) -> list[str]:
-        return ["id", *(name for name in stored if name.startswith(INPUT))]
-
-    def previews(self, rows: pa.Table) -> list[str]:
-        return cell_previews(rows, self.layout)
+    matcher_class = RecordMatcher
 
     def export_inputs(self, content: pa.Table, *, parsed: bool) -> pa.Table:
         """A CSV file's cells are all text, and "1,5 kg" or "NA" would stop a trainer."""
@@ -43,11 +37,10 @@ class RecordModality(Modality):
             if (at := content.schema.get_field_index(INPUT + column.name)) < 0:
                 continue
             written = content.column(at).combine_chunks()
-            if not (pa.types.is_string(written.type) or pa.types.is_large_string(written.type)):
-                continue
-            if column.role == "number":
+            is_text = written.type in (pa.string(), pa.large_string())
+            if is_text and column.role == "number":
                 values = pa.array(numbers.parse(written, column).values, from_pandas=True)
-            elif column.role == "category":
+            elif is_text and column.role == "category":
                 values = content["content"].combine_chunks().field(column.name)
             else:
                 continue
@@ -58,6 +51,7 @@ class RecordModality(Modality):
 class TableModality(RecordModality):
     name, noun, plural = "table", "row", "table rows"
     query_option = None
+    naming_column = "content"
 
     @property
     def content_type(self) -> pa.DataType:
@@ -100,9 +94,6 @@ class TableModality(RecordModality):
     def report_columns(self) -> list[str]:
         """Only columns that feed the features: those left out may not be meant for other eyes."""
         return [column.name for column in self.layout.columns]
-
-    def matcher(self, files: Files, **options: Any) -> TableMatcher:
-        return TableMatcher(self, files, **options)
 
     @property
     def naming_rows(self) -> int:

@@ -12,21 +12,14 @@ Numbers among the features may differ by 0.1% if that looks like a conversion of
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.modalities.content import hash_rows
-from unsupervised_core.modalities.matching import (
-    DryRun,
-    Matcher,
-    PairTest,
-    accept_all,
-    candidate_columns,
-)
+from unsupervised_core.modalities.matching import Matcher, PairTest, candidate_columns
 from unsupervised_core.sources.columns import dates
 from unsupervised_core.sources.columns.cells import as_text, name_key, name_keys
 from unsupervised_core.sources.records import HASH, INPUT, UNSTORED
@@ -66,7 +59,7 @@ class RecordMatcher(Matcher):
     @property
     def _fields(self) -> Sequence[Column]:
         """The feature columns whose cells are fields of the content. A vector has none."""
-        return ()
+        return self.modality.layout.columns if self.modality.name == "table" else ()
 
     @property
     def all_distinct(self) -> bool:
@@ -129,6 +122,11 @@ class RecordMatcher(Matcher):
             ignored -= features
         return tuple(sorted(total.keys() - features - ignored)), tuple(sorted(ignored))
 
+    def continuous_dims(self, dims: int) -> int:
+        """Categories don't vary by degrees."""
+        numbers = sum(column.role != "category" for column in self._fields)
+        return min(dims, numbers) if self._fields else dims
+
     def exact_hashes(self, content: StoredFile, signatures: StoredFile | None) -> pa.Array | None:
         if not self.hashes_cells:
             return None
@@ -159,14 +157,11 @@ class RecordMatcher(Matcher):
             return candidate_columns(count, zip(*columns, strict=True))
         return candidate_columns(count)
 
-    @contextmanager
-    def confirm(self, rows: pa.Table, dry_run: DryRun | None = None) -> Iterator[PairTest]:
-        details = rows["detail"]
-
+    def pair_test(self, details: pa.ChunkedArray) -> PairTest | None:
         def have_same_numbers(*pair: int) -> bool:
             return same_numbers(*(np.frombuffer(details[it].as_py()) for it in pair))
 
-        yield have_same_numbers if self.strict and self._fields else accept_all
+        return have_same_numbers if self.strict and self._fields else None
 
     def _stored_columns(self, content: StoredFile) -> list[str]:
         with self.files.parquet(content) as parquet:
@@ -182,16 +177,6 @@ class RecordMatcher(Matcher):
         names = [it.name for it in self._fields if it.role in roles]
         counted = (it for it in names if name_key(it) not in self.ignored)
         return {name: pc.struct_field(rows["content"], [name]).combine_chunks() for name in counted}
-
-
-class TableMatcher(RecordMatcher):
-    @property
-    def _fields(self) -> Sequence[Column]:
-        return self.modality.layout.columns
-
-    def continuous_dims(self, dims: int) -> int:
-        """Categories don't vary by degrees."""
-        return min(dims, sum(column.role != "category" for column in self._fields))
 
 
 def same_numbers(these: Doubles, those: Doubles) -> bool:

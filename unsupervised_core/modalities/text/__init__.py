@@ -1,7 +1,7 @@
 """Texts: a column of a table, several columns joined, or whole .txt and .md files.
 
 The store keeps each text whole. Encoders, queries and cluster names get it through `cleaning`,
-without its `markup` and without the passages that `boilerplate` has found. `language` tells whether
+without its markup and without the passages that `boilerplate` has found. `language` tells whether
 an English model suits the texts, `matching` confirms duplicates, and `naming` names clusters.
 """
 
@@ -23,7 +23,6 @@ from unsupervised_core.sources.columns.cells import normalised
 from unsupervised_core.sources.files.text import decode
 from unsupervised_core.sources.records import INPUT, hash_of
 from unsupervised_core.sources.streams import ENCODING_ADVICE
-from unsupervised_core.store.files import Files
 from unsupervised_core.types import Encoder
 
 NAMING_CHARACTERS = 500  # of each sampled text
@@ -45,6 +44,7 @@ class TextModality(Modality):
     name = noun = "text"
     has_boilerplate = True
     file_family = "document", MAX_DOCUMENT_BYTES
+    matcher_class = TextMatcher
 
     def normalize(self, cell: str) -> str:
         """One form for the ways in which systems store the same text."""
@@ -83,9 +83,6 @@ class TextModality(Modality):
 
     def full_texts(self, rows: pa.Table) -> pa.Array:
         return rows["content"]
-
-    def matcher(self, files: Files, **options: Any) -> TextMatcher:
-        return TextMatcher(self, files, **options)
 
     def naming_excerpts(
         self, cells: pa.ChunkedArray, beginning: Callable[[str, int], str] | None

@@ -8,8 +8,6 @@ title, and a whole text that recurs all stay. A long passage that does carry the
 error message that many people paste, is removed like any other.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -66,13 +64,9 @@ def find_boilerplate(texts: Iterable[str]) -> dict[str, float]:
     `texts` are distinct and in random order: only the first ones are read.
     """
     corpus = _Corpus(texts)
-    candidates = [
-        it for positions in corpus.seeds() if (it := corpus.propose(positions, clauses=False))
-    ]
+    candidates = [it for seed in corpus.seeds() if (it := corpus.propose(seed, clauses=False))]
     # Clauses come last, so that a job title is not covered out of the signatures that share it.
-    candidates += [
-        it for positions in corpus.clauses if (it := corpus.propose(positions, clauses=True))
-    ]
+    candidates += [it for seed in corpus.clauses if (it := corpus.propose(seed, clauses=True))]
     passages = [it for it in candidates if corpus.has_own_words(it) and not corpus.is_subject(it)]
     passages.sort(key=lambda it: -len(it.texts))
     return {it.passage: len(it.texts) / len(corpus.texts) for it in passages}
@@ -102,9 +96,7 @@ class _Corpus:
         self.content = self.weights / (1 + np.array(is_name))
         self.text_of = np.cumsum(self.ids == 0) - 1
         self.covered = np.zeros(len(self.ids), bool)  # by a candidate
-        self.frequency = np.zeros(
-            len(self.ids)
-        )  # texts with the commonest shingle at each position
+        self.frequency = np.zeros(len(self.ids))  # texts with each position's commonest shingle
         self.clauses: list[Integers] = []  # seeds that gave only a short part of a line
 
     def seeds(self) -> Iterator[Integers]:
@@ -135,9 +127,8 @@ class _Corpus:
 
     def propose(self, positions: Integers, clauses: bool) -> _Candidate | None:
         """Extend a seed. If the result is long or set apart, take its words from later seeds."""
-        positions = positions[
-            ~(self.covered[positions] | self.covered[positions + SHINGLE_WORDS - 1])
-        ]
+        is_covered = self.covered[positions] | self.covered[positions + SHINGLE_WORDS - 1]
+        positions = positions[~is_covered]
         if len(positions) < self.least:
             return None
         probes = positions[:PROBES].tolist()
@@ -164,12 +155,9 @@ class _Corpus:
         passage = self._spell(rows[0])
         cleaner, texts, covered = Cleaner([passage]), set(), []
         margin = 2 * (rows[0][-1] - rows[0][0]) + SLOT_WORDS
-        for position, text in zip(
-            positions.tolist(), self.text_of[positions].tolist(), strict=True
-        ):
+        for at, text in zip(positions.tolist(), self.text_of[positions].tolist(), strict=True):
             first = self.starts[text]
-            at = position - first
-            for it in cleaner.find(self.texts[text], max(0, at - margin), at + 1):
+            for it in cleaner.find(self.texts[text], max(0, at - first - margin), at - first + 1):
                 texts.add(text)
                 covered.append(slice(first + it.start, first + it.stop))
         if len(texts) < self.least:
@@ -187,9 +175,7 @@ class _Corpus:
             ahead = {probe: position + step for probe, position in columns[-1].items()}
             [(word, count)] = Counter(map(words.__getitem__, ahead.values())).most_common(1)
             if count >= needed:
-                column = {
-                    probe: position for probe, position in ahead.items() if words[position] == word
-                }
+                column = {probe: at for probe, at in ahead.items() if words[at] == word}
             else:
                 column = self._after_gap(ahead, step, needed)
             positions = list(column.values())
@@ -208,9 +194,8 @@ class _Corpus:
             is_beyond = _SENTENCE_END.search(self.gaps[position + (step < 0)])
             room = OWN_WORDS - 0.5 if is_beyond else SLOT_WORDS / 2
             while room >= 0 and words[position] and words[position + step]:
-                found.setdefault((words[position], words[position + step]), {}).setdefault(
-                    probe, position
-                )
+                pair = words[position], words[position + step]
+                found.setdefault(pair, {}).setdefault(probe, position)
                 room -= self.content.item(position)
                 position += step
         return next((column for column in found.values() if len(column) >= needed), {})
@@ -242,12 +227,9 @@ class _Corpus:
 
     def has_own_words(self, candidate: _Candidate) -> bool:
         rarer = len(candidate.texts) / 2 * min(1, candidate.length / PARAGRAPH_WORDS)
-        sizes = []
-        for text in candidate.texts[: 4 * PROBES]:
-            span = slice(self.starts[text], self.starts[text + 1] - 1)
-            sizes.append(
-                self.content[span][self.frequency[span] < max(self.phrase_texts, rarer)].sum()
-            )
+        most, starts = max(self.phrase_texts, rarer), self.starts
+        spans = (slice(starts[it], starts[it + 1] - 1) for it in candidate.texts[: 4 * PROBES])
+        sizes = [self.content[span][self.frequency[span] < most].sum() for span in spans]
         return bool(np.median(sizes) >= OWN_WORDS)
 
     @cached_property

@@ -1,16 +1,18 @@
 """What an encoder reads of a text: all but its markup and a fitted list of boilerplate passages.
 
 Passages are matched by their words, so case, punctuation, numbers and line breaks may differ.
+
+An HTML parser would also drop `List<String>`, `<ann@example.org>` and all after `a<b`, so tags are
+matched by their shape, and only in a text that is certainly markup.
 """
 
 from __future__ import annotations
 
+import html
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-
-from unsupervised_core.modalities.text.markup import strip_markup
 
 # So many words in a row seldom recur by chance. A shorter passage must be set off by punctuation.
 LONG_WORDS = 10
@@ -38,6 +40,28 @@ _BREAK = re.compile(r"[^\w ]")
 # What goes with a passage: the rest of its line, or its closing punctuation; and a rule before it.
 _LEADING = re.compile(r"\A(?:.*\n|[^\w\s]*+)", re.DOTALL)
 _TRAILING = re.compile(r"\n.*|\s[-_=*~|>\[(\s]{1,80}+\Z", re.DOTALL)
+
+_NAME = r"[a-z][\w:.-]*+"
+_ATTRIBUTE = r"""\s*+[\w:@.-]++(?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s"'<>]++))?"""
+_TAG = re.compile(rf"<(/?)({_NAME})((?:(?=\s|(?<=[\"'])){_ATTRIBUTE})*+)\s*+(/?)>", re.IGNORECASE)
+# A closing tag, an empty element, a quoted attribute, a declaration, or a tag that needs no end.
+_CERTAIN = re.compile(
+    rf"""</{_NAME}\s*+>|<{_NAME}\s*+/>|<{_NAME}\s++[\w:-]++=["']|<!--|<!doctype|<[bh]r>|(?-i:<p>)""",
+    re.IGNORECASE,
+)
+_INVISIBLE = re.compile(
+    r"<!--.*?(?:-->|\Z)|<(script|style)(?:\s[^<>]*+)?(?<!/)>.*?(?:</\1\s*+>|\Z)"
+    r"|<!\[CDATA\[|\]\]>|<(?:!|\?xml)[^<>]*+>",
+    re.IGNORECASE | re.DOTALL,
+)
+_MARKDOWN_CODE = re.compile(r"(```.*?```|`[^`\n]++`)", re.DOTALL)
+_ENTITY = re.compile(r"&#?\w{1,32};")  # The semicolon spares the `&copy=2` of a URL.
+_ZERO_WIDTH = re.compile("[\u00ad\u034f\u200b\ufeff]")
+# These may stand inside a word. Any other element separates words.
+_INLINE = re.compile("a|abbr|b|big|code|del|em|font|i|ins|mark|s|small|span|strong|su[bp]|u|wbr")
+_BLOCK = re.compile(
+    "blockquote|body|br|center|d[dlt]|div|h[1-6r]|head|html|li|[ou]l|p|pre|t(?:able|body|[dhr])"
+)
 
 
 class Tokens(NamedTuple):
@@ -168,7 +192,7 @@ class Cleaner:
     def _follow(
         self, words: list[str], start: int, number: int, offset: int
     ) -> PassageMatch | None:
-        """PassageMatch a whole passage or a long part of it, skipping the few words that differ."""
+        """Match a whole passage or a long part of it, skipping the few words that differ."""
         passage, at = self._passages[number], start
         matched: list[str] = []
         while at < len(words) and offset < len(passage):
@@ -193,3 +217,34 @@ def _resume(words: list[str], at: int, passage: list[str], offset: int) -> tuple
         if (pair := (words[position], words[position + 1])) in ahead:
             return position, ahead[pair]
     return None
+
+
+def strip_markup(text: str) -> str:
+    """The text that a browser shows. Any other text, and Markdown's code, stays as it is."""
+    if "<" not in text and "&" not in text:
+        return text
+    # In a page, backticks belong to a script and not to Markdown.
+    parts = [text] if text.lstrip().startswith("<") else _MARKDOWN_CODE.split(text)
+    prose = parts[::2]
+    if not any(map(_CERTAIN.search, prose)):
+        prose = [_unescape(part) for part in prose]  # Feeds escape their HTML.
+        if not any(map(_CERTAIN.search, prose)):
+            parts[::2] = prose
+            return "".join(parts)
+    closed = {name.lower() for part in prose for slash, name, _, _ in _TAG.findall(part) if slash}
+
+    def replace(tag: re.Match[str]) -> str:
+        name, attributes, is_empty = tag[2].lower(), tag[3], tag[4]
+        is_inline = _INLINE.fullmatch(name)
+        is_bare_html = not attributes and (is_inline or _BLOCK.fullmatch(name))
+        if not (name in closed or is_empty or "=" in attributes or is_bare_html):
+            return tag[0]
+        return "" if is_inline else "\n"
+
+    parts[::2] = [_unescape(_TAG.sub(replace, _INVISIBLE.sub("", part))) for part in prose]
+    lines = (" ".join(line.split()) for line in _ZERO_WIDTH.sub("", "".join(parts)).splitlines())
+    return "\n".join(filter(None, lines))
+
+
+def _unescape(text: str) -> str:
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)

@@ -4,8 +4,6 @@ Texts that are plainly English are skipped, and the others go to py3langid, a na
 over byte n-grams (Lui and Baldwin, 2012).
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence

@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from unsupervised_core.modalities.text.near_duplicates import UNSPACED, vocabulary
+from unsupervised_core.modalities.text.matching import UNSPACED, vocabulary
 from unsupervised_core.modalities.traits import Trait
 
 STOP_WORDS = vocabulary("""

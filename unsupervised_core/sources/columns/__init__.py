@@ -1,6 +1,6 @@
 """Parses cells, and infers a table's layout from a sample of its rows.
 
 `cells`, `numbers`, `dates`, `vectors` and `labels` parse one column each. For the inference, start
-at `layouts`: `sampling` takes the rows, `profiles` finds what each column holds, `identifiers` and
+at `layouts`: `profiles` samples the rows and finds what each column holds, `identifiers` and
 `choices` pick the id and the features, and `conventions` finds how their cells are written.
 """

@@ -11,7 +11,10 @@ import pyarrow as pa
 
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.columns import cells, numbers
-from unsupervised_core.sources.protocol import CHUNK_BYTES, Partition, ReadOptions, RowBatch
+from unsupervised_core.sources.protocol import Partition, ReadOptions, RowBatch
+
+# Of one batch of rows. An item holds a text twice, normalised and as written, in a larger batch.
+CHUNK_BYTES = 8 << 20
 
 
 def read_rows(partition: Partition, options: ReadOptions) -> Generator[RowBatch, None, None]:

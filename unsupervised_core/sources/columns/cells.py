@@ -104,11 +104,7 @@ def is_number_list(kind: pa.DataType) -> bool:
 
 
 def is_binary(kind: pa.DataType) -> bool:
-    return (
-        pa.types.is_binary(kind)
-        or pa.types.is_large_binary(kind)
-        or pa.types.is_fixed_size_binary(kind)
-    )
+    return kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
 
 
 def is_image_struct(kind: pa.DataType) -> bool:
@@ -164,10 +160,8 @@ def column_of(values: Sequence[Any], *, are_labels: bool = False) -> pa.Array:
 
 def table_of(columns: Iterable[Sequence[Any]], names: Sequence[str], label: str | None) -> pa.Table:
     """`label` is the key of the label column's name."""
-    pairs = zip(columns, names, strict=True)
-    return pa.table(
-        [column_of(it, are_labels=name_key(name) == label) for it, name in pairs], names
-    )
+    pairs = zip(columns, map(name_key, names), strict=True)
+    return pa.table([column_of(it, are_labels=key == label) for it, key in pairs], names)
 
 
 def as_text(array: pa.Array) -> pa.Array:
@@ -195,4 +189,9 @@ def find_column(table: pa.Table, names: Iterable[str]) -> list[pa.Array | None]:
     """The columns of these names, whatever their case."""
     positions = {name_key(name): i for i, name in enumerate(table.column_names)}
     found = (positions.get(name_key(name)) for name in names)
-    return [None if i is None else table.column(i).combine_chunks() for i in found]
+    return [None if i is None else as_array(table.column(i)) for i in found]
+
+
+def as_array(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -20,8 +20,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.limits import MAX_DIMS
 from unsupervised_core.sources.columns import cells, dates, identifiers, labels, numbers
-from unsupervised_core.sources.columns.profiles import ColumnProfile
-from unsupervised_core.sources.columns.sampling import TableSample
+from unsupervised_core.sources.columns.profiles import ColumnProfile, TableSample
 from unsupervised_core.types import Column, Kind
 
 _TEXT_NAME = re.compile(
@@ -187,9 +186,8 @@ def _text_columns(
     if kind not in (None, "text"):
         return []
     words = [p for p in profiles if p.holds == "words" and not identifiers.is_identifier(p)]
-    words = [
-        p for p in words if kind or not p.is_mostly_digits or _TEXT_NAME.fullmatch(p.name)
-    ] or (words if len(profiles) == 1 else [])
+    if not kind and len(profiles) > 1:
+        words = [p for p in words if not p.is_mostly_digits or _TEXT_NAME.fullmatch(p.name)]
     measures = sum(
         p.holds in ("numbers", "dates")
         and not (identifiers.is_identifier(p) or identifiers.is_counter(p))
@@ -237,13 +235,10 @@ def _of_table(
     if not named:
         reasons |= {p.name: _why_uninformative(p, kind, sample, job) for p in usable}
     # Where nothing else is left, a column such as 1, 2, 3, 4 is the data, and so are equal rows.
+    counters = (p for p in usable if reasons[p.name] == "row numbers")
     chosen = (
         [p for p in usable if not reasons[p.name]]
-        or [
-            p
-            for p in usable
-            if reasons[p.name] == "row numbers" and not identifiers.is_named_counter(p)
-        ]
+        or [p for p in counters if not identifiers.is_named_counter(p)]
         or [p for p in usable if reasons[p.name] == "constant"]
     )
     left_out: dict[str, list[str]] = {}

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.sources.columns import cells, dates, numbers, vectors
-from unsupervised_core.sources.columns.profiles import ColumnProfile
-from unsupervised_core.sources.columns.sampling import TableSample
+from unsupervised_core.sources.columns.profiles import ColumnProfile, TableSample
 from unsupervised_core.types import Column, Layout
 
 # The numbers stay as they are unless rounding would add this share to their variance.
@@ -23,23 +22,21 @@ _SHIFTED_DEVIATIONS = 1000
 def infer_formats(columns: Sequence[Column], sample: TableSample, job: Job) -> tuple[Column, ...]:
     """A column's own values decide first, then an earlier run, and then the other columns."""
     pairs = [(column, sample.columns.get(cells.name_key(column.name))) for column in columns]
-    marks = {
-        c: numbers.marks_shown(p.written.values()) for c, p in pairs if p and c.role == "number"
-    }
+    numeric = {c: p for c, p in pairs if p and c.role == "number"}
+    marks = {c: numbers.marks_shown(p.written.values()) for c, p in numeric.items()}
     orders = {c: _orders_shown(p) for c, p in pairs if p and c.role == "date"}
     all_marks, all_orders = set().union(*marks.values()), set().union(*orders.values())
-    inferred = []
-    for column, profile in pairs:
-        if profile and column.role == "number":
-            shown = marks[column] or ({column.decimal} if column.decimal else all_marks)
-            column = replace(column, decimal=job.decimal or _decimal_mark(profile, shown, sample))
-        elif profile and column.role == "date":
-            seen = orders[column] or ({column.date_order} if column.date_order else all_orders)
-            column = replace(
-                column, date_order=job.date_order or _date_order(profile, seen, sample)
-            )
-        inferred.append(column)
-    return tuple(inferred)
+
+    def infer(it: Column, profile: ColumnProfile | None) -> Column:
+        if profile and it.role == "number":
+            shown = marks[it] or ({it.decimal} if it.decimal else all_marks)
+            return replace(it, decimal=job.decimal or _decimal_mark(profile, shown, sample))
+        if profile and it.role == "date":
+            seen = orders[it] or ({it.date_order} if it.date_order else all_orders)
+            return replace(it, date_order=job.date_order or _date_order(profile, seen, sample))
+        return it
+
+    return tuple(infer(*pair) for pair in pairs)
 
 
 def _decimal_mark(
@@ -102,9 +99,8 @@ def infer_origin(
     rounding = (rows - rows.astype(np.float32)).var(axis=0).sum()
     if rounding <= _MAX_ROUNDING_SHARE * (rows - middle).var(axis=0).sum():
         return ()
-    return tuple(
-        np.where(np.abs(middle) > _SHIFTED_DEVIATIONS * rows.std(axis=0), middle, 0).tolist()
-    )
+    is_far = np.abs(middle) > _SHIFTED_DEVIATIONS * rows.std(axis=0)
+    return tuple(np.where(is_far, middle, 0).tolist())
 
 
 def _sampled_rows(layout: Layout, sample: TableSample) -> np.ndarray:

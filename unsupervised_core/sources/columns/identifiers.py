@@ -14,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.columns.profiles import ColumnProfile
-from unsupervised_core.sources.columns.sampling import TableSample
+from unsupervised_core.sources.columns.profiles import ColumnProfile, TableSample
 
 _ID = re.compile(r"_?(id|uu?id|guid|key|pk)(\.\$oid)?", re.IGNORECASE)
 _ID_OF = re.compile(
@@ -62,10 +61,8 @@ def is_serial(profile: ColumnProfile) -> bool:
         is_named = bool(_NUMBER_OF.fullmatch(profile.name))
         return is_named and profile.distinct_share == 1 and all(map(str.isdigit, profile.examples))
     coded = sum(any(map(str.isdigit, cell)) for cell in profile.examples)
-    is_coded = (
-        profile.holds == "words" and profile.words == 1 and coded > 0.9 * len(profile.examples)
-    )
-    return is_coded and len(profile.text) > 1 and profile.distinct_share > 0.9
+    is_code = profile.holds == "words" and profile.words == 1 and len(profile.text) > 1
+    return is_code and coded > 0.9 * len(profile.examples) and profile.distinct_share > 0.9
 
 
 def is_counter(profile: ColumnProfile) -> bool:

@@ -13,8 +13,7 @@ from unsupervised_core.job import Job, flag
 from unsupervised_core.sources.columns import cells, choices, conventions, identifiers
 from unsupervised_core.sources.columns.cells import name_key, name_keys, split_names
 from unsupervised_core.sources.columns.choices import ColumnRecognizer, FeatureChoice
-from unsupervised_core.sources.columns.profiles import ColumnProfile
-from unsupervised_core.sources.columns.sampling import TableSample, sample_table
+from unsupervised_core.sources.columns.profiles import ColumnProfile, TableSample, sample_table
 from unsupervised_core.sources.protocol import Partition, ReadOptions
 from unsupervised_core.types import Kind, Layout
 
@@ -61,9 +60,8 @@ def infer_layout(
     if kept:
         choice = _previous_choice(kept, excluded)
     else:
-        free = [
-            it for it in features or sample.columns.values() if name_key(it.name) not in excluded
-        ]
+        among = features or sample.columns.values()
+        free = [it for it in among if name_key(it.name) not in excluded]
         choice = choices.choose(features, free, kind, sample, job, plugins)
     _check_present([id_column, *(column.name for column in choice.columns)], sample)
 
@@ -104,13 +102,11 @@ def _named(
             found[key] = columns[key]
         elif not may_be_gone:
             close = get_close_matches(key, columns, n=1)
-            hint = f"Did you mean {cells.quoted(columns[close[0]].name)}?" if close else ""
+            hint = f"Its columns are {cells.listed([it.name for it in columns.values()], 12)}."
+            hint = f"Did you mean {cells.quoted(columns[close[0]].name)}?" if close else hint
             raise InputError(
                 f"{sample.title} has no column {cells.quoted(name)}, which {flag(option)} names. "
-                + (
-                    hint
-                    or f"Its columns are {cells.listed([c.name for c in columns.values()], 12)}."
-                )
+                + hint
             )
     return list(found.values())
 
@@ -205,14 +201,10 @@ def _describe(layout: Layout, choice: FeatureChoice, sample: TableSample) -> lis
             notes.append(f"{title}: {cells.listed(names)}{length}.")
     if not layout.columns:
         notes.append(f"Vectors: the array's rows, of {layout.dims:,} numbers.")
-    counters = [
-        p.name
-        for p in sample.columns.values()
-        if identifiers.is_named_id(p) and identifiers.is_counter(p)
-    ]
+    named_ids = filter(identifiers.is_named_id, sample.columns.values())
     if layout.id_column:
         notes.append(f"Ids: {cells.quoted(layout.id_column)}.")
-    elif counters:
+    elif counters := [it.name for it in named_ids if identifiers.is_counter(it)]:
         notes.append(
             f"Ids come from the content, since {cells.quoted(counters[0])} only counts the rows. "
             "Name it with --id-column if its values last."

@@ -132,10 +132,8 @@ def seconds(array: pa.Array) -> NDArray[np.float64]:
 def parse_each(text: pa.Array, read: Callable[[str], float | str]) -> Parsed:
     """Apply `read`, which gives a value or a fault, once to each distinct cell that has a value."""
     encoded = text.dictionary_encode()
-    results = [
-        math.nan if is_missing(cell) else read(cell) for cell in encoded.dictionary.to_pylist()
-    ]
-    results.append(math.nan)
+    distinct = encoded.dictionary.to_pylist()
+    results = [math.nan if is_missing(cell) else read(cell) for cell in distinct] + [math.nan]
     codes = encoded.indices.fill_null(len(results) - 1).to_numpy()
     failed = np.array([isinstance(result, str) for result in results])
     values = np.array([math.nan if isinstance(result, str) else result for result in results])

@@ -1,21 +1,26 @@
-"""Finds what a column holds, from a sample of its cells."""
+"""Samples the first batches of evenly spaced partitions, and finds what each column holds."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.errors import InputError
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import addresses, streams
 from unsupervised_core.sources.columns import cells, dates, numbers, vectors
-from unsupervised_core.sources.protocol import Partition
-from unsupervised_core.sources.readers import format_of
-from unsupervised_core.sources.readers.images import looks_like_image
+from unsupervised_core.sources.columns.arrow import read_rows
+from unsupervised_core.sources.columns.presence import is_lacking
+from unsupervised_core.sources.protocol import Partition, ReadOptions
+from unsupervised_core.sources.readers import format_of, looks_like_image
 
 T = TypeVar("T")
 Holds = Literal[
@@ -36,6 +41,10 @@ _VECTOR_NAME = re.compile(r"(?i)embed|vector|(?<![a-z])(v|vecs?|embs?|features?|
 _SHAPE_NAME = re.compile(r"(?i)box|polygon|segmentation|key_?points|landmarks")
 _CAPTION_ROWS, _ROWS_BELOW_CAPTIONS = 2, 5
 
+# Each partition costs a batch of reading, so few are sampled unless all together are small.
+_PARTITIONS, _SMALL_PARTITIONS = 8, 200
+_MAX_NOTES = 4
+
 
 def evenly_spaced(values: Sequence[T], count: int) -> list[T]:
     """At most `count` values at even steps, the first and the last among them."""
@@ -47,10 +56,6 @@ def evenly_spaced(values: Sequence[T], count: int) -> list[T]:
 def _is_nested(cell: str) -> bool:
     is_opened = cell.startswith(("[", "{")) and not cell[1:].lstrip()[:1].isalpha()
     return is_opened and not _TAGGED.match(cell)
-
-
-def _is_bare_vector(cell: str) -> bool:
-    return bool(_FLOATS.fullmatch(cell))
 
 
 def _below_captions(seen: list[str]) -> list[str]:
@@ -151,9 +156,8 @@ class ColumnProfile:
         if self.is_plain_numbers:  # then a few of each shape tell as much as all
             pointed = distinct.filter(pc.match_substring(distinct, "."))
             either = pc.match_substring_regex(pointed, r"^\s*-?[1-9]\d{0,2}\.\d{3}\s*$")
-            distinct = pa.concat_arrays(
-                [pointed.filter(s)[:1] for s in (either, pc.invert(either))]
-            )
+            firsts = [pointed.filter(shape)[:1] for shape in (either, pc.invert(either))]
+            distinct = pa.concat_arrays(firsts)
         found = {cell: numbers.parse_cell(cell) for cell in distinct[:_MAX_DISTINCT].to_pylist()}
         return {cell: number for cell, number in found.items() if number}
 
@@ -214,7 +218,7 @@ class ColumnProfile:
         if {cell.casefold() for cell in seen} <= {"true", "false"}:
             return "flags"
         plain = [cell[:2000] for cell in vectors.as_plain_text(self._example_cells).to_pylist()]
-        is_bare = 2 * sum(map(_is_bare_vector, plain)) > len(seen)
+        is_bare = 2 * sum(bool(_FLOATS.fullmatch(it)) for it in plain) > len(seen)
         if self.is_elided or (is_bare and self._has_one_length()):
             return "vectors"
         if 2 * sum(map(_is_nested, plain)) > len(seen):
@@ -225,9 +229,7 @@ class ColumnProfile:
         if self.names_images and self._has_files(seen):
             return "images"
         seen = _below_captions(seen)
-        as_numbers = sum(
-            bool(n and n.unit in ("", self.unit)) for n in map(numbers.parse_cell, seen)
-        )
+        as_numbers = sum(n.unit in ("", self.unit) for n in map(numbers.parse_cell, seen) if n)
         as_dates = sum(map(bool, map(dates.readings, seen)))
         typed = max(as_numbers, as_dates)
         if 2 * typed <= len(seen):
@@ -257,9 +259,7 @@ class ColumnProfile:
     def is_elided(self) -> bool:
         """Whether these are vectors that were printed with "..." for most of their numbers."""
         is_text = self.types == {pa.string()}
-        return is_text and 2 * vectors.are_elided(self._example_cells).sum() > len(
-            self._example_cells
-        )
+        return is_text and 2 * vectors.are_elided(self._example_cells).sum() > len(self.examples)
 
     def _has_one_length(self) -> bool:
         share = 0.75 if self.is_integer_lists else 0.5
@@ -294,3 +294,68 @@ class ColumnProfile:
         for category in sorted(counts, key=lambda c: (-counts[c], len(c), c.isupper(), c)):
             forms.setdefault(cells.category_key(category), []).append(category)
         return tuple(sorted(spellings[0] for spellings in forms.values() if len(spellings) > 1))
+
+
+@dataclass(frozen=True)
+class TableSample:
+    partitions: list[Partition]  # those that gave rows
+    columns: dict[str, ColumnProfile]  # by `name_key`
+    rows: int
+    is_complete: bool  # It holds every row of the input.
+    has_semicolons: bool
+    notes: list[str]
+
+    @property
+    def title(self) -> str:
+        return _title(self.partitions)
+
+
+def sample_table(partitions: Sequence[Partition], options: ReadOptions) -> TableSample:
+    filled = [it for it in partitions if it.size] or list(partitions)
+    is_small = sum(it.size for it in filled) <= SIZES.column_sample_bytes // 4
+    picked = evenly_spaced(range(len(filled)), _SMALL_PARTITIONS if is_small else _PARTITIONS)
+    columns: dict[str, ColumnProfile] = {}
+    counts: Counter[int] = Counter()  # of sampled rows, by their partition's position
+    notes: dict[str, None] = {}
+    broken: list[str] = []
+    is_complete, has_semicolons = len(picked) == len(filled), False
+    # While no partition has given a row, the others are tried too.
+    others = (at for at in range(len(filled)) if not counts and at not in picked)
+    for at in chain(picked, others):
+        partition, size = filled[at], 0
+        with closing(read_rows(partition, options)) as batches:
+            for rows in batches:
+                notes.update(dict.fromkeys(rows.notes))
+                broken += [f"{partition.name}, row {it.row}: {it.reason}" for it in rows.broken[:1]]
+                if not len(table := rows.table):
+                    continue
+                counts[at] += len(table)
+                has_semicolons |= rows.separator == ";"
+                for position, name in enumerate(table.column_names):
+                    new = ColumnProfile(name, position, partition)
+                    chunks = columns.setdefault(cells.name_key(name), new).chunks_by_partition
+                    chunks.setdefault(at, []).append(table.column(position).combine_chunks())
+                size += table.nbytes
+                if size > SIZES.column_sample_bytes / (1 if is_small else len(picked)):
+                    is_complete = False
+                    break
+    if not counts and broken:
+        raise InputError(f"No row can be read ({broken[0]}). Check the file's format.")
+    if not counts:
+        raise InputError(
+            f"{_title(partitions)} has no data rows. Check that it was written in full."
+        )
+    for column in columns.values():
+        having = column.chunks_by_partition
+        values = sum(len(chunk) - chunk.null_count for chunk in column.chunks)
+        among = sum(counts[at] for at in having)
+        absent = (at for at in counts if at not in having)
+        lacks = [i for i in absent if is_lacking(filled[i].is_schemaless, counts[i], values, among)]
+        column.rows = counts.total() - sum(counts[at] for at in lacks)
+        column.is_extra = 2 * len(lacks) + (next(iter(counts)) in lacks) > len(counts)
+    used, shown = [filled[at] for at in counts], list(notes)[:_MAX_NOTES]
+    return TableSample(used, columns, counts.total(), is_complete, has_semicolons, shown)
+
+
+def _title(partitions: Sequence[Partition]) -> str:
+    return partitions[0].name if len(partitions) == 1 else "The input"

@@ -119,7 +119,3 @@ def narrow(
         else:
             faults[row] = f"{where} holds {value:.3g}, which is too large for float32"
     return matrix, faults
-
-
-def as_column(matrix: np.ndarray) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])

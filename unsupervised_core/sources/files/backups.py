@@ -8,7 +8,7 @@ as a backup; and a zip file of tables beside loose tables, unless those only acc
 import codecs
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from unsupervised_core.sources.files import opening, unsupported
@@ -60,18 +60,7 @@ def mark_backups(files: list[InputFile]) -> list[InputFile]:
     others = [file for file in files if file.url not in backups and _is_data(file)]
     counts = Counter(file.root for file in others)
     roots = {f.root for f in others if f.format in _BACKED_UP or counts[f.root] > _MAX_STRAY_FILES}
-    return [
-        replace(f, is_backup=True) if f.url in backups and f.root in roots else f for f in files
-    ]
-
-
-def _loose_tables(files: list[InputFile]) -> dict[str, list[InputFile]]:
-    """By input, the tables beside which an archive of tables may be a backup, whatever its name."""
-    found: dict[str, list[InputFile]] = {}
-    for file in files:
-        if file.format in TABLES and not file.is_backup and _is_data(file):
-            found.setdefault(file.root, []).append(file)
-    return found
+    return [replace(f, is_backup=f.root in roots) if f.url in backups else f for f in files]
 
 
 def _is_backup_of(members: list[InputFile], loose: list[InputFile]) -> bool:
@@ -112,23 +101,25 @@ def expand_zips(files: list[InputFile]) -> list[InputFile]:
     """
     if not any(archives.is_zip(file.name) for file in files):
         return files
-    loose: dict[tuple[str, int], list[InputFile]] = {}
+    loose: dict[tuple[str, int], list[InputFile]] = defaultdict(list)
+    beside: dict[str, list[InputFile]] = defaultdict(list)  # each input's loose tables
     for file in files:
-        loose.setdefault(_name_and_size(file), []).append(file)
+        loose[posixpath.basename(file.name), file.size].append(file)
+        if file.format in TABLES and not file.is_backup and _is_data(file):
+            beside[file.root].append(file)
 
     def is_unpacked(member: InputFile) -> bool:
-        alike = loose.get(_name_and_size(member), ())
+        alike = loose[posixpath.basename(member.name), member.size]
         return any(_first_bytes(member) == _first_bytes(file) for file in alike)
 
     found: list[InputFile] = []
     of_tables = others = 0
-    beside = _loose_tables(files)
     for file in files:
         is_open = file.format == "archive" and archives.is_zip(file.name) and not file.is_backup
         if not is_open or (others > _MAX_ZIP_TRIES and not of_tables):
             found.append(file)
         elif inside := _tables_in(file):
-            if not file.is_named and _is_backup_of(inside, beside.get(file.root, [])):
+            if not file.is_named and _is_backup_of(inside, beside[file.root]):
                 found.append(replace(file, is_backup=True))
             else:
                 unsupported.check_zipped_tables(file)
@@ -138,10 +129,6 @@ def expand_zips(files: list[InputFile]) -> list[InputFile]:
             found.append(file)
             others += 1
     return found
-
-
-def _name_and_size(file: InputFile) -> tuple[str, int]:
-    return posixpath.basename(file.name), file.size
 
 
 def _first_bytes(file: InputFile, count: int = _COPY_BYTES) -> bytes:

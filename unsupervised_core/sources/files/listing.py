@@ -21,6 +21,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from fsspec.utils import glob_translate
+
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.sizes import SIZES
@@ -54,7 +56,7 @@ class FileSource:
 
 
 def list_files(job: Job) -> list[InputFile]:
-    """List each input's files once, in natural_order order."""
+    """List each input's files once, in natural order."""
     files: dict[str, InputFile] = {}
     lakehouses = LakehouseGuard()
     for location in job.inputs:
@@ -87,10 +89,8 @@ def _files_of(
         return
     info = _local_info(url) if local and Path(url).exists() else {} if local else _remote_info(url)
     if info.get("type") == "file":
-        yield (
-            info.get("real", url),
-            _describe(url, info, shown, posixpath.dirname(without_secrets(url)), name),
-        )
+        folder = posixpath.dirname(without_secrets(url))
+        yield info.get("real", url), _describe(url, info, shown, folder, name)
         return
 
     root, pattern = url, None
@@ -153,9 +153,8 @@ def _version(url: str, source: str, info: Mapping[str, Any]) -> bytes | None:
     etag = None if streams.is_web(url) else info.get("ETag") or info.get("etag")
     if not (change_id := info.get("change_id") or etag):
         return None
-    return hash_of(
-        ascii((url, source, info["size"], change_id, str(info.get("LastModified")))).encode()
-    )
+    facts = url, source, info["size"], change_id, str(info.get("LastModified"))
+    return hash_of(ascii(facts).encode())
 
 
 def _local_info(path: str, real: str | None = None, *, link: bool = False) -> dict[str, Any]:
@@ -205,11 +204,8 @@ def _local_files(root: str, pattern: str | None, out: str) -> Iterator[_Entry]:
     while folders or links:
         folder, linked = folders.pop() if folders else links.pop(0)
         real = os.path.realpath(folder)
-        if (
-            real in seen
-            or (real != top and _is_store(real, out))
-            or top.startswith(real.rstrip("/") + "/")
-        ):
+        is_above = top.startswith(real.rstrip("/") + "/")
+        if real in seen or is_above or (real != top and _is_store(real, out)):
             continue
         seen.add(real)
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
@@ -253,8 +249,6 @@ def _remote_files(
 
 def _glob_matcher(pattern: str | None) -> Callable[[str], object]:
     """A test for the paths that match a glob or lie in a folder that does."""
-    from fsspec.utils import glob_translate
-
     if pattern is None:
         return lambda name: True
     try:

@@ -135,21 +135,26 @@ def check_expansion_ahead(file: InputFile) -> None:
                 pass
 
 
-class _ExpansionLimiter(io.RawIOBase):
-    """What a compressed file unpacks to, up to the limit."""
+class BlockStream(io.RawIOBase):
+    """A file whose bytes come from an iterator of blocks."""
 
-    def __init__(self, stream: IO[bytes], file: InputFile) -> None:
-        self._stream, self._file, self._unpacked = stream, file, 0
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._block = map(io.BytesIO, blocks), io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        block = self._stream.read(min(len(buffer), _BLOCK_BYTES))
-        buffer[: len(block)] = block
-        self._unpacked += len(block)
-        check_expansion(self._file, self._unpacked)
-        return len(block)
+        while not (count := self._block.readinto(buffer)) and (block := next(self._blocks, None)):
+            self._block = block
+        return count
+
+
+def _up_to_the_limit(stream: IO[bytes], file: InputFile) -> Iterator[bytes]:
+    unpacked = 0
+    while block := stream.read(64 << 10):
+        check_expansion(file, unpacked := unpacked + len(block))
+        yield block
 
 
 def decompress(stream: IO[bytes], compression: str) -> IO[bytes]:
@@ -170,7 +175,7 @@ def open_bytes(file: InputFile) -> Iterator[IO[bytes]]:
                 yield member
     elif compression := compression_of(file.name):
         with streams.open_in_order(file.url) as raw, decompress(raw, compression) as stream:
-            yield io.BufferedReader(_ExpansionLimiter(stream, file), 64 << 10)
+            yield io.BufferedReader(BlockStream(_up_to_the_limit(stream, file)), 64 << 10)
     else:
         with streams.open_in_order(file.url) as raw:
             yield raw

@@ -140,17 +140,15 @@ def choose_family(files: Sequence[InputFile], job: Job) -> Family:
 def check_unsupported(files: Sequence[InputFile], read: Sequence[InputFile], job: Job) -> None:
     """Refuse an input whose data is in the files that are not read, or in such an archive."""
     kept = {file.url for file in read}
-    others = [
-        f for f in _candidates(files) if f.format in ("unknown", "archive") and f.url not in kept
-    ]
+    unread = (file for file in _candidates(files) if file.url not in kept)
+    others = [file for file in unread if file.format in ("unknown", "archive")]
     members = [
         replace(others[0], name=member.name, size=member.size, unsupported_format=form)
         for member in _peek(others)
         if (form := unsupported.format_of(member.name))
     ]
-    unsupported.check_metadata_only(
-        [file for file in (*others, *members) if read or file.unsupported_format], read, job
-    )
+    suspects = [file for file in (*others, *members) if read or file.unsupported_format]
+    unsupported.check_metadata_only(suspects, read, job)
 
 
 def _are_images_the_data(images: int, documents: int, tables: Sequence[InputFile]) -> bool:

@@ -8,7 +8,7 @@ import io
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def open_text(file: InputFile, part: FileRange, encoding: str | None) -> Iterato
                 raise opening.changed_error(file)
             stream = io.BytesIO(data)
         if codec(encoding) != UTF8:
-            stream = io.BufferedReader(_Utf8Transcoder(stream, codec(encoding)))
+            stream = io.BufferedReader(opening.BlockStream(_as_utf8(stream, codec(encoding))))
         yield io.TextIOWrapper(stream, encoding=UTF8, newline="")
 
 
@@ -63,28 +63,14 @@ def _detect_codec(block: bytes, named: str) -> str | None:
     return named if text.isascii() else UTF8
 
 
-class _Utf8Transcoder(io.RawIOBase):
+def _as_utf8(stream: IO[bytes], named: str) -> Iterator[bytes]:
     """A file as UTF-8. Its first block that is not ASCII shows whether it is that already."""
-
-    def __init__(self, stream: IO[bytes], named: str) -> None:
-        self._stream, self._named, self._ready = stream, named, io.BytesIO()
-        self._decoder: codecs.IncrementalDecoder | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not (count := self._ready.readinto(buffer)):
-            block = self._stream.read(SIZES.decode_block_bytes) + self._stream.readline(
-                SIZES.decode_block_bytes
-            )
-            if not self._decoder and (shown := _detect_codec(block, self._named)):
-                self._decoder = codecs.getincrementaldecoder(shown)()
-            text = self._decoder.decode(block, not block).encode() if self._decoder else block
-            if not (block or text):
-                break
-            self._ready = io.BytesIO(text)
-        return count
+    decoder, size = None, SIZES.decode_block_bytes
+    while block := stream.read(size) + stream.readline(size):
+        if not decoder and (shown := _detect_codec(block, named)):
+            decoder = codecs.getincrementaldecoder(shown)()
+        yield decoder.decode(block).encode() if decoder else block
+    yield decoder.decode(b"", True).encode() if decoder else b""
 
 
 def codec(encoding: str | None) -> str:

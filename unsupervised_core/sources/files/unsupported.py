@@ -18,7 +18,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.columns.sampling import TableSample, sample_table
+from unsupervised_core.sources.columns.profiles import TableSample, sample_table
 from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.names import is_metadata
 from unsupervised_core.sources.files.opening import InputFile
@@ -106,15 +106,10 @@ def check_metadata_only(others: Sequence[InputFile], read: Sequence[InputFile], 
     for file in (it for it in others if not (read and _MODEL_NAME.search(it.name))):
         form = file.unsupported_format or posixpath.splitext(file.name)[1] or "binary"
         groups.setdefault(form, []).append(file)
-    for form, group in sorted(
-        groups.items(), key=lambda it: (it[0] not in _FORMATS, -_size(it[1]))
-    ):
-        is_described = _are_metadata_of(group, form, read) and not _holds_items(
-            read, len(group), job
-        )
-        if not (
-            is_described or (_size(group) > _DATA_RATIO * _size(read) and _are_notes(read, job))
-        ):
+    for form in sorted(groups, key=lambda it: (it not in _FORMATS, -_size(groups[it]))):
+        group = groups[form]
+        is_index = _are_metadata_of(group, form, read) and not _holds_items(read, len(group), job)
+        if not (is_index or (_size(group) > _DATA_RATIO * _size(read) and _are_notes(read, job))):
             continue
         found = f"{form} files, such as {cells.quoted(posixpath.basename(group[0].name))}"
         remedy = "Convert them to Parquet, CSV, JSON Lines, text files or images"
@@ -163,9 +158,7 @@ def _holds_items(read: Sequence[InputFile], files: int, job: Job) -> bool:
 def _are_metadata_of(group: Sequence[InputFile], form: str, read: Sequence[InputFile]) -> bool:
     """Whether the files to be read are few and small beside the group, as its metadata would be."""
     size, read_size = _size(group), _size(read)
-    if all(is_metadata(file.name) for file in read) and (
-        form in _DATASET_FORMATS or size > read_size
-    ):
+    if all(is_metadata(it.name) for it in read) and (form in _DATASET_FORMATS or size > read_size):
         return True
     # A collection of images is the data even beside its raw files or some videos.
     if sum(file.format in ("image", "archive") for file in read) > _FEW_FILES:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from unsupervised_core.sources.files.opening import FileRange, InputFile, compression_of
 from unsupervised_core.sources.protocol import ReadOptions, RowBatch
@@ -77,3 +78,21 @@ def format_of_content(head: bytes, *, may_be_text: bool) -> str:
     if not may_be_text or b"\0" in head:
         return "unknown"
     return "json" if head.lstrip().startswith((b"{", b"[")) else "delimited"
+
+
+@cache
+def pillow_formats() -> list[str]:
+    """The image formats that are read. Pillow knows more, and hands some to other programs."""
+    import pillow_heif
+    from PIL import Image
+
+    pillow_heif.register_heif_opener(decode_threads=1)
+    Image.init()
+    names = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "HEIF")
+    return [name for name in names if name in Image.OPEN]
+
+
+def looks_like_image(data: bytes) -> bool:
+    from PIL import Image
+
+    return any((accept := Image.OPEN[name][1]) and accept(data[:16]) for name in pillow_formats())

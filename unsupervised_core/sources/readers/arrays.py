@@ -19,10 +19,12 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_DIMS
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import streams
-from unsupervised_core.sources.columns import cells, vectors
+from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.columns.arrow import CHUNK_BYTES
 from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.opening import FileRange, InputFile
-from unsupervised_core.sources.protocol import CHUNK_BYTES, ReadOptions, RowBatch
+from unsupervised_core.sources.protocol import ReadOptions, RowBatch
+from unsupervised_core.store.arrays import to_column
 
 _NUMBERS, _TEXTS = "fiub", "US"
 _MAX_ARRAYS = 256  # of one file; more are an array for each item, and each is held open
@@ -59,7 +61,7 @@ class NpyArray:
         if len(self.shape) == 1 or self.dtype.kind not in _NUMBERS:
             return cells.column_of(block.ravel().tolist())
         wide = np.float64 if self.dtype.itemsize > 4 else np.float32
-        return vectors.as_column(np.ascontiguousarray(block, wide))
+        return to_column(np.asarray(block, wide))
 
     def _values(self, position: int, count: int) -> np.ndarray:
         size = count * self.dtype.itemsize
@@ -170,9 +172,8 @@ def _check_dims(array: NpyArray, file: InputFile) -> None:
 
 
 def _members(file: InputFile, stack: ExitStack) -> dict[str, NpyArray]:
-    archive = stack.enter_context(
-        opening.open_zip(stack.enter_context(opening.open_seekable(file)))
-    )
+    stream = stack.enter_context(opening.open_seekable(file))
+    archive = stack.enter_context(opening.open_zip(stream))
     opening.check_expansion(file, opening.unpacked_size(archive))
     if "format.npy" in (names := archive.namelist()) and "shape.npy" in names:
         raise InputError(f"{file.source} holds a sparse matrix. Save it with numpy.save, dense.")

@@ -22,19 +22,15 @@ import pyarrow as pa
 from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_COLUMNS, MAX_RECORD_LINES
 from unsupervised_core.sizes import SIZES
+from unsupervised_core.sources.columns.arrow import CHUNK_BYTES
 from unsupervised_core.sources.files.opening import WHOLE, FileRange, InputFile
 from unsupervised_core.sources.files.text import can_split, lines_of, open_text, split_lines
-from unsupervised_core.sources.protocol import (
-    CHUNK_BYTES,
-    BrokenRow,
-    ReadOptions,
-    RowBatch,
-    UnterminatedRow,
-)
+from unsupervised_core.sources.protocol import BrokenRow, ReadOptions, RowBatch, UnterminatedRow
 from unsupervised_core.sources.readers import headers
 
 # On a tie the earlier one wins: a comma is the likeliest to be part of a value.
 _SEPARATORS = ("\t", ";", "|", ",")
+_NAMED_SEPARATORS: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "space": " "}
 _SEPARATOR_HINT = re.compile(r'sep=[^"\r\n]\s*', re.IGNORECASE)  # Excel's own first line
 _ONE_COLUMN = "\x1f"
 _ONLY_NUMBERS = re.compile(r"(?:[-+.,;\d\s]|(?<=\d)[eE]|nan)*+")
@@ -144,9 +140,10 @@ def _sniff(file: InputFile, options: ReadOptions) -> tuple[Dialect, headers.Head
                 break
     if lines and lines[0].count("\0") > len(lines[0]) // 4:
         raise UnicodeError  # UTF-16 without its mark is valid UTF-8
-    separator = _separator_of(options)
-    has_hint = bool(lines) and bool(_SEPARATOR_HINT.fullmatch(lines[0]))
-    if has_hint:
+    separator = _NAMED_SEPARATORS.get(options.separator, options.separator)
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise InputError('--separator takes one character, or the word "tab" or "space".')
+    if lines and _SEPARATOR_HINT.fullmatch(lines[0]):
         separator, lines[0] = separator or lines[0][4], "\n"
     dialect = _dialect(lines, file, options, separator)
     head = list(islice(_records(iter(lines), dialect), headers.HEAD_ROWS))
@@ -169,12 +166,8 @@ def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[Row
         data = islice(rows, 0 if part.start else header.skip, None)
         for chunk in _chunks(data, part, dialect, header):
             last = max([*chunk.numbers[-1:].tolist(), *(it.row for it in chunk.broken)], default=-1)
-            endings = [
-                _unterminated_row(it, header.names, last)
-                for it in unterminated
-                if headers.count_filled(it)
-            ]
-            yield replace(chunk, endings=endings)
+            filled = filter(headers.count_filled, unterminated)
+            yield replace(chunk, endings=[_unterminated(it, header.names, last) for it in filled])
 
 
 def split(file: InputFile, options: ReadOptions, target_bytes: int) -> Iterable[FileRange]:
@@ -191,20 +184,11 @@ def split(file: InputFile, options: ReadOptions, target_bytes: int) -> Iterable[
     return split_lines(file, target_bytes, is_blank, separator, header.skip)
 
 
-def _unterminated_row(record: list[str], names: Sequence[str], row: int) -> UnterminatedRow:
+def _unterminated(record: list[str], names: Sequence[str], row: int) -> UnterminatedRow:
     # A copy that was cut short may have been given its full size in advance.
     written = [*record[:-1], record[-1].rstrip("\0")]
     is_broken = isinstance(record, _Unclosed) or len(record) < len(names)
     return UnterminatedRow(tuple(zip(names, written, strict=False)), is_broken, row)
-
-
-def _separator_of(options: ReadOptions) -> str | None:
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(
-        options.separator or "", options.separator
-    )
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise InputError('--separator takes one character, or the word "tab" or "space".')
-    return separator
 
 
 def _dialect(
@@ -215,7 +199,8 @@ def _dialect(
     if separator:
         separators = [separator]
     elif file.format == "document":
-        is_table = _is_matrix(lines) if options.text_is_table is None else options.text_is_table
+        is_matrix = all(map(_ONLY_NUMBERS.fullmatch, lines[: headers.HEAD_ROWS]))  # numpy.savetxt
+        is_table = is_matrix if options.text_is_table is None else options.text_is_table
         separators = (*_SEPARATORS, " ") if is_table else ("\t",)
     text = "".join(lines)
     escapes = (None, "\\") if '\\"' in text else (None,)
@@ -228,11 +213,6 @@ def _dialect(
             if (share := _regularity(lines, dialect)) > best_share:
                 best, best_share = dialect, share
     return best
-
-
-def _is_matrix(lines: Sequence[str]) -> bool:
-    """Whether the lines hold nothing but numbers, as those that `numpy.savetxt` writes do."""
-    return all(map(_ONLY_NUMBERS.fullmatch, lines[: headers.HEAD_ROWS]))
 
 
 def _regularity(lines: Sequence[str], dialect: Dialect) -> float:
@@ -249,12 +229,9 @@ def _regularity(lines: Sequence[str], dialect: Dialect) -> float:
     start = widths.index(width)
     names = rows[start]
     is_regular = count > 1 and count >= 0.75 * (len(rows) - start) and count >= start / 4
-    is_names = all(
-        len(name.split(maxsplit=4)) <= 4 and not name.strip()[:1].isdigit() for name in names
-    )
-    is_prose = (
-        dialect.padded and dialect.separator == "," and len(rows[0][0].split(maxsplit=1)) == 1
-    )
+    is_names = all(len(it.split(maxsplit=4)) <= 4 and not it.strip()[:1].isdigit() for it in names)
+    is_word = len(rows[0][0].split(maxsplit=1)) == 1
+    is_prose = is_word and dialect.padded and dialect.separator == ","
     return count / len(rows) if is_regular and is_names and not is_prose else 0
 
 

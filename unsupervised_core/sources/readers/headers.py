@@ -102,10 +102,8 @@ def find(head: Grid, source: str, options: ReadOptions) -> Header:
     below = [row for row in whole[start + 1 :] if count_filled(row)]
     rules = bool(body) and is_rule(body[0])
     extra_rows = below[rules : rules + _count_extra_rows(first, body[rules:])]
-    if extra_rows:
-        notes.append(
-            f"{source}: the {len(extra_rows)} row(s) below the names are part of the header."
-        )
+    if count := len(extra_rows):
+        notes.append(f"{source}: the {count} row(s) below the names are part of the header.")
     return Header(
         cells.unique_names(names), whole[start], start + 1, tuple(notes), is_fenced, extra_rows
     )
@@ -159,9 +157,8 @@ def _after_details(head: Grid, rows: Sequence[int]) -> int:
     is_title = not _is_names(first) or any(":" in c or len(c.split()) > 1 for c in first)
     above = [row for row in head[rows[0] + 1 : i] if count_filled(row)]
     is_table = len(above) > 2 and _has_evidence(first, above)
-    is_names = _is_names(head[i]) and _has_evidence(
-        head[i], list(filter(count_filled, head[i + 1 :]))
-    )
+    below = list(filter(count_filled, head[i + 1 :]))
+    is_names = _is_names(head[i]) and _has_evidence(head[i], below)
     return i if is_title and is_names and not is_table and list(head[i]) != list(first) else rows[0]
 
 
@@ -192,11 +189,7 @@ def _is_header(first: Sequence[str], body: Grid, source: str) -> bool:
         verdict = _are_numbers_names(first, values, body)
     else:
         others = [row for row in body if list(row) != list(first)]
-        recurs = any(
-            cell.strip() and cell == other
-            for row in others
-            for cell, other in zip(first, row, strict=False)
-        )
+        recurs = any(a.strip() and a == b for it in others for a, b in zip(first, it, strict=False))
         is_phrase = len(first) == 1 and len(first[0].split()) > 2 and not _NAME.search(first[0])
         verdict = None if recurs or is_phrase or any(map(_is_sentence, first)) else True
     if verdict is None:
@@ -259,9 +252,8 @@ def _describes_columns(row: Sequence[str], names: Sequence[str], body: Grid) -> 
     signs: set[object] = set()
     words: set[str] = set()  # "pending" in two columns is one sign
     questions, has_text, has_sentence, has_phrase = 0, False, False, False
-    for position, (cell, name) in enumerate(
-        zip(map(str.strip, row[:_SAMPLED_COLUMNS]), names, strict=False)
-    ):
+    written = map(str.strip, row[:_SAMPLED_COLUMNS])
+    for position, (cell, name) in enumerate(zip(written, names, strict=False)):
         if numbers.is_missing(cell):
             continue
         column = _column(body, position)

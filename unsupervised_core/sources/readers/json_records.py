@@ -19,15 +19,10 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_KEYS, MAX_NAME_CHARS, MAX_NESTING
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.columns import cells
+from unsupervised_core.sources.columns.arrow import CHUNK_BYTES
 from unsupervised_core.sources.files.opening import WHOLE, FileRange, InputFile
 from unsupervised_core.sources.files.text import can_split, lines_of, open_text, split_lines
-from unsupervised_core.sources.protocol import (
-    CHUNK_BYTES,
-    BrokenRow,
-    ReadOptions,
-    RowBatch,
-    UnterminatedRow,
-)
+from unsupervised_core.sources.protocol import BrokenRow, ReadOptions, RowBatch, UnterminatedRow
 
 # An object with more lists of floats than this holds a vector for each key, and not columns.
 _MOST_LISTED_COLUMNS = 50
@@ -124,14 +119,10 @@ def _values(buffer: str, text: IO[str], file: InputFile, closing: str) -> Iterat
         except (ValueError, RecursionError) as error:
             if ended or len(buffer) - position > SIZES.max_line_chars:
                 cause = getattr(error, "msg", "a value is too deep or too long")
-                or_too_long = (
-                    ""
-                    if ended
-                    else f", or has one of more than {SIZES.max_line_chars:,} characters"
-                )
+                too_long = f", or has one of more than {SIZES.max_line_chars:,} characters"
                 raise InputError(
                     f"{file.source} is not valid JSON after {count:,} records ({cause})"
-                    f"{or_too_long}. Repair it, or use JSON Lines."
+                    f"{'' if ended else too_long}. Repair it, or use JSON Lines."
                 ) from None
         more = text.read(max(SIZES.json_block_chars, len(buffer) - position))
         buffer, position, ended = buffer[position:] + more, 0, not more
@@ -168,10 +159,8 @@ def _is_too_deep(value: Any, text: str) -> bool:
         return False
     level = [value]
     for _ in range(MAX_NESTING):
-        nested = (
-            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
-        )
-        level = list(chain.from_iterable(nested))
+        nested = (v for v in level if isinstance(v, dict | list))
+        level = list(chain.from_iterable(v.values() if isinstance(v, dict) else v for v in nested))
     return any(isinstance(v, dict | list) for v in level)
 
 
@@ -187,10 +176,6 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return row
 
 
-def _as_record(value: Any) -> dict[str, Any]:
-    return {"text" if isinstance(value, str) else "value": value}
-
-
 def _chunks(
     records: Iterator[Record], file: InputFile, part: FileRange, options: ReadOptions
 ) -> Iterator[RowBatch]:
@@ -200,18 +185,24 @@ def _chunks(
     keys: dict[str, Any] = {}
     id_keys: list[str] = []
     size = 0
+
+    def chunk() -> RowBatch:
+        table = _table(good, keys, options.label_column)
+        return RowBatch(table, np.array(numbers, np.int64), broken)
+
     for number, (value, text) in enumerate(records, part.first_row):
         if value is _NOT_JSON:
             broken.append(BrokenRow(number, "the line is not valid JSON", text))
         elif _is_too_deep(value, text):
             broken.append(BrokenRow(number, f"it is nested more than {MAX_NESTING} deep", text))
         else:
-            row = _flat(value if isinstance(value, dict) else _as_record(value))
+            if not isinstance(row := value, dict):
+                row = {"text" if isinstance(value, str) else "value": value}
+            row = _flat(row)
             if not row.keys() <= keys.keys():
-                id_keys += [
-                    k for k in row if k not in keys and cells.name_key(k) == options.id_column
-                ]
-                keys.update(dict.fromkeys(row))
+                new = dict.fromkeys(key for key in row if key not in keys)
+                id_keys += [key for key in new if cells.name_key(key) == options.id_column]
+                keys.update(new)
                 if len(keys) > MAX_KEYS:
                     raise InputError(
                         f"{file.source} has more than {MAX_KEYS:,} different keys. "
@@ -225,14 +216,10 @@ def _chunks(
         size += len(text)
         count = len(good) + len(broken)
         if size >= CHUNK_BYTES or count >= SIZES.batch_rows or count * len(keys) >= _CHUNK_CELLS:
-            yield RowBatch(
-                _table(good, keys, options.label_column), np.array(numbers, np.int64), broken
-            )
+            yield chunk()
             good, numbers, broken, size = [], [], [], 0
     if good or broken:
-        yield RowBatch(
-            _table(good, keys, options.label_column), np.array(numbers, np.int64), broken
-        )
+        yield chunk()
 
 
 def _table(rows: list[dict[str, Any]], keys: Iterable[str], label: str | None) -> pa.Table:

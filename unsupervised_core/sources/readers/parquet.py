@@ -17,11 +17,11 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_COLUMNS, MAX_NESTING, MAX_ROW_BYTES
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import streams
-from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.columns.arrow import bounded_slices, row_batch
+from unsupervised_core.sources.columns.arrow import CHUNK_BYTES, bounded_slices, row_batch
+from unsupervised_core.sources.columns.cells import is_binary
 from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.opening import FileRange, InputFile
-from unsupervised_core.sources.protocol import CHUNK_BYTES, ReadOptions, RowBatch
+from unsupervised_core.sources.protocol import ReadOptions, RowBatch
 
 # Nested values may decode to far more than the file says, so a few rows are measured.
 _PROBE_ROWS = 64
@@ -57,10 +57,8 @@ def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[Row
         _check_sizes(row_groups(parquet.metadata), file)
         unpacked = 0
         for rows in read_range(stream, parquet.metadata, part):
-            columns = rows.table.columns
-            size = sum(
-                it.nbytes for it in columns if it.type == pa.string() or cells.is_binary(it.type)
-            )
+            texts = (c for c in rows.table.columns if c.type == pa.string() or is_binary(c.type))
+            size = sum(column.nbytes for column in texts)
             unpacked += size if size > _LONG_ROW_BYTES * len(rows.table) else 0
             opening.check_expansion(file, unpacked)
             yield rows

@@ -5,12 +5,14 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from itertools import chain, islice, pairwise
 from typing import IO, Any
 
 import numpy as np
+import python_calamine as calamine
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS
@@ -38,14 +40,12 @@ _LONGEST_MATCH = 1100
 
 
 def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
-    import python_calamine
-
     with opening.open_seekable(file) as stream:
         _check_size(stream, file)
         try:
-            book = python_calamine.load_workbook(stream)
+            book = calamine.load_workbook(stream)
             sheet, notes = _choose_sheet(book, file, options)
-        except python_calamine.CalamineError as error:
+        except calamine.CalamineError as error:
             raise OSError(str(error)) from error
     if sheet is None:
         return
@@ -55,32 +55,25 @@ def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[Row
         return
     header = headers.find([_texts(row) for row in head], file.source, options)
     data = (row for row in chain(head[header.skip :], rows) if any(v is not None for v in row))
-    size, first = max(1, _CHUNK_CELLS // len(header.names)), 0
-    chunk = list(islice(data, size))
-    while True:
-        following = list(islice(data, size))
-        yield _rows(chunk, first, header, (*notes, *header.notes), options, is_last=not following)
-        if not following:
-            return
-        first, chunk = first + len(chunk), following
+    size, notes = max(1, _CHUNK_CELLS // len(header.names)), [*notes, *header.notes]
+    chunks = chain([list(islice(data, size))], iter(lambda: list(islice(data, size)), []), [[]])
+    for number, (chunk, following) in enumerate(pairwise(chunks)):
+        batch = _rows(chunk, number * size, header, options.label_column, is_last=not following)
+        yield replace(batch, notes=notes)
 
 
 def _load(book: Any, name: str) -> Any:
-    from python_calamine import MergedCellsNotSupported
-
     try:
         return book.get_sheet_by_name(name, load_merged_cells=True)
-    except MergedCellsNotSupported:  # in .ods and .xlsb
+    except calamine.MergedCellsNotSupported:  # in .ods and .xlsb
         return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _filled_rows(sheet: Any) -> Iterator[list[Any]]:
     """The rows from the first with a value. A cell merged downwards counts for each of its rows."""
-    from python_calamine import MergedCellsNotSupported
-
     (top, left), (bottom, right) = sheet.start, sheet.end
     merged: dict[int, list[tuple[int, int]]] = {}
-    with suppress(MergedCellsNotSupported):
+    with suppress(calamine.MergedCellsNotSupported):
         for (first, column), (last, end) in sheet.merged_cell_ranges or ():
             if column == end and left <= column <= right:
                 merged.setdefault(first, []).append((column - left, last))
@@ -97,10 +90,8 @@ def _filled_rows(sheet: Any) -> Iterator[list[Any]]:
 
 def _choose_sheet(book: Any, file: InputFile, options: ReadOptions) -> tuple[Any, list[str]]:
     """The sheet that the job names, or else the only one that holds a table."""
-    from python_calamine import SheetTypeEnum, SheetVisibleEnum
-
     load = partial(_load, book)
-    entries = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
+    entries = [it for it in book.sheets_metadata if it.typ == calamine.SheetTypeEnum.WorkSheet]
     if options.sheet is not None:
         names = {cells.name_key(entry.name): entry.name for entry in entries}
         if cells.name_key(options.sheet) not in names:
@@ -110,7 +101,7 @@ def _choose_sheet(book: Any, file: InputFile, options: ReadOptions) -> tuple[Any
             )
         sheet = load(names[cells.name_key(options.sheet)])
         return (sheet if sheet.start else None), []
-    shown = [entry.name for entry in entries if entry.visible == SheetVisibleEnum.Visible]
+    shown = [it.name for it in entries if it.visible == calamine.SheetVisibleEnum.Visible]
     sheets = [sheet for sheet in map(load, shown) if sheet.start]
     if len(sheets) <= 1:
         return next(iter(sheets), None), []
@@ -135,9 +126,8 @@ def _choose_sheet(book: Any, file: InputFile, options: ReadOptions) -> tuple[Any
             "Choose with --sheet."
         )
     others = cells.listed([sheet.name for sheet in sheets if sheet is not largest])
-    return largest, [
-        f"{file.source}: reading the sheet {cells.quoted(largest.name)}, not {others}."
-    ]
+    note = f"{file.source}: reading the sheet {cells.quoted(largest.name)}, not {others}."
+    return largest, [note]
 
 
 def _plain(value: Any) -> Any:
@@ -156,12 +146,7 @@ def _texts(row: Sequence[Any]) -> list[str]:
 
 
 def _rows(
-    chunk: list[list[Any]],
-    first: int,
-    header: headers.Header,
-    notes: Sequence[str],
-    options: ReadOptions,
-    is_last: bool,
+    chunk: list[list[Any]], first: int, header: headers.Header, label: str | None, is_last: bool
 ) -> RowBatch:
     numbers, broken = np.arange(first, first + len(chunk)), []
     if not first and chunk and headers.is_rule(top := _texts(chunk[0])):
@@ -174,8 +159,8 @@ def _rows(
         broken.append(BrokenRow(int(numbers[-1]), "the row holds totals", "".join(last)))
         chunk, numbers = chunk[:-1], numbers[:-1]
     columns = [[row[i] for row in chunk] for i in range(len(header.names))]
-    table = cells.table_of(map(_with_times, columns), header.names, options.label_column)
-    return RowBatch(table, numbers, broken, notes)
+    table = cells.table_of(map(_with_times, columns), header.names, label)
+    return RowBatch(table, numbers, broken)
 
 
 def _with_times(column: list[Any]) -> list[Any]:

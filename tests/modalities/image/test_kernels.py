@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from benchmarks.planted import copy_of_image
 from tests import needs
 from unsupervised_core.modalities.image import ImageModality
-from unsupervised_core.modalities.image.alignment import WHOLE, align, resample
+from unsupervised_core.modalities.image.kernels import WHOLE, align, resample
 from unsupervised_core.modalities.image.matching import ImageComparer, signature
 from unsupervised_core.types import Layout
 
