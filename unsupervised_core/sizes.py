@@ -58,7 +58,7 @@ class Sizes:
 
     # --- Features, clusters and duplicates ---
     word2vec_corpus_words: int = 20_000_000  # One thread trains, since several are not repeatable.
-    min_warm_start_rows: int = 2**14  # of the weighted sample on which clusters are updated
+    min_warm_start_rows: int = 2**14  # of the sample on which centroids are refreshed
     duplicate_partition_rows: int = 8_192  # candidates that one task compares pair by pair
     duplicate_single_task_rows: int = 10_000  # Up to here, scheduling costs more than the work.
 

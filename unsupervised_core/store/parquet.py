@@ -23,21 +23,34 @@ _PAGE_HEADER = re.compile(rb"\x15\x00\x15%b\x15(%b)\x15(%b)" % (_VARINT, _VARINT
 
 def encode(table: pa.Table) -> pa.Buffer:
     """Encode a table as a Parquet file that has a placeholder for its checksum."""
-    # Vectors hardly compress, and encoding them any other way costs most of the write.
-    leaves = [f.name for f in table.schema if not pa.types.is_nested(f.type)]
+    scalars = [it.name for it in table.schema if not pa.types.is_nested(it.type)]
+    leaves = dict(map(_leaf, table.schema))
+    integers = [path for path, kind in leaves.items() if pa.types.is_signed_integer(kind)]
+    # Floats hardly repeat, and a dictionary of them only adds its indices.
+    floats = [path for path, kind in leaves.items() if pa.types.is_floating(kind)]
     sink, has_vectors = pa.BufferOutputStream(), "vector" in table.schema.names
     group_bytes = SIZES.vector_row_group_bytes if has_vectors else SIZES.row_group_bytes
     with pq.ParquetWriter(
         sink,
         table.schema,
-        compression=dict.fromkeys(leaves, "zstd") if has_vectors else "zstd",
-        use_dictionary=[name for name in leaves if name not in ("key", "id", "hash", "digest")],
-        write_statistics=leaves,
+        # Vectors hardly compress, and trying costs most of the write.
+        compression=dict.fromkeys(scalars, "zstd") if has_vectors else "zstd",
+        use_dictionary=sorted(leaves.keys() - {*integers, *floats, "id", "hash", "digest"}),
+        dictionary_pagesize_limit=group_bytes,
+        column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+        write_statistics=scalars,
         **CHECKED_PAGES,
     ) as writer:
         writer.write_table(table, max(1, group_bytes * len(table) // max(1, table.nbytes)))
         writer.add_key_value_metadata(checksums.METADATA)
     return sink.getvalue()
+
+
+def _leaf(column: pa.Field) -> tuple[str, pa.DataType]:
+    """The Parquet path and the type of a column's values."""
+    if pa.types.is_list(column.type) or pa.types.is_fixed_size_list(column.type):
+        return f"{column.name}.list.element", column.type.value_type
+    return column.name, column.type
 
 
 def check_rows(found: int, expected: int) -> None:

@@ -124,7 +124,7 @@ def _fork_the_fork_server() -> None:
             finally:
                 os._exit(0)
     os.close(alive)
-    vars(forkserver._forkserver).update(  # type: ignore[attr-defined]
+    vars(forkserver._forkserver).update(
         _forkserver_address=address, _forkserver_alive_fd=keep_alive, _forkserver_pid=pid
     )
 
