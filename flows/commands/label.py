@@ -268,56 +268,56 @@ def predict(store: str, as_json: bool, **settings: Any) -> None:
     from unsupervised_flows.terminal import ProgressBars
 
     with ProgressBars() as bars:
-        made = uc.predict(store, progress=bars, **settings)
+        done = uc.predict(store, progress=bars, **settings)
     if as_json:
-        facts = {name: it for name, it in vars(made).items() if name != "previews"}
-        facts["second_look"] = len(made.second_look)
+        facts = {name: it for name, it in vars(done).items() if name != "previews"}
+        facts["second_look"] = len(done.second_look)
         echo_json(facts)
         return
     place = shlex.quote(store)
     export = f"unsupervised export {place} predictions --to predictions.csv --with-input"
-    echo(*_model_lines(made), "", *_quality(made, place), *_second_look(made, place), "")
+    echo(*_model_lines(done), "", *_quality(done, place), *_second_look(done, place), "")
     echo(f"Export the predictions: {export}")
 
 
-def _model_lines(made: Predicted) -> list[str]:
-    what = f"{made.classes:,} class{'es' * (made.classes != 1)}" if made.classes else "a quantity"
-    voters = f" with {counted(made.neighbors, 'neighbour')}" * (made.model == "knn")
-    items, labels = counted(made.items, "item"), counted(made.learned, "label")
+def _model_lines(done: Predicted) -> list[str]:
+    what = f"{done.classes:,} class{'es' * (done.classes != 1)}" if done.classes else "a quantity"
+    voters = f" with {counted(done.neighbors, 'neighbour')}" * (done.model == "knn")
+    items, labels = counted(done.items, "item"), counted(done.learned, "label")
     lines = [
         f"Predicted {what} for {items}, from {labels}.",
-        f"Model: {made.model}{voters} ({made.reason}).",
+        f"Model: {done.model}{voters} ({done.reason}).",
     ]
-    if made.train_only:
+    if done.train_only:
         lines.append("It learned from the split train alone, so validation and test stay unseen.")
-    if made.untaught:
-        remedy = ", or add --learn-audit" * bool(made.accuracy)
+    if done.untaught:
+        remedy = ", or add --learn-audit" * bool(done.accuracy)
         lines.append(
-            f"Classes with no label to learn from, which are never predicted: {made.untaught:,}. "
+            f"Classes with no label to learn from, which are never predicted: {done.untaught:,}. "
             f"Label more of their items{remedy}."
         )
-    if made.gaps:
-        lines.append(f"Gaps such as NA, whose items are predicted instead: {made.gaps:,}.")
-    if made.classes == 1 and not made.untaught:
+    if done.gaps:
+        lines.append(f"Gaps such as NA, whose items are predicted instead: {done.gaps:,}.")
+    if done.classes == 1 and not done.untaught:
         lines.append("All labels are the same, so all predictions are. Label other kinds of items.")
     return lines
 
 
-def _quality(made: Predicted, store: str) -> list[str]:
+def _quality(done: Predicted, store: str) -> list[str]:
     from unsupervised_core.labels.summary import format_interval
 
-    if made.accuracy:
-        return _accuracy(made.accuracy, format_interval(made.accuracy))
-    if error := made.error:
+    if done.accuracy:
+        return _accuracy(done.accuracy, format_interval(done.accuracy))
+    if error := done.error:
         return [
             f"Median error: {error.estimate:.3g} ({format_interval(error)}), among the items "
             "that had no label at the audit's draw."
         ]
-    if made.labelled == made.items:
+    if done.labelled == done.items:
         return ["Every item has a label, which the predictions repeat."]
-    budget = min(_AUDIT_SIZE, made.items - made.labelled)
+    budget = min(_AUDIT_SIZE, done.items - done.labelled)
     return [
-        f"No accuracy is stated: {made.unmeasured}.",
+        f"No accuracy is stated: {done.unmeasured}.",
         "To measure it, label a random sample, import it, and predict again:",
         f"  unsupervised label pick {store} --audit --budget {budget} --to audit.csv",
     ]
@@ -337,13 +337,13 @@ def _accuracy(it: Accuracy, interval: str) -> list[str]:
     return lines
 
 
-def _second_look(made: Predicted, store: str) -> list[str]:
-    if not (count := len(made.second_look)):
+def _second_look(done: Predicted, store: str) -> list[str]:
+    if not (count := len(done.second_look)):
         return []
-    show = "{}".format if made.task == "classes" else "{:.6g}".format
+    show = "{}".format if done.task == "classes" else "{:.6g}".format
     lines = ["", f"Labels that disagree with their neighbours, for a second look: {count:,}"]
-    first = made.second_look.slice(0, len(made.previews)).to_pylist()
-    for it, preview in zip(first, made.previews, strict=True):
+    first = done.second_look.slice(0, len(done.previews)).to_pylist()
+    for it, preview in zip(first, done.previews, strict=True):
         lines.append(f"  {it['id']}: {show(it['label'])}, but {show(it['suggestion'])} around it")
         lines += [f"    {preview}"] * (preview != it["id"])
     export = f"unsupervised export {store} second_look --to second-look.csv --with-input"

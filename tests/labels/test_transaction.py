@@ -128,7 +128,7 @@ def test_imports_that_come_faster_than_predictions_do_not_starve_a_run(
     for number in range(3):
         label(number)
     uc.predict(files.root, model="knn")
-    monkeypatch.setattr(nightly, "STEPS", (*nightly.STEPS[:-1], overtaken))
+    monkeypatch.setattr(nightly, "update_predictions", overtaken)
     results = run(write_vectors(tmp_path / "in.parquet", blobs(33)[0]), neighbors=0)
     assert by_id(results, "labels", "label") == given
     assert (len(given), len(results.table("predictions"))) == (5, 33)

@@ -5,10 +5,6 @@ Rows are streamed, so memory does not grow with the store, and no Dask is needed
     command    Chooses what to export, and writes the file. Start here.
     inputs     Reads the items' own input columns and joins them to a table, for `--with-input`.
     training   The table to train from: each item's split, label and input.
-
-How a label reaches the file: `labels.current.CurrentLabels.for_training` decides each item's label
-and split, `training` drops the items without one and adds their inputs, and `command` passes those
-rows to a writer of `store.output_files`.
 """
 
 BATCH_ROWS = 8192  # that are written at once

@@ -1,6 +1,6 @@
 """The table to train from: each item's split, label and input, a segment at a time.
 
-`CurrentLabels.for_training` decides which label an item gets. This module decides the rest:
+`CurrentLabels.for_training` decides an item's label, and its `use`. This module decides the rest:
 
 - Rows. An export of `splits` or `predictions` has the items that get a label or, in a store without
   labels, all that don't leak between splits. `labels` has those with a given label. `items` has

@@ -44,7 +44,7 @@ def draw_audit(context: LabelContext, work: Work, budget: int) -> tuple[Work, pa
     items, earlier = context.manifest.counts.items, work.audits.draws if work.audits else ()
     seed = context.seed + _SEED_OFFSET + len(earlier)
     parts = [call(_draw, segment, seed, budget) for segment in context.segments(work)]
-    task = tree_reduce(lambda *tables: _lowest_ranks(pa.concat_tables(tables), budget), parts)
+    task = tree_reduce(lambda *its: pa.concat_tables(its).sort_by("rank")[:budget], parts)
     [drawn] = context.executor.compute([task], "Drawing at random", [items])
     if not len(drawn):
         raise InputError("Every item has a label, so there are no predictions to audit.")
@@ -60,11 +60,7 @@ def _draw(segment: LabelSegment, seed: int, budget: int) -> pa.Table:
     rows = segment.files.read_table(segment.items, ["key", "id", "cluster"])
     rows = rows.filter(segment.read_labels()["label"].is_null())
     ranks = hash_keys(rows["key"].to_numpy(), seed)
-    return _lowest_ranks(rows.append_column("rank", [ranks]), budget)
-
-
-def _lowest_ranks(rows: pa.Table, budget: int) -> pa.Table:
-    return rows.take(np.argsort(rows["rank"].to_numpy())[:budget])
+    return rows.append_column("rank", [ranks]).take(np.argsort(ranks)[:budget])
 
 
 def with_measurement(
@@ -121,14 +117,15 @@ def _population(
 
 
 def accuracy_interval(
-    right: int, wrong: int, skipped: int, whole: Population, level: float = CONFIDENCE_LEVEL
+    right: int, wrong: int, skipped: int, population: Population, level: float = CONFIDENCE_LEVEL
 ) -> tuple[float, float, float]:
     """The share of all items that are labelled or rightly predicted: estimate, low and high."""
     from scipy.stats import hypergeom
 
-    predicted = whole.items - whole.labelled
-    covered = predicted - whole.unseen
-    pool, drawn = covered + right + wrong + whole.labelled_later, right + wrong + skipped
+    predicted = population.items - population.labelled
+    covered = predicted - population.unseen
+    drawn = right + wrong + skipped
+    pool = covered + right + wrong + population.labelled_later
 
     def lower_bound(hits: int) -> int:
         """The fewest hits in the pool that make so many in the sample plausible."""
@@ -140,10 +137,10 @@ def accuracy_interval(
         )
 
     # The items that were labelled later may have been the easy ones, or the hard ones.
-    low = min(covered, max(0, lower_bound(right) - right - whole.labelled_later))
-    high = min(covered, pool - lower_bound(wrong) - right) + whole.unseen
+    low = min(covered, max(0, lower_bound(right) - right - population.labelled_later))
+    high = min(covered, pool - lower_bound(wrong) - right) + population.unseen
     estimate = float(np.clip(predicted * right / (right + wrong), low, high))
-    given, items = whole.labelled, whole.items
+    given, items = population.labelled, population.items
     return (given + estimate) / items, (given + low) / items, (given + high) / items
 
 

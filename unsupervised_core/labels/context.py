@@ -1,6 +1,5 @@
 """What a step of the labelling loop works with, in a nightly run and in a command alike."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from unsupervised_core.engine.tasks import Executor, call
-from unsupervised_core.labels.current import count_values, read_given
-from unsupervised_core.labels.records import Labels, Work
+from unsupervised_core.engine.tasks import Executor
+from unsupervised_core.labels.current import keys_within, read_given
+from unsupervised_core.labels.records import Work
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, table_version
 from unsupervised_core.store.workspace import Workspace
@@ -100,19 +99,7 @@ class LabelContext:
                 self.manifest.tables["items"][number],
                 work.labels.live[number] if work.labels else None,
                 work.splits.live[number] if work.splits else None,
-                audit[(audit >= segment.keys[0]) & (audit <= segment.keys[1])],
+                keys_within(segment, audit),
             )
             for number, segment in enumerate(self.manifest.segments)
         ]
-
-
-def stored_labels(files: Files, labels: Labels | None) -> Counter[str]:
-    """How many items have each label."""
-    parts, total = labels.live if labels else (), Counter[str]()
-    for counts in Executor().compute([call(_count_file, files, it) for it in parts if it.rows]):
-        total.update(counts)
-    return total
-
-
-def _count_file(files: Files, file: StoredFile) -> Counter[str]:
-    return count_values(files.read_table(file, ["label"])["label"])

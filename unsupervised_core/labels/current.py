@@ -1,9 +1,11 @@
-"""Each item's label as it stands, given or else predicted, for the export and the report.
+"""Read the stored labels, one segment at a time and without Dask.
 
-It reads one segment at a time, and needs no Dask.
+`CurrentLabels` gives the export and the report each item's label: a person's, or else the
+predicted one. The functions below it look up rows and count labels for all the other modules.
 """
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,9 +15,12 @@ import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.labels.encoding import MAX_CLASSES, LabelProfile, QuantityEncoder
-from unsupervised_core.labels.records import Task, Work
+from unsupervised_core.labels.records import Labels, Task, Work
+from unsupervised_core.numerics.threads import spans
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
-from unsupervised_core.types import StoredFile
+from unsupervised_core.store.manifest import Manifest, Segment
+from unsupervised_core.types import Integers, StoredFile
 
 _EXACT_INTEGERS = 2**53  # A float holds every whole number below this.
 
@@ -36,10 +41,7 @@ class CurrentLabels:
             return cls(files, work, "classes")
         if not (work.labels and work.labels.count):
             return cls(files, work, "classes" if work.labels else None)
-        counts: Counter[str] = Counter()
-        for file in work.labels.live:
-            if file.rows and len(counts) < MAX_CLASSES:
-                counts.update(count_values(files.read_table(file, ["label"])["label"]))
+        counts = stored_labels(files, work.labels, MAX_CLASSES)
         labels, decimal = pa.array(counts), predictions.request.decimal if predictions else None
         profile = LabelProfile.of(labels, np.array(list(counts.values())), decimal)
         encoder, values = profile.encoder, profile.values
@@ -121,6 +123,56 @@ def read_given(files: Files, labels: StoredFile | None, keys: pa.Array) -> pa.Ar
         return pa.nulls(len(keys), pa.string())
     rows = files.read_table(labels, ["key", "label"])
     return rows["label"].combine_chunks().take(pc.index_in(keys, rows["key"].combine_chunks()))
+
+
+def rows_with(
+    files: Files,
+    table: Sequence[StoredFile],
+    columns: list[str],
+    values: pa.Array,
+    numbers: Iterable[int] | None = None,
+) -> pa.Table:
+    """The rows with one of the values in the first column, and their file's number as `segment`.
+
+    Only the files with these `numbers` are searched. The other columns are read only for the hits.
+    """
+    with files.parquet(table[0]) as parquet:
+        nothing = parquet.schema_arrow.empty_table().select(columns)
+    found = [nothing.append_column("segment", pa.array([], pa.int64()))]
+    numbers = [*(range(len(table)) if numbers is None else numbers)] if len(values) else []
+    # Each lookup hashes all the values, so it takes at least as many rows.
+    for batch in (numbers[it] for it in spans(len(numbers), 1 + len(values) // SIZES.segment_rows)):
+        cells = pa.concat_tables(files.read_table(table[at], columns[:1]) for at in batch)[0]
+        ends = np.cumsum([table[at].rows for at in batch])[:-1]
+        masks = np.split(np.asarray(pc.is_in(cells, values)), ends)
+        for at, is_hit in zip(batch, masks, strict=True):
+            if is_hit.any():
+                rows = files.read_rows(table[at], np.flatnonzero(is_hit), columns)
+                found.append(rows.append_column("segment", pa.repeat(at, len(rows))))
+    return pa.concat_tables(found)
+
+
+def find_items(files: Files, manifest: Manifest, by: str, values: pa.Array) -> pa.Table:
+    """The key, id, hash and segment of the items that have these values as their key or id."""
+    segments, numbers = manifest.segments, None
+    if by == "key":
+        numbers = [at for at, it in enumerate(segments) if len(keys_within(it, np.asarray(values)))]
+    columns = [*dict.fromkeys([by, "key", "id", "hash"])]
+    return rows_with(files, [it.content for it in segments], columns, values, numbers)
+
+
+def keys_within(segment: Segment, keys: Integers) -> Integers:
+    """The keys that lie in the segment's range, and so may be those of its items."""
+    return keys[(keys >= segment.keys[0]) & (keys <= segment.keys[1])]
+
+
+def stored_labels(files: Files, labels: Labels | None, enough: float = np.inf) -> Counter[str]:
+    """How many items have each label. Counting stops once there are `enough` distinct ones."""
+    counts = Counter[str]()
+    for file in labels.live if labels else ():
+        if file.rows and len(counts) < enough:
+            counts.update(count_values(files.read_table(file, ["label"])["label"]))
+    return counts
 
 
 def count_values(column: pa.Array | pa.ChunkedArray) -> Counter[str]:

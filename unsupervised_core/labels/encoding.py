@@ -96,8 +96,7 @@ class LabelProfile:
     encoder: QuantityEncoder  # how to read them, if they are quantities
     values: Doubles  # of the labels that are numbers
     counts: Integers  # how often each of those was given
-    has_many_words: bool
-    has_leading_zeros: bool
+    are_names: bool  # Many are words, or one is written like 007.
     has_collisions: bool  # such as 1.1 and 1.10, which would be one quantity
 
     @classmethod
@@ -117,14 +116,10 @@ class LabelProfile:
         is_number, word_count = ~np.isnan(values), counts[words].sum()
         plain = np.delete(values, unusual)
         fractions = plain[plain % 1 > 0]
-        return cls(
-            encoder,
-            values[is_number],
-            counts[is_number],
-            bool(word_count >= _MAX_WORD_SHARE * (counts[is_number].sum() + word_count)),
-            has_leading_zeros=_any_matches(labels, _LEADING_ZERO),
-            has_collisions=len(np.unique(fractions)) < len(fractions),
-        )
+        has_many_words = word_count >= _MAX_WORD_SHARE * (counts[is_number].sum() + word_count)
+        are_names = bool(has_many_words or _any_matches(labels, _LEADING_ZERO))
+        has_collisions = len(np.unique(fractions)) < len(fractions)
+        return cls(encoder, values[is_number], counts[is_number], are_names, has_collisions)
 
     @property
     def are_integers(self) -> bool:
@@ -138,7 +133,7 @@ class LabelProfile:
     @property
     def task(self) -> Task | None:
         """None where the way they are written leaves it open."""
-        if self.has_many_words or self.has_leading_zeros:
+        if self.are_names:
             return "classes"
         if self.are_integers:
             is_flag = self.repeats >= 2 or np.abs(self.values).max() <= 2

@@ -30,7 +30,7 @@ _COLUMNS = ["key", "id", "hash", "value"]
 
 @dataclass(frozen=True)
 class PartitionWriter:
-    """Writes a segment's three files: its values, their public view, and what changed."""
+    """Writes a segment's files: its partition, its part of the public table, and of the history."""
 
     files: Files
     derived_folder: str
@@ -64,22 +64,16 @@ def repartition(
         return table
     partitions, current = dict(zip(table.segments, table.partitions, strict=True)), set(paths)
     new = [content for content in contents if content.path not in partitions]
-    orphans = [it for path, it in partitions.items() if path not in current and it.rows]
-    if orphans or table.absent:
-        matched, absent = _match(
-            context, [*orphans, *table.absent], new, value_type, table.next_key
-        )
-    else:
+    displaced = [it for path, it in partitions.items() if path not in current and it.rows]
+    folder = context.workspace.new_derived_folder(name)
+    if displaced or table.absent:
+        parts = _match(context, [*displaced, *table.absent], new, value_type, table.next_key)
+        tasks = [call(_write, context.files, folder, *it) for it in enumerate(parts)]
+        written = context.executor.compute(tasks, f"Following the {name}", unit="parts")
+    else:  # The new segments share one empty file.
         types = [pa.int64(), pa.string(), pa.binary(), value_type]
         empty = pa.schema(zip(_COLUMNS, types, strict=True)).empty_table()
-        matched, absent = [empty] * len(new), []
-    folder = context.workspace.new_derived_folder(name)
-    tasks = [
-        call(_write, context.files, f"{folder}/{number:05d}.parquet", rows)
-        for number, rows in enumerate(matched + absent)
-    ]
-    sizes = [content.rows for content in new] + [0] * len(absent)
-    written = context.executor.compute(tasks, f"Following the {name}", sizes)
+        written = [_write(context.files, folder, 0, empty)] * len(new) if new else []
     partitions |= {content.path: file for content, file in zip(new, written, strict=False)}
     return KeyedTable(
         segments=paths,
@@ -95,11 +89,11 @@ def _match(
     contents: Sequence[StoredFile],
     value_type: pa.DataType,
     next_key: int,
-) -> tuple[list[Delayed], list[Delayed]]:
-    """The values of each new segment, and in any number of parts the values that found no item."""
+) -> list[Delayed]:
+    """The values of each new segment, and then, in any number of parts, those without an item."""
     buckets = bucket_count(sum(file.rows for file in (*values, *contents)))
-    rows = [call(_read_values, context.files, file) for file in values]
-    rows += [call(_read_items, context.files, it, at, value_type) for at, it in enumerate(contents)]
+    rows = [call(_read, context.files, file, None, value_type) for file in values]
+    rows += [call(_read, context.files, it, at, value_type) for at, it in enumerate(contents)]
     # Each pass is the column to shuffle by, and the columns of one or more joins.
     is_by_content = context.manifest.features.layout.ids == "path"
     second_pass = ("hash", ["hash, id", "hash"]) if is_by_content else ("id", ["id"])
@@ -107,17 +101,13 @@ def _match(
         rows = [call(_join, it, joins, next_key) for it in shuffle_by_hash(rows, buckets, by)]
     absent = [call(_where, it, "segment is null") for it in rows]
     matched = [call(_where, it, "segment is not null and value is not null") for it in rows]
-    return shuffle(matched, len(contents), by="segment") if contents else [], absent
+    return (shuffle(matched, len(contents), by="segment") if contents else []) + absent
 
 
-def _read_values(files: Files, partition: StoredFile) -> pa.Table:
-    rows = files.read_table(partition)
-    return rows.append_column("segment", pa.nulls(len(rows), pa.int32()))
-
-
-def _read_items(files: Files, content: StoredFile, segment: int, kind: pa.DataType) -> pa.Table:
-    rows = files.read_table(content, ["key", "id", "hash"])
-    rows = rows.append_column("value", pa.nulls(len(rows), kind))
+def _read(files: Files, file: StoredFile, segment: int | None, kind: pa.DataType) -> pa.Table:
+    """A segment's items, or without a `segment` a file of values."""
+    rows = files.read_table(file, _COLUMNS if segment is None else _COLUMNS[:-1])
+    rows = rows if segment is None else rows.append_column("value", pa.nulls(len(rows), kind))
     return rows.append_column("segment", pa.repeat(pa.scalar(segment, pa.int32()), len(rows)))
 
 
@@ -150,5 +140,5 @@ def _where(rows: pa.Table, condition: str) -> pa.Table:
     return query(f"from rows where {condition}", rows=rows)
 
 
-def _write(files: Files, path: str, rows: pa.Table) -> StoredFile:
-    return files.write_table(path, rows.select(_COLUMNS).sort_by("key"))
+def _write(files: Files, folder: str, number: int, rows: pa.Table) -> StoredFile:
+    return files.write_table(f"{folder}/{number:05d}.parquet", rows.select(_COLUMNS).sort_by("key"))

@@ -39,10 +39,12 @@ class KeyedTable:
 @dataclass(frozen=True)
 class Labels:
     history: tuple[StoredFile, ...]  # under work/: every label ever given, oldest first
-    live: tuple[StoredFile, ...]  # id, label, key; in each file, the items of one segment
+    live: tuple[StoredFile, ...]  # the table `labels`: id, label, key; a file for each segment
     items: str  # the version of the table `items` that `live` was matched with
     gone: int = 0  # labels whose item has left
-    keyed: KeyedTable = field(default_factory=KeyedTable)  # what `live` is a view of
+    keyed: KeyedTable = field(
+        default_factory=KeyedTable
+    )  # every origin's label; `live` has the last
     column: str | None = None  # the input's label column, whose cells `keyed` has recorded
     # What the last run found in that column, until the next import:
     overridden: int = 0  # imported labels that its cells replaced
@@ -51,10 +53,6 @@ class Labels:
     @property
     def count(self) -> int:
         return sum(file.rows for file in self.live)
-
-    @property
-    def tables(self) -> dict[str, tuple[StoredFile, ...]]:
-        return {"labels": self.live, "label_history": self.history}
 
 
 @dataclass(frozen=True)
@@ -65,10 +63,6 @@ class Audits:
     next_key: int  # Items with this key or a higher one came later.
     items: int
     labelled: int  # These could not be drawn.
-
-    @property
-    def tables(self) -> dict[str, tuple[StoredFile, ...]]:
-        return {"audits": self.draws}
 
 
 Task = Literal["classes", "quantities"]
@@ -146,6 +140,7 @@ class Predictions:
     problem: str = ""
     model_digest: str = ""  # of all that the model depends on
     file_digests: tuple[str, ...] = ()  # A run keeps each file while its digest matches.
+    graph: str = ""  # the version of the table `neighbors` when labels last spread to all items
 
     @property
     def train_only(self) -> bool:
@@ -155,12 +150,6 @@ class Predictions:
     @property
     def model(self) -> Model | None:
         return self.choice.model if self.choice else None
-
-    @property
-    def tables(self) -> dict[str, tuple[StoredFile, ...]]:
-        single = {"second_look": self.second_look, "audited": self.audited}
-        tables = {"predictions": self.files} if self.files else {}
-        return tables | {name: (file,) for name, file in single.items() if file}
 
 
 SPLIT_NAMES = ("train", "validation", "test", "excluded")
@@ -189,10 +178,6 @@ class Splits:
     compared: tuple[str, ...] = ()  # the features' files that were searched for links
     threshold: float = 0.0  # of that search
 
-    @property
-    def tables(self) -> dict[str, tuple[StoredFile, ...]]:
-        return {"splits": self.live, "split_history": self.history}
-
 
 @with_config(alias_generator=lambda name: _STORED_KEYS.get(name, name), serialize_by_alias=True)
 @dataclass(frozen=True)
@@ -209,8 +194,19 @@ class Work:
 
     @property
     def tables(self) -> dict[str, tuple[StoredFile, ...]]:
-        parts = (self.labels, self.audits, self.predictions, self.splits)
-        return {name: table for part in parts if part for name, table in part.tables.items()}
+        """The public tables, by name."""
+        tables: dict[str, tuple[StoredFile, ...]] = {}
+        if labels := self.labels:
+            tables |= {"labels": labels.live, "label_history": labels.history}
+        if self.audits:
+            tables["audits"] = self.audits.draws
+        if (predictions := self.predictions) and predictions.files:
+            single = {"second_look": predictions.second_look, "audited": predictions.audited}
+            tables["predictions"] = predictions.files
+            tables |= {name: (file,) for name, file in single.items() if file}
+        if splits := self.splits:
+            tables |= {"splits": splits.live, "split_history": splits.history}
+        return tables
 
     @property
     def label_count(self) -> int:

@@ -19,11 +19,11 @@ _SHOWN_IDS = 3
 def label_facts(work: Work) -> dict[str, str]:
     """One line each on the labels, the predictions and their quality, keyed by title."""
     facts = {"Labels": _labels(work.labels)} if work.labels else {}
-    if made := work.predictions:
-        facts["Predictions"] = _predictions(made, is_stale=not work.is_settled)
-        if made.files:
-            facts |= _quality(made)
-        if made.second_look and (count := made.second_look.rows):
+    if predictions := work.predictions:
+        facts["Predictions"] = _predictions(predictions, is_stale=not work.is_settled)
+        if predictions.files:
+            facts |= _quality(predictions)
+        if predictions.second_look and (count := predictions.second_look.rows):
             facts["Second look"] = f"{counted(count, 'label')} at odds with the neighbours"
     return facts
 
@@ -57,13 +57,17 @@ def _labels(labels: Labels) -> str:
     return f"{labels.count:,} given{gone}{remarks}"
 
 
-def _predictions(made: Predictions, *, is_stale: bool) -> str:
-    if not made.files:
-        return f"None could be made. {made.problem}"
-    what = f"{made.classes:,} class{'es' * (made.classes != 1)}" if made.classes else "a quantity"
-    source = counted(made.learned, "label") + " of the split train" * made.train_only
+def _predictions(predictions: Predictions, *, is_stale: bool) -> str:
+    if not predictions.files:
+        return f"None could be made. {predictions.problem}"
+    what = (
+        f"{predictions.classes:,} class{'es' * (predictions.classes != 1)}"
+        if predictions.classes
+        else "a quantity"
+    )
+    source = counted(predictions.learned, "label") + " of the split train" * predictions.train_only
     stale = "; stale, until `unsupervised label predict` or the next run" * is_stale
-    return f"{what} by the model {made.model}, from {source}{stale}"
+    return f"{what} by the model {predictions.model}, from {source}{stale}"
 
 
 def format_interval(it: Accuracy | MedianError) -> str:
@@ -73,11 +77,11 @@ def format_interval(it: Accuracy | MedianError) -> str:
     return f"{it.level:.0%} interval {low:.3f} to {high:.3f}"
 
 
-def _quality(made: Predictions) -> dict[str, str]:
-    if not (it := made.accuracy or made.error):
-        return {"Accuracy": f"not stated, as {made.unmeasured}"}
+def _quality(predictions: Predictions) -> dict[str, str]:
+    if not (it := predictions.accuracy or predictions.error):
+        return {"Accuracy": f"not stated, as {predictions.unmeasured}"}
     basis = f"({format_interval(it)}), from an audit of {it.audited:,}"
-    if made.accuracy:
+    if predictions.accuracy:
         return {"Accuracy": f"{it.estimate:.3f} over all items {basis}"}
     return {"Median error": f"{it.estimate:.3g} {basis}"}
 

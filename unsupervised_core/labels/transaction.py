@@ -5,22 +5,16 @@ of that commit.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 import dask
 import dask.threaded
-from distributed import Client
 from threadpoolctl import threadpool_limits
 
 from unsupervised_core.engine.arrays import thread_count
-from unsupervised_core.engine.cluster.connection import (
-    check_store_is_shared,
-    connect,
-    start_local_cluster,
-)
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.forgetting.command import finish
@@ -29,11 +23,12 @@ from unsupervised_core.labels.context import LabelContext
 from unsupervised_core.labels.records import Work
 from unsupervised_core.store.commits import check_base_is_current, commit_work, current
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import Manifest, read_manifest
+from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
 
 Result = TypeVar("Result")
+Step = Callable[[LabelContext, Work], tuple[Work, Result]]
 
 # Up to so many items and values in their vectors, threads finish before workers would have started.
 _THREADED_ITEMS, _THREADED_VALUES = 50_000, 32 << 20
@@ -42,18 +37,35 @@ MAX_RUNS = 5  # If more commit meanwhile, runs are faster than the step, and it 
 
 def transact(
     store: str | os.PathLike[str],
-    step: Callable[[LabelContext, Work], tuple[Work, Result]],
+    step: Step[Result],
     progress: Progress = no_progress,
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    *,
+    is_light: bool = False,
 ) -> Result:
-    """Commit the work that `step` returns, unless it is unchanged, and return the step's result."""
+    """Commit the work that `step` returns, unless it is unchanged, and return the step's result.
+
+    Unless the user asks for workers, a step runs on threads if it `is_light` or the store is small.
+    """
     files = Files.at(store)
     runs = {run := current(files).run}
     options: dict[str, Any] = {"workers": workers, "memory_limit": memory_limit}
     job = Job(inputs=files.root, out=files.root, scheduler=scheduler, **options)
-    with _scheduler_for(job, read_manifest(files, run)) as client:
+    manifest = read_manifest(files, run)
+    items, values = manifest.counts.items, manifest.counts.items * manifest.features.dims
+    is_light = is_light or (items <= _THREADED_ITEMS and values <= _THREADED_VALUES)
+    with ExitStack() as stack:
+        client = None
+        if is_light and (workers, memory_limit, scheduler) == (None, None, None):
+            stack.enter_context(dask.config.set(scheduler=_on_threads))
+            stack.enter_context(threadpool_limits(1))  # as on a worker
+        else:
+            from unsupervised_core.engine.cluster.connection import connect, start_local_cluster
+
+            cluster = job.scheduler or stack.enter_context(start_local_cluster(job))
+            client = stack.enter_context(connect(cluster))
         while len(runs) <= MAX_RUNS:
             with suppress(ConflictError):
                 return _attempt(files, step, client, progress)
@@ -64,18 +76,15 @@ def transact(
     )
 
 
-def _attempt(
-    files: Files,
-    step: Callable[[LabelContext, Work], tuple[Work, Result]],
-    client: Client | None,
-    progress: Progress,
-) -> Result:
+def _attempt(files: Files, step: Step[Result], client: Any, progress: Progress) -> Result:
     finish(files)  # a `forget` that was killed, or that stopped the last attempt
     base, workspace = current(files), Workspace.begin(files)
     committed: bool | None = False
     try:
         with workspace.heartbeat():
-            if client:
+            if client:  # Its module is slow to import, and threads have no use for it.
+                from unsupervised_core.engine.cluster.connection import check_store_is_shared
+
                 check_store_is_shared(client, files, workspace.lease_path, workspace.check_alive)
             context = LabelContext(workspace, read_manifest(files, base.run), Executor(progress))
             work, result = step(context, base.section(Work))
@@ -97,21 +106,6 @@ def _attempt(
         if committed is not None:
             with suppress(StoreError, OSError):  # Leftovers are harmless, and would hide the error.
                 workspace.end_work(committed=committed)
-
-
-@contextmanager
-def _scheduler_for(job: Job, manifest: Manifest) -> Iterator[Client | None]:
-    """Use threads for a small store, unless the user has asked for workers."""
-    items = manifest.counts.items
-    is_small = items <= _THREADED_ITEMS and items * manifest.features.dims <= _THREADED_VALUES
-    with ExitStack() as stack:
-        if is_small and (job.workers, job.memory_limit, job.scheduler) == (None, None, None):
-            stack.enter_context(dask.config.set(scheduler=_on_threads))
-            stack.enter_context(threadpool_limits(1))  # as on a worker
-            yield None
-        else:
-            cluster = job.scheduler or stack.enter_context(start_local_cluster(job))
-            yield stack.enter_context(connect(cluster))
 
 
 def _on_threads(graph: Any, keys: Any, **options: Any) -> Any:

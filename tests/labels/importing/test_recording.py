@@ -4,12 +4,16 @@ import pytest
 
 import unsupervised_core as uc
 from tests.labels.people import commit_of, give, labels_of
+from tests.queueing import fill, queue
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_vectors
 from tests.stores import first_run
+from tests.teaching import field
+from unsupervised_core.engine.cluster import connection
+from unsupervised_core.labels import transaction
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import read_manifest
+from unsupervised_core.store.manifest import listed_files, read_manifest
 from unsupervised_flows.summary import summarise
 
 
@@ -182,3 +186,31 @@ def test_a_repeated_id_loses_no_label_and_hides_no_conflict(run, tmp_path):
     give(store, {"a": "mine"})
     night(("e", "w", ""), ("e", "z", ""), *rows)  # No stored row changes.
     assert labels_of(store) == {"a": "mine", "b": "y", "c": "x", "d": "3", "e": "z"}
+
+
+def test_a_queue_of_one_item_starts_no_cluster_and_reads_one_segment(
+    once, scheduler, tmp_path, monkeypatch
+):
+    store, opened, parquet = field(once, scheduler, tmp_path), set(), Files.parquet
+    file = fill(queue(store, tmp_path / "queue.csv", ["v7"]).path, ["cat"])
+
+    def recording(files, file):
+        opened.add(file)
+        return parquet(files, file)
+
+    monkeypatch.setattr(transaction, "_THREADED_ITEMS", 0)
+    monkeypatch.setattr(connection, "start_local_cluster", None)
+    monkeypatch.setattr(Files, "parquet", recording)
+    assert uc.import_labels(store, file).new == 1
+    manifest = uc.open(store).manifest
+    of_the_run = set(listed_files(manifest))
+    assert len(manifest.segments) == 3
+    assert opened & of_the_run == {manifest.segments[0].content}
+    assert labels_of(store) == {"v7": "cat"}
+
+
+def test_many_ids_are_found_among_many_segments(once, scheduler, tmp_path, set_sizes):
+    store, labels = field(once, scheduler, tmp_path), {f"v{n}": str(n) for n in range(0, 3000, 7)}
+    set_sizes(segment_rows=300)
+    assert len(give(store, labels | {"nobody": "x"}).rows("unknown")) == 1
+    assert labels_of(store) == labels

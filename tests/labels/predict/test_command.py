@@ -284,3 +284,62 @@ def test_many_codes_that_neighbours_share_are_classes(run, tmp_path, copies, ste
     store, of = twins(run, tmp_path, copies)
     give(store, range(77 * copies), step * of[: 77 * copies])
     assert uc.predict(store, "knn").classes == 77
+
+
+@pytest.fixture
+def nights(run, tmp_path, set_sizes):
+    """Runs on the first rows of X, in three segments or more, which update the graph."""
+    set_sizes(segment_rows=1000, exact_search_rows=100)
+    return lambda rows, **job: run(
+        write_vectors(tmp_path / "in.parquet", X[:rows]), **{"recall": 0.8} | job
+    )
+
+
+@pytest.mark.parametrize("task", ["classes", "quantities"])
+def test_a_small_night_spreads_labels_to_its_new_items_alone(nights, tmp_path, task):
+    labels = CLASSES if task == "classes" else X[:, 0].astype(float)
+    nights(2880)
+    give(store := tmp_path / "store", MANY[:2000:8], labels[MANY[:2000:8]])
+    uc.predict(store, "spread", task=task)
+    before = work_of(store).predictions.files
+    for rows in (2920, 2960):
+        assert nights(rows).files_of("predictions")[:3] == before
+    nightly, confidence = predicted(store)[2880:], predicted(store, "confidence")[2880:]
+
+    uc.predict(store, "spread")
+    assert not set(work_of(store).predictions.files) & set(before)
+    if task == "classes":
+        assert (nightly == predicted(store)[2880:]).mean() > 0.9
+        assert 0 < confidence.min() <= confidence.max() <= 1
+        assert np.corrcoef(confidence, predicted(store, "confidence")[2880:2960])[0, 1] > 0.7
+    else:
+        assert np.corrcoef(nightly, predicted(store)[2880:])[0, 1] > 0.95
+
+
+def test_a_new_graph_or_a_new_label_renews_every_prediction(nights, tmp_path):
+    def assert_fresh(results):
+        assert not set(results.files_of("predictions")) & set(before)
+        uc.predict(store, "spread")
+        assert uc.open(store).commit == results.commit
+
+    nights(2600)
+    give(store := tmp_path / "store", FEW[:20], CLASSES[FEW[:20]])
+    uc.predict(store, "spread")
+    before = work_of(store).predictions.files
+    assert_fresh(nights(2800))
+    before = work_of(store).predictions.files
+    give(store, [1], CLASSES[[1]])
+    assert_fresh(nights(2810))
+
+
+def test_a_label_outside_train_does_not_spread_to_a_nights_new_items(nights, tmp_path):
+    nights(2900)
+    uc.split(store := tmp_path / "store", "1/0/1")
+    splits = by_id(uc.open(store), "splits", "split")
+    train, test = ([n for n in range(2900) if splits[f"v{n}"] == it] for it in ("train", "test"))
+    give(store, train[::10], CLASSES[train[::10]])
+    give(store, test, ["a"] * len(test))
+    uc.predict(store, "spread")
+    before = work_of(store).predictions.files
+    assert nights(2960).files_of("predictions")[:3] == before
+    assert (predicted(store)[2900:] == CLASSES[2900:2960]).mean() > 0.8

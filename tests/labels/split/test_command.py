@@ -310,3 +310,22 @@ def test_no_item_that_leaks_or_is_excluded_is_picked(store, run, tmp_path):
     picked = set(uc.pick(store, 10**9, tmp_path / "queue.csv").ids)
     assert not picked & {*leaks, "bridge"}
     assert test[0] in picked
+
+
+@pytest.mark.parametrize("bucket_rows", [200_000, 200])
+def test_new_near_duplicates_follow_old_items_whose_lists_do_not_name_them(
+    run, tmp_path, set_sizes, bucket_rows
+):
+    set_sizes(exact_search_rows=100, bucket_rows=bucket_rows)
+    points, store = blobs(2040, groups=6)[0], tmp_path / "store"
+    rows, job = {f"v{n}": it for n, it in enumerate(points[:2000])}, JOB | {"recall": 0.8}
+    first = run(write(tmp_path, rows), **job)
+    uc.split(store, "1/1/1")
+    rows |= {f"v{n}": points[n] for n in range(2000, 2040)}
+    rows |= {f"near{n}": points[n] + 0.5 * STEP for n in range(20)}
+    second = run(write(tmp_path, rows), **job)
+    assert second.files_of("neighbors")[0] == first.files_of("neighbors")[0]
+    assert_no_leak(store, rows)
+    counts = Counter(splits_of(store).values())
+    assert counts.keys() == RATIOS.keys()
+    assert max(counts.values()) - min(counts.values()) <= 4

@@ -6,15 +6,18 @@ spreadsheets, pandas and R do to a cell, and each one that is applied becomes a 
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.engine.tasks import Executor, call, share
-from unsupervised_core.labels.context import stored_labels
-from unsupervised_core.labels.current import count_values
+from unsupervised_core.labels.current import (
+    count_values,
+    find_items,
+    rows_with,
+    stored_labels,
+)
 from unsupervised_core.labels.importing import spelling
 from unsupervised_core.labels.importing.reading import LabelFile
 from unsupervised_core.labels.importing.recording import GIVEN, LABEL_STUDIO_ORIGIN, MERGE_ORIGIN
@@ -24,7 +27,6 @@ from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.labels import SHEET_ERRORS, of_cells
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.types import StoredFile
 
 _EXAMPLES = 3
 
@@ -54,7 +56,7 @@ def clean_labels(
     written, notes = _clean_cells(file, known, decimal, na_label)
     merges = spelling.usual_spellings(_count(written), known) if merge_spellings else {}
     merged, rows = _replaced(written, merges), file.given
-    origin = f"{LABEL_STUDIO_ORIGIN}: {file.name}" if file.is_export else file.name
+    origin = f"{LABEL_STUDIO_ORIGIN}: {file.name}" if file.is_label_studio else file.name
     keys, checks = parse_keys(files, rows["key"])
     ids, origins = clean_ids(files, manifest, file, rows["id"]), pa.repeat(origin, len(rows))
     given = pa.table([keys, ids, checks, merged, written, origins, rows["line"]], schema=GIVEN)
@@ -69,8 +71,8 @@ def clean_ids(
     files: Files, manifest: Manifest, file: LabelFile, ids: pa.ChunkedArray
 ) -> pa.ChunkedArray:
     def existing(wanted: Collection[str]) -> set[str]:
-        parts = _rows_with(files, manifest.tables["items"], ["id"], wanted)
-        return {id for part in parts for id in part["id"].to_pylist()}
+        found = find_items(files, manifest, "id", pa.array(list(wanted), pa.string()))
+        return set(found["id"].to_pylist())
 
     if file.columns.key or file.columns.id:
         escaped = spelling.escaped_cells(ids)
@@ -81,30 +83,14 @@ def clean_ids(
     return _replaced(ids, {id: re.sub("-.*", "", id) for id in repeats - existing(repeats)})
 
 
-def respelled(files: Files, labels: Labels | None, merges: Mapping[str, str]) -> pa.Table:
+def merged_spellings(files: Files, labels: Labels | None, merges: Mapping[str, str]) -> pa.Table:
     """Rows to record, which give the store's other labels their merged spellings."""
-    if not (
-        parts := _rows_with(files, labels.live if labels else (), ["label", "id", "key"], merges)
-    ):
+    if not (labels and merges):
         return GIVEN.empty_table()
-    rows = pa.concat_tables(parts)
+    rows = rows_with(files, labels.live, ["label", "id", "key"], pa.array(list(merges)))
     columns = {"key": rows["key"], "id": rows["id"], "label": _replaced(rows["label"], merges)}
     columns["origin"] = pa.repeat(MERGE_ORIGIN, len(rows))
     return pa.table(dict.fromkeys(GIVEN.names, pa.nulls(len(rows))) | columns)
-
-
-def _rows_with(
-    files: Files, table: Iterable[StoredFile], columns: list[str], wanted: Collection[str]
-) -> list[pa.Table]:
-    """The rows of a stored table that have one of the wanted values in the first column."""
-    values = share(pa.array(list(wanted), pa.string()))
-    tasks = [call(_filter_file, files, it, columns, values) for it in table if it.rows and wanted]
-    return Executor().compute(tasks)
-
-
-def _filter_file(files: Files, file: StoredFile, columns: list[str], values: pa.Array) -> pa.Table:
-    rows = files.read_table(file, columns)
-    return rows.filter(pc.is_in(rows[columns[0]], values))
 
 
 def _clean_cells(
@@ -146,7 +132,7 @@ def _parse_as_table_cells(
     new = [it for it in seen if it not in known]
     parsed = zip(new, of_cells(pa.array(new, pa.string())).to_pylist(), strict=True)
     changes = {cell: label for cell, label in parsed if cell != label}
-    if not (file.columns.key or file.is_export):
+    if not (file.columns.key or file.is_label_studio):
         return changes
     # In a queue they were typed, unless a tool such as R has filled all blank rows with one.
     half, has_blanks = max(1, seen.total() / 2), file.counts["blank"] > 0
@@ -165,7 +151,4 @@ def _note(reason: str, changes: Mapping[str, str]) -> list[str]:
 
 
 def _replaced(column: pa.ChunkedArray, changes: Mapping[str, str]) -> pa.ChunkedArray:
-    if not changes:
-        return column
-    positions = pc.index_in(column, pa.array(list(changes)))
-    return pc.coalesce(pa.array(list(changes.values())).take(positions), column)
+    return spelling.map_distinct(column, lambda it: changes.get(it, it)) if changes else column

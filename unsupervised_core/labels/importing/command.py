@@ -12,14 +12,19 @@ from unsupervised_core.arguments import checked
 from unsupervised_core.engine.sql import query
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import READING, Job
-from unsupervised_core.labels.context import LabelContext, stored_labels
-from unsupervised_core.labels.current import count_values
+from unsupervised_core.labels.context import LabelContext
+from unsupervised_core.labels.current import (
+    count_values,
+    rows_with,
+    stored_labels,
+)
 from unsupervised_core.labels.importing import cleaning
 from unsupervised_core.labels.importing.reading import ColumnHints, LabelFile, read_label_file
 from unsupervised_core.labels.importing.recording import Outcomes, record_labels
 from unsupervised_core.labels.importing.spelling import look_alikes, map_distinct
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.transaction import transact
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.columns.cells import quoted
 from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files
@@ -121,60 +126,64 @@ def import_labels(
     layout = read_manifest(files, commit.run).features.layout
     has_predictions = commit.section(Work).predictions is not None
     hints = ColumnHints(layout, id_column, label_column, not withdraw, has_predictions)
-    read = read_label_file(job, hints)
+    label_file = read_label_file(job, hints)
 
     def step(context: LabelContext, work: Work) -> tuple[Work, Imported]:
         cleaned = cleaning.clean_labels(
             files,
             context.manifest,
             work.labels,
-            read,
+            label_file,
             decimal=job.decimal,
             classes=classes,
             na_label=na_label,
             merge_spellings=merge_spellings,
         )
         work, outcomes = record_labels(context, work, cleaned.given, overwrite=overwrite)
-        others = cleaning.respelled(files, work.labels, cleaned.merges)
+        others = cleaning.merged_spellings(files, work.labels, cleaned.merges)
         work, merges = record_labels(context, work, others, overwrite=True)
         corrections = pa.concat_tables([outcomes.rows("corrected"), merges.rows("corrected")])
-        edited, known = _edited_predictions(context, work, read), stored_labels(files, work.labels)
+        edited, known = (
+            _edited_predictions(context, work, label_file),
+            stored_labels(files, work.labels),
+        )
         return work, Imported(
             new=outcomes.counts["new"],
             corrected=outcomes.counts["corrected"] + merges.counts["corrected"],
             withdrawn=outcomes.counts["withdrawn"],
             unchanged=outcomes.counts["unchanged"],
-            blank=read.counts["blank"] + cleaned.missing,
-            predicted=read.counts["predicted"] - len(edited["line"].unique()),
+            blank=label_file.counts["blank"] + cleaned.missing,
+            predicted=label_file.counts["predicted"] - len(edited["line"].unique()),
             corrections=corrections.drop_columns("line").rename_columns({"current": "was"}),
-            left_out=_left_out(read, cleaned, outcomes, edited),
+            left_out=_left_out(label_file, cleaned, outcomes, edited),
             look_alikes=tuple(look_alikes(known, count_values(cleaned.given["label"]))),
-            notes=(*read.notes, *read.columns.notes(hints), *cleaned.notes),
+            notes=(*label_file.notes, *label_file.columns.notes(hints), *cleaned.notes),
             labels=work.label_count,
-            rejected=read.counts["rejected"],
+            rejected=label_file.counts["rejected"],
         )
 
-    return transact(store, step, progress, workers, memory_limit, scheduler)
+    is_light = len(label_file.given) <= SIZES.bucket_rows
+    return transact(store, step, progress, workers, memory_limit, scheduler, is_light=is_light)
 
 
 def _edited_predictions(context: LabelContext, work: Work, file: LabelFile) -> pa.Table:
     """The rows that are marked as predicted but differ from the store's `prediction`."""
-    files, schema = context.files, pa.schema({"id": pa.string(), "label": pa.string()})
-    ids = cleaning.clean_ids(files, context.manifest, file, file.predicted["id"])
-    stored = work.predictions.files if work.predictions and len(ids) else ()
-    batches = (it for part in stored for it in files.read_table(part, schema.names).to_batches())
+    ids = cleaning.clean_ids(context.files, context.manifest, file, file.predicted["id"])
+    stored = file.predicted.slice(0, 0)
+    if work.predictions and work.predictions.files:
+        stored = rows_with(context.files, work.predictions.files, ["id", "label"], pc.unique(ids))
     return query(
         """
-        select line, id, rows.label, made.label as prediction
-        from rows join made using (id)
-        where rows.label not in (made.label, '''' || made.label) and not coalesce(
-            abs(try_cast(replace(rows.label, ',', '.') as double) - try_cast(made.label as double))
-                <= $rounding * abs(try_cast(made.label as double)), false)
+        select line, id, rows.label, prediction
+        from rows join stored using (id)
+        where rows.label not in (prediction, '''' || prediction) and not coalesce(
+            abs(try_cast(replace(rows.label, ',', '.') as double) - try_cast(prediction as double))
+                <= $rounding * abs(try_cast(prediction as double)), false)
         order by line
         """,
         {"rounding": _ROUNDING},
         rows=file.predicted.drop_columns("id").append_column("id", ids),
-        made=pa.RecordBatchReader.from_batches(schema, (it.cast(schema) for it in batches)),
+        stored=pa.table({"id": stored["id"], "prediction": stored["label"].cast(pa.string())}),
     )
 
 

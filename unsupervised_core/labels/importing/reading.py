@@ -86,7 +86,7 @@ class LabelColumns:
 @dataclass(frozen=True)
 class LabelFile:
     name: str
-    is_export: bool  # of Label Studio
+    is_label_studio: bool
     columns: LabelColumns
     given: pa.Table  # line, key, id and label; `line` counts the file's data rows
     predicted: pa.Table  # the same, for the rows that an export of ours marks as predicted
@@ -106,14 +106,15 @@ def read_label_file(job: Job, hints: ColumnHints) -> LabelFile:
         raise InputError(
             f"{file.name} is no table of labels. Give a CSV, Excel, JSON or Parquet file."
         )
-    head, is_export = _head(file, hints.read_options(job))
-    columns = _find_columns(hints, file.name, head, is_export=is_export)
-    given, predicted = [_ROWS.empty_table()], [_ROWS.empty_table()]
+    head, is_label_studio = _head(file, hints.read_options(job))
+    columns = _find_columns(hints, file.name, head, is_label_studio)
+    nothing = _ROWS.empty_table()
+    parts = [(nothing, nothing)]
     broken: list[BrokenRow] = []
     notes: dict[str, None] = {}
     counts, occurrences = Counter[str](), Counter[bytes]()
     batches = _batches(file, replace(hints, label=columns.label).read_options(job))
-    for batch in map(label_studio.as_table, batches) if is_export else batches:
+    for batch in map(label_studio.as_table, batches) if is_label_studio else batches:
         table = batch.table
         if columns.key or columns.id:
             ids = _column(table, columns.id)
@@ -122,25 +123,24 @@ def read_label_file(job: Job, hints: ColumnHints) -> LabelFile:
             ids = _ids_from_content(hashes, occurrences)
         rows = pa.table({"line": batch.numbers, "key": _column(table, columns.key), "id": ids})
         if hints.wants_labels:
-            is_nested = is_export or file.format.has_nested_cells
-            both = _with_labels(rows, table, columns.label, counts, is_nested=is_nested)
-            given.append(both[0])
-            predicted.append(both[1])
+            is_nested = is_label_studio or file.format.has_nested_cells
+            parts.append(_with_labels(rows, table, columns.label, counts, is_nested=is_nested))
         else:
-            given.append(rows.append_column("label", pa.nulls(len(rows), pa.string())))
+            parts.append((rows.append_column("label", pa.nulls(len(rows), pa.string())), nothing))
         broken += batch.broken
         notes |= dict.fromkeys(batch.notes)
+    given, predicted = map(pa.concat_tables, zip(*parts, strict=True))
     return LabelFile(
         file.file.name,
-        is_export,
+        is_label_studio,
         columns,
-        pa.concat_tables(given),
-        pa.concat_tables(predicted),
+        given,
+        predicted,
         counts,
         tuple(broken),
         tuple(notes),
         batch.separator,
-        may_be_escaped=file.format.is_delimited_text and not is_export,
+        may_be_escaped=file.format.is_delimited_text and not is_label_studio,
     )
 
 
@@ -149,8 +149,8 @@ def _head(file: FilePartition, options: ReadOptions) -> tuple[pa.Table, bool]:
     head: pa.Table | None = None
     for batch in _batches(file, options):
         if head is None:
-            is_export = label_studio.is_export(batch.table)
-        table = (label_studio.as_table(batch) if is_export else batch).table
+            is_label_studio = label_studio.is_export(batch.table)
+        table = (label_studio.as_table(batch) if is_label_studio else batch).table
         head = table.slice(0, _HEAD_ROWS) if head is None else head
         if not file.is_schemaless:  # Otherwise any later record may bring a new column.
             break
@@ -159,7 +159,7 @@ def _head(file: FilePartition, options: ReadOptions) -> tuple[pa.Table, bool]:
             head = head.append_column(name, pa.nulls(len(head), pa.string()))
     if head is None:
         raise InputError(f"{file.name} is empty. Check that it was saved.")
-    return head, is_export
+    return head, is_label_studio
 
 
 def _batches(file: FilePartition, options: ReadOptions) -> Iterator[RowBatch]:
@@ -210,9 +210,9 @@ def _with_labels(
 
 
 def _find_columns(
-    hints: ColumnHints, source: str, head: pa.Table, *, is_export: bool
+    hints: ColumnHints, source: str, head: pa.Table, is_label_studio: bool
 ) -> LabelColumns:
-    """`head` has every column of the file, and its first rows. `is_export`: of Label Studio."""
+    """`head` has every column of the file, and its first rows."""
     head = head.select([it for it in head.column_names if it != REJECTED])
     names = head.column_names
     for flag, name in (("--id-column", hints.id), ("--label-column", hints.label)):
@@ -236,10 +236,10 @@ def _find_columns(
             f'{source} has a column "confidence", so its labels seem to be predictions. '
             "If people gave them, say so with --label-column."
         )
-    label = _label_column(hints, source, names, id, is_export=is_export)
+    label = _label_column(hints, source, names, id, is_label_studio)
     # In our own files, an input's column of that name has become `input_label`.
     is_ours = _find([label or ""], [LABEL]) and (key or _find(names, [f"input_{LABEL}"]))
-    if label and not (is_ours or is_export):
+    if label and not (is_ours or is_label_studio):
         _check_no_feature(hints.layout, source, label)
     return LabelColumns(key, id, label)
 
@@ -276,16 +276,16 @@ def _id_column(hints: ColumnHints, source: str, head: pa.Table, *, has_key: bool
 
 
 def _label_column(
-    hints: ColumnHints, source: str, names: Sequence[str], id: str | None, *, is_export: bool
+    hints: ColumnHints, source: str, names: Sequence[str], id: str | None, is_label_studio: bool
 ) -> str | None:
     if label := _find(names, [hints.label, LABEL, hints.layout.label_column]):
         return label
     layout = hints.layout
     taken = [id, layout.id_column, *_OWN_NAMES, *(column.name for column in layout.columns)]
     others = [n for n in names if not _find([n], taken) and not n.startswith(("Unnamed: ", "row."))]
-    if len(others) == 1 and (is_export or len(names) == 2 or _find(others, _LABEL_NAMES)):
+    if len(others) == 1 and (is_label_studio or len(names) == 2 or _find(others, _LABEL_NAMES)):
         return others[0]
-    if is_export and not others:
+    if is_label_studio and not others:
         return None  # Nobody has answered yet.
     raise InputError(
         f'{source} has no column "{LABEL}"; it has {cells.listed(names, 12)}. '

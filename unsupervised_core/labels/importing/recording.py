@@ -1,9 +1,10 @@
 """Find the item that each new label means, and merge it with the labels that the store has.
 
-Rows find their items by a hash join. A key counts if the row's content check or its id agrees with
-the item, or if it has no check. So a spreadsheet may mangle the id, and the item may be renamed or
-edited. Otherwise the id counts: alone if the row has no key, and else with the check, as for an
-item that came back under a new key.
+Rows are looked up by their queue key, in just the segments whose range holds it. A key counts if
+the row's `check` (the content hash's first digits) or its id agrees with the item, or if it has no
+check. So a spreadsheet may mangle the id, and the item may be renamed or edited. The other rows are
+looked up by id: alone if the row has no key, and else with the check, as for an item that came back
+under a new key. Only the segments that get a label are written.
 
 Every label has an origin: a file's name, the input's label column, or --merge-spellings. For each
 item the store keeps the last label of every origin, as it was written, and the newest one counts.
@@ -14,23 +15,21 @@ exports.
 
 import secrets
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
 
-from unsupervised_core.engine.shuffle import bucket_count, shuffle, shuffle_by_hash
 from unsupervised_core.engine.sql import query
 from unsupervised_core.engine.tasks import call, share
 from unsupervised_core.labels.context import LabelContext
-from unsupervised_core.labels.current import count_values
+from unsupervised_core.labels.current import count_values, find_items
 from unsupervised_core.labels.keyed_table import PartitionWriter, repartition
 from unsupervised_core.labels.queues.keys import CHECK_DIGITS
 from unsupervised_core.labels.records import Labels, Work
-from unsupervised_core.sizes import SIZES
-from unsupervised_core.store.files import Files
 from unsupervised_core.types import StoredFile
 
 MERGE_ORIGIN, LABEL_STUDIO_ORIGIN = "--merge-spellings", "Label Studio"
@@ -83,31 +82,30 @@ def record_labels(
         return work, Outcomes(Counter(), _REPORTED.empty_table())
     before = repartition_labels(context, work.labels)
     matched, unknown = _match_items(context, given)
-    labels, outcomes = record_in_segments(
-        context, before, dict(enumerate(matched)), "Recording labels", unknown, overwrite=overwrite
-    )
+    # The rows go through scratch, since a task graph is no place for millions of them.
+    files, folder = context.files, context.workspace.scratch_path(f"given/{secrets.token_hex(4)}")
+    segments, starts, sizes = np.unique(matched["segment"], return_index=True, return_counts=True)
+    rows = {
+        at: call(files.read_table, files.write_table(f"{folder}/{at}", matched.slice(start, size)))
+        for at, start, size in zip(segments.tolist(), starts, sizes, strict=True)
+    }
+    labels, outcomes = record_in_segments(context, before, rows, "Recording labels", overwrite)
     if labels.keyed != before.keyed:
         work = replace(work, labels=replace(labels, overridden=0, has_look_alikes=False))
-    return work, outcomes
+    return work, replace(outcomes, reported=pa.concat_tables([outcomes.reported, unknown]))
 
 
 def record_in_segments(
-    context: LabelContext,
-    labels: Labels,
-    rows: Mapping[int, Delayed],
-    step: str,
-    unknown: Sequence[Delayed] = (),
-    *,
-    overwrite: bool = False,
+    context: LabelContext, labels: Labels, rows: Mapping[int, Delayed], step: str, overwrite: bool
 ) -> tuple[Labels, Outcomes]:
     """Each segment's `rows` have key, id, hash, label, written, origin and line."""
     writer = share(PartitionWriter.of(context, "labels"))
     values, views, history = list(labels.keyed.partitions), list(labels.live), list(labels.history)
     tasks = [call(_record, writer, at, values[at], it, overwrite) for at, it in rows.items()]
-    sizes = [context.manifest.segments[at].content.rows for at in rows] + [0] * len(unknown)
-    results = context.executor.compute([*tasks, *unknown], step, sizes)
-    counts, reported = Counter[str](), [_REPORTED.empty_table(), *results[len(rows) :]]
-    for at, (outcomes, files) in zip(rows, results, strict=False):
+    sizes = [context.manifest.segments[at].content.rows for at in rows]
+    results = context.executor.compute(tasks, step, sizes)
+    counts, reported = Counter[str](), [_REPORTED.empty_table()]
+    for at, (outcomes, files) in zip(rows, results, strict=True):
         counts.update(outcomes.counts)
         reported.append(outcomes.reported)
         values[at], views[at] = files.get("values", values[at]), files.get("view", views[at])
@@ -127,84 +125,39 @@ def repartition_labels(context: LabelContext, labels: Labels | None) -> Labels:
     views = dict(zip(last.keyed.partitions, last.live, strict=True))
     new = {file: at for at, file in enumerate(table.partitions) if file not in views}
     tasks = [call(_write_view, writer, at, file) for file, at in new.items()]
-    tasks += [call(_count_labels, context.files, file) for file in table.absent]
-    sizes = [file.rows for file in (*new, *table.absent)]
-    results = context.executor.compute(tasks, "Listing the labels", sizes)
-    views |= dict(zip(new, results, strict=False))
-    live = tuple(views[file] for file in table.partitions)
-    return replace(last, live=live, gone=sum(results[len(new) :]), keyed=table)
+    written = context.executor.compute(tasks, "Listing the labels", unit="parts")
+    views |= zip(new, written, strict=True)
+    gone = sum(len(_view(context.files.read_table(file))) for file in table.absent)
+    return replace(last, live=tuple(views[it] for it in table.partitions), gone=gone, keyed=table)
 
 
-def _match_items(context: LabelContext, given: pa.Table) -> tuple[list[Delayed], list[Delayed]]:
-    """For each segment the rows that mean its items, and in any number of parts the other rows."""
-    files, segments, part_rows = context.files, context.manifest.segments, SIZES.bucket_rows
-    # The rows go through scratch, since a task graph is no place for millions of them.
-    given = given.select(GIVEN.names).cast(GIVEN)
+def _match_items(context: LabelContext, given: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """The rows that mean an item, sorted by its `segment`, and the outcomes of the other rows."""
+    given, matched = given.select(GIVEN.names).cast(GIVEN), []
     given = given.append_column("position", pa.arange(0, len(given)))
-    folder = context.workspace.scratch_path(f"given/{secrets.token_hex(4)}")
-    parts = [
-        call(files.read_table, files.write_table(f"{folder}/{at}.parquet", given[at:][:part_rows]))
-        for at in range(0, len(given), part_rows)
-    ]
-    items = [call(_read_items, files, it.content, at) for at, it in enumerate(segments)]
-    matches: list[Delayed] = []
-    for by in _JOIN_CONDITIONS:
-        if len(parts) == 1:  # A broadcast join: few rows go to the items, which needn't move.
-            matches += [call(_join, it, parts[0], by, part_rows) for it in items]
-        elif by == "id" or given["key"].null_count < len(given):
-            buckets = bucket_count(context.manifest.counts.items + len(given))
-            inputs = shuffle_by_hash(items, buckets, by), shuffle_by_hash(parts, buckets, by)
-            matches += [call(_join, *pair, by, part_rows) for pair in zip(*inputs, strict=True)]
-    pairs = list(zip(parts, shuffle(matches, len(parts), by="part"), strict=True))
-    matched = shuffle([call(_matched, *pair) for pair in pairs], len(segments), by="segment")
-    return matched, [call(_unmatched, *pair) for pair in pairs]
-
-
-def _read_items(files: Files, content: StoredFile, segment: int) -> pa.Table:
-    return query(
-        'select *, lower(left(hex(hash), $digits)) as "check", $segment::int as segment from items',
-        {"segment": segment, "digits": CHECK_DIGITS},
-        items=files.read_table(content, ["key", "id", "hash"]),
+    for by, condition in _JOIN_CONDITIONS.items():
+        items = find_items(context.files, context.manifest, by, pc.unique(given[by]).drop_null())
+        sql = f"""
+            with item as (select *, lower(left(hex(hash), {CHECK_DIGITS})) as "check" from items)
+            select position, item.key, item.id, hash, segment, label, written, origin, line
+            from given join item using ({by}) where {condition}
+            """
+        matched.append(query(sql, given=given, items=items))
+        given = given.filter(~np.isin(given["position"], matched[-1]["position"]))
+    unknown = query(
+        "select line, id, label, null::text as current, 'unknown' as outcome from it", it=given
     )
-
-
-def _join(items: pa.Table, given: pa.Table, by: str, part_rows: int) -> pa.Table:
-    sql = f"""
-        select given.position, item.key, item.id, item.hash, item.segment, $by = 'key' as by_key,
-            (given.position // $part_rows)::int as part
-        from given join item using ({by}) where {_JOIN_CONDITIONS[by]}
-        """
-    return query(sql, {"by": by, "part_rows": part_rows}, given=given, item=items)
-
-
-def _matched(given: pa.Table, matches: pa.Table) -> pa.Table:
-    sql = """
-        select item.key, item.id, hash, segment, label, written, origin, line
-        from given join item using (position)
-        qualify row_number() over (partition by position order by by_key desc) = 1
-        """
-    return query(sql, given=given, item=matches)
-
-
-def _unmatched(given: pa.Table, matches: pa.Table) -> pa.Table:
-    sql = """
-        select line, id, label, null::text as current, 'unknown' as outcome
-        from given anti join matches using (position)
-        """
-    return query(sql, given=given, matches=matches)
+    return pa.concat_tables(matched).sort_by("segment"), unknown.cast(_REPORTED)
 
 
 def _view(stored: pa.Table) -> pa.Table:
+    """A partition's rows of the table `labels`."""
     sql = "select id, value[-1].label as label, key from stored where label is not null"
     return query(sql, stored=stored)
 
 
 def _write_view(writer: PartitionWriter, segment: int, values: StoredFile) -> StoredFile:
     return writer.write_view(segment, _view(writer.files.read_table(values)))
-
-
-def _count_labels(files: Files, values: StoredFile) -> int:
-    return len(_view(files.read_table(values)))
 
 
 def _record(

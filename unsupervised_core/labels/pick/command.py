@@ -57,14 +57,15 @@ def pick(
             predictions. Only an audit is recorded in the store.
         classes: Labels to offer beside those that the store has.
         overwrite: Replace any other file too, unless it belongs to the store or its input.
-        workers: As in `Job`, like `memory_limit` and `scheduler`. Without any of the three, a small
-            store is handled by threads in this process.
+        workers: As in `Job`, like `memory_limit` and `scheduler`. Without any of the three, threads
+            in this process handle a small store, and a small job in a large one.
         progress: Called with each step's progress.
     """
     if budget < 1:
         raise InputError(f"--budget cannot be {budget}. Give the number of items to label.")
     files, target = Files.at(store), os.fspath(to)
-    manifest = read_manifest(files, current(files).run)
+    commit = current(files)
+    manifest, work = read_manifest(files, commit.run), commit.section(Work)
     check_target(files, manifest, target, budget=budget, overwrite=overwrite)
     if not audit and min(budget, manifest.counts.items) > SIZES.max_picks:
         raise InputError(
@@ -85,4 +86,6 @@ def pick(
         )
         return work, replace(queue, notes=(*notes, *queue.notes))
 
-    return transact(store, step, progress, workers, memory_limit, scheduler)
+    # One task picks from a sample, so only new predictions are worth a cluster.
+    is_light = audit or not work.label_count or bool(work.predictions and work.is_settled)
+    return transact(store, step, progress, workers, memory_limit, scheduler, is_light=is_light)

@@ -148,7 +148,7 @@ def _read_pool(
         return None
     files, positions = segment.files, own["position"].to_numpy()
     rows = files.read_table(segment.items, ["key", "id", "cluster"]).take(positions)
-    points = to_euclidean_space(read_vectors(files, segment.features)[positions], spec.metric)
+    points = to_euclidean_space(read_vectors(files, segment.features, positions), spec.metric)
     if (dims := spec.max_values // len(sample)) < points.shape[1]:
         # A random projection keeps the distances roughly as they are.
         points = clarkson_woodruff_transform(points.T, dims, np.random.default_rng(spec.seed)).T

@@ -127,18 +127,18 @@ def predict(
 
 
 def _result(context: LabelContext, work: Work) -> Predicted:
-    made = work.predictions
-    assert made
-    assert made.second_look
-    second_look = context.files.read_table(made.second_look)
+    predictions = work.predictions
+    assert predictions
+    assert predictions.second_look
+    second_look = context.files.read_table(predictions.second_look)
     keys = second_look["key"][:_PREVIEWS].to_numpy()
     described = describe(context.files, context.manifest, keys).to_pylist() if len(keys) else []
     previews = {row["key"]: row["preview"] for row in described}
-    values = vars(made) | vars(made.choice)
+    values = vars(predictions) | vars(predictions.choice)
     values |= {
         "items": context.manifest.counts.items,
         "labelled": work.label_count,
-        "train_only": made.train_only,
+        "train_only": predictions.train_only,
         "second_look": second_look,
         "previews": tuple(previews[key] for key in keys),
     }

@@ -7,7 +7,7 @@ by more than that bias can explain. Quantities get ridge regression or k-NN, whi
 leave-one-out error.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -77,16 +77,20 @@ class Models:
         segments: Sequence[LabelSegment],
         stale: Sequence[LabelSegment],
         folder: str,
+        clamped: Mapping[int, StoredFile],
     ) -> list[tuple[StoredFile, pa.Table]]:
-        """Write the files of the `stale` segments, and return each with its audited items."""
+        """Write the files of the `stale` segments, and return each with its audited items.
+
+        Labels spread over the whole graph, unless the other segments' predictions are `clamped`.
+        """
         executor, training = self.executor, self.training
         shuffle = FileShuffle(training.files, f"{training.scratch}/shuffle")
         writer, discount = PredictionWriter(training, shuffle, len(segments)), 1.0
         propagated = [ShuffledRows()] * len(segments)
-        if choice.model == "spread":
+        if choice.model == "spread" and stale:
             quantities = QuantityCoding(*training.target_range)
             coding = ClassCoding(self.class_sizes) if training.has_classes else quantities
-            propagated = propagate(executor, writer, coding, segments, self.graph)
+            propagated = propagate(executor, writer, coding, segments, self.graph, clamped)
             discount = _UNREACHED_DISCOUNT
         received = [(it, propagated[it.number]) for it in stale]
         pending = [(it, rows) for it, rows in received if rows.rows < it.features.rows]
@@ -111,7 +115,7 @@ class Models:
             model = self._fit(regression.fit_softmax, self._softmax_sample(), "Softmax regression")
             return partial(_predict_softmax, model, self.training.metric)
         if self._index.shard_count == 1:
-            return knn.local_model(self._index, self._rule(choice.neighbors))
+            return partial(knn.predict_locally, self._index, self._rule(choice.neighbors))
         return None
 
     def _classifier(self) -> tuple[Model, str]:

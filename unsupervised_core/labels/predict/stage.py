@@ -1,8 +1,12 @@
 """Predict a label for every item, and keep the predictions current from night to night.
 
-Digests of the labels and their vectors show what is still valid. While they stay the same, a run
-keeps the choice of model and the second look, and predicts only the segments that changed. Label
-propagation covers the whole graph again, since new items open new paths.
+Digests show what is still valid. While the training set stays the same, a run keeps the choice of
+model and the second look, and predicts only the segments that changed. Any change to the training
+set renews all predictions.
+
+Under label propagation, new items would change the old items' predictions a little. Those are kept
+until the k-NN graph is built again, which is before 5% of the items have changed. Meanwhile the
+changed segments are predicted from their neighbours. The command `predict` spreads over all items.
 """
 
 import secrets
@@ -24,13 +28,15 @@ from unsupervised_core.labels.predict.tasks.training_set import (
     TrainingSet,
     count_labels,
     digest,
-    text_digest,
 )
 from unsupervised_core.labels.records import PredictionRequest, Predictions, Task, Work
+from unsupervised_core.neighbors.records import StoredIndex
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.manifest import table_version
 from unsupervised_core.types import StoredFile
 
 _TASK_OF_MODEL: dict[str | None, Task] = {"softmax": "classes", "linear": "quantities"}
+_MAX_EXTENDED_SHARE = 0.1  # of the items. More may be too far from any that keeps its prediction.
 
 
 def predict_as_requested(context: LabelContext, work: Work, request: PredictionRequest) -> Work:
@@ -42,7 +48,7 @@ def predict_as_requested(context: LabelContext, work: Work, request: PredictionR
         task=request.task or (last.task if implied in (None, last.task) else None),
         decimal=request.decimal or last.decimal,
     )
-    return replace(work, predictions=_predict(context, work, request, implied))
+    return replace(work, predictions=_predict(context, work, request, implied, exact=True))
 
 
 def update_predictions(context: LabelContext, work: Work) -> Work:
@@ -89,6 +95,7 @@ def _predict(
     request: PredictionRequest,
     implied: Task | None,
     *,
+    exact: bool = False,
     provisional: bool = False,
 ) -> Predictions:
     if not work.label_count:
@@ -117,12 +124,15 @@ def _predict(
     graph = manifest.tables.get("neighbors", ()) if manifest.counts.items > 1 else ()
     graph = tuple(file for file in graph if file.rows)
     models = Models(context.executor, training, class_sizes, graph, request, manifest.job["recall"])
+    settings = request, bool(graph), training.metric, training.seed, models.recall
+    labels = [it.training_digest for it in summaries if it.training_labels]
+    encoding = None if training.has_classes else encoder
     predictions = Predictions(
         request,
         "classes" if training.has_classes else "quantities",
         context.items_version,
         *work.versions,
-        model_digest=_model_digest(models, summaries),
+        model_digest=digest(settings, manifest.features.fingerprint, encoding, labels),
         learned=len(training),
         classes=len(class_sizes) if training.has_classes else 0,
         untaught=len(counts) - len(class_sizes) if training.has_classes else 0,
@@ -137,25 +147,18 @@ def _predict(
     else:
         choice, second_look = models.choose(), _write_second_look(models, folder)
     predictions = replace(predictions, choice=choice, second_look=second_look)
-    predictions, audited = _write_stale(predictions, last, models, segments, summaries, folder)
+    # The coarse quantizer's file is new with each build of the graph.
+    build = manifest.section(StoredIndex).districts.path if predictions.model == "spread" else ""
+    digests = tuple(digest(predictions.model_digest, build, it.digest) for it in summaries)
+    predictions = replace(predictions, file_digests=digests)
+    predictions, audited = _write_stale(
+        predictions, last, models, segments, summaries, folder, exact
+    )
     if not work.audits:
         return replace(predictions, unmeasured="no audit has been drawn")
     if not holds_out:
         return replace(predictions, unmeasured="the model learned from the audit's labels")
     return with_measurement(context, work, predictions, summaries, audited)
-
-
-def _model_digest(models: Models, summaries: Sequence[SegmentSummary]) -> str:
-    """A digest of all that the model depends on. Stores keep it, so its text must not change."""
-
-    def spelled(name: str, record: object) -> str:
-        return f"{name}({', '.join(f'{key}={value!r}' for key, value in vars(record).items())})"
-
-    training = models.training
-    encoder = None if training.has_classes else spelled("Numbers", training.encoder)
-    settings = f"{bool(models.graph)}, {training.metric!r}, {training.seed}, {models.recall!r}"
-    labels = [it.training_digest for it in summaries if it.training_labels]
-    return text_digest(f"([{spelled('Request', models.request)}, {settings}, {encoder}], {labels})")
 
 
 def _write_second_look(models: Models, folder: str) -> StoredFile:
@@ -173,27 +176,33 @@ def _write_stale(
     segments: Sequence[LabelSegment],
     summaries: Sequence[SegmentSummary],
     folder: str,
+    exact: bool,
 ) -> tuple[Predictions, pa.Table]:
     """Write the files whose digests have changed. Also return the table `audited`."""
     assert predictions.choice
-    files = models.training.files
-    graph = table_version(models.graph) if predictions.model == "spread" else ""
-    digests = tuple(digest(predictions.model_digest, graph, it.digest) for it in summaries)
-    before = files.read_table(last.audited) if last and last.audited else pa.table({})
-    if last and digests == last.file_digests:
-        return replace(
-            predictions, files=last.files, file_digests=digests, audited=last.audited
-        ), before
-
+    files, digests = models.training.files, predictions.file_digests
     valid = dict(zip(last.file_digests, last.files, strict=True)) if last else {}
-    stale = [segment for segment in segments if digests[segment.number] not in valid]
-    written = models.write_predictions(predictions.choice, segments, stale, folder) if stale else []
+    kept = {number: valid[it] for number, it in enumerate(digests) if it in valid}
+    graph, clamped = table_version(models.graph) if predictions.model == "spread" else "", {}
+    if last and kept and last.graph != graph:
+        rows = sum(it.items.rows for it in segments)
+        changed = rows - sum(file.rows for file in kept.values())
+        if exact or changed > min(_MAX_EXTENDED_SHARE * rows, SIZES.bucket_rows):
+            kept = {}
+        else:
+            graph, clamped = last.graph, kept
+    stale = [it for it in segments if it.number not in kept]
+    before = files.read_table(last.audited) if last and last.audited else pa.table({})
+    if last and not stale and digests == last.file_digests:
+        return replace(predictions, files=last.files, audited=last.audited, graph=graph), before
+
+    written = models.write_predictions(predictions.choice, segments, stale, folder, clamped)
     parts = [audited for _, audited in written]
-    kept = [it.audit_keys for it, own in zip(summaries, digests, strict=True) if own in valid]
     if kept and len(before):
-        parts.append(before.filter(np.isin(before["key"], np.concatenate(kept))))
-    audited = pa.concat_tables(parts).sort_by("key") if parts else before
+        keys = np.concatenate([summaries[number].audit_keys for number in kept])
+        parts.append(before.filter(np.isin(before["key"], keys)))
+    audited = pa.concat_tables(parts).sort_by("key") if parts else pa.table({})
     file = files.write_table(f"{folder}/audited.parquet", audited) if len(audited) else None
-    valid |= {digests[it.number]: new for it, (new, _) in zip(stale, written, strict=True)}
-    current = tuple(valid[it] for it in digests)
-    return replace(predictions, files=current, file_digests=digests, audited=file), audited
+    by_number = kept | {it.number: new for it, (new, _) in zip(stale, written, strict=True)}
+    current = tuple(by_number[it.number] for it in segments)
+    return replace(predictions, files=current, audited=file, graph=graph), audited

@@ -12,8 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.engine.tasks import Executor, call, share
-from unsupervised_core.labels.context import stored_labels
-from unsupervised_core.labels.current import CurrentLabels
+from unsupervised_core.labels.current import (
+    CurrentLabels,
+    keys_within,
+    stored_labels,
+)
 from unsupervised_core.labels.queues.keys import format_keys
 from unsupervised_core.labels.records import Work
 from unsupervised_core.modalities import Modality, modality_of
@@ -66,7 +69,7 @@ def fetch_queue(
     tasks = [
         call(_read_segment, files, modality, segment.content, items, own)
         for segment, items in zip(manifest.segments, manifest.tables["items"], strict=True)
-        if len(own := keys[(keys >= segment.keys[0]) & (keys <= segment.keys[1])])
+        if len(own := keys_within(segment, keys))
         or segment is manifest.segments[0]  # An empty queue has columns too.
     ]
     found = concat(Executor().compute(tasks))

@@ -12,6 +12,7 @@ from hashlib import blake2b
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.labels.current import find_items
 from unsupervised_core.store.commits import read_commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
@@ -33,10 +34,7 @@ def format_keys(files: Files, items: pa.Table) -> pa.Array:
 
 def with_queue_keys(files: Files, manifest: Manifest, rows: pa.Table) -> pa.Table:
     """Replace the rows' integer `key` by a queue key, so that they can be imported again."""
-    listed = pc.field("key").isin(rows["key"].combine_chunks())
-    items = pa.concat_tables(
-        files.read_table(it.content, ["key", "hash"]).filter(listed) for it in manifest.segments
-    )
+    items = find_items(files, manifest, "key", rows["key"].combine_chunks())
     items = items.take(pc.index_in(rows["key"], items["key"].combine_chunks()))
     return rows.drop_columns("key").append_column("key", format_keys(files, items))
 

@@ -19,7 +19,8 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.store.output_files import SHEET_ROWS, checked_target, replacing
 
-SUFFIXES = (".csv", ".xlsx", ".json")
+_SPREADSHEETS = {".csv": spreadsheets.write_csv_queue, ".xlsx": spreadsheets.write_xlsx_queue}
+SUFFIXES = (*_SPREADSHEETS, ".json")
 _REMEDY = "choose another --to, or pass --overwrite"
 
 
@@ -53,12 +54,9 @@ def write_queue(
     """
     target = check_target(files, manifest, to, budget=len(rows), overwrite=overwrite)
     queue, ids = fetch_queue(files, manifest, work, rows, classes), tuple(rows["id"].to_pylist())
-    if (suffix := target.suffix.lower()) != ".json":
+    if write := _SPREADSHEETS.get(target.suffix.lower()):
         with replacing(target) as partial:
-            if suffix == ".csv":
-                spreadsheets.write_csv_queue(queue, partial)
-            else:
-                spreadsheets.write_xlsx_queue(queue, partial)
+            write(queue, partial)
         return Picked(ids, target)
     config = target.with_suffix(".xml")
     with replacing(config) as xml, replacing(target) as tasks:

@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from unsupervised_core.arguments import checked
-from unsupervised_core.engine.tasks import call
 from unsupervised_core.errors import InputError
-from unsupervised_core.labels.context import LabelContext, LabelSegment
-from unsupervised_core.labels.current import count_values, read_given
+from unsupervised_core.labels.context import LabelContext
+from unsupervised_core.labels.current import count_values
 from unsupervised_core.labels.predict.stage import update_predictions
 from unsupervised_core.labels.records import SPLIT_NAMES, Work
 from unsupervised_core.labels.split.stage import split_afresh
@@ -80,12 +79,14 @@ def split(
                 "items. To split afresh all the same, add --reshuffle."
             )
         assert work.splits
-        tasks = [call(_labels_by_split, it) for it in context.segments(work) if it.has_labels]
-        counts = context.executor.compute(tasks, "Counting labels", unit="parts")
+        labelled = Counter[str]()
+        for segment in (it for it in context.segments(work) if it.has_labels):
+            splits = context.files.read_table(work.splits.live[segment.number], ["split"])["split"]
+            labelled.update(count_values(splits.filter(segment.read_labels()["label"].is_valid())))
         return work, Split(
             ratios=work.splits.ratios,
             items=work.splits.counts,
-            labelled={name: sum(it[name] for it in counts) for name in SPLIT_NAMES},
+            labelled={name: labelled[name] for name in SPLIT_NAMES},
             leaks=work.splits.leaks,
             changed=work != before,
             predicted_again=work.predictions != before.predictions,
@@ -114,10 +115,3 @@ def parse_ratios(ratios: str | Sequence[float]) -> tuple[float, float, float]:
 
 def format_ratios(ratios: Sequence[float]) -> str:
     return "/".join(f"{100 * it:.4g}" for it in ratios)
-
-
-def _labels_by_split(segment: LabelSegment) -> Counter[str]:
-    assert segment.splits
-    rows = segment.files.read_table(segment.splits, ["key", "split"])
-    labels = read_given(segment.files, segment.labels, rows["key"].combine_chunks())
-    return count_values(rows["split"].filter(labels.is_valid()))

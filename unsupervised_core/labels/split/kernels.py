@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy import sparse
 
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.types import Doubles, Integers
@@ -49,8 +48,8 @@ def propagate_splits(splits: Integers, new: NDArray[np.bool_], links: Integers) 
     splits[one[differ & new[one] & new[other] & (one > other)]] = EXCLUDED
 
     free = (splits[one] == UNASSIGNED) & (splits[other] == UNASSIGNED)
-    graph = coo_array((np.ones(free.sum()), (one[free], other[free])), shape=(len(splits),) * 2)
-    components = connected_components(graph, directed=False)[1]
+    graph = sparse.coo_array((np.ones(free.sum()), (one[free], other[free])), (len(splits),) * 2)
+    components = sparse.csgraph.connected_components(graph, directed=False)[1]
     linked, from_new = np.zeros(len(splits), np.int64), (splits[one] == UNASSIGNED) & new[other]
     np.bitwise_or.at(linked, components[one[from_new]], _to_mask(splits[other[from_new]]))
     splits = np.where(splits == UNASSIGNED, _from_mask(linked)[components], splits)

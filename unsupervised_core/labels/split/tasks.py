@@ -4,6 +4,9 @@ Both work on rows of items: key, hash, "group" (of near duplicates), cluster, la
 position, and the `split` and `leaks` so far, which are null for a new item. The constraints give
 items that must stay together one `node`: a whole group if all of it is new, and otherwise the equal
 items of one split.
+
+An old item without a label or a near duplicate can only count towards its cluster's shares. So such
+items are not shuffled: one row stands for all that count alike, with their number as its `weight`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,27 +28,61 @@ from unsupervised_core.numerics.hash_sampling import hash_keys
 from unsupervised_core.types import Doubles, Integers
 
 
-def apply_group_constraints(
-    items: Sequence[Delayed], links: Sequence[Delayed], buckets: int
-) -> list[Delayed]:
-    """Keep near duplicates in one split, before the other items are stratified.
+@dataclass(frozen=True)
+class StratificationSpec:
+    ratios: Doubles
+    seed: int
+    buckets: int
+    large_clusters: Mapping[int, int]  # those too large for one bucket, and how many each takes
+    audit_keys: Integers
+    by_class: bool  # Otherwise it matters only that an item has a label, and not which.
 
-    The rows gain `node`, `new` and `changed`. Those whose `split` is still UNASSIGNED and that
-    share a node also share a `cluster`. `links` join near duplicates of different groups.
+    def place(self, nodes: Integers, clusters: Integers) -> tuple[Integers, Integers]:
+        """Each node's random rank, and its bucket."""
+        ranks = (hash_keys(nodes, self.seed + 1) >> np.uint64(1)).astype(np.int64)
+        to = clusters.astype(np.int64)
+        for cluster, parts in self.large_clusters.items():
+            to[clusters == cluster] += ranks[clusters == cluster] % parts
+        return ranks, to % self.buckets
+
+
+def assign_splits(
+    items: Sequence[Delayed], links: Sequence[Delayed], spec: StratificationSpec
+) -> list[Delayed]:
+    """Return the segment, position, split and leaks of each item that is new or has changed.
+
+    `links` join near duplicates of different groups.
     """
-    grouped = [call(_follow_groups, it) for it in shuffle_by_hash(items, buckets, '"group"')]
-    if not links:
-        return grouped
-    # Only the links and the items at their ends meet in one task. Few items have a link.
-    keys = shuffle_by_hash([call(_link_ends, it) for it in links], buckets, '"group"')
-    ends = [call(_linked_items, *pair) for pair in zip(grouped, keys, strict=True)]
-    decided = call(_follow_links, tree_reduce(_concatenate, ends), tree_reduce(_concatenate, links))
-    decisions = shuffle_by_hash([decided], buckets, '"group"')
-    return [call(_apply_decisions, *pair) for pair in zip(grouped, decisions, strict=True)]
+    shared, all_links = share(spec), tree_reduce(_concatenate, links) if links else None
+    items = [call(_aggregate_old_items, shared, it, all_links) for it in items]
+    items = [call(_follow_groups, it) for it in shuffle_by_hash(items, spec.buckets, '"group"')]
+    if all_links is not None:  # Few items have a link, so one task can follow them all.
+        ends = tree_reduce(_concatenate, [call(_linked_items, it, all_links) for it in items])
+        decided = call(_follow_links, ends, all_links)
+        items = [call(_apply_decisions, it, decided) for it in items]
+    return _stratify(items, spec)
+
+
+def _aggregate_old_items(
+    spec: StratificationSpec, items: pa.Table, links: pa.Table | None
+) -> pa.Table:
+    keys, clusters = items["key"].to_numpy(), items["cluster"].to_numpy()
+    only_counts = items["only_counts"].to_numpy()
+    if links and only_counts.any():
+        only_counts = only_counts & ~np.isin(keys, np.concatenate([links["a"], links["b"]]))
+    rows, weights = np.flatnonzero(only_counts), (~only_counts).astype(np.int64)
+    strata = clusters[rows] * spec.buckets + spec.place(keys[rows], clusters[rows])[1]
+    cells = strata * (EXCLUDED + 1) + items["split"].take(rows).to_numpy()
+    _, firsts, counts = np.unique(cells, return_index=True, return_counts=True)
+    weights[rows[firsts]] = counts
+    return items.append_column("weight", [weights]).filter(weights > 0)
 
 
 def _follow_groups(items: pa.Table) -> pa.Table:
-    """A group's split is that of most of its old members. New ones follow, and the others leak."""
+    """A group's split is that of most of its old members. New ones follow, and the others leak.
+
+    The rows gain `node`, `new` and `changed`. The UNASSIGNED rows of a node share a `cluster`.
+    """
     return query(
         """
         with shared as (select "group" from items group by all having count(*) > 1),
@@ -62,15 +99,15 @@ def _follow_groups(items: pa.Table) -> pa.Table:
                 min(key) over whole as first, arg_min(cluster, key) over whole as first_cluster,
                 coalesce(split not in (majority, $excluded) and not leaks, false) as outvoted
             from members left join chosen using ("group") window whole as (partition by "group"))
-        select key, "group", if(all_new, first, first_copy) as node,
-            if(all_new, first_cluster, cluster) as cluster, label, segment, position, new,
+        select key, if(all_new, first, first_copy) as node,
+            if(all_new, first_cluster, cluster) as cluster, label, segment, position, weight, new,
             case when not new then split when all_new then $unassigned
                  when copy_is_excluded then $excluded else coalesce(majority, $excluded)
             end::tinyint as split,
             coalesce(leaks, false) or outvoted as leaks, new or outvoted as changed
         from described
         union all
-        select key, "group", key, cluster, label, segment, position, split is null,
+        select key, key, cluster, label, segment, position, weight, split is null,
             coalesce(split, $unassigned)::tinyint, coalesce(leaks, false), split is null
         from items anti join shared using ("group")
         """,
@@ -83,14 +120,8 @@ def _concatenate(*tables: pa.Table) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def _link_ends(links: pa.Table) -> pa.Table:
-    sql = 'select a as key, a_group as "group" from links union select b, b_group from links'
-    return query(sql, links=links)
-
-
-def _linked_items(items: pa.Table, ends: pa.Table) -> pa.Table:
-    columns = 'key, "group", node, cluster, new, split, leaks'
-    return query(f"select {columns} from items semi join ends using (key)", items=items, ends=ends)
+def _linked_items(items: pa.Table, links: pa.Table) -> pa.Table:
+    return items.filter(np.isin(items["key"], np.concatenate([links["a"], links["b"]])))
 
 
 def _follow_links(ends: pa.Table, links: pa.Table) -> pa.Table:
@@ -103,7 +134,7 @@ def _follow_links(ends: pa.Table, links: pa.Table) -> pa.Table:
     splits, roots, leaks = kernels.propagate_splits(splits, nodes["new"].to_numpy(), pairs)
     columns = {"root": nodes["node"].take(roots), "root_cluster": nodes["cluster"].take(roots)}
     columns |= {"split": splits.astype(np.int8), "leaks": leaks}
-    return pa.table({"group": nodes["group"], "node": nodes["node"], **columns})
+    return pa.table({"node": nodes["node"], **columns})
 
 
 def _apply_decisions(items: pa.Table, decisions: pa.Table) -> pa.Table:
@@ -123,18 +154,7 @@ def _apply_decisions(items: pa.Table, decisions: pa.Table) -> pa.Table:
     )
 
 
-@dataclass(frozen=True)
-class StratificationSpec:
-    ratios: Doubles
-    seed: int
-    buckets: int
-    large_clusters: Mapping[int, int]  # those too large for one bucket, and how many each takes
-    audit_keys: Integers
-    by_class: bool  # Otherwise it matters only that an item has a label, and not which.
-
-
-def stratify_items(items: Sequence[Delayed], spec: StratificationSpec) -> list[Delayed]:
-    """Assign the remaining items. Return the segment, position, split and leaks of each change."""
+def _stratify(items: Sequence[Delayed], spec: StratificationSpec) -> list[Delayed]:
     shared = share(spec)
     buckets = shuffle([call(_with_bucket, shared, it) for it in items], spec.buckets, by="bucket")
     counts = tree_reduce(lambda *parts: sum(parts), [call(_count_overall, it) for it in buckets])
@@ -152,20 +172,16 @@ def stratify_items(items: Sequence[Delayed], spec: StratificationSpec) -> list[D
 
 
 def _with_bucket(spec: StratificationSpec, items: pa.Table) -> pa.Table:
-    clusters = items["cluster"].to_numpy()
-    ranks = (hash_keys(items["node"].to_numpy(), spec.seed + 1) >> np.uint64(1)).astype(np.int64)
-    to = clusters.astype(np.int64)
-    for cluster, parts in spec.large_clusters.items():
-        to[clusters == cluster] += ranks[clusters == cluster] % parts
+    ranks, buckets = spec.place(items["node"].to_numpy(), items["cluster"].to_numpy())
     if not spec.by_class:
         blanks = pc.utf8_slice_codeunits(items["label"], 0, 0)
         items = items.drop_columns("label").append_column("label", blanks)
     in_audit = np.isin(items["key"].to_numpy(), spec.audit_keys)
-    items = items.drop_columns(["key", "group", "new"]).append_column("in_audit", [in_audit])
-    return items.append_column("rank", [ranks]).append_column("bucket", [to % spec.buckets])
+    items = items.drop_columns(["key", "new"]).append_column("in_audit", [in_audit])
+    return items.append_column("rank", [ranks]).append_column("bucket", [buckets])
 
 
-def _count_classes(items: pa.Table) -> pa.Table | None:
+def _count_classes(items: pa.Table) -> pa.Table:
     """For each label: its counts, whether models learn it, and a node that could go to train."""
     sql = """
         select label, 1::bigint as count, (split = $unassigned)::bigint as unassigned,
@@ -176,22 +192,18 @@ def _count_classes(items: pa.Table) -> pa.Table | None:
     return _merge_classes(query(sql, {"train": TRAIN, "unassigned": UNASSIGNED}, items=items))
 
 
-def _merge_classes(*parts: pa.Table | None) -> pa.Table | None:
-    """None stands for too many classes."""
-    if any(part is None for part in parts):
-        return None
+def _merge_classes(*parts: pa.Table) -> pa.Table:
     sql = """
         select label, sum(count)::bigint as count, sum(unassigned)::bigint as unassigned,
             bool_or(is_learned) as is_learned, min(rank) as rank, arg_min(node, rank) as node
-        from parts group by label
+        from parts group by label order by label limit $most + 1
         """
-    classes = query(sql, parts=pa.concat_tables(parts))
-    return classes if len(classes) <= MAX_CLASSES else None
+    return query(sql, {"most": MAX_CLASSES}, parts=pa.concat_tables(parts))
 
 
-def _pin_to_train(ratios: Doubles, classes: pa.Table | None) -> tuple[Integers, Doubles]:
+def _pin_to_train(ratios: Doubles, classes: pa.Table) -> tuple[Integers, Doubles]:
     """The nodes that give train a label of each class, if it has room, and the others' ratios."""
-    if classes is None or len(classes) > ratios[TRAIN] * classes["count"].to_numpy().sum():
+    if len(classes) > min(MAX_CLASSES, ratios[TRAIN] * classes["count"].to_numpy().sum()):
         return np.empty(0, np.int64), ratios
     nodes = query("select node from it where not is_learned and node is not null", it=classes)
     wanted = ratios * max(1, classes["unassigned"].to_numpy().sum())
@@ -204,7 +216,8 @@ def _count_splits(items: pa.Table, strata: Integers, length: int) -> Integers:
     splits = items["split"].to_numpy()
     assigned = kernels.is_split(splits)
     cells = strata[assigned] * SPLITS + splits[assigned]
-    return np.bincount(cells, minlength=length * SPLITS).reshape(length, SPLITS)
+    counts = np.bincount(cells, items["weight"].to_numpy()[assigned], length * SPLITS)
+    return counts.astype(np.int64).reshape(length, SPLITS)
 
 
 def _count_overall(items: pa.Table) -> Integers:
@@ -218,24 +231,18 @@ def _ordered_groups(
     spec: StratificationSpec, items: pa.Table, pinned: Integers
 ) -> tuple[pa.Table, Doubles]:
     """A bucket's unassigned nodes in the order to assign them, and its clusters' deficits."""
-    sql = """
-        select node, min(cluster) as cluster, count(*) as size, count(label) as labelled,
-            min(label) as label
-        from items where split = $unassigned group by node
-        """
-    groups = query(sql, {"unassigned": UNASSIGNED}, items=items)
-    nodes = groups["node"].to_numpy()
+    nodes = items["node"].to_numpy()
     clusters, strata = np.unique(items["cluster"].to_numpy(), return_inverse=True)
-    groups = groups.append_column("rank", [hash_keys(nodes, spec.seed)])
-    groups = groups.append_column("pinned", [np.isin(nodes, pinned)])
-    groups = groups.append_column("stratum", [np.searchsorted(clusters, groups["cluster"])])
+    columns = {"rank": hash_keys(nodes, spec.seed), "pinned": np.isin(nodes, pinned)}
+    rows = pa.table({it: items[it] for it in ("node", "split", "label")} | columns)
     # Unpinned and small groups go last, to even out what the others have left.
     sql = """
-        select node, stratum, size, labelled, pinned from it
-        order by labelled = 0, cluster, pinned desc, size desc, label, rank
+        select node, min(stratum) as cluster, count(*) as size, count(label) as labelled, pinned
+        from it where split = $unassigned group by node, pinned, rank
+        order by labelled = 0, cluster, pinned desc, size desc, min(label), rank
         """
-    counts = _count_splits(items, strata, len(clusters))
-    return query(sql, it=groups), kernels.deficits(counts, spec.ratios)
+    groups = query(sql, {"unassigned": UNASSIGNED}, it=rows.append_column("stratum", [strata]))
+    return groups, kernels.deficits(_count_splits(items, strata, len(clusters)), spec.ratios)
 
 
 def _assign(

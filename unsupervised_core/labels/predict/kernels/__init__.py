@@ -1,15 +1,13 @@
 """The models' arithmetic: arrays in, arrays out. A target is a class's number, or a quantity."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from unsupervised_core.types import Doubles, Floats
 
 
-@dataclass(frozen=True)
-class ModelOutput:
+class ModelOutput(NamedTuple):
     """What any of the models predicts for some rows."""
 
     targets: Doubles

@@ -39,12 +39,6 @@ class Moments:
     mean: Doubles  # (d + 1,)
     scatter: Doubles  # (d + 1, d + 1), about the mean, so that an offset costs no precision
 
-    def __add__(self, other: Moments) -> Moments:
-        rows, step = self.rows + other.rows, other.mean - self.mean
-        between = np.outer(step, step * (self.rows * other.rows / rows))
-        mean = self.mean + step * (other.rows / rows)
-        return Moments(rows, mean, self.scatter + other.scatter + between)
-
     def __sizeof__(self) -> int:
         return self.scatter.nbytes
 
@@ -69,11 +63,16 @@ def moments_of(rows: Floats, targets: Doubles) -> Moments:
         both -= (mean := both.mean(axis=0))
         return Moments(len(both), first + mean, both.T @ both)
 
-    return reduce(Moments.__add__, map(of_tile, spans(len(rows), _TILE_ROWS)))
+    return reduce(merge_moments, map(of_tile, spans(len(rows), _TILE_ROWS)))
 
 
-def merge_moments(*parts: Moments) -> Moments:
-    return reduce(Moments.__add__, parts)
+def merge_moments(total: Moments, *others: Moments) -> Moments:
+    for other in others:
+        rows, step = total.rows + other.rows, other.mean - total.mean
+        between = np.outer(step, step * (total.rows * other.rows / rows))
+        mean = total.mean + step * (other.rows / rows)
+        total = Moments(rows, mean, total.scatter + other.scatter + between)
+    return total
 
 
 def fit_ridge(total: Moments) -> RidgeModel:

@@ -69,8 +69,10 @@ class ClassCoding:
         scores.classes[:, 0], scores.values[:, 0] = targets, 1
         return scores
 
-    def decode(self, scores: ClassScores, mean: Doubles) -> ModelOutput:
-        """`mean` is each class's score, averaged over all items."""
+    def decode(self, scores: ClassScores, mean: Doubles | None) -> ModelOutput:
+        """`mean` is each class's score over all items, or None if the scores are confidences."""
+        if mean is None:
+            return ModelOutput(scores.classes[:, 0].astype(float), scores.values[:, 0].clip(max=1))
         expected = (self.counts + _PRIOR_LABELS) / (self.counts + _PRIOR_LABELS).sum()
         gains = np.sqrt(expected * mean.sum() / np.maximum(mean, _MIN_SCORE))
         values = scores.values * gains[scores.classes]
@@ -97,10 +99,13 @@ class QuantityCoding:
         scores.values[:, 1] = np.minimum(shares, 1 - shares)
         return scores
 
-    def decode(self, scores: ClassScores, mean: Doubles) -> ModelOutput:
+    def decode(self, scores: ClassScores, mean: Doubles | None) -> ModelOutput:
         values = scores.values.astype(np.float64)
         shares = (values * scores.classes).sum(axis=1) / values.sum(axis=1)
         return ModelOutput.of_quantities(self.low + shares * (self.high - self.low))
+
+
+Coding = ClassCoding | QuantityCoding
 
 
 def link_weights(distances: Floats) -> Floats:

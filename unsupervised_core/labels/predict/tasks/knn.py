@@ -6,7 +6,7 @@ should vote, and which labels deserve a second look.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -35,7 +35,6 @@ from unsupervised_core.types import Doubles, Floats, StoredFile
 NEIGHBOR_COUNTS = (1, 3, 5, CONFIDENCE_NEIGHBORS)  # that leave-one-out compares
 _MAX_DISPUTED = 100_000  # Nobody takes a second look at more.
 _NEIGHBORS_AT_ONCE = 1 << 20
-_PAYLOAD = pa.schema({"key": pa.int64(), "id": pa.string(), "target": pa.float64()})
 _DISPUTED = pa.schema(
     {
         "id": pa.string(),
@@ -70,9 +69,13 @@ def leave_one_out(executor: Executor, index: ShardedIndex, rule: VotingRule) -> 
     return executor.compute([tree_reduce(_merge, parts)])[0]
 
 
-def local_model(index: ShardedIndex, rule: VotingRule) -> Callable[[Floats], ModelOutput]:
+def predict_locally(index: ShardedIndex, rule: VotingRule, rows: Floats) -> ModelOutput:
     """An index of one shard is small, so it is loaded by the tasks that hold the queries."""
-    return partial(_predict_locally, index, rule)
+    k, parts = index.spec.neighbors, []
+    for tile in spans(len(rows), _NEIGHBORS_AT_ONCE // k):
+        neighbors, distances = index.search(Executor(scheduler="sync"), rows[tile], k)
+        parts.append(rule.predict(_targets(neighbors, distances), distances))
+    return ModelOutput(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def predict_in_shards(
@@ -94,7 +97,7 @@ def _targets(neighbors: pa.Table, distances: Floats) -> Doubles:
 
 def _read_training(files: Files, file: StoredFile) -> IndexRows:
     table = files.read_table(file)
-    return IndexRows(table.select(_PAYLOAD.names), to_matrix(table["vector"]))
+    return IndexRows(table.drop_columns("vector"), to_matrix(table["vector"]))
 
 
 def _leave_one_out(rule: VotingRule, number: int, lists: NeighborLists) -> LeaveOneOut:
@@ -118,15 +121,6 @@ def _merge(*parts: LeaveOneOut) -> LeaveOneOut:
     disputed = pa.concat_tables(it.disputed for it in parts)
     disputed = disputed.sort_by([("score", "descending"), ("key", "ascending")])
     return LeaveOneOut(np.sum([it.errors for it in parts], axis=0), disputed[:_MAX_DISPUTED])
-
-
-def _predict_locally(index: ShardedIndex, rule: VotingRule, rows: Floats) -> ModelOutput:
-    k, parts = index.spec.neighbors, []
-    for tile in spans(len(rows), _NEIGHBORS_AT_ONCE // k):
-        neighbors, distances = index.search(Executor(scheduler="sync"), rows[tile], k)
-        parts.append(rule.predict(_targets(neighbors, distances), distances))
-    targets = np.concatenate([it.targets for it in parts])
-    return ModelOutput(targets, np.concatenate([it.confidence for it in parts]))
 
 
 def _read_queries(writer: PredictionWriter, part: tuple[LabelSegment, ShuffledRows]) -> IndexRows:

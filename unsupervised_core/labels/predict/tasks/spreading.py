@@ -1,14 +1,15 @@
 """Run label propagation on a partitioned k-NN graph, with halo exchange between the partitions.
 
 Each file of the table `neighbors` is one partition. It holds its own items, and a halo: a node for
-each item of another partition that is linked with one of them, in either direction. In each round
-every partition makes a few sweeps, and then sends its border's scores to the others' halos.
+each item of another partition that is linked with one of them. A link counts in both directions,
+so it is enough that one of two items lists the other. In each round every partition makes a few
+sweeps, and then sends its border's scores to the others' halos.
 
-An item's address is its partition's number, followed by its row there in 32 bits. The neighbour
-lists name items by key, so a join on the key first turns links into pairs of addresses.
+A few new items need only the inductive step (Delalleau, Bengio and Le Roux, 2005). Their lists
+alone form one partition, in which the old items are clamped to the predictions that they have.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,72 +22,112 @@ from unsupervised_core.engine.shuffle import ShuffledRows, ShuffleFile
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.labels.context import LabelSegment
+from unsupervised_core.labels.current import rows_with
 from unsupervised_core.labels.predict.kernels import spreading
-from unsupervised_core.labels.predict.kernels.spreading import (
-    ClassCoding,
-    ClassScores,
-    QuantityCoding,
-)
-from unsupervised_core.labels.predict.tasks.training_set import read_targets
+from unsupervised_core.labels.predict.kernels.spreading import ClassScores, Coding
+from unsupervised_core.labels.predict.tasks.training_set import targets_of
 from unsupervised_core.labels.predict.tasks.writing import PredictionWriter
 from unsupervised_core.numerics.distances import to_euclidean
 from unsupervised_core.store.arrays import from_blobs, read_arrays, to_blobs, write_arrays
-from unsupervised_core.types import Arrays, Doubles, Integers, StoredFile
+from unsupervised_core.store.files import Files
+from unsupervised_core.types import Arrays, Doubles, Floats, Integers, StoredFile
 
-_ROW_BITS = 32
+_LISTS = ["key", "neighbor_keys", "distances"]
 _SWEEPS = 32  # From 20 to 60, the accuracy hardly changes.
 _ROUNDS = 16  # An exchange costs more than a sweep. With 8, up to a point of accuracy is lost.
+# A link between partitions, as seen from one end: its key, and the other end's key and partition.
+_NO_LINKS = pa.schema(
+    {"own": pa.int64(), "other": pa.int64(), "peer": pa.int32(), "weight": pa.float32()}
+).empty_table()
 
 
 @dataclass(frozen=True)
 class _Propagation:
     """What all tasks share."""
 
+    files: Files
     writer: PredictionWriter
-    coding: ClassCoding | QuantityCoding
+    coding: Coding
     partitions: int
 
-    def send(self, name: str, to: Integers, **columns: Any) -> ShuffleFile:
-        table = pa.table({"to": to.astype(np.int32), **columns})
+    def send(self, name: str, to: Any, columns: Mapping[str, Any]) -> ShuffleFile:
+        table = pa.table({"to": np.asarray(to, np.int32), **columns})
         return self.writer.shuffle.write(name, table, self.partitions)
 
-    def route(self, executor: Executor, results: Sequence[Any], output: int) -> list[ShuffledRows]:
-        """Shuffle what each task returned at one place of its tuple."""
-        return self.writer.shuffle.route(executor, [it[output] for it in results], self.partitions)
+    def route(self, executor: Executor, sent: Sequence[Any]) -> list[ShuffledRows]:
+        return self.writer.shuffle.route(executor, sent, self.partitions)
 
     def save(self, name: str, arrays: Arrays) -> StoredFile:
-        path = f"{self.writer.shuffle.folder}/{name}"
-        return write_arrays(self.writer.training.files, path, arrays)
-
-    def load(self, file: StoredFile) -> Arrays:
-        return read_arrays(self.writer.training.files, file)
+        return write_arrays(self.files, f"{self.writer.shuffle.folder}/{name}", arrays)
 
 
 def propagate(
     executor: Executor,
     writer: PredictionWriter,
-    coding: ClassCoding | QuantityCoding,
+    coding: Coding,
     segments: Sequence[LabelSegment],
     graph: Sequence[StoredFile],
+    clamped: Mapping[int, StoredFile],
 ) -> list[ShuffledRows]:
-    """Return each segment's predictions. Items that no label reached have none."""
-    job = _Propagation(writer, coding, len(graph))
-    shared, partitions = share(job), _build_partitions(executor, job, segments, graph)
-    rounds = _ROUNDS if len(graph) > 1 else 1
-    scores, halos = [None] * len(graph), [ShuffledRows()] * len(graph)
+    """Return each segment's predictions. Items that no label reached have none.
+
+    `clamped` has the files of predictions that are to stay, by their segment's number.
+    """
+    job = _Propagation(writer.training.files, writer, coding, 1 if clamped else len(graph))
+    shared, rounds = share(job), _ROUNDS if job.partitions > 1 else 1
+    if clamped:
+        new = [call(_read_nodes, shared, it) for it in segments if it.number not in clamped]
+        lists = call(_find_lists, shared, graph, *new)
+        old = [call(_clamped_nodes, shared, segments[at], it, lists) for at, it in clamped.items()]
+        nodes = call(lambda *parts: pa.concat_tables(parts), *new, *old)
+        partitions = executor.compute([call(_save_partition, shared, 0, lists, nodes, _NO_LINKS)])
+    else:
+        partitions = _build_partitions(executor, job, segments, graph)
+    scores, halos = [None] * job.partitions, [ShuffledRows()] * job.partitions
     for turn in range(rounds):
         executor.progress("Spreading", turn, rounds, "rounds")
         inputs = enumerate(zip(partitions, scores, halos, strict=True))
         tasks = [call(_run_round, shared, turn, _SWEEPS // rounds, at, *its) for at, its in inputs]
-        results = executor.compute(tasks)
-        scores, halos = [it[0] for it in results], job.route(executor, results, 1)
+        scores, borders, masses = map(list, zip(*executor.compute(tasks), strict=True))
+        halos = job.route(executor, borders)
         if turn:
-            writer.training.files.remove(f"{writer.shuffle.folder}/round-{turn - 1}")
+            job.files.remove(f"{writer.shuffle.folder}/round-{turn - 1}")
     executor.progress("Spreading", rounds, rounds, "rounds")
-    mean = share(sum(it[2] for it in results) / sum(file.rows for file in graph))
+    mean = share(None if clamped else np.sum(masses, axis=0) / sum(file.rows for file in graph))
     outputs = enumerate(zip(partitions, scores, strict=True))
     tasks = [call(_send_predictions, shared, mean, at, *its) for at, its in outputs]
     return writer.shuffle.route(executor, tasks, len(segments))
+
+
+def _read_nodes(job: _Propagation, segment: LabelSegment) -> pa.Table:
+    """A segment's items. A node with a `target` passes it on, as strongly as its `confidence`."""
+    rows = segment.read_labels()
+    columns = {
+        "segment": np.full(len(rows), segment.number, np.int32),
+        "position": np.arange(len(rows), dtype=np.int32),
+        "target": targets_of(rows, job.writer.training.encoder),
+        "confidence": np.ones(len(rows), np.float32),
+    }
+    return pa.table({"key": rows["key"], **columns})
+
+
+def _find_lists(job: _Propagation, graph: Sequence[StoredFile], *nodes: pa.Table) -> pa.Table:
+    return rows_with(job.files, graph, _LISTS, pa.concat_tables(nodes)["key"].combine_chunks())
+
+
+def _clamped_nodes(
+    job: _Propagation, segment: LabelSegment, predictions: StoredFile, lists: pa.Table
+) -> pa.Table:
+    """The items of a segment that the lists name, with their predictions as targets."""
+    nodes, training = _read_nodes(job, segment), job.writer.training
+    stored = segment.files.read_table(predictions, ["label", "confidence"])
+    labels = stored["label"].combine_chunks()
+    predicted = training.encoder.encode(labels) if training.has_classes else np.asarray(labels)
+    # The table also repeats the labels of the audit and the test split, which must not spread.
+    targets = np.where(segment.read_labels()["label"].is_null(), predicted, nodes["target"])
+    nodes = nodes.drop_columns(["target", "confidence"]).append_column("target", [targets])
+    nodes = nodes.append_column("confidence", stored["confidence"].fill_null(1))
+    return nodes.filter(np.isin(nodes["key"], pc.list_flatten(lists["neighbor_keys"])))
 
 
 def _build_partitions(
@@ -95,101 +136,94 @@ def _build_partitions(
     segments: Sequence[LabelSegment],
     graph: Sequence[StoredFile],
 ) -> list[StoredFile]:
+    """Only a partition knows which items it owns, so nodes and links find theirs by a hash join."""
     shared = share(job)
-    tasks = [call(_send_items, shared, segment) for segment in segments]
-    tasks += [call(_read_links, shared, at, file) for at, file in enumerate(graph)]
-    results = executor.compute(tasks, "Reading the graph", unit="parts")
-    items, links = results[: len(segments)], results[len(segments) :]
-    by_key = job.route(executor, items, 0), *(job.route(executor, links, it) for it in (0, 1))
-    buckets = enumerate(zip(*by_key, strict=True))
-    joined = executor.compute([call(_join_on_key, shared, at, *its) for at, its in buckets])
-    by_partition = [it[2] for it in links], *(job.route(executor, joined, it) for it in (0, 1))
-    inputs = enumerate(zip(*by_partition, strict=True))
+    nodes = job.route(executor, [call(_send_nodes, shared, it) for it in segments])
+    tasks = [call(_send_links, shared, at, file) for at, file in enumerate(graph)]
+    sent = zip(*executor.compute(tasks, "Reading the graph", unit="parts"), strict=True)
+    buckets = enumerate(zip(nodes, *(job.route(executor, it) for it in sent), strict=True))
+    tasks = [call(_join_on_key, shared, at, *its) for at, its in buckets]
+    sent = zip(*executor.compute(tasks), strict=True)
+    inputs = enumerate(zip(graph, *(job.route(executor, it) for it in sent), strict=True))
     tasks = [call(_assemble, shared, at, *its) for at, its in inputs]
     return executor.compute(tasks, "Linking the graph", unit="parts")
 
 
-def _row_of(addresses: Integers) -> Integers:
-    return addresses & ((1 << _ROW_BITS) - 1)
+def _links(job: _Propagation, lists: pa.Table) -> tuple[Integers, Integers, Floats]:
+    """For each link, its row among the lists, the key that it leads to, and its weight."""
+    distances = pc.list_flatten(lists["distances"]).to_numpy().reshape(len(lists), -1)
+    weights = spreading.link_weights(to_euclidean(distances, job.writer.training.metric)).ravel()
+    rows = np.repeat(np.arange(len(lists)), distances.shape[1])
+    return rows, pc.list_flatten(lists["neighbor_keys"]).to_numpy(), weights
 
 
-def _send_items(job: _Propagation, segment: LabelSegment) -> tuple[ShuffleFile]:
-    keys = segment.files.read_table(segment.features, ["key"])["key"].to_numpy()
-    columns = {
-        "segment": np.full(len(keys), segment.number, np.int32),
-        "position": np.arange(len(keys), dtype=np.int32),
-        "target": read_targets(segment, job.writer.training.encoder),
-    }
-    return (job.send(f"items-{segment.number}", keys % job.partitions, key=keys, **columns),)
+def _send_nodes(job: _Propagation, segment: LabelSegment) -> ShuffleFile:
+    nodes = _read_nodes(job, segment)
+    to = nodes["key"].to_numpy() % job.partitions
+    return job.send(f"items-{segment.number}", to, {it: nodes[it] for it in nodes.column_names})
 
 
-def _read_links(
-    job: _Propagation, number: int, file: StoredFile
-) -> tuple[ShuffleFile, ShuffleFile, StoredFile]:
-    """Send a partition's addresses and outgoing links by key, and save its inner links."""
-    training = job.writer.training
-    table = training.files.read_table(file, ["key", "neighbor_keys", "distances"])
-    keys, others = table["key"].to_numpy(), pc.list_flatten(table["neighbor_keys"]).to_numpy()
-    distances = pc.list_flatten(table["distances"]).to_numpy().reshape(len(keys), -1)
-    weights = spreading.link_weights(to_euclidean(distances, training.metric)).ravel()
-    rows = np.repeat(np.arange(len(keys)), distances.shape[1])
-    columns = find_rows(table, "key", others)
-    addresses = (number << _ROW_BITS) + np.arange(len(keys))
-    out = columns < 0
-    outgoing = {"key": others[out], "address": addresses[rows[out]], "weight": weights[out]}
-    inner = {"rows": rows[~out].astype(np.int32), "columns": columns[~out].astype(np.int32)}
+def _send_links(job: _Propagation, number: int, file: StoredFile) -> tuple[ShuffleFile, ...]:
+    """Send the keys that a partition owns, and the links that leave it, to their keys' buckets."""
+    lists = job.files.read_table(file, _LISTS)
+    keys, (rows, others, weights) = lists["key"].to_numpy(), _links(job, lists)
+    leaves = ~np.isin(others, keys)
+    links = {"own": others[leaves], "other": keys[rows[leaves]], "weight": weights[leaves]}
+    links["peer"] = np.full(leaves.sum(), number, np.int32)
+    owned = {"key": keys, "owner": np.full(len(keys), number, np.int32)}
     return (
-        job.send(f"addresses-{number}", keys % job.partitions, key=keys, address=addresses),
-        job.send(f"outgoing-{number}", others[out] % job.partitions, **outgoing),
-        job.save(f"inner-{number}", {**inner, "weights": weights[~out]}),
+        job.send(f"owners-{number}", keys % job.partitions, owned),
+        job.send(f"outgoing-{number}", others[leaves] % job.partitions, links),
     )
 
 
-def _join_on_key(
-    job: _Propagation, number: int, *bucket: ShuffledRows
-) -> tuple[ShuffleFile | None, ShuffleFile | None]:
-    """Send each item to its partition, and each link between partitions to both of its ends."""
-    items, directory, links = map(job.writer.shuffle.read, bucket)
-    if items is None or directory is None:
-        return None, None
-    addresses = directory["address"].to_numpy()
-    found = addresses[find_rows(directory, "key", items["key"])]
-    columns = {name: items[name] for name in ("segment", "position", "target")}
-    sent = job.send(f"nodes-{number}", found >> _ROW_BITS, address=found, **columns)
-    if links is None:
-        return sent, None
-    starts, ends = links["address"].to_numpy(), addresses[find_rows(directory, "key", links["key"])]
-    own, other = np.concatenate([starts, ends]), np.concatenate([ends, starts])
-    columns = {"own": own, "other": other, "weight": np.tile(links["weight"].to_numpy(), 2)}
-    return sent, job.send(f"crossing-{number}", own >> _ROW_BITS, **columns)
+def _join_on_key(job: _Propagation, number: int, *bucket: ShuffledRows) -> list[ShuffleFile | None]:
+    """Send each node to its partition, and each link between partitions to both of its ends."""
+    nodes, owners, links = map(job.writer.shuffle.read, bucket)
+    if nodes is None or owners is None:
+        return [None, None]
+    links, owner = links or _NO_LINKS, owners["owner"].to_numpy()
+    own, other, peer, weight = (links[name].to_numpy() for name in _NO_LINKS.column_names)
+    to = owner[find_rows(owners, "key", own)]
+    both_ends = {"own": np.r_[own, other], "other": np.r_[other, own], "peer": np.r_[peer, to]}
+    both_ends["weight"] = np.tile(weight, 2)
+    columns = {name: nodes[name] for name in nodes.column_names if name != "to"}
+    return [
+        job.send(f"nodes-{number}", owner[find_rows(owners, "key", nodes["key"])], columns),
+        job.send(f"crossing-{number}", np.r_[to, peer], both_ends),
+    ]
 
 
 def _assemble(
-    job: _Propagation, number: int, inner_file: StoredFile, *received: ShuffledRows
+    job: _Propagation, number: int, file: StoredFile, *received: ShuffledRows
 ) -> StoredFile:
-    """Save a partition's transition matrix, whose columns are its own items and then its halo."""
-    inner, (nodes, crossing) = job.load(inner_file), map(job.writer.shuffle.read, received)
+    nodes, crossing = map(job.writer.shuffle.read, received)
     assert nodes is not None, "every item of the graph is in a segment"
-    nodes = nodes.sort_by("address")
-    own = other = np.empty(0, np.int64)
-    weights = np.empty(0, np.float32)
-    if crossing is not None:
-        own, other, weights = (crossing[name].to_numpy() for name in ("own", "other", "weight"))
-    halo, halo_columns = np.unique(other, return_inverse=True)
+    lists = job.files.read_table(file, _LISTS)
+    nodes = nodes.take(find_rows(nodes, "key", lists["key"]))  # Near items then lie near in memory.
+    return _save_partition(job, number, lists, nodes, crossing or _NO_LINKS)
+
+
+def _save_partition(
+    job: _Propagation, number: int, lists: pa.Table, nodes: pa.Table, crossing: pa.Table
+) -> StoredFile:
+    """Save the transition matrix, whose columns are the partition's nodes and then its halo."""
+    rows, others, weights = _links(job, lists)
+    rows, columns = find_rows(nodes, "key", lists["key"])[rows], find_rows(nodes, "key", others)
+    rows, columns, weights = (it[columns >= 0] for it in (rows, columns, weights))
+    own = find_rows(nodes, "key", crossing["own"])
+    halo, halo_columns = np.unique(crossing["other"].to_numpy(), return_inverse=True)
     matrix = spreading.transition_matrix(
-        np.concatenate([inner["rows"], inner["columns"], _row_of(own)]),
-        np.concatenate([inner["columns"], inner["rows"], len(nodes) + halo_columns]),
-        np.concatenate([inner["weights"], inner["weights"], weights]),
+        np.concatenate([rows, columns, own]),
+        np.concatenate([columns, rows, len(nodes) + halo_columns]),
+        np.concatenate([weights, weights, crossing["weight"].to_numpy()]),
         (len(nodes), len(nodes) + len(halo)),
     )
-    arrays = {
-        **{name: nodes[name].to_numpy() for name in ("segment", "position", "target")},
-        **{name: getattr(matrix, name) for name in ("data", "indices", "indptr")},
-        "halo": halo,  # addresses, sorted
-        # The number of each partition whose halo has an item of this one, then that item's row.
-        "border": np.unique(other - _row_of(other) + _row_of(own)),
-    }
-    return job.save(f"partition-{number}", arrays)
+    # Each pair of a node and another partition that has it in its halo.
+    border = np.unique(own * job.partitions + crossing["peer"].to_numpy())
+    arrays = {name: nodes[name].to_numpy() for name in nodes.column_names}
+    arrays |= {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
+    return job.save(f"partition-{number}", arrays | {"halo": halo, "border": border})
 
 
 def _run_round(
@@ -202,15 +236,16 @@ def _run_round(
     halo_rows: ShuffledRows,
 ) -> tuple[StoredFile, ShuffleFile, Doubles]:
     """Return the partition's new scores, those of its border, and each class's total score."""
-    part = job.load(file)
+    part = read_arrays(job.files, file)
     items, is_labelled = len(part["target"]), ~np.isnan(part["target"])
     scores = ClassScores.blank(items + len(part["halo"]))
     if last_scores:
-        scores[:items] = ClassScores(**job.load(last_scores))
+        scores[:items] = ClassScores(**read_arrays(job.files, last_scores))
     else:
         scores[np.flatnonzero(is_labelled)] = job.coding.encode(part["target"][is_labelled])
+        scores.values[:items] *= part["confidence"][:, None]
     if (halo := job.writer.shuffle.read(halo_rows)) is not None:
-        rows = items + np.searchsorted(part["halo"], halo["address"].to_numpy())
+        rows = items + np.searchsorted(part["halo"], halo["key"].to_numpy())
         classes = from_blobs(halo["classes"]).view(np.int32)
         scores[rows] = ClassScores(classes, from_blobs(halo["values"]))
 
@@ -218,23 +253,24 @@ def _run_round(
     matrix = sparse.csr_array((part["data"], part["indices"], part["indptr"]), shape)
     scores = spreading.sweep(matrix, np.flatnonzero(~is_labelled), scores, sweeps)[:items]
 
-    border = part["border"][scores.values[_row_of(part["border"]), 0] > 0]
-    rows = _row_of(border)
-    sent = job.send(
-        f"round-{turn}/border-{number}",
-        border >> _ROW_BITS,
-        address=(number << _ROW_BITS) + rows,
-        classes=to_blobs(scores.classes[rows].view(np.float32)),  # bit for bit
-        values=to_blobs(scores.values[rows]),
-    )
+    is_reached = scores.values[part["border"] // job.partitions, 0] > 0
+    rows, to = np.divmod(part["border"][is_reached], job.partitions)
+    classes = to_blobs(scores.classes[rows].view(np.float32))  # bit for bit
+    columns = {
+        "key": part["key"][rows],
+        "classes": classes,
+        "values": to_blobs(scores.values[rows]),
+    }
+    sent = job.send(f"round-{turn}/border-{number}", to, columns)
     saved = job.save(f"round-{turn}/scores-{number}", vars(scores))
     return saved, sent, scores.mass(len(job.coding))
 
 
 def _send_predictions(
-    job: _Propagation, mean: Doubles, number: int, file: StoredFile, scores_file: StoredFile
+    job: _Propagation, mean: "Doubles | None", number: int, file: StoredFile, scored: StoredFile
 ) -> ShuffleFile:
-    part, scores = job.load(file), ClassScores(**job.load(scores_file))
-    reached = np.flatnonzero(scores.values[:, 0] > 0)
+    part, arrays = (read_arrays(job.files, it) for it in (file, scored))
+    reached = np.flatnonzero(arrays["values"][:, 0] > 0)
     items = pa.table({name: part[name][reached] for name in ("segment", "position")})
-    return job.writer.send(f"spread-{number}", items, job.coding.decode(scores[reached], mean))
+    output = job.coding.decode(ClassScores(**arrays)[reached], mean)
+    return job.writer.send(f"spread-{number}", items, output)

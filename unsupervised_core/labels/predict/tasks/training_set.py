@@ -31,7 +31,7 @@ _SEED_OFFSET = 71  # so that the sample is independent of the index's
 @dataclass(frozen=True)
 class SegmentSummary:
     training_labels: int
-    training_digest: str  # of those labels and their vectors
+    training_digest: str  # of those labels and their items
     digest: str  # of the segment's items, all their labels, and which are in the audit
     audit_keys: Integers
     items_before_audit: int  # that the store had already when the audit was drawn
@@ -53,24 +53,21 @@ def count_labels(
 
 
 def digest(*parts: object) -> str:
-    return text_digest(repr(parts))
-
-
-def text_digest(text: str) -> str:
-    return blake2b(text.encode(), digest_size=12).hexdigest()
+    return blake2b(repr(parts).encode(), digest_size=12).hexdigest()
 
 
 def _count_segment(segment: LabelSegment, audit_next_key: int) -> tuple[pa.Table, SegmentSummary]:
-    def digest_of(rows: pa.Table) -> str:
-        return digest(segment.features.path, rows["key"].to_pylist(), rows["label"].to_pylist())
-
     rows = segment.read_labels()
     given, audit_keys = rows.drop_null(), rows["key"].filter(rows["in_audit"]).to_numpy()
-    training = given.filter(given["is_training"])
+    positions = np.flatnonzero(rows["is_training"])
+    training = rows.select(["key", "label"]).take(positions).to_pydict()
+    if len(positions):  # The content's hash stands for the vector.
+        training |= segment.files.read_rows(segment.content, positions, ["id", "hash"]).to_pydict()
+    labels = given.select(["key", "label"]).to_pydict()
     summary = SegmentSummary(
-        training_labels=len(training),
-        training_digest=digest_of(training),
-        digest=digest(digest_of(given), audit_keys.tolist()),
+        training_labels=len(positions),
+        training_digest=digest(training),
+        digest=digest(segment.features.path, labels, audit_keys.tolist()),
         audit_keys=audit_keys,
         items_before_audit=int((rows["key"].to_numpy() < audit_next_key).sum()),
         labelled_before_audit=int((given["key"].to_numpy() < audit_next_key).sum()),
@@ -133,9 +130,8 @@ class TrainingSet:
         return call(_concatenate, *(call(_sample, *shared, file) for file in self.parts))
 
 
-def read_targets(segment: LabelSegment, encoder: TargetEncoder) -> Doubles:
-    """One target for each item of the segment; NaN where there is nothing to learn."""
-    rows = segment.read_labels()
+def targets_of(rows: pa.Table, encoder: TargetEncoder) -> Doubles:
+    """One target for each row of `read_labels`; NaN where there is nothing to learn."""
     is_training, targets = np.asarray(rows["is_training"]), np.full(len(rows), np.nan)
     targets[is_training] = encoder.encode(rows["label"].filter(is_training).combine_chunks())
     return targets
@@ -154,10 +150,10 @@ def _copy(
     labels = segment.files.read_table(segment.labels, ["label"])["label"].combine_chunks()
     if error := encoder.first_error(labels):
         return error
-    targets = read_targets(segment, encoder)
+    targets = targets_of(segment.read_labels(), encoder)
     if not len(rows := np.flatnonzero(~np.isnan(targets))):
         return None
-    table = segment.files.read_table(segment.features, ["key", "id", "vector"]).take(rows)
+    table = segment.files.read_rows(segment.features, rows, ["key", "id", "vector"])
     table = table.append_column("target", pa.array(targets[rows]))
     file = segment.files.write_table(f"{scratch}/training-{segment.number}.parquet", table)
     return file, float(targets[rows].min()), float(targets[rows].max())
@@ -180,8 +176,5 @@ def _sample(
 
 
 def _concatenate(*parts: LabelledSample) -> LabelledSample:
-    return LabelledSample(
-        np.concatenate([it.rows for it in parts]),
-        np.concatenate([it.targets for it in parts]),
-        np.concatenate([it.weights for it in parts]),
-    )
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return LabelledSample(*map(np.concatenate, columns))

@@ -63,7 +63,7 @@ class PredictionWriter:
                 confidence[positions] = table["confidence"].to_numpy() * factor
         if len(missing := np.flatnonzero((~is_given | in_audit) & np.isnan(targets))):
             assert callable(rest), "a shuffle brings a prediction for every row"
-            output = rest(read_vectors(segment.files, segment.features)[missing])
+            output = rest(read_vectors(segment.files, segment.features, missing))
             targets[missing], confidence[missing] = output.targets, output.confidence * discount
         confidence[is_given & self.training.has_classes] = 1
         predicted = self.training.encoder.decode(np.nan_to_num(targets))
