@@ -72,7 +72,9 @@ def near_pairs(
         full = np.flatnonzero(search.is_within(distances[:, -1]))
         if len(crowded := full[(neighbors[full] >= older.first_new_key).all(axis=1)]):
             found = older.nearest(keys[crowded], distances.shape[1])
-            keys, neighbors, distances = map(np.concatenate, zip(lists, found, strict=True))
+            keys = np.concatenate([keys, found.keys])
+            neighbors = np.vstack([neighbors, found.neighbors])
+            distances = np.vstack([distances, found.distances])
     row, column = np.nonzero(search.is_within(distances))
     return keys[row], neighbors[row, column], distances[row, column]
 
