@@ -111,8 +111,7 @@ def find_duplicates(
         scores = runner.tasks(DuplicateSearch.receive, found.scores)
         parts = [(it.features, it.items, own) for it, own in zip(active, scores, strict=True)]
         features = [it.features for it in segments]
-        task = scorer.score_micro_clusters(parts, features, found.closed_items)
-        [rescored] = runner.compute([task])
+        rescored = scorer.score_micro_clusters(parts, features, found.closed_items, runner.executor)
     tables = runner.map(write_tables, active, found.scores, assigned, shared=[folder, rescored])
     written = {it.number: own for it, own in zip(active, tables, strict=True)}
     return [written.get(it.number) or InspectedSegment.unchanged(it) for it in segments]

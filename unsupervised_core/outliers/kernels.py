@@ -71,6 +71,11 @@ def max_micro_cluster(items: int) -> int:
     return min(_MAX_ITEMS, int(_MAX_SHARE * items))
 
 
+def max_spread(spacing: float, closed_share: float) -> float:
+    """The farthest that the tenth neighbour of a micro-cluster's member can be."""
+    return spacing * (_TIGHTER if closed_share > _COMMON else 1)
+
+
 def micro_cluster_sizes(
     distances: Doubles, spacing: float, random_distance: float, closed_share: float
 ) -> Integers:
@@ -82,7 +87,7 @@ def micro_cluster_sizes(
     """
     inner, outer = distances[:, :-1], distances[:, 1:]
     tenth = np.minimum(inner, distances[:, : NEIGHBORS + 1][:, -1:])
-    close = tenth <= spacing * (_TIGHTER if closed_share > _COMMON else 1)
+    close = tenth <= max_spread(spacing, closed_share)
     tight = (tenth <= _IDENTICAL * spacing) | (close & (outer >= _UNRELATED * random_distance))
     ends = tight & (outer > _GAP * inner)
     ends[:, 0] = False

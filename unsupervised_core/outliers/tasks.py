@@ -10,11 +10,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from unsupervised_core.engine.sql import find_rows
-from unsupervised_core.engine.tasks import call, tree_reduce
+from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.neighbors.records import StoredIndex
 from unsupervised_core.numerics.distances import (
     from_euclidean,
@@ -96,20 +97,28 @@ class OutlierScorer:
         scored: Sequence[tuple[StoredFile, StoredFile, Delayed]],
         features: Sequence[StoredFile],
         closed_items: int,
-    ) -> Delayed:
-        """A task for the `key` and `score` of the closed sets' members, highest score first.
+        executor: Executor,
+    ) -> pa.Table | None:
+        """The `key` and `score` of the micro-clusters' members, highest score first, if any.
 
         `scored` has some segments' features and cluster assignments, each with a task that yields
-        the `position` and `closed_set` of its rows. `closed_items` is the sum of `closed_set`.
+        its rows' `position`, `score` and `closed_set`. `closed_items` is the sum of `closed_set`.
         """
-        queries = tree_reduce(_best_queries, [call(self._queries, *it) for it in scored])
-        nearest = tree_reduce(self._merge, [call(self._search, it, queries) for it in features])
-        return call(self._score, nearest, closed_items)
+        limit = kernels.max_spread(self.spacing, closed_items / self.items)
+        tasks = [call(self._queries, *it, from_euclidean(limit, self.metric)) for it in scored]
+        [queries] = executor.compute([tree_reduce(_best_queries, tasks)])
+        if queries is None:
+            return None
+        shared = share(queries)
+        nearest = tree_reduce(self._merge, [call(self._search, it, shared) for it in features])
+        return executor.compute([call(self._score, nearest, closed_items)])[0]
 
     def _queries(
-        self, features: StoredFile, assigned: StoredFile, scored: pa.Table | None
+        self, features: StoredFile, assigned: StoredFile, scored: pa.Table | None, limit: float
     ) -> pa.Table | None:
-        if scored is None or not len(scored := scored.filter(scored["closed_set"].to_numpy() > 0)):
+        """A score is at most the distance to the tenth neighbour, so it rules out loose sets."""
+        is_tight_set = (pc.field("closed_set") > 0) & (pc.field("score") <= limit)
+        if scored is None or not len(scored := scored.filter(is_tight_set)):
             return None
         rows = scored["position"].to_numpy()
         items = self.files.read_table(assigned, ["key", "cluster", "distance"]).take(rows)
