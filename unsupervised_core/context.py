@@ -98,23 +98,22 @@ class Context:
 
 
 @dataclass(frozen=True)
-class StagedBatch:
-    """Rows of the input in scratch, in two files, since matching needs only a little of each."""
+class Part:
+    """Rows on their way into this run's segments: a batch of the input, or a stored segment."""
 
-    entries: StoredFile  # source, row, id, hash, digest
-    content: StoredFile  # hash, digest, and the other columns
-
-
-@dataclass(frozen=True)
-class MatchedPart:
-    """A batch of the input or a stored segment, with the result of matching its rows."""
-
+    entries: StoredFile  # a batch's source, row, id, hash and digest; a segment's file of `items`
     content: StoredFile
-    matches: StoredFile  # for each row that stays: its position, key, id, and any stored vector
-    new_keys: int  # rows that have no key yet
-    first_key: int  # the key of the first of them
-    to_embed: int  # rows that have no stored vector
     segment: Segment | None = None
+    segment_number: int | None = None  # in the last run
+    provenance: StoredFile | None = None  # of a segment that neither loses nor changes an item
+    matches: StoredFile | None = None  # the rows that stay, if `match` has joined any
+    new_keys: int = 0  # rows that have no key yet
+    first_key: int = 0  # the key of the first of them
+    to_embed: int = 0  # rows that have no stored vector
+
+    @property
+    def rows(self) -> int:
+        return (self.matches or self.entries).rows
 
 
 @dataclass(frozen=True)
@@ -126,11 +125,11 @@ class RunState(HasSections):
     seconds: Mapping[str, float] = field(default_factory=dict)  # by stage
     tables: Tables = field(default_factory=dict)
     # From the stage `read`:
-    batches: tuple[StagedBatch, ...] = ()
+    parts: tuple[Part, ...] = ()  # until the stage `features` has made segments of them
+    skipped: Mapping[str, int] = field(default_factory=dict)  # unread partitions, and their items
     rejects: tuple[StoredFile, ...] = ()
     benign_rejects: tuple[StoredFile, ...] = ()  # forgotten or repeated rows, which fail no run
     # From `match`:
-    parts: tuple[MatchedPart, ...] = ()
     rows_changed: int = 0
     next_key: int = 0
     # From `features`:

@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core import encoders
-from unsupervised_core.context import Context, MatchedPart
+from unsupervised_core.context import Context, Part
 from unsupervised_core.encoders.base import WindowedEncoder, fingerprint
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.features.embedding import cleaner_of
 from unsupervised_core.features.tasks import load_rows
+from unsupervised_core.ingest.parts import read_matches
 from unsupervised_core.modalities.text import boilerplate, language
 from unsupervised_core.modalities.text.cleaning import SEARCHED_CHARACTERS, Cleaner
 from unsupervised_core.store.files import Files
@@ -33,12 +34,10 @@ class _TextSample:
     drawn: list[str]  # rows at random and without markup, for the shares of the languages
 
 
-def prepare(
-    context: Context, features: Features, parts: list[MatchedPart]
-) -> tuple[Features, list[MatchedPart]]:
+def prepare(context: Context, features: Features, parts: list[Part]) -> tuple[Features, list[Part]]:
     """Return the prepared features, and the parts without the stored vectors that they change."""
     plan, workspace, executor = context.plan, context.workspace, Executor(context.progress)
-    rows = sum(part.matches.rows for part in parts)
+    rows = sum(part.rows for part in parts)
     samples = [
         call(_sample, workspace.files, part, LANGUAGE_TEXTS / rows, (plan.job.seed, number))
         for number, part in enumerate(parts)
@@ -60,7 +59,7 @@ def prepare(
     last = plan.previous.features
     shared = share(workspace), share(last), share(features)
     checks = [call(_invalidate_changed, *shared, part, it) for it, part in enumerate(parts)]
-    checked = executor.compute(checks, "Checking stored vectors", [it.matches.rows for it in parts])
+    checked = executor.compute(checks, "Checking stored vectors", [it.rows for it in parts])
     # Where no vector changes, the clusters and the index go on from the last run's.
     before = last.preparation.fingerprint if last.preparation else ""
     digest = fingerprint(before, digest) if any(checked) else before
@@ -68,7 +67,7 @@ def prepare(
     return replace(features, preparation=Preparation(digest, stored)), parts
 
 
-def _sample(files: Files, part: MatchedPart, fraction: float, seed: Sequence[int]) -> _TextSample:
+def _sample(files: Files, part: Part, fraction: float, seed: Sequence[int]) -> _TextSample:
     rows = load_rows(files, part)
     texts = pc.utf8_slice_codeunits(rows["content"], 0, SEARCHED_CHARACTERS).cast(pa.large_string())
     drawn = texts.filter(np.random.default_rng(seed).random(len(rows)) < fraction).to_pylist()
@@ -92,8 +91,8 @@ def _fit(sample: _TextSample) -> tuple[dict[str, float], list[str]]:
 
 
 def _invalidate_changed(
-    workspace: Workspace, last: Features, features: Features, part: MatchedPart, number: int
-) -> MatchedPart | None:
+    workspace: Workspace, last: Features, features: Features, part: Part, number: int
+) -> Part | None:
     """The part without the stored vectors of texts that are now cleaned otherwise, if any are."""
     files = workspace.files
     before, now = cleaner_of(files, last) or str, cleaner_of(files, features) or str
@@ -105,7 +104,7 @@ def _invalidate_changed(
     changed = pa.array([(text := now(it)) != before(it) or is_long(text) for it in texts])
     if not changed.true_count:
         return None
-    matches = files.read_table(part.matches)
+    matches = read_matches(files, part)
     stored = pc.if_else(changed, None, matches["vector_segment"])
     matches = matches.drop_columns("vector_segment").append_column("vector_segment", stored)
     written = files.write_table(workspace.scratch_path(f"prepared-{number:05d}.parquet"), matches)

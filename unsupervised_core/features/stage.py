@@ -10,7 +10,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from unsupervised_core import encoders
-from unsupervised_core.context import Context, MatchedPart, RunState
+from unsupervised_core.context import Context, Part, RunState
 from unsupervised_core.encoders.word2vec import word_vectors
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.features import tasks
@@ -36,7 +36,7 @@ FIT_PARTS = 256
 
 def features(context: Context, state: RunState) -> RunState:
     plan, workspace, executor = context.plan, context.workspace, Executor(context.progress)
-    fitted, parts = state.features, [part for part in state.parts if part.matches.rows]
+    fitted, parts = state.features, [part for part in state.parts if part.rows]
     if needs_preparation(fitted):
         fitted, parts = prepare(context, fitted, parts)
     if fitted.encoder.dims is None:
@@ -57,14 +57,15 @@ def features(context: Context, state: RunState) -> RunState:
         last = plan.previous.tables if plan.previous and plan.reuses_vectors else {}
         writing = call(_write_words, workspace, fitted)
         tables["words"] = last.get("words") or tuple(executor.compute([writing]))
-    provenance = (*(it.matches for it in kept), *(it.provenance for it in written if it.segment))
-    last_items = set(plan.previous.tables["items"] if plan.previous else ())
+    provenance = [it.provenance for it in kept] + [it.provenance for it in written if it.segment]
+    last_items = {it.entries for it in kept}
     state = replace(
         _counted(state, written),
         features=fitted,
         tables=tables,
         segments=tuple(filter(None, [it.segment for it in kept] + [it.segment for it in written])),
-        provenance=provenance,
+        parts=(),
+        provenance=tuple(filter(None, provenance)),
         unchanged=tuple(it in last_items for it in provenance),
     )
     check_counts(context, state)
@@ -93,10 +94,9 @@ def _counted(state: RunState, written: Sequence[WrittenSegment]) -> RunState:
     return replace(state, counts=counts, rejects=state.rejects + rejects, rows_changed=rows_changed)
 
 
-def _kept_parts(parts: Sequence[MatchedPart], dims: int) -> list[MatchedPart]:
+def _kept_parts(parts: Sequence[Part], dims: int) -> list[Part]:
     """The old segments that this run lists again: whole ones, unless small ones have piled up."""
-    unchanged = [part for part in parts if part.segment and not part.to_embed]
-    whole = [part for part in unchanged if part.matches.rows == part.content.rows]
+    whole = [part for part in parts if part.provenance and not part.to_embed]
     large = [
         it
         for it in whole
@@ -111,13 +111,13 @@ def _max_rows(dims: int) -> int:
     return max(1, min(SIZES.segment_rows, SEGMENT_BYTES // (4 * dims)))
 
 
-def _pack(parts: Sequence[MatchedPart], dims: int) -> Iterator[list[PartSlice]]:
+def _pack(parts: Sequence[Part], dims: int) -> Iterator[list[PartSlice]]:
     """Group rows into segments. The cuts depend on the data alone."""
     most = _max_rows(dims)
     group: list[PartSlice] = []
     rows = size = 0
     for part in parts:
-        live = part.matches.rows
+        live = part.rows
         cuts = ceil(live / most)
         for start, stop in pairwise(live * cut // cuts for cut in range(cuts + 1)):
             more = part.content.size * (stop - start) // part.content.rows
@@ -156,11 +156,11 @@ def _make_segments(
 
 
 def _fit_encoder(
-    workspace: Workspace, features: Features, parts: Sequence[MatchedPart], seed: int
+    workspace: Workspace, features: Features, parts: Sequence[Part], seed: int
 ) -> Features:
     files, parts = workspace.files, parts[:: ceil(len(parts) / FIT_PARTS)]
     fraction = min(
-        FIT_ROWS[features.encoder.name] / sum(part.matches.rows for part in parts),
+        FIT_ROWS[features.encoder.name] / sum(part.rows for part in parts),
         FIT_BYTES / sum(part.content.size for part in parts),
     )
     random, sample = np.random.default_rng(seed), []

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.context import MatchedPart
+from unsupervised_core.context import Part
 from unsupervised_core.encoders import Embeddings
 from unsupervised_core.errors import BadRunError
 from unsupervised_core.features.embedding import embed, zero_vectors
 from unsupervised_core.features.signatures import keep_signatures
+from unsupervised_core.ingest.parts import PROVENANCE, read_content, read_matches
 from unsupervised_core.modalities import Matcher, Unreadable, modality_of
 from unsupervised_core.sources.records import INPUT, UNSTORED, concat
 from unsupervised_core.store.arrays import read_vectors, to_column, to_matrix
@@ -23,8 +24,6 @@ from unsupervised_core.store.manifest import Features, Segment
 from unsupervised_core.store.rejects import write_rejects
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Encoder, Floats, Integers, StoredFile
-
-PROVENANCE = ["key", "id", "source", "row", "cluster"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class EmbeddingSpec:
 class PartSlice(NamedTuple):
     """A range of the matched rows of a part."""
 
-    part: MatchedPart
+    part: Part
     start: int
     stop: int
 
@@ -87,16 +86,16 @@ class WrittenSegment:
     has_transient_failure: bool  # The same input may give other rejects next time.
 
 
-def load_rows(files: Files, part: MatchedPart, start: int = 0, stop: int | None = None) -> pa.Table:
+def load_rows(files: Files, part: Part, start: int = 0, stop: int | None = None) -> pa.Table:
     """Read a part's matched rows, or a range of them, each with its content and provenance."""
-    matches = files.read_table(part.matches)
+    matches = read_matches(files, part)
     new_keys = part.first_key - 1 + np.cumsum(matches["key"].is_null().to_numpy())
     keys = pc.coalesce(matches["key"], new_keys)
     matches = matches.drop_columns("key").append_column("key", keys)[start:stop]
-    rows = files.read_table(part.content) if part.segment else files.read_ipc(part.content)
+    rows = read_content(files, part)
     if part.segment and "content" not in rows.column_names:
         rows = rows.append_column("content", files.read_table(part.segment.encoded)["vector"])
-    if len(matches) < len(rows):
+    if part.segment or len(matches) < len(rows):
         rows = rows.take(matches["position"])
     names = [name for name in rows.column_names if name not in matches.column_names]
     return pa.table({n: matches[n] for n in matches.column_names} | {n: rows[n] for n in names})
@@ -180,7 +179,7 @@ def write(
     failed = np.array(sorted(failures), np.int64)
     reasons = pa.array([failures[row] for row in failed], pa.string())
     rejected = table.take(failed).append_column("reason", reasons)
-    for it in rejected.filter(pc.field("status") == "absent").slice(0, 1).to_pylist():
+    for it in rejected.filter(~pc.field("is_read")).slice(0, 1).to_pylist():
         raise BadRunError(
             f'--append keeps the item "{it["id"]}", but it gets no vector now: {it["reason"]}. '
             "Restore it, or keep the last run's --features and --metric.",

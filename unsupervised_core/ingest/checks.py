@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from unsupervised_core.context import Context, RunState, StagedBatch
+from unsupervised_core.context import Context, RunState
 from unsupervised_core.engine.shuffle import bucket_count, shuffle
 from unsupervised_core.engine.sql import query
 from unsupervised_core.engine.tasks import call, tree_reduce
@@ -62,11 +62,9 @@ def check_any_items(context: Context, state: RunState, rows_out: int) -> None:
 
 
 def check_not_truncated(
-    context: Context,
-    endings: Mapping[str, Sequence[UnterminatedRow]],
-    batches: Sequence[StagedBatch],
+    context: Context, state: RunState, endings: Mapping[str, Sequence[UnterminatedRow]]
 ) -> None:
-    for source in truncated_sources(context, endings, batches):
+    for source in truncated_sources(context, state, endings):
         raise BadRunError(
             f"{source} is cut off: it ends in the middle of a record, and no longer has all of "
             "its stored rows. Copy or export it again. If its last line is meant to be so, put a "
@@ -183,9 +181,12 @@ def _count_new_rejects(
     files: Files, tonight: Sequence[StoredFile], known: Sequence[StoredFile]
 ) -> _NewRejects:
     """Count the rejects that the last run did not have, by a hash join on their digests."""
-    buckets = bucket_count(sum(file.rows for file in (*tonight, *known)))
-    entries = [call(_reject_entries, files, file, True, buckets) for file in tonight]
-    entries += [call(_reject_entries, files, file, False, buckets) for file in known]
+    shared = set(tonight) & set(known)
+    sides = [(file, it is tonight) for it in (tonight, known) for file in it if file not in shared]
+    if not any(is_new for _, is_new in sides):
+        return _NewRejects()
+    buckets = bucket_count(sum(file.rows for file, _ in sides))
+    entries = [call(_reject_entries, files, *it, buckets) for it in sides]
     counts = [call(_new_rejects, it) for it in shuffle(entries, buckets, by="bucket")]
     return tree_reduce(_add, counts).compute()
 

@@ -13,21 +13,22 @@ so every function here sees one bucket and none sees the whole. An entry gets on
     replaced        a stored row whose item goes on in a changed row
     id_reassigned   a stored row whose id has passed to another item
 
+An item of a partition that was not read has two entries, since it also stands for its input row.
 Entries are joined by id, and then by content. Where ids can change, as a file's does when it is
 renamed, the content decides, and a third join separates the rows that shared nothing but an id.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from unsupervised_core.engine.sql import query
 from unsupervised_core.errors import InputError
 from unsupervised_core.store.rejects import describe_row
 
-# An id that derives from content is a letter, which keeps spreadsheets from reading a number, and
-# 64 bits of the hash. Rows that share this stem are numbered, whether equal or by a rare collision.
-_STEM = "'i' || lower(left(hex(hash), 16))"
 # The statuses that make a row a reject, with the reason that the table `rejects` gives.
 REASONS = {
     "repeat": "a repeat of another row",
@@ -39,7 +40,6 @@ REASONS = {
 
 @dataclass(frozen=True)
 class MatchRules:
-    buckets: int
     ids: str  # where they come from, as in a Layout
     append: bool
     last_wins: bool  # among rows of one id
@@ -50,36 +50,47 @@ class MatchRules:
     label_column: str | None  # if rows that repeat an id can differ in their label
     # Columns whose hash identifies an item in this run, in place of the hash of its content.
     identity_columns: tuple[str, ...]
+    skipped: Mapping[str, int]  # as in `RunState`
+    order: Mapping[str, int]  # each partition's position in the input, if any is skipped
 
 
-def input_entries(batch: pa.Table, part: int, rules: MatchRules) -> pa.Table:
-    return query(
-        f"""
-        select $part::int as part, position, false as stored, coalesce(id, {_STEM}) as stem,
-            null::bigint as key, id, hash, digest, source, row, null::bigint as cluster, label,
-            (hash(stem) % $buckets)::int as bucket
-        from batch
-        """,
-        {"part": part, "buckets": rules.buckets},
-        batch=batch.append_column("position", pa.arange(0, len(batch))),
-    )
+def hash_prefixes(hashes: pa.ChunkedArray) -> NDArray[np.uint64]:
+    """The first 8 of each hash's 16 bytes."""
+    whole = hashes.combine_chunks()
+    return np.frombuffer(whole.buffers()[1], np.uint64)[2 * whole.offset :: 2][: len(whole)]
 
 
-def stored_entries(segment: pa.Table, part: int, rules: MatchRules) -> pa.Table:
+def derive_ids(hashes: pa.ChunkedArray) -> pa.Array:
+    """A letter, which keeps spreadsheets from reading a number, and 64 bits of the hash.
+
+    The join numbers the rows that share this stem, whether they are equal or collide.
+    """
+    digits = np.frombuffer(hash_prefixes(hashes).tobytes().hex().encode(), "S16")
+    return pa.array(np.char.add(b"i", digits)).cast(pa.string())
+
+
+def make_entries(rows: pa.Table, part: int, rules: MatchRules, buckets: int) -> pa.Table:
+    """Bucket one part's rows by id. `place` orders the rows of the input."""
     return query(
         """
-        select $part::int as part, position, true as stored,
-            if($derived, split_part(id, '-', 1), id) as stem,
-            key, id, hash, digest, source, row, cluster::bigint as cluster, null::varchar as label,
-            (hash(stem) % $buckets)::int as bucket
-        from segment
+        select $part::int as part, position, stored, key, id, hash, digest, source, row, cluster,
+            label, if($reuse, vector_segment, null) as vector_segment,
+            source_number * (1::bigint << 40) + if(key is null, 0, row) as place,
+            if($derived, split_part(id, '-', 1), id) as stem, (hash(stem) % $buckets)::int as bucket
+        from rows, (values (true), (false)) sides(stored)
+        where if(stored, key is not null, in_input)
         """,
-        {"part": part, "buckets": rules.buckets, "derived": rules.ids == "content"},
-        segment=segment.append_column("position", pa.arange(0, len(segment))),
+        {
+            "part": part,
+            "buckets": buckets,
+            "derived": rules.ids == "content",
+            "reuse": rules.reuse_vectors,
+        },
+        rows=rows,
     )
 
 
-def match_ids(entries: pa.Table, rules: MatchRules) -> pa.Table:
+def match_ids(entries: pa.Table, rules: MatchRules, buckets: int) -> pa.Table:
     """Give input rows their ids, and the keys that those ids had. Bucket the result by content.
 
     `edited` says that any cell of the id's row has changed, and `rewritten` that its content has.
@@ -95,7 +106,7 @@ def match_ids(entries: pa.Table, rules: MatchRules) -> pa.Table:
                      when label is not null and last(label) over same is null then 'label_passed'
                      else 'superseded' end as loss
             from input semi join repeated using (stem)
-            window same as (partition by stem order by part, position
+            window same as (partition by stem order by place, part, position
                             rows between unbounded preceding and unbounded following))
         select *, if($derived and nth > 1, stem || '-' || nth, stem) as id,
             $derived or nth = min(nth) filter (agrees) over (partition by stem) as wins
@@ -113,7 +124,7 @@ def match_ids(entries: pa.Table, rules: MatchRules) -> pa.Table:
         with old as (select * from entries where stored)
         select *, (hash(hash) % $buckets)::int as bucket from (
             select now.part, now.position, now.stored, old.key, now.id, now.hash, now.digest,
-                now.source, now.row, old.cluster,
+                now.source, now.row, old.cluster, null::int as vector_segment,
                 case when wins then 'changed' when agrees then 'repeat' else loss end as status,
                 coalesce(old.digest != now.digest, false) as edited,
                 coalesce(wins and old.hash != now.hash, false) as rewritten
@@ -122,12 +133,13 @@ def match_ids(entries: pa.Table, rules: MatchRules) -> pa.Table:
             union all
             select old.part, old.position, old.stored, old.key, old.id, old.hash, old.digest,
                 coalesce(now.source, old.source), coalesce(now.row, old.row), old.cluster,
+                old.vector_segment,
                 case when now.id is null then 'absent'
                      when $keep and old.digest = now.digest then 'unchanged' else 'replaced' end,
                 false, coalesce(old.hash != now.hash, false)
             from old left join (select * from rows where wins) now using (id))
         """,
-        {"buckets": rules.buckets, "keep": rules.keep_rows},
+        {"buckets": buckets, "keep": rules.keep_rows},
         entries=entries,
         rows=rows,
     )
@@ -138,17 +150,11 @@ def match_content(entries: pa.Table, rules: MatchRules) -> pa.Table:
 
     When appending, a file that is absent has been renamed only if the job looked where it lay.
     """
-    rows = len(entries)
-    if not entries["stored"].combine_chunks().true_count:  # as on a first night: nothing to join
-        names = "part position id digest source row key cluster status edited rewritten"
-        table = entries.select(names.split()).append_column("moved", pa.repeat(False, rows))
-        table = table.append_column("vector_segment", pa.nulls(rows, pa.int32()))
-        return table.append_column("vector_position", pa.nulls(rows, pa.int64()))
     return query(
         """
         with vectors as (
-            select hash, min({part: part, position: position}) as origin
-            from entries where stored and $reuse group by hash),
+            select hash, min({segment: vector_segment, position: position}) as origin
+            from entries where vector_segment is not null group by hash),
         unpaired as (
             select *, row_number() over (
                 partition by hash, stored order by source, row, part, position) as nth
@@ -169,17 +175,12 @@ def match_content(entries: pa.Table, rules: MatchRules) -> pa.Table:
             coalesce(renamed.cluster, it.cluster) as cluster,
             if(it.stored and renamed.part is not null, 'replaced', it.status) as status,
             it.edited or renamed.part is not null as edited,
-            it.rewritten, renamed.part is not null as moved,
-            if(it.stored and $reuse, it.part, vectors.origin.part) as vector_segment,
-            if(it.stored and $reuse, it.position, vectors.origin.position) as vector_position
+            it.rewritten, renamed.part is not null as moved, it.status != 'absent' as is_read,
+            if(it.stored, it.vector_segment, vectors.origin.segment) as vector_segment,
+            if(it.stored, it.position, vectors.origin.position) as vector_position
         from entries it left join vectors using (hash) left join renamed using (part, position)
         """,
-        {
-            "reuse": rules.reuse_vectors,
-            "renames": rules.renames,
-            "append": rules.append,
-            "searched": list(rules.searched),
-        },
+        {"renames": rules.renames, "append": rules.append, "searched": list(rules.searched)},
         entries=entries,
     )
 
@@ -214,7 +215,7 @@ def _refuse_two_contents(rows: pa.Table, entries: pa.Table, rules: MatchRules) -
         select id, first.source, first.row, other.source as other_source, other.row as other_row
         from firsts first join rows other using (id)
         where first.hash != other.hash and not (first.stored and first.source = other.source)
-        order by other.part, other.position limit 1
+        order by other.place, other.part, other.position limit 1
         """,
         {"folders": rules.ids == "path" and rules.append},
         rows=rows,

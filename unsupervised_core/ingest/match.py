@@ -1,113 +1,108 @@
 """The stage `match`: give the input's rows their ids, permanent keys and reusable vectors.
 
-A part is a stored segment or a batch of the input. Each part's entries are shuffled by id, then by
-content, and at last back to their part, where one task writes what became of its rows.
+The entries that the semi-join selects are shuffled by id, then by content, and at last back to
+their part, where one task writes what became of its rows. A part without any is left as it is.
 """
 
 from collections import Counter
 from dataclasses import replace
-from math import ceil
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from distributed import Client
 
-from unsupervised_core.context import Context, MatchedPart, RunState, StagedBatch
+from unsupervised_core.context import Context, Part, RunState
 from unsupervised_core.engine.shuffle import bucket_count, shuffle, shuffle_by_hash
 from unsupervised_core.engine.tasks import Executor, call, share
-from unsupervised_core.ingest import checks, id_matching
+from unsupervised_core.ingest import checks, id_matching, parts
 from unsupervised_core.ingest.id_matching import REASONS, MatchRules
 from unsupervised_core.ingest.label_column import INHERITED_LABELS, read_labels
+from unsupervised_core.ingest.parts import MATCHES, PROVENANCE
+from unsupervised_core.ingest.semi_join import SemiJoin
 from unsupervised_core.job import without_secrets
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.modalities.content import hash_rows
 from unsupervised_core.sources.columns.cells import find_column, name_key
 from unsupervised_core.sources.records import INPUT
-from unsupervised_core.store.files import Files
 from unsupervised_core.store.rejects import write_rejects
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
 
 
 class _PartResult(NamedTuple):
-    matches: StoredFile
+    part: Part
     rejects: tuple[StoredFile, ...]
-    counts: Counter[str]  # rows by status, and live rows that are "new", "edited" or "to_embed"
+    counts: Counter[str]  # of its entries by status, and of those that are "edited"
 
 
 def match(context: Context, state: RunState) -> RunState:
-    workspace, job, previous = context.workspace, context.plan.job, context.plan.previous
-    checks.check_any_items(context, state, sum(batch.entries.rows for batch in state.batches))
-    segments = previous.segments if previous else ()
-    items = previous.tables["items"] if previous else ()
-    contents = [it.content for it in segments] + [it.content for it in state.batches]
-    layout = state.features.layout
-    rules = _rules(context, layout, sum(file.rows for file in contents))
-    files, buckets = share(workspace.files), rules.buckets
+    job, previous, layout = context.plan.job, context.plan.previous, state.features.layout
+    staged = sum(it.rows for it in state.parts if not it.segment)
+    checks.check_any_items(context, state, staged + sum(state.skipped.values()))
+    join = SemiJoin.plan(context, state, _rules(context, state))
+    sizes = dict(zip(state.parts, parts.map_grouped(join.count, state.parts), strict=True))
+    # A job that names its id column vouches for it. The check needs every stored id.
+    may_shift = layout.ids_count_rows and not job.id_column and not join.rules.renames
+    if may_shift := may_shift and any(it.segment and rows for it, (rows, _) in sizes.items()):
+        join, sizes = replace(join, wanted=None), {it: (it.rows, 0) for it in sizes}
+    joined = {it: rows for it, (rows, _) in sizes.items() if rows}
+    results, moves = _join(context, join, joined, may_shift) if joined else ({}, [])
 
-    entries = [
-        call(_stored_entries, files, file, contents[part], part, rules)
-        for part, file in enumerate(items)
-    ] + [
-        call(_input_entries, files, batch, part, rules)
-        for part, batch in enumerate(state.batches, start=len(segments))
-    ]
-    entries = [call(id_matching.match_ids, it, rules) for it in shuffle(entries, buckets, "bucket")]
-    if previous:  # Otherwise no entry has anything to learn from its content.
-        entries = shuffle(entries, buckets, by="bucket")
-    # A job that names its id column vouches for it.
-    may_shift = layout.ids_count_rows and not job.id_column and previous and not rules.renames
-    moves = [call(checks.count_id_moves, it) for it in entries] if may_shift else []
-    entries = [call(id_matching.match_content, it, rules) for it in entries]
-    if previous and rules.renames:
-        entries = shuffle_by_hash(entries, buckets, by="id")
-        entries = [call(id_matching.separate_reused_ids, it) for it in entries]
-    writes = [
-        call(_write_matches, workspace, it, contents[part], part, rules)
-        for part, it in enumerate(shuffle(entries, len(contents), by="part"))
-    ]
-    sizes = [file.rows for file in contents] + [0] * len(moves)
-    results = Executor(context.progress).compute(writes + moves, "Matching ids", sizes)
-    written: list[_PartResult] = results[: len(writes)]
-
-    parts, next_key = [], previous.next_key if previous else 0
-    for part, (matches, _, counts) in enumerate(written):
-        segment = segments[part] if part < len(segments) else None
-        new, to_embed = counts["new"], counts["to_embed"]
-        parts.append(MatchedPart(contents[part], matches, new, next_key, to_embed, segment))
-        next_key += new
-    total: Counter[str] = sum((it.counts for it in written), Counter())
+    matched, total, next_key = [], Counter[str](), previous.next_key if previous else 0
+    for part, (_, others) in sizes.items():
+        result = results.get(part) or _PartResult(part, (), Counter())
+        matched.append(replace(result.part, first_key=next_key))
+        next_key += result.part.new_keys
+        total.update(result.counts)
+        total["unchanged" if part.segment else "changed"] += others
     state = replace(
         state,
-        parts=tuple(parts),
-        benign_rejects=(*state.benign_rejects, *(file for it in written for file in it.rejects)),
+        parts=tuple(matched),
+        benign_rejects=sum((it.rejects for it in results.values()), state.benign_rejects),
         rows_changed=total["changed"],
         next_key=next_key,
         counts=replace(
             state.counts,
             rows_out=total["changed"] + total["unchanged"],
-            items=sum(it.matches.rows for it in written),
-            items_new=total["new"],
+            items=sum(it.rows for it in matched),
+            items_new=sum(it.new_keys for it in matched),
             items_edited=total["edited"],
             items_removed=total["id_reassigned"] + (0 if job.append else total["absent"]),
         ),
     )
     if moves:
-        checks.check_ids(context, state, results[len(writes) :])
+        checks.check_ids(context, state, moves)
     checks.check_counts(context, state)
     return state
 
 
-def _rules(context: Context, layout: Layout, rows: int) -> MatchRules:
-    plan, job = context.plan, context.plan.job
+def _join(
+    context: Context, join: SemiJoin, sizes: dict[Part, int], may_shift: bool
+) -> tuple[dict[Part, _PartResult], list[checks.IdMoves]]:
+    """Join the selected rows, of which `sizes` has the number in each part."""
+    workspace, shared, rules = share(context.workspace), share(join), share(join.rules)
+    buckets = bucket_count(sum(sizes.values()))
+    entries = [call(_entries, shared, it, number, buckets) for number, it in enumerate(sizes)]
+    entries = shuffle(entries, buckets, by="bucket")
+    entries = [call(id_matching.match_ids, it, rules, buckets) for it in entries]
+    entries = shuffle(entries, buckets, by="bucket")
+    moves = [call(checks.count_id_moves, it) for it in entries] if may_shift else []
+    entries = [call(id_matching.match_content, it, rules) for it in entries]
+    if join.rules.renames:
+        entries = shuffle_by_hash(entries, buckets, by="id")
+        entries = [call(id_matching.separate_reused_ids, it) for it in entries]
+    by_part = zip(sizes, shuffle(entries, len(sizes), by="part"), strict=True)
+    writes = [call(_write_matches, workspace, shared, *it, at) for at, it in enumerate(by_part)]
+    weights = [*sizes.values(), *[0] * len(moves)]
+    results = Executor(context.progress).compute(writes + moves, "Matching ids", weights)
+    return dict(zip(sizes, results, strict=False)), results[len(writes) :]
+
+
+def _rules(context: Context, state: RunState) -> MatchRules:
+    plan, job, layout = context.plan, context.plan.job, state.features.layout
     last = plan.previous.features.layout if plan.previous else layout
     identity = _identity_columns(last, layout)
-    # The number of buckets changes no result, so it is rounded up to an even share for each worker.
-    least = bucket_count(rows)
-    threads = min(least, sum(Client.current().nthreads().values())) or 1
     return MatchRules(
-        buckets=ceil(least / threads) * threads,
         ids=layout.ids,
         append=job.append,
         last_wins=job.on_repeat == "last",
@@ -119,6 +114,8 @@ def _rules(context: Context, layout: Layout, rows: int) -> MatchRules:
         ),
         label_column=None if layout.ids == "content" else layout.label_column,
         identity_columns=identity,
+        skipped=state.skipped,
+        order={it.name: at for at, it in enumerate(plan.dataset.partitions) if state.skipped},
     )
 
 
@@ -134,61 +131,49 @@ def _identity_columns(last: Layout, layout: Layout) -> tuple[str, ...]:
     return tuple(sorted(INPUT + name for name in (now if now and now < before else before)))
 
 
-def _with_identity_hash(entries: pa.Table, content: pa.Table, rules: MatchRules) -> pa.Table:
-    found = zip(rules.identity_columns, find_column(content, rules.identity_columns), strict=True)
-    hashes = hash_rows({name: it for name, it in found if it is not None}, [b""] * len(content))
-    return entries.set_column(entries.column_names.index("hash"), "hash", pa.array(hashes))
-
-
-def _input_entries(files: Files, batch: StagedBatch, part: int, rules: MatchRules) -> pa.Table:
-    rows, column = files.read_ipc(batch.entries), rules.label_column
-    content = files.read_ipc(batch.content) if rules.identity_columns or column else None
-    labels = read_labels(content, column) if column else pa.nulls(len(rows), pa.string())
-    entries = id_matching.input_entries(rows.append_column("label", labels), part, rules)
-    return _with_identity_hash(entries, content, rules) if rules.identity_columns else entries
-
-
-def _stored_entries(
-    files: Files, items: StoredFile, content: StoredFile, part: int, rules: MatchRules
-) -> pa.Table:
-    rows = files.read_table(items, ["key", "id", "source", "row", "cluster"])
-    hashes = files.read_table(content, ["hash", "digest"])
-    rows = rows.append_column("hash", hashes["hash"]).append_column("digest", hashes["digest"])
-    entries = id_matching.stored_entries(rows, part, rules)
-    if rules.identity_columns:
-        return _with_identity_hash(entries, files.read_table(content), rules)
-    return entries
+def _entries(join: SemiJoin, part: Part, number: int, buckets: int) -> pa.Table:
+    files, rules = join.files, join.rules
+    joins, in_input = join.select(part)
+    rows = parts.read_matches(files, part)
+    hashes, digests = parts.read_identities(files, part, ["hash", "digest"]).columns
+    labels = pa.nulls(len(rows), pa.string())
+    if rules.label_column and in_input.any():
+        labels = read_labels(parts.read_content(files, part), rules.label_column)
+    if names := rules.identity_columns:
+        found = zip(names, find_column(parts.read_content(files, part), names), strict=True)
+        cells = {name: it for name, it in found if it is not None}
+        hashes = pa.array(hash_rows(cells, [b""] * len(rows)))
+    more = {"hash": hashes, "digest": digests, "label": labels, "in_input": in_input}
+    more["source_number"] = parts.by_source(rows, rules.order)
+    rows = pa.table([*rows.columns, *more.values()], [*rows.column_names, *more])
+    return id_matching.make_entries(rows.filter(joins), number, rules, buckets)
 
 
 def _write_matches(
-    workspace: Workspace, entries: pa.Table, content: StoredFile, part: int, rules: MatchRules
+    workspace: Workspace, join: SemiJoin, part: Part, entries: pa.Table, number: int
 ) -> _PartResult:
     """Write one part's rows that go on as items, and those that are rejected for their id."""
-    files, entries, status = workspace.files, entries.sort_by("position"), pc.field("status")
-    live = entries.filter(status.isin(["changed", "unchanged", *["absent"] * rules.append]))
+    files, rules, status = workspace.files, join.rules, pc.field("status")
+    entries, before = entries.sort_by("position"), parts.read_matches(files, part)
     repeats = entries.filter(status.isin(list(REASONS)))
     reasons = pa.array([REASONS[it] for it in repeats["status"].to_pylist()], pa.string())
+    path = workspace.run_path(f"rejects/repeats-{number:05d}.parquet")
+    rejects = write_rejects(files, path, repeats.append_column("reason", reasons))
     if rules.label_column and len(passed := repeats.filter(status == "label_passed")):
-        labels = read_labels(files.read_ipc(content), rules.label_column).take(passed["position"])
-        path = workspace.scratch_path(f"{INHERITED_LABELS}/{part:05d}.arrow")
-        files.write_ipc(path, pa.table({"id": passed["id"], "label": labels}))
-    counts = Counter(
-        {it["values"]: it["counts"] for it in entries["status"].value_counts().tolist()}
-    )
-    counts.update(
-        new=live["key"].null_count,
-        edited=live["edited"].combine_chunks().true_count,
-        to_embed=live["vector_segment"].null_count,
-    )
-    return _PartResult(
-        files.write_table(
-            workspace.scratch_path(f"matches-{part:05d}.parquet"),
-            live.drop_columns(["part", "digest", "rewritten", "moved"]),
-        ),
-        write_rejects(
-            files,
-            workspace.run_path(f"rejects/repeats-{part:05d}.parquet"),
-            repeats.append_column("reason", reasons),
-        ),
-        counts,
-    )
+        labels = read_labels(parts.read_content(files, part), rules.label_column)
+        inherited = pa.table({"id": passed["id"], "label": labels.take(passed["position"])})
+        files.write_ipc(workspace.scratch_path(f"{INHERITED_LABELS}/{number:05d}.arrow"), inherited)
+
+    live = entries.filter(status.isin(["changed", "unchanged", *["absent"] * rules.append]))
+    live = live.select(MATCHES.names).cast(MATCHES)
+    matches = pa.concat_tables([before.filter(~join.select(part)[0]), live]).sort_by("position")
+    counts = parts.count_values(entries["status"])
+    counts["edited"] = live["edited"].combine_chunks().true_count
+    file = files.write_table(workspace.scratch_path(f"matches-{number:05d}.parquet"), matches)
+    provenance = None
+    if part.segment and len(matches) == len(before) and not counts["changed"]:
+        is_same = matches.select(PROVENANCE).equals(before.select(PROVENANCE))
+        provenance = part.entries if is_same else file
+    new_keys, to_embed = matches["key"].null_count, matches["vector_segment"].null_count
+    part = replace(part, provenance=provenance, matches=file, new_keys=new_keys, to_embed=to_embed)
+    return _PartResult(part, rejects, counts)

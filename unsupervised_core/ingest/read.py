@@ -1,84 +1,129 @@
-"""The stage `read`: read the input once, into batches in the run's scratch folder.
+"""The stage `read`: read the input's new and changed partitions, into batches in scratch.
 
 Each task reads a few partitions. Rows of forgotten items are dropped at once, and an image whose
 hash the last run recorded is not fetched again.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core import sources
-from unsupervised_core.context import Context, RunState, StagedBatch
+from unsupervised_core.context import Context, Part, RunState
 from unsupervised_core.engine.tasks import Executor, call, share
-from unsupervised_core.ingest import checks
-from unsupervised_core.ingest.records import Listing, read_hashes, write_hashes
+from unsupervised_core.ingest import checks, listing
+from unsupervised_core.ingest.id_matching import derive_ids
+from unsupervised_core.ingest.listing import RowCounts
+from unsupervised_core.ingest.parts import STAGED, count_values
+from unsupervised_core.ingest.records import Listing
 from unsupervised_core.job import Job
 from unsupervised_core.modalities.items import read_items
 from unsupervised_core.sources.columns.presence import ColumnPresence
 from unsupervised_core.sources.protocol import Partition, RowBatch, UnterminatedRow
+from unsupervised_core.sources.records import HASH
 from unsupervised_core.store.blocklist import Blocklist
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.rejects import forgotten_rejects, write_rejects
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
 
+_IMAGES = pa.schema({"stamp": HASH, "hash": HASH})
+
 
 @dataclass
 class _ReadResult:
-    """What one task has read."""
+    """What one task has read, or several."""
 
-    batches: list[StagedBatch] = field(default_factory=list)
+    batches: list[Part] = field(default_factory=list)
     rejects: list[StoredFile] = field(default_factory=list)
-    forgotten: int = 0  # rows of items that were erased, of which nothing is written
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by source and kind
     repeatable: bool = True  # whether the same versions of the partitions would give the same rows
     hashes: dict[bytes, bytes] = field(default_factory=dict)  # of image files, by their versions
     presence: ColumnPresence = field(default_factory=ColumnPresence)
     endings: dict[str, Sequence[UnterminatedRow]] = field(default_factory=dict)  # by source
 
+    def add(self, other: "_ReadResult") -> None:
+        self.batches += other.batches
+        self.rejects += other.rejects
+        self.counts.update(other.counts)
+        self.repeatable &= other.repeatable
+        self.hashes |= other.hashes
+        self.presence.add(other.presence)
+        self.endings |= other.endings
+
+    @property
+    def lacks_columns(self) -> bool:
+        """Whether a partition lacks a feature column. Only all the others can tell if it may."""
+        return any(it.absent for it in self.presence.files.values())
+
 
 def read(context: Context, state: RunState) -> RunState:
     plan, workspace, files = context.plan, context.workspace, context.workspace.files
-    job, layout, last = plan.job, state.features.layout, plan.previous
-    known_hashes = read_hashes(files, last.section(Listing)) if last else {}
-    groups = sources.split(plan.dataset, layout, job, known_hashes)
+    stamps, known = listing.stamp_partitions(plan), _known_hashes(context)
+    skipped = listing.find_unchanged(context, stamps)
+    result = _read(context, known, skipped)
+    if skipped and result.lacks_columns:
+        files.remove(workspace.run_path("rejects"))
+        skipped, result = {}, _read(context, known, ())
+    result.presence.check()
+
+    counts = skipped | {
+        name: RowCounts(*(result.counts[name, it] for it in RowCounts._fields))
+        for name in {*stamps, *(name for name, _ in result.counts)} - skipped.keys()
+    }
+    record = Listing(plan.dataset.snapshot if result.repeatable else None)
+    if result.repeatable and not result.lacks_columns:
+        by_stamp = {stamp: counts[name] for name, stamp in stamps.items()}
+        record = replace(record, partitions=listing.write_partitions(workspace, by_stamp))
+    versions = {it.version for it in plan.dataset.partitions if it.name in skipped}
+    if (
+        hashes := {stamp: it for stamp, it in known.items() if stamp.hex() in versions}
+        | result.hashes
+    ):
+        images = pa.table([list(hashes), list(hashes.values())], schema=_IMAGES)
+        path = workspace.run_path("images.parquet")
+        record = replace(record, images=files.write_table(path, images))
+
+    last = plan.previous
+    stored = zip(last.segments, last.tables["items"], strict=True) if last else ()
+    segments = [Part(file, it.content, it, at, file) for at, (it, file) in enumerate(stored)]
+    forgotten = forgotten_rejects(sum(it.forgotten for it in counts.values()))
+    path = workspace.run_path("rejects/forgotten.parquet")
+    state = replace(
+        state.with_sections(record),
+        parts=(*segments, *result.batches),
+        skipped={name: it.items for name, it in skipped.items()},
+        rejects=(*listing.carry_rejects(context, skipped), *result.rejects),
+        benign_rejects=write_rejects(files, path, forgotten),
+        counts=replace(state.counts, rows_in=sum(map(sum, counts.values()))),
+    )
+    checks.check_not_truncated(context, state, result.endings)
+    return state
+
+
+def _known_hashes(context: Context) -> dict[bytes, bytes]:
+    file = context.plan.previous.section(Listing).images if context.plan.previous else None
+    table = context.workspace.files.read_table(file) if file else _IMAGES.empty_table()
+    return dict(zip(table["stamp"].to_pylist(), table["hash"].to_pylist(), strict=True))
+
+
+def _read(context: Context, known: Mapping[bytes, bytes], skipped: Container[str]) -> _ReadResult:
+    plan, workspace = context.plan, context.workspace
+    layout, last, total = plan.features.layout, plan.previous, _ReadResult()
+    groups = sources.split(plan.dataset, layout, plan.job, known, skipped)
     segments = last.segments if last and last.features.layout == layout else ()
     stored = tuple(segment.content for segment in segments)
-    blocklist = Blocklist.read(files, plan.forgotten)
-    shared = [share(it) for it in (workspace, layout, job, stored, blocklist)]
-    results: list[_ReadResult] = Executor(context.progress).compute(
-        [call(_read_partitions, *shared, group, number) for number, group in enumerate(groups)],
-        "Reading",
-        [sum(partition.size for partition in group) for group in groups],
-        unit="bytes",
-    )
-
-    presence, endings, hashes = ColumnPresence(), {}, {}
-    for result in results:
-        presence.add(result.presence)
-        endings.update(result.endings)
-        hashes.update(result.hashes)
-    batches = tuple(batch for it in results for batch in it.batches)
-    presence.check()
-    checks.check_not_truncated(context, endings, batches)
-
-    rejects = tuple(file for it in results for file in it.rejects)
-    forgotten = forgotten_rejects(sum(it.forgotten for it in results))
-    rows_in = sum(batch.entries.rows for batch in batches) + sum(file.rows for file in rejects)
-    listing = Listing(
-        digest=plan.dataset.snapshot if all(it.repeatable for it in results) else None,
-        images=write_hashes(files, workspace.run_path("images.parquet"), hashes),
-    )
-    forgotten_path = workspace.run_path("rejects/forgotten.parquet")
-    return replace(
-        state.with_sections(listing),
-        batches=batches,
-        rejects=rejects,
-        benign_rejects=write_rejects(files, forgotten_path, forgotten),
-        counts=replace(state.counts, rows_in=rows_in + len(forgotten)),
-    )
+    blocklist = Blocklist.read(workspace.files, plan.forgotten)
+    shared = [share(it) for it in (workspace, layout, plan.job, stored, blocklist)]
+    tasks = [call(_read_partitions, *shared, group, number) for number, group in enumerate(groups)]
+    sizes = [sum(partition.size for partition in group) for group in groups]
+    for result in Executor(context.progress).compute(tasks, "Reading", sizes, unit="bytes"):
+        total.add(result)
+    return total
 
 
 def _read_partitions(
@@ -97,22 +142,30 @@ def _read_partitions(
         if rows.endings:
             result.endings[partition.name] = rows.endings
 
+    def counted(rows: pa.Table, kind: str) -> pa.Table:
+        """Count rows by their source, and drop those of forgotten items."""
+        is_forgotten = blocklist.matches(rows, layout)
+        kept = rows.filter(~is_forgotten) if is_forgotten.any() else rows
+        for name, some in (kind, kept), ("forgotten", rows.filter(is_forgotten)):
+            result.counts.update({(it, name): n for it, n in count_values(some["source"]).items()})
+        return kept
+
     look_up = partial(_stored_hashes, files, stored)
     for count, batch in enumerate(read_items(partitions, layout, job, look_up, observe)):
         name = f"read-{number:05d}-{count:05d}"
-        items, rejects = (blocklist.without(it, layout) for it in (batch.items, batch.rejects))
-        result.forgotten += len(batch.items) + len(batch.rejects) - len(items) - len(rejects)
-        if len(items):
-            entries = items.select(["source", "row", "id", "hash", "digest"])
-            content = items.drop_columns(["source", "row", "id"])
-            result.batches.append(
-                StagedBatch(
-                    files.write_ipc(workspace.scratch_path(f"{name}-entries.arrow"), entries),
-                    files.write_ipc(workspace.scratch_path(f"{name}-content.arrow"), content),
-                )
+        if len(items := counted(batch.items, "items")):
+            ids = derive_ids(items["hash"]) if layout.ids == "content" else items["id"]
+            entries = items.select(["source", "row", "hash", "digest"]).append_column("id", ids)
+            path = workspace.scratch_path(f"{STAGED}/{name}")
+            part = Part(
+                files.write_ipc(f"{path}-entries.arrow", entries),
+                files.write_ipc(
+                    f"{path}-content.arrow", items.drop_columns(["source", "row", "id"])
+                ),
             )
+            result.batches.append(replace(part, new_keys=len(items), to_embed=len(items)))
         path = workspace.run_path(f"rejects/{name}.parquet")
-        result.rejects += write_rejects(files, path, rejects)
+        result.rejects += write_rejects(files, path, counted(batch.rejects, "rejects"))
         result.repeatable &= batch.is_repeatable
         result.hashes |= sources.hashes_by_version(partitions, items)
     return result

@@ -7,25 +7,25 @@ A file that was cut exactly between two records looks like a shortened one, and 
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from posixpath import basename
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.context import Context, StagedBatch
-from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.context import Context, Part, RunState
+from unsupervised_core.ingest.parts import is_input, map_grouped, read_identities
 from unsupervised_core.sources.columns.cells import as_text, find_column, name_key, name_keys
 from unsupervised_core.sources.protocol import UnterminatedRow
 from unsupervised_core.sources.records import HASH, INPUT
 from unsupervised_core.store.files import Files
-from unsupervised_core.types import Layout, StoredFile
+from unsupervised_core.types import Layout
 
 # A cut takes the file's last rows with it. A few are looked for, since some may have copies.
 _LAST_ROWS = 8
 # A shorter record may be the start of another by chance, as 12 is of 123.
 _MIN_PREFIX_CHARS = 20
-_STEP = "Checking the ends of files"
 
 
 class _PrefixMatch(NamedTuple):
@@ -37,9 +37,7 @@ class _PrefixMatch(NamedTuple):
 
 
 def truncated_sources(
-    context: Context,
-    endings: Mapping[str, Sequence[UnterminatedRow]],
-    batches: Sequence[StagedBatch],
+    context: Context, state: RunState, endings: Mapping[str, Sequence[UnterminatedRow]]
 ) -> list[str]:
     """The sources that are cut off, among those whose last record has no line end."""
     previous, files = context.plan.previous, context.workspace.files
@@ -48,24 +46,16 @@ def truncated_sources(
     # The input may have moved or be spelled in another way, so a unique file name is enough.
     names = Counter(basename(it.name) for it in context.plan.dataset.partitions)
     known_as = {basename(it) if names[basename(it)] == 1 else it: it for it in endings}
-    shared = [share(it) for it in (known_as, dict(endings), previous.features.layout)]
-    stored = list(zip(previous.tables["items"], previous.segments, strict=True))
+    compare = partial(_compare, files, known_as, endings, previous.features.layout)
     matches: dict[str, list[_PrefixMatch]] = {}
-    executor = Executor(context.progress)
-    for found in executor.compute(
-        [call(_compare, files, it, segment.content, *shared) for it, segment in stored],
-        _STEP,
-        [it.rows for it, _ in stored],
-    ):
+    for found in map_grouped(compare, [it for it in state.parts if it.segment]):
         for source, some in found.items():
             matches.setdefault(source, []).extend(some)
     longer = {source: _longer(it, endings[source][-1].row) for source, it in matches.items()}
     if not (wanted := set().union(*longer.values())):
         return []
-    digests = share(pa.array(wanted, HASH))
-    tasks = [call(_present, files, batch.entries, digests) for batch in batches]
-    present = executor.compute(tasks, _STEP, [batch.entries.rows for batch in batches])
-    gone = wanted.difference(*present)
+    present = partial(_present, files, state.skipped, pa.array(wanted, HASH))
+    gone = wanted.difference(*map_grouped(present, state.parts))
     return sorted(source for source in longer if longer[source] & gone)
 
 
@@ -81,23 +71,20 @@ def _longer(matches: Sequence[_PrefixMatch], row: int) -> set[bytes]:
 
 def _compare(
     files: Files,
-    items: StoredFile,
-    content: StoredFile,
     known_as: Mapping[str, str],
     endings: Mapping[str, Sequence[UnterminatedRow]],
     layout: Layout,
+    part: Part,
 ) -> dict[str, list[_PrefixMatch]]:
     """For each source, one segment's rows that start with that source's last record."""
-    provenance = files.read_table(items, ["source", "row"])
+    provenance = files.read_table(part.entries, ["source", "row"])
     coded = provenance["source"].combine_chunks().dictionary_encode()
     now = [known_as.get(it) or known_as.get(basename(it)) for it in coded.dictionary.to_pylist()]
     sources = pa.array(now, pa.string()).take(coded.indices)
     own = pa.table({"source": sources, "position": pa.arange(0, len(provenance))}).drop_null()
     if not len(own):
         return {}
-    stored = (
-        files.read_table(content).drop_columns("content").append_column("row", provenance["row"])
-    )
+    stored = files.read_table(part.content).append_column("row", provenance["row"])
     groups = own.group_by("source").aggregate([("position", "list")])
     return {
         source: [
@@ -145,7 +132,8 @@ def _cells(rows: pa.Table, name: str) -> pa.Array | None:
     return None if column is None else as_text(column)
 
 
-def _present(files: Files, entries: StoredFile, wanted: pa.Array) -> set[bytes]:
-    """Those of the wanted digests that a batch of the input has."""
-    digests = files.read_ipc(entries)["digest"]
+def _present(files: Files, skipped: Mapping[str, int], wanted: pa.Array, part: Part) -> set[bytes]:
+    """Those of the wanted digests that the input has in this part."""
+    digests = read_identities(files, part, ["digest"])["digest"]
+    digests = digests.filter(is_input(files, part, skipped))
     return set(digests.filter(pc.is_in(digests, wanted)).unique().to_pylist())

@@ -147,6 +147,7 @@ class Run:
         return results
 
     def _run_stages(self, context: Context, call_stage: StageCaller) -> None:
+        from unsupervised_core.ingest.parts import STAGED
         from unsupervised_core.pipeline.memory import check_memory
         from unsupervised_core.pipeline.stages import CHECK_MEMORY_BEFORE, STAGES, stages_of
 
@@ -155,8 +156,10 @@ class Run:
             for stage in stages:
                 if stage in CHECK_MEMORY_BEFORE:
                     check_memory(context.plan, state)
-                began = time.perf_counter()
+                began, had_parts = time.perf_counter(), bool(state.parts)
                 state = call_stage(stage, context, state)
+                if had_parts and not state.parts:  # No retry needs them, and they are large.
+                    context.workspace.files.remove(context.workspace.scratch_path(STAGED))
                 took = round(time.perf_counter() - began, 3)
                 state = replace(state, seconds={**state.seconds, stage.__name__: took})
 
