@@ -133,7 +133,7 @@ def test_a_forgotten_row_of_a_skipped_file_is_still_accounted_for(night, tmp_pat
 
 def test_a_key_that_a_new_json_file_lacks_is_judged_by_the_skipped_ones(night, tmp_path):
     def day(number, *keys):
-        rows = ({key: n * n + number + 0.5 for key in keys} for n in range(30))
+        rows = (dict.fromkeys(keys, n * n + number + 0.5) for n in range(30))
         lines = (json.dumps(row) + "\n" for row in rows)
         (tmp_path / f"in/{number}.jsonl").write_text("".join(lines))
         return night(features="table")

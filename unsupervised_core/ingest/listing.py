@@ -3,7 +3,8 @@
 A partition's stamp covers its version and all that decides how it is parsed, so an equal stamp
 promises equal rows. It is skipped if the last run's `items` and `rejects` also hold just as many of
 its rows as reading it gave: those tables then stand for it. They don't where a row was rejected
-later, as a repeat or by the encoder, or where --append has kept a row that it no longer has.
+later, as a repeat or by the encoder, where an item was forgotten since, or where --append has kept
+a row that the partition no longer has.
 """
 
 from collections import Counter
@@ -38,13 +39,13 @@ class RowCounts(NamedTuple):
 
 def stamp_partitions(plan: Plan) -> dict[str, bytes]:
     """By name. A row knows only its partition's name, so there are none if names repeat."""
-    layout, erasures = plan.features.layout, plan.forgotten.digests if plan.forgotten else ()
+    layout = plan.features.layout
     partitions = with_item_ids(plan.dataset.partitions, layout, {})
     if len({it.name for it in plan.dataset.partitions}) < len(plan.dataset.partitions):
         return {}
     options = vars(ReadOptions.of(plan.job, layout))
     options = options | {"columns": sorted(options["columns"])}
-    parsing = version("unsupervised"), replace(layout, notes=(), prefixes=()), options, erasures
+    parsing = version("unsupervised"), replace(layout, notes=(), prefixes=()), options
     seed = hash_of(to_json(parsing))
     return {
         it.name: hash_of(seed + ascii((it.name, it.version, it.url, it.root, it.item_id)).encode())
@@ -66,7 +67,9 @@ def find_unchanged(context: Context, stamps: Mapping[str, bytes]) -> dict[str, R
     """The partitions to skip, by name."""
     plan, files, last = context.plan, context.workspace.files, context.plan.previous
     file = last.section(Listing).partitions if last else None
-    if not (last and file and plan.keeps_segments) or plan.job.refit:
+    if not (last and file and plan.keeps_segments):
+        return {}
+    if plan.features.preparation != last.features.preparation:  # Any text may be embedded again.
         return {}
     recorded = {row.pop("stamp"): RowCounts(**row) for row in files.read_table(file).to_pylist()}
     names = {stamp: name for name, stamp in stamps.items() if stamp in recorded}

@@ -1,11 +1,10 @@
 """The stage `read`: read the input's new and changed partitions, into batches in scratch.
 
-Each task reads a few partitions. Rows of forgotten items are dropped at once, and an image whose
-hash the last run recorded is not fetched again.
+Each task reads a few partitions. Rows of forgotten items are dropped at once.
 """
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -24,14 +23,11 @@ from unsupervised_core.job import Job
 from unsupervised_core.modalities.items import read_items
 from unsupervised_core.sources.columns.presence import ColumnPresence
 from unsupervised_core.sources.protocol import Partition, RowBatch, UnterminatedRow
-from unsupervised_core.sources.records import HASH
 from unsupervised_core.store.blocklist import Blocklist
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.rejects import forgotten_rejects, write_rejects
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
-
-_IMAGES = pa.schema({"stamp": HASH, "hash": HASH})
 
 
 @dataclass
@@ -41,8 +37,8 @@ class _ReadResult:
     batches: list[Part] = field(default_factory=list)
     rejects: list[StoredFile] = field(default_factory=list)
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by source and kind
-    repeatable: bool = True  # whether the same versions of the partitions would give the same rows
-    hashes: dict[bytes, bytes] = field(default_factory=dict)  # of image files, by their versions
+    # The partitions that may give other rows next time, even at the same version.
+    unrepeatable: set[str] = field(default_factory=set)
     presence: ColumnPresence = field(default_factory=ColumnPresence)
     endings: dict[str, Sequence[UnterminatedRow]] = field(default_factory=dict)  # by source
 
@@ -50,8 +46,7 @@ class _ReadResult:
         self.batches += other.batches
         self.rejects += other.rejects
         self.counts.update(other.counts)
-        self.repeatable &= other.repeatable
-        self.hashes |= other.hashes
+        self.unrepeatable |= other.unrepeatable
         self.presence.add(other.presence)
         self.endings |= other.endings
 
@@ -63,38 +58,28 @@ class _ReadResult:
 
 def read(context: Context, state: RunState) -> RunState:
     plan, workspace, files = context.plan, context.workspace, context.workspace.files
-    stamps, known = listing.stamp_partitions(plan), _known_hashes(context)
+    stamps = listing.stamp_partitions(plan)
     skipped = listing.find_unchanged(context, stamps)
-    result = _read(context, known, skipped)
+    result = _read(context, skipped)
     if skipped and result.lacks_columns:
         files.remove(workspace.run_path("rejects"))
-        skipped, result = {}, _read(context, known, ())
+        skipped, result = {}, _read(context, ())
     result.presence.check()
 
     counts = skipped | {
         name: RowCounts(*(result.counts[name, it] for it in RowCounts._fields))
         for name in {*stamps, *(name for name, _ in result.counts)} - skipped.keys()
     }
-    record = Listing(plan.dataset.snapshot if result.repeatable else None)
-    if result.repeatable and not result.lacks_columns:
-        by_stamp = {stamp: counts[name] for name, stamp in stamps.items()}
-        record = replace(record, partitions=listing.write_partitions(workspace, by_stamp))
-    versions = {it.version for it in plan.dataset.partitions if it.name in skipped}
-    if (
-        hashes := {stamp: it for stamp, it in known.items() if stamp.hex() in versions}
-        | result.hashes
-    ):
-        images = pa.table([list(hashes), list(hashes.values())], schema=_IMAGES)
-        path = workspace.run_path("images.parquet")
-        record = replace(record, images=files.write_table(path, images))
-
+    is_repeatable = not result.unrepeatable
+    names = () if result.lacks_columns else [it for it in stamps if it not in result.unrepeatable]
+    partitions = listing.write_partitions(workspace, {stamps[it]: counts[it] for it in names})
     last = plan.previous
     stored = zip(last.segments, last.tables["items"], strict=True) if last else ()
     segments = [Part(file, it.content, it, at, file) for at, (it, file) in enumerate(stored)]
     forgotten = forgotten_rejects(sum(it.forgotten for it in counts.values()))
     path = workspace.run_path("rejects/forgotten.parquet")
     state = replace(
-        state.with_sections(record),
+        state.with_sections(Listing(plan.dataset.snapshot if is_repeatable else None, partitions)),
         parts=(*segments, *result.batches),
         skipped={name: it.items for name, it in skipped.items()},
         rejects=(*listing.carry_rejects(context, skipped), *result.rejects),
@@ -105,16 +90,10 @@ def read(context: Context, state: RunState) -> RunState:
     return state
 
 
-def _known_hashes(context: Context) -> dict[bytes, bytes]:
-    file = context.plan.previous.section(Listing).images if context.plan.previous else None
-    table = context.workspace.files.read_table(file) if file else _IMAGES.empty_table()
-    return dict(zip(table["stamp"].to_pylist(), table["hash"].to_pylist(), strict=True))
-
-
-def _read(context: Context, known: Mapping[bytes, bytes], skipped: Container[str]) -> _ReadResult:
+def _read(context: Context, skipped: Container[str]) -> _ReadResult:
     plan, workspace = context.plan, context.workspace
     layout, last, total = plan.features.layout, plan.previous, _ReadResult()
-    groups = sources.split(plan.dataset, layout, plan.job, known, skipped)
+    groups = sources.split(plan.dataset, layout, plan.job, skipped=skipped)
     segments = last.segments if last and last.features.layout == layout else ()
     stored = tuple(segment.content for segment in segments)
     blocklist = Blocklist.read(workspace.files, plan.forgotten)
@@ -166,8 +145,8 @@ def _read_partitions(
             result.batches.append(replace(part, new_keys=len(items), to_embed=len(items)))
         path = workspace.run_path(f"rejects/{name}.parquet")
         result.rejects += write_rejects(files, path, counted(batch.rejects, "rejects"))
-        result.repeatable &= batch.is_repeatable
-        result.hashes |= sources.hashes_by_version(partitions, items)
+        if not batch.is_repeatable:
+            result.unrepeatable.update(it.name for it in partitions)
     return result
 
 

@@ -11,5 +11,4 @@ class Listing:
     SECTION: ClassVar[str] = "listing"
 
     digest: str | None = None  # the input's snapshot, if it covers all that was read
-    images: StoredFile | None = None  # each image file's version (`stamp`), and its bytes' `hash`
     partitions: StoredFile | None = None  # each one's `stamp`, and the counts of its rows

@@ -18,24 +18,22 @@ DEFAULT_DIMS = {"autoencoder": 32, "pca": 32, "rbm": 128}
 
 
 def reduce(context: Context, state: RunState) -> RunState:
-    workspace = context.workspace
-    encoded = [segment.encoded for segment in state.segments]
-    reduction, features = None, encoded
+    workspace, reduction = context.workspace, None
+    features = {it.encoded: it.encoded for it in state.segments}
     if context.plan.job.reduce != "none":
         reduction = _kept(context, state) or _fit(context, state)
+        prefix = f"/codes-{reduction.fingerprint}-"
+        features = {it.encoded: it.features for it in state.segments if prefix in it.features.path}
+        new = [it.encoded for it in state.segments if it.encoded not in features]
         codec = share(Codec.from_arrays(read_arrays(workspace.files, reduction.arrays)))
-        features = Executor(context.progress).compute(
-            [call(_write_codes, workspace, codec, file, reduction.fingerprint) for file in encoded],
-            "Applying the code",
-            [file.rows for file in encoded],
-        )
+        tasks = [call(_write_codes, workspace, codec, file, prefix) for file in new]
+        sizes = [file.rows for file in new]
+        written = Executor(context.progress).compute(tasks, "Applying the code", sizes)
+        features |= dict(zip(new, written, strict=True))
     return replace(
         state,
         features=replace(state.features, reduction=reduction),
-        segments=tuple(
-            replace(segment, features=file)
-            for segment, file in zip(state.segments, features, strict=True)
-        ),
+        segments=tuple(replace(it, features=features[it.encoded]) for it in state.segments),
     )
 
 
@@ -71,12 +69,10 @@ def _fit(context: Context, state: RunState) -> Reduction:
 
 
 def _write_codes(
-    workspace: Workspace, codec: Codec, encoded: StoredFile, fingerprint: str
+    workspace: Workspace, codec: Codec, encoded: StoredFile, prefix: str
 ) -> StoredFile:
     files = workspace.files
-    path = workspace.content_addressed_path(
-        encoded.path.replace("/vectors-", f"/codes-{fingerprint}-")
-    )
+    path = workspace.content_addressed_path(encoded.path.replace("/vectors-", prefix))
     if finished := files.describe_if_intact(path):
         return finished
     rows = files.read_table(encoded)
