@@ -1,12 +1,13 @@
 """The commands that take a job: `run`, `init`, `schedule` and `demo`."""
 
 import signal
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from unsupervised_core.engine.cluster.local_process import LocalCluster
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_flows.options import given, job_options, prefect_option, setting_options
@@ -98,15 +99,16 @@ def demo(out: str, no_prefect: bool) -> None:
 
 
 def _run_in_terminal(job: Job, no_prefect: bool) -> None:
-    from unsupervised_core.pipeline.run import Run
-    from unsupervised_flows.terminal import ProgressBars, show_summary
+    # The workers start while this process imports its own libraries.
+    with nullcontext() if job.scheduler else LocalCluster(job) as cluster:
+        from unsupervised_core.pipeline.run import Run
+        from unsupervised_flows.terminal import ProgressBars, show_summary
 
-    with ProgressBars() as bars, Run(job, bars, bars.say) as job_run:
-        if no_prefect:
-            results = job_run.execute()
-        else:
-            job_run.start_workers()  # They start while Prefect is imported.
-            from unsupervised_flows.launch import run_as_flow
+        with ProgressBars() as bars, Run(job, bars, bars.say, cluster) as job_run:
+            if no_prefect:
+                results = job_run.execute()
+            else:
+                from unsupervised_flows.launch import run_as_flow
 
-            results = run_as_flow(job_run, bars.say)
+                results = run_as_flow(job_run, bars.say)
     show_summary(results, job.out)

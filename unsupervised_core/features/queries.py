@@ -66,9 +66,9 @@ def check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:
 
 def _stored_vector(files: Files, manifest: Manifest, id: str) -> Floats:
     for segment in manifest.segments:
-        at = pc.index(files.read_table(segment.features, ["id"])["id"], id).as_py()
+        at = pc.index(files.read_table(segment.content, ["id"])["id"], id).as_py()
         if at >= 0:
-            return read_vectors(files, segment.features)[at : at + 1]
+            return read_vectors(files, segment.features, np.array([at]))
     raise InputError(f'No item has the id "{id}". The table items lists the ids.')
 
 

@@ -14,12 +14,8 @@ from typing import Any, Self, TypeAlias
 
 from unsupervised_core.arguments import checked
 from unsupervised_core.context import Context, Plan, RunState, Stage
-from unsupervised_core.engine.cluster.connection import (
-    LocalCluster,
-    check_store_is_shared,
-    connect,
-    start_local_cluster,
-)
+from unsupervised_core.engine.cluster.connection import check_store_is_shared, connect
+from unsupervised_core.engine.cluster.local_process import LocalCluster, cluster_size
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.forgetting.command import finish
 from unsupervised_core.job import Job
@@ -67,7 +63,11 @@ class Run:
     """
 
     def __init__(
-        self, job: Job, progress: Progress = no_progress, say: Callable[[str], None] | None = None
+        self,
+        job: Job,
+        progress: Progress = no_progress,
+        say: Callable[[str], None] | None = None,
+        local: LocalCluster | None = None,  # the job's local cluster, if it is starting already
     ) -> None:
         self.job = job
         self.progress = progress
@@ -77,7 +77,7 @@ class Run:
         self.error: BaseException | None = None  # once it has failed
         self._began = datetime.now(UTC)
         self._started = ExitStack()
-        self._local: LocalCluster | None = None
+        self._local = local and self._started.enter_context(local)
         self._id: str | None = None
         self._ended = False
 
@@ -93,15 +93,12 @@ class Run:
             if self._webhook:
                 self._webhook.failed(error, self._id)
 
-    def start_workers(self) -> None:
-        """Start the local cluster in the background, if the job needs one."""
-        if not (self.job.scheduler or self._local):
-            self._local = self._started.enter_context(start_local_cluster(self.job))
-
     @cached_property
     def plan(self) -> Plan:
         """Check the job, while a local cluster starts."""
-        self.start_workers()
+        if not self.job.scheduler:
+            cluster_size(self.job.workers, self.job.memory_limit)
+            self._local = self._local or self._started.enter_context(LocalCluster(self.job))
         finish(Files.at(self.job.out))  # a `forget` that was killed
         plan = make_plan(self.job, self.progress)
         if self._say:
