@@ -169,7 +169,7 @@ def write(
     vectors = _stored_vectors(spec, rows)
     # After the loss of a worker, some parts may stem from an earlier split of the pending rows.
     covered = np.concatenate([rows.pending[:0], *(part.positions for part in parts)])
-    parts = (*parts, _embed(spec, table, np.setdiff1d(rows.pending, covered)))
+    parts = (*parts, _embed(spec, table, rows.pending[~np.isin(rows.pending, covered)]))
     failures: dict[int, str] = {}
     for part in parts:
         vectors[part.positions] = part.embeddings.vectors
