@@ -156,7 +156,8 @@ class Run:
                 began, had_parts = time.perf_counter(), bool(state.parts)
                 state = call_stage(stage, context, state)
                 if had_parts and not state.parts:  # No retry needs them, and they are large.
-                    context.workspace.files.remove(context.workspace.scratch_path(STAGED))
+                    with suppress(StoreError):
+                        context.workspace.files.remove(context.workspace.scratch_path(STAGED))
                 took = round(time.perf_counter() - began, 3)
                 state = replace(state, seconds={**state.seconds, stage.__name__: took})
 
