@@ -6,6 +6,7 @@ A Dask array's chunks become tasks, and a NumPy array's are spread over this pro
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -53,7 +54,7 @@ def map_reduce(
             merged = [merge(merged + parallel_map(lambda rows: step(X[rows]), chunks[batch]))]
         return merged[0]
     shared = share(partial(step))  # one copy of the step's arrays for each worker
-    results = [call(_map, shared, chunk) for chunk, _ in _chunks(X)]
+    results = [call(operator.call, shared, chunk) for chunk, _ in _chunks(X)]
     return tree_reduce(partial(_merge, merge), results, _FAN_IN).compute()
 
 
@@ -62,7 +63,7 @@ def fold(X: Array, step: Callable[[Result, NDArray[Any]], Result], state: Result
     if isinstance(X, np.ndarray):
         return step(state, X)
     for chunk, _ in _chunks(X):
-        state = call(_map, partial(step, state), chunk).compute()
+        state = call(operator.call, partial(step, state), chunk).compute()
     return state
 
 
@@ -114,10 +115,6 @@ def _chunks(X: Array) -> list[tuple[Delayed, slice]]:
         for chunk, length, end in zip(X.to_delayed().ravel(), X.chunks[0], ends, strict=True)
         if length
     ]
-
-
-def _map(step: Callable[[NDArray[Any]], Result], chunk: NDArray[Any]) -> Result:
-    return step(chunk)
 
 
 def _merge(merge: Callable[[Sequence[Result]], Result], *results: Result) -> Result:

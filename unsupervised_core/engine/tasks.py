@@ -53,7 +53,7 @@ class Executor:
     ) -> list[Any]:
         """Return the results of tasks, or of `persist`, to this process. They must be small."""
         if step:
-            return self._run(tasks, step, sizes, unit, gather=True)
+            return self.persist(tasks, step, sizes, unit, gather=True)
         if not any(isinstance(task, Delayed) for task in tasks):
             return list(tasks)
         return list(dask.compute(*map(share, tasks), scheduler=self.scheduler))
@@ -64,22 +64,13 @@ class Executor:
         step: str = "",
         sizes: Sequence[int] | None = None,
         unit: str = "rows",
+        *,
+        gather: bool = False,
     ) -> list[Any]:
         """Leave the results on the workers, and return a handle for each to pass to later tasks.
 
-        A handle is a Delayed on a cluster, and otherwise the result itself.
+        A handle is a Delayed on a cluster. Otherwise, or with `gather`, it is the result itself.
         """
-        return self._run(tasks, step, sizes, unit, gather=False)
-
-    def _run(
-        self,
-        tasks: Sequence[Delayed],
-        step: str,
-        sizes: Sequence[int] | None,
-        unit: str,
-        *,
-        gather: bool,
-    ) -> list[Any]:
         if not tasks:  # A cluster's client refuses to persist nothing.
             return []
         waiting: Counter[Any] = Counter()

@@ -40,6 +40,7 @@ WORK = "work"  # The folder of people's work, such as labels. No prune touches i
 JOURNALS = f"{WORK}/erasing"  # The redo logs of erasures.
 REQUESTS = 10  # at once, which is the size of the S3 client's pool of connections
 _REACH = "Check the address and your access to it"
+_ACCESS = "Check your access to it"
 _UNUSABLE = (OSError, pa.ArrowInvalid, checksums.ChecksumError)
 
 Item = TypeVar("Item")
@@ -120,21 +121,22 @@ class Files:
                 return retry_transient(lambda: list(_walk_disk(self.root, folder)))()
             start = len(self.fs._strip_protocol(self.url(folder)))
             return [
-                FileInfo(folder + name[start:], it["size"], self._modified(name, it))
+                FileInfo(folder + name[start:], it["size"], modified.timestamp())
                 for name, it in self.fs.find(self.url(folder), detail=True).items()
                 if it["type"] == "file" and not name.endswith("/")
+                if (modified := it.get("LastModified") or self.fs.modified(name))
             ]
 
     def remove(self, path: str) -> None:
         """Remove a file, or a folder with all that it holds."""
-        with self._removing(path):
+        with self._explained(path, "removed", _ACCESS), suppress(FileNotFoundError):
             # s3fs takes the path for a pattern, which a prefix with * or [ would spread.
             url = self.url(path) if self.is_local else glob.escape(self.url(path))
             self._retried(self.fs.rm)(url, recursive=True)
 
     def unlink(self, path: str) -> None:
         """Remove one file or link. Unlike `remove` on S3, it fails if that is denied."""
-        with self._removing(path):
+        with self._explained(path, "removed", _ACCESS), suppress(FileNotFoundError):
             self._retried(self.fs.rm_file)(self.url(path))
 
     def each(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -218,9 +220,7 @@ class Files:
         If `exclusive`, an existing file is a FileExistsError.
         """
         remedy = "The last commit stays current; make room or grant access, then run again"
-        with self._explained(
-            path, "written", remedy, expected=FileExistsError if exclusive else ()
-        ):
+        with self._explained(path, "written", remedy, *[FileExistsError] * exclusive):
             if self.is_local:
                 durable = not path.startswith(f"{SCRATCH}/")
                 _write_to_disk(Path(self.url(path)), pieces, exclusive=exclusive, durable=durable)
@@ -279,22 +279,11 @@ class Files:
         """Retry on a disk, which may be remote. An object store's client retries by itself."""
         return retry_transient(request) if self.is_local else request
 
-    def _modified(self, name: str, info: Any) -> float:
-        return float((info.get("LastModified") or self.fs.modified(name)).timestamp())
-
-    @contextmanager
-    def _removing(self, path: str) -> Iterator[None]:
-        with (
-            self._explained(path, "removed", "Check your access to it"),
-            suppress(FileNotFoundError),
-        ):
-            yield
-
     def _reading(self, path: str) -> AbstractContextManager[None]:
         return self._explained(path, "read", "Check access to it, or restore it from a backup")
 
     @contextmanager
-    def _explained(self, path: str, verb: str, remedy: str, expected: Any = ()) -> Iterator[None]:
+    def _explained(self, path: str, verb: str, remedy: str, *expected: Any) -> Iterator[None]:
         try:
             yield
         except expected:

@@ -37,9 +37,8 @@ _SLICE_ROWS = 1024  # turned into Python objects at a time
 # A text that already looks guarded gets another apostrophe, so that a reader can take one off.
 _FORMULA = r"^'*\s*[=+\-@]"
 _NUMBER = r"^[+\-]?(\d+[.,]?\d*|[.,]\d+)([eE][+\-]?\d+)?$"
-PLUS_MINUS_ONLY = (
-    r"^[+\-][+\-/ ]*$"  # Labels such as + and +/- have no operand, so nothing can run.
-)
+# Labels such as + and +/- have no operand, so nothing can run.
+PLUS_MINUS_ONLY = r"^[+\-][+\-/ ]*$"
 
 
 def report_cache() -> Path:

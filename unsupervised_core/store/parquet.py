@@ -89,9 +89,6 @@ class VerifiedParquetFile(pq.ParquetFile):
     def read(self, columns: Sequence[str] | None = None, **options: Any) -> pa.Table:
         return self.read_row_groups(range(self.num_row_groups), columns, **options)
 
-    def read_row_group(self, group: int, *arguments: Any, **options: Any) -> pa.Table:
-        return self.read_row_groups([group], *arguments, **options)
-
     def read_row_groups(
         self, groups: Sequence[int], columns: Sequence[str] | None = None, **options: Any
     ) -> pa.Table:
