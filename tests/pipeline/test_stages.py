@@ -2,13 +2,17 @@
 
 import io
 import pickle
+from contextlib import suppress
 from dataclasses import replace
+from itertools import count
+from unittest import mock
 
 import unsupervised_core as uc
 from tests.campaign.checks import tables_of
 from tests.samples import Words, texts, write_csv
 from unsupervised_core.pipeline.run import Run
 from unsupervised_core.pipeline.stages import STAGES
+from unsupervised_core.store.files import Files
 
 
 class PlainDataPickler(pickle.Pickler):
@@ -18,7 +22,28 @@ class PlainDataPickler(pickle.Pickler):
         return NotImplemented
 
 
-def test_stages_return_plain_data_and_calling_each_twice_commits_the_same(tmp_path, scheduler):
+class Fault(Exception):
+    pass
+
+
+def failing_at(step, stage, context, state):
+    """Fail once so many tasks have been reported or files written by this process."""
+    steps, write = count(1), Files.write_bytes
+
+    def take_step(*_):
+        if next(steps) == step:
+            raise Fault
+
+    def write_and_step(*arguments, **options):
+        file = write(*arguments, **options)
+        take_step()
+        return file
+
+    with mock.patch.object(Files, "write_bytes", write_and_step):
+        return stage(replace(context, progress=take_step), state)
+
+
+def test_stages_return_plain_data_and_commit_the_same_if_repeated_or_retried(tmp_path, scheduler):
     called = []
 
     def once(stage, context, state):
@@ -31,6 +56,12 @@ def test_stages_return_plain_data_and_calling_each_twice_commits_the_same(tmp_pa
         PlainDataPickler(stream).dump(stage(context, state))
         return pickle.loads(stream.getvalue())
 
+    def retried(stage, context, state):
+        for attempt in range(8):
+            with suppress(Fault):
+                return failing_at(2**attempt, stage, context, state)
+        return stage(context, state)
+
     def night(store, numbers, call_stage):
         ids = [f"t{it}" for it in numbers]
         written = [*texts(numbers), texts([7])[0], ""]  # with a duplicate and a reject
@@ -42,7 +73,7 @@ def test_stages_return_plain_data_and_calling_each_twice_commits_the_same(tmp_pa
 
     labels = write_csv(tmp_path / "labels.csv", id=[f"t{it}" for it in range(6)], label="abcabc")
     found = []
-    for call_stage in (once, twice):
+    for call_stage in (once, twice, retried):
         store = tmp_path / call_stage.__name__
         night(store, range(40), call_stage)
         uc.import_labels(store, labels)
@@ -54,4 +85,4 @@ def test_stages_return_plain_data_and_calling_each_twice_commits_the_same(tmp_pa
         found.append((results.commit.number, counts, tables_of(store)))
 
     assert called == [*STAGES, *STAGES]
-    assert found[0] == found[1]
+    assert found[0] == found[1] == found[2]
