@@ -40,7 +40,7 @@ class RowCounts(NamedTuple):
 def stamp_partitions(plan: Plan) -> dict[str, bytes]:
     """By name. A row knows only its partition's name, so there are none if names repeat."""
     layout = plan.features.layout
-    partitions = with_item_ids(plan.dataset.partitions, layout, {})
+    partitions = with_item_ids(plan.dataset.partitions, layout)
     if len({it.name for it in plan.dataset.partitions}) < len(plan.dataset.partitions):
         return {}
     options = vars(ReadOptions.of(plan.job, layout))

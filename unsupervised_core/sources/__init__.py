@@ -11,7 +11,7 @@ each file format in `readers/`. `columns/` parses cells and infers the layout, f
 from unsupervised_core.sources.columns.arrow import read_rows
 from unsupervised_core.sources.dataset import Dataset, open_inputs, register_source, split
 from unsupervised_core.sources.detection import detect
-from unsupervised_core.sources.files.partitions import WholeFile, hashes_by_version
+from unsupervised_core.sources.files.partitions import WholeFile
 from unsupervised_core.sources.protocol import Partition, ReadOptions, RowBatch, Source
 from unsupervised_core.sources.records import concat
 
@@ -24,7 +24,6 @@ __all__ = [
     "WholeFile",
     "concat",
     "detect",
-    "hashes_by_version",
     "open_inputs",
     "read_rows",
     "register_source",

@@ -1,6 +1,6 @@
 """Opens a job's inputs as sources, and divides their partitions among the tasks that read them."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from unsupervised_core.job import Job
@@ -70,21 +70,16 @@ def _combined(versions: Sequence[tuple[str, str | None]]) -> str | None:
 
 
 def split(
-    dataset: Dataset,
-    layout: Layout,
-    job: Job,
-    known_hashes: Mapping[bytes, bytes] | None = None,
-    skipped: Container[str] = (),
+    dataset: Dataset, layout: Layout, job: Job, skipped: Container[str] = ()
 ) -> list[tuple[Partition, ...]]:
     """What each task reads: large partitions cut and small ones grouped, by the data alone.
 
-    `known_hashes` is what `hashes_by_version` gave in the last run. Those files are not read.
     The partitions whose names are `skipped` are left out, and not even opened.
     """
     options = ReadOptions.of(job, layout)
     tasks: list[list[Partition]] = []
     total = 0
-    for whole in selection.with_item_ids(dataset.partitions, layout, known_hashes or {}):
+    for whole in selection.with_item_ids(dataset.partitions, layout):
         for part in () if whole.name in skipped else whole.split(options):
             is_full = total + part.size > SIZES.read_task_bytes
             if not tasks or is_full or len(tasks[-1]) >= TASK_PARTITIONS:

@@ -85,8 +85,6 @@ class ImageModality(NonTextModality):
         return Contents(pa.array(found, addresses.ADDRESS), hashes, faults, kept, is_repeatable)
 
     def parse_file(self, file: WholeFile, encoding: str | None) -> FileContent:
-        if file.known_hash:
-            return FileContent(file.address, file.known_hash)
         fault = None if file.data else "the file is empty"
         payload = None if file.is_fetchable else file.data
         return FileContent(file.address, hash_of(file.data), fault, payload)

@@ -25,16 +25,14 @@ from unsupervised_core.sources.readers import FORMATS, FileFormat, archives, for
 class FilePartition(Partition):
     file: InputFile
     range: FileRange = WHOLE
-    known_hash: bytes | None = None  # of an image that an earlier run read at this version
 
     @classmethod
-    def of(cls, file: InputFile, item_id: str = "", known_hash: bytes | None = None) -> Self:
+    def of(cls, file: InputFile, item_id: str = "") -> Self:
         return cls(
             file.source,
             file.version.hex() if file.version else None,
             file.size,
             file,
-            known_hash=known_hash,
             item_id=item_id,
             url=file.url,
             root=file.root,
@@ -83,7 +81,7 @@ def _with_hive_columns(table: pa.Table, file: InputFile) -> pa.Table:
 
 @dataclass(frozen=True)
 class WholeFile:
-    """A file or an archive's member that is one item. It has bytes, a known hash or an error."""
+    """A file or an archive's member that is one item. It has bytes or an error."""
 
     partition: FilePartition
     row: int
@@ -91,7 +89,6 @@ class WholeFile:
     address: dict[str, Any]  # as `addresses.ADDRESS`. The store keeps it, so it has no secret.
     is_fetchable: bool  # whether that address is enough to get the bytes again, and quickly
     data: bytes = b""
-    known_hash: bytes | None = None
     error: str | None = None  # Another attempt may mend it.
 
     @property
@@ -108,8 +105,6 @@ def read_files(partition: Partition, family: str, max_bytes: int) -> Iterator[Wh
         row: int, id: str, read: Callable[[], bytes], is_quick: bool = True, **within: Any
     ) -> WholeFile:
         found = partition, row, id, addresses.address(url, **within), is_quick and url == file.url
-        if partition.known_hash and url == file.url:
-            return WholeFile(*found, known_hash=partition.known_hash)
         try:
             addresses.check_size(within.get("size", 0), max_bytes)
             return WholeFile(*found, data=read())
@@ -135,11 +130,3 @@ def _read_whole(file: InputFile, max_bytes: int) -> bytes:
         data = stream.read(max_bytes + 1)
     addresses.check_size(len(data), max_bytes)
     return data
-
-
-def hashes_by_version(partitions: Iterable[Partition], items: pa.Table) -> dict[bytes, bytes]:
-    """The hashes of those items that are image files, which spare the next run reading them."""
-    files = files_of(partitions)
-    versions = {it.source: it.version for it in files if it.version and it.format == "image"}
-    rows = items.select(["source", "hash"]).to_pylist() if versions else ()
-    return {versions[it["source"]]: it["hash"] for it in rows if it["source"] in versions}

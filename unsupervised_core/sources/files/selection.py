@@ -6,7 +6,7 @@ a description such as `dataset_info.json` beside other tables, is skipped unless
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from typing import Literal
@@ -87,18 +87,13 @@ def data_partitions(partitions: Sequence[Partition], family: Family) -> list[Par
     return [it for it in partitions if not isinstance(it, FilePartition) or it.url in kept]
 
 
-def with_item_ids(
-    partitions: Sequence[Partition], layout: Layout, known_hashes: Mapping[bytes, bytes]
-) -> Sequence[Partition]:
-    """The partitions to read. A file that is an item gets its id, and its hash if that is known."""
+def with_item_ids(partitions: Sequence[Partition], layout: Layout) -> Sequence[Partition]:
+    """The partitions to read. A file that is an item gets its id."""
     data = data_partitions(partitions, family_of(layout))
     if layout.ids != "path":
         return data
     files = files_of(data)
-    return [
-        FilePartition.of(file, id, known_hashes.get(file.version or b""))
-        for file, id in zip(files, _path_ids(files, layout), strict=True)
-    ]
+    return list(map(FilePartition.of, files, _path_ids(files, layout)))
 
 
 def choose_family(files: Sequence[InputFile], job: Job) -> Family:
