@@ -210,7 +210,7 @@ def _save_partition(
     """Save the transition matrix, whose columns are the partition's nodes and then its halo."""
     rows, others, weights = _links(job, lists)
     rows, columns = find_rows(nodes, "key", lists["key"])[rows], find_rows(nodes, "key", others)
-    rows, columns, weights = (it[columns >= 0] for it in (rows, columns, weights))
+    rows, weights, columns = rows[columns >= 0], weights[columns >= 0], columns[columns >= 0]
     own = find_rows(nodes, "key", crossing["own"])
     halo, halo_columns = np.unique(crossing["other"].to_numpy(), return_inverse=True)
     matrix = spreading.transition_matrix(
