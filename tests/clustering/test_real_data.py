@@ -7,8 +7,8 @@ from sklearn.metrics import normalized_mutual_info_score
 
 import unsupervised_core as uc
 from benchmarks import datasets
+from benchmarks.drift import State
 from tests import needs
-from tests.clustering.nights import State
 from unsupervised_core.clustering.tasks.fit import choose_count
 from unsupervised_core.store.arrays import to_matrix
 

@@ -32,6 +32,7 @@ from unsupervised_core.clustering.kernels.online import (
     learn,
 )
 from unsupervised_core.clustering.tasks import fit as clustering
+from unsupervised_core.clustering.tasks.rows import ArrayRows
 from unsupervised_core.engine.arrays import Array, fold, map_reduce, map_rows, thread_count
 from unsupervised_core.engine.validation import as_input_error, checked_rows, seed_of
 from unsupervised_core.errors import InputError
@@ -96,7 +97,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             return self.fit(X)
         X = checked_rows(self, X, reset=False, metric=self.metric)
         with threads(thread_count()):
-            rows = clustering.ArrayRows(X, self.metric)
+            rows = ArrayRows(X, self.metric)
             centroids, self.counts_ = absorb_batch(rows, self._centroids(), self.counts_)
         self._keep(centroids)
         self.n_iter_ += 1

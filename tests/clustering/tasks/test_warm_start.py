@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.clustering.nights import State
+from benchmarks.drift import State
 from tests.samples import blobs
 from unsupervised_core.errors import InputError
 

@@ -4,6 +4,6 @@
 - k-means on a sample in memory: `kmeans`, built on `quantized_sample`, `hartigan` and `relocation`.
 - Passes over all rows: `lloyd` for k-means, and `competitive`. `online` learns from a stream.
 - The number of clusters: `choose_k`, with `null_models`, `separation` and `repeated_rows`.
-- From run to run: `incremental` updates the centroids, and `id_matching` carries the ids over.
+- From run to run: `swaps` updates the centroids, and `id_matching` carries the ids over.
 - `exemplars` picks the members that show what a cluster is.
 """

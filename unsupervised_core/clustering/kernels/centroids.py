@@ -50,6 +50,11 @@ class Centroids:
     metric: Metric
     bias: Reals | None = None  # (k,) the conscience of competitive learning
 
+    def take(self, which: NDArray[Any]) -> Centroids:
+        """Some of the centroids, by their numbers or by a mask."""
+        bias = None if self.bias is None else self.bias[which]
+        return Centroids(self.vectors[which], self.metric, bias)
+
 
 @dataclass(frozen=True)
 class Assignment:

@@ -159,11 +159,11 @@ def balance(
     return best if np.isfinite(least) else fill_empty(rows, best)
 
 
-def even_out(rows: RowSet, centroids: Centroids, stats: ClusterStats, stop: StopRule) -> Centroids:
+def even_out(rows: RowSet, centroids: Centroids, stop: StopRule) -> Centroids:
     """Even out the sizes by the consciences alone, which moves few rows, or else `balance` them."""
-    scales, last = np.ones(len(stats.counts)), np.zeros(len(stats.counts))
+    scales, last = np.ones(len(centroids.vectors)), np.zeros(len(centroids.vectors))
     for _ in range(_GENTLE_PASSES):
-        loads = UnitLoads.of(centroids, stats)
+        loads = UnitLoads.of(centroids, rows.cluster_stats(centroids))
         if not loads.unevenness(_LATER_SLACK):
             return centroids
         excess = loads.overflow(_bias(centroids))
@@ -172,7 +172,6 @@ def even_out(rows: RowSet, centroids: Centroids, stats: ClusterStats, stop: Stop
         )
         centroids = _lower_consciences(centroids, _RATE * scales * loads.gaps * excess)
         last = excess
-        stats = rows.cluster_stats(centroids)
     return balance(rows, centroids, stop, is_warm_start=False)
 
 

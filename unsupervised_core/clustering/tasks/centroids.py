@@ -1,9 +1,8 @@
-"""Find this run's centroids: from scratch, or by continuing from the last run's.
+"""Find this run's centroids: from scratch, or by a refresh of the last run's.
 
-A run continues unless it is a refit, or the features, metric, method, seed or k have changed.
+A run starts from scratch if it is a refit, or the features, metric, method, seed or k have changed.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,19 +15,18 @@ from unsupervised_core.clustering.kernels.repeated_rows import rows_to_fit_on
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.clustering.tasks.assignment import content_hashes, previous_ids
 from unsupervised_core.clustering.tasks.fit import choose_count, fit
-from unsupervised_core.clustering.tasks.warm_start import PreviousClusters, continue_fit
+from unsupervised_core.clustering.tasks.rows import StoredRows
+from unsupervised_core.clustering.tasks.warm_start import PreviousClusters, refresh
 from unsupervised_core.context import Context, RunState
-from unsupervised_core.engine.arrays import Array
 from unsupervised_core.engine.tasks import Executor, call
-from unsupervised_core.features.arrays import lazy_array
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.store.arrays import read_arrays, read_vectors
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.types import Floats, Integers, StoredFile
 
-# `auto` chooses again once the items are this many times more, or fewer, than at its last choice,
-# or once one in so many of them is new.
+# A refresh only adds and removes single clusters. `auto` may start over once the items are this
+# many times more, or fewer, than at its last choice, or once one in so many of them is new.
 _RECHOOSE = 2
 # Scores are flat around the best, so a choice within this factor is no reason to start over.
 _SAME_COUNT = 1.5
@@ -46,7 +44,7 @@ class _SegmentChunk:
     def rows(self) -> Floats:
         return self._kept(read_vectors(self.files, self.segment.features))
 
-    def clusters(self) -> Integers:
+    def old_ids(self) -> Integers:
         return self._kept(previous_ids(self.files, self.provenance))
 
     def count(self) -> int:
@@ -69,27 +67,26 @@ def read_previous(context: Context, state: RunState) -> PreviousClusters | None:
     return PreviousClusters(centroids, arrays["ids"], record.limit)
 
 
+def can_continue(context: Context, state: RunState, previous: PreviousClusters) -> bool:
+    last = context.continued(state.features, "method", "seed")
+    # Writing down the number that `auto` found changes nothing.
+    return bool(last and context.plan.job.clusters in (last.job["clusters"], len(previous.ids)))
+
+
 def find_centroids(
     context: Context, state: RunState, previous: PreviousClusters | None
 ) -> tuple[Centroids, ChoiceOfK | None]:
-    """The centroids, and the choice of k if this run made one."""
+    """The centroids, and the choice of k if this run made one on all its items."""
     job, metric, progress = context.plan.job, state.features.metric, context.progress
-    vectors = [segment.features for segment in state.segments]
-    last = context.continued(state.features, "method", "seed")
-    # Writing down the number that `auto` found changes nothing.
-    if not (last and previous and job.clusters in (last.job["clusters"], len(previous.ids))):
+    if previous and not can_continue(context, state, previous):
         previous = None
-    elif job.clusters == last.job["clusters"] and vectors == list(last.tables["features"]):
-        return previous.centroids, None
-
-    chunks, dims = _chunks(context, state), state.features.dims
-    choice, start = None, None
+    rows, choice, start = _stored_rows(context, state), None, None
     if job.clusters != "auto":
         k = job.clusters
     elif previous and not _has_outgrown_choice(context, state):
         k = len(previous.ids)
     else:
-        choice = choose_count(_as_array(chunks, dims), metric, job.seed, progress)
+        choice = choose_count(rows, metric, job.seed, progress)
         k = choice.count
         if choice.means is not None and job.method == "kmeans":
             start = Centroids(choice.means, metric)
@@ -97,9 +94,8 @@ def find_centroids(
             previous = None
     settings: dict[str, Any] = {"seed": job.seed, "progress": progress}
     if previous:
-        return continue_fit(chunks, previous, is_k_free=job.clusters == "auto", **settings), choice
-    X = _as_array(chunks, dims)
-    return fit(X, k, method=job.method, metric=metric, start=start, **settings), choice
+        return refresh(rows, previous, is_k_free=job.clusters == "auto", **settings), choice
+    return fit(rows, k, method=job.method, metric=metric, start=start, **settings), choice
 
 
 def _has_outgrown_choice(context: Context, state: RunState) -> bool:
@@ -115,21 +111,18 @@ def _agrees(choice: ChoiceOfK, k: int) -> bool:
     return k / _SAME_COUNT < choice.count < k * _SAME_COUNT
 
 
-def _chunks(context: Context, state: RunState) -> list[_SegmentChunk]:
+def _stored_rows(context: Context, state: RunState) -> StoredRows:
     """`auto` adds clusters for copies. With a given k, copies must not take all the centroids.
 
     Equal table rows or vectors may be different items, so each of them counts.
     """
-    k, is_record = context.plan.job.clusters, modality_of(state.features.layout).is_record
-    thinned_for = None if is_record or k == "auto" else k
-    return [
+    k, features = context.plan.job.clusters, state.features
+    thinned_for = None if modality_of(features.layout).is_record or k == "auto" else k
+    chunks = [
         _SegmentChunk(context.workspace.files, *it, thinned_for)
         for it in zip(state.segments, state.provenance, strict=True)
     ]
-
-
-def _as_array(chunks: Sequence[_SegmentChunk], dims: int) -> Array:
-    rows = [chunk.provenance.rows for chunk in chunks]
-    if chunks[0].thinned_for:
-        rows = Executor().compute([call(_SegmentChunk.count, chunk) for chunk in chunks])
-    return lazy_array([chunk.rows for chunk in chunks], rows, dims)
+    lengths = [file.rows for file in state.provenance]
+    if thinned_for:
+        lengths = Executor().compute([call(_SegmentChunk.count, chunk) for chunk in chunks])
+    return StoredRows(chunks, lengths, features.dims, features.metric, context.progress)

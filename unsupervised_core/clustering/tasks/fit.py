@@ -6,7 +6,7 @@ sample, and is fitted in that one task.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -16,16 +16,10 @@ from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric
 from unsupervised_core.clustering.kernels.choose_k import ChoiceOfK, choose_k
 from unsupervised_core.clustering.kernels.competitive import balance
 from unsupervised_core.clustering.kernels.kmeans import affordable_starts, train
-from unsupervised_core.clustering.kernels.lloyd import (
-    ClusterStats,
-    StopRule,
-    cluster_stats,
-    merge_stats,
-    refine,
-    too_few_rows,
-)
+from unsupervised_core.clustering.kernels.lloyd import StopRule, refine, too_few_rows
 from unsupervised_core.clustering.kernels.repeated_rows import distinct_rows
-from unsupervised_core.engine.arrays import Array, map_reduce, on_sample, thread_count
+from unsupervised_core.clustering.tasks.rows import ArrayRows, Rows
+from unsupervised_core.engine.arrays import Array, thread_count
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.threads import threads
 from unsupervised_core.types import Metric, Progress, Reals, no_progress
@@ -44,7 +38,7 @@ _CHOICE_VALUES, _MIN_CHOICE_ROWS, _MAX_CHOICE_ROWS = 2**21, 2**11, 2**14
 
 
 def fit(
-    X: Array,
+    X: Array | Rows,
     n_clusters: int,
     *,
     method: Method = "kmeans",
@@ -61,15 +55,15 @@ def fit(
     A Dask array is computed by Dask's current scheduler, and a NumPy array on this process's
     threads. With `start` the fit continues from those centroids, and each keeps its row.
     """
-    n_rows, dims = X.shape
-    rows = ArrayRows(X, metric, progress)
+    rows = X if isinstance(X, Rows) else ArrayRows(X, metric, progress)
+    n_rows, dims = rows.shape
     if n_rows < n_clusters:
         raise too_few_rows(n_clusters, rows.count_distinct(n_clusters) if n_rows else 0)
     is_small = affordable_starts(n_rows, dims, n_clusters) > 1
     if tolerance is None:
         tolerance = default_stop(n_rows, dims, n_clusters, method).tolerance
     stop = StopRule(tolerance, max_passes)
-    size = sample_rows(n_rows, dims * X.dtype.itemsize, n_clusters)
+    size = sample_rows(n_rows, dims * rows.dtype.itemsize, n_clusters)
     is_whole = size == n_rows
 
     def fit_sample(sample: Reals) -> Centroids:
@@ -84,10 +78,10 @@ def fit(
     finish = balance if method == "competitive" else refine
     with threads(thread_count()):
         if start is not None:
-            start = _continued(start, X, n_clusters, method, metric)
+            start = _continued(start, rows, n_clusters, method)
             return finish(rows, start, stop, is_warm_start=True)
         progress("Clustering a sample", 0, size)
-        centroids = on_sample(X, size, seed, fit_sample)
+        centroids = rows.on_sample(size, seed, fit_sample)
         progress("Clustering a sample", size, size)
         return centroids if is_whole else finish(rows, centroids, stop, is_warm_start=False)
 
@@ -98,10 +92,11 @@ def default_stop(n_rows: int, dims: int, n_clusters: int, method: Method) -> Sto
 
 
 def choose_count(
-    X: Array, metric: Metric, seed: int, progress: Progress = no_progress
+    X: Array | Rows, metric: Metric, seed: int, progress: Progress = no_progress
 ) -> ChoiceOfK:
     """Choose the number of clusters on a bounded sample, where the data is."""
-    n_rows, dims = X.shape
+    rows = X if isinstance(X, Rows) else ArrayRows(X, metric, progress)
+    n_rows, dims = rows.shape
     size = min(n_rows, max(min(_CHOICE_VALUES // dims, _MAX_CHOICE_ROWS), _MIN_CHOICE_ROWS))
     size = min(size, _MAX_SAMPLE_BYTES // (16 * dims) + 2)  # It is copied, and once in float64.
     progress("Choosing the number of clusters", 0, size)
@@ -110,7 +105,7 @@ def choose_count(
         larger = min(n_rows, _MAX_SAMPLE_ROWS, _MAX_SAMPLE_BYTES // (16 * dims))
         step = partial(choose_k, metric=metric, seed=seed, most_rows=size)
         first = partial(_unless_mostly_copies, step) if larger > size else step
-        choice = on_sample(X, size, seed, first) or on_sample(X, larger, seed, step)
+        choice = rows.on_sample(size, seed, first) or rows.on_sample(larger, seed, step)
     progress("Choosing the number of clusters", size, size)
     return choice
 
@@ -126,40 +121,14 @@ def sample_rows(n_rows: int, row_bytes: int, n_clusters: int) -> int:
     return min(n_rows, max(affordable, 2 * n_clusters))
 
 
-@dataclass
-class ArrayRows:
-    """An array as the kernels' `RowSet`: each call is one map and reduce over its chunks."""
-
-    X: Array
-    metric: Metric
-    progress: Progress = no_progress
-    passes: int = field(default=0, init=False)
-
-    def cluster_stats(self, centroids: Centroids) -> ClusterStats:
-        stats = map_reduce(self.X, partial(cluster_stats, centroids=centroids), merge_stats)
-        self.passes += 1
-        self.progress("Clustering", self.passes, None, "passes")
-        return stats
-
-    def count_distinct(self, limit: int) -> int:
-        metric = self.metric
-        found = map_reduce(
-            self.X,
-            lambda rows: distinct_rows(in_metric(rows, metric), limit),
-            lambda parts: distinct_rows(np.concatenate(parts), limit),
-        )
-        return len(found)
-
-
-def _continued(
-    start: Centroids, X: Array, n_clusters: int, method: Method, metric: Metric
-) -> Centroids:
-    if start.vectors.shape != (n_clusters, X.shape[1]):
+def _continued(start: Centroids, rows: Rows, n_clusters: int, method: Method) -> Centroids:
+    dims, metric = rows.shape[1], rows.metric
+    if start.vectors.shape != (n_clusters, dims):
         raise InputError(
             f"The starting centroids have the shape {start.vectors.shape}, but {n_clusters} "
-            f"clusters of {X.shape[1]} columns are to be fitted. Fit from scratch with --refit."
+            f"clusters of {dims} columns are to be fitted. Fit from scratch with --refit."
         )
-    vectors = np.array(start.vectors, X.dtype)
+    vectors = np.array(start.vectors, rows.dtype)
     if start.metric != metric:
         return Centroids(np.array(in_metric(vectors, metric)), metric)
     return replace(start, vectors=vectors, bias=start.bias if method == "competitive" else None)

@@ -1,53 +1,51 @@
-"""Continue from the last run's centroids, so that most items keep their cluster.
+"""Refresh the last run's centroids, so that most items keep their cluster.
 
-1. A weighted sample of the rows goes to one worker, which decides the splits and merges.
-2. Passes over all rows let the centroids follow their means, within the budget of changed ids.
-3. If the sample holds every row, the result is checked against a fresh fit. Where that has clearly
-   less inertia, the moves go on without a budget, and if that is not enough the fresh fit is taken.
+1. A uniform sample of the rows goes to one worker, which fits it afresh. `kernels.swaps` takes from
+   that fit what the old centroids lack. If k is automatic, it is first chosen again.
+2. One pass over all rows finds the clusters' means, and the centroids move towards them.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric
+from unsupervised_core.clustering.kernels import swaps
+from unsupervised_core.clustering.kernels.centroids import Centroids, assign, in_metric
 from unsupervised_core.clustering.kernels.competitive import even_out
-from unsupervised_core.clustering.kernels.incremental import steps
-from unsupervised_core.clustering.kernels.incremental.split_merge import (
-    MoveRules,
-    has_separated_clusters,
-    split_and_merge,
+from unsupervised_core.clustering.kernels.id_matching import NEW, NOVEL
+from unsupervised_core.clustering.kernels.lloyd import (
+    ClusterStats,
+    StopRule,
+    cluster_stats,
+    merge_stats,
+    refine,
 )
-from unsupervised_core.clustering.kernels.incremental.steps import PassResult, RowCounts
-from unsupervised_core.clustering.kernels.incremental.weighted_sample import (
-    SampleClusters,
-    WeightedSample,
-    without,
+from unsupervised_core.clustering.kernels.swaps import Sample, Solution
+from unsupervised_core.clustering.tasks.fit import (
+    Method,
+    choose_count,
+    default_stop,
+    fit,
+    sample_rows,
 )
-from unsupervised_core.clustering.kernels.lloyd import ClusterStats, StopRule, refine
-from unsupervised_core.clustering.kernels.repeated_rows import distinct_rows
-from unsupervised_core.clustering.tasks.fit import ArrayRows, Method, default_stop, fit
+from unsupervised_core.clustering.tasks.rows import RowChunk, StoredRows
 from unsupervised_core.engine.arrays import thread_count
-from unsupervised_core.engine.tasks import call, share, tree_reduce
+from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.threads import threads
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.types import Integers, Progress, Reals, no_progress
 
-# The sample may be twice as large, since small clusters and new rows get more than their share.
-_ROWS_PER_CLUSTER, _MAX_SAMPLE_BYTES = 64, 2**26
-_MOVES_SHARE = 0.85  # of the budget of ids; the rest lets the centroids follow their means
-
-
-class RowChunk(Protocol):
-    """Some of this run's rows, which a worker can load."""
-
-    def rows(self) -> Reals:
-        """(n, d)"""
-
-    def clusters(self) -> Integers:
-        """(n,) the cluster id that each row had in the last run, or NEW."""
+_ROWS_PER_CLUSTER = 128  # of the sample
+# The share of the old rows that may get another id. Even sizes need more room.
+_BUDGET = {"kmeans": 0.018, "competitive": 0.045}
+# The share by which the inertia may exceed a fresh fit's.
+_LAG = 0.02
+# A centroid fits its sampled rows better than the others, by the inertia of about so many rows.
+_OVERFIT = 2
 
 
 @dataclass(frozen=True)
@@ -58,21 +56,66 @@ class PreviousClusters:
     ids: Integers  # (k,) the cluster id of each centroid
     novelty_limit: float  # A new row beyond this distance from its centroid is novel.
 
-    def labels(self, chunk: RowChunk) -> Integers:
-        """The centroid that each row had, or NEW."""
-        clusters, order = chunk.clusters(), np.argsort(self.ids)
-        return np.where(clusters >= 0, order[np.searchsorted(self.ids[order], clusters)], clusters)
-
-    def mark_novel(self, rows: Reals, labels: Integers) -> Reals:
-        return steps.mark_novel(rows, labels, self.centroids, self.novelty_limit)
+    def mark_novel(self, rows: Reals, old_ids: Integers) -> Reals:
+        """Change NEW to NOVEL where a row is, and return the distances of all new rows."""
+        new = np.flatnonzero(old_ids == NEW)
+        distances = assign(rows[new], self.centroids).distances
+        old_ids[new[distances > self.novelty_limit]] = NOVEL
+        return distances
 
     @property
     def method(self) -> Method:
         return "kmeans" if self.centroids.bias is None else "competitive"
 
 
-def continue_fit(
-    chunks: Sequence[RowChunk],
+@dataclass(frozen=True)
+class _Refresh:
+    """The steps that run on the workers, in their order."""
+
+    last: PreviousClusters
+    n_rows: int
+    is_k_free: bool
+    seed: int
+    stop: StopRule
+
+    def swap(self, *parts: list[tuple[Sample, Integers]]) -> Solution:
+        now = Solution.of(self._joined(parts), self.last.centroids)
+        # A sample may have fewer distinct rows than clusters. The pass over all rows then decides.
+        with threads(thread_count()), suppress(InputError):
+            fresh = None
+            if self.is_k_free:
+                choice = choose_count(now.sample.rows, now.centroids.metric, self.seed)
+                chosen = self._fresh(now, choice.count, choice.means)
+                now = swaps.resize(now, chosen)
+                # Another fit might rather halve a large group than keep a small one apart.
+                fresh = chosen if choice.means is not None or chosen.count == now.count else None
+            size = len(now.labels)
+            lag = _LAG + (_OVERFIT * now.count / size if size < self.n_rows else 0)
+            fresh = fresh or self._fresh(now, now.count)
+            now = swaps.catch_up(now, fresh, _BUDGET[self.last.method], lag, self.stop)
+        return now
+
+    def follow_means(self, now: Solution, stats: ClusterStats) -> tuple[Centroids, Integers]:
+        """Also return the clusters' sizes before the step, which empties none."""
+        return swaps.follow_means(now, stats, _BUDGET[self.last.method], self.stop), stats.counts
+
+    def _joined(self, parts: tuple[list[tuple[Sample, Integers]], ...]) -> Sample:
+        samples, live = zip(*(it for part in parts for it in part), strict=True)
+        old_ids = np.concatenate([it.old_ids for it in samples])
+        # A cluster that the sample missed is not empty, so its centroid stands in for its rows.
+        missed = np.isin(self.last.ids, np.setdiff1d(np.concatenate(live), old_ids))
+        rows = np.concatenate([*(it.rows for it in samples), self.last.centroids.vectors[missed]])
+        return Sample(rows, np.append(old_ids, self.last.ids[missed]))
+
+    def _fresh(self, now: Solution, count: int, means: Reals | None = None) -> Solution:
+        rows, metric, method = now.sample.rows, now.centroids.metric, self.last.method
+        start = None if means is None or method != "kmeans" else Centroids(means, metric)
+        found = fit(rows, count, method=method, metric=metric, seed=self.seed, start=start)
+        return Solution.of(now.sample, found)
+
+
+def refresh(
+    rows: StoredRows,
     last: PreviousClusters,
     *,
     is_k_free: bool,
@@ -80,143 +123,36 @@ def continue_fit(
     progress: Progress = no_progress,
 ) -> Centroids:
     """Fit centroids that keep as many rows as they can in the cluster that they had."""
-    k, dims = last.centroids.vectors.shape
-    rows = _ChunkRows(chunks, last, progress)
-    counts = rows.reduce(_count_rows, _add_counts, last)
-    n_rows = int(counts.old.sum()) + counts.new
+    (n_rows, dims), k = rows.shape, len(last.ids)
     wanted = max(_ROWS_PER_CLUSTER * k, SIZES.min_warm_start_rows)
-    size = max(min(wanted, _MAX_SAMPLE_BYTES // 4 // dims), 1)
+    size = min(wanted, sample_rows(n_rows, 4 * dims, k))
     stop = default_stop(n_rows, dims, k, last.method)
-    rules = MoveRules(is_k_free, counts.budget(even=False), seed)
+    steps = share(_Refresh(last, n_rows, is_k_free, seed, stop))
 
-    progress("Looking for changes", 0, n_rows)
-    shared = share(last), share(counts), share(rules)
-    samples = [call(_sample_chunk, *shared, size, *it) for it in enumerate(chunks)]
-    is_whole = n_rows <= size
-    step = call(_fit_whole, *shared, stop, *samples) if is_whole else call(_move, *shared, *samples)
-    centroids = step.compute()
-    progress("Looking for changes", n_rows, n_rows)
-    return centroids if is_whole else _finish(rows, centroids, rules, stop)
+    parts = rows.sampled(size, seed, share(partial(_sample_chunk, last)))
+    swapped = call(_Refresh.swap, steps, *parts)
+    stats = rows.reduction(call(_stats_step, swapped), merge_stats)
+    followed = call(_Refresh.follow_means, steps, swapped, stats)
+    [(centroids, sizes)] = Executor(progress).compute([followed], "Looking for changes", [n_rows])
 
-
-def _move(
-    last: PreviousClusters, counts: RowCounts, rules: MoveRules, *parts: WeightedSample
-) -> Centroids:
-    sample, centroids = steps.join_samples(*parts), last.centroids
-    # A cluster that the sample missed is not empty, so its centroid stands for its rows.
-    sampled = np.bincount(sample.previous[sample.previous >= 0], minlength=len(counts.old))
-    if len(missed := np.flatnonzero((sampled == 0) & (counts.old > 0))):
-        stand_ins = WeightedSample(centroids.vectors[missed], 1.0 * counts.old[missed], missed)
-        sample = steps.join_samples(sample, stand_ins)
-    budget = _MOVES_SHARE * counts.budget(even=last.method == "competitive")
-    with threads(thread_count()):
-        return split_and_merge(sample, centroids, replace(rules, budget=budget))
-
-
-def _fit_whole(
-    last: PreviousClusters,
-    counts: RowCounts,
-    rules: MoveRules,
-    stop: StopRule,
-    *parts: WeightedSample,
-) -> Centroids:
-    """All three steps in one task, for a sample that holds every row."""
-    sample, metric = steps.join_samples(*parts), last.centroids.metric
-    rows = _SampleRows(sample.rows, metric, previous=sample.previous)
-    centroids = _move(last, counts, rules, sample)
-    with threads(thread_count()):
-        centroids = _finish(rows, centroids, rules, stop)
-        if rules.is_k_free and has_separated_clusters(SampleClusters.of(sample, centroids)):
-            return centroids  # A fresh fit of this size might gain by giving up a small one.
-        k = len(centroids.vectors)
-        fresh = fit(sample.rows, k, method=last.method, metric=metric, seed=rules.seed, restarts=1)
-        ceiling = (1 + counts.lag) * rows.cluster_stats(fresh).errors.sum()
-        if rows.cluster_stats(centroids).errors.sum() <= ceiling:
-            return centroids
-        centroids = split_and_merge(sample, centroids, MoveRules(False, 1, rules.seed))
-        centroids = _finish(rows, centroids, replace(rules, budget=1), stop)
-        return centroids if rows.cluster_stats(centroids).errors.sum() <= ceiling else fresh
-
-
-def _finish(
-    rows: steps.TrackedRowSet, centroids: Centroids, rules: MoveRules, stop: StopRule
-) -> Centroids:
-    centroids, stats = steps.follow_means(rows, centroids, rules.budget, stop)
-    if centroids.bias is not None:
-        return even_out(rows, centroids, stats, stop)
-    if stats.counts.all():
-        return centroids
-    if rules.is_k_free:
-        return without(centroids, np.flatnonzero(stats.counts == 0).tolist())
-    return refine(rows, centroids, stop, is_warm_start=True)
-
-
-@dataclass
-class _SampleRows(ArrayRows):
-    """All the rows, in this task's memory."""
-
-    previous: Integers = field(kw_only=True)
-
-    def run_pass(self, centroids: Centroids) -> PassResult:
-        return steps.run_pass(self.X, self.previous, centroids)
-
-
-@dataclass
-class _ChunkRows:
-    """All the rows, in chunks that the workers load for each pass."""
-
-    chunks: Sequence[RowChunk]
-    last: PreviousClusters
-    progress: Progress
-    passes: int = 0
-
-    def reduce(self, step: Callable[..., Any], merge: Callable[..., Any], *arguments: Any) -> Any:
-        shared = [share(it) for it in arguments]
-        return tree_reduce(merge, [call(step, chunk, *shared) for chunk in self.chunks]).compute()
-
-    def run_pass(self, centroids: Centroids) -> PassResult:
-        result = self.reduce(_pass_chunk, steps.merge_passes, self.last, centroids)
-        self.passes += 1
-        self.progress("Clustering", self.passes, None, "passes")
-        return result
-
-    def cluster_stats(self, centroids: Centroids) -> ClusterStats:
-        return self.run_pass(centroids).stats
-
-    def count_distinct(self, limit: int) -> int:
-        metric = self.last.centroids.metric
-        found = self.reduce(
-            lambda chunk: distinct_rows(in_metric(chunk.rows(), metric), limit),
-            lambda *parts: distinct_rows(np.concatenate(parts), limit),
-        )
-        return len(found)
-
-
-def _count_rows(chunk: RowChunk, last: PreviousClusters) -> RowCounts:
-    labels = last.labels(chunk)
-    old = np.bincount(labels[labels >= 0], minlength=len(last.ids))
-    return RowCounts(old, int((labels < 0).sum()))
-
-
-def _add_counts(*parts: RowCounts) -> RowCounts:
-    return RowCounts(np.sum([it.old for it in parts], axis=0), sum(it.new for it in parts))
+    if is_k_free:
+        centroids = centroids.take(sizes > 0)
+    if last.method == "competitive":
+        return even_out(rows, centroids, stop)
+    return (
+        centroids if is_k_free or sizes.all() else refine(rows, centroids, stop, is_warm_start=True)
+    )
 
 
 def _sample_chunk(
-    last: PreviousClusters,
-    counts: RowCounts,
-    rules: MoveRules,
-    size: int,
-    number: int,
-    chunk: RowChunk,
-) -> WeightedSample:
-    rows, labels = chunk.rows(), last.labels(chunk)
-    distances = last.mark_novel(rows, labels)
-    random = np.random.default_rng([rules.seed, 6, number])
-    return steps.sample_chunk(rows, labels, distances, last.centroids, counts, size, random)
+    last: PreviousClusters, chunk: RowChunk, positions: Integers
+) -> tuple[Sample, Integers]:
+    """The sampled rows, and the ids of all the chunk's clusters."""
+    rows, old_ids = chunk.rows()[positions], chunk.old_ids()
+    sample = Sample(in_metric(rows, last.centroids.metric), old_ids[positions])
+    last.mark_novel(rows, sample.old_ids)
+    return sample, np.unique(old_ids)
 
 
-def _pass_chunk(chunk: RowChunk, last: PreviousClusters, centroids: Centroids) -> PassResult:
-    rows, labels = chunk.rows(), last.labels(chunk)
-    last.mark_novel(rows, labels)
-    return steps.run_pass(rows, labels, centroids)
+def _stats_step(swapped: Solution) -> Callable[[Reals], ClusterStats]:
+    return partial(cluster_stats, centroids=swapped.centroids)
