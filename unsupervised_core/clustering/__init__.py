@@ -3,17 +3,17 @@
 k-means gives the least inertia. It takes its early steps on a sample, by Hartigan's method from
 k-means++ seeds, and finishes with Lloyd's passes over all chunks. Competitive learning with a
 conscience goes on from there to clusters of even size. `--clusters auto` chooses k on a sample, by
-the silhouette beside that of noise. A later run starts from the last run's centroids, and splits
-and merges clusters within a budget of changed ids. After any fit, a cluster takes the old id with
-which it shares most members.
+the silhouette beside that of noise. A later run keeps the last run's centroids while little has
+changed. Otherwise it refreshes them beside a fresh fit to a sample, within a budget of changed ids.
+After any fit, a cluster takes the old id with which it shares most members.
 
 Start reading at `stage`, which takes a run through these steps:
 
-1. `tasks.centroids` decides between a fresh fit (`tasks.fit`) and a warm start
-   (`tasks.warm_start`), and runs it.
+1. Unless the centroids stay, `tasks.centroids` decides between a fresh fit (`tasks.fit`) and a
+   refresh (`tasks.warm_start`), and runs it.
 2. `tasks.assignment` assigns each segment's items, and adds up what the tables say of them.
 3. `kernels.id_matching` gives the clusters their ids.
-4. `tables` writes `clusters`, `changes` and `sizes`, and `records` has the manifest's section.
+4. `tables` writes `changes` and `sizes`, and `records` has the manifest's section.
 
 `names` is a stage of its own. `estimator` has `KMeans` and `CompetitiveLearning`, which call the
 same `tasks.fit` on a NumPy or Dask array.

@@ -23,9 +23,7 @@ class Novelty:
     median: float
     usual_median: float  # of the last run's own items
     usual_limit: float  # and their 95th percentile
-    far_share: (
-        float  # of the new items beyond that, the novel ones; about 0.05 if they are like the old
-    )
+    far_share: float  # of the new items, the novel ones beyond that; usually about 0.05
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,10 @@ class Clustering:
 
     centroids: StoredFile  # safetensors: vectors, ids and perhaps bias
     next_id: int
-    median: float  # of the items' distances to their centroids
+    median: float  # of the items' distances to their centroids, when those were last refreshed
     limit: float  # and their 95th percentile
+    changes: int = 0  # the items that have come, gone or been edited since then
+    items: int | None = None  # that the run held when it committed; an erasure leaves fewer
     # The last choice of `--clusters auto`, which later runs carry forward.
     trials: tuple[Trial, ...] = ()
     chosen: int | None = None

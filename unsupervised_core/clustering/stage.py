@@ -1,12 +1,23 @@
-"""The stage `cluster`: cluster the features, and write `clusters`, `changes` and `sizes`."""
+"""The stage `cluster`: cluster the features, and write `clusters`, `changes` and `sizes`.
 
-from dataclasses import replace
+A run keeps the last one's centroids exactly as they are, and assigns only the segments that are new
+or rewritten, until one of these calls for a refresh:
+
+- More than 2% of the items have come, gone or been edited since the last refresh.
+- Clearly more of the run's new items are novel than chance would make them.
+- A cluster loses half of its members.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from unsupervised_core import encoders
-from unsupervised_core.clustering.kernels.centroids import Centroids, nearest_others
+from unsupervised_core.clustering.kernels.centroids import nearest_others
 from unsupervised_core.clustering.kernels.choose_k import ChoiceOfK
 from unsupervised_core.clustering.kernels.exemplars import Exemplars
 from unsupervised_core.clustering.kernels.id_matching import NOVEL, carry_ids
@@ -14,68 +25,139 @@ from unsupervised_core.clustering.records import Clustering, Novelty, Trial
 from unsupervised_core.clustering.tables import record_changes
 from unsupervised_core.clustering.tasks import assignment
 from unsupervised_core.clustering.tasks.assignment import AssignmentPlan, ClusterTotals, Previews
-from unsupervised_core.clustering.tasks.centroids import find_centroids, read_previous
+from unsupervised_core.clustering.tasks.centroids import can_continue, find_centroids, read_previous
+from unsupervised_core.clustering.tasks.warm_start import PreviousClusters
 from unsupervised_core.context import Context, RunState
 from unsupervised_core.engine.tasks import Executor, call
 from unsupervised_core.numerics.distances import from_squared_euclidean
 from unsupervised_core.numerics.histogram import quantile
 from unsupervised_core.store.arrays import read_arrays, to_column, write_arrays
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Integers, StoredFile
 
 _NEAREST_CLUSTERS = 5  # that the table lists for each
 _USUAL_SHARE = 0.95  # of the items' distances. In the next run, a new item beyond those is novel.
+_MAX_CHANGE = 0.02
+# Novel items beyond twice their usual share, and this many more, may be a new topic.
+_CHANCE_NOVEL = 5
+# Columns of `clusters` whose lists run in parallel. The first of each holds the items' ids.
+_TYPICAL = ("exemplars", "examples")
+_BORDERLINE = ("borderline", "borderline_examples", "borderline_clusters")
+_PICK_TYPES = (pa.string(), pa.string(), pa.int64())
+
+
+@dataclass(frozen=True)
+class _Assigned:
+    """The outcome of the first pass."""
+
+    plan: AssignmentPlan
+    segments: assignment.Segments  # those that were assigned
+    totals: ClusterTotals  # of all segments, but exemplars and histograms only of those
+    ids: Integers  # (k,)
+    # If other segments keep their files of `items`: the last run's table `clusters` in the order of
+    # the centroids, and those of its exemplars that the kept files lack.
+    last_clusters: pa.Table | None = None
+    departed: Collection[str] = field(default_factory=set)
+
+    @property
+    def novel(self) -> int:
+        return int(self.totals.overlaps[self.totals.overlaps[:, 1] == NOVEL, 2].sum())
 
 
 def cluster(context: Context, state: RunState) -> RunState:
     workspace, last, executor = context.workspace, context.plan.previous, Executor(context.progress)
-    previous = read_previous(context, state)
-    centroids, choice = find_centroids(context, state, previous)
-    plan = AssignmentPlan(workspace, state.features, centroids, previous, state.counts.items)
-    segments = list(zip(state.segments, state.provenance, strict=True))
-    totals = assignment.assign_items(executor, plan, segments)
-    # An id follows its members, wherever the fit has put their centroid.
-    next_id = last.section(Clustering).next_id if last else 0
-    ids = carry_ids(totals.overlaps, len(totals.sizes), next_id)
-    items, previews = assignment.write_items(executor, plan, segments, totals, ids)
+    previous, choice = read_previous(context, state), None
+    assigned = _assign_changes(context, state, previous) if previous else None
+    if is_refreshed := assigned is None:
+        centroids, choice = find_centroids(context, state, previous)
+        plan = AssignmentPlan(workspace, state.features, centroids, previous, state.counts.items)
+        totals = assignment.assign_items(executor, plan, segments := _segments(state))
+        # An id follows its members, wherever the fit has put their centroid.
+        next_id = last.section(Clustering).next_id if last else 0
+        ids = carry_ids(totals.overlaps, len(totals.sizes), next_id)
+        assigned = _Assigned(plan, segments, totals, ids)
+    assert assigned
+    totals, ids = assigned.totals, assigned.ids
+    items, previews = assignment.write_items(
+        executor, assigned.plan, assigned.segments, totals, ids
+    )
 
-    clusters = _clusters_table(plan, totals, ids, previews)
+    # The stage `names` completes this table, and writes it into the run.
+    clusters = _clusters_table(assigned, previews)
+    file = workspace.files.write_table(workspace.scratch_path("clusters.parquet"), clusters)
     overlaps = np.column_stack([ids[totals.overlaps[:, 0]], totals.overlaps[:, 1:]])
     sums = dict(zip(ids.tolist(), totals.new_distance_sums.tolist(), strict=True))
-    # The stage `names` completes this table, and writes it into the run.
-    file = workspace.files.write_table(workspace.scratch_path("clusters.parquet"), clusters)
     changes = record_changes(workspace, last, overlaps, sums if previous else None)
     return replace(
-        state.with_sections(_record(context, state, centroids, choice, totals, ids)),
-        assignments=items,
+        state.with_sections(_record(context, state, assigned, choice, is_refreshed)),
+        assignments=tuple(items.get(*it) for it in enumerate(state.provenance)),
         tables={**state.tables, "clusters": (file,), **changes},
         counts=replace(state.counts, clusters=len(ids), inertia=float(totals.inertia.sum())),
     )
 
 
+def _segments(state: RunState, kept: Collection[StoredFile] = ()) -> assignment.Segments:
+    pairs = enumerate(zip(state.segments, state.provenance, strict=True))
+    return [(number, segment, file) for number, (segment, file) in pairs if file not in kept]
+
+
+def _assign_changes(
+    context: Context, state: RunState, previous: PreviousClusters
+) -> _Assigned | None:
+    """Assign what has changed to the last run's centroids, unless those need a refresh."""
+    workspace, last, executor = context.workspace, context.plan.previous, Executor(context.progress)
+    assert last
+    record, counts = last.section(Clustering), state.counts
+    is_small = record.changes + counts.items_changed <= _MAX_CHANGE * counts.items
+    if not (is_small and can_continue(context, state, previous)):
+        return None
+    plan = AssignmentPlan(workspace, state.features, previous.centroids, previous, counts.items)
+    before = workspace.files.read_table(last.tables["clusters"][0])
+    before = before.take(np.searchsorted(before["cluster"].to_numpy(), previous.ids))
+    # An erasure takes exemplars away and may move centroids, so then every item is assigned again.
+    is_intact = record.items == last.counts.items
+    kept = set(compress(state.provenance, state.unchanged)) if is_intact else set()
+    segments = _segments(state, kept)
+    if kept:
+        dropped = [file for file in last.tables["items"] if file not in kept]
+        remaining, departed = assignment.remaining_totals(executor, plan, before, dropped)
+        totals = assignment.assign_items(executor, plan, segments, remaining)
+        assigned = _Assigned(plan, segments, totals, previous.ids, before, departed)
+    else:
+        totals = assignment.assign_items(executor, plan, segments)
+        assigned = _Assigned(plan, segments, totals, previous.ids)
+    has_new_topic = assigned.novel > 2 * (1 - _USUAL_SHARE) * counts.items_new + _CHANCE_NOVEL
+    has_faded = (2 * totals.sizes <= before["size"].to_numpy()).any()
+    return None if has_new_topic or has_faded else assigned
+
+
 def _record(
     context: Context,
     state: RunState,
-    centroids: Centroids,
+    assigned: _Assigned,
     choice: ChoiceOfK | None,
-    totals: ClusterTotals,
-    ids: Integers,
+    is_refreshed: bool,
 ) -> Clustering:
     """Write the centroids, and make the manifest's section."""
     workspace, manifest = context.workspace, context.plan.previous
     last = manifest.section(Clustering) if manifest else None
+    centroids, totals, ids = assigned.plan.centroids, assigned.totals, assigned.ids
     arrays = {"vectors": centroids.vectors, "ids": ids}
     if centroids.bias is not None:
         arrays["bias"] = centroids.bias
     record = Clustering(
+        # Each run has its own copy, since an erasure mends each run's centroids by its own items.
         write_arrays(workspace.files, workspace.run_path("centroids.safetensors"), arrays),
         next_id=max(int(ids.max()) + 1, last.next_id if last else 0),
         median=quantile(totals.distances, 0.5),
         limit=quantile(totals.distances, _USUAL_SHARE),
+        items=state.counts.items,
     )
+    if last and not is_refreshed:
+        changes = last.changes + state.counts.items_changed
+        record = replace(record, median=last.median, limit=last.limit, changes=changes)
     if last and (new := int(totals.new_distances.sum())):
-        novel = int(totals.overlaps[totals.overlaps[:, 1] == NOVEL, 2].sum())
-        median = quantile(totals.new_distances, 0.5)
-        record = replace(record, novelty=Novelty(new, median, last.median, last.limit, novel / new))
+        median, share = quantile(totals.new_distances, 0.5), assigned.novel / new
+        record = replace(record, novelty=Novelty(new, median, last.median, last.limit, share))
     if choice:
         trials = tuple(Trial(count, *it) for count, it in sorted(choice.trials.items()))
         record = replace(record, trials=trials, has_structure=choice.has_structure)
@@ -88,37 +170,46 @@ def _record(
     return record
 
 
-def _clusters_table(
-    plan: AssignmentPlan, totals: ClusterTotals, ids: Integers, previews: Previews
-) -> pa.Table:
-    def by_cluster(picks: Exemplars, values: pa.Array) -> pa.ListArray:
-        offsets = np.searchsorted(picks["label"], np.arange(len(ids) + 1))
-        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)
+def _clusters_table(assigned: _Assigned, previews: Previews) -> pa.Table:
+    totals, ids, features = assigned.totals, assigned.ids, assigned.plan.features
 
-    def ids_and_previews(picks: Exemplars) -> list[pa.ListArray]:
-        shown = [previews[it] for it in picks[["chunk", "position"]].tolist()]
-        return [by_cluster(picks, pa.array([it[at] for it in shown], pa.string())) for at in (0, 1)]
+    def lists(names: tuple[str, ...], picks: Exemplars) -> dict[str, pa.Array]:
+        """Each cluster's picks, as lists of ids, of previews and perhaps of second clusters."""
+        found: list[list[tuple[Any, ...]]] = [[] for _ in ids]
+        for label, chunk, position, second in picks[
+            ["label", "chunk", "position", "second"]
+        ].tolist():
+            found[label].append((*previews[chunk, position], int(ids[second])))
+        if (last := assigned.last_clusters) is not None:
+            # The last run's picks stay. The assigned segments only fill the places that are vacant.
+            for label, row in enumerate(last.select(names).to_pylist()):
+                old = list(zip(*row.values(), strict=True))
+                kept = [it for it in old if it[0] not in assigned.departed]
+                found[label] = (kept + found[label])[: len(old)]
+        return {
+            name: pa.array([[it[at] for it in some] for some in found], pa.list_(kind))
+            for at, (name, kind) in enumerate(zip(names, _PICK_TYPES, strict=False))
+        }
 
-    centroids, features = plan.centroids, plan.features
-    others, squares = call(nearest_others, centroids.vectors, _NEAREST_CLUSTERS).compute()
-    distances = from_squared_euclidean(squares, centroids.metric)
-    typical, borderline = ids_and_previews(totals.typical), ids_and_previews(totals.borderline)
-    second_choices = pa.array(ids[totals.borderline["second"]])
+    centroids = assigned.plan.centroids
     columns = {
         "cluster": ids,
         "size": totals.sizes,
         "centroid": to_column(centroids.vectors),
         "inertia": totals.inertia,
-        "exemplars": typical[0],
-        "examples": typical[1],
-        "borderline": borderline[0],
-        "borderline_examples": borderline[1],
-        "borderline_clusters": by_cluster(totals.borderline, second_choices),
-        "nearest": pa.array(ids[others].tolist(), pa.list_(pa.int64())),
-        "nearest_distances": pa.array(distances.tolist(), pa.list_(pa.float32())),
+        **lists(_TYPICAL, totals.typical),
+        **lists(_BORDERLINE, totals.borderline),
     }
+    if (last := assigned.last_clusters) is not None:
+        carried = ("nearest", "nearest_distances", "center")
+        columns |= {name: last[name] for name in carried if name in last.column_names}
+        return pa.table(columns).sort_by("cluster")
+    others, squares = call(nearest_others, centroids.vectors, _NEAREST_CLUSTERS).compute()
+    distances = from_squared_euclidean(squares, centroids.metric)
+    columns["nearest"] = pa.array(ids[others].tolist(), pa.list_(pa.int64()))
+    columns["nearest_distances"] = pa.array(distances.tolist(), pa.list_(pa.float32()))
     if totals.encoded_sums.size and features.encoder_arrays:
-        arrays = read_arrays(plan.workspace.files, features.encoder_arrays)
+        arrays = read_arrays(assigned.plan.workspace.files, features.encoder_arrays)
         means = (totals.encoded_sums / np.maximum(totals.sizes, 1)[:, None]).astype(np.float32)
         if (centres := encoders.in_own_units(features.encoder, arrays, means)) is not None:
             columns["center"] = centres.to_struct_array()

@@ -27,6 +27,7 @@ _EXEMPLAR = np.dtype(
     ]
 )
 Exemplars: TypeAlias = NDArray[Any]  # records of that type, by label and then by score
+NONE: Exemplars = np.empty(0, _EXEMPLAR)
 
 
 def typical(found: Assignment, contents: NDArray[np.uint64], chunk: int) -> Exemplars:
@@ -44,7 +45,7 @@ def borderline(
 ) -> Exemplars:
     """Of each cluster's `tries` farthest rows, those that another centroid most nearly wins."""
     if len(centroids.vectors) == 1:
-        return np.empty(0, _EXEMPLAR)
+        return NONE
     order = _by_label(found.labels, found.distances)[::-1]
     picks = _picks(found, contents, chunk)[order[_ranks(found.labels[order]) < tries]]
     far, own = in_metric(rows[picks["position"]], centroids.metric), picks["label"]

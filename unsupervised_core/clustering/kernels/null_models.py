@@ -10,8 +10,7 @@ something about another column.
 from __future__ import annotations
 
 import numpy as np
-from scipy.optimize import isotonic_regression
-from scipy.special import ndtri
+import scipy
 
 from unsupervised_core.numerics.int8 import multiply
 from unsupervised_core.types import Reals
@@ -49,8 +48,8 @@ def _with_one_mode(values: Reals) -> Reals:
     width = max(int(_MODE_SHARE * len(values)), 1)
     mode = int((values[width:] - values[:-width]).argmin()) + width // 2
     gaps = np.diff(values)
-    below = isotonic_regression(gaps[:mode], increasing=False).x
-    above = isotonic_regression(gaps[mode:], increasing=True).x
+    below = scipy.optimize.isotonic_regression(gaps[:mode], increasing=False).x
+    above = scipy.optimize.isotonic_regression(gaps[mode:], increasing=True).x
     return np.cumsum(np.concatenate([values[:1], below, above]))
 
 
@@ -94,4 +93,5 @@ def without_independent_categories(rows: Reals) -> Reals | None:
     of_others = multiply(transposed, (ranks - ranks.mean(axis=0)) / ranks.std(axis=0))
     of_others /= np.sqrt(len(rows) * shares * (1 - shares))[:, None]
     scores = np.abs(np.concatenate([of_flags[is_pair], of_others.ravel()]))
-    return others if scores.max() < -ndtri(_FALSE_ALARMS / 2 / len(scores)) else None
+    limit = -scipy.special.ndtri(_FALSE_ALARMS / 2 / len(scores))
+    return others if scores.max() < limit else None

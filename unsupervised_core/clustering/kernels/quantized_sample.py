@@ -111,33 +111,13 @@ def _copy(
         if dtype is np.uint8:
             zero = origin.astype(np.float32)
             return _round(source, centre, per_step, zero, positions[tile], values, norms)
-        squares = _centre(source, centre, per_step, positions[tile], values, norms)
-        return 4 * float(np.finfo(real).eps) * squares
+        with np.errstate(over="ignore", invalid="ignore"):  # which calls for more bits
+            values[positions[tile]] = scaled = (source - centre).astype(real) * per_step
+            norms[positions[tile]] = squares = np.einsum("ij,ij->i", scaled, scaled)
+        return 4 * float(np.finfo(real).eps) * float(squares.sum(dtype=np.float64))
 
     noise = sum(parallel_map(copy, spans(len(order), 4 * tile_rows(len(centre), 0)))) / len(order)
     return QuantizedSample(values, norms, order, centre, 1 / float(per_step), origin, noise, metric)
-
-
-@kernel
-def _centre(
-    rows: Reals,
-    centre: Reals,
-    per_step: Any,
-    positions: NDArray[np.int64],
-    values: Reals,
-    norms: Reals,
-) -> float:
-    """Put rows at their positions, and return the sum of their squared lengths."""
-    total = 0.0
-    for i in range(len(rows)):
-        at, norm = positions[i], norms.dtype.type(0)
-        for j in range(len(centre)):
-            value = norms.dtype.type(rows[i, j] - centre[j]) * per_step
-            values[at, j] = value
-            norm += value * value
-        norms[at] = norm
-        total += norm
-    return total
 
 
 @kernel

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +26,8 @@ from unsupervised_core.clustering.kernels.centroids import (
     winners,
 )
 from unsupervised_core.clustering.kernels.competitive import even_out
-from unsupervised_core.clustering.kernels.id_matching import count_overlaps, reassigned_share
+from unsupervised_core.clustering.kernels.id_matching import NOVEL, count_overlaps, reassigned_share
+from unsupervised_core.clustering.kernels.kmeans import train
 from unsupervised_core.clustering.kernels.lloyd import (
     ClusterStats,
     StopRule,
@@ -152,32 +154,46 @@ def resize(now: Solution, fresh: Solution) -> Solution:
     return now.removing(costs, min(-missing, np.count_nonzero(costs < 0), now.count // 2))
 
 
+def serve_novel_rows(now: Solution, budget: float, stop: StopRule, seed: int) -> Solution:
+    """Swap in centroids that are fitted to the novel rows alone, in clusters of the usual size.
+
+    A fresh fit gives a loose topic fewer, and leaves many of its rows to blur the old clusters.
+    """
+    novel = now.sample.rows[now.sample.old_ids == NOVEL]
+    if not len(novel):
+        return now
+    count = ceil(len(novel) / now.sizes.mean())
+    source = Solution.of(now.sample, train(novel, count, now.centroids.metric, seed, 1)[0])
+    return _swap(now, source, budget, stop, least=count) or now
+
+
 def catch_up(now: Solution, fresh: Solution, budget: float, lag: float, stop: StopRule) -> Solution:
     """Swap centroids while that pays, and end with at most `lag` more inertia than `fresh`."""
     ceiling = (1 + lag) * fresh.inertia
     for _ in range(_MAX_ROUNDS):
-        is_lagging = now.inertia > ceiling or not now.sizes.all()
-        after = _swap(now, fresh, None if is_lagging else budget, stop)
-        if after is None and is_lagging:
-            after = now.at_means(now.sizes > 0).evened(stop)
-        if after is None or after.inertia >= (1 - stop.tolerance / now.count) * now.inertia:
+        after = _swap(now, fresh, budget, stop)
+        if after is None and (now.inertia > ceiling or not now.sizes.all()):
+            after = _swap(now, fresh, None, stop) or now.at_means(now.sizes > 0).evened(stop)
+        if after is None or after.inertia >= now.inertia:
             break
         now = after
     return now if now.inertia <= ceiling else fresh
 
 
-def _swap(now: Solution, fresh: Solution, budget: float | None, stop: StopRule) -> Solution | None:
+def _swap(
+    now: Solution, source: Solution, budget: float | None, stop: StopRule, least: int = 1
+) -> Solution | None:
     """Try all the swaps that promise to pay, and then half as many, until a trial does pay."""
-    prices = _PRICE * fresh.squares.mean() * (now.sample.old_ids >= 0)
-    gains = now.gains(fresh, prices)
+    prices = _PRICE * now.squares.mean() * (now.sample.old_ids >= 0)
+    gains = now.gains(source, prices)
     best = np.argsort(-gains, kind="stable")[: now.count]
-    count = max(np.count_nonzero(gains[best] > np.sort(now.costs(prices))[: len(best)]), 1)
+    count = max(np.count_nonzero(gains[best] > np.sort(now.costs(prices))[: len(best)]), least)
     while count:
-        grown = now.adding(fresh, best[:count])
+        grown = now.adding(source, best[:count])
         after = grown.removing(grown.costs(prices), count).evened(stop)
-        saved = now.inertia - after.inertia
+        saved = now.inertia - after.inertia - _FEW_ROWS * count * after.squares.mean()
         if budget is None:
-            if saved > stop.tolerance * now.inertia:
+            if saved > 0:
                 return after
         elif after.churn <= budget and saved > prices.sum() * max(after.churn - now.churn, 0):
             return after

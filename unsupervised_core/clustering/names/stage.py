@@ -1,4 +1,7 @@
-"""The stage `names`: add `name`, `auto_name` and `terms` to the table `clusters`."""
+"""The stage `names`: add `name`, `auto_name` and `terms` to the table `clusters`.
+
+A run that keeps the centroids and only adds items keeps the terms too, and reads no item.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -38,11 +41,13 @@ def names(context: Context, state: RunState) -> RunState:
     clusters = files.read_table(file).sort_by("cluster")
     ids, sizes = clusters["cluster"].to_numpy(), clusters["size"].to_numpy()
     terms: list[list[str]] = [[] for _ in ids]
-    if column := (modality := modality_of(state.features.layout)).naming_column:
-        last_terms: dict[int, list[str]] = {}
-        for old in last.tables["clusters"] if last else ():
-            rows = files.read_table(old, ["cluster", "terms"]).to_pylist()
-            last_terms |= {row["cluster"]: row["terms"] for row in rows}
+    last_terms: dict[int, list[str]] = {}
+    for old in last.tables["clusters"] if last else ():
+        rows = files.read_table(old, ["cluster", "terms"]).to_pylist()
+        last_terms |= {row["cluster"]: row["terms"] for row in rows}
+    if last and set(last.tables["items"]) <= set(state.assignments):
+        terms = [last_terms[it] for it in ids.tolist()]
+    elif column := (modality := modality_of(state.features.layout)).naming_column:
         cleaner = cleaner_of(files, state.features)
         plan = share(
             _NamingPlan(files, modality, ids, sizes, cleaner.beginning if cleaner else None)

@@ -1,4 +1,4 @@
-"""Assign every item to a cluster, in two passes over the segments.
+"""Assign the items of some segments to clusters, in two passes over them.
 
 The first pass finds the labels, and adds up what the tables say of each cluster. The clusters' ids
 follow from those totals. The second pass then writes each item with its cluster's id.
@@ -6,11 +6,13 @@ follow from those totals. The second pass then writes each item with its cluster
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import ceil
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from unsupervised_core import encoders
@@ -18,7 +20,7 @@ from unsupervised_core.clustering.kernels import exemplars
 from unsupervised_core.clustering.kernels.centroids import Centroids, assign
 from unsupervised_core.clustering.kernels.exemplars import Exemplars
 from unsupervised_core.clustering.kernels.id_matching import NEW, count_overlaps, merge_overlaps
-from unsupervised_core.clustering.kernels.separation import rows_by_label
+from unsupervised_core.clustering.tasks.rows import batches
 from unsupervised_core.clustering.tasks.warm_start import PreviousClusters
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.modalities import modality_of
@@ -34,7 +36,8 @@ from unsupervised_core.types import Doubles, Integers, StoredFile
 # of each cluster are tried as borderline ones.
 _BORDERLINE_TRIES = 128
 
-Segments = Sequence[tuple[Segment, StoredFile]]  # each with its file of `RunState.provenance`
+# Each with its number in the run, and its file of `RunState.provenance`.
+Segments = Sequence[tuple[int, Segment, StoredFile]]
 # The id and the preview of each exemplar, by the number of its segment and its position there.
 Previews = dict[tuple[int, int], tuple[str, str]]
 
@@ -68,13 +71,16 @@ class ClusterTotals:
     new_distance_sums: Doubles  # (k,) and their sums
 
 
-def assign_items(executor: Executor, plan: AssignmentPlan, segments: Segments) -> ClusterTotals:
-    """The first pass. The labels wait in scratch files."""
-    shared = share(plan)
-    totals = [call(_assign_segment, shared, number, *it) for number, it in enumerate(segments)]
-    # The further tasks only report progress, without bringing each segment's totals to the client.
-    tasks = [tree_reduce(_add_totals, totals), *(call(bool, it) for it in totals)]
-    return executor.compute(tasks, "Assigning", [0, *(file.rows for _, file in segments)])[0]
+def assign_items(
+    executor: Executor, plan: AssignmentPlan, segments: Segments, *more: ClusterTotals
+) -> ClusterTotals:
+    """The first pass. The labels wait in scratch files. `more` totals are added to the result."""
+    shared, parts = share(plan), [segments[it] for it in batches(len(segments))]
+    totals = [call(_assign_segments, shared, it) for it in parts]
+    # The further tasks only report progress, without bringing each task's totals to the client.
+    tasks = [tree_reduce(_add_totals, totals + list(map(share, more)))]
+    tasks += [call(bool, it) for it in totals]
+    return executor.compute(tasks, "Assigning", [0, *map(_count_rows, parts)])[0]
 
 
 def write_items(
@@ -83,15 +89,46 @@ def write_items(
     segments: Segments,
     totals: ClusterTotals,
     ids: Integers,
-) -> tuple[tuple[StoredFile, ...], Previews]:
-    """The second pass. Return each segment's file of items, and the exemplars' previews."""
-    picks = np.concatenate([totals.typical, totals.borderline])
-    picked = [picks["position"][it] for it in rows_by_label(picks["chunk"], len(segments))]
-    shared = share(plan), share(ids)
-    tasks = [call(_write_segment, *shared, at, *it, picked[at]) for at, it in enumerate(segments)]
-    written = executor.compute(tasks, "Writing items", [file.rows for _, file in segments])
-    files, previews = zip(*written, strict=True)
-    return files, {where: shown for part in previews for where, shown in part.items()}
+) -> tuple[dict[int, StoredFile], Previews]:
+    """The second pass. Return the files of items by segment, and the exemplars' previews."""
+    picks = np.concatenate([totals.typical, totals.borderline])[["chunk", "position"]]
+    shared = share(plan), share(ids), share(picks)
+    parts = [segments[it] for it in batches(len(segments))]
+    tasks = [call(_write_segments, *shared, it) for it in parts]
+    written = executor.compute(tasks, "Writing items", list(map(_count_rows, parts)))
+    files = {number: file for part, _ in written for number, file in part.items()}
+    return files, {where: shown for _, part in written for where, shown in part.items()}
+
+
+def remaining_totals(
+    executor: Executor, plan: AssignmentPlan, clusters: pa.Table, dropped: Sequence[StoredFile]
+) -> tuple[ClusterTotals, set[str]]:
+    """The last run's totals without its `dropped` files of items, and its exemplars in those.
+
+    `clusters` is its table of that name, in the order of the centroids.
+    """
+    ids, k = clusters["cluster"].to_numpy(), len(clusters)
+    shown = [clusters[it].combine_chunks().flatten() for it in ("exemplars", "borderline")]
+    shared = share(plan), share(pa.array(ids)), share(pa.concat_arrays(shown))
+    tasks = [call(_count_items, *shared, dropped[it]) for it in batches(len(dropped))]
+    sizes, inertia, departed = clusters["size"].to_numpy(), clusters["inertia"].to_numpy(), set()
+    for lost_sizes, lost_inertia, lost_ids in executor.compute(tasks):
+        sizes, inertia = sizes - lost_sizes, inertia - lost_inertia
+        departed.update(lost_ids)
+    overlaps = np.column_stack([np.arange(k), ids, sizes])[sizes > 0]
+    no_distances = histogram(np.empty(0))
+    totals = ClusterTotals(
+        overlaps=overlaps,
+        typical=exemplars.NONE,
+        borderline=exemplars.NONE,
+        sizes=sizes,
+        inertia=np.where(sizes > 0, inertia.clip(0), 0),
+        encoded_sums=np.zeros(()),
+        distances=no_distances,
+        new_distances=no_distances,
+        new_distance_sums=np.zeros(k),
+    )
+    return totals, departed
 
 
 def previous_ids(files: Files, provenance: StoredFile) -> Integers:
@@ -104,6 +141,29 @@ def content_hashes(files: Files, segment: Segment) -> NDArray[np.uint64]:
     hashes = files.read_table(segment.content, ["hash"])["hash"].combine_chunks()
     words = np.frombuffer(hashes.buffers()[1], np.uint64)
     return words[:: hashes.type.byte_width // 8][hashes.offset :][: len(hashes)]
+
+
+def _count_rows(segments: Segments) -> int:
+    return sum(provenance.rows for *_, provenance in segments)
+
+
+def _count_items(
+    plan: AssignmentPlan, ids: pa.Array, shown: pa.Array, items: Sequence[StoredFile]
+) -> tuple[Integers, Doubles, list[str]]:
+    sizes, inertia, found = np.zeros(len(ids), np.int64), np.zeros(len(ids)), []
+    for file in items:
+        rows = plan.workspace.files.read_table(file, ["id", "cluster", "distance"])
+        labels = pc.index_in(rows["cluster"], ids).to_numpy()
+        distances = rows["distance"].to_numpy().astype(np.float64)
+        sizes += np.bincount(labels, minlength=len(ids))
+        squares = to_squared_euclidean(distances, plan.features.metric)
+        inertia += np.bincount(labels, squares, len(ids))
+        found += rows["id"].filter(pc.is_in(rows["id"], shown)).to_pylist()
+    return sizes, inertia, found
+
+
+def _assign_segments(plan: AssignmentPlan, segments: Segments) -> ClusterTotals:
+    return reduce(_add_totals, (_assign_segment(plan, *it) for it in segments))
 
 
 def _assign_segment(
@@ -151,28 +211,25 @@ def _add_totals(*parts: ClusterTotals) -> ClusterTotals:
     return ClusterTotals(**totals)
 
 
-def _write_segment(
-    plan: AssignmentPlan,
-    ids: Integers,
-    number: int,
-    segment: Segment,
-    provenance: StoredFile,
-    picked: Integers,
-) -> tuple[StoredFile, Previews]:
-    files = plan.workspace.files
-    labels = files.read_table(files.describe(plan.labels_path(number)))
-    items = files.read_table(provenance, ["id", "source", "row", "key"])
-    items = items.add_column(3, "cluster", [ids[labels["label"].to_numpy()]])
-    items = items.add_column(4, "distance", labels["distance"])
-    if plan.features.reduction:
-        name = "reconstruction_error"
-        items = items.add_column(5, name, files.read_table(segment.features, [name])[name])
-    file = files.write_table(plan.workspace.scratch_path(f"items-{number:05d}.parquet"), items)
-    if not len(picked):
-        return file, {}
-    modality = modality_of(plan.features.layout)
-    with files.parquet(segment.content) as parquet:
-        columns = modality.preview_columns(parquet.schema_arrow.names)
-    texts = modality.previews(files.read_table(segment.content, columns).take(picked))
-    shown = zip(picked.tolist(), items["id"].take(picked).to_pylist(), texts, strict=True)
-    return file, {(number, position): (item, text) for position, item, text in shown}
+def _write_segments(
+    plan: AssignmentPlan, ids: Integers, picks: Exemplars, segments: Segments
+) -> tuple[dict[int, StoredFile], Previews]:
+    files, modality = plan.workspace.files, modality_of(plan.features.layout)
+    written, previews = {}, {}
+    for number, segment, provenance in segments:
+        labels = files.read_table(files.describe(plan.labels_path(number)))
+        items = files.read_table(provenance, ["id", "source", "row", "key"])
+        items = items.add_column(3, "cluster", [ids[labels["label"].to_numpy()]])
+        items = items.add_column(4, "distance", labels["distance"])
+        if plan.features.reduction:
+            name = "reconstruction_error"
+            items = items.add_column(5, name, files.read_table(segment.features, [name])[name])
+        path = plan.workspace.scratch_path(f"items-{number:05d}.parquet")
+        written[number] = files.write_table(path, items)
+        if len(picked := picks["position"][picks["chunk"] == number]):
+            with files.parquet(segment.content) as parquet:
+                columns = modality.preview_columns(parquet.schema_arrow.names)
+            texts = modality.previews(files.read_table(segment.content, columns).take(picked))
+            shown = zip(picked.tolist(), items["id"].take(picked).to_pylist(), texts, strict=True)
+            previews |= {(number, position): (item, text) for position, item, text in shown}
+    return written, previews

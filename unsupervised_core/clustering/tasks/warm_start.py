@@ -5,6 +5,8 @@
 2. One pass over all rows finds the clusters' means, and the centroids move towards them.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,8 +44,9 @@ from unsupervised_core.types import Integers, Progress, Reals, no_progress
 _ROWS_PER_CLUSTER = 128  # of the sample
 # The share of the old rows that may get another id. Even sizes need more room.
 _BUDGET = {"kmeans": 0.018, "competitive": 0.045}
-# The share by which the inertia may exceed a fresh fit's.
-_LAG = 0.02
+# The share by which the inertia may exceed a fresh fit's. It grows to twice that in a run of which
+# more than the second share is new, so that several runs can share the ids that must change.
+_LAG, _SURGE = 0.02, 0.05
 # A centroid fits its sampled rows better than the others, by the inertia of about so many rows.
 _OVERFIT = 2
 
@@ -70,34 +73,39 @@ class PreviousClusters:
 
 @dataclass(frozen=True)
 class _Refresh:
-    """The steps that run on the workers, in their order."""
+    """The steps that run on the workers."""
 
     last: PreviousClusters
     n_rows: int
     is_k_free: bool
+    budget: float
     seed: int
     stop: StopRule
 
     def swap(self, *parts: list[tuple[Sample, Integers]]) -> Solution:
-        now = Solution.of(self._joined(parts), self.last.centroids)
         # A sample may have fewer distinct rows than clusters. The pass over all rows then decides.
         with threads(thread_count()), suppress(InputError):
-            fresh = None
+            now, fresh = Solution.of(self._joined(parts), self.last.centroids), None
             if self.is_k_free:
                 choice = choose_count(now.sample.rows, now.centroids.metric, self.seed)
                 chosen = self._fresh(now, choice.count, choice.means)
                 now = swaps.resize(now, chosen)
                 # Another fit might rather halve a large group than keep a small one apart.
                 fresh = chosen if choice.means is not None or chosen.count == now.count else None
-            size = len(now.labels)
-            lag = _LAG + (_OVERFIT * now.count / size if size < self.n_rows else 0)
+            else:
+                now = swaps.serve_novel_rows(now, self.budget, self.stop, self.seed)
             fresh = fresh or self._fresh(now, now.count)
-            now = swaps.catch_up(now, fresh, _BUDGET[self.last.method], lag, self.stop)
+            now = swaps.catch_up(now, fresh, self.budget, self._lag(now), self.stop)
         return now
 
     def follow_means(self, now: Solution, stats: ClusterStats) -> tuple[Centroids, Integers]:
         """Also return the clusters' sizes before the step, which empties none."""
-        return swaps.follow_means(now, stats, _BUDGET[self.last.method], self.stop), stats.counts
+        return swaps.follow_means(now, stats, self.budget, self.stop), stats.counts
+
+    def _lag(self, now: Solution) -> float:
+        size, new = len(now.labels), np.mean(now.sample.old_ids < 0)
+        overfit = _OVERFIT * now.count / size if size < self.n_rows else 0
+        return _LAG * float(np.clip(new / _SURGE, 1, 2)) + overfit
 
     def _joined(self, parts: tuple[list[tuple[Sample, Integers]], ...]) -> Sample:
         samples, live = zip(*(it for part in parts for it in part), strict=True)
@@ -127,7 +135,7 @@ def refresh(
     wanted = max(_ROWS_PER_CLUSTER * k, SIZES.min_warm_start_rows)
     size = min(wanted, sample_rows(n_rows, 4 * dims, k))
     stop = default_stop(n_rows, dims, k, last.method)
-    steps = share(_Refresh(last, n_rows, is_k_free, seed, stop))
+    steps = share(_Refresh(last, n_rows, is_k_free, _BUDGET[last.method], seed, stop))
 
     parts = rows.sampled(size, seed, share(partial(_sample_chunk, last)))
     swapped = call(_Refresh.swap, steps, *parts)
@@ -139,9 +147,9 @@ def refresh(
         centroids = centroids.take(sizes > 0)
     if last.method == "competitive":
         return even_out(rows, centroids, stop)
-    return (
-        centroids if is_k_free or sizes.all() else refine(rows, centroids, stop, is_warm_start=True)
-    )
+    if is_k_free or sizes.all():
+        return centroids
+    return refine(rows, centroids, stop, is_warm_start=True)
 
 
 def _sample_chunk(
