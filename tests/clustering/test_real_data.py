@@ -57,7 +57,8 @@ def test_old_questions_keep_their_ids_when_a_tenth_arrives(questions, shuffled):
     before = State.first(X[:9003], 77, "cosine", restarts=1)
     after = before.then(X[9003:], free=shuffled)
     assert (after.clusters[:9003] == before.clusters).mean() >= 0.98
-    assert len(after.ids) == 77
+    # A free number moves towards the automatic choice, which is larger, but only step by step.
+    assert 77 <= len(after.ids) <= (80 if shuffled else 77)
 
 
 @pytest.mark.parametrize(

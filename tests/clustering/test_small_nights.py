@@ -49,8 +49,8 @@ class Folder:
             is_member = (items.cluster == it.cluster).to_numpy()
             assert it.size == is_member.sum()
             assert it.inertia == pytest.approx(np.square(distances[is_member, at]).sum(), rel=1e-4)
-            for shown in (it.exemplars, it.borderline):
-                assert len(set(shown) & set(items.id[is_member])) == 5
+            assert {*it.exemplars, *it.borderline} <= set(items.id[is_member])
+            assert len(set(it.exemplars)) == 5
 
 
 @pytest.fixture

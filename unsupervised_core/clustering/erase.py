@@ -14,15 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core import encoders
-from unsupervised_core.clustering.records import Clustering
+from unsupervised_core.clustering.records import REVEALING_SHARE, Clustering
 from unsupervised_core.numerics.distances import from_euclidean, to_euclidean, to_euclidean_space
 from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.store.eraser import Eraser, is_in, with_texts, with_values, without_entries
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.types import StoredFile
-
-# A centroid resembles the items that make up this share of its cluster, so it is computed again.
-REVEALING_SHARE = 0.1
 
 
 @dataclass(frozen=True)

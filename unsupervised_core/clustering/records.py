@@ -5,6 +5,9 @@ from typing import ClassVar
 
 from unsupervised_core.types import StoredFile
 
+# A centroid resembles the items that make up this share of its cluster.
+REVEALING_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class Trial:

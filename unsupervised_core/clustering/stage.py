@@ -5,7 +5,8 @@ or rewritten, until one of these calls for a refresh:
 
 - More than 2% of the items have come, gone or been edited since the last refresh.
 - Clearly more of the run's new items are novel than chance would make them.
-- A cluster loses half of its members.
+- The members that join or leave a cluster are a tenth of it. So no centroid stays that resembles
+  a departed item, and runs that share files agree on the small clusters that `erase` recentres.
 """
 
 from collections.abc import Collection
@@ -21,7 +22,7 @@ from unsupervised_core.clustering.kernels.centroids import nearest_others
 from unsupervised_core.clustering.kernels.choose_k import ChoiceOfK
 from unsupervised_core.clustering.kernels.exemplars import Exemplars
 from unsupervised_core.clustering.kernels.id_matching import NOVEL, carry_ids
-from unsupervised_core.clustering.records import Clustering, Novelty, Trial
+from unsupervised_core.clustering.records import REVEALING_SHARE, Clustering, Novelty, Trial
 from unsupervised_core.clustering.tables import record_changes
 from unsupervised_core.clustering.tasks import assignment
 from unsupervised_core.clustering.tasks.assignment import AssignmentPlan, ClusterTotals, Previews
@@ -126,8 +127,11 @@ def _assign_changes(
         totals = assignment.assign_items(executor, plan, segments)
         assigned = _Assigned(plan, segments, totals, previous.ids)
     has_new_topic = assigned.novel > 2 * (1 - _USUAL_SHARE) * counts.items_new + _CHANCE_NOVEL
-    has_faded = (2 * totals.sizes <= before["size"].to_numpy()).any()
-    return None if has_new_topic or has_faded else assigned
+    labels, old_ids, members = totals.overlaps.T
+    stayed = np.bincount(labels, members * (previous.ids[labels] == old_ids), len(previous.ids))
+    sizes = before["size"].to_numpy()
+    has_turned_over = (sizes + totals.sizes - 2 * stayed >= REVEALING_SHARE * sizes).any()
+    return None if has_new_topic or has_turned_over else assigned
 
 
 def _record(

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from unsupervised_core.clustering.kernels.centroids import Centroids, assign
 from unsupervised_core.clustering.tasks.fit import fit
+from unsupervised_core.clustering.tasks.rows import StoredRows
 from unsupervised_core.errors import InputError
 
 both_methods = pytest.mark.parametrize("method", ["kmeans", "competitive"])
@@ -110,3 +111,16 @@ def test_no_cluster_ends_empty(method, values, passes, started, data):
     settings = {"start": start, "restarts": 1, "max_passes": passes}
     found = fit(X, count, method=method, metric="euclidean", seed=0, **settings)
     assert set(assign(X, found).labels) == set(range(count))
+
+
+class Chunk:
+    def __init__(self, rows):
+        self.rows = lambda: rows
+
+
+def test_stored_chunks_give_the_fit_of_the_same_array_though_a_task_takes_several():
+    X = mixture(50_000, dims=4)
+    chunks = np.array_split(X, 70)
+    stored = StoredRows(list(map(Chunk, chunks)), list(map(len, chunks)), 4, "euclidean")
+    found, expected = (fit(it, 5, metric="euclidean", seed=0, tolerance=1e-3) for it in (stored, X))
+    np.testing.assert_allclose(found.vectors, expected.vectors, atol=1e-5)

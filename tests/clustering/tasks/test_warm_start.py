@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.drift import State
+from benchmarks.drift import State, play
 from tests.samples import blobs
 from unsupervised_core.errors import InputError
 
@@ -107,3 +107,23 @@ def test_no_night_leaves_a_cluster_empty(method, old, new, free, data):
         second = first.then(**tonight)
         assert set(second.clusters) == set(second.ids)
         assert free or len(second.ids) == count
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", ["auto", 30])
+def test_a_rolling_window_ends_as_well_as_a_fresh_fit(count):
+    found = play("gaussians", count, nightly=400)
+    assert found["NMI"] >= found["Fresh NMI"] - 0.02
+    assert found["Ids kept, mean"] >= 0.96
+    assert abs(found["Last k"] - found["Fresh k"]) <= 4
+
+
+def test_a_slow_drift_is_noticed_on_a_sample_too(set_sizes):
+    set_sizes(min_warm_start_rows=500)
+    centres = np.random.default_rng(0).normal(0, 5, (12, 6))
+    state = State.first(around(centres[:6], 1000), 6)
+    for night in range(12):  # Each replaces half of one old group by half of a new one.
+        state = state.then(
+            around(centres[[6 + night // 2]], 500, night), slice(500, None), chunks=3
+        )
+    assert state.inertia <= 1.03 * np.square(around(np.zeros((1, 6)), 6000)).sum()

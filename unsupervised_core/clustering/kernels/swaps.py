@@ -43,8 +43,8 @@ from unsupervised_core.types import Integers, Reals
 # The price of giving one old row another id, in mean squared distances. Halving a cluster that is
 # one topic saves less than that, and parting two topics saves more.
 _PRICE = 0.2
-# The same, where the number of clusters grows: only a group that lies apart saves so much.
-_BIRTH_PRICE = 1.0
+# Only a group that lies apart from the others saves this much.
+_APART_PRICE = 1.0
 _FEW_ROWS = 5  # By chance, any centroid saves as much as the inertia of so many of its rows.
 # A centroid follows its mean once a swap has changed its cluster's size by this share.
 _TOUCHED = 0.1
@@ -138,20 +138,26 @@ class Solution:
         return self.at_means(np.abs(self.sizes - sizes_before) > _TOUCHED * sizes_before)
 
 
-def resize(now: Solution, fresh: Solution) -> Solution:
-    """Move the number of clusters towards that of the fresh fit, as far as the rows demand it.
+def resize(now: Solution, fresh: Solution, budget: float, *, is_near_best: bool) -> Solution:
+    """Move the number of clusters towards that of the fresh fit, the most useful changes first.
 
-    A choice of k varies by chance. So a cluster is only added if it earns its higher price, and
-    only removed if its rows hardly prefer it to another.
+    A choice of k varies by chance. So while the present number scores nearly as well, a cluster is
+    only added if it lies apart, and only removed if its rows hardly prefer it to another.
     """
     is_old, typical = now.sample.old_ids >= 0, fresh.squares.mean()
-    now = Solution.of(now.sample, now.centroids.take(now.sizes > 0))
     if (missing := fresh.count - now.count) > 0:
-        gains = now.gains(fresh, _BIRTH_PRICE * typical * is_old)
+        gains = now.gains(fresh, (_APART_PRICE if is_near_best else 0) * typical * is_old)
         best = np.argsort(-gains, kind="stable")[:missing]
-        return now.adding(fresh, best[gains[best] > _FEW_ROWS * typical])
-    costs = now.costs(np.full(len(is_old), -_PRICE * typical))
-    return now.removing(costs, min(-missing, np.count_nonzero(costs < 0), now.count // 2))
+        count = int((gains[best] > _FEW_ROWS * typical).sum())
+    else:
+        costs = now.costs(np.full(len(is_old), -_PRICE * typical if is_near_best else 0))
+        count = min(-missing, now.count // 2, int((costs < 0).sum()) if is_near_best else now.count)
+    while count:
+        after = now.adding(fresh, best[:count]) if missing > 0 else now.removing(costs, count)
+        if after.churn <= now.churn + budget:
+            return after
+        count //= 2
+    return now
 
 
 def serve_novel_rows(now: Solution, budget: float, stop: StopRule, seed: int) -> Solution:
@@ -187,10 +193,12 @@ def _swap(
     prices = _PRICE * now.squares.mean() * (now.sample.old_ids >= 0)
     gains = now.gains(source, prices)
     best = np.argsort(-gains, kind="stable")[: now.count]
-    count = max(np.count_nonzero(gains[best] > np.sort(now.costs(prices))[: len(best)]), least)
+    count = max(int((gains[best] > np.sort(now.costs(prices))[: len(best)]).sum()), least)
     while count:
         grown = now.adding(source, best[:count])
-        after = grown.removing(grown.costs(prices), count).evened(stop)
+        costs = grown.costs(prices)
+        costs[now.count :] = np.inf
+        after = grown.removing(costs, count).evened(stop)
         saved = now.inertia - after.inertia - _FEW_ROWS * count * after.squares.mean()
         if budget is None:
             if saved > 0:

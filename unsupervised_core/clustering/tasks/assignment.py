@@ -215,7 +215,7 @@ def _write_segments(
     plan: AssignmentPlan, ids: Integers, picks: Exemplars, segments: Segments
 ) -> tuple[dict[int, StoredFile], Previews]:
     files, modality = plan.workspace.files, modality_of(plan.features.layout)
-    written, previews = {}, {}
+    written, previews = {}, Previews()
     for number, segment, provenance in segments:
         labels = files.read_table(files.describe(plan.labels_path(number)))
         items = files.read_table(provenance, ["id", "source", "row", "key"])

@@ -18,7 +18,7 @@ from unsupervised_core.clustering.kernels.competitive import balance
 from unsupervised_core.clustering.kernels.kmeans import affordable_starts, train
 from unsupervised_core.clustering.kernels.lloyd import StopRule, refine, too_few_rows
 from unsupervised_core.clustering.kernels.repeated_rows import distinct_rows
-from unsupervised_core.clustering.tasks.rows import ArrayRows, Rows
+from unsupervised_core.clustering.tasks.rows import ArrayRows, Rows, StoredRows
 from unsupervised_core.engine.arrays import Array, thread_count
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.threads import threads
@@ -32,6 +32,7 @@ _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS = 2**15, 2**18
 _MAX_SAMPLE_BYTES = 2**28
 # Passes over small data cost next to nothing, so they go on until the rows all but stop moving.
 _TOLERANCE, _SMALL_TOLERANCE = 1e-3, 1e-5
+_MAX_TOLERANCE_FACTOR = 10
 MAX_PASSES = 300
 # Choosing takes some thirty fits, so their sample is small, but has 8 rows for each cluster.
 _CHOICE_VALUES, _MIN_CHOICE_ROWS, _MAX_CHOICE_ROWS = 2**21, 2**11, 2**14
@@ -60,10 +61,13 @@ def fit(
     if n_rows < n_clusters:
         raise too_few_rows(n_clusters, rows.count_distinct(n_clusters) if n_rows else 0)
     is_small = affordable_starts(n_rows, dims, n_clusters) > 1
+    size = sample_rows(n_rows, dims * rows.dtype.itemsize, n_clusters)
     if tolerance is None:
         tolerance = default_stop(n_rows, dims, n_clusters, method).tolerance
+        if isinstance(rows, StoredRows) and method == "kmeans":
+            # A pass over a store must save more, the more it reads beside the sample.
+            tolerance *= min(max(n_rows / size / 2, 1), _MAX_TOLERANCE_FACTOR)
     stop = StopRule(tolerance, max_passes)
-    size = sample_rows(n_rows, dims * rows.dtype.itemsize, n_clusters)
     is_whole = size == n_rows
 
     def fit_sample(sample: Reals) -> Centroids:

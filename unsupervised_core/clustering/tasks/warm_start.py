@@ -16,6 +16,7 @@ import numpy as np
 
 from unsupervised_core.clustering.kernels import swaps
 from unsupervised_core.clustering.kernels.centroids import Centroids, assign, in_metric
+from unsupervised_core.clustering.kernels.choose_k import ChoiceOfK
 from unsupervised_core.clustering.kernels.competitive import even_out
 from unsupervised_core.clustering.kernels.id_matching import NEW, NOVEL
 from unsupervised_core.clustering.kernels.lloyd import (
@@ -44,9 +45,13 @@ from unsupervised_core.types import Integers, Progress, Reals, no_progress
 _ROWS_PER_CLUSTER = 128  # of the sample
 # The share of the old rows that may get another id. Even sizes need more room.
 _BUDGET = {"kmeans": 0.018, "competitive": 0.045}
+# With few clusters no swap would fit that, so swaps may always change so many mean clusters' ids.
+_SWAP_CLUSTERS = 1.3
+# A number of clusters that reaches this share of the chosen one's score is as good.
+_NEAR_BEST = 0.98
 # The share by which the inertia may exceed a fresh fit's. It grows to twice that in a run of which
 # more than the second share is new, so that several runs can share the ids that must change.
-_LAG, _SURGE = 0.02, 0.05
+_LAG, _SURGE = 0.01, 0.05
 # A centroid fits its sampled rows better than the others, by the inertia of about so many rows.
 _OVERFIT = 2
 
@@ -86,16 +91,20 @@ class _Refresh:
         # A sample may have fewer distinct rows than clusters. The pass over all rows then decides.
         with threads(thread_count()), suppress(InputError):
             now, fresh = Solution.of(self._joined(parts), self.last.centroids), None
+            budget = max(self.budget, _SWAP_CLUSTERS / now.count)
             if self.is_k_free:
+                now = Solution.of(now.sample, now.centroids.take(now.sizes > 0))
                 choice = choose_count(now.sample.rows, now.centroids.metric, self.seed)
                 chosen = self._fresh(now, choice.count, choice.means)
-                now = swaps.resize(now, chosen)
+                now = swaps.resize(
+                    now, chosen, budget, is_near_best=_is_near_best(choice, now.count)
+                )
                 # Another fit might rather halve a large group than keep a small one apart.
                 fresh = chosen if choice.means is not None or chosen.count == now.count else None
             else:
-                now = swaps.serve_novel_rows(now, self.budget, self.stop, self.seed)
+                now = swaps.serve_novel_rows(now, budget, self.stop, self.seed)
             fresh = fresh or self._fresh(now, now.count)
-            now = swaps.catch_up(now, fresh, self.budget, self._lag(now), self.stop)
+            now = swaps.catch_up(now, fresh, budget, self._lag(now), self.stop)
         return now
 
     def follow_means(self, now: Solution, stats: ClusterStats) -> tuple[Centroids, Integers]:
@@ -150,6 +159,15 @@ def refresh(
     if is_k_free or sizes.all():
         return centroids
     return refine(rows, centroids, stop, is_warm_start=True)
+
+
+def _is_near_best(choice: ChoiceOfK, count: int) -> bool:
+    """Groups that lie apart need no score: they earn the higher price of a new cluster."""
+    if choice.means is not None or not choice.has_structure or choice.count not in choice.trials:
+        return True
+    counts = sorted(choice.trials)
+    score = np.interp(count, counts, [choice.trials[it][0] for it in counts])
+    return bool(score >= _NEAR_BEST * choice.trials[choice.count][0])
 
 
 def _sample_chunk(
