@@ -138,20 +138,20 @@ class Solution:
         return self.at_means(np.abs(self.sizes - sizes_before) > _TOUCHED * sizes_before)
 
 
-def resize(now: Solution, fresh: Solution, budget: float, *, is_near_best: bool) -> Solution:
+def resize(now: Solution, fresh: Solution, budget: float, *, only_clear: bool) -> Solution:
     """Move the number of clusters towards that of the fresh fit, the most useful changes first.
 
-    A choice of k varies by chance. So while the present number scores nearly as well, a cluster is
-    only added if it lies apart, and only removed if its rows hardly prefer it to another.
+    With `only_clear`, a cluster is only added if it lies apart, and only removed if its rows hardly
+    prefer it to another.
     """
     is_old, typical = now.sample.old_ids >= 0, fresh.squares.mean()
     if (missing := fresh.count - now.count) > 0:
-        gains = now.gains(fresh, (_APART_PRICE if is_near_best else 0) * typical * is_old)
+        gains = now.gains(fresh, (_APART_PRICE if only_clear else 0) * typical * is_old)
         best = np.argsort(-gains, kind="stable")[:missing]
         count = int((gains[best] > _FEW_ROWS * typical).sum())
     else:
-        costs = now.costs(np.full(len(is_old), -_PRICE * typical if is_near_best else 0))
-        count = min(-missing, now.count // 2, int((costs < 0).sum()) if is_near_best else now.count)
+        costs = now.costs(np.full(len(is_old), -_PRICE * typical if only_clear else 0))
+        count = min(-missing, now.count // 2, int((costs < 0).sum()) if only_clear else now.count)
     while count:
         after = now.adding(fresh, best[:count]) if missing > 0 else now.removing(costs, count)
         if after.churn <= now.churn + budget:

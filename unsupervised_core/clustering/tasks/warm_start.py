@@ -49,8 +49,8 @@ _BUDGET = {"kmeans": 0.018, "competitive": 0.045}
 _SWAP_CLUSTERS = 1.3
 # A number of clusters that reaches this share of the chosen one's score is as good.
 _NEAR_BEST = 0.98
-# The share by which the inertia may exceed a fresh fit's. It grows to twice that in a run of which
-# more than the second share is new, so that several runs can share the ids that must change.
+# The share by which the inertia may exceed a fresh fit's. It grows up to fourfold in a run of which
+# more than the second share is new, so that the ids that must change are spread over several runs.
 _LAG, _SURGE = 0.01, 0.05
 # A centroid fits its sampled rows better than the others, by the inertia of about so many rows.
 _OVERFIT = 2
@@ -96,9 +96,9 @@ class _Refresh:
                 now = Solution.of(now.sample, now.centroids.take(now.sizes > 0))
                 choice = choose_count(now.sample.rows, now.centroids.metric, self.seed)
                 chosen = self._fresh(now, choice.count, choice.means)
-                now = swaps.resize(
-                    now, chosen, budget, is_near_best=_is_near_best(choice, now.count)
-                )
+                now = swaps.resize(now, chosen, budget, only_clear=True)
+                if not _is_near_best(choice, now.count):
+                    now = swaps.resize(now, chosen, self.budget, only_clear=False)
                 # Another fit might rather halve a large group than keep a small one apart.
                 fresh = chosen if choice.means is not None or chosen.count == now.count else None
             else:
@@ -114,7 +114,7 @@ class _Refresh:
     def _lag(self, now: Solution) -> float:
         size, new = len(now.labels), np.mean(now.sample.old_ids < 0)
         overfit = _OVERFIT * now.count / size if size < self.n_rows else 0
-        return _LAG * float(np.clip(new / _SURGE, 1, 2)) + overfit
+        return _LAG * float(np.clip(new / _SURGE, 1, 2) ** 2) + overfit
 
     def _joined(self, parts: tuple[list[tuple[Sample, Integers]], ...]) -> Sample:
         samples, live = zip(*(it for part in parts for it in part), strict=True)
@@ -162,7 +162,7 @@ def refresh(
 
 
 def _is_near_best(choice: ChoiceOfK, count: int) -> bool:
-    """Groups that lie apart need no score: they earn the higher price of a new cluster."""
+    """Whether this count is as good as the choice, which varies by chance."""
     if choice.means is not None or not choice.has_structure or choice.count not in choice.trials:
         return True
     counts = sorted(choice.trials)
