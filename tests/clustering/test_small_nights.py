@@ -1,5 +1,7 @@
 """Nights that keep the centroids, and the changes that call for a refresh."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -11,6 +13,24 @@ from unsupervised_core.pipeline.run import Run
 pytestmark = pytest.mark.slow
 
 VECTORS = np.random.default_rng(0).permutation(blobs(1100, groups=4)[0])
+
+
+def run_job(job):
+    """Return the results and the assignments. No row moves here, so a kept segment is unchanged."""
+    assignments = []
+
+    def call_stage(stage, context, state):
+        if stage.__name__ == "cluster" and (last := context.plan.previous):
+            items = dict(zip(last.segments, last.tables["items"], strict=True))
+            provenance = tuple(map(items.get, state.segments, state.provenance))
+            unchanged = tuple(it in items for it in state.segments)
+            state = replace(state, provenance=provenance, unchanged=unchanged)
+        state = stage(context, state)
+        assignments[:] = state.assignments
+        return state
+
+    with Run(job) as run:
+        return run.execute(call_stage), tuple(assignments)
 
 
 class Folder:
@@ -32,13 +52,8 @@ class Folder:
         write_vectors(self.path / f"{part}.parquet", vectors, ids)
 
     def run(self):
-        def call_stage(stage, context, state):
-            state = stage(context, state)
-            self.assignments = state.assignments or None
-            return state
-
-        with Run(self.job) as run:
-            return run.execute(call_stage)
+        results, self.assignments = run_job(self.job)
+        return results
 
     def check(self, results):
         """The tables agree with the input's vectors."""
@@ -107,13 +122,15 @@ def test_the_night_after_an_erasure_shows_five_exemplars_again(folder):
     folder.check(folder.run())
 
 
-def test_names_stay_while_items_are_only_added(run, tmp_path, set_sizes):
+def test_names_stay_while_items_are_only_added(scheduler, tmp_path, set_sizes):
     set_sizes(file_settle_seconds=0)
     (tmp_path / "in").mkdir()
     write_csv(tmp_path / "in/a.csv", text=texts(range(300)))
-    first = run(tmp_path / "in", features=Words())
+    settings = {"clusters": 2, "features": Words(), "report": False, "scheduler": scheduler}
+    job = uc.Job(inputs=tmp_path / "in", out=tmp_path / "store", **settings)
+    first, _ = run_job(job)
     write_csv(tmp_path / "in/b.csv", text=texts(range(300, 303)))
-    second = run(tmp_path / "in", features=Words())
+    second, _ = run_job(job)
     columns = ["cluster", "name", "terms", "centroid"]
     assert second.table("clusters", columns).equals(first.table("clusters", columns))
     assert sum(second.table("clusters")["size"].to_pylist()) == 303
