@@ -143,3 +143,12 @@ def test_a_larger_picture_takes_over_from_its_stored_copy(night, tmp_path):
     scenery(7).save(tmp_path / "in/large.jpg")
     found = by_id(night(2, features="pixels"), "duplicates", "kept_id")
     assert found == dict.fromkeys(["7.jpg", "medium.jpg", "large.jpg"], "large.jpg")
+
+
+def test_a_night_writes_only_the_files_of_the_groups_that_it_changes(vectors):
+    a = draw("a", 2000)
+    first = vectors(0, "a", a).manifest.tables["items"]
+    second = vectors(1, "b", draw("b", 2)).manifest.tables["items"]
+    third = vectors(2, "c", {"near": a["a700"] + 1e-3}).manifest.tables["items"]
+    assert second[:4] == first
+    assert [it in second for it in third] == [True, False, True, True, True, False]

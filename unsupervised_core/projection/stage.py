@@ -6,6 +6,7 @@ from typing import ClassVar
 from distributed import Client
 
 from unsupervised_core.context import Context, RunState
+from unsupervised_core.engine.tasks import call
 from unsupervised_core.projection.tasks import MapSpec, MapTasks, plan_map
 from unsupervised_core.types import StoredFile
 
@@ -36,12 +37,11 @@ def take_map_tasks(context: Context, state: RunState) -> MapTasks:
 def _plan(context: Context, state: RunState) -> MapTasks:
     job, last = context.plan.job, context.continued(state.features, "map_dims", "seed")
     stored = last.optional_section(_StoredMap) if last else None
-    spec = MapSpec(
-        context.workspace.files,
-        state.features,
-        state.counts.clusters,
-        job.map_dims,
-        job.seed,
-        stored.points if stored else None,
-    )
+    files, counts, points = context.workspace.files, state.counts, stored.points if stored else None
+    if last and points and points.rows < last.counts.items:
+        # A sample stays representative for as long as the centroids do.
+        has_old_centroids = not set(state.assignments).isdisjoint(last.tables["items"])
+        if has_old_centroids and counts.items_changed == counts.items_new:
+            return MapTasks(*(call(files.read_table, points, it) for it in (["key"], None)))
+    spec = MapSpec(files, state.features, counts.clusters, job.map_dims, job.seed, points)
     return plan_map(spec, state.segments, state.assignments)

@@ -41,7 +41,7 @@ class MapSpec:
 
 
 class MapTasks(NamedTuple):
-    sample: Delayed  # key, cluster, segment, position
+    sample: Delayed  # at least the `key` of the points, and ready long before them
     points: Delayed  # key, id, hash, the axes, drawn (if it was fitted), neighbor_keys, distances
 
 
