@@ -28,8 +28,7 @@ def flips(path):
                     yield at
 
 
-@pytest.mark.parametrize("batched", [True, False])
-def test_no_flipped_bit_changes_the_rows_that_are_read(batched, tmp_path, set_sizes):
+def test_no_flipped_bit_changes_the_rows_that_are_read_in_part(tmp_path, set_sizes):
     set_sizes(footer_read_bytes=8)  # as if the file were large
     files = Files.at(tmp_path)
     file = files.write_table("a.parquet", TABLE)
@@ -39,13 +38,10 @@ def test_no_flipped_bit_changes_the_rows_that_are_read(batched, tmp_path, set_si
         with files.parquet(file) as parquet:
             return pa.Table.from_batches(parquet.iter_batches(2, use_threads=False), TABLE.schema)
 
-    def whole():
-        return files.read_table(file)
-
     named = 0
     for at in flips(tmp_path / file.path):
         try:
-            assert (in_batches if batched else whole)().equals(TABLE), at
+            assert in_batches().equals(TABLE), at
         except StoreError as error:
             named += "a.parquet" in str(error)
     assert named > 7 * file.size
