@@ -113,6 +113,13 @@ def cluster_size(workers: int | None, memory_limit: str | None) -> tuple[int, in
 def _fork_the_fork_server() -> None:
     """`multiprocessing` would start its server as a new interpreter, which imports everything."""
     address = f"{util.get_temp_dir()}/forkserver"  # Only this user can enter the folder.
+    server = vars(forkserver._forkserver)
+    options: dict[str, Any] = {}
+    if "_forkserver_authkey" in server:  # From Python 3.14, the server reads a key from a pipe.
+        options["authkey_r"], key_pipe = os.pipe()
+        server["_forkserver_authkey"] = os.urandom(32)
+        os.write(key_pipe, server["_forkserver_authkey"])
+        os.close(key_pipe)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
         listener.listen()
@@ -120,13 +127,11 @@ def _fork_the_fork_server() -> None:
         if not (pid := os.fork()):
             try:
                 os.close(keep_alive)
-                forkserver.main(listener.detach(), alive, [])
+                forkserver.main(listener.detach(), alive, [], **options)
             finally:
                 os._exit(0)
     os.close(alive)
-    vars(forkserver._forkserver).update(
-        _forkserver_address=address, _forkserver_alive_fd=keep_alive, _forkserver_pid=pid
-    )
+    server.update(_forkserver_address=address, _forkserver_alive_fd=keep_alive, _forkserver_pid=pid)
 
 
 def _start(workers: int | None, memory_limit: str | None, spill: str, locked: bool) -> Any:
