@@ -12,6 +12,7 @@ from unsupervised_core.clustering.names.given import show_names
 from unsupervised_core.context import Context, RunState, build_manifest
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.stage import update_work
+from unsupervised_core.pipeline.unchanged import is_unchanged
 from unsupervised_core.report.records import Page
 from unsupervised_core.store.commits import Commit, has_committed, publish
 from unsupervised_core.store.files import Files
@@ -60,10 +61,10 @@ class _WorkRebaser:
         self._has_rebased = False
 
     def __call__(self, work: Work) -> Work:
-        context, state, last = self._context, self._state, self._context.plan.previous
+        context, state = self._context, self._state
         if work.forgotten != context.plan.forgotten:
             raise erased_meanwhile(context.workspace.files)
-        if last and state.tables["items"] == last.tables["items"]:
+        if is_unchanged(context.plan):  # The last run is carried over, and any work fits it.
             return work
         if work == self._seen:
             return self._rebased
