@@ -116,6 +116,8 @@ def _assign_changes(
     before = before.take(np.searchsorted(before["cluster"].to_numpy(), previous.ids))
     # An erasure takes exemplars away and may move centroids, so then every item is assigned again.
     is_intact = record.items == last.counts.items
+    # The exemplars' previews may show a column that has now been excluded.
+    is_intact &= last.features.layout.excluded == state.features.layout.excluded
     kept = set(compress(state.provenance, state.unchanged)) if is_intact else set()
     segments = _segments(state, kept)
     if kept:
