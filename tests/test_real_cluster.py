@@ -79,7 +79,7 @@ def test_a_cluster_gives_the_local_tables_even_if_it_loses_a_worker(run, tmp_pat
         finish(start_run("calm"))
         client = start_run("disturbed", "--no-report")  # Its map would begin after the mishap.
         # The line comes when that step is over and the next has tasks under way.
-        assert any("Matching" in line for line in client.stderr)
+        assert any("Reading" in line for line in client.stderr)
         workers[0].kill()
         start_worker(LATECOMER)
         finish(client)
