@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 import unsupervised_core as uc
 from benchmarks.kmeans import environment
-from benchmarks.neighbors import WARM_UP_ROWS, K, alone, descent_graph, timed
+from benchmarks.neighbors import WARM_UP_ROWS, alone, descent_graph, timed
 from benchmarks.scale import add_rows, run_job, size_of, true_recall, write_input
 from unsupervised_core.store.arrays import to_column, to_matrix
 
@@ -49,7 +49,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--nights", type=int, default=20)
-    parser.add_argument("--width", type=int, default=K + 1, help="pynndescent's n_neighbors")
+    parser.add_argument("--width", type=int, default=15, help="pynndescent's n_neighbors")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         warm, folder = Path(name, "warm"), Path(name, "timed")
