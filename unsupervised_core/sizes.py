@@ -63,7 +63,7 @@ class Sizes:
     duplicate_single_task_rows: int = 10_000  # Up to here, scheduling costs more than the work.
 
     # --- The neighbour index ---
-    shard_bytes: int = 192 * _MIB  # of rows and their neighbour lists; a task needs 2.5 times it
+    shard_bytes: int = 128 * _MIB  # of rows and their neighbour lists; a task needs 3 times it
     min_shard_rows: int = 1024
     max_shard_rows: int = 1 << 18  # above, comparing a query with every centroid costs too much
     exact_search_rows: int = 6000  # Up to here, the search is exact.

@@ -313,7 +313,7 @@ def _updated_lists(
         call(_search_items, *shared, searched[it], None if it.start else small, next(paths))
         for it in spans(len(searched), size)
     ]
-    return *kept, *executor.compute(tasks, "Finding neighbours", unit="batches")
+    return *kept, *executor.compute(tasks, "Finding neighbours", unit="parts")
 
 
 def _drop_lists(files: Files, file: StoredFile, keys: Integers, path: str) -> StoredFile:

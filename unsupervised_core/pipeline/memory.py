@@ -37,7 +37,7 @@ def _peaks(job: Job, rows: int, encoded_dims: int, threads: int) -> dict[str, in
     return {
         "clustering a sample": 3 * sample,
         f"adding up {clusters:,} clusters": PARTIAL_SUMS * 8 * min(clusters, rows) * dims,
-        "searching shards": int(2.5 * shard) * threads,
+        "searching shards": 3 * shard * threads,
         f"training {job.reduce}": 3 * min(learning.SAMPLE_BYTES, 4 * rows * encoded_dims) * reduced,
     }
 
