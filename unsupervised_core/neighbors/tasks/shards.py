@@ -172,7 +172,10 @@ class FileShard:
     seed: int
 
     def load(self) -> ShardVectors:
-        return ShardVectors.of(self.shuffle.read(self.partition))
+        rows = ShardVectors.of(self.shuffle.read(self.partition))
+        # Arrow would keep the freed table for reuse, beside the NumPy arrays of the search.
+        pa.default_memory_pool().release_unused()
+        return rows
 
     def payload(self) -> pa.Table:
         table = self.shuffle.read(self.partition, without=_ROUTING_COLUMNS)
