@@ -109,6 +109,9 @@ class Job(BaseModel):
 
     clusters: Annotated[int, Field(ge=1, le=MAX_CLUSTERS)] | Literal["auto"] = "auto"
     """The number of clusters, or auto to choose it from the data."""
+    themes: Annotated[int, Field(ge=0, le=MAX_CLUSTERS)] | Literal["auto"] = "auto"
+    """The number of themes that group the clusters, or 0 for none. auto makes 5 to 20 where there
+    are more than 24 clusters."""
     method: Literal["kmeans", "competitive"] = "kmeans"
     """The clustering method. kmeans gives the least inertia, and competitive gives clusters of even
     size."""
@@ -236,6 +239,8 @@ class Job(BaseModel):
     def _check_combinations(self) -> Self:
         if self.dims and self.reduce == "none":
             raise ValueError("--dims is the size of a learned code, so it needs --reduce.")
+        if "auto" not in (self.themes, self.clusters) and int(self.themes) > int(self.clusters):
+            raise ValueError("--themes groups the clusters, so it cannot exceed --clusters.")
         if self.scheduler and (self.workers or self.memory_limit):
             raise ValueError(
                 "--workers and --memory-limit size a local cluster. Drop them with --scheduler."

@@ -96,7 +96,9 @@ def erase_from_clustering(
     losses: ClusterLosses,
     lost_by_run: Mapping[str, Counter[int]],
 ) -> None:
-    """Rewrite the centroids, and the tables `changes` and `sizes`, of a run that loses items."""
+    """Rewrite the centroids, and `themes`, `changes` and `sizes`, of a run that loses items."""
+    for file in manifest.tables.get("themes", ()):
+        rewrite_themes(eraser, losses, file)
     _rewrite_centroids(eraser, losses, manifest.section(Clustering).centroids)
     _rewrite_changes(eraser, losses, manifest.tables["changes"][0])
     _rewrite_sizes(eraser, lost_by_run, manifest.tables["sizes"][0])
@@ -115,6 +117,18 @@ def rewrite_clusters(eraser: Eraser, losses: ClusterLosses, file: StoredFile) ->
         rows = without_entries(rows, losses.emptied, "nearest", "nearest_distances")
         rows = _without_private_centres(eraser, rows) if "center" in rows.column_names else rows
         return with_texts(_renamed(eraser, rows), "name", eraser.strings.without_ids)
+
+    return eraser.rewrite(file, edit)
+
+
+def rewrite_themes(eraser: Eraser, losses: ClusterLosses, file: StoredFile) -> StoredFile:
+    def edit(rows: pa.Table) -> pa.Table:
+        sizes = {
+            it["theme"]: {"size": it["size"] - sum(losses.lost[own] for own in it["clusters"])}
+            for it in rows.select(["theme", "size", "clusters"]).to_pylist()
+        }
+        rows = with_values(rows, "theme", sizes).filter(pc.field("size") > 0)
+        return without_entries(rows, losses.emptied, "clusters")
 
     return eraser.rewrite(file, edit)
 

@@ -39,6 +39,7 @@ class Clustering:
     limit: float  # and their 95th percentile
     changes: int = 0  # the items that have come, gone or been edited since then
     items: int | None = None  # that the run held when it committed; an erasure leaves fewer
+    next_theme: int = 0  # the next new theme's id
     # The last choice of `--clusters auto`, which later runs carry forward.
     trials: tuple[Trial, ...] = ()
     chosen: int | None = None

@@ -1,4 +1,4 @@
-"""The stage `cluster`: cluster the features, and write `clusters`, `changes` and `sizes`.
+"""The stage `cluster`: cluster the features, and write `clusters`, `themes`, `changes`, `sizes`.
 
 A run keeps the last one's centroids exactly as they are, and assigns only the segments that are new
 or rewritten, until one of these calls for a refresh:
@@ -23,10 +23,11 @@ from unsupervised_core.clustering.kernels.choose_k import ChoiceOfK
 from unsupervised_core.clustering.kernels.exemplars import Exemplars
 from unsupervised_core.clustering.kernels.id_matching import NOVEL, carry_ids
 from unsupervised_core.clustering.records import REVEALING_SHARE, Clustering, Novelty, Trial
-from unsupervised_core.clustering.tables import record_changes
+from unsupervised_core.clustering.tables import record_changes, themes_table
 from unsupervised_core.clustering.tasks import assignment
 from unsupervised_core.clustering.tasks.assignment import AssignmentPlan, ClusterTotals, Previews
 from unsupervised_core.clustering.tasks.centroids import can_continue, find_centroids, read_previous
+from unsupervised_core.clustering.tasks.themes import group_into_themes
 from unsupervised_core.clustering.tasks.warm_start import PreviousClusters
 from unsupervised_core.context import Context, RunState
 from unsupervised_core.engine.tasks import Executor, call
@@ -78,20 +79,28 @@ def cluster(context: Context, state: RunState) -> RunState:
         assigned = _Assigned(plan, segments, totals, ids)
     assert assigned
     totals, ids = assigned.totals, assigned.ids
+    if assigned.last_clusters is None:
+        themes = group_into_themes(context, assigned.plan.centroids, totals.overlaps)
+    else:
+        themes = assigned.last_clusters["theme"]
+    by_label = pa.table({"cluster": ids, "theme": themes})
     items, previews = assignment.write_items(
-        executor, assigned.plan, assigned.segments, totals, ids
+        executor, assigned.plan, assigned.segments, totals, by_label
     )
 
-    # The stage `names` completes this table, and writes it into the run.
-    clusters = _clusters_table(assigned, previews)
-    file = workspace.files.write_table(workspace.scratch_path("clusters.parquet"), clusters)
+    # The stage `names` completes these tables, and writes them into the run.
+    clusters = _clusters_table(assigned, themes, previews)
+    unnamed = {
+        name: (workspace.files.write_table(workspace.scratch_path(f"{name}.parquet"), table),)
+        for name, table in {"clusters": clusters, "themes": themes_table(clusters)}.items()
+    }
     overlaps = np.column_stack([ids[totals.overlaps[:, 0]], totals.overlaps[:, 1:]])
     sums = dict(zip(ids.tolist(), totals.new_distance_sums.tolist(), strict=True))
     changes = record_changes(workspace, last, overlaps, sums if previous else None)
     return replace(
-        state.with_sections(_record(context, state, assigned, choice, is_refreshed)),
+        state.with_sections(_record(context, state, assigned, themes, choice, is_refreshed)),
         assignments=tuple(items.get(*it) for it in enumerate(state.provenance)),
-        tables={**state.tables, "clusters": (file,), **changes},
+        tables={**state.tables, **unnamed, **changes},
         counts=replace(state.counts, clusters=len(ids), inertia=float(totals.inertia.sum())),
     )
 
@@ -118,6 +127,7 @@ def _assign_changes(
     is_intact = record.items == last.counts.items
     # The exemplars' previews may show a column that has now been excluded.
     is_intact &= last.features.layout.excluded == state.features.layout.excluded
+    is_intact &= last.job.get("themes") == context.plan.job.themes
     kept = set(compress(state.provenance, state.unchanged)) if is_intact else set()
     segments = _segments(state, kept)
     if kept:
@@ -140,6 +150,7 @@ def _record(
     context: Context,
     state: RunState,
     assigned: _Assigned,
+    themes: pa.Array,
     choice: ChoiceOfK | None,
     is_refreshed: bool,
 ) -> Clustering:
@@ -157,6 +168,9 @@ def _record(
         median=quantile(totals.distances, 0.5),
         limit=quantile(totals.distances, _USUAL_SHARE),
         items=state.counts.items,
+        next_theme=max(
+            last.next_theme if last else 0, *(themes.fill_null(-1).to_numpy() + 1).tolist()
+        ),
     )
     if last and not is_refreshed:
         changes = last.changes + state.counts.items_changed
@@ -176,7 +190,7 @@ def _record(
     return record
 
 
-def _clusters_table(assigned: _Assigned, previews: Previews) -> pa.Table:
+def _clusters_table(assigned: _Assigned, themes: pa.Array, previews: Previews) -> pa.Table:
     totals, ids, features = assigned.totals, assigned.ids, assigned.plan.features
 
     def lists(names: tuple[str, ...], picks: Exemplars) -> dict[str, pa.Array]:
@@ -200,6 +214,7 @@ def _clusters_table(assigned: _Assigned, previews: Previews) -> pa.Table:
     centroids = assigned.plan.centroids
     columns = {
         "cluster": ids,
+        "theme": themes,
         "size": totals.sizes,
         "centroid": to_column(centroids.vectors),
         "inertia": totals.inertia,

@@ -1,4 +1,4 @@
-"""The tables `changes` and `sizes`: what became of each cluster since the last run."""
+"""The table `themes`, and `changes` and `sizes`: what became of each cluster since the last run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -38,6 +38,15 @@ SIZE_HISTORY = pa.schema(
         "size": pa.int64(),
     }
 )
+THEMES = pa.schema({"theme": pa.int64(), "size": pa.int64(), "clusters": pa.list_(pa.int64())})
+
+
+def themes_table(clusters: pa.Table) -> pa.Table:
+    """Sum up the table `clusters` by theme. Each lists its clusters, the largest first."""
+    rows = clusters.select(["theme", "size", "cluster"]).drop_null()
+    themes = rows.sort_by([("size", "descending")]).group_by("theme", use_threads=False)
+    totals = themes.aggregate([("size", "sum"), ("cluster", "list")]).sort_by("theme")
+    return pa.table([totals[it] for it in ("theme", "size_sum", "cluster_list")], schema=THEMES)
 
 
 def record_changes(

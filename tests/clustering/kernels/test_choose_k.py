@@ -3,7 +3,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 from unsupervised_core.clustering.kernels.centroids import Centroids, assign
-from unsupervised_core.clustering.kernels.choose_k import choose_k, silhouette
+from unsupervised_core.clustering.kernels.choose_k import choose_k
+from unsupervised_core.clustering.kernels.silhouette import silhouette
 
 
 def groups(sizes, dims, gap=14):

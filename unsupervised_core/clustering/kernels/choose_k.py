@@ -21,14 +21,11 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unsupervised_core.clustering.kernels.centroids import (
     Centroids,
     in_metric,
     robust_centre,
-    second_nearest,
-    squared_lengths,
     winners,
 )
 from unsupervised_core.clustering.kernels.kmeans import QuickKMeans
@@ -38,14 +35,14 @@ from unsupervised_core.clustering.kernels.null_models import (
     without_independent_categories,
 )
 from unsupervised_core.clustering.kernels.repeated_rows import count_rows, own_centroids
-from unsupervised_core.clustering.kernels.separation import rows_by_label, separated_groups
+from unsupervised_core.clustering.kernels.separation import separated_groups
+from unsupervised_core.clustering.kernels.silhouette import group_means, silhouette
 from unsupervised_core.types import Integers, Metric, Reals
 
 CANDIDATE_COUNTS = (2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 181, 256)
 _BASELINES = (2, 3, 6, 16, 64, 256)  # the null model's silhouette is smooth in between
 _SEPARATION_ROWS = 3  # a fit with fewer rows a cluster says nothing of empty space
 _DIRECTION_STEPS = 2**18
-_SCORED_ROWS = 4096  # they give a mean silhouette to about a hundredth of its spread
 # Data has structure if its silhouette exceeds the baseline by this share, and by what chance adds.
 _CLEAR, _CHANCE, _CHANCE_SHARE = 0.1, 0.3, 2
 _CLEAR_OF_MARGINALS = 0.03  # Noise with the data's own marginals is a closer model of it.
@@ -128,29 +125,12 @@ def _with_copies(choice: ChoiceOfK, rows: Reals, counts: Integers, seed: int) ->
     else:
         labels = winners(rows, Centroids(choice.means, "euclidean"))[0].astype(np.int64)
     labels = np.unique(labels, return_inverse=True)[1]
-    more = own_centroids(rows, counts, labels, _means(rows, labels))[
+    more = own_centroids(rows, counts, labels, group_means(rows, labels))[
         : CANDIDATE_COUNTS[-1] - choice.count
     ]
     means = None if choice.means is None else np.concatenate([choice.means, more])
     trials = {count + len(more): it for count, it in choice.trials.items()}
     return replace(choice, count=choice.count + len(more), trials=trials, means=means)
-
-
-def silhouette(rows: Reals, labels: NDArray[np.integer]) -> float:
-    """The mean silhouette, by root mean squared distances, which need no pairs of rows."""
-    _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    if len(counts) == 1:
-        return 0.0
-    means = _means(rows, labels)
-    squares = squared_lengths(rows - means[labels])
-    spreads = np.bincount(labels, squares) / counts
-    few = slice(None, None, len(rows) // _SCORED_ROWS + 1)
-    own, size = labels[few], counts[labels[few]]
-    others, gaps = second_nearest(rows[few], means, own, -spreads)
-    inside = np.sqrt((squares[few] + spreads[own]) * size / np.maximum(size - 1, 1))
-    outside = np.sqrt(gaps + spreads[others])
-    scores = (outside - inside) / np.maximum(np.maximum(inside, outside), np.finfo(float).tiny)
-    return float(np.where(size > 1, scores, 0).mean())
 
 
 def _choose(rows: Reals, project: ToSphere, seed: int, depth: int) -> ChoiceOfK:
@@ -166,11 +146,11 @@ def _choose(rows: Reals, project: ToSphere, seed: int, depth: int) -> ChoiceOfK:
         trials.record(found, separated)
     # Groups that lie apart all count, even where a coarser view of them scores higher.
     if found >= trials.best():
-        choice = ChoiceOfK(found, trials.trials, _means(rows, separated))
+        choice = ChoiceOfK(found, trials.trials, group_means(rows, separated))
     elif trials.has_structure(project):
         choice = ChoiceOfK(trials.plateau() or trials.climb(), trials.trials)
     elif found > 1:
-        choice = ChoiceOfK(found, trials.trials, _means(rows, separated))
+        choice = ChoiceOfK(found, trials.trials, group_means(rows, separated))
     else:
         # Two halves say more of data without structure than one whole, and claim the least.
         return ChoiceOfK(1 if depth else 2, trials.trials, has_structure=False)
@@ -259,8 +239,3 @@ def _stable_separated_groups(rows: Reals, fits: list[Integers]) -> Integers:
     ]
     lasting = [second for first, second in pairwise(found) if first.max() == second.max()]
     return max(lasting, key=np.max, default=np.zeros(len(rows), np.int64))
-
-
-def _means(rows: Reals, labels: Integers) -> Reals:
-    groups = rows_by_label(labels, int(labels.max()) + 1)
-    return np.stack([rows[it].mean(axis=0, dtype=np.float64) for it in groups]).astype(rows.dtype)

@@ -65,7 +65,14 @@ def names(context: Context, state: RunState) -> RunState:
     newest = head(files)
     clusters = with_names(clusters, given_names(files, newest.tables if newest else {}))
     written = files.write_table(context.workspace.run_path("clusters/00000.parquet"), clusters)
-    return replace(state, tables={**state.tables, "clusters": (written,)})
+    themes = files.read_table(state.tables["themes"][0])
+    titles = pa.array([f"Theme {it}" for it in themes["theme"].to_pylist()], pa.string())
+    path = context.workspace.run_path("themes/00000.parquet")
+    named = {
+        "clusters": written,
+        "themes": files.write_table(path, themes.add_column(1, "name", titles)),
+    }
+    return replace(state, tables={**state.tables, **{name: (it,) for name, it in named.items()}})
 
 
 def _sample_members(

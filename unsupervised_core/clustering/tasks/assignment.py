@@ -88,9 +88,12 @@ def write_items(
     plan: AssignmentPlan,
     segments: Segments,
     totals: ClusterTotals,
-    ids: Integers,
+    ids: pa.Table,
 ) -> tuple[dict[int, StoredFile], Previews]:
-    """The second pass. Return the files of items by segment, and the exemplars' previews."""
+    """The second pass. Return the files of items by segment, and the exemplars' previews.
+
+    `ids` has each centroid's `cluster` and `theme`.
+    """
     picks = np.concatenate([totals.typical, totals.borderline])[["chunk", "position"]]
     shared = share(plan), share(ids), share(picks)
     parts = [segments[it] for it in batches(len(segments))]
@@ -212,18 +215,19 @@ def _add_totals(*parts: ClusterTotals) -> ClusterTotals:
 
 
 def _write_segments(
-    plan: AssignmentPlan, ids: Integers, picks: Exemplars, segments: Segments
+    plan: AssignmentPlan, ids: pa.Table, picks: Exemplars, segments: Segments
 ) -> tuple[dict[int, StoredFile], Previews]:
     files, modality = plan.workspace.files, modality_of(plan.features.layout)
     written, previews = {}, Previews()
     for number, segment, provenance in segments:
         labels = files.read_table(files.describe(plan.labels_path(number)))
         items = files.read_table(provenance, ["id", "source", "row", "key"])
-        items = items.add_column(3, "cluster", [ids[labels["label"].to_numpy()]])
-        items = items.add_column(4, "distance", labels["distance"])
+        items = items.add_column(3, "cluster", ids["cluster"].take(labels["label"]))
+        items = items.add_column(4, "theme", ids["theme"].take(labels["label"]))
+        items = items.add_column(5, "distance", labels["distance"])
         if plan.features.reduction:
             name = "reconstruction_error"
-            items = items.add_column(5, name, files.read_table(segment.features, [name])[name])
+            items = items.add_column(6, name, files.read_table(segment.features, [name])[name])
         path = plan.workspace.scratch_path(f"items-{number:05d}.parquet")
         written[number] = files.write_table(path, items)
         if len(picked := picks["position"][picks["chunk"] == number]):
