@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 from uuid import UUID
 
 from prefect.artifacts import (
@@ -18,15 +19,14 @@ from unsupervised_core.pipeline.results import Results
 from unsupervised_core.store.history import without_url_secrets
 from unsupervised_core.types import Progress
 from unsupervised_flows.output import printable
-from unsupervised_flows.summary import EVENTS, RunSummary, summarise
+from unsupervised_flows.summary import RunSummary, summarise
 
 UPDATE_SECONDS = 2  # Each update is a request to the server.
 MAX_CHANGES = 200  # Births, splits and merges come first.
 # The lines of a summary that Prefect may see: they hold only counts, settings and cluster names.
 SHARED_FACTS = (
     *("Rows", "Conflicts", "Changes", "New items", "Features", "Noted", "Clusters", "Structure"),
-    *("Neighbours", "Duplicates", "Seconds", "Run", "Tables", "Store", "Report"),
-    *(title for title, _ in EVENTS.values()),
+    *("Cluster ids", "Neighbours", "Duplicates", "Seconds", "Run", "Tables", "Store", "Report"),
 )
 
 
@@ -73,21 +73,22 @@ def publish_summary(results: Results, *, share_items: bool) -> None:
 
 
 def _without_items(results: Results) -> RunSummary:
-    summary, work = summarise(results), without_labels(results.commit.section(Work))
+    summary = summarise(results, with_items=False)
+    work = without_labels(results.commit.section(Work))
     facts = {name: fact for name, fact in summary.facts.items() if name in SHARED_FACTS}
     facts |= label_facts(work) | split_facts(work.splits, results.commit.run, with_ids=False)
-    return RunSummary(summary.headline, facts, [row | {"examples": []} for row in summary.largest])
+    return replace(summary, facts=facts)
 
 
 def as_markdown(summary: RunSummary) -> str:
     lines = [f"# {_literal(summary.headline)}", ""]
-    lines += [f"- **{name}:** {_literal(fact)}" for name, fact in summary.facts.items()]
-    rows = [["Cluster", "Items", "Name", "Nearest to its centre"], ["--:", "--:", "---", "---"]]
-    for it in summary.largest:
-        examples = " · ".join(map(_literal, it["examples"]))
-        rows.append([str(it["cluster"]), f"{it['size']:,}", _literal(it["name"]), examples])
-    width = None if any(it["examples"] for it in summary.largest) else -1
-    return "\n".join([*lines, "", *(f"| {' | '.join(row[:width])} |" for row in rows), ""])
+    facts = [*summary.news, *summary.facts.items()]
+    lines += [f"- **{name}:** {_literal(fact)}" for name, fact in facts]
+    for titles, rows in summary.tables():
+        cells = [[" · ".join(map(_literal, cell)) for cell in row] for row in rows]
+        table = [titles, ["--:", "--:", *["---"] * (len(titles) - 2)], *cells]
+        lines += ["", *(f"| {' | '.join(row)} |" for row in table)]
+    return "\n".join([*lines, ""])
 
 
 def _literal(text: str) -> str:

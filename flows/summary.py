@@ -1,42 +1,57 @@
 """The summary of a committed run, which the terminal prints and Prefect shows as an artifact."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+
+import pyarrow as pa
 
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.ingest.id_matching import REASONS as REPEATS
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts, split_facts
+from unsupervised_core.pipeline.announcements import announcements, top_profiles
 from unsupervised_core.pipeline.results import Results
 from unsupervised_core.report.records import Page
 from unsupervised_core.wording import counted
 
 LARGEST_CLUSTERS, EXAMPLES_PER_CLUSTER = 8, 2
-LISTED = 3  # reasons for rejects, and clusters of each event
+MAX_THEMES, CLUSTERS_PER_THEME = 20, 2
+LISTED = 3  # reasons for rejects
 COUNTED_REASONS = 1000  # A reason may quote its row, so there can be as many reasons as rows.
 NO_STRUCTURE = "found no structure: the items cluster no better than noise, so the cut is arbitrary"
-# For each event of the table `changes`: the title of its line, and how a row is described.
-EVENTS = {
-    "born": ("Born", "size {size:,}"),
-    "split": ("Split off", "size {size:,}, from {related}"),
-    "merged": ("Merged", "size {size_before:,}, into {related}"),
-    "retired": ("Retired", "size {size_before:,}"),
-    "grew": ("Grew", "{size_before:,} to {size:,}"),
-    "shrank": ("Shrank", "{size_before:,} to {size:,}"),
-}
 
 
 @dataclass(frozen=True)
 class RunSummary:
     headline: str
-    facts: dict[str, str]  # lines of text by their titles
-    largest: list[dict[str, Any]]  # rows of `clusters`: cluster, name, size and examples
+    news: list[tuple[str, str]]  # lines of text, each after its title
+    facts: dict[str, str]  # the same, by their titles
+    themes: list[dict[str, Any]]  # theme, name, size, and lines about its `clusters`
+    largest: list[dict[str, Any]]  # cluster, name, size, examples, and lines of its `profile`
+
+    def tables(self) -> Iterator[tuple[list[str], list[list[list[str]]]]]:
+        """The titles and the rows of each table. A cell is a list of lines."""
+        details = {
+            "clusters": "Its largest clusters",
+            "profile": "Sets it apart",
+            "examples": "Nearest to its centre",
+        }
+        for kind, rows in {"theme": self.themes, "cluster": self.largest}.items():
+            shown = [key for key in details if any(row.get(key) for row in rows)]
+            cells = [
+                [[str(it[kind])], [f"{it['size']:,}"], [it["name"]], *(it[key] for key in shown)]
+                for it in rows
+            ]
+            if cells:
+                yield [kind.title(), "Items", "Name", *(details[key] for key in shown)], cells
 
 
-def summarise(results: Results) -> RunSummary:
+def summarise(results: Results, *, with_items: bool = True) -> RunSummary:
+    """`with_items` admits examples, and the cells that profiles quote."""
     manifest, work = results.manifest, results.commit.section(Work)
     counts, features, findings = manifest.counts, manifest.features, manifest.section(Findings)
     clusters = results.table("clusters", ["cluster", "name", "size", "examples"])
@@ -83,14 +98,37 @@ def summarise(results: Results) -> RunSummary:
         + ("" if work == manifest.section(Work) else " (without the labelling done since)"),
     }
     largest = clusters.sort_by([("size", "descending"), ("cluster", "ascending")])
+    profiles, themes = top_profiles(results) if with_items else {}, _themes(results, clusters)
+    announced, others = announcements(results, with_cells=with_items)
+    news = [(it.news.title, it.text) for it in announced]
     return RunSummary(
-        headline=f"{counted(counts.items, 'item')} in {counted(counts.clusters, 'cluster')}",
+        headline=f"{counted(counts.items, 'item')} in {counted(counts.clusters, 'cluster')}"
+        + f" and {counted(len(themes), 'theme')}" * bool(themes),
+        news=news + [("More", f"{others:,} in the report and the table trends")] * (others > 0),
         facts={title: fact for title, fact in facts.items() if fact},
+        themes=themes[:MAX_THEMES],
         largest=[
-            row | {"examples": row["examples"][:EXAMPLES_PER_CLUSTER]}
+            row
+            | {"examples": row["examples"][: EXAMPLES_PER_CLUSTER * with_items]}
+            | {"profile": [profiles[row["cluster"]]] if row["cluster"] in profiles else []}
             for row in largest.slice(0, LARGEST_CLUSTERS).to_pylist()
         ],
     )
+
+
+def _themes(results: Results, clusters: pa.Table) -> list[dict[str, Any]]:
+    """Largest first."""
+    if "themes" not in results.commit.tables:
+        return []
+    names = dict(zip(clusters["cluster"].to_pylist(), clusters["name"].to_pylist(), strict=True))
+
+    def lines(ids: list[int]) -> list[str]:
+        *first, last = (names[it] for it in ids[:CLUSTERS_PER_THEME])
+        more = len(ids) - CLUSTERS_PER_THEME
+        return [*first, last + f" (and {more:,} more)" * (more > 0)]
+
+    themes = results.table("themes").sort_by([("size", "descending"), ("theme", "ascending")])
+    return [row | {"clusters": lines(row["clusters"])} for row in themes.to_pylist()]
 
 
 def local_time(moment: datetime) -> str:
@@ -111,7 +149,7 @@ def _changes(results: Results) -> dict[str, str]:
     manifest, counts = results.manifest, results.manifest.counts
     if manifest.builds_on is None:
         return {}
-    changes = results.table("changes").to_pylist()
+    changes = Counter(results.table("changes", ["event"])["event"].to_pylist())
     if not (counts.items_changed or changes):
         since = local_time(manifest.changed)
         return {"Changes": f"Nothing changed. The items are those of {since}."}
@@ -124,18 +162,7 @@ def _changes(results: Results) -> dict[str, str]:
             f"{novelty.far_share:.0%} lie far from every old cluster (5% is usual); median "
             f"distance {novelty.median:.3g}, against {novelty.usual_median:.3g} for the old items"
         )
-    clusters = results.table("clusters", ["cluster", "name"]).to_pydict()
-    names = {
-        cluster: f' "{name}"'
-        for cluster, name in zip(clusters["cluster"], clusters["name"], strict=True)
-        if name not in ("", f"Cluster {cluster}")
-    }
-    for event, (title, template) in EVENTS.items():
-        rows, parts = [row for row in changes if row["event"] == event], []
-        for row in rows[:LISTED]:
-            detail = template.format_map(row | {"related": ", ".join(map(str, row["related"]))})
-            parts.append(f"cluster {row['cluster']}{names.get(row['cluster'], '')} ({detail})")
-        if len(rows) > LISTED:
-            parts.append(f"{len(rows) - LISTED:,} more")
-        facts[title] = "; ".join(parts)
+    began, ended = changes["born"] + changes["split"], changes["merged"] + changes["retired"]
+    if began or ended:
+        facts["Cluster ids"] = f"{began:,} began and {ended:,} ended; see the table changes"
     return facts

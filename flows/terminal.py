@@ -96,16 +96,18 @@ def show_summary(results: Results, store: str) -> None:
     summary, out = summarise(results), console()
     out.print(f"\n{summary.headline}\n", style="bold")
     facts = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
+    for name, line in summary.news:
+        facts.add_row(name, printable(line), style="yellow")
     for name, fact in summary.facts.items():
         facts.add_row(name, printable(fact))
     out.print(facts)
     _show_boilerplate(results)
 
-    clusters = _table("Cluster", "Items", text=["Name", "Nearest to its centre"])
-    for it in summary.largest:
-        examples = "\n".join(map(printable, it["examples"]))
-        clusters.add_row(str(it["cluster"]), f"{it['size']:,}", printable(it["name"]), examples)
-    out.print(clusters)
+    for titles, rows in summary.tables():
+        table = _table(*titles[:2], text=titles[2:])
+        for row in rows:
+            table.add_row(*("\n".join(map(printable, cell)) for cell in row))
+        out.print(table)
     if hidden := results.manifest.counts.clusters - len(summary.largest):
         out.print(f"The table clusters has the other {hidden:,}.")
     for purpose, command in _next_steps(results, shlex.quote(store)).items():

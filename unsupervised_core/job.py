@@ -165,6 +165,9 @@ class Job(BaseModel):
     label_column: str | None = None
     """A column whose filled cells are labels. It is never a feature, and later runs remember it
     until it is given as ""."""
+    time_column: str | None = None
+    """The column that says when each item happened, for the trends. By default it is found from the
+    data; without one, or with "", trends go by night."""
     na_label: bool | None = None
     """Whether NA in the label column is a label or a missing value, where that is unclear."""
 

@@ -61,6 +61,8 @@ class Sizes:
     min_warm_start_rows: int = 2**14  # of the sample on which centroids are refreshed
     duplicate_partition_rows: int = 8_192  # candidates that one task compares pair by pair
     duplicate_single_task_rows: int = 10_000  # Up to here, scheduling costs more than the work.
+    profile_cells: int = 2_000_000  # in the profiles' sample, which one task compares in a second
+    nightly_profile_cells: int = 200_000  # Up to here, every run makes the profiles anew.
 
     # --- The neighbour index ---
     shard_bytes: int = 128 * _MIB  # of rows and their neighbour lists; a task needs 3 times it

@@ -22,7 +22,7 @@ Kind: TypeAlias = str  # the name of a modality: text, image, table, vector, or 
 
 @dataclass(frozen=True)
 class Column:
-    """An input column that feeds the features."""
+    """An input column that is parsed: for the features, the profiles or the trends."""
 
     name: str
     role: str  # number, date or category in a table; else the name of the modality that it holds
@@ -48,6 +48,9 @@ class Layout:
     # The id column counts 1, 2, 3, so it may be a database key or merely a row number.
     ids_count_rows: bool = field(default=False, compare=False)
     label_column: str | None = field(default=None, compare=False)  # It changes no item.
+    # When each item happened: dates, or numbers that are Unix times.
+    time_column: Column | None = field(default=None, compare=False)
+    profiled: tuple[Column, ...] = field(default=(), compare=False)  # numbers and categories
     # Each input folder, and what the ids of its files start with.
     prefixes: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     excluded: tuple[str, ...] = field(default=(), compare=False)  # columns, by any job so far

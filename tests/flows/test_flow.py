@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 TASKS = [
     *("plan", "read", "match", "features", "reduce", "cluster", "sketch", "neighbors"),
-    *("inspect", "names", "labels", "report", "commit"),
+    *("inspect", "names", "trends", "profiles", "labels", "report", "commit"),
 ]
 
 

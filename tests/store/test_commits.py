@@ -49,6 +49,7 @@ def test_other_tools_read_every_table_by_its_files_and_through_latest(run, file,
     tables = results.status()["tables"]
     counts = {"items": 60, "features": 60, "neighbors": 60, "clusters": 3, "rejects": 0}
     counts |= {"duplicates": 0, "sizes": 5, "changes": len(results.table("changes"))}
+    counts |= {"profiles": 0, "trends": 3, "themes": 0}
     assert set(tables) == set(counts)
     for name, files in tables.items():
         latest = tmp_path / "store/latest" / name

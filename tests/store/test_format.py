@@ -24,9 +24,13 @@ from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import FORMAT, Manifest, encode_record, read_record
 from unsupervised_core.store.prune import prune
+from unsupervised_core.trends.records import Trends
 
 DOCS = Path(__file__).parents[2] / "docs"
-SECTIONS = {Commit: [Work], Manifest: [Listing, Clustering, StoredIndex, Findings, Page, Work]}
+SECTIONS = {
+    Commit: [Work],
+    Manifest: [Listing, Clustering, StoredIndex, Findings, Trends, Page, Work],
+}
 GROW = {
     "texts": lambda folder: specimen.write_texts(folder, range(70)),
     "rows": lambda folder: specimen.write_rows(folder, 48),

@@ -20,6 +20,7 @@ from unsupervised_core.ingest.records import Listing
 from unsupervised_core.labels.erase import erase_from_work, private_labels, without_mentions
 from unsupervised_core.labels.records import Work
 from unsupervised_core.neighbors.erase import IndexEraser
+from unsupervised_core.profiles.erase import erase_from_profiles
 from unsupervised_core.report import highlights
 from unsupervised_core.report.records import Page
 from unsupervised_core.report.render import write_page
@@ -46,6 +47,7 @@ from unsupervised_core.store.manifest import (
 )
 from unsupervised_core.store.rejects import forgotten_rejects, write_rejects
 from unsupervised_core.store.workspace import RUN_ID, new_id
+from unsupervised_core.trends.erase import erase_from_trends
 from unsupervised_core.types import StoredFile
 
 
@@ -146,6 +148,7 @@ class _RunRewriter:
                 eraser.rewrite(page.rejects, lambda _: shown)
         if losses.lost:
             new = self._without_members(new, losses, kept)
+            _recount(eraser, old, new)
         work = erase_from_work(eraser, old.section(Work), self._labels, new.tables["items"], kept)
         # Every table that was not rewritten above only loses the items' rows.
         new = map_files(new.with_sections(work), eraser.without_items)
@@ -190,6 +193,16 @@ class _RunRewriter:
             # The next run then refreshes the examples, names and scores, even if no file changes.
             replace(run.section(Listing), digest=None),
         )
+
+
+def _recount(eraser: Eraser, old: Manifest, new: Manifest) -> None:
+    """Rewrite the tables that sum up the items of each cluster."""
+    listed = new.segments, {name: new.tables[name] for name in ("items", "clusters")}
+    segments, tables = map_files(listed, eraser.without_items)
+    new = replace(new, segments=segments, tables={**new.tables, **tables})
+    sizes = eraser.after.read_table(tables["clusters"][0], ["cluster", "size"])
+    erase_from_trends(eraser, old, new, sizes["cluster"].to_numpy())
+    erase_from_profiles(eraser, new, sizes)
 
 
 def _counts(counts: Counts, losses: ClusterLosses) -> Counts:

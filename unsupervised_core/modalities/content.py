@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.records import hash_of
+from unsupervised_core.sources.records import INPUT, hash_of
+from unsupervised_core.store.files import Files
+from unsupervised_core.types import StoredFile
 
 # Looks up the hashes that the store has for the files at some URLs, when they cannot be read.
 StoredHashes: TypeAlias = Callable[[Sequence[str]], Mapping[str, bytes]]
@@ -32,6 +34,16 @@ class FileContent(NamedTuple):
     hash: bytes
     fault: str | None = None
     payload: bytes | None = None
+
+
+def read_cells(files: Files, content: StoredFile, names: Sequence[str]) -> list[pa.Array]:
+    """Some input columns of a segment, whatever their case. One that it lacks is all null."""
+    wanted = [INPUT + name for name in names]
+    keys = cells.name_keys(wanted)
+    with files.parquet(content) as parquet:
+        stored = [it for it in parquet.schema_arrow.names if cells.name_key(it) in keys]
+    found = cells.find_column(files.read_table(content, stored) if stored else pa.table({}), wanted)
+    return [pa.nulls(content.rows, pa.string()) if it is None else it for it in found]
 
 
 def hash_rows(columns: dict[str, pa.Array], seeds: Sequence[bytes]) -> list[bytes]:

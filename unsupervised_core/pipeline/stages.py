@@ -12,8 +12,10 @@ from unsupervised_core.labels.stage import labels
 from unsupervised_core.neighbors.stage import neighbors
 from unsupervised_core.pipeline.commit import commit
 from unsupervised_core.pipeline.unchanged import carry_over, is_unchanged
+from unsupervised_core.profiles.stage import profiles
 from unsupervised_core.projection.stage import sketch
 from unsupervised_core.report.stage import report
+from unsupervised_core.trends.stage import trends
 
 STAGES: tuple[Stage, ...] = (
     read,
@@ -25,6 +27,8 @@ STAGES: tuple[Stage, ...] = (
     neighbors,
     inspect,
     names,
+    trends,
+    profiles,
     labels,
     report,
     commit,

@@ -26,6 +26,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts, split_facts
+from unsupervised_core.pipeline.announcements import announcements
 from unsupervised_core.pipeline.redaction import redacted, without_labels
 from unsupervised_core.pipeline.results import Results
 from unsupervised_core.retries import is_transient
@@ -133,13 +134,13 @@ def _summary(results: Results, store: str, *, share_items: bool) -> dict[str, An
         changes = results.table("changes", ["cluster", "event", "related", "items"])
         events.update(changes["event"].to_pylist())
         largest = sorted(changes.to_pylist(), key=lambda it: -abs(it["items"] or 0))[:CHANGES]
-    text = (
+    news, others = announcements(results, with_cells=share_items)
+    text = "".join(f"{it.news.title}: {it.text}. " for it in news)
+    text += f"The table trends has {others:,} more. " * (others > 0) + (
         f"The run into {store} committed {counts.items:,} items in {counts.clusters:,} clusters: "
         f"{counts.items_new:,} new, {counts.items_removed:,} removed, "
         f"{counts.rows_rejected:,} rejected."
     )
-    if events:
-        text += f" Clusters: {', '.join(f'{n:,} {event}' for event, n in events.most_common())}."
     work = results.commit.section(Work)
     work = work if share_items else without_labels(work)
     facts = label_facts(work) | split_facts(work.splits, manifest.run, with_ids=False)
@@ -151,6 +152,11 @@ def _summary(results: Results, store: str, *, share_items: bool) -> dict[str, An
         "run": manifest.run,
         "seconds": round((results.commit.finished - manifest.started).total_seconds(), 3),
         "counts": {key: it for key, it in asdict(counts).items() if key != "remarks"},
+        "news": [
+            {key: getattr(it.news, key) for key in ("event", "cluster", "items", "expected")}
+            | {"period": it.news.period.isoformat(timespec="seconds"), "name": _escaped(it.name)}
+            for it in news
+        ],
         "events": events,
         "changes": largest,
         **(_labelling(results, work) if work.labels or work.splits else {}),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, flag
-from unsupervised_core.sources.columns import cells, layouts
+from unsupervised_core.sources.columns import cells, layouts, metadata
 from unsupervised_core.sources.columns.choices import ColumnRecognizer
 from unsupervised_core.sources.dataset import Dataset
 from unsupervised_core.sources.files import selection, text
@@ -47,7 +47,7 @@ def detect(
     if family == "document" and kind == "image":
         raise InputError(f"--features {job.features} reads images, and the input holds text files.")
     data = selection.data_files(files, family)
-    return Layout(
+    layout = Layout(
         kind="text" if family == "document" else family,
         ids="path",
         dims=dims,
@@ -55,6 +55,7 @@ def detect(
         prefixes=selection.id_prefixes(data, previous),
         notes=(f"Each {family} file is an item, and its path is its id.", *notes),
     )
+    return metadata.with_folder_columns(layout, hive_columns(data[0].name) if data else {}, job)
 
 
 def _family_of_files(

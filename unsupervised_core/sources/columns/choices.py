@@ -256,6 +256,13 @@ def _of_table(
     return FeatureChoice(kind, columns, len(columns) if kind == "vector" else None, left_out)
 
 
+def as_table_column(profile: ColumnProfile, sample: TableSample, job: Job) -> Column | None:
+    """The column as a table job would use it, if it would."""
+    why = _why_unusable(profile, "table", sample, named=False)
+    why = why or _why_uninformative(profile, "table", sample, job)
+    return None if why else _as_column(profile, "table")
+
+
 def _why_unusable(
     profile: ColumnProfile, kind: Kind, sample: TableSample, *, named: bool
 ) -> str | None:
@@ -301,7 +308,7 @@ def _is_group_id(profile: ColumnProfile) -> bool:
     return identifiers.is_identifier(profile) and is_few
 
 
-def _is_numbered_dates(profile: ColumnProfile) -> bool:
+def is_numbered_dates(profile: ColumnProfile) -> bool:
     """Whether a column named as a date holds a spreadsheet's serials, or days such as 20240131."""
     if profile.holds not in ("numbers", "mixed", "words") or not _DATE_NAME.fullmatch(profile.name):
         return False
@@ -311,7 +318,7 @@ def _is_numbered_dates(profile: ColumnProfile) -> bool:
 
 
 def _role(profile: ColumnProfile, kind: Kind) -> str:
-    if profile.holds == "dates" or (kind == "table" and _is_numbered_dates(profile)):
+    if profile.holds == "dates" or (kind == "table" and is_numbered_dates(profile)):
         return "date"
     is_quantity = profile.holds in ("numbers", "nothing") and not (
         profile.is_codes or _is_group_id(profile) or identifiers.is_postcode(profile)

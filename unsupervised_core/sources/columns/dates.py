@@ -6,14 +6,17 @@ decide what is a date, since dateutil alone would take almost any number for one
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from unsupervised_core.sources.columns import cells, numbers
 from unsupervised_core.sources.columns.numbers import Parsed, parse_each, seconds
-from unsupervised_core.types import Column
+from unsupervised_core.types import Column, Doubles
 
 Order = Literal["dmy", "mdy"]
 
@@ -37,6 +40,8 @@ _LOGGED = re.compile(r"^(\d\d/[A-Za-z]{3}/\d{4}):")
 _SERIAL = re.compile(r"[1-5]\d{4}(\.\d+)?")
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _SERIAL_OF_1970, _DAY_SECONDS = 25_569, 86_400
+_MAX_UNIX_SECONDS = 1e11  # Larger numbers count fractions of a second.
+_DAYS = (-106_000, 106_000)  # from 1679 to 2260. Beyond lie codes for a gap, such as 9999-12-31.
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _YEAR_LAST = re.compile(
@@ -88,6 +93,26 @@ def parse(array: pa.Array, column: Column) -> Parsed:
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("ms"))
     return Parsed(seconds(array), {})
+
+
+def parse_days(array: pa.Array, column: Column) -> Doubles:
+    """The day in UTC, counted from 1970, of each date or Unix time; NaN where there is none."""
+    if column.role == "number":
+        moments = numbers.parse(array, column).values
+        for _ in range(3):  # from nanoseconds, microseconds or milliseconds
+            moments = np.where(moments >= _MAX_UNIX_SECONDS, moments / 1000, moments)
+    else:
+        moments = parse(array if is_date(array.type) else _without_clocks(array), column).values
+    days = np.floor(moments / _DAY_SECONDS)
+    return np.where((days >= _DAYS[0]) & (days <= _DAYS[1]), days, np.nan)
+
+
+def _without_clocks(array: pa.Array) -> pa.Array:
+    """Spare `parse` a Python call for each distinct second."""
+    text = cells.as_text(array)
+    with suppress(pa.ArrowInvalid):  # ISO 8601 with a zone
+        return text.cast(pa.timestamp("us", "UTC"))
+    return pc.replace_substring_regex(text, rf"(?i)(,? |T| at ){_CLOCK}(Z| ?UTC|\+00:?00)?$", "")
 
 
 def parse_column(array: pa.Array, column: Column) -> Parsed:

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, flag
-from unsupervised_core.sources.columns import cells, choices, conventions, identifiers
+from unsupervised_core.sources.columns import cells, choices, conventions, identifiers, metadata
 from unsupervised_core.sources.columns.cells import name_key, name_keys, split_names
 from unsupervised_core.sources.columns.choices import ColumnRecognizer, FeatureChoice
 from unsupervised_core.sources.columns.profiles import ColumnProfile, TableSample, sample_table
@@ -55,12 +55,13 @@ def infer_layout(
     reserved = name_keys(it.name for it in features)
     id_column = _id_column(job, previous, sample, taken=reserved | name_keys([label]))
     excluded = name_keys(unwanted) | (name_keys([id_column]) - reserved)
+    time = next(iter(_named(job, "time_column", sample)), None)
 
     kept = previous if previous and (previous.columns or previous.dims) else None
     if kept:
         choice = _previous_choice(kept, excluded)
     else:
-        among = features or sample.columns.values()
+        among = features or [it for it in sample.columns.values() if it is not time]
         free = [it for it in among if name_key(it.name) not in excluded]
         choice = choices.choose(features, free, kind, sample, job, plugins)
     _check_present([id_column, *(column.name for column in choice.columns)], sample)
@@ -77,7 +78,12 @@ def infer_layout(
         excluded=_ever_excluded(unwanted, job, previous),
     )
     layout = replace(layout, origin=conventions.infer_origin(layout, sample, job, kept))
-    return replace(layout, notes=(*_describe(layout, choice, sample), *sample.notes))
+    last = previous or layout
+    time_column, notes = metadata.find_time_column(time, layout, sample, job, last.time_column)
+    notes = [*_describe(layout, choice, sample), *notes, *sample.notes]
+    layout = replace(layout, time_column=time_column, notes=tuple(notes))
+    profiled = metadata.find_profiled_columns(layout, sample, job, last.profiled)
+    return replace(layout, profiled=profiled)
 
 
 def label_column_of(job: Job, previous: Layout | None) -> str | None:
