@@ -26,7 +26,8 @@ MAX_CHANGES = 200  # Births, splits and merges come first.
 # The lines of a summary that Prefect may see: they hold only counts, settings and cluster names.
 SHARED_FACTS = (
     *("Rows", "Conflicts", "Changes", "New items", "Features", "Noted", "Clusters", "Structure"),
-    *("Cluster ids", "Neighbours", "Duplicates", "Seconds", "Run", "Tables", "Store", "Report"),
+    *("Cluster ids", "Neighbours", "Duplicates", "Defects"),
+    *("Seconds", "Run", "Tables", "Store", "Report"),
 )
 
 

@@ -27,6 +27,7 @@ from unsupervised_flows.output import echo
 COMMANDS = {
     **dict.fromkeys(("run", "init", "schedule", "demo"), "jobs"),
     **dict.fromkeys(("status", "report", "search", "export", "name", "prune", "forget"), "store"),
+    "sample": "store",
     "label": "label",
     "split": "split",
 }

@@ -59,6 +59,7 @@ def summarise(results: Results, *, with_items: bool = True) -> RunSummary:
     reduced = f", reduced by {features.reduction.method}" if features.reduction else ""
     chosen = ", their number found from the data" if manifest.job["clusters"] == "auto" else ""
     common = [f"{reason.rstrip('.')} ({count:,})" for reason, count in reasons.most_common(LISTED)]
+    defects = ", ".join(f"{count:,} {name}" for name, count in sorted(findings.defects.items()))
     overruled = reasons[REPEATS["label_conflict"]]
     page = manifest.optional_section(Page)
 
@@ -84,6 +85,7 @@ def summarise(results: Results, *, with_items: bool = True) -> RunSummary:
         "Duplicates": findings.duplicates
         and f"{counted(findings.duplicates, 'redundant item')}, "
         f"in {counted(findings.duplicate_groups, 'group')}",
+        "Defects": defects and f"{defects}; see the column defects of items",
         **label_facts(work),
         **split_facts(work.splits, manifest.run),
         "Seconds": ", ".join(

@@ -75,6 +75,8 @@ class Sizes:
     max_picks: int = 25_000  # in one round; with their candidate pool, a worker peaks near 1 GiB
     pick_pool_rows: int = 20_000  # candidates, from which one core picks in a few seconds
     pick_pool_values: int = 2**24  # of their vectors: 64 MiB, which a task holds four times over
+    sample_pool_rows: int = 1_000_000  # candidates for `sample`, whose keys one task holds
+    sample_block_rows: int = 4096  # of them that are compared with each other
     label_studio_tasks: int = 250_000  # the most that Label Studio imports from one file
     label_studio_bytes: int = 50_000_000  # and the largest such file
     report_bytes: int = 28_000_000  # Texts are cut shorter until the page's data fits.

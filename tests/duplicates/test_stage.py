@@ -72,7 +72,9 @@ def test_an_old_group_of_images_is_kept_without_being_read_again(run, tmp_path):
     )
 
 
-def test_an_image_that_is_gone_before_its_thumbnail_was_made_fails_nothing(run, tmp_path):
+def test_an_image_that_is_gone_before_its_thumbnail_was_made_fails_nothing(
+    run, tmp_path, monkeypatch
+):
     folder = tmp_path / "in"
     folder.mkdir()
     for number, file in enumerate(sorted(needs.dataset("caltech50").glob("*/*"))[:3]):
@@ -80,7 +82,9 @@ def test_an_image_that_is_gone_before_its_thumbnail_was_made_fails_nothing(run, 
     run(folder, features="pixels", neighbors=0)
     (folder / "copy.jpg").write_bytes(copy_of_image(Image.open(folder / "0.jpg"), 0))
     (folder / "0.jpg").unlink()
+    monkeypatch.setattr("unsupervised_core.duplicates.stage.RULES", -1)  # as after an upgrade
     results = run(folder, append=True)
+    assert by_id(results, "items", "defects")["0.jpg"] is None
     assert sum(it.missing for it in results.manifest.section(Findings).signatures) == 1
     assert (len(results.table("items")), kept_ids(results)) == (4, {})
 

@@ -31,6 +31,12 @@ def test_the_strongest_outliers_and_the_farthest_new_items_are_picked(pick):
     assert sorted(found["key"]) == sorted(expected)
 
 
+def test_the_newest_images_with_each_defect_are_picked(pick):
+    defects = [None, ["dark", "blank"], *[["dark"], []] * 100]
+    found = pick(highlights.defective, key=np.arange(202), defects=defects)
+    assert sorted(found["key"]) == [1, *range(154, 202, 2)]
+
+
 def test_a_group_of_duplicates_is_counted_whole_and_led_by_the_item_to_keep(pick):
     groups = np.random.default_rng(0).permutation(np.repeat(np.arange(300), [400] + [2] * 299))
     kept = {group: key for key, group in enumerate(groups)}

@@ -201,6 +201,9 @@ def test_a_picture_shows_on_hover_with_its_name_as_text(visit, run, tmp_path):
     expect(page.locator("#tip")).to_contain_text(name)
     expect(page.locator("#tip img")).to_have_js_property("naturalWidth", 8)
     expect(page.locator("#duplicate-list img")).to_have_count(2)
+    expect(page.locator("#defects h3")).to_have_text("10 tiny")
+    page.locator("#defects img").first.click()
+    expect(page.locator("#item-dialog dl")).to_contain_text("tiny")
 
 
 def test_a_single_item_makes_a_whole_page(visit, run, tmp_path):

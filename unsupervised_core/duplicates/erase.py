@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.duplicates.records import Findings
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.numerics.distances import from_euclidean, to_euclidean_space
 from unsupervised_core.store.eraser import Eraser, is_in, with_values
-from unsupervised_core.store.manifest import Manifest, listed_files
+from unsupervised_core.store.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,12 @@ def erase_from_findings(
         file = eraser.without_items(old, groups.edit_duplicates)
         kinds.update(eraser.after.read_table(file, ["kind"])["kind"].to_pylist())
     # Signatures agree with their segment row for row, and a remaining copy has the same hash.
-    for segment, record in zip(manifest.segments, findings.signatures, strict=False):
+    records = list(findings.signatures)
+    for at, (segment, record) in enumerate(zip(manifest.segments, records, strict=False)):
         if (found := eraser.mask(segment.content)).any():
-            for file in listed_files(record):
-                eraser.rewrite(file, lambda rows, keep=~found: rows.filter(keep))  # type: ignore[misc]
-    signatures = tuple(compress(findings.signatures, kept))
+            file = eraser.rewrite(record.file, lambda rows, keep=~found: rows.filter(keep))  # type: ignore[misc]
+            if record.defects:
+                matcher = modality_of(manifest.features.layout).matcher(eraser.after)
+                records[at] = replace(record, defects=matcher.count_defects(file))
+    signatures = tuple(compress(records, kept))
     return replace(findings.with_counts(kinds), signatures=signatures, extensible=False)

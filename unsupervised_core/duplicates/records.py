@@ -1,13 +1,14 @@
 """What a manifest keeps of the search for duplicates and outliers."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 from unsupervised_core.types import StoredFile
 
 # The version of the tests for a copy. A run reuses no signature or group of another version.
-RULES = 1
+RULES = 2
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Signatures:
 
     file: StoredFile  # hash, signature; for texts also near_form
     missing: int = 0  # images that could not be read, which the next run tries again
+    defects: Mapping[str, int] = field(default_factory=dict)  # how many items have each
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Findings:
         """The rows of the table `duplicates`, by their `kind`."""
         near = self.duplicates - self.exact_duplicates
         return Counter(kept=self.duplicate_groups, exact=self.exact_duplicates, near=near)
+
+    @property
+    def defects(self) -> Counter[str]:
+        """How many items have each defect."""
+        return sum((Counter(it.defects) for it in self.signatures), Counter())
 
     def with_counts(self, kinds: Counter[str]) -> Self:
         kept, exact, near = kinds["kept"], kinds["exact"], kinds["near"]

@@ -190,9 +190,7 @@ def _choose_columns(state: RunState, matcher: Matcher, executor: Executor) -> Co
 def _make_signatures(context: Context, state: RunState, matcher: Matcher) -> tuple[Signatures, ...]:
     """Each segment's signatures: the last run's where they are complete, and else new ones."""
     workspace, last = context.workspace, context.plan.previous
-    # Signatures of loaded items only confirm pairs, and without neighbours there are no pairs.
-    is_useless = matcher.signature_type is not None and not context.plan.job.neighbors
-    if matcher.signature_step is None or is_useless:
+    if matcher.signature_step is None:
         return ()
     known: dict[Segment, Signatures] = {}
     is_same_modality = last and modality_of(last.features.layout).name == matcher.modality.name

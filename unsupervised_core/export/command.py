@@ -4,14 +4,15 @@ The ending of the file's name picks the format. The file appears whole or not at
 some exports need is imported late, so that a plain one starts quickly.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.export import BATCH_ROWS
+from unsupervised_core.export import BATCH_ROWS, ExportRequest
 from unsupervised_core.labels.records import Work
 from unsupervised_core.store.commits import Commit
 from unsupervised_core.store.files import Files
@@ -27,33 +28,96 @@ from unsupervised_core.types import StoredFile
 
 _INTERNAL_COLUMNS = ("key", "neighbor_keys", "digest")
 _TRAINING_TABLES = ("items", "labels", "predictions", "splits")
+_ALIGNED_TABLES = ("items", "features", "predictions", "splits")  # row for row with the segments
 
 
 def export(
-    files: Files, manifest: Manifest, commit: Commit, name: str, to: str, with_input: bool
+    files: Files, manifest: Manifest, commit: Commit, request: ExportRequest, to: str
 ) -> tuple[int, list[str]]:
-    """Write the table `name`, and return the number of rows and any notes for the user."""
-    target, work = checked_target(files, manifest, to, WRITERS), commit.section(Work)
-    if with_input and name in _TRAINING_TABLES and (work.labels or work.splits):
-        return _export_for_training(files, manifest, work, name, target)
+    """Write a table, and return the number of rows and any notes for the user."""
+    work, name = commit.section(Work), request.table
+    _check(request, work)
+    if request.layout == "imagefolder":
+        from unsupervised_core.export.image_folder import export_image_folder
+
+        # An image without a label has no folder.
+        request = replace(request, table="predictions") if name == "items" else request
+        return export_image_folder(files, manifest, work, request, to)
+    target = checked_target(files, manifest, to, WRITERS)
+    if request.with_input and name in _TRAINING_TABLES and (work.labels or work.splits):
+        return _export_for_training(files, manifest, work, request, target)
     table = commit.tables[name]
-    count, rows = sum(file.rows for file in table), _read_table(files, table)
-    _check_sheet_size(target, count)
+    if request.condition is None:
+        check_sheet_size(target, sum(file.rows for file in table))
+    rows = _read_table(files, table)
     if name == "second_look":  # People correct these rows in a spreadsheet, and import them again.
         from unsupervised_core.labels.queues.keys import with_queue_keys
 
         rows = with_queue_keys(files, manifest, files.read_table(table[0])).to_reader(BATCH_ROWS)
     with replacing(target) as partial, ExitStack() as stack:
-        if with_input:
-            from unsupervised_core.export.inputs import join_inputs
+        if (where := request.condition) is not None:
+            aligned = table if name in _ALIGNED_TABLES else None
+            matching = _matching(files, manifest, work, rows, aligned, where, str(partial.parent))
+            rows = pa.RecordBatchReader.from_batches(rows.schema, matching)
+        if request.with_input:
+            from unsupervised_core.export.join import join_by_id
+            from unsupervised_core.ingest.input_columns import InputColumns
 
-            rows = stack.enter_context(join_inputs(files, manifest, rows, str(partial.parent)))
-        WRITERS[target.suffix.lower()](rows, partial)
-    return count, []
+            if not _is_of_items(rows.schema):
+                raise InputError(
+                    "--with-input needs a table of items, such as items, splits or features."
+                )
+            inputs = InputColumns(files, manifest)
+            added, parts = inputs.exported_fields(rows.schema.names), manifest.segments
+            joined = join_by_id(rows, added, map(inputs.read, parts), str(partial.parent))
+            rows = stack.enter_context(joined)
+        return write_rows(rows.schema, rows, partial), []
+
+
+def write_rows(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> int:
+    """Write batches in the format that the path's ending names, and return their rows' number."""
+    count = 0
+
+    def counted() -> Iterator[pa.RecordBatch]:
+        nonlocal count
+        for batch in filter(len, batches):
+            check_sheet_size(path, count := count + len(batch))
+            yield batch
+
+    WRITERS[path.suffix.lower()](pa.RecordBatchReader.from_batches(schema, counted()), path)
+    return count
+
+
+def check_sheet_size(target: Path, count: int) -> None:
+    if target.suffix.lower() == ".xlsx" and count > SHEET_ROWS:
+        raise InputError(
+            f"The table has more than the {SHEET_ROWS:,} rows that a sheet holds. "
+            "Export to .parquet, .csv or .jsonl instead."
+        )
+
+
+def _check(request: ExportRequest, work: Work) -> None:
+    if request.layout not in ("table", "imagefolder"):
+        raise InputError(f"--layout cannot be {request.layout}. Give table or imagefolder.")
+    is_folder, may_train = request.layout == "imagefolder", request.table in _TRAINING_TABLES
+    if is_folder and not may_train:
+        raise InputError("--layout imagefolder needs items, labels, predictions or splits.")
+    if request.min_confidence is None:
+        return
+    if not 0 <= request.min_confidence <= 1:
+        raise InputError(f"--min-confidence cannot be {request.min_confidence}. Give 0 to 1.")
+    if not (work.predictions and work.predictions.files and work.predictions.task == "classes"):
+        raise InputError(
+            "--min-confidence needs predicted classes, which `unsupervised label predict` makes."
+        )
+    if not (request.table == "predictions" or (may_train and (request.with_input or is_folder))):
+        raise InputError(
+            "--min-confidence needs the table predictions, or items or splits with --with-input."
+        )
 
 
 def _export_for_training(
-    files: Files, manifest: Manifest, work: Work, name: str, target: Path
+    files: Files, manifest: Manifest, work: Work, request: ExportRequest, target: Path
 ) -> tuple[int, list[str]]:
     from unsupervised_core.export.training import TrainingTable
     from unsupervised_core.modalities import modality_of
@@ -62,21 +126,50 @@ def _export_for_training(
         files, manifest.segments, target, may_unpack=not is_input(files, manifest, target)
     )
     with content or nullcontext():
-        table = TrainingTable(files, manifest, work, name, content)
+        table = TrainingTable(files, manifest, work, request, content)
         if target.suffix.lower() == ".xlsx":
-            _check_sheet_size(target, table.count())
+            check_sheet_size(target, table.count())
         with replacing(target) as partial:
-            rows = pa.RecordBatchReader.from_batches(table.schema, table.batches())
-            WRITERS[target.suffix.lower()](rows, partial)
-    return table.rows_written, table.notes()
+            return write_rows(table.schema, table.batches(), partial), table.notes()
 
 
-def _check_sheet_size(target: Path, count: int) -> None:
-    if target.suffix.lower() == ".xlsx" and count > SHEET_ROWS:
-        raise InputError(
-            f"The table has {count:,} rows, and a sheet holds {SHEET_ROWS:,}. "
-            "Export to .parquet, .csv or .jsonl instead."
-        )
+def _is_of_items(schema: pa.Schema) -> bool:
+    return "id" in schema.names and "reason" not in schema.names
+
+
+def _matching(
+    files: Files,
+    manifest: Manifest,
+    work: Work,
+    rows: pa.RecordBatchReader,
+    aligned: Sequence[StoredFile] | None,
+    where: str,
+    spill_folder: str,
+) -> Iterator[pa.RecordBatch]:
+    """The rows that meet the condition. In a table of items it may use their other columns too."""
+    from unsupervised_core.export.expression import Expression
+    from unsupervised_core.export.items import ItemColumns
+    from unsupervised_core.export.join import join_by_id
+
+    own = rows.schema.names
+    with ExitStack() as stack:
+        if not _is_of_items(rows.schema):
+            condition = Expression.bind("--where", where, "boolean", rows.schema)
+        else:
+            items = ItemColumns(files, manifest, work, own)
+            condition = items.condition(where, rows.schema)
+            if aligned:
+                for number, file in enumerate(aligned):
+                    table = files.read_table(file, own)
+                    yield from table.filter(items.evaluate(condition, number, table)).to_batches()
+                return
+            if others := [it for it in condition.columns if it not in own]:
+                added, numbers = map(items.schema.field, others), range(len(manifest.segments))
+                parts = (pa.table(items.read(it, ["id", *others])) for it in numbers)
+                rows = stack.enter_context(join_by_id(rows, list(added), parts, spill_folder))
+        for batch in rows:
+            columns = dict(zip(batch.column_names, batch.columns, strict=True))
+            yield batch.select(own).filter(condition.evaluate(columns, len(batch)))
 
 
 def _read_table(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchReader:

@@ -5,6 +5,8 @@
 - Rows. An export of `splits` or `predictions` has the items that get a label or, in a store without
   labels, all that don't leak between splits. `labels` has those with a given label. `items` has
   every item, with a null label where the others would leave it out.
+- Copies. Except in `items`, one member stands for each duplicate group: the kept one, unless
+  people have labelled only others. The request's condition applies after that.
 - Input columns. The label column is left out. Except in `items`, so is any column that may give the
   answer away: one that `labels.leakage` finds, or one that is no feature and is named like a label.
 - Content. The modality may add a column for the items themselves, such as `image` or `vector`. An
@@ -14,12 +16,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.export import BATCH_ROWS
-from unsupervised_core.export.inputs import InputColumns
-from unsupervised_core.labels.current import CurrentLabels
+from unsupervised_core.duplicates.records import Findings
+from unsupervised_core.engine.sql import query
+from unsupervised_core.export import BATCH_ROWS, ExportRequest
+from unsupervised_core.export.items import ItemColumns, label_columns
+from unsupervised_core.ingest.input_columns import InputColumns
+from unsupervised_core.labels.current import CurrentLabels, count_values
 from unsupervised_core.labels.leakage import leaking_columns
 from unsupervised_core.labels.records import Work
 from unsupervised_core.modalities.base import ExportColumn
@@ -27,26 +33,35 @@ from unsupervised_core.sources.columns.cells import listed, name_key, name_keys
 from unsupervised_core.sources.columns.labels import may_hold_labels
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.types import Integers
 
-_INTERNAL = ["key", "use"]
 # No input column may pass for one of these. Hugging Face's trainer takes `labels` too.
 _RESERVED = ("split", "label", "labels", "label_source", "confidence")
 
 
 class TrainingTable:
-    """`name` is the table that was asked for: items, labels, predictions or splits."""
+    """The request's table is items, labels, predictions or splits."""
 
     def __init__(
-        self, files: Files, manifest: Manifest, work: Work, name: str, content: ExportColumn | None
+        self,
+        files: Files,
+        manifest: Manifest,
+        work: Work,
+        request: ExportRequest,
+        content: ExportColumn | None,
     ) -> None:
-        self._files, self._manifest, self._work, self._name = files, manifest, work, name
+        self._files, self._manifest, self._work, self._name = files, manifest, work, request.table
         self._labels, self._content = CurrentLabels.of(files, work), content
-        self._keeps_all = name == "items"
-        self._left_out: Counter[str] = Counter()  # items without a label, by their `use`
+        self._keeps_all, is_table = self._name == "items", request.layout == "table"
+        self._left_out: Counter[str] = Counter()  # unlabelled items by their `use`, and copies
         self._lost = 0  # items whose content is gone
-        self.rows_written = 0
+        # The groups of format 1 also hold items that are no copies.
+        has_copies = (findings := manifest.section(Findings)).duplicates and findings.rules
+        drops_copies = has_copies and not (self._keeps_all or request.keep_duplicates)
+        self._labelled_copies = self._find_labelled_copies() if drops_copies else None
 
-        inputs = self._inputs = InputColumns(files, manifest, for_training=True)
+        inputs = self._inputs = InputColumns(files, manifest, parsed=True)
+        inputs.leave_out([manifest.features.layout.label_column] if is_table else inputs.names)
         self._features = name_keys(it.name for it in manifest.features.layout.columns)
         self._leaking = []
         if work.labels:
@@ -59,21 +74,29 @@ class TrainingTable:
         if not self._keeps_all:
             inputs.leave_out(self._leaking)
 
-        fields = [*self._labelled_items(0).drop_columns(_INTERNAL).schema]
+        first = self._labelled_items(0)
+        self._own = [it for it in first.column_names if it not in ("key", "use")]
+        if not self._keeps_all:
+            self._own = ["id", *(it for it in label_columns(work) if it != "leaks")]
+            self._own += [] if is_table else ["cluster"]
+        fields = [*first.select(self._own).schema]
         fields += [content.field] if content else []
         taken = [*(it.name for it in fields), *(_RESERVED if work.labels else ())]
         fields += inputs.exported_fields(taken)
         self.schema = pa.schema(fields, content.metadata if content else None)
+        self._condition = None
+        if (where := request.condition) is not None:
+            self._columns = ItemColumns(files, manifest, work, taken)
+            self._condition = self._columns.condition(where, first.select(self._own).schema)
 
     def count(self) -> int:
-        """The number of rows, without reading any input. So items that prove lost count too."""
-        segments = range(len(self._manifest.segments))
-        return sum(self._is_kept(self._labelled_items(it)).true_count for it in segments)
+        """The number of rows, without reading any content. So items that prove lost count too."""
+        numbers = range(len(self._manifest.segments))
+        return sum(self._select(it, self._labelled_items(it))[0].true_count for it in numbers)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for number in range(len(self._manifest.segments)):
             for rows in self._read_segment(number):
-                self.rows_written += len(rows)
                 yield from pa.table(rows.columns, schema=self.schema).to_batches(BATCH_ROWS)
 
     def notes(self) -> list[str]:
@@ -89,6 +112,8 @@ class TrainingTable:
             f"Left out: {held:,} of validation and test, where only given labels count.": held,
             f"Left out: {left['excluded']:,} that would leak between splits.": left["excluded"],
             f"Left out: {left['train']:,} without a label.{remedy}": left["train"],
+            f"Left out: {left['copy']:,} that are copies of others. --keep-duplicates keeps "
+            "them.": left["copy"],
             f"Left out: the input's {leaking}, which may give the answer away. An export of "
             "`items` has every column.": leaking and not self._keeps_all,
             f"The input's {leaking} may give the answer away. To train, export `splits`, "
@@ -105,43 +130,71 @@ class TrainingTable:
     def _labelled_items(self, number: int) -> pa.Table:
         """A segment's items, with the columns of their labels and splits."""
         file = self._manifest.tables["items"][number]
-        items = self._files.read_table(file, None if self._keeps_all else ["id", "key"])
+        needed = None if self._keeps_all else ["id", "cluster", "duplicate_group", "key"]
+        items = self._files.read_table(file, needed)
         keys, with_predictions = items["key"].combine_chunks(), self._name != "labels"
         labels = self._labels.for_training(number, keys, with_predictions=with_predictions)
-        if not self._work.splits:
-            labels = labels.drop_columns(["split", "leaks"])
-        elif not self._keeps_all:
-            labels = labels.drop_columns("leaks")
-        return _side_by_side(items, labels)
+        return _side_by_side(items, labels.select([*label_columns(self._work), "use"]))
 
-    def _is_kept(self, items: pa.Table) -> pa.BooleanArray:
-        if self._keeps_all:
-            return pa.repeat(True, len(items))
-        if self._work.labels:
-            return items["label"].combine_chunks().is_valid()
-        return pc.not_equal(items["use"].combine_chunks(), "excluded")
+    def _find_labelled_copies(self) -> tuple[Integers, Integers]:
+        """The duplicate groups in which a person has labelled a member, and that member's key."""
+        live, parts = self._work.labels.live if self._work.labels else (), []
+        is_wanted = pc.field("duplicate_group").is_valid() & (pc.field("label_source") == "given")
+        for number in (at for at, file in enumerate(live) if file.rows):
+            items = self._labelled_items(number).filter(is_wanted)
+            parts.append(items.select(["duplicate_group", "key"]))
+        if not parts:
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+        sql = """
+            select duplicate_group, arg_min(key, (key != duplicate_group, key))
+            from members group by all order by duplicate_group
+            """
+        groups, keys = query(sql, members=pa.concat_tables(parts)).columns
+        return groups.to_numpy(), keys.to_numpy()
+
+    def _is_copy(self, items: pa.Table) -> pa.BooleanArray:
+        if self._labelled_copies is None:
+            return pa.repeat(False, len(items))
+        # A group's id is the key of its kept item.
+        chosen = pc.coalesce(items["duplicate_group"], items["key"]).to_numpy()
+        groups, labelled = self._labelled_copies
+        if len(groups):
+            at = groups.searchsorted(chosen).clip(max=len(groups) - 1)
+            chosen = np.where(groups[at] == chosen, labelled[at], chosen)
+        return pa.array(chosen != items["key"].to_numpy())
+
+    def _select(self, number: int, items: pa.Table) -> tuple[pa.BooleanArray, Counter[str]]:
+        """Which of a segment's items are exported, and why those that were asked for are not."""
+        is_asked = is_usable = pa.repeat(True, len(items))
+        if self._condition:
+            own = items.select(self._own)
+            is_asked = self._columns.evaluate(self._condition, number, own).fill_null(False)
+        if self._name == "labels":  # Items that nobody labelled were never asked for.
+            given = self._labels.given(number, items["key"].combine_chunks())
+            is_asked = pc.and_(is_asked, given.is_valid())
+        uses = items["use"].combine_chunks()
+        if self._work.labels and not self._keeps_all:
+            is_usable = items["label"].combine_chunks().is_valid()
+        elif not self._keeps_all:
+            is_usable = pc.not_equal(uses, "excluded")
+        is_kept = pc.and_not(pc.and_(is_asked, is_usable), self._is_copy(items))
+        reasons = pc.if_else(is_usable, "copy", uses).filter(pc.and_not(is_asked, is_kept))
+        return is_kept, count_values(reasons)
 
     def _read_segment(self, number: int) -> Iterator[pa.Table]:
         segment, items = self._manifest.segments[number], self._labelled_items(number)
-        is_kept = self._is_kept(items)
-        dropped = items.filter(pc.invert(is_kept))
-        if self._name == "labels":  # Items that nobody labelled were never asked for.
-            given = self._labels.given(number, dropped["key"].combine_chunks())
-            dropped = dropped.filter(given.is_valid())
-        self._left_out.update(dropped["use"].to_pylist())
+        is_kept, left_out = self._select(number, items)
+        self._left_out += left_out
         if not is_kept.true_count:
             return
-        items, start = items.drop_columns(_INTERNAL), 0
-        rows = _side_by_side(items, self._inputs.read(segment).drop_columns("id")).filter(is_kept)
+        inputs, at = self._inputs.read(segment).drop_columns("id"), len(self._own)
+        rows = _side_by_side(items.select(self._own), inputs).filter(is_kept)
         if self._content is None:
             yield rows
             return
-        for cells in self._content.batches(segment, is_kept):
-            some = rows.slice(start, len(cells)).add_column(items.num_columns, "content", cells)
-            start, self._lost = start + len(cells), self._lost + cells.null_count
-            yield (
-                some.filter(cells.is_valid()) if cells.null_count and not self._keeps_all else some
-            )
+        for part in self._content.added_to(rows, at, segment, is_kept):
+            self._lost += part[at].null_count
+            yield part if self._keeps_all else part.filter(part[at].is_valid())
 
 
 def _side_by_side(left: pa.Table, right: pa.Table) -> pa.Table:

@@ -27,7 +27,7 @@ _COLUMNS = ["hash", "signature"]
 def sign_segment(
     workspace: Workspace, matcher: Matcher, segment: Segment, known: Sequence[StoredFile], path: str
 ) -> Delayed:
-    """The task that writes the file `path`, and gives it with the number of unreadable items.
+    """The task that writes the file `path`, and gives the fields of its record `Signatures`.
 
     `known` are earlier signature files that may have some of the segment's items.
     """
@@ -89,10 +89,12 @@ def _load_and_sign(matcher: Matcher, rows: pa.Table) -> pa.Table:
     return pa.table([rows["hash"], pa.array(found, matcher.signature_type)], _COLUMNS)
 
 
-def _write(matcher: Matcher, path: str, rows: pa.Table, *parts: pa.Table) -> tuple[StoredFile, int]:
+def _write(
+    matcher: Matcher, path: str, rows: pa.Table, *parts: pa.Table
+) -> tuple[StoredFile, int, dict[str, int]]:
     found = _look_up(rows, [rows.select(_COLUMNS).drop_null(), *parts])
-    table = pa.table([rows["hash"], found], _COLUMNS)
-    return matcher.files.write_table(path, table), found.null_count
+    file = matcher.files.write_table(path, pa.table([rows["hash"], found], _COLUMNS))
+    return file, found.null_count, matcher.count_defects(file)
 
 
 def _look_up(rows: pa.Table, known: Sequence[pa.Table]) -> pa.ChunkedArray:

@@ -7,5 +7,6 @@ whether a stored vector can be reused. `semi_join` finds the rows that may share
 with another, and only those enter the partitioned hash join of `id_matching`.
 
 `checks` fails a bad night before anything costly is computed, and `truncation` detects a file that
-was cut off. `label_column` reads the labels that come with the input. Start at `read`.
+was cut off. `label_column` reads the labels that come with the input, and `input_columns` its
+other columns once they are stored. Start at `read`.
 """

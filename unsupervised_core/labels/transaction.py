@@ -6,19 +6,13 @@ of that commit.
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
-import dask
-import dask.threaded
-from threadpoolctl import threadpool_limits
-
-from unsupervised_core.engine.arrays import thread_count
+from unsupervised_core.engine.cluster.on_demand import workers_for
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.forgetting.command import finish
-from unsupervised_core.job import Job
 from unsupervised_core.labels.context import LabelContext
 from unsupervised_core.labels.records import Work
 from unsupervised_core.store.commits import check_base_is_current, commit_work, current
@@ -51,21 +45,10 @@ def transact(
     """
     files = Files.at(store)
     runs = {run := current(files).run}
-    options: dict[str, Any] = {"workers": workers, "memory_limit": memory_limit}
-    job = Job(inputs=files.root, out=files.root, scheduler=scheduler, **options)
     manifest = read_manifest(files, run)
     items, values = manifest.counts.items, manifest.counts.items * manifest.features.dims
     is_light = is_light or (items <= _THREADED_ITEMS and values <= _THREADED_VALUES)
-    with ExitStack() as stack:
-        client = None
-        if is_light and (workers, memory_limit, scheduler) == (None, None, None):
-            stack.enter_context(dask.config.set(scheduler=_on_threads))
-            stack.enter_context(threadpool_limits(1))  # as on a worker
-        else:
-            from unsupervised_core.engine.cluster.connection import connect, start_local_cluster
-
-            cluster = job.scheduler or stack.enter_context(start_local_cluster(job))
-            client = stack.enter_context(connect(cluster))
+    with workers_for(files.root, workers, memory_limit, scheduler, is_light=is_light) as client:
         while len(runs) <= MAX_RUNS:
             with suppress(ConflictError):
                 return _attempt(files, step, client, progress)
@@ -106,9 +89,3 @@ def _attempt(files: Files, step: Step[Result], client: Any, progress: Progress) 
         if committed is not None:
             with suppress(StoreError, OSError):  # Leftovers are harmless, and would hide the error.
                 workspace.end_work(committed=committed)
-
-
-def _on_threads(graph: Any, keys: Any, **options: Any) -> Any:
-    """Dask's own pool runs on after an error, and would write to a folder that is being removed."""
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return dask.threaded.get(graph, keys, pool=pool, **options)

@@ -243,6 +243,10 @@ class Modality(ABC):
         """The column that an export adds for the items; None if the input columns hold them."""
         return None
 
+    def image_files(self, files: Files) -> ExportColumn | None:
+        """A column `image` of each file's `bytes` and possible `endings`, if items are images."""
+        return None
+
 
 class NonTextModality(Modality):
     """Items that are no text. Their input cells preview them, and folders name their clusters."""
@@ -283,6 +287,14 @@ class ExportColumn(AbstractContextManager["ExportColumn"]):
     def batches(self, segment: Segment, kept: pa.BooleanArray) -> Iterator[pa.Array]:
         """The cells of a segment's kept rows, in consecutive runs. A lost item's cell is null."""
         raise NotImplementedError
+
+    def added_to(
+        self, rows: pa.Table, at: int, segment: Segment, kept: pa.BooleanArray
+    ) -> Iterator[pa.Table]:
+        """A table of a segment's kept rows, run by run, with this column inserted."""
+        for cells in self.batches(segment, kept):
+            yield rows.slice(0, len(cells)).add_column(at, self.field, cells)
+            rows = rows.slice(len(cells))
 
     def notes(self) -> list[str]:
         """What the user should know once all rows are written."""

@@ -108,6 +108,14 @@ class Matcher:
         """The items with so little detail that a copy must lie much nearer than usual."""
         return np.zeros(signatures.rows, bool)
 
+    def defects(self, signatures: StoredFile) -> pa.ListArray | None:
+        """The column `defects` of `items`, if the signatures tell of any."""
+        return None
+
+    def count_defects(self, signatures: StoredFile) -> dict[str, int]:
+        found = self.defects(signatures)
+        return {} if found is None else dict(sorted(Counter(found.flatten().to_pylist()).items()))
+
     def describe(
         self, content: StoredFile, signatures: StoredFile | None, positions: Integers
     ) -> dict[str, pa.Array]:

@@ -21,7 +21,7 @@ from unsupervised_core.sources.records import hash_of
 from unsupervised_core.store.arrays import read_vectors, to_column, to_matrix
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
-from unsupervised_core.types import Doubles, Floats
+from unsupervised_core.types import Doubles, Floats, Integers
 
 
 class VectorModality(RecordModality):
@@ -95,16 +95,16 @@ class VectorColumn(ExportColumn):
 
     def __init__(self, files: Files, first: Segment, origin: Sequence[float]) -> None:
         self._files, self._origin = files, origin
-        super().__init__(pa.field("vector", self._read(first).type))
+        super().__init__(pa.field("vector", self._read(first, np.zeros(1, np.int64)).type))
 
     def batches(self, segment: Segment, kept: pa.BooleanArray) -> Iterator[pa.Array]:
-        yield self._read(segment).filter(kept)
+        yield self._read(segment, np.flatnonzero(kept))
 
-    def _read(self, segment: Segment) -> pa.Array:
+    def _read(self, segment: Segment, positions: Integers) -> pa.Array:
         with self._files.parquet(segment.content) as parquet:
             is_encoded = "content" in parquet.schema_arrow.names  # by an encoder other than `none`
         if is_encoded:
-            given = to_matrix(self._files.read_table(segment.content, ["content"])["content"])
+            given = to_matrix(self._files.read_rows(segment.content, positions, ["content"])[0])
         else:
-            given = read_vectors(self._files, segment.encoded)
+            given = read_vectors(self._files, segment.encoded, positions)
         return to_column(np.add(given, self._origin) if self._origin else given)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ from unsupervised_core.arguments import checked
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.errors import InputError
+from unsupervised_core.export import ExportRequest
 from unsupervised_core.labels.records import SetAside, Splits, Work
 from unsupervised_core.report.records import Page
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
@@ -20,7 +21,7 @@ from unsupervised_core.store.erasure import for_reading
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest
 from unsupervised_core.store.manifest import verify_files
-from unsupervised_core.types import Encoder, StoredFile
+from unsupervised_core.types import Encoder, Progress, StoredFile, no_progress
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -304,6 +305,10 @@ class Results:
         to: str | os.PathLike[str],
         *,
         with_input: bool = False,
+        where: str | None = None,
+        min_confidence: float | None = None,
+        keep_duplicates: bool = False,
+        layout: Literal["table", "imagefolder"] = "table",
         say: Callable[[str], None] = lambda note: None,
     ) -> int:
         """Write a table as one file, without the internal keys, and return its number of rows.
@@ -314,14 +319,62 @@ class Results:
                 become JSON text, and no text can run as a formula.
             with_input: Add each item's own columns. In a store with labels or splits, this makes a
                 table to train from of `items`, `labels`, `predictions` or `splits`.
+            where: A condition in DuckDB's SQL. In a table of items it may also use the columns of
+                `items`, the input's, `label`, `confidence` and `split`. It cannot read any file.
+            min_confidence: Leave out the items whose predicted class has a lower confidence.
+            keep_duplicates: Keep every member of a duplicate group in a table to train from.
+            layout: With `imagefolder`, copy the images of a table to train from into a new folder
+                `to`, as `split/label/id`. Without labels, the clusters are the classes.
             say: Called with a note on items that are left out, as for want of a usable label.
         """
         from unsupervised_core.export.command import export
 
         self.files_of(name)
-        rows, notes = export(
-            self.files, self.manifest, self.commit, name, os.fspath(to), with_input
-        )
+        request = ExportRequest(name, with_input, where, min_confidence, keep_duplicates, layout)
+        rows, notes = export(self.files, self.manifest, self.commit, request, os.fspath(to))
+        for note in notes:
+            say(note)
+        return rows
+
+    @checked
+    def sample(
+        self,
+        size: int,
+        to: str | os.PathLike[str],
+        *,
+        by: str = "cluster",
+        where: str | None = None,
+        seed: int = 0,
+        workers: int | None = None,
+        memory_limit: str | None = None,
+        scheduler: str | None = None,
+        progress: Progress = no_progress,
+        say: Callable[[str], None] = lambda note: None,
+    ) -> int:
+        """Write an even and diverse sample of the items with `keep`, and return its number of rows.
+
+        Each group gives the same number of items, or all that it has. Within a group they are as
+        unlike as can be, so the sample shows what there is, and not how much of it. It has `id`,
+        `cluster`, `theme`, any labels and splits, and the input's columns.
+
+        Args:
+            size: How many items to draw.
+            to: A local file, as for `export`.
+            by: What makes a group: `cluster`, `theme`, `label`, any other column, or an SQL
+                expression such as `age // 10`. `null` makes one group. Missing values are a group
+                too, but items without a label are left out.
+            where: Draw only items that meet this condition, as in `export`.
+            seed: The same seed draws the same items from a run, on any number of workers.
+            workers: As in `Job`, like `memory_limit` and `scheduler`. Without any of the three,
+                threads in this process draw the sample.
+            progress: Called with each step's progress.
+            say: Called with each note on how the sample came out.
+        """
+        from unsupervised_core.sampling.command import SampleRequest, sample
+
+        request = SampleRequest(size, by, where, seed, workers, memory_limit, scheduler, progress)
+        work = self.commit.section(Work)
+        rows, notes = sample(self.files, self.manifest, work, request, os.fspath(to))
         for note in notes:
             say(note)
         return rows

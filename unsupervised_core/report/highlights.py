@@ -38,6 +38,19 @@ def outliers_and_novel(files: Files, items: Sequence[StoredFile], first_new_key:
     return tree_reduce(top, _map_files(top, files, items, ["key", "distance", "outlier_score"]))
 
 
+def defective(files: Files, items: Sequence[StoredFile]) -> Delayed:
+    """The `key` of the newest items with each `defect`."""
+
+    def newest(*parts: pa.Table) -> pa.Table:
+        sql = "from rows qualify row_number() over (partition by defect order by key desc) <= $most"
+        return query(sql, {"most": tables.MAX_DEFECTIVE}, rows=pa.concat_tables(parts))
+
+    def flattened(rows: pa.Table) -> pa.Table:
+        return newest(query("select key, unnest(defects) as defect from rows", rows=rows))
+
+    return tree_reduce(newest, _map_files(flattened, files, items, ["key", "defects"]))
+
+
 def duplicates(files: Files, table: Sequence[StoredFile]) -> Delayed:
     """The first members of the largest duplicate groups, each with its group's `size`."""
     # Near copies come before exact ones, as those are what a person wants to check.

@@ -45,6 +45,8 @@ def items(tables: ReportTables, shown: pa.Table, length: int) -> dict[str, Any]:
     if "cells" in shown.column_names:
         cell_length = max(2, length * CELL_LENGTH // TEXT_LENGTH)
         return found | {"cells": truncate(pc.list_flatten(shown["cells"]), cell_length)}
+    if "defects" in shown.column_names:
+        found["defects"] = [it or [] for it in shown["defects"].to_pylist()]
     thumbnails = tables.thumbnails
     return found | {
         "picture": typed_array(find_rows(thumbnails, "hash", shown["hash"]), "i4"),

@@ -12,6 +12,7 @@ MAX_CLUSTERS = 20_000  # the largest
 MAX_MEMBERS = 5  # typical members of each cluster, and as many borderline ones
 MAX_OUTLIERS = 60
 MAX_NOVEL = 24  # the new items that lie farthest from their centroids
+MAX_DEFECTIVE = 24  # images with each defect, the newest
 MAX_GROUPS, MAX_GROUP_MEMBERS = 200, 6  # of duplicates
 MAX_REASONS, MAX_REASON_ROWS = 50, 20  # of rejects
 MAX_COLUMNS = 16  # of a table's rows
@@ -27,7 +28,8 @@ class ReportTables:
 
     # key, id, hash, x, y, perhaps z, drawn (false if placed later), neighbor_keys, distances
     points: pa.Table
-    # key, id, hash, source, row, cluster, distance, outlier_score, duplicate_group, text or cells
+    # key, id, hash, source, row, cluster, distance, outlier_score, duplicate_group, and
+    # text, cells or defects
     items: pa.Table
     thumbnails: pa.Table
     duplicates: pa.Table  # duplicate_group, size, key, kind, distance

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
 
+from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.engine.tasks import call, share
 from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.projection.tasks import SHOWN_NEIGHBORS, MapSpec, MapTasks, plan_map
@@ -45,7 +46,9 @@ def gather_tables(
     shared = share(modality)
     duplicates = highlights.duplicates(files, stored["duplicates"])
     extremes = highlights.outliers_and_novel(files, stored["items"], first_new_key)
-    keys = call(_keys_of, map_tasks.sample, duplicates, extremes)
+    has_defects = manifest.section(Findings).defects
+    defective = [highlights.defective(files, stored["items"])] if has_defects else []
+    keys = call(_keys_of, map_tasks.sample, duplicates, extremes, *defective)
     ids = call(_member_ids, files, stored["clusters"], shared)
     segments = zip(manifest.segments, stored["items"], strict=True)
     items = call(
@@ -135,7 +138,9 @@ def _read_items(
     ids: pa.Array,
 ) -> pa.Table | None:
     """A segment's items with these keys or ids, with an image's `content`, `cells` or `text`."""
-    rows = files.read_table(items, _COLUMNS)
+    with files.parquet(items) as parquet:
+        optional = {"defects"}.intersection(parquet.schema_arrow.names)
+    rows = files.read_table(items, [*_COLUMNS, *optional])
     is_shown = pc.or_(pc.is_in(rows["key"], keys), pc.is_in(rows["id"], ids))
     if not len(rows := rows.filter(is_shown)):
         return None

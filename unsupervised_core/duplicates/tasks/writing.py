@@ -55,7 +55,7 @@ def write_tables(
     """For near duplicates, `items` gets only the columns that splits need."""
     files, name, is_strict = search.files, f"{segment.number:05d}.parquet", search.matcher.strict
     items = files.read_table(segment.items, None if is_strict else ["id", "cluster", "key"])
-    items = items.select([it for it in items.column_names if it not in _FINDINGS])
+    items = items.select([it for it in items.column_names if it not in (*_FINDINGS, "defects")])
     keys = items["key"].combine_chunks()
     members = _members(search, segment, items["id"], search.receive(assigned))
     kinds = Counter(members["kind"].to_pylist())
@@ -78,6 +78,8 @@ def write_tables(
     ]
     for column, values in zip(_FINDINGS, columns, strict=True):
         items = items.add_column(items.column_names.index("key"), column, values)
+    if is_strict and segment.signatures and (defects := search.matcher.defects(segment.signatures)):
+        items = items.add_column(items.column_names.index("key"), "defects", defects)
     return InspectedSegment(
         files.write_table(f"{folder}/items/{name}", items),
         files.write_table(f"{folder}/duplicates/{name}", members) if len(members) else None,

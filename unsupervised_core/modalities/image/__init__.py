@@ -3,6 +3,7 @@
 The store keeps only an image's *address* and the hash of its bytes, and fetches the file whenever
 it needs the pixels. `decoding` turns the bytes into the RGB picture that a viewer shows, with
 `rasters` for scientific data. `matching` confirms duplicates, with the comparisons in `kernels`.
+`defects` finds blurry, dark, blank and tiny pictures.
 """
 
 import os
@@ -22,7 +23,7 @@ from unsupervised_core.limits import MAX_IMAGE_BYTES
 from unsupervised_core.modalities.base import ExportColumn, NonTextModality, Unreadable
 from unsupervised_core.modalities.content import Contents, FileContent, StoredHashes
 from unsupervised_core.modalities.image import decoding
-from unsupervised_core.modalities.image.export import ImageColumn
+from unsupervised_core.modalities.image.export import ImageColumn, ImageFiles
 from unsupervised_core.modalities.matching import Matcher
 from unsupervised_core.sources import Partition, RowBatch, WholeFile, addresses, streams
 from unsupervised_core.sources.columns.cells import quoted
@@ -162,6 +163,9 @@ class ImageModality(NonTextModality):
         self, files: Files, segments: Sequence[Segment], target: Path, *, may_unpack: bool
     ) -> ExportColumn:
         return ImageColumn(files, target, may_unpack=may_unpack)
+
+    def image_files(self, files: Files) -> ExportColumn:
+        return ImageFiles(files)
 
 
 def open_image(location: str | os.PathLike[str]) -> Image.Image:

@@ -1,17 +1,22 @@
 """An export's column `image`: each image in a form that opens from any folder."""
 
+import io
 import json
 import posixpath
 import re
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from PIL import Image
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.modalities.base import ExportColumn
 from unsupervised_core.sources import addresses, streams
+from unsupervised_core.sources.readers import pillow_formats
 from unsupervised_core.sources.records import hash_of
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
@@ -22,6 +27,8 @@ IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 DECODED = {"huggingface": json.dumps({"info": {"features": {"image": {"_type": "Image"}}}})}
 FETCHED_ROWS = 100  # images whose bytes are in memory at once
 LINKED_ROWS = 8192  # images that are given by their paths
+_JPEG = (".jpg", ".jpeg")
+_ENDINGS = {"JPEG": _JPEG, "MPO": _JPEG, "TIFF": (".tif", ".tiff"), "HEIF": (".heic", ".heif")}
 
 
 class ImageColumn(ExportColumn):
@@ -59,11 +66,7 @@ class ImageColumn(ExportColumn):
             if streams.is_local(path) and not Path(path).is_file():
                 return None
             return {"bytes": None, "path": path} if self._embeds else path
-        try:
-            data = self._fetcher.fetch(address)
-        except streams.READ_ERRORS:
-            return None
-        if hash_of(data) != known_hash:
+        if (data := _fetch(self._fetcher, address, known_hash)) is None:
             return None
         if self._embeds:
             return {"bytes": data, "path": None}
@@ -81,6 +84,39 @@ class ImageColumn(ExportColumn):
             partial.write_bytes(data)
         self._unpacked += 1
         return str(self._folder / name)
+
+
+class ImageFiles(ExportColumn):
+    """Each image's bytes, and the endings that its file's name may have, the usual one first."""
+
+    def __init__(self, files: Files) -> None:
+        kind = pa.struct({"bytes": pa.large_binary(), "endings": pa.list_(pa.string())})
+        super().__init__(pa.field("image", kind))
+        self._files, self._fetcher = files, addresses.Fetcher()
+
+    def batches(self, segment: Segment, kept: pa.BooleanArray) -> Iterator[pa.Array]:
+        rows = self._files.read_table(segment.content, ["content", "hash"]).filter(kept)
+        for row in rows.to_pylist():
+            data = _fetch(self._fetcher, row["content"], row["hash"])
+            yield pa.array([(data, _endings(data)) if data else None], self.field.type)
+
+    def __exit__(self, *error: Any) -> None:
+        self._fetcher.close()
+
+
+def _fetch(fetcher: addresses.Fetcher, address: dict[str, Any], known_hash: bytes) -> bytes | None:
+    """An image's bytes, unless it is gone or has changed."""
+    with suppress(*streams.READ_ERRORS):
+        if hash_of(data := fetcher.fetch(address)) == known_hash:
+            return data
+    return None
+
+
+def _endings(data: bytes) -> tuple[str, ...]:
+    kind = "TIFF"  # which is the only format that may be read without Pillow
+    with suppress(OSError), warnings.catch_warnings(action="ignore"):
+        kind = Image.open(io.BytesIO(data), formats=pillow_formats()).format or kind
+    return _ENDINGS.get(kind, (f".{kind.lower()}",))
 
 
 def _is_own_file(address: dict[str, Any]) -> bool:

@@ -28,6 +28,7 @@ from PIL import Image
 
 from unsupervised_core.modalities.base import Modality, Unreadable
 from unsupervised_core.modalities.image import decoding, kernels
+from unsupervised_core.modalities.image.defects import DEFECTS, find_defects
 from unsupervised_core.modalities.image.kernels import SIDE, TINY, WHOLE, Box
 from unsupervised_core.modalities.matching import DryRun, Matcher, PairTest, candidate_columns
 from unsupervised_core.sources import addresses, streams
@@ -43,6 +44,7 @@ SIGNATURE = np.dtype(
         ("area", "<i8"),  # in pixels
         ("bytes", "<i8"),  # of the file
         ("further_pages", "<i8"),  # a hash of their pixels
+        ("defects", "?", len(DEFECTS)),
     ]
 )
 _DETAIL_SIDE = 1600  # Larger images are compared at this size, at which small print is legible.
@@ -71,6 +73,7 @@ def signature(image: Image.Image) -> bytes:
         original.size[0] * original.size[1],
         original.file_bytes,
         int.from_bytes(pages.digest(), "little", signed=True),
+        find_defects(image, original.size),
     )
     return np.array(fields, SIGNATURE).tobytes()
 
@@ -91,6 +94,13 @@ class ImageMatcher(Matcher):
 
     def is_tiny(self, signatures: StoredFile) -> NDArray[np.bool_]:
         return unpack(self._read_signatures(signatures).to_pylist())["side"] <= TINY
+
+    def defects(self, signatures: StoredFile) -> pa.ListArray:
+        stored = self._read_signatures(signatures).combine_chunks()
+        flags = unpack(stored.to_pylist())["defects"]
+        offsets = pa.array(np.append(0, flags.sum(axis=1).cumsum()), pa.int32())
+        names = pa.array(DEFECTS).take(flags.nonzero()[1])
+        return pa.ListArray.from_arrays(offsets, names, mask=stored.is_null())
 
     def describe(
         self, content: StoredFile, signatures: StoredFile | None, positions: Integers

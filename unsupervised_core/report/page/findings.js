@@ -1,4 +1,4 @@
-// Duplicates, outliers, the least familiar new items, and rejects.
+// Duplicates, outliers, defects, the least familiar new items, and rejects.
 
 /** Cards for the items with the highest scores. */
 function ranked(node, about, scores, count, among) {
@@ -22,6 +22,14 @@ function startDuplicates() {
       itemCards(members.map(member), openDialog));
   const groups = (some) => h(hasThumbnails ? "div.groups.of-pictures" : "div.groups", some.map(group));
   show(byId("duplicate-list"), paged(data.duplicates, hasThumbnails ? 8 : 5, groups));
+}
+
+function startDefects() {
+  for (const node of document.querySelectorAll("[data-defect]")) {
+    const found = range(items.defects.length).filter((it) => items.defects[it].includes(node.dataset.defect));
+    const entries = found.slice(-data.shown.defective).map((item) => [item, tag(items.cluster[item])]);
+    show(node, itemCards(entries, openDialog));
+  }
 }
 
 function startRejects() {

@@ -62,7 +62,7 @@ function itemView(item, open) {
     const other = items.cluster[it.item];
     return [it.item, h("span", formatFloat(it.distance)), other !== cluster && tag(other)];
   });
-  const marks = [!data.isFirst && isNew(item) && "new in this run", items.isDuplicate[item] && "has duplicates"];
+  const marks = [!data.isFirst && isNew(item) && "new in this run", items.isDuplicate[item] && "has duplicates", ...(items.defects?.[item] ?? [])];
   return [
     h("div.item-content", itemContent(item), h("div.in-full", clusterLink(cluster))),
     facts([

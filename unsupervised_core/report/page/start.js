@@ -34,6 +34,7 @@ const PARTS = {
   novel: startNovel,
   "duplicate-list": startDuplicates,
   "outlier-list": startOutliers,
+  defects: startDefects,
   "reject-list": startRejects,
 };
 for (const [id, start] of Object.entries(PARTS)) if (byId(id)) start();
