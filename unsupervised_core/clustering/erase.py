@@ -116,7 +116,7 @@ def rewrite_clusters(eraser: Eraser, losses: ClusterLosses, file: StoredFile) ->
         rows = without_entries(rows, losses.emptied, *reversed(borderline))
         rows = without_entries(rows, losses.emptied, "nearest", "nearest_distances")
         rows = _without_private_centres(eraser, rows) if "center" in rows.column_names else rows
-        return with_texts(_renamed(eraser, rows), "name", eraser.strings.without_ids)
+        return with_texts(_renamed(eraser, rows, "cluster"), "name", eraser.strings.without_ids)
 
     return eraser.rewrite(file, edit)
 
@@ -128,7 +128,7 @@ def rewrite_themes(eraser: Eraser, losses: ClusterLosses, file: StoredFile) -> S
             for it in rows.select(["theme", "size", "clusters"]).to_pylist()
         }
         rows = with_values(rows, "theme", sizes).filter(pc.field("size") > 0)
-        return without_entries(rows, losses.emptied, "clusters")
+        return _renamed(eraser, without_entries(rows, losses.emptied, "clusters"), "theme")
 
     return eraser.rewrite(file, edit)
 
@@ -146,20 +146,21 @@ def _without_private_centres(eraser: Eraser, rows: pa.Table) -> pa.Table:
     return with_values(rows, "cluster", updates)
 
 
-def _renamed(eraser: Eraser, rows: pa.Table) -> pa.Table:
-    """Make the automatic names again, without the terms that reveal an erased item."""
+def _renamed(eraser: Eraser, rows: pa.Table, kind: str) -> pa.Table:
+    """Make the automatic names of clusters or themes again, without terms that reveal an item."""
     revealing = eraser.strings.revealing(pc.list_flatten(rows["terms"]).unique().to_pylist())
     if not revealing:
         return rows
-    taken, updates = set(rows["auto_name"].to_pylist()), {}
-    for row in rows.select(["cluster", "name", "auto_name", "terms"]).to_pylist():
+    automatic = "auto_name" if "auto_name" in rows.column_names else "name"
+    taken, updates = set(rows[automatic].to_pylist()), {}
+    for row in rows.select(list({kind, "name", automatic, "terms"})).to_pylist():
         if (terms := [it for it in row["terms"] if it not in revealing]) != row["terms"]:
-            auto = ", ".join(terms) or f"Cluster {row['cluster']}"
-            auto += f" ({row['cluster']})" * (auto in taken)
-            name = auto if row["name"] == row["auto_name"] else row["name"]
-            updates[row["cluster"]] = {"terms": terms, "auto_name": auto, "name": name}
+            auto = ", ".join(terms) or f"{kind.title()} {row[kind]}"
+            auto += f" ({row[kind]})" * (auto in taken)
+            name = auto if row["name"] == row[automatic] else row["name"]
+            updates[row[kind]] = {"terms": terms, automatic: auto, "name": name}
             taken.add(auto)
-    return with_values(rows, "cluster", updates)
+    return with_values(rows, kind, updates)
 
 
 def rewrite_ended(eraser: Eraser, file: StoredFile) -> StoredFile:

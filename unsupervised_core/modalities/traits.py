@@ -21,12 +21,15 @@ class Trait:
         subjects: What it is about, such as word stems or a column. A name mentions each once.
         also: Other texts that are as true, such as the next round number. A cluster whose last
             name had one of them keeps that name.
+        claim: The text without its details, such as `high wage`, if it has any. Clusters whose
+            names make the same claims get a term that tells them apart.
     """
 
     text: str
     score: float
     subjects: frozenset[str] = frozenset()
     also: tuple[str, ...] = ()
+    claim: str = ""
 
 
 def category_traits(clusters: Sequence[Sequence[str | None]], column: str) -> list[list[Trait]]:

@@ -33,7 +33,9 @@ def trends(context: Context, state: RunState) -> RunState:
     surges = list(zip(new["cluster"].to_pylist(), new["period"].to_pylist(), strict=True))
     if not last:
         recent = table["period"].unique()[-_RECENT_PERIODS:].to_pylist()
-        surges = [it for it in surges if it[1] in recent]
+        # Clusters that were cut by the time itself would all seem to surge.
+        is_feature = column in state.features.layout.columns
+        surges = [it for it in surges if it[1] in recent and not is_feature]
     file = files.write_table(context.workspace.run_path("trends/00000.parquet"), table)
     state = replace(state, tables={**state.tables, "trends": (file,)})
     return state.with_sections(Trends(unit, nights, tuple(surges)))

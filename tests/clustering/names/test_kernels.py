@@ -1,6 +1,6 @@
 import numpy as np
 
-from unsupervised_core.clustering.names.kernels import choose_terms
+from unsupervised_core.clustering.names.kernels import choose_distinct_terms, choose_terms
 from unsupervised_core.modalities.table.naming import number_traits
 from unsupervised_core.modalities.text.naming import term_traits
 from unsupervised_core.modalities.traits import Trait, category_traits
@@ -42,8 +42,8 @@ def test_numbers_and_dates_are_given_in_their_own_units():
     columns = [("mass", "g", False), ("born", "", True), ("legs", "", False)]
     found = number_traits(rows, np.array([0, 3, 6]), columns)
     assert [sorted(it.text for it in ranked) for ranked in found] == [
-        ["born ≈ 2000-01", "mass ≈ 3700 g"],
-        ["born ≈ 2020-01", "mass ≈ 5100 g"],
+        ["earlier born ≈ 2000-01", "lower mass ≈ 3700 g"],
+        ["higher mass ≈ 5100 g", "later born ≈ 2020-01"],
     ]
     assert choose_terms(found[1][:1], [found[1][0].also[0]]) != [found[1][0].text]
 
@@ -59,3 +59,27 @@ def test_a_category_names_only_a_cluster_that_it_sets_apart():
         [],
     ]
     assert category_traits([["red"] * 2] * 2, "colour") == [[], []]
+
+
+def names_of(clusters, last=None):
+    def traits_of(groups):
+        return term_traits([[text for at in it for text in clusters[at]] for it in groups])
+
+    return choose_distinct_terms(traits_of, last or [[]] * len(clusters))
+
+
+def test_siblings_share_their_subject_and_end_in_what_tells_them_apart():
+    siblings = [6 * [f"card. pin. code. {it}"] + 4 * ["card. pin. code"] for it in ("lost", "new")]
+    others = [10 * [f"{word}. lost. new"] for word in ("rose", "comet", "parcel", "train")]
+    found = names_of(siblings + others)
+    assert found[:2] == [["card", "code", "lost"], ["card", "code", "new"]]
+    assert names_of(siblings + others, found) == found
+
+
+def test_a_tiny_cluster_is_named_only_by_words_that_its_texts_share():
+    tiny = [["What is the atmosphere of it"], ["a purple zebra", "my tax form", "purple rain"]]
+    assert names_of([*tiny, ["reset password", "password gone"], 50 * ["card"]])[:3] == [
+        [],
+        [],
+        ["password"],
+    ]

@@ -1,103 +1,150 @@
-"""The stage `names`: add `name`, `auto_name` and `terms` to the table `clusters`.
+"""The stage `names`: add `name` and `terms` to the tables `clusters` and `themes`.
 
 A run that keeps the centroids and only adds items keeps the terms too, and reads no item.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.clustering.names.given import given_names, with_names
-from unsupervised_core.clustering.names.kernels import choose_distinct_terms, spell_names
+from unsupervised_core.clustering.names.kernels import (
+    borrow_terms,
+    choose_distinct_terms,
+    spell_names,
+)
 from unsupervised_core.context import Context, RunState
-from unsupervised_core.engine.tasks import call, share
+from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.features.embedding import cleaner_of
 from unsupervised_core.modalities import Modality, modality_of
+from unsupervised_core.modalities.traits import Trait
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Tables
 from unsupervised_core.types import Integers, StoredFile
 
-# The fewest and the most members that are sampled of a cluster. To give very many clusters the
-# fewest, the whole sample may be so many times what the modality asks for.
-_MEMBERS, _MAX_OVERSAMPLING = (4, 400), 4
+# The fewest and the most members that are sampled of a cluster or a theme. To give very many
+# the fewest, the whole sample may be so many times what the modality asks for.
+_MEMBERS, _MAX_OVERSAMPLING = (8, 400), 4
 _GOLDEN = 0.6180339887498949  # Its multiples spread evenly, whatever the pattern of the keys.
+
+
+@dataclass(frozen=True)
+class _Groups:
+    """The clusters or the themes."""
+
+    column: str  # of their ids, in their own table and in `items`
+    ids: Integers  # in order
+    sizes: Integers
+    last_terms: list[list[str] | None]  # None if the last run has none on record
+
+    @classmethod
+    def of(cls, column: str, table: pa.Table, files: Files, last: Tables) -> Self:
+        terms = {}
+        for file in last.get(f"{column}s", ()):
+            rows = files.read_table(file, [column, "terms"]).to_pylist()
+            terms |= {row[column]: row.get("terms") for row in rows}
+        ids = table[column].to_numpy()
+        return cls(column, ids, table["size"].to_numpy(), list(map(terms.get, ids.tolist())))
 
 
 @dataclass(frozen=True)
 class _NamingPlan:
     files: Files
     modality: Modality
-    ids: Integers  # (k,) in order
-    sizes: Integers  # (k,)
+    levels: Sequence[_Groups]
     clean_beginning: Callable[[str, int], str] | None  # of texts that were cleaned for the encoder
 
 
 def names(context: Context, state: RunState) -> RunState:
     files, last = context.workspace.files, context.plan.previous
-    [file] = state.tables["clusters"]
-    clusters = files.read_table(file).sort_by("cluster")
-    ids, sizes = clusters["cluster"].to_numpy(), clusters["size"].to_numpy()
-    terms: list[list[str]] = [[] for _ in ids]
-    last_terms: dict[int, list[str]] = {}
-    for old in last.tables["clusters"] if last else ():
-        rows = files.read_table(old, ["cluster", "terms"]).to_pylist()
-        last_terms |= {row["cluster"]: row["terms"] for row in rows}
-    if last and set(last.tables["items"]) <= set(state.assignments):
-        terms = [last_terms[it] for it in ids.tolist()]
-    elif column := (modality := modality_of(state.features.layout)).naming_column:
-        cleaner = cleaner_of(files, state.features)
-        plan = share(
-            _NamingPlan(files, modality, ids, sizes, cleaner.beginning if cleaner else None)
-        )
-        samples = [
-            call(_sample_members, plan, segment.content, column, assignments)
-            for segment, assignments in zip(state.segments, state.assignments, strict=True)
-        ]
-        terms = call(_find_terms, plan, last_terms, *samples).compute()
+    clusters = files.read_table(state.tables["clusters"][0]).sort_by("cluster")
+    themes = files.read_table(state.tables["themes"][0])
+    levels = [
+        _Groups.of(column, table, files, last.tables if last else {})
+        for column, table in {"cluster": clusters, "theme": themes}.items()
+    ]
+    terms, theme_terms = _terms(context, state, levels)
+    by_cluster = dict(zip(clusters["cluster"].to_pylist(), terms, strict=True))
+    for own, members in zip(theme_terms, themes["clusters"].to_pylist(), strict=True):
+        own += [] if own else borrow_terms([by_cluster[it] for it in members])
 
-    automatic = pa.array(spell_names(ids.tolist(), terms), pa.string())
-    clusters = clusters.add_column(1, "name", automatic).append_column("auto_name", automatic)
-    clusters = clusters.append_column("terms", pa.array(terms, pa.list_(pa.string())))
+    clusters = _with_terms(clusters, "cluster", terms)
+    clusters = clusters.add_column(clusters.num_columns - 1, "auto_name", clusters["name"])
     # The commit shows the names that people have given by then. The report needs them now.
     newest = head(files)
     clusters = with_names(clusters, given_names(files, newest.tables if newest else {}))
-    written = files.write_table(context.workspace.run_path("clusters/00000.parquet"), clusters)
-    themes = files.read_table(state.tables["themes"][0])
-    titles = pa.array([f"Theme {it}" for it in themes["theme"].to_pylist()], pa.string())
-    path = context.workspace.run_path("themes/00000.parquet")
-    named = {
-        "clusters": written,
-        "themes": files.write_table(path, themes.add_column(1, "name", titles)),
+    written = {
+        name: (files.write_table(context.workspace.run_path(f"{name}/00000.parquet"), table),)
+        for name, table in {
+            "clusters": clusters,
+            "themes": _with_terms(themes, "theme", theme_terms),
+        }.items()
     }
-    return replace(state, tables={**state.tables, **{name: (it,) for name, it in named.items()}})
+    return replace(state, tables={**state.tables, **written})
+
+
+def _with_terms(table: pa.Table, column: str, terms: list[list[str]]) -> pa.Table:
+    spelled = spell_names(table[column].to_pylist(), terms, column.title())
+    table = table.add_column(1, "name", pa.array(spelled, pa.string()))
+    return table.append_column("terms", pa.array(terms, pa.list_(pa.string())))
+
+
+def _terms(context: Context, state: RunState, levels: list[_Groups]) -> list[list[list[str]]]:
+    files, last = context.workspace.files, context.plan.previous
+    modality = modality_of(state.features.layout)
+    if not (column := modality.naming_column):
+        return [[[] for _ in level.ids] for level in levels]
+    is_known = all(None not in level.last_terms for level in levels)
+    if last and is_known and set(last.tables["items"]) <= set(state.assignments):
+        return [[it or [] for it in level.last_terms] for level in levels]
+    cleaner = cleaner_of(files, state.features)
+    plan = share(_NamingPlan(files, modality, levels, cleaner.beginning if cleaner else None))
+    samples = [
+        call(_sample_members, plan, segment.content, column, assignments)
+        for segment, assignments in zip(state.segments, state.assignments, strict=True)
+    ]
+    return Executor().compute([call(_find_terms, plan, at, *samples) for at in range(len(levels))])
 
 
 def _sample_members(
     plan: _NamingPlan, content: StoredFile, column: str, assignments: StoredFile
 ) -> pa.Table | None:
-    """A segment's sampled rows. An item's key decides, so the sample lasts from run to run."""
-    each = plan.modality.naming_rows / len(plan.ids)
-    quota = min(float(np.clip(each, *_MEMBERS)), _MAX_OVERSAMPLING * each)
-    items = plan.files.read_table(assignments, ["key", "cluster"])
-    labels = np.searchsorted(plan.ids, items["cluster"].to_numpy())
+    """A segment's sampled rows. An item's key decides, so the sample lasts from run to run.
+
+    For each level, a column has the position of a row's group, or -1 if it is not in that sample.
+    """
+    items = plan.files.read_table(assignments, ["key", *(it.column for it in plan.levels)])
     draws = items["key"].to_numpy() * _GOLDEN % 1
-    if not len(rows := np.flatnonzero(draws * plan.sizes[labels] < quota)):
+    labels = np.full((len(plan.levels), len(items)), -1)
+    for found, level in zip(labels, plan.levels, strict=True):
+        if len(level.ids):
+            each = plan.modality.naming_rows / len(level.ids)
+            quota = min(float(np.clip(each, *_MEMBERS)), _MAX_OVERSAMPLING * each)
+            at = np.searchsorted(level.ids, items[level.column].to_numpy())
+            found[:] = np.where(draws * level.sizes[at] < quota, at, -1)
+    if not len(rows := np.flatnonzero((labels >= 0).any(axis=0))):
         return None
     cells = plan.files.read_table(content, [column])[column].take(rows)
     cells = plan.modality.naming_excerpts(cells, plan.clean_beginning)
-    return pa.table({"label": labels[rows], "key": items["key"].take(rows), "cells": cells})
+    columns = {level.column: it[rows] for level, it in zip(plan.levels, labels, strict=True)}
+    return pa.table({**columns, "key": items["key"].take(rows), "cells": cells})
 
 
-def _find_terms(
-    plan: _NamingPlan, last_terms: Mapping[int, list[str]], *samples: pa.Table | None
-) -> list[list[str]]:
-    if not (tables := [it for it in samples if it is not None]):
-        return [[] for _ in plan.ids]
-    rows = pa.concat_tables(tables).sort_by([("label", "ascending"), ("key", "ascending")])
-    starts = np.searchsorted(rows["label"].to_numpy(), np.arange(len(plan.ids) + 1))
+def _find_terms(plan: _NamingPlan, number: int, *samples: pa.Table | None) -> list[list[str]]:
+    level, tables = plan.levels[number], [it for it in samples if it is not None]
+    if not (tables and len(level.ids)):
+        return [[] for _ in level.ids]
+    rows = pa.concat_tables(tables).sort_by([(level.column, "ascending"), ("key", "ascending")])
+    starts = np.searchsorted(rows[level.column].to_numpy(), np.arange(len(level.ids) + 1))
     cells = rows["cells"].combine_chunks()
-    traits = plan.modality.traits([cells[start:stop] for start, stop in pairwise(starts)])
-    return choose_distinct_terms(traits, [last_terms.get(it, []) for it in plan.ids.tolist()])
+    members = [cells[start:stop] for start, stop in pairwise(starts)]
+
+    def traits_of(groups: Sequence[Sequence[int]]) -> list[list[Trait]]:
+        return plan.modality.traits([pa.concat_arrays([members[at] for at in it]) for it in groups])
+
+    return choose_distinct_terms(traits_of, [it or [] for it in level.last_terms])

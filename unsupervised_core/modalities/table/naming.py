@@ -1,7 +1,8 @@
 """The numbers and dates that set each cluster of table rows apart, in the columns' own units.
 
 A column's score is the distance from the cluster's median to the overall mean, in standard
-deviations. Far outliers are left out of that mean and deviation.
+deviations. Far outliers are left out of that mean and deviation. A term gives the direction and the
+median: "high wage ≈ 270".
 """
 
 import math
@@ -18,6 +19,13 @@ _TAIL_SHARE = 0.05  # of the rows at each end of a column, outside its bulk
 _CANDIDATES = 12  # columns for each cluster
 _YEAR = 31_556_952  # seconds
 _LAST_DATE = 253_402_300_799
+# Below and above the rest, by whether the column is a date and whether there are just two groups.
+_DIRECTIONS = {
+    (False, False): ("low", "high"),
+    (False, True): ("lower", "higher"),
+    (True, False): ("early", "late"),
+    (True, True): ("earlier", "later"),
+}
 
 
 def number_traits(
@@ -36,14 +44,14 @@ def number_traits(
         known = np.count_nonzero(~np.isnan(rows), axis=0)
         usable = np.flatnonzero((known > 0) & (known >= len(rows) / 2) & (spreads > 0))
         medians = np.sort(rows, axis=0)[known[usable] // 2, usable]
-        shifts = np.abs(medians - means[usable]) / spreads[usable]
-        ranked.append(
-            [
-                _number(columns[usable[at]], medians[at], spreads[usable[at]], shifts[at])
-                for at in np.argsort(-shifts, kind="stable")[:_CANDIDATES]
-                if shifts[at] >= LEAST_SCORE
-            ]
-        )
+        shifts = (medians - means[usable]) / spreads[usable]
+        traits = []
+        for at in np.argsort(-np.abs(shifts), kind="stable")[:_CANDIDATES]:
+            column, shift = columns[usable[at]], float(shifts[at])
+            if abs(shift) >= LEAST_SCORE:
+                direction = _DIRECTIONS[column[2], len(starts) == 3][shift > 0]
+                traits.append(_number(column, direction, medians[at], spreads[usable[at]], shift))
+        ranked.append(traits)
     return ranked
 
 
@@ -55,10 +63,12 @@ def _is_outlier(matrix: NDArray[np.float64]) -> NDArray[np.bool_]:
     return (low < high) & ((matrix < 2 * low - high) | (matrix > 2 * high - low))
 
 
-def _number(column: tuple[str, str, bool], value: float, spread: float, shift: float) -> Trait:
+def _number(
+    column: tuple[str, str, bool], direction: str, value: float, spread: float, shift: float
+) -> Trait:
     """The value to a precision that suits the column's spread."""
     name, unit, is_date = column
-    step = 10 ** math.floor(math.log10(spread / 2))
+    claim, step = f"{direction} {name}", 10 ** math.floor(math.log10(spread / 2))
     if is_date:
         # The characters of an ISO date up to its month, its day or its minute.
         shown = 7 if spread > _YEAR / 2 else 10 if spread > _YEAR / 200 else 16
@@ -69,11 +79,11 @@ def _number(column: tuple[str, str, bool], value: float, spread: float, shift: f
     def spell(it: float) -> str:
         if is_date:
             moment = datetime.fromtimestamp(np.clip(it, -_LAST_DATE / 5, _LAST_DATE), UTC)
-            return f"{name} ≈ {moment.isoformat(' ')[:shown]}"
+            return f"{claim} ≈ {moment.isoformat(' ')[:shown]}"
         rounded = round(it / step) * step + 0.0
         grouping = "," if abs(rounded) >= 10_000 else ""  # which would look odd in a year
-        return f"{name} ≈ {rounded:{grouping}.12g} {unit}".rstrip()
+        return f"{claim} ≈ {rounded:{grouping}.12g} {unit}".rstrip()
 
     steps = min(10, max(1, round(spread / 8 / step)))
     nearby = tuple(spell(value + step * it) for it in range(-steps, steps + 1))
-    return Trait(spell(value), float(shift), frozenset([name]), nearby)
+    return Trait(spell(value), abs(shift), frozenset([name]), nearby, claim)

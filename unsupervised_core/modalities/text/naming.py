@@ -42,6 +42,7 @@ _WORD = re.compile(rf"[{UNSPACED}]+|(?:(?![{UNSPACED}])[\w\u0900-\u0dff]|['\u201
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _ENDING = re.compile(r"(?<=\w{3})(?:i?cations?|ations?|ments?|als?|ing|ie[sd]|e[sd]|[esy])$")
 _LONGEST = 30  # letters
+_LEAST_TEXTS = 3  # that have a term. A word of one or two texts tells nothing of the others.
 _CANDIDATES = 40  # for each cluster
 PHRASE_SHARE = 0.5  # A phrase stands for a word if it has this share of the word's score.
 
@@ -69,12 +70,12 @@ def term_traits(clusters: Sequence[Sequence[str]]) -> list[list[Trait]]:
         scores = {
             term: _score(here, len(texts), everywhere[term] - here, total - len(texts))
             for term, here in count.items()
-            if here > 1 or len(texts) < 4
+            if here >= min(_LEAST_TEXTS, max(2, len(texts)))
         }
         best = sorted((it for it in scores if scores[it] > 0), key=lambda it: (-scores[it], it))
         usual = {term: words for (term, words), _ in reversed(spelled.most_common())}
         traits = [
-            Trait(" ".join(usual[it]), scores[it], frozenset(it) - STOP_WORDS)
+            Trait(" ".join(usual[it]), scores[it], frozenset(it) - STOP_WORDS, (), " ".join(it))
             for it in best[:_CANDIDATES]
         ]
         ranked.append(_phrases_first(traits))

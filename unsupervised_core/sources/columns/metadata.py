@@ -25,6 +25,7 @@ _OTHER_TIME = re.compile(
     r"(?i)birth|born|updat|modif|(?<!up)load|export|ingest|extract|snapshot|sync|expir|deadline"
     r"|clos|resol|(?<![a-z])(dob|due|end|last|next)(?![a-z])"
 )
+_ALSO_A_FEATURE = " It is a feature too; a new store leaves it out if --time-column names it."
 # From 1973 on: seconds, or their thousandths, millionths or billionths.
 _UNIX_TIME = re.compile(r"[1-9]\d{8,9}(\d{3}){0,3}(\.\d+)?")
 
@@ -50,7 +51,7 @@ def find_time_column(
     for name in _likeliest_times(list(free), job, last):
         try:
             if column := read_as_time(free[name]):
-                return column, [_note(column)]
+                return column, [_note(column) + _ALSO_A_FEATURE * (column in layout.columns)]
         except InputError:
             return None, [
                 f"Trends go by night, since {cells.quoted(name)} may have the day or the month "
