@@ -46,7 +46,7 @@ def five_nights(once, scheduler):
 
     def fill(folder):
         (folder / "in").mkdir()
-        job = {"features": Words(), "exclude": "clerk", "scheduler": scheduler, "neighbors": 3}
+        job = {"features": Words(), "exclude": "clerk", "scheduler": scheduler, "themes": 2}
         planted = {
             2: [tickets(2, 150, SUBJECTS[0], "chat")],
             3: [tickets(3, 40, COMETS)],
@@ -56,6 +56,6 @@ def five_nights(once, scheduler):
             rows = pd.concat([tickets(night), *planted.get(night, [])])
             rows.loc[rows.id == RARE_ID, ["channel", "opened"]] = RARE_CHANNEL, "2023-07-07"
             rows.to_csv(folder / f"in/{night}.csv", index=False)
-            uc.run(uc.Job(inputs=folder / "in", out=folder / "store", report=night == 3, **job))
+            uc.run(uc.Job(inputs=folder / "in", out=folder / "store", report=night == 2, **job))
 
     return once("tickets", fill)

@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 import unsupervised_core as uc
-from tests import needs
+from tests import needs, tickets
+from tests.forgetting.evidence import runs_of
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_pictures, write_vectors
 
 pytestmark = pytest.mark.slow
@@ -105,6 +106,39 @@ def test_the_clusters_of_banking77_are_sorted_searched_and_paged(visit, banking)
     expect(page.locator("#cluster-list .details")).to_contain_text("exchange")
 
 
+def test_the_page_leads_with_themes_that_open_into_clusters(visit, banking):
+    results = uc.open(banking)
+    themes = sorted(results.table("themes").to_pylist(), key=lambda it: -it["size"])
+    names = {it["cluster"]: it["name"] for it in results.table("clusters").to_pylist()}
+    inside = sorted(names[it] for it in themes[0]["clusters"])
+    page = visit(results.report())
+    listed, whole = page.locator("#panel .entry bdi"), painted(page)
+    assert listed.all_inner_texts() == [it["name"] for it in themes]
+    listed.first.click()
+    assert sorted(listed.all_inner_texts()) == inside
+    assert painted(page) != whole
+    listed.first.click()
+    page.locator("#panel").get_by_role("button", name=themes[0]["name"]).first.click()
+    page.get_by_role("button", name="All themes").click()
+    assert painted(page) == whole
+
+    page.locator(".theme-card .back").first.click()
+    expect(page.locator("#cluster-list tr.opens")).to_have_count(min(15, len(inside)))
+    assert set(page.locator("#cluster-list .opener bdi").all_inner_texts()) <= set(inside)
+
+
+def test_a_surge_leads_the_page_and_opens_into_its_profile_and_trend(visit, once, scheduler):
+    store = tickets.five_nights(once, scheduler) / "store"
+    results = uc.open(store, runs_of(store)[2])
+    [surge] = [it for it in results.table("trends").to_pylist() if it["surge"]]
+    page = visit(results.report(), width=400)
+    assert page.evaluate("document.documentElement.scrollWidth") == 400
+    expect(page.locator("#surge-list tbody tr")).to_contain_text([f"3 Mar 2024{surge['items']}"])
+    page.locator("#news button", has_text=f"{surge['items']} texts on 2024-03-03").click()
+    expect(page.locator("#panel .profile-row").first).to_contain_text("channel = chat")
+    expect(page.locator("#panel .bars .surge")).to_contain_text(f"{surge['items']} texts")
+
+
 def test_a_later_night_shows_its_changes_and_findings(visit, nights):
     page = visit(nights.report())
     expect(page.locator("#changes")).to_contain_text("21 texts came and 0 went")
@@ -180,12 +214,14 @@ def test_hostile_texts_ids_file_names_and_cluster_names_stay_text(visit, run, tm
 
 
 def test_hostile_column_names_and_cells_stay_text(visit, run, tmp_path):
-    columns = {HOSTILE[0]: [1.5, 2.5, 9.0, 9.5] * 5, HOSTILE[1]: HOSTILE[2:4] * 10}
+    columns = {HOSTILE[0]: [1.5, 9.0, 2.5, 9.5] * 10, HOSTILE[1]: HOSTILE[2:4] * 20}
     file = write_csv(tmp_path / "in.csv", **columns)
     page = visit(run(file, report=True, features="table", columns=list(columns)).report())
     page.press("#canvas", "Enter")
     assert page.locator("#panel .item-content dt").all_inner_texts() == HOSTILE[:2]
     assert page.locator("#panel .item-content dd").last.inner_text() in HOSTILE[2:4]
+    page.locator("#cluster-list tr.opens").first.click()
+    expect(page.locator(".details .profile-row", has_text=f"{HOSTILE[1]} = ")).to_have_count(1)
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 

@@ -95,7 +95,7 @@ def test_before_the_surge_only_the_true_differences_are_distinctive(nights, fold
 
 
 def test_an_excluded_column_is_not_on_the_page(nights):
-    assert "Quoll" not in nights[-1].report().read_text()
+    assert "Quoll" not in nights[2].report().read_text()
 
 
 def test_forget_takes_an_items_day_and_category_out_of_every_run(folder, tmp_path):

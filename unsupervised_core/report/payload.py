@@ -5,7 +5,7 @@ Functions with a `length` cut every text to that many characters.
 """
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,13 @@ import pyarrow.compute as pc
 
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.numerics.distances import from_squared_euclidean
+from unsupervised_core.profiles.tables import describe
 from unsupervised_core.report.tables import CELL_LENGTH, TEXT_LENGTH, ReportTables
+from unsupervised_core.trends.news import News
 from unsupervised_core.types import Metric
 
-_HISTORY_CELLS = 200_000  # cluster sizes. With many clusters, fewer runs are shown.
+_HISTORY_CELLS = 200_000  # of sizes or of trends. With many clusters, less of the past is shown.
+_PERIODS = 120  # More bars than these would be thinner than two pixels.
 
 
 def shown_items(tables: ReportTables) -> pa.Table:
@@ -91,6 +94,50 @@ def clusters(table: pa.Table, shown: pa.Table, metric: Metric, length: int) -> d
         "borderlineClusters": [ids[: len(members)] for ids, members in others],
         "nearest": table["nearest"].to_pylist(),
     }
+
+
+def themes(table: pa.Table, listed: Collection[int], length: int) -> list[dict[str, Any]]:
+    """Largest first, with those of their clusters that the page lists."""
+    table = table.sort_by([("size", "descending"), ("theme", "ascending")])
+    return [
+        {"id": row["theme"], "name": name, "size": row["size"]}
+        | {"clusters": [it for it in row["clusters"] if it in listed]}
+        for row, name in zip(table.to_pylist(), truncate(table["name"], length), strict=True)
+    ]
+
+
+def profiles(rows: pa.Table, ids: Iterable[int]) -> list[list[dict[str, Any]]]:
+    """A list of rows for each of these clusters."""
+    found: dict[int, list[dict[str, Any]]] = {it: [] for it in ids}
+    for row in rows.filter(pc.is_in(rows["cluster"], pa.array(found, pa.int64()))).to_pylist():
+        subject, _, comparison = describe(row).rpartition(": ")
+        shares = {"share": row["share"], "overall": row["overall_share"]}
+        found[row["cluster"]].append({"subject": subject, "comparison": comparison, **shares})
+    return list(found.values())
+
+
+def trends(table: pa.Table, unit: str, ids: Sequence[int]) -> dict[str, Any]:
+    """The newest periods, as matrices with a row for each of these clusters."""
+    periods = table["period"].unique()
+    # The first night brought a backlog, beside which no other would show.
+    first = max(int(unit == "night"), len(periods) - min(_PERIODS, _HISTORY_CELLS // len(ids)))
+    rows = find_rows(table, "cluster", pa.array(ids))[:, None] + np.arange(first, len(periods))
+    shown = table.take(rows.ravel())
+    return {
+        "unit": unit,
+        "periods": [it.isoformat(timespec="seconds") for it in periods[first:].to_pylist()],
+        "items": typed_array(shown["items"], "i4"),
+        "expected": typed_array(shown["expected"], "f4"),
+        "surge": typed_array(shown["surge"], "u1"),
+    }
+
+
+def news(found: Iterable[News], listed: Collection[int], noun: str) -> list[dict[str, Any]]:
+    return [
+        {"cluster": it.cluster, "event": it.event, "title": it.title, "text": it.describe(noun)}
+        for it in found
+        if it.cluster in listed
+    ]
 
 
 def ended(table: pa.Table, length: int) -> list[tuple[int, str]]:

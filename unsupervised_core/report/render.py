@@ -21,10 +21,12 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.clustering.records import Clustering
+from unsupervised_core.clustering.tables import THEMES
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.modalities import modality_of
+from unsupervised_core.profiles.tables import read_distinctive
 from unsupervised_core.report import payload
 from unsupervised_core.report.label_section import MAX_SECOND_LOOKS, LabelSection, read_second_look
 from unsupervised_core.report.records import Page
@@ -50,12 +52,15 @@ from unsupervised_core.store.output_files import (
     replacing,
     report_cache,
 )
+from unsupervised_core.trends.news import find_news
+from unsupervised_core.trends.records import Trends
+from unsupervised_core.trends.tables import SCHEMA as TRENDS
 from unsupervised_core.wording import counted
 
-_STYLES = ("theme", "frame", "items", "map", "tables")
+_STYLES = ("theme", "frame", "items", "map", "tables", "insights")
 # They share one scope, and each uses those before it.
 _SCRIPTS = (
-    *("elements", "data", "labels", "colours", "items", "charts"),
+    *("elements", "data", "labels", "colours", "items", "charts", "insights", "themes"),
     *("grid", "camera", "painter", "map", "panel"),
     *("clusters", "changes", "findings", "label_review", "start"),
 )
@@ -64,6 +69,9 @@ _CLUSTER_COLUMNS = [
     *("exemplars", "borderline", "borderline_clusters", "nearest"),
 ]
 _CHANGE_COLUMNS = ["cluster", "event", "related", "size_before", "size"]
+_NOT_IN_FORMAT_1 = {"themes": THEMES.append(pa.field("name", pa.string())), "trends": TRENDS}
+_PROFILE_ROWS = 6  # for each cluster, and fewer beyond these in all:
+_ALL_PROFILE_ROWS = 20_000
 _MIN_TEXT_LENGTH = 6
 _SHOWN_VALUES = 5  # of a setting that is a list
 
@@ -109,6 +117,8 @@ def export_report(files: Files, manifest: Manifest, commit: Commit, to: str | No
 
 def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
     def read(name: str, columns: list[str] | None = None) -> pa.Table:
+        if name not in manifest.tables:
+            return _NOT_IN_FORMAT_1[name].empty_table()
         return pa.concat_tables(files.read_table(it, columns) for it in manifest.tables[name])
 
     features, counts, work = manifest.features, manifest.counts, manifest.section(Work)
@@ -123,13 +133,17 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
     labels = LabelSection(files, manifest, shown) if work.labels or work.splits else None
     clusters = largest_clusters(read("clusters", _CLUSTER_COLUMNS))
     ids = clusters["cluster"].to_pylist()
-    given: dict[str, list[int]] = {}  # a column for the clusters
+    listed, themes = set(ids), read("themes")
+    rows_each = min(_PROFILE_ROWS, _ALL_PROFILE_ROWS // len(ids))
+    more: dict[str, list[Any]] = {  # columns for the clusters
+        "profile": payload.profiles(read_distinctive(files, manifest.tables, rows_each), ids)
+    }
     if labels and labels.task:
-        given["labels"] = [labels.given_by_cluster[it] for it in ids]
+        more["labels"] = [labels.given_by_cluster[it] for it in ids]
     is_first = tables.first_new_key == 0 and counts.items_new > 0
     changes = read("changes", _CHANGE_COLUMNS)
     listed_changes = changes.slice(0, 0 if is_first else MAX_CLUSTERS).to_pydict()
-    values = {
+    values: dict[str, Any] = {
         "noun": modality.noun,
         "total": counts.items,
         "newItems": counts.items_new,
@@ -140,6 +154,9 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
         "map": payload.points(tables.points, shown),
         "changes": listed_changes,
         "history": payload.history(read("sizes"), {*ids, *listed_changes["cluster"]}),
+        "isProfiled": bool(features.layout.profiled),
+        "trends": payload.trends(read("trends"), manifest.section(Trends).unit, ids),
+        "news": payload.news(find_news(files, manifest), listed, modality.noun),
         "duplicates": payload.duplicates(tables.duplicates, shown),
         "trials": [[it.clusters, it.score] for it in clustering.trials],
         "chosen": clustering.chosen,
@@ -148,7 +165,8 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
     while True:  # Halve the texts' length until the data fits.
         values |= {
             "items": payload.items(tables, shown, length),
-            "clusters": payload.clusters(clusters, shown, features.metric, length) | given,
+            "clusters": payload.clusters(clusters, shown, features.metric, length) | more,
+            "themes": payload.themes(themes, listed, length),
             "labels": labels.payload(length) if labels else None,
             "rejects": payload.rejects(tables.rejects, length),
             "ended": payload.ended(tables.ended, length),
@@ -172,13 +190,16 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
         mapped=len(mapped),
         mapped_clusters=len(mapped["cluster"].unique()),
         listed_clusters=len(clusters),
+        themes=len(themes),
+        trends=values["trends"] if len(values["trends"]["periods"]) > 1 else None,
+        has_news=bool(values["news"]),
         shown_groups=len(values["duplicates"]),
         has_outliers=mapped["outlier_score"].null_count < len(mapped),
         events={it["values"]: it["counts"] for it in changes["event"].value_counts().to_pylist()},
         labels=labels,
         label_facts=label_facts(work),
         split_facts=split_facts(work.splits, manifest.run),
-        lists_unlabelled=0 in given.get("labels", ()),
+        lists_unlabelled=0 in more.get("labels", ()),
         shown_second_looks=MAX_SECOND_LOOKS,
         settings=_settings(manifest.job),
         data=data,

@@ -6,7 +6,8 @@ const typicalPreview = ({ typical }) =>
   hasThumbnails ? h("div.strip", typical.map(picture)) : typical.slice(0, 1).map((item) => itemPreview(item, "line"));
 
 function startClusters() {
-  const search = byId("cluster-search");
+  const [search, filter] = [byId("cluster-search"), byId("cluster-theme")];
+  show(filter, h("option", { value: "" }, "All themes"), themes.map((it) => h("option", { value: it.id }, it.name)));
   const greatest = (key) => clusters.reduce((most, it) => Math.max(most, it[key]), 0) || 1;
   const gauge = (key) => {
     const max = greatest(key);
@@ -42,23 +43,26 @@ function startClusters() {
     h(items.cells ? "div.details.stacked" : "div.details",
       memberViews(it, wideList, openDialog),
       h("div",
+        themes.length > 0 && [h("h4", "Theme"), h("div.in-full", themeLink(themeByCluster.get(it.id)))],
+        profileView(it),
+        trendView(it),
         nearestView(it),
-        data.history.times.length > 1 && [h("h4", "Size over time"), sparkline(sizesOf(it.id), colourOf(it.id))],
         h("button.quiet", { onclick: () => emit("cluster", it.id) }, "Show on the map")));
   const row = (it) =>
-    expandableRow(tag(it.id, true), columns.slice(1).map(({ kind, cell }) => h(`td.${kind}`, cell(it))), () => details(it));
+    expandableRow([tag(it.id, true), newsBadge(it.id)], columns.slice(1).map(({ kind, cell }) => h(`td.${kind}`, cell(it))), () => details(it));
   const searchTextIn = (it) =>
     (it.words ??= [it.name, `#${it.id}`, ...it.typical.map(searchTextOf)].join(" ").toLowerCase());
 
   function list() {
     const matches = matcher(search.value);
-    const found = clusters.filter((it) => !search.value || matches(searchTextIn(it)));
+    const among = filter.value ? themeById.get(Number(filter.value)).clusters : clusters;
+    const found = among.filter((it) => !search.value || matches(searchTextIn(it)));
     found.sort((a, b) => (descending ? -1 : 1) * sorted.order(a, b));
     const table = (some) => h("table", h("thead", h("tr", columns.map(heading))), h("tbody", some.map(row)));
     show(byId("cluster-list"), found.length ? paged(found, 15, table) : h("p.empty", "No cluster matches."));
   }
 
-  search.addEventListener("input", list);
+  for (const it of [search, filter]) it.addEventListener("input", list);
   list();
 }
 

@@ -45,6 +45,8 @@ function labelLegend() {
   ];
 }
 
+const BY_CLUSTER = { label: "Cluster", colour: (item) => colourOf(items.cluster[item]), legend: () => [] };
+
 // The ways to colour the map. Muted points are drawn first and faintly, and ringed ones last.
 const COLOURINGS = [
   hasLabels && {
@@ -54,7 +56,8 @@ const COLOURINGS = [
     byClass: !ofQuantities,
     legend: labelLegend,
   },
-  { label: "Cluster", colour: (item) => colourOf(items.cluster[item]), legend: () => [] },
+  themes.length > 0 && { label: "Theme", colour: (item) => (themeOf(item) ? colourOf(themeOf(item).id) : MUTED), byTheme: true, legend: () => [] },
+  BY_CLUSTER,
   labels?.predicted > 0 && !ofQuantities && {
     label: "Confidence",
     colour: (item) => onScale(isGiven(item) ? 1 : labels.confidence[item], [0, 1]) ?? MUTED,

@@ -28,6 +28,12 @@ const mapped = data.map.axes.x.length;
 const hasThumbnails = "pictures" in items;
 const clusters = records(data.clusters); // largest first
 const clusterById = new Map(clusters.map((it) => [it.id, it]));
+const themes = data.themes.map((it) => ({ ...it, clusters: it.clusters.map((id) => clusterById.get(id)) })); // largest first
+const themeById = new Map(themes.map((it) => [it.id, it]));
+const themeByCluster = new Map(themes.flatMap((theme) => theme.clusters.map((it) => [it.id, theme])));
+const themeOf = (item) => themeByCluster.get(items.cluster[item]);
+const newsOf = new Map(data.news.map((it) => [it.cluster, it])); // the greatest first
+const trendRow = new Map(clusters.map((it, row) => [it.id, row]));
 const changes = records(data.changes);
 const growth = new Map(changes.map((it) => [it.cluster, it.size - it.size_before]));
 const historyRow = new Map(data.history.clusters.map((id, row) => [id, row]));
@@ -46,6 +52,12 @@ const pictureOf = (item) =>
 function sizesOf(id) {
   const runs = data.history.times.length;
   return [...data.history.sizes.subarray(historyRow.get(id) * runs, (historyRow.get(id) + 1) * runs)];
+}
+
+function trendOf(id) {
+  const { periods, items, expected, surge } = data.trends;
+  const places = range(periods.length).map((at) => trendRow.get(id) * periods.length + at);
+  return places.map((at) => ({ items: items[at], expected: expected[at], isSurge: surge[at] === 1 }));
 }
 
 function neighborsOf(item) {

@@ -33,6 +33,14 @@ const tag = (id, numbered = false) => h("span.tag", tagParts(id, numbered));
 const clusterLink = (id) =>
   clusterById.has(id) ? h("button.tag", { onclick: () => emit("cluster", id) }, tagParts(id, true)) : tag(id, true);
 
+const themeTag = ({ id, name }) => swatch(colourOf(id), name, ".of-theme");
+const themeLink = (theme) => theme && h("button.tag", { onclick: () => emit("theme", theme.id) }, themeTag(theme));
+
+const clusterEntries = (listed, open) =>
+  h("div.list", listed.map(({ id, size, typical }) =>
+    h("button.item.entry", { onclick: () => open(id) },
+      h("span.tag.in-full", hasThumbnails && typical.slice(0, 1).map(picture), tagParts(id)), h("span.meta", newsBadge(id), number(size)))));
+
 /** Lists take entries, each an item and then notes on it. `open` gets the item that is clicked. */
 const itemButtons = (entries, open) =>
   entries.map(([item, ...notes]) =>
@@ -67,6 +75,7 @@ function itemView(item, open) {
     h("div.item-content", itemContent(item), h("div.in-full", clusterLink(cluster))),
     facts([
       ["Id", items.id[item]],
+      themeOf(item) && ["Theme", themeLink(themeOf(item))],
       isLabelled(item) && ["Label", labelFact(item)],
       splitOf(item) && ["Split", splitOf(item)],
       ["From", data.ids === "path" ? items.sources[items.source[item]] : sourceRowOf(item)],

@@ -4,6 +4,7 @@ const HIT_RADIUS = 14; // pixels within which a pointer means a point
 const RING_HIT_RADIUS = 5; // and within which it means a ringed point, which covers the others
 const DOUBLE_CLICK = 300; // milliseconds
 const CLOSE_ZOOM = [3, 30];
+const THEME_ZOOM = 5; // at most
 const CLOSE_GAP = 40; // pixels to a usual neighbour of an item that is looked at closely
 const MAX_STRETCH = 1.5; // A round map is widened towards its canvas, which gives the names room.
 
@@ -48,6 +49,7 @@ class MapView {
     const coarse = new Grid(xs, ys, 16);
     const named = (anchors, groups) => groups.filter(([key]) => anchors.has(key)).map(([key, name]) => [name, anchors.get(key)]);
     this.clusterAnchors = named(coarse.anchors((item) => items.cluster[item]), clusters.map((it) => [it.id, it.name]));
+    this.themeAnchors = themes.length > 0 && named(new Grid(xs, ys, 6).anchors((item) => themeOf(item)?.id), themes.map((it) => [it.id, it.name]));
     this.classAnchors = classes.length > 0 && named(coarse.anchors((item) => labels.value[item]), commonClasses.map((it) => [it.value, it.name]));
     this.camera.measure(this.grid);
     this.camera.fit();
@@ -68,13 +70,16 @@ class MapView {
   }
 
   restyle() {
-    const colours = range(mapped).map((item) => (this.chosen?.has(item) === false ? MUTED : this.colouring.colour(item)));
+    // A part of the map, such as one theme, opens into its clusters.
+    const colouring = this.colouring.byTheme && this.chosen ? BY_CLUSTER : this.colouring;
+    const colours = range(mapped).map((item) => (this.chosen?.has(item) === false ? MUTED : colouring.colour(item)));
     const layers = [...grouped(range(mapped), (item) => colours[item])];
     layers.sort(([a], [b]) => (b === MUTED) - (a === MUTED));
     const isHighlighted = (item) => colours[item] !== MUTED;
     const anchors = ((this.colouring.byClass && this.classAnchors) || this.clusterAnchors).filter(([, item]) => isHighlighted(item));
     const ringed = new Set(range(mapped).filter((item) => isHighlighted(item) && this.colouring.isRinged?.(item)));
-    Object.assign(this.scene, { colours, layers, anchors, ringed, colourOf: this.colouring.colour, mutes: layers[0][0] === MUTED });
+    const overview = colouring.byTheme ? this.themeAnchors : null;
+    Object.assign(this.scene, { colours, layers, anchors, overview, ringed, colourOf: colouring.colour, mutes: layers[0][0] === MUTED });
     this.repaint();
   }
 
@@ -83,6 +88,15 @@ class MapView {
     const gaps = neighborsOf(item).map((it) => Math.hypot(xs[it.item] - xs[item], ys[it.item] - ys[item])).sort((a, b) => a - b);
     const zoom = CLOSE_GAP / this.camera.unit / (gaps[gaps.length >> 1] || Infinity);
     this.camera.look(xs[item], ys[item], clamp(zoom, ...CLOSE_ZOOM));
+  }
+
+  /** Look at most of these items. A few strays would keep the whole map in view. */
+  enclose(members) {
+    if (members.length === 0) return this.camera.fit();
+    const [[left, right], [top, bottom]] = [this.scene.xs, this.scene.ys].map((axis) => usualSpan(Float32Array.from(members, (it) => axis[it])));
+    const { width, height, unit } = this.camera;
+    const zoom = (0.8 * Math.min(width / (right - left), height / (bottom - top))) / unit;
+    this.camera.look((left + right) / 2, (top + bottom) / 2, Math.min(zoom, THEME_ZOOM));
   }
 
   repaint() {

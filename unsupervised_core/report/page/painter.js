@@ -2,12 +2,13 @@
 
 const LABEL_LENGTH = 30;
 const LINE = 14; // pixels
+const CLUSTER_ZOOM = 1.5; // From here on the names are those of clusters, not of themes.
 const PICTURE_ZOOM = 2; // From here on any item may show its picture, not just one a cluster.
 
 /** A long name breaks at its commas. */
 function linesOf(name) {
   const cut = (letters) => (letters.length > LABEL_LENGTH ? `${letters.slice(0, LABEL_LENGTH - 1).join("")}…` : letters.join(""));
-  return (name.length > LABEL_LENGTH ? name.split(", ").slice(0, 2) : [name]).map((it) => cut([...it]));
+  return (name.length > LABEL_LENGTH ? name.split(", ").slice(0, 3) : [name]).map((it) => cut([...it]));
 }
 
 class Painter {
@@ -126,15 +127,18 @@ class Painter {
 
   captions() {
     const { scene } = this;
+    const isOverview = scene.overview && this.camera.zoom < CLUSTER_ZOOM;
+    if (isOverview) this.context.font = this.context.font.replace("500", "700");
+    for (const [name, item] of isOverview ? scene.overview : []) this.name(name, item, 2);
     for (const [name, item] of scene.anchors) {
       if (hasThumbnails) this.tile(item);
-      else this.name(name, item);
+      else if (!isOverview) this.name(name, item, scene.mutes ? 4 : 20);
     }
     if (!hasThumbnails || this.camera.zoom < PICTURE_ZOOM) return;
     for (let item = 0; item < mapped; item++) if (scene.colours[item] !== MUTED) this.tile(item);
   }
 
-  name(name, item) {
+  name(name, item, gap) {
     const { context, camera } = this;
     const [spot, y] = this.at(item);
     if (!this.shows(spot, y) || !this.isFirstInCell(item, 24)) return;
@@ -142,7 +146,7 @@ class Painter {
     const [width, height] = [Math.max(...lines.map((it) => context.measureText(it).width)) + 12, LINE * lines.length + 4];
     const x = Math.max(width / 2 + 2, Math.min(camera.width - width / 2 - 2, spot));
     const top = y - 6 - height < 0 ? y + 6 : y - 6 - height;
-    if (!this.claim(x, top + height / 2, width, height, 20)) return;
+    if (!this.claim(x, top + height / 2, width, height, gap)) return;
     [context.fillStyle, context.globalAlpha] = [this.background, 0.8];
     context.beginPath();
     context.roundRect(x - width / 2, top, width, height, 5);

@@ -1,4 +1,4 @@
-// The panel beside the map: all clusters, one cluster, one item, or what a search finds.
+// The panel beside the map: all themes or clusters, one theme, one cluster, one item, or what a search finds.
 
 function startMap() {
   const [panel, search] = [byId("panel"), byId("map-search")];
@@ -14,20 +14,38 @@ function startMap() {
   }
 
   const listsClasses = () => mapView.colouring.byClass && classes.length > 0;
-  const back = () =>
-    h("button.back", { onclick: openOverview }, search.value.trim() ? "← Search results" : listsClasses() ? "← All labels" : "← All clusters");
+  const listsThemes = () => themes.length > 0 && mapView.colouring !== BY_CLUSTER;
+  const back = (then) =>
+    h("button.back", { onclick: () => (openOverview(), then?.()) },
+      search.value.trim() ? "← Search results" : `← All ${listsClasses() ? "labels" : listsThemes() ? "themes" : "clusters"}`);
 
   function openOverview() {
     if (search.value.trim()) openSearch();
     else if (listsClasses()) openClasses();
+    else if (listsThemes()) openThemes();
     else openClusters();
   }
 
-  function clusterList(listed) {
-    const entry = ({ id, size, typical }) =>
-      h("button.item.entry", { onclick: () => openCluster(id) },
-        h("span.tag.in-full", hasThumbnails && typical.slice(0, 1).map(picture), tagParts(id)), h("span.meta", number(size)));
-    return paged(listed, 100, (some) => h("div.list", some.map(entry)));
+  const clusterList = (listed) => paged(listed, 100, (some) => clusterEntries(some, openCluster));
+
+  function openThemes() {
+    const entry = (it) =>
+      h("button.item.entry", { onclick: () => openTheme(it.id) }, h("span.in-full", themeTag(it)), h("span.meta", number(it.size)));
+    mapView.highlight(null, null);
+    present(h("h4", "Themes, largest first"), paged(themes, 100, (some) => h("div.list", some.map(entry))));
+  }
+
+  function openTheme(id) {
+    const theme = themeById.get(id);
+    const members = onMap((item) => themeOf(item) === theme);
+    mapView.highlight(members, null);
+    mapView.enclose(members);
+    present(
+      back(() => mapView.camera.fit()),
+      h("h3.in-full", themeTag(theme)),
+      h("p.faint", themeFacts(theme)),
+      h("h4", "Its clusters, largest first"),
+      clusterList(theme.clusters));
   }
 
   function openClusters() {
@@ -77,8 +95,12 @@ function startMap() {
     mapView.camera.fit();
     present(
       back(),
+      h("p.meta.in-full", themeLink(themeByCluster.get(id))),
       h("h3.in-full", tag(id, true)),
       h("p.faint", `${counted(cluster.size, noun)}, spread ${formatFloat(cluster.spread)}`, hasLabels && `, ${counted(cluster.labels, "label")} given`),
+      newsOf.has(id) && h("p", newsBadge(id), ` ${newsOf.get(id).text}`),
+      profileView(cluster),
+      trendView(cluster),
       memberViews(cluster, itemList, goToItem),
       nearestView(cluster));
   }
@@ -109,7 +131,8 @@ function startMap() {
   document.addEventListener("cluster", reveal(openCluster));
   document.addEventListener("item", reveal(goToItem));
   document.addEventListener("unlabelled", reveal(openUnlabelled));
-  document.addEventListener("theme", () => mapView.repaint());
+  document.addEventListener("theme", reveal(openTheme));
+  document.addEventListener("scheme", () => mapView.repaint());
   search.addEventListener("input", openOverview);
   byId("map").addEventListener("keydown", (event) => event.key === "Escape" && openOverview());
   const colourings = choices(byId("colourings"), COLOURINGS, (colouring) => {

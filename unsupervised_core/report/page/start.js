@@ -1,12 +1,12 @@
 // Start each part that this run's page has.
 
-function startTheme() {
+function startColourScheme() {
   const [root, button] = [document.documentElement, byId("theme")];
   const system = matchMedia("(prefers-color-scheme: dark)");
   function use(isDark) {
     root.dataset.theme = isDark ? "dark" : "light";
     button.textContent = isDark ? "Light" : "Dark";
-    emit("theme");
+    emit("scheme");
   }
   button.addEventListener("click", () => use(root.dataset.theme === "light"));
   system.addEventListener("change", () => use(system.matches));
@@ -22,13 +22,16 @@ function startDialog() {
 }
 
 const PARTS = {
-  theme: startTheme,
+  theme: startColourScheme,
   "item-dialog": startDialog,
+  news: startNews,
   map: startMap,
   "unlabelled-list": startUnlabelled,
   "second-look": startSecondLook,
+  "theme-list": startThemes,
   "cluster-list": startClusters,
   trials: startTrials,
+  "surge-list": startSurges,
   "change-list": startChanges,
   history: startHistory,
   novel: startNovel,
