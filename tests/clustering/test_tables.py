@@ -42,3 +42,9 @@ def test_sizes_keeps_the_latest_whole_runs(tmp_path, set_sizes, limit):
     sizes = first.files.read_table(last.tables["sizes"][0])
     assert sizes["run"].to_pylist() == ["run3", "run3", "run4", "run4", "run5", "run5"]
     assert sizes["size"].to_pylist() == [3, 9, 4, 9, 5, 9]
+
+
+def test_one_stray_item_is_no_birth():
+    overlaps = np.array([[0, 0, 50], [1, NOVEL, 1], [2, NOVEL, 5]])
+    found = changes({0: 50}, overlaps, None).select(["cluster", "event"]).to_pydict()
+    assert found == {"cluster": [2, 1], "event": ["born", "stray"]}

@@ -15,7 +15,8 @@ from unsupervised_core.store.manifest import Manifest, Tables
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Integers
 
-EVENTS = ("born", "split", "merged", "retired", "grew", "shrank")
+EVENTS = ("born", "split", "merged", "retired", "stray", "grew", "shrank")
+MIN_BIRTH = 5  # items. A later run's new cluster of fewer is "stray".
 RELATED = 5  # clusters that a row of `changes` names
 CHANGES = pa.schema(
     {
@@ -90,6 +91,7 @@ def changes(
         novel = received[cluster][NOVEL]
         new = received[cluster][NEW] + novel
         event, items = _event(was, size, new, survivors=gave[cluster].total())
+        event = "stray" if event == "born" and before and size < MIN_BIRTH else event
         others = (received if size > was else gave)[cluster].most_common()
         rows.append(
             {

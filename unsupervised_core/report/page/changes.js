@@ -1,7 +1,7 @@
 // What changed since the last run, and sizes over time.
 
 const CHARTED_CLUSTERS = 6; // More lines could not be told apart.
-const RELATIONS = { born: "took from", split: "from", merged: "into", retired: "the rest to", grew: "took from", shrank: "gave to" };
+const RELATIONS = { born: "took from", stray: "took from", split: "from", merged: "into", retired: "the rest to", grew: "took from", shrank: "gave to" };
 const EVENT_CLASSES = { born: ".good", split: ".good", merged: ".bad", retired: ".bad" };
 
 function startChanges() {

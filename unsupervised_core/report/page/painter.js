@@ -145,7 +145,7 @@ class Painter {
     const lines = linesOf(escapeControls(name));
     const [width, height] = [Math.max(...lines.map((it) => context.measureText(it).width)) + 12, LINE * lines.length + 4];
     const x = Math.max(width / 2 + 2, Math.min(camera.width - width / 2 - 2, spot));
-    const top = y - 6 - height < 0 ? y + 6 : y - 6 - height;
+    const top = hasThumbnails || y - 6 - height < 0 ? y + 6 : y - 6 - height;
     if (!this.claim(x, top + height / 2, width, height, gap)) return;
     [context.fillStyle, context.globalAlpha] = [this.background, 0.8];
     context.beginPath();
