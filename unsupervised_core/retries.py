@@ -7,21 +7,21 @@ missing file, denied access, a full disk, an unknown host name and a bad certifi
 
 import errno
 import os
+import random
 import socket
 import ssl
-from collections.abc import Iterator
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import fsspec.config
-from tenacity import (
-    RetryCallState,
-    retry,
-    retry_if_exception,
-    stop_after_attempt,
-    wait_exponential_jitter,
-)
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential_jitter
 
 from unsupervised_core.sizes import SIZES
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 ATTEMPTS = 5
 # The S3 client's own three attempts are over in a tenth of a second. These last about as long
@@ -71,18 +71,25 @@ def is_transient(error: BaseException) -> bool:
     )
 
 
-def _backoff(state: RetryCallState) -> float:
-    first = SIZES.storage_retry_seconds
-    return wait_exponential_jitter(multiplier=first, jitter=first)(state)
+def retry_transient(request: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A decorator. The S3 client has retries of its own, and needs none of these.
 
+    Tenacity would keep each error in a reference cycle. Even an expected one, such as for a missing
+    file, would then hold all its callers' arrays until the next garbage collection.
+    """
 
-# A decorator. The S3 client has retries of its own, and needs none of these.
-retry_transient = retry(
-    retry=retry_if_exception(is_transient),
-    stop=stop_after_attempt(ATTEMPTS),
-    wait=_backoff,
-    reraise=True,
-)
+    @wraps(request)
+    def retried(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        for attempt in range(ATTEMPTS - 1):
+            try:
+                return request(*arguments, **options)
+            except Exception as error:
+                if not is_transient(error):
+                    raise
+            time.sleep(SIZES.storage_retry_seconds * (2**attempt + random.random()))
+        return request(*arguments, **options)
+
+    return retried
 
 
 # S3 answers 409 to a conditional write while another one to that key is under way, and its client
