@@ -4,17 +4,25 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from uuid import uuid4
 
 import dask
 from dask.base import get_scheduler
 from dask.delayed import Delayed, delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
+from dask.utils import funcname
 
 from unsupervised_core.types import Progress, no_progress
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Delayed:
     """Make a task. Unlike `dask.delayed`, it does not take dataclasses and lists apart."""
-    return delayed(function)(*map(share, arguments))
+    key = f"{funcname(function)}-{uuid4().hex}"
+    nodes = [TaskRef(it.key) if isinstance(it, Delayed) else DataNode(None, it) for it in arguments]
+    needed = [it for it in arguments if isinstance(it, Delayed)]
+    layer = {key: Task(key, function, *nodes)}
+    return Delayed(key, HighLevelGraph.from_collections(key, layer, needed))
 
 
 def share(value: Any) -> Delayed:
