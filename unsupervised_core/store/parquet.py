@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.store import checksums
+from unsupervised_core.store import checksums, vector_pages
 
 # The header of a version 2 page says where its values start, and a flipped bit there goes unseen.
 CHECKED_PAGES: dict[str, Any] = {"write_page_checksum": True, "data_page_version": "1.0"}
@@ -60,6 +60,7 @@ class VerifiedParquetFile(pq.ParquetFile):
 
     def __init__(self, path: str, source: IO[bytes]) -> None:
         self.size = size = source.seek(0, os.SEEK_END)
+        self._local = source if isinstance(source, pa.OSFile) else None
 
         def last(count: int) -> bytes:
             source.seek(max(0, size - count))
@@ -77,16 +78,26 @@ class VerifiedParquetFile(pq.ParquetFile):
         metadata = pq.read_metadata(pa.BufferReader(footer))
         super().__init__(source, metadata=metadata, page_checksum_verification=True)
 
-    def read(self, *arguments: Any, **options: Any) -> pa.Table:
-        table = super().read(*arguments, **options)
-        check_rows(len(table), self.metadata.num_rows)
-        return table
+    def read(self, columns: Sequence[str] | None = None, **options: Any) -> pa.Table:
+        return self.read_row_groups(range(self.num_row_groups), columns, **options)
 
     def read_row_group(self, group: int, *arguments: Any, **options: Any) -> pa.Table:
         return self.read_row_groups([group], *arguments, **options)
 
-    def read_row_groups(self, groups: Sequence[int], *arguments: Any, **options: Any) -> pa.Table:
-        table = super().read_row_groups(groups, *arguments, **options)
+    def read_row_groups(
+        self, groups: Sequence[int], columns: Sequence[str] | None = None, **options: Any
+    ) -> pa.Table:
+        stored, vectors = self.schema_arrow.names, None
+        names = [it for it in (stored if columns is None else columns) if it in stored]
+        if self._local and vector_pages.COLUMN in names:
+            vectors = vector_pages.read_vectors(self._local, self, groups)
+        if vectors is None:
+            table = super().read_row_groups(groups, columns, **options)
+        else:
+            names.pop(at := names.index(vector_pages.COLUMN))
+            table = super().read_row_groups(groups, names, **options)
+            check_rows(len(table), len(vectors))
+            table = table.add_column(at, vector_pages.COLUMN, vectors)
         check_rows(len(table), self._rows(groups))
         return table
 
