@@ -43,13 +43,13 @@ def test_each_row_reaches_its_partition_in_input_order(through_files, partitions
     ]
 
 
-def test_columns_can_be_left_unread_on_a_disk_and_on_s3(place):
+def test_dictionary_columns_are_shuffled_on_a_disk_and_on_s3(place):
     table = pa.table({"to": [1, 0, 1], "kind": pa.array([*"aba"]).dictionary_encode()})
     shuffle = FileShuffle(Files.at(place), "scratch")
     written = shuffle.write("rows", pa.concat_tables([table, table[1:]]), 2)
     first, second = shuffle.route(Executor(), [written], 2)
     assert shuffle.read(first).to_pydict() == {"to": [0, 0], "kind": ["b", "b"]}
-    assert shuffle.read(second, without=["to"]).to_pydict() == {"kind": ["a", "a", "a"]}
+    assert shuffle.read(second).to_pydict() == {"to": [1, 1, 1], "kind": ["a", "a", "a"]}
 
 
 def test_equal_values_meet_in_one_bucket_and_nulls_are_dropped():

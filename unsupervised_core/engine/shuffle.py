@@ -19,8 +19,9 @@ that workers hold nothing between tasks, and suits rows that carry vectors. Both
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, repeat
 from math import ceil
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -151,20 +152,20 @@ class FileStore(Protocol):
     def exists(self, path: str) -> bool:
         """Whether this process sees a file below the root."""
 
-    def write_ipc(self, path: str, table: pa.Table) -> StoredFile:
-        """Write an Arrow IPC file with one record batch for each chunk of a table."""
+    def write_ipc_streams(self, path: str, tables: Iterable[pa.Table]) -> list[int]:
+        """Write tables one after another in one file, and return their sizes in bytes."""
 
-    def read_ipc_batch(self, path: str, number: int, without: Sequence[str]) -> pa.RecordBatch:
-        """Read one of those batches back."""
+    def read_ipc(self, file: StoredFile, start: int) -> pa.Table:
+        """Read one of those tables back."""
 
 
 class FileBlock(NamedTuple):
-    """A record batch in a scratch file."""
+    """A table in a scratch file."""
 
     path: str
-    number: int
+    start: int  # bytes
+    size: int
     rows: int
-    size: int  # bytes
 
 
 @dataclass(frozen=True)
@@ -213,26 +214,26 @@ class FileShuffle:
         routed = _route(first, _first_stride(partitions, self.fan_out), self.fan_out, split_again)
         return [ShuffledRows(tuple(routed[partition])) for partition in range(partitions)]
 
-    def read(self, partition: ShuffledRows | None, without: Sequence[str] = ()) -> pa.Table | None:
-        """The rows of a partition, less some columns, or None if it has none."""
+    def read(self, partition: ShuffledRows | None) -> pa.Table | None:
+        """The rows of a partition, or None if it has none."""
         if partition is None or not partition.blocks:
             return None
-        return pa.Table.from_batches(
-            self.files.read_ipc_batch(it.path, it.number, without) for it in partition.blocks
+        return pa.concat_tables(
+            self.files.read_ipc(StoredFile(it.path, it.rows, it.size), it.start)
+            for it in partition.blocks
         )
 
     def _split_again(self, batch: ShuffledRows, stride: int) -> ShuffleFile:
         first = batch.blocks[0]
-        return self._split(f"{first.path}-{first.number}", self.read(batch), stride)
+        return self._split(f"{first.path}-{first.start}", self.read(batch), stride)
 
     def _split(self, path: str, table: pa.Table, stride: int) -> ShuffleFile:
         prefixes = table["to"].to_numpy() // stride
         order = np.argsort(prefixes, kind="stable")
-        present, starts = np.unique(prefixes[order], return_index=True)
-        chunks = table.combine_chunks().to_batches()  # one, or none if the table is empty
-        batches = [chunks[0].take(rows) for rows in np.split(order, starts)[1:]]
-        self.files.write_ipc(path, pa.Table.from_batches(batches, table.schema))
-        blocks = [FileBlock(path, at, len(it), it.nbytes) for at, it in enumerate(batches)]
+        present, starts, counts = np.unique(prefixes[order], return_index=True, return_counts=True)
+        table = table.combine_chunks().take(order)
+        sizes = self.files.write_ipc_streams(path, map(table.slice, starts, counts))
+        blocks = map(FileBlock, repeat(path), accumulate(sizes, initial=0), sizes, counts.tolist())
         return ShuffleFile(dict(zip(present.tolist(), blocks, strict=True)))
 
 

@@ -1,14 +1,19 @@
 """A store's vectors as a Dask array."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
-import dask.array as da
 import numpy as np
 
 from unsupervised_core.store.arrays import read_vectors
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Floats, StoredFile
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 def stored_array(files: Files, vectors: Sequence[StoredFile], dims: int) -> da.Array:
@@ -19,6 +24,8 @@ def stored_array(files: Files, vectors: Sequence[StoredFile], dims: int) -> da.A
 
 def lazy_array(readers: Sequence[Callable[[], Floats]], rows: Sequence[int], dims: int) -> da.Array:
     """A task reads its own chunk, so none stays in memory between steps."""
+    import dask.array as da  # It takes a fifth of a second, and most runs don't need it.
+
     return da.map_blocks(
         partial(_read_chunk, tuple(readers)),
         chunks=(tuple(rows), (dims,)),

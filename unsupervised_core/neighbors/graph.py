@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from math import inf
+from math import ceil, inf
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +55,8 @@ _BUILD_MISSES = 0.5
 # An update's search for one item costs about as much as 20 rows of a build. The same share of the
 # items bounds all changes since the build, and so the delta and the deleted rows in the index.
 _MAX_CHANGE_SHARE = 0.05
+# The queries of one task share what it reads, so they are divided among only a few.
+_SEARCHES_PER_FILE, _MIN_SEARCH_ROWS = 4, 600
 _MAX_CHANGES = 16 << 20  # The client holds their keys.
 
 
@@ -186,8 +188,7 @@ def _read_features(files: Files, features: Sequence[StoredFile]) -> IndexRows:
 
 
 def _write_codes(folders: GraphFolders, number: int, rows: ShardVectors, index: IVF) -> StoredShard:
-    labels = index.labels
-    order = np.argsort(labels, kind="stable")
+    labels, order = index.labels, index.order
     starts = np.searchsorted(labels[order], np.arange(len(index.centroids) + 1))
     codes = encode_cells(rows.vectors, order, index.centroids, starts)
     stored = ShardRows(rows.payload["key"].to_numpy()[order], index.copies.ranks[order], codes)
@@ -309,10 +310,12 @@ def _updated_lists(
         else None
     )
     shared = share(items), share(index)
-    tasks = [
-        call(_search_items, *shared, searched[it], None if it.start else small, next(paths))
-        for it in spans(len(searched), size)
-    ]
+    tasks = []
+    for batch in spans(len(searched), size):
+        keys = searched[batch]
+        parts = np.array_split(keys, min(_SEARCHES_PER_FILE, ceil(len(keys) / _MIN_SEARCH_ROWS)))
+        found = [call(_search_items, *shared, it) for it in parts]
+        tasks.append(call(_write_found, items.files, next(paths), None if tasks else small, *found))
     return *kept, *executor.compute(tasks, "Finding neighbours", unit="parts")
 
 
@@ -327,11 +330,13 @@ def _drop_lists(files: Files, file: StoredFile, keys: Integers, path: str) -> St
     )
 
 
-def _search_items(
-    items: ItemVectors, index: StoredIndex, keys: Integers, earlier: StoredFile | None, path: str
-) -> StoredFile:
+def _search_items(items: ItemVectors, index: StoredIndex, keys: Integers) -> pa.Table:
     rows = items.read(keys, index.dims)
-    table = lists_table(neighbors_of_items(items, index, rows, index.neighbors))
-    if earlier:
-        table = pa.concat_tables([items.files.read_table(earlier).cast(table.schema), table])
-    return items.files.write_table(path, table)
+    return lists_table(neighbors_of_items(items, index, rows, index.neighbors))
+
+
+def _write_found(
+    files: Files, path: str, earlier: StoredFile | None, *found: pa.Table
+) -> StoredFile:
+    before = [files.read_table(earlier).cast(found[0].schema)] if earlier else []
+    return files.write_table(path, pa.concat_tables([*before, *found]))

@@ -29,13 +29,13 @@ from unsupervised_core.neighbors.tasks.shards import (
     MemoryShard,
     QuerySample,
     ReadPart,
+    Router,
     ScratchFolder,
     Shard,
     ShardVectors,
     fit_quantizer,
     shuffle_in,
     shuffle_to_shards,
-    with_owners,
 )
 from unsupervised_core.numerics.hash_sampling import hash_uniform
 from unsupervised_core.numerics.threads import spans, threads
@@ -73,7 +73,8 @@ class ShardedIndex:
         """Divide the rows that `read` gives for each part among shards."""
         space, quantizer, sample = fit_quantizer(executor, spec, parts, read, space)
         shuffle = shuffle_in(scratch, "rows")
-        by_shard = enumerate(shuffle_to_shards(executor, shuffle, parts, read, space, quantizer))
+        router = Router(space, quantizer, exact=not spec.misses)
+        by_shard = enumerate(shuffle_to_shards(executor, shuffle, parts, read, router))
         shards: list[Any]
         if scratch and isinstance(shuffle, FileShuffle):
             shards = [
@@ -106,12 +107,15 @@ class ShardedIndex:
     def self_join(
         self, executor: Executor, finish: Finish | None, k: int, visit: Visit | None = None
     ) -> Joined:
-        """Find each row's k nearest other rows. See `knn_join`."""
+        """Find each row's k nearest other rows. See `knn_join`.
+
+        An index in files is used up: its vectors are removed, to make room for the lists.
+        """
         misses = replace(self.spec, neighbors=k).misses
         sample = self.sample if visit or self.shard_count > 1 else None
         scratch = self.scratch.below("graph") if self.scratch else None
         join = Join(self.space, self.quantizer, k, misses, sample, scratch)
-        return knn_join(executor, join, self.shards, None, finish, visit)
+        return knn_join(executor, join, self.shards, None, finish, visit, self._remove_vectors)
 
     def knn_graph(self, executor: Executor, k: int) -> tuple[Floats, Integers, float]:
         """For the index of an array: (n, min(k, n - 1)) distances and positions, and the recall."""
@@ -132,7 +136,7 @@ class ShardedIndex:
         """The (q * k) payloads and (q, k) distances of the rows nearest to an array's rows."""
         neighbors, distances = [], []
         for part in spans(len(queries), 1 + _QUERY_BYTES // (4 * self.spec.dims + 24 * k)):
-            table = with_owners(_numbered(np.asarray(queries[part]), 0), self.space, self.quantizer)
+            table = self._router.with_owners(_numbered(np.asarray(queries[part]), 0))
             groups: list[Any] = [None] * self.shard_count
             for shard in table["to"].unique().to_pylist():
                 owned = table.filter(table["to"].to_numpy() == shard)
@@ -160,7 +164,7 @@ class ShardedIndex:
         """
         assert self.scratch, "the queries wait in scratch files"
         shuffle, results = FileShuffle(self.scratch.files, f"{self.scratch.path}/queries"), []
-        by_shard = shuffle_to_shards(executor, shuffle, parts, read, self.space, self.quantizer)
+        by_shard = shuffle_to_shards(executor, shuffle, parts, read, self._router)
         # The queries may outnumber a shard's rows many times over, so they come in batches.
         batches = ceil(max(it.rows for it in by_shard) / self.spec.shard_rows)
         for batch in range(batches):
@@ -175,6 +179,14 @@ class ShardedIndex:
             step = partial(_renumbered, finish, batch * self.shard_count)
             results += executor.compute(knn_join(executor, join, self.shards, groups, step).results)
         return results
+
+    @property
+    def _router(self) -> Router:
+        return Router(self.space, self.quantizer, exact=not self.spec.misses)
+
+    def _remove_vectors(self) -> None:
+        if self.scratch:
+            self.scratch.files.remove(f"{self.scratch.path}/rows")
 
     def _if_sharded(self, sample: QuerySample) -> QuerySample | None:
         return sample if self.shard_count > 1 else None

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
@@ -153,10 +154,15 @@ class Files:
             return bytes(self._retried(self.fs.cat_file)(self.url(path), **whole))
 
     def read_range(self, path: str, start: int, size: int) -> bytes:
+        def read() -> bytes:
+            if not self.is_local:
+                return bytes(self.fs.cat_file(self.url(path), start=start, end=start + size))
+            with self._open(path) as source:  # fsspec takes longer than a small read does.
+                source.seek(start)
+                return source.read(size)
+
         with self._reading(path):
-            return bytes(
-                self._retried(self.fs.cat_file)(self.url(path), start=start, end=start + size)
-            )
+            return self._retried(read)()
 
     def read_if_present(self, path: str) -> bytes | None:
         """Read a file that another process may remove at any moment."""
@@ -240,29 +246,25 @@ class Files:
 
     def write_ipc(self, path: str, table: pa.Table) -> StoredFile:
         """Write a scratch table in Arrow's IPC format, with no encoding, copy or checksum."""
-        pieces, options = _Pieces(), pa.ipc.IpcWriteOptions(unify_dictionaries=True)
-        with pa.ipc.new_file(pieces, table.schema, options=options) as writer:
-            writer.write_table(table)
-        return StoredFile(path, len(table), self.write_bytes(path, *pieces).size)
+        return StoredFile(path, len(table), self.write_ipc_streams(path, [table])[0])
 
-    def read_ipc(self, file: StoredFile) -> pa.Table:
-        return pa.ipc.open_file(self.read_bytes(file.path)).read_all()
+    def write_ipc_streams(self, path: str, tables: Iterable[pa.Table]) -> list[int]:
+        """Write several in one file, each readable alone. Return their sizes in bytes."""
+        streams = []
+        for table in tables:
+            streams.append(_Pieces())
+            with pa.ipc.new_stream(streams[-1], table.schema) as writer:
+                writer.write_table(table)
+        self.write_bytes(path, *chain.from_iterable(streams))
+        return [sum(map(len, pieces)) for pieces in streams]
 
-    def read_ipc_batch(self, path: str, number: int, without: Sequence[str]) -> pa.RecordBatch:
-        """Read one chunk of a table that `write_ipc` wrote, less some columns."""
-
-        def read() -> pa.RecordBatch:
-            with self._reading(path), self._open(path) as source:
-                reader = pa.ipc.open_file(source)
-                if without:
-                    kept = [
-                        at for at, name in enumerate(reader.schema.names) if name not in without
-                    ]
-                    options = pa.ipc.IpcReadOptions(included_fields=kept)
-                    reader = pa.ipc.open_file(source, options=options)
-                return reader.get_batch(number)
-
-        return self._retried(read)()
+    def read_ipc(self, file: StoredFile, start: int = 0) -> pa.Table:
+        """Read the table that takes `file.size` bytes from `start`."""
+        data = self.read_range(file.path, start, file.size)
+        with self._reading(file.path):
+            table = pa.ipc.open_stream(data).read_all()
+            check_rows(len(table), file.rows)
+        return table
 
     def remove_if_empty(self, *folders: str) -> None:
         """Remove empty folders from a disk. An object store has no folders."""

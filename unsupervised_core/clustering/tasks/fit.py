@@ -67,6 +67,8 @@ def fit(
         if isinstance(rows, StoredRows) and method == "kmeans":
             # A pass over a store must save more, the more it reads beside the sample.
             tolerance *= min(max(n_rows / size / 2, 1), _MAX_TOLERANCE_FACTOR)
+            # The first pass removes the sample's noise. That gain is no reason for a second.
+            tolerance += 2 * n_clusters / size * (size < n_rows)
     stop = StopRule(tolerance, max_passes)
     is_whole = size == n_rows
 

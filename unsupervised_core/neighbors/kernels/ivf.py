@@ -93,6 +93,11 @@ class IVF:
         """The cell of each row."""
         return self._probes[self._positions, 0]
 
+    @property
+    def order(self) -> Rows:
+        """The rows, cell by cell."""
+        return _argsort_cells(self.labels, len(self.centroids)).astype(np.int32)
+
     def graph(self, k: int, recall: float) -> tuple[Lists, float]:
         """Each row's k nearest other rows, and their recall as measured on a sample."""
         lists, measured = None, 1.0

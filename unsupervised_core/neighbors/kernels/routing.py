@@ -16,6 +16,7 @@ from unsupervised_core.types import Floats, Integers
 
 _MAX_LOAD = 1.25  # a centroid's rows stay together, so a shard may exceed its share by this factor
 _MIN_LOAD = 0.05  # the rows of a shard smaller than this share go to the others
+_LOAD_ROWS_PER_CENTROID, _LOAD_ROWS_PER_SHARD = 16, 2048  # enough to measure the loads
 _NEAREST_CENTROIDS = 4  # of a row, which mostly show that it is far from any other shard
 
 
@@ -23,8 +24,9 @@ def train_quantizer(sample: Floats, count: int, shards: int) -> CoarseQuantizer:
     """Fit `count` centroids to shuffled rows, and group near ones into about equal `shards`."""
     grid, order = Grid.fit(sample), np.arange(len(sample), dtype=np.int32)
     centroids = np.unique(train_centroids(grid, grid.quantize(sample), order, count), axis=0)
+    sample = sample[-max(_LOAD_ROWS_PER_CENTROID * count, _LOAD_ROWS_PER_SHARD * shards) :]
     while True:
-        labels = topk.rows_of(nearest_centroids(centroids, sample, 1)[:, 0])
+        labels = topk.rows_of(_nearest_centroids(centroids, sample, 1, exact=False)[:, 0])
         loads = np.bincount(labels, minlength=len(centroids)) * shards / len(sample)  # in shards
         groups = _bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
         filled = [group for group in groups if loads[group].sum() >= _MIN_LOAD]
@@ -37,15 +39,15 @@ def train_quantizer(sample: Floats, count: int, shards: int) -> CoarseQuantizer:
     return CoarseQuantizer(centroids[np.concatenate(groups)], firsts, np.repeat(spreads, counts))
 
 
-def nearest_centroids(centroids: Floats, vectors: Floats, count: int) -> Lists:
-    """The lists are exact, so a row's does not depend on the rows that it comes with."""
+def _nearest_centroids(centroids: Floats, vectors: Floats, count: int, exact: bool) -> Lists:
+    """The grid is the centroids' own, so a row's list does not depend on the other rows."""
     grid = Grid.fit(centroids)
     block = Block.of(grid.quantize(centroids), grid)
-    return block.nearest(grid.quantize(vectors), count, Precision.of(grid, exact=True))
+    return block.nearest(grid.quantize(vectors), count, Precision.of(grid, exact))
 
 
 def owning_shards(
-    quantizer: CoarseQuantizer, vectors: Floats, keys: Integers
+    quantizer: CoarseQuantizer, vectors: Floats, keys: Integers, exact: bool = True
 ) -> tuple[Rows, Floats, Floats]:
     """The shard of each row's nearest centroid. Where that has several, the row's key picks one.
 
@@ -56,7 +58,7 @@ def owning_shards(
         return zeros.astype(np.int32), zeros, zeros
     # Numba would compile each kernel once more for an array that is read-only.
     vectors = np.require(vectors, requirements=["W", "A"])
-    nearest = nearest_centroids(quantizer.centroids, vectors, _NEAREST_CENTROIDS)
+    nearest = _nearest_centroids(quantizer.centroids, vectors, _NEAREST_CENTROIDS, exact)
     labels, distances = topk.rows_of(nearest), topk.distances_of(nearest)
     shards, spreads = quantizer.first_shards[labels], quantizer.spreads[labels[:, 0]]
     picks = (hash_keys(keys, 0) >> np.uint64(1)).astype(np.int64) % spreads

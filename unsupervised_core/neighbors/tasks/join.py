@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from unsupervised_core.engine.shuffle import Shuffle, ShuffledRows
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
@@ -45,7 +46,7 @@ from unsupervised_core.neighbors.tasks.shards import (
     shuffle_in,
 )
 from unsupervised_core.store.arrays import from_blobs, read_arrays, to_blobs, write_arrays
-from unsupervised_core.types import Arrays, Doubles, Floats
+from unsupervised_core.types import Arrays, Doubles, Floats, StoredFile
 
 # Callbacks that run on the workers. Each gets a shard's number, and its final lists or its index.
 Finish = Callable[[int, NeighborLists], Any]
@@ -53,7 +54,7 @@ Visit = Callable[[int, ShardVectors, IVF], Any]
 
 # The share of the allowed misses that the search of a query's own shard may use. Of what that
 # leaves, these shares go to shards that are not probed, and to unprobed cells of those that are.
-_OWN_SHARE, _SHARDS_SHARE, _CELLS_SHARE = 0.6, 0.6, 0.25
+_OWN_SHARE, _SHARDS_SHARE, _CELLS_SHARE = 0.6, 0.6, 0.4
 _MAX_REMOTE_MISSES = 0.25  # however few of the queries probe other shards
 _REMOTE_BYTES = 64 << 20  # of queries from other shards, which are searched for at once
 
@@ -115,34 +116,38 @@ def knn_join(
     queries: Sequence[Any] | None,
     finish: Finish | None,
     visit: Visit | None = None,
+    after_search: Callable[[], None] = lambda: None,
 ) -> Joined:
     """Call `finish` on the workers with each shard's lists. Without it, only search for the sample.
 
     `queries` has a shard of queries or None for each shard. Without it, each row is a query and is
     not its own neighbour. `visit` gets each shard's index while that is loaded.
+    `after_search` is called on the client once no task needs the shards' vectors any more.
     """
     shared, count, is_graph = share(join), len(shards), queries is None
     queries = shards if queries is None else queries
     asking = {at: it for at, it in enumerate(queries) if finish and it is not None}
+    gaps = join.quantizer.shard_gaps(join.sample.vectors) if join.sample else np.empty((0, 1))
+    owners = gaps.argmin(axis=1)
     tasks = [
-        call(_search_own, shared, at, shards[at], asking.get(at), is_graph, visit)
+        call(_search_own, shared, at, shards[at], asking.get(at), is_graph, owners == at, visit)
         for at in range(count)
     ]
     own = [share(it) for it in executor.persist(tasks, "Finding neighbours", unit="shards")]
-    merged = tree_reduce(TrueNeighbors.merge, [it.truth for it in own]) if join.sample else None
-    truth, *reports = executor.compute([merged, *(it.report for it in own)])
-    recall, visits = float(np.mean([it[0] for it in reports])), [it[1] for it in reports]
+    truth, recalls, visits, saved = executor.compute([tree_reduce(_combine, own)])[0]
+    recall = float(np.mean(recalls))
     if finish is None:
         return Joined([], visits, truth, None, recall)
 
+    lists = {at: saved[at] or call(_lists_in_memory, own[at]) for at in asking}
     answers: list[Any] = [None] * count
-    others = [None] * count if is_graph else queries
     if count > 1:
-        lists = {at: own[at].lists for at in asking}
         misses = max(0, join.misses - (1 - recall))
-        answers = _search_others(executor, join, shards, queries, lists, truth, misses)
+        answers = _search_others(executor, join, shards, queries, lists, truth, gaps, misses)
+    after_search()
+    others = [None] * count if is_graph else queries
     tasks = [
-        call(_merge, shared, at, shards[at], others[at], own[at].lists, answers[at], finish)
+        call(_merge, shared, at, shards[at], others[at], lists[at], answers[at], finish)
         for at in asking
     ]
     done: list[Any] = [
@@ -154,11 +159,27 @@ def knn_join(
     return Joined([it[0] for it in done], visits, truth, listed, recall)
 
 
-@dataclass(frozen=True)
-class _OwnSearch:
-    lists: Any  # as `_save` returned them
-    truth: TrueNeighbors | None
-    report: tuple[float, Any]  # the recall within the shard, and what `visit` returned
+class _OwnSearch(NamedTuple):
+    """What the first step found, in one shard or in several. The lists are by shard."""
+
+    truth: Any  # TrueNeighbors, if the join has a sample
+    recalls: list[float]
+    visits: list[Any]
+    saved: list[Any]  # what `_save` returned
+
+
+def _combine(*parts: _OwnSearch) -> _OwnSearch:
+    """Lists that are not in files stay with their worker."""
+    return _OwnSearch(
+        parts[0].truth and TrueNeighbors.merge(*(it.truth for it in parts)),
+        [recall for it in parts for recall in it.recalls],
+        [visit for it in parts for visit in it.visits],
+        [one if isinstance(one, StoredFile) else None for it in parts for one in it.saved],
+    )
+
+
+def _lists_in_memory(found: _OwnSearch) -> Arrays:
+    return dict(found.saved[0])
 
 
 def _search_own(
@@ -167,6 +188,7 @@ def _search_own(
     shard: Shard,
     queries: Shard | None,
     is_graph: bool,
+    is_own: NDArray[np.bool_],  # which queries of the sample the shard owns
     visit: Visit | None,
 ) -> _OwnSearch:
     rows, index = shard.load_index()
@@ -176,7 +198,7 @@ def _search_own(
         if is_graph:
             lists, recall = index.graph(join.k, 1 - misses)
             # Lists of the same cell name the same rows, and compress better side by side.
-            order = np.argsort(index.labels, kind="stable")
+            order = index.order
         else:
             lists = index.search(queries.load().vectors, join.k, misses)
             order = np.arange(len(lists))
@@ -185,7 +207,6 @@ def _search_own(
         # A row's nearest is the row itself, so the graph's truth has a column to spare.
         vectors = join.sample.vectors
         found = index.search(vectors, join.k + is_graph, 0)
-        is_own = join.quantizer.shard_gaps(vectors).argmin(axis=1) == number
         distances = topk.distances_of(found)
         truth = TrueNeighbors(
             distances,
@@ -193,7 +214,7 @@ def _search_own(
             index.cell_ranks(vectors, found),
             np.where(is_own, distances[:, -1], np.float32(0)),
         )
-    return _OwnSearch(saved, truth, (recall, visit(number, rows, index) if visit else None))
+    return _OwnSearch(truth, [recall], [visit(number, rows, index) if visit else None], [saved])
 
 
 def _search_others(
@@ -203,16 +224,13 @@ def _search_others(
     queries: Sequence[Any],
     lists: dict[int, Any],
     truth: TrueNeighbors,
+    gaps: Doubles,
     misses: float,
 ) -> list[Any]:
     """Return each shard's handle of what the other shards found for its queries."""
-    assert join.sample
-    shared, gaps = share(join), join.quantizer.shard_gaps(join.sample.vectors)
-    reach = truth.reach(gaps, _SHARDS_SHARE * misses)
+    shared, reach = share(join), truth.reach(gaps, _SHARDS_SHARE * misses)
     probed = np.maximum((gaps < reach * truth.own_radii[:, None]).sum(axis=1) - 1, 0).mean()
-    misses = min(
-        _CELLS_SHARE * misses / max(probed, 1e-3), _MAX_REMOTE_MISSES
-    )  # of each such probe
+    misses = min(_CELLS_SHARE * misses / max(probed, 1e-3), _MAX_REMOTE_MISSES)  # of each probe
     rounds, count = max(1, ceil(probed)), len(shards)
     back, written = shuffle_in(join.scratch, "answers"), []
     for turn in range(rounds):

@@ -18,7 +18,7 @@ from unsupervised_core.engine.shuffle import FileShuffle, MemoryShuffle, Shuffle
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.neighbors.kernels.cells import BATCH_ROWS
 from unsupervised_core.neighbors.kernels.coarse_quantizer import CoarseQuantizer, IndexSpace
-from unsupervised_core.neighbors.kernels.ivf import CELL_ROWS, IVF, Cells
+from unsupervised_core.neighbors.kernels.ivf import IVF, Cells
 from unsupervised_core.neighbors.kernels.routing import owning_shards, train_quantizer
 from unsupervised_core.neighbors.tables import IndexRows
 from unsupervised_core.numerics.hash_sampling import hash_uniform
@@ -32,9 +32,9 @@ from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 SAMPLE_ROWS = 1024
 _DEFAULT_K = 10  # An index without lists is calibrated for searches of so many neighbours.
 _MAX_EXACT_DIMS = 8  # Up to here, the triangle inequality rules out nearly every cell.
-# Borders between shards cut fewer neighbourhoods the more coarse centroids draw them, so there is
-# one for each cell. But every row is compared with all of them, so large indexes have only so many,
-# or two for each shard.
+# Borders between shards cut fewer neighbourhoods the more coarse centroids draw them, and a search
+# across a border costs more than thousands of centroids do. But every row is compared with all of
+# them, so large indexes have only so many, or two for each shard.
 _MAX_COARSE_CENTROIDS = 4096
 # One task holds the rows that train the coarse centroids, so very many centroids get fewer each.
 _MIN_TRAINING_ROWS, _TRAINING_BYTES = 16, 160 << 20
@@ -88,7 +88,7 @@ class IndexSpec:
     def coarse_centroids(self) -> int:
         if self.shards == 1:
             return 0
-        return max(min(self.rows // CELL_ROWS, _MAX_COARSE_CENTROIDS), 2 * self.shards)
+        return max(min(self.rows // sum(BATCH_ROWS), _MAX_COARSE_CENTROIDS), 2 * self.shards)
 
     @property
     def training_rows(self) -> int:
@@ -172,15 +172,12 @@ class FileShard:
     seed: int
 
     def load(self) -> ShardVectors:
-        rows = ShardVectors.of(self.shuffle.read(self.partition))
-        # Arrow would keep the freed table for reuse, beside the NumPy arrays of the search.
-        pa.default_memory_pool().release_unused()
-        return rows
+        return ShardVectors.of(self.shuffle.read(self.partition))
 
     def payload(self) -> pa.Table:
-        table = self.shuffle.read(self.partition, without=_ROUTING_COLUMNS)
-        assert table is not None
-        return table.sort_by("key")
+        """Once the shard has been indexed, this does without the shuffle's files."""
+        saved = self.scratch.files.read_if_present(f"{self.scratch.path}/payload")
+        return pa.ipc.open_stream(saved).read_all() if saved else self.load().payload
 
     def load_index(self) -> tuple[ShardVectors, IVF]:
         rows, files = self.load(), self.scratch.files
@@ -190,11 +187,29 @@ class FileShard:
             cells = Cells(**{name: array.copy() for name, array in arrays.items()})
             return rows, IVF(rows.vectors, self.seed, cells)
         index = IVF(rows.vectors, self.seed)
+        files.write_ipc(f"{self.scratch.path}/payload", rows.payload)
         write_arrays(files, path, vars(index.cells))
         return rows, index
 
 
 Shard = MemoryShard | FileShard
+
+
+@dataclass(frozen=True)
+class Router:
+    """Finds the shard that owns each row."""
+
+    space: IndexSpace
+    quantizer: CoarseQuantizer
+    exact: bool  # An exact search relies on each row lying with its very nearest centroid.
+
+    def with_owners(self, rows: IndexRows) -> pa.Table:
+        """The rows' payload, with the columns `to` (the shard), `point` and two distances."""
+        table, vectors = rows.payload, self.space.transform(rows.vectors)
+        columns = owning_shards(self.quantizer, vectors, rows.keys, self.exact)
+        for name, column in zip(_ROUTING_COLUMNS, (*columns, to_blobs(vectors)), strict=True):
+            table = table.append_column(name, [column])
+        return table
 
 
 @dataclass(frozen=True)
@@ -224,23 +239,13 @@ def shuffle_to_shards(
     shuffle: Shuffle,
     parts: Sequence[Any],
     read: ReadPart,
-    space: IndexSpace,
-    quantizer: CoarseQuantizer,
+    router: Router,
 ) -> list[Any]:
     """For each shard, the shuffle's handle of the rows that it owns."""
-    shared = [share(it) for it in (shuffle, read, space, quantizer)]
+    shared = [share(it) for it in (shuffle, read, router)]
     tasks = [call(_route_part, *shared, number, part) for number, part in enumerate(parts)]
     written = executor.persist(tasks, "Sorting into shards", unit="parts")
-    return shuffle.route(executor, written, quantizer.shard_count)
-
-
-def with_owners(rows: IndexRows, space: IndexSpace, quantizer: CoarseQuantizer) -> pa.Table:
-    """The rows' payload, with the columns `to` (the shard), `point` and two distances."""
-    vectors = space.transform(rows.vectors)
-    table, columns = rows.payload, owning_shards(quantizer, vectors, rows.keys)
-    for name, column in zip(_ROUTING_COLUMNS, (*columns, to_blobs(vectors)), strict=True):
-        table = table.append_column(name, [column])
-    return table
+    return shuffle.route(executor, written, router.quantizer.shard_count)
 
 
 def _sample_ranks(keys: Integers, spec: IndexSpec) -> list[Any]:
@@ -278,13 +283,6 @@ def _fit_quantizer(
     return space, train_quantizer(vectors, spec.coarse_centroids, spec.shards), sample
 
 
-def _route_part(
-    shuffle: Shuffle,
-    read: ReadPart,
-    space: IndexSpace,
-    quantizer: CoarseQuantizer,
-    number: int,
-    part: Any,
-) -> Any:
-    table = with_owners(read(part), space, quantizer)
-    return shuffle.write(f"rows-{number}", table, quantizer.shard_count)
+def _route_part(shuffle: Shuffle, read: ReadPart, router: Router, number: int, part: Any) -> Any:
+    table = router.with_owners(read(part))
+    return shuffle.write(f"rows-{number}", table, router.quantizer.shard_count)
