@@ -26,11 +26,11 @@ def wordnet(every: int = 1) -> Floats:
     return _cached(name, WORDNET, "wordnet-base", lambda: embedded(glosses()[::every]))
 
 
-def mixture(rows: int = 1_000_000, draw: int = 0) -> Floats:
-    """Rows from 3,000 Gaussians in 24 dimensions, mapped linearly to 128. Each draw is another."""
+def mixture(rows: int = 1_000_000, draw: int = 0, dims: int = 128) -> Floats:
+    """Rows from 3,000 Gaussians in 24 dimensions, mapped linearly to more. Draws differ."""
     random = np.random.default_rng(0)
     centres = random.standard_normal((3000, 24), np.float32)
-    mapping = random.standard_normal((24, 128), np.float32)
+    mapping = random.standard_normal((24, dims), np.float32)
     random = np.random.default_rng(1 + draw)
     latent = centres[random.integers(len(centres), size=rows)]
     return (latent + 0.5 * random.standard_normal(latent.shape, np.float32)) @ mapping

@@ -1,7 +1,10 @@
 """Run whole vector jobs larger than memory: `python -m benchmarks.scale FOLDER`.
 
 Each case is ROWS:FILES:WORKERS. The data is `datasets.mixture`, as float32 in Parquet. A night of
-1,000 more rows follows. Ten million rows need about 25 GB of disk in FOLDER.
+1,000 more rows follows. Ten million rows need about 20 GB of disk in FOLDER.
+
+"Serial" is the time that more workers would not shorten, as a share of all the tasks' time: that of
+steps with a single task, and that between the first task and the last in which none runs.
 """
 
 import argparse
@@ -20,14 +23,14 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pyarrow import csv
 
 import unsupervised_core as uc
 from benchmarks import datasets
 from unsupervised_core.store.arrays import to_column, to_matrix
 
-DIMS = 128
 ROW_GROUP = 1 << 20  # Arrow's default: 512 MB here
-CHECKED_ROWS = 1000
+CHECKED_ROWS = 500
 STAGES = ("read", "match", "features", "cluster", "neighbors", "inspect", "report")
 
 
@@ -35,23 +38,24 @@ STAGES = ("read", "match", "features", "cluster", "neighbors", "inspect", "repor
 class Usage:
     seconds: float
     client: int  # peak resident bytes
+    scheduler: int
     worker: int
     disk: int  # the store's peak bytes
 
 
-def write_input(folder: Path, rows: int, files: int) -> None:
-    schema = pa.schema({"vector": pa.list_(pa.float32(), DIMS)})
+def write_input(folder: Path, rows: int, files: int, dims: int = 128) -> None:
+    schema = pa.schema({"vector": pa.list_(pa.float32(), dims)})
     folder.mkdir(parents=True)
     for number, (start, stop) in enumerate(pairwise(rows * n // files for n in range(files + 1))):
         file = folder / f"part-{number}.parquet"
         with pq.ParquetWriter(file, schema, use_dictionary=False) as out:
             for at in range(start, stop, ROW_GROUP):
-                X = datasets.mixture(min(ROW_GROUP, stop - at), draw=at)
+                X = datasets.mixture(min(ROW_GROUP, stop - at), at, dims)
                 out.write_table(pa.table([to_column(X)], schema=schema))
 
 
-def add_rows(folder: Path, rows: int, night: int) -> None:
-    X = datasets.mixture(rows, draw=2**40 + night)
+def add_rows(folder: Path, rows: int, night: int, dims: int = 128) -> None:
+    X = datasets.mixture(rows, 2**40 + night, dims)
     pq.write_table(pa.table({"vector": to_column(X)}), folder / f"night-{night}.parquet")
 
 
@@ -88,7 +92,15 @@ def watch(command: list[str], store: Path | None = None) -> Usage:
     if client.returncode:
         sys.exit(client.returncode)
     seconds = time.perf_counter() - began
-    return Usage(seconds, peaks.pop(client.pid), max(peaks.values(), default=0), disk)
+    own, scheduler, *workers = peaks.values()  # in the order in which they started
+    return Usage(seconds, own, scheduler, max(workers), disk)
+
+
+def serial_share(tasks: pa.Table) -> float:
+    names, starts, stops = (it.to_numpy() for it in tasks.sort_by("start").columns)
+    idle = (starts[1:] - np.maximum.accumulate(stops)[:-1]).clip(0).sum()
+    _, step, counts = np.unique(names, return_inverse=True, return_counts=True)
+    return float((idle + (stops - starts)[counts[step] == 1].sum()) / (stops - starts).sum())
 
 
 def true_recall(results: uc.Results) -> float:
@@ -115,23 +127,31 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     default = ["1000000:1:2", "10000000:1:2"]
     parser.add_argument("cases", nargs="*", default=default)
+    parser.add_argument("--dims", type=int, default=128)
+    parser.add_argument("--memory-limit", default="1.5GiB")
     options = parser.parse_args()
+    log = options.folder / "tasks.csv"
+    os.environ["TASK_LOG"] = str(log)
+    os.environ["DASK_DISTRIBUTED__SCHEDULER__PRELOAD"] = "['benchmarks.task_log']"
 
-    columns = ["Rows", "Files", "Workers", "Seconds", *STAGES, "Client MiB", "Worker MiB", "Recall"]
-    columns += ["Disk / input", "Night, seconds"]
+    columns = ["Rows", "Files", "Workers", "Seconds", *STAGES, "Client MiB", "Scheduler MiB"]
+    columns += ["Worker MiB", "Disk / input", "Tasks", "Serial", "Recall", "Night, seconds"]
     print(f"| {' | '.join(columns)} |\n{'|--:' * len(columns)}|")
     for case in options.cases:
         rows, files, workers = map(int, case.split(":"))
         folder = options.folder / f"scale-{rows}-{files}-{workers}"
-        write_input(folder / "input", rows, files)
-        usage = run_job(folder, "--workers", str(workers))
-        results = uc.open(folder / "store")
+        flags = "--workers", str(workers), "--memory-limit", options.memory_limit
+        write_input(folder / "input", rows, files, options.dims)
+        log.write_text("name,start,stop\n")
+        size, usage = size_of(folder / "input"), run_job(folder, *flags)
+        results, tasks = uc.open(folder / "store"), csv.read_csv(log)
         cells = [f"{rows:,}", f"{files:,}", workers, f"{usage.seconds:.0f}"]
         cells += [f"{results.manifest.seconds[stage]:.1f}" for stage in STAGES]
-        cells += [usage.client >> 20, usage.worker >> 20, f"{true_recall(results):.3f}"]
-        cells.append(f"{usage.disk / size_of(folder / 'input'):.1f}")
-        add_rows(folder / "input", 1000, night=0)
-        cells.append(f"{run_job(folder, '--workers', str(workers)).seconds:.1f}")
+        cells += [usage.client >> 20, usage.scheduler >> 20, usage.worker >> 20]
+        cells += [f"{usage.disk / size:.2f}", len(tasks), f"{serial_share(tasks):.1%}"]
+        cells.append(f"{true_recall(results):.3f}")
+        add_rows(folder / "input", 1000, 0, options.dims)
+        cells.append(f"{run_job(folder, *flags).seconds:.1f}")
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
         shutil.rmtree(folder)
 
