@@ -29,6 +29,7 @@ import unsupervised_core as uc
 from benchmarks import datasets
 from unsupervised_core.store.arrays import to_column, to_matrix
 
+DIMS = 128
 ROW_GROUP = 1 << 20  # Arrow's default: 512 MB here
 CHECKED_ROWS = 500
 STAGES = ("read", "match", "features", "cluster", "neighbors", "inspect", "report")
@@ -43,7 +44,7 @@ class Usage:
     disk: int  # the store's peak bytes
 
 
-def write_input(folder: Path, rows: int, files: int, dims: int = 128) -> None:
+def write_input(folder: Path, rows: int, files: int, dims: int = DIMS) -> None:
     schema = pa.schema({"vector": pa.list_(pa.float32(), dims)})
     folder.mkdir(parents=True)
     for number, (start, stop) in enumerate(pairwise(rows * n // files for n in range(files + 1))):
@@ -54,7 +55,7 @@ def write_input(folder: Path, rows: int, files: int, dims: int = 128) -> None:
                 out.write_table(pa.table([to_column(X)], schema=schema))
 
 
-def add_rows(folder: Path, rows: int, night: int, dims: int = 128) -> None:
+def add_rows(folder: Path, rows: int, night: int, dims: int = DIMS) -> None:
     X = datasets.mixture(rows, 2**40 + night, dims)
     pq.write_table(pa.table({"vector": to_column(X)}), folder / f"night-{night}.parquet")
 
@@ -92,8 +93,8 @@ def watch(command: list[str], store: Path | None = None) -> Usage:
     if client.returncode:
         sys.exit(client.returncode)
     seconds = time.perf_counter() - began
-    own, scheduler, *workers = peaks.values()  # in the order in which they started
-    return Usage(seconds, own, scheduler, max(workers), disk)
+    own, scheduler, *workers = *peaks.values(), 0  # in the order in which they started
+    return Usage(seconds, own, scheduler, max(workers, default=0), disk)
 
 
 def serial_share(tasks: pa.Table) -> float:
@@ -127,7 +128,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     default = ["1000000:1:2", "10000000:1:2"]
     parser.add_argument("cases", nargs="*", default=default)
-    parser.add_argument("--dims", type=int, default=128)
+    parser.add_argument("--dims", type=int, default=DIMS)
     parser.add_argument("--memory-limit", default="1.5GiB")
     options = parser.parse_args()
     log = options.folder / "tasks.csv"

@@ -25,7 +25,7 @@ class Sizes:
     # value gives a larger store other splits.
     bucket_rows: int = 200_000
     memory_shuffle_fan_out: int = 16  # blocks that one task splits into; each is a Dask task
-    file_shuffle_fan_out: int = 128  # the same through files, where a block is only a record batch
+    file_shuffle_fan_out: int = 512  # the same through files, where a block is only a range request
 
     # --- Reading the input ---
     read_task_bytes: int = 32 * _MIB  # of input that one task reads

@@ -152,6 +152,9 @@ class FileStore(Protocol):
     def exists(self, path: str) -> bool:
         """Whether this process sees a file below the root."""
 
+    def each(self, request: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Make a request for each item, several at once on an object store."""
+
     def write_ipc_streams(self, path: str, tables: Iterable[pa.Table]) -> list[int]:
         """Write tables one after another in one file, and return their sizes in bytes."""
 
@@ -218,10 +221,10 @@ class FileShuffle:
         """The rows of a partition, or None if it has none."""
         if partition is None or not partition.blocks:
             return None
-        return pa.concat_tables(
-            self.files.read_ipc(StoredFile(it.path, it.rows, it.size), it.start)
-            for it in partition.blocks
-        )
+        return pa.concat_tables(self.files.each(self._read_block, partition.blocks))
+
+    def _read_block(self, block: FileBlock) -> pa.Table:
+        return self.files.read_ipc(StoredFile(block.path, block.rows, block.size), block.start)
 
     def _split_again(self, batch: ShuffledRows, stride: int) -> ShuffleFile:
         first = batch.blocks[0]

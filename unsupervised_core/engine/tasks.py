@@ -15,6 +15,8 @@ from dask.utils import funcname
 
 from unsupervised_core.types import Progress, no_progress
 
+_GROUP_SIZE = 16  # Reading a column or two of one file takes only a few milliseconds.
+
 
 def call(function: Callable[..., Any], *arguments: Any) -> Delayed:
     """Make a task. Unlike `dask.delayed`, it does not take dataclasses and lists apart."""
@@ -28,6 +30,26 @@ def call(function: Callable[..., Any], *arguments: Any) -> Delayed:
 def share(value: Any) -> Delayed:
     """Make a value one node of the graph, so that it is sent once however many tasks use it."""
     return value if isinstance(value, Delayed) else delayed(value, traverse=False)
+
+
+def grouped_tasks(
+    function: Callable[[Any], Any], items: Sequence[Any], combine: Callable[[Any], Any] = list
+) -> list[Delayed]:
+    """Tasks that each call a quick function on several items, and combine the results."""
+    shared = share(function), share(combine)
+    groups = (items[at : at + _GROUP_SIZE] for at in range(0, len(items), _GROUP_SIZE))
+    return [call(_map, *shared, group) for group in groups]
+
+
+def map_grouped(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """The function's result for each item, from few tasks."""
+    return [it for results in Executor().compute(grouped_tasks(function, items)) for it in results]
+
+
+def _map(
+    function: Callable[[Any], Any], combine: Callable[[Any], Any], items: Sequence[Any]
+) -> Any:
+    return combine([function(it) for it in items])
 
 
 def tree_reduce(combine: Callable[..., Any], tasks: Sequence[Delayed], fan_in: int = 8) -> Delayed:

@@ -18,7 +18,8 @@ import pyarrow as pa
 from pydantic_core import to_json
 
 from unsupervised_core.context import Context, Plan
-from unsupervised_core.ingest.parts import by_source, count_values, map_grouped
+from unsupervised_core.engine.tasks import map_grouped
+from unsupervised_core.ingest.parts import by_source, count_values
 from unsupervised_core.ingest.records import Listing
 from unsupervised_core.sources import ReadOptions
 from unsupervised_core.sources.files.selection import with_item_ids

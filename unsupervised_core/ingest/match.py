@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from unsupervised_core.context import Context, Part, RunState
 from unsupervised_core.engine.shuffle import bucket_count, shuffle, shuffle_by_hash
-from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.engine.tasks import Executor, call, map_grouped, share
 from unsupervised_core.ingest import checks, id_matching, parts
 from unsupervised_core.ingest.id_matching import REASONS, MatchRules
 from unsupervised_core.ingest.label_column import INHERITED_LABELS, read_labels
@@ -40,7 +40,7 @@ def match(context: Context, state: RunState) -> RunState:
     staged = sum(it.rows for it in state.parts if not it.segment)
     checks.check_any_items(context, state, staged + sum(state.skipped.values()))
     join = SemiJoin.plan(context, state, _rules(context, state))
-    sizes = dict(zip(state.parts, parts.map_grouped(join.count, state.parts), strict=True))
+    sizes = dict(zip(state.parts, map_grouped(join.count, state.parts), strict=True))
     # A job that names its id column vouches for it. The check needs every stored id.
     may_shift = layout.ids_count_rows and not job.id_column and not join.rules.renames
     if may_shift := may_shift and any(it.segment and rows for it, (rows, _) in sizes.items()):

@@ -1,16 +1,13 @@
 """Read a run's parts alike, whether they are stored segments or batches of the input."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from unsupervised_core.context import Part
-from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Integers
 
@@ -31,7 +28,6 @@ MATCHES = pa.schema(
         "vector_position": pa.int64(),
     }
 )
-_TASK_FILES = 16  # A column or two of one file take only a few milliseconds.
 
 
 def read_content(files: Files, part: Part) -> pa.Table:
@@ -78,23 +74,3 @@ def by_source(rows: pa.Table, values: Mapping[str, int]) -> Integers:
 
 def count_values(column: pa.ChunkedArray) -> Counter[str]:
     return Counter({it["values"]: it["counts"] for it in column.value_counts().tolist()})
-
-
-def grouped_tasks(
-    function: Callable[[Any], Any], items: Sequence[Any], combine: Callable[[Any], Any] = list
-) -> list[Delayed]:
-    """Tasks that each call a function on several files or parts, and combine the results."""
-    shared = share(function), share(combine)
-    groups = (items[at : at + _TASK_FILES] for at in range(0, len(items), _TASK_FILES))
-    return [call(_map, *shared, group) for group in groups]
-
-
-def map_grouped(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """The function's result for each item, from few tasks."""
-    return [it for results in Executor().compute(grouped_tasks(function, items)) for it in results]
-
-
-def _map(
-    function: Callable[[Any], Any], combine: Callable[[Any], Any], items: Sequence[Any]
-) -> Any:
-    return combine([function(it) for it in items])

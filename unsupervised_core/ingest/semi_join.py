@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from unsupervised_core.context import Context, Part, RunState
 from unsupervised_core.engine.shuffle import bucket_count, shuffle
 from unsupervised_core.engine.sql import query
-from unsupervised_core.engine.tasks import call, tree_reduce
+from unsupervised_core.engine.tasks import call, grouped_tasks, tree_reduce
 from unsupervised_core.ingest.id_matching import MatchRules, hash_prefixes
-from unsupervised_core.ingest.parts import grouped_tasks, is_input, read_identities
+from unsupervised_core.ingest.parts import is_input, read_identities
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
 

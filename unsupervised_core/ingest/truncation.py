@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.context import Context, Part, RunState
-from unsupervised_core.ingest.parts import is_input, map_grouped, read_identities
+from unsupervised_core.engine.tasks import map_grouped
+from unsupervised_core.ingest.parts import is_input, read_identities
 from unsupervised_core.sources.columns.cells import as_text, find_column, name_key, name_keys
 from unsupervised_core.sources.protocol import UnterminatedRow
 from unsupervised_core.sources.records import HASH, INPUT

@@ -124,7 +124,7 @@ class ShardedIndex:
         if not shape[1]:
             return distances, positions, 1.0
         joined = self.self_join(executor, _keep_lists, shape[1])
-        for lists in executor.compute(joined.results):
+        for lists in joined.results:
             rows = lists.queries["key"].to_numpy()
             distances[rows] = lists.distances
             positions[rows] = lists.neighbors["key"].to_numpy().reshape(lists.distances.shape)
@@ -146,9 +146,7 @@ class ShardedIndex:
                 self.space, self.quantizer, k, self.spec.misses, self._if_sharded(sample), None
             )
             shared = [it and share(it) for it in groups]
-            found = executor.compute(
-                knn_join(executor, join, self.shards, shared, _keep_lists).results
-            )
+            found = knn_join(executor, join, self.shards, shared, _keep_lists).results
             back = np.argsort(np.concatenate([it.queries["key"] for it in found]))
             entries = (back[:, None] * k + np.arange(k)).reshape(-1)
             neighbors.append(pa.concat_tables(it.neighbors for it in found).take(entries))
@@ -177,7 +175,7 @@ class ShardedIndex:
             scratch = self.scratch.below(f"batch-{batch}")
             join = Join(self.space, self.quantizer, k, self.spec.misses, sample, scratch)
             step = partial(_renumbered, finish, batch * self.shard_count)
-            results += executor.compute(knn_join(executor, join, self.shards, groups, step).results)
+            results += knn_join(executor, join, self.shards, groups, step).results
         return results
 
     @property

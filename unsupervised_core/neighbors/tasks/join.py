@@ -46,7 +46,7 @@ from unsupervised_core.neighbors.tasks.shards import (
     shuffle_in,
 )
 from unsupervised_core.store.arrays import from_blobs, read_arrays, to_blobs, write_arrays
-from unsupervised_core.types import Arrays, Doubles, Floats, StoredFile
+from unsupervised_core.types import Arrays, Doubles, Floats, Integers, StoredFile
 
 # Callbacks that run on the workers. Each gets a shard's number, and its final lists or its index.
 Finish = Callable[[int, NeighborLists], Any]
@@ -102,7 +102,7 @@ class TrueNeighbors:
 
 
 class Joined(NamedTuple):
-    results: list[Any]  # handles of what `finish` returned, for each shard that had queries
+    results: list[Any]  # what `finish` returned, for each shard that had queries
     visits: list[Any]  # what `visit` returned, for each shard
     truth: TrueNeighbors | None
     listed: Floats | None  # (q, k) the distances that the sample's lists got
@@ -150,13 +150,13 @@ def knn_join(
         call(_merge, shared, at, shards[at], others[at], lists[at], answers[at], finish)
         for at in asking
     ]
-    done: list[Any] = [
-        share(it) for it in executor.persist(tasks, "Listing neighbours", unit="shards")
-    ]
-    listed = None
-    if join.sample and is_graph:
-        [listed] = executor.compute([tree_reduce(_least, [it[1] for it in done])])
-    return Joined([it[0] for it in done], visits, truth, listed, recall)
+    results, listed = zip(
+        *executor.compute(tasks, "Listing neighbours", unit="shards"), strict=True
+    )
+    if not (join.sample and is_graph):
+        return Joined(list(results), visits, truth, None, recall)
+    sampled, distances = map(np.concatenate, zip(*listed, strict=True))
+    return Joined(list(results), visits, truth, distances[np.argsort(sampled)], recall)
 
 
 class _OwnSearch(NamedTuple):
@@ -304,8 +304,8 @@ def _merge(
     saved: Any,
     answers: Any,
     finish: Finish,
-) -> tuple[Any, Floats | None]:
-    """Return what `finish` does, and the sample's listed distances where they are among these."""
+) -> tuple[Any, tuple[Integers, Floats]]:
+    """Return what `finish` does, and which of the sample are here, with their lists' distances."""
     arrays, candidates = _load(join.scratch, saved), shard.payload()
     lists, order = arrays["lists"], arrays["order"]
     asking = candidates if queries is None else queries.payload()
@@ -324,19 +324,13 @@ def _merge(
         who, distances = (found[name].to_numpy().copy() for name in ("query", "distance"))
         topk.offer(lists, who, distances, ranks[own:-1])
 
-    listed = None
-    if join.sample:
-        listed = np.full((len(join.sample.keys), join.k), np.inf, np.float32)
-        _, sampled, at = np.intersect1d(join.sample.keys, asking["key"], True, True)
-        listed[sampled] = topk.distances_of(lists[at])
+    keys = join.sample.keys if join.sample else np.empty(0, np.int64)
+    _, sampled, at = np.intersect1d(keys, asking["key"], True, True)
+    listed = sampled, topk.distances_of(lists[at])
     lists = lists[order]
     neighbors = candidates.take(topk.rows_of(lists).reshape(-1))
     distances = join.space.to_metric(topk.distances_of(lists))
     return finish(number, NeighborLists(asking.take(order), neighbors, distances)), listed
-
-
-def _least(*arrays: Floats) -> Floats:
-    return np.asarray(np.min(arrays, axis=0))
 
 
 def _save(scratch: ScratchFolder | None, name: str, arrays: Arrays) -> Any:
