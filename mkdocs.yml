@@ -6,6 +6,7 @@ nav:
   - tutorial.md
   - Guides:
       - guides/inputs.md
+      - guides/sources.md
       - guides/findings.md
       - guides/nightly.md
       - guides/cluster.md

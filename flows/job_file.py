@@ -9,7 +9,7 @@ import tomlkit
 
 from unsupervised_core import modalities, sources
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
+from unsupervised_core.job import SQLITE, Job
 from unsupervised_flows.output import printable
 
 
@@ -45,6 +45,8 @@ def write_job_file(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
 
 def _relative(job_file: Path, location: str) -> str:
     """Make a relative path start at the job file's folder."""
+    if location.startswith(SQLITE):
+        return SQLITE + _relative(job_file, location.removeprefix(SQLITE))
     if "://" in location or Path(location).expanduser().is_absolute():
         return location
     return os.path.relpath(location, job_file.parent.resolve())

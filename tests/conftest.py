@@ -16,7 +16,8 @@ from tests.sizes import set_sizes  # noqa: F401
 from unsupervised_core.store.arrays import to_matrix
 
 # No test may reach the developer's own Prefect server, database or cloud account.
-for name in [name for name in os.environ if name.startswith(("PREFECT_API", "AWS_"))]:
+_ACCOUNTS = ("PREFECT_API", "AWS_", "AZURE_", "GOOGLE_", "PG", "PYICEBERG_")
+for name in [name for name in os.environ if name.startswith(_ACCOUNTS)]:
     del os.environ[name]
 PREFECT_HOME = tempfile.TemporaryDirectory(prefix="prefect-")
 os.environ |= {

@@ -46,7 +46,7 @@ def test_numpys_numbers_and_arrays_are_no_wrong_type(store, tmp_path):
 
 @pytest.mark.parametrize("wrong", [WRONG, pd.DataFrame({"a": [1]}), pa.table({"a": [1]}), X, [[1]]])
 def test_no_setting_of_a_job_takes_a_wrong_type(wrong):
-    for key in uc.Job.model_fields:
+    for key in uc.Job.model_fields.keys() - ({"inputs"} if hasattr(wrong, "shape") else set()):
         with pytest.raises(uc.InputError):
             uc.Job(**{"inputs": "in.csv", "out": "store", key: wrong})
 

@@ -2,8 +2,12 @@
 
 import shlex
 import sys
+from importlib import import_module
 from importlib.metadata import requires
 from importlib.util import find_spec
+from typing import Any
+
+from unsupervised_core.errors import InputError
 
 
 def install_command(extra: str) -> str:
@@ -14,3 +18,14 @@ def install_command(extra: str) -> str:
         return shlex.join([sys.executable, "-m", "pip", "install", *libraries])
     # uv's environments have no pip.
     return shlex.join(["uv", "pip", "install", "--python", sys.executable, *libraries])
+
+
+def require(module: str, extra: str, subject: str) -> Any:
+    """Import a module of an extra, or say that the subject needs it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{subject} needs the package {error.name or module}. "
+            f"Install it with: {install_command(extra)}"
+        ) from None

@@ -4,7 +4,9 @@ import os
 import re
 import reprlib
 import tomllib
+from collections.abc import Callable
 from difflib import get_close_matches
+from itertools import starmap
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -19,6 +21,7 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     WithJsonSchema,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -47,6 +50,23 @@ OPERATING = (
 # How to read a file. Commands that read one take these settings too.
 READING = ("encoding", "separator", "header", "decimal", "date_order", "sheet")
 
+SQLITE = "sqlite:///"
+_HOST = r"(?:\[[\da-fA-F:.]*\]|[\w.%-]*+)(?::\d+)?"
+# People paste a password as it is, whichever of a URL's own marks it holds.
+POSTGRES_URL = re.compile(
+    r"(?P<scheme>postgres(?:ql)?(?:\+\w+)?)://(?:(?P<user>[^:/?]*)(?::(?P<password>.*))?@)??"
+    rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[^@?/]*)?)(?:\?(?P<settings>\w+=.*))?",
+    re.DOTALL,
+)
+# A query's strings may be passwords, or the ids of items that are later forgotten.
+_SQL_STRING = re.compile(r"(?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'|'(?:[^']|'')*+'|(\$\w*\$).*?\1", re.S)
+
+
+class InMemory(str):
+    """The name of an input that is a data frame or an array, which carries that `data`."""
+
+    data: Any = None
+
 
 def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -59,14 +79,35 @@ def _check_location(location: str) -> str:
         Path(location).expanduser()
     except RuntimeError:
         raise ValueError("No user has that name. Put ./ in front of a name with ~") from None
-    if "://" in location:
+    if "://" in location and not location.startswith("postgres"):
         urlsplit(location)
     return location
 
 
+def _is_data(value: Any) -> bool:
+    """Whether it is a table or a matrix. A single column is a list of names."""
+    dims = getattr(value, "ndim", None)
+    return dims > 1 if isinstance(dims, int) else hasattr(type(value), "columns")
+
+
+def _named_inputs(value: Any, as_locations: Callable[[Any], tuple[str, ...]]) -> tuple[str, ...]:
+    given = [value] if _is_data(value) else _one_or_many(value)
+    if not isinstance(given, list | tuple):
+        return as_locations(given)
+
+    def named(position: int, it: Any) -> str:
+        if not _is_data(it):
+            return it if isinstance(it, InMemory) else as_locations([it])[0]
+        name = InMemory(f"<{type(it).__name__}{f' {position}' if given[1:] else ''}>")
+        name.data = it
+        return name
+
+    return tuple(starmap(named, enumerate(given, 1))) or as_locations(given)
+
+
 def _one_or_many(value: Any) -> Any:
-    if getattr(value, "ndim", 1) != 1 or hasattr(value, "columns"):
-        raise ValueError("It should be a name or a list of names. Save a table or array as a file")
+    if getattr(value, "ndim", 1) != 1 or _is_data(value):
+        raise ValueError("It should be a name or a list of names")
     return [value] if isinstance(value, str | os.PathLike) else value
 
 
@@ -102,8 +143,9 @@ class Job(BaseModel):
         use_attribute_docstrings=True,
     )
 
-    inputs: Annotated[tuple[Location, ...], BeforeValidator(_one_or_many)] = Field(min_length=1)
-    """Files, folders, globs or URLs to read."""
+    inputs: Annotated[tuple[Location, ...], Field(min_length=1), WrapValidator(_named_inputs)]
+    """Files, folders, globs, URLs, lakehouse tables or databases to read; in Python also data
+    frames and arrays."""
     out: Location
     """The store: a folder or an s3:// prefix."""
 
@@ -171,6 +213,9 @@ class Job(BaseModel):
     na_label: bool | None = None
     """Whether NA in the label column is a label or a missing value, where that is unclear."""
 
+    query: str | None = None
+    """The SQL that gives the rows, where the input is a database such as sqlite:///tickets.db or
+    postgresql://host/name."""
     encoding: str | None = None
     """The encoding of text files that are not UTF-8."""
     separator: str | None = None
@@ -250,13 +295,23 @@ class Job(BaseModel):
             )
         return self
 
+    def for_workers(self) -> Self:
+        """The job as tasks may carry it: its inputs only by name, with no data or password."""
+        names = (
+            InMemory(it) if isinstance(it, InMemory) else without_secrets(it) for it in self.inputs
+        )
+        return self.model_copy(update={"inputs": tuple(names)})
+
     def recorded(self) -> dict[str, Any]:
         """The settings as a manifest or a Prefect server may keep them: JSON, with no secret."""
         settings = self.model_dump(mode="json")
         settings["inputs"] = [
-            without_secrets(it) if "://" in it else str(Path(it).expanduser().absolute())
+            str(without_secrets(it))
+            if "://" in it or isinstance(it, InMemory)
+            else str(Path(it).expanduser().absolute())
             for it in self.inputs
         ]
+        settings["query"] = self.query and _SQL_STRING.sub("'…'", self.query)
         # Whoever knows a webhook's path can post to it.
         shown = re.match(r"env:\w+$|https?://[^/?#]*", without_secrets(self.webhook or ""))
         hook = self.webhook and (shown[0] if shown else "…")
@@ -277,6 +332,8 @@ class Job(BaseModel):
         settings = {key.replace("-", "_"): value for key, value in _read_toml(file).items()}
 
         def beside(location: Any) -> Any:
+            if isinstance(location, str) and location.startswith(SQLITE):
+                return SQLITE + beside(location.removeprefix(SQLITE))
             if not isinstance(location, str) or not location or re.search("://|\0", location):
                 return location
             return str(file.parent / os.path.expanduser(location))  # noqa: PTH111
@@ -308,9 +365,12 @@ def _read_toml(file: Path) -> dict[str, Any]:
 
 def without_secrets(location: str) -> str:
     """Take the credentials out of a URL, and its query, which may sign it."""
+    if re.match(r"postgres[\w+]*://", location):
+        url = POSTGRES_URL.fullmatch(location)
+        return f"{url['scheme']}://{url['place']}" if url else "postgresql://…"
     # Except in a web address, a ? that no key=value follows is a wildcard.
     location = re.sub(r"(://[^?]*)\?[\w.%-]+=.*", r"\1", location)
-    if location.startswith(("abfs://", "abfss://")):  # Azure puts the container before the @.
+    if location.startswith(("abfs://", "abfss://", "az://")):  # The container is before the @.
         return location
     location = re.sub(r"(?<=://)[^/]*@", "", location)  # A local path has no "://".
     return re.sub(r"(?i)(https?://[^?]*)\?.*", r"\1", location)

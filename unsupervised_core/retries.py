@@ -42,6 +42,7 @@ _ERRNOS = {
     errno.ESTALE,
 }
 _STATUSES = {408, 429, 500, 502, 503, 504}
+_STATUS_NAMES = ("status", "status_code", "code")  # of aiohttp, Azure and Hugging Face, and gcsfs
 # A lost connection or a cut-off answer, by name since botocore is optional and slow to import.
 _BROKEN = {
     "ClientConnectionError",
@@ -128,4 +129,5 @@ def _status(error: BaseException) -> int | None:
         if response.get("Error", {}).get("Code") == "RequestTimeout":  # S3 sends it as 400
             return 408
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return getattr(error, "status", None)
+    found = (getattr(it, name, None) for it in (error, response) for name in _STATUS_NAMES)
+    return next((it for it in found if isinstance(it, int) and 300 <= it < 600), None)

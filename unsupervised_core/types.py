@@ -33,6 +33,7 @@ class Column:
     spellings: tuple[str, ...] = field(default=(), compare=False)  # of categories that have several
     # A job has named this column of images, which lets its cells point to any URL.
     named: bool = field(default=False, compare=False)
+    is_conversation: bool = False  # Its cells are lists of messages, and their transcript the text.
 
 
 @dataclass(frozen=True)

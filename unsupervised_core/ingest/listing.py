@@ -46,7 +46,8 @@ def stamp_partitions(plan: Plan) -> dict[str, bytes]:
         return {}
     options = vars(ReadOptions.of(plan.job, layout))
     options = options | {"columns": sorted(options["columns"])}
-    parsing = version("unsupervised"), replace(layout, notes=(), prefixes=()), options
+    parsed = replace(layout, notes=(), prefixes=(), time_column=None, profiled=())
+    parsing = version("unsupervised"), parsed, options
     seed = hash_of(to_json(parsing))
     return {
         it.name: hash_of(seed + ascii((it.name, it.version, it.url, it.root, it.item_id)).encode())

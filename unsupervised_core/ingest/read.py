@@ -10,6 +10,7 @@ from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from dask.delayed import Delayed
 
 from unsupervised_core import sources
 from unsupervised_core.context import Context, Part, RunState
@@ -97,12 +98,28 @@ def _read(context: Context, skipped: Container[str]) -> _ReadResult:
     segments = last.segments if last and last.features.layout == layout else ()
     stored = tuple(segment.content for segment in segments)
     blocklist = Blocklist.read(workspace.files, plan.forgotten)
-    shared = [share(it) for it in (workspace, layout, plan.job, stored, blocklist)]
-    tasks = [call(_read_partitions, *shared, group, number) for number, group in enumerate(groups)]
+    arguments = workspace, layout, plan.job, stored, blocklist
+    shared = list(map(share, arguments))
+    tasks = [call(_read_partitions, *shared, _with_data(it), at) for at, it in enumerate(groups)]
     sizes = [sum(partition.size for partition in group) for group in groups]
+    for at, group in enumerate(groups):
+        if any(it.is_on_client for it in group):
+            tasks[at] = share(_read_partitions(*arguments, group, at))
     for result in Executor(context.progress).compute(tasks, "Reading", sizes, unit="bytes"):
         total.add(result)
     return total
+
+
+def _with_data(partitions: Sequence[Partition]) -> Sequence[Partition] | Delayed:
+    """Make the chunks of a Dask collection dependencies of the task that reads them."""
+    if all(it.lazy is None for it in partitions):
+        return partitions
+    bare = [replace(it, lazy=None) for it in partitions]
+    return call(_computed, bare, *(it.lazy for it in partitions))
+
+
+def _computed(partitions: Sequence[Partition], *values: object) -> list[Partition]:
+    return [replace(it, lazy=value) for it, value in zip(partitions, values, strict=True)]
 
 
 def _read_partitions(

@@ -20,12 +20,13 @@ from unsupervised_core.modalities.matching import Matcher
 from unsupervised_core.modalities.traits import Trait, category_traits
 from unsupervised_core.sources import Partition, RowBatch, WholeFile
 from unsupervised_core.sources.columns.cells import as_text, find_column, name_key, name_keys
+from unsupervised_core.sources.columns.conversations import transcript
 from unsupervised_core.sources.columns.presence import missing_columns
 from unsupervised_core.sources.records import INPUT, hash_of
 from unsupervised_core.sources.streams import OutageError
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
-from unsupervised_core.types import Encoder, Integers, Layout
+from unsupervised_core.types import Column, Encoder, Integers, Layout
 
 PREVIEW_LENGTH = 200  # characters
 LOADED_ROWS = 1024  # converted to Python values at once
@@ -37,6 +38,13 @@ class Unreadable:
 
     reason: str
     is_transient: bool = False  # Another attempt may succeed, so the next run must try again.
+
+
+def _texts(cells: pa.Array, column: Column) -> list[str]:
+    texts = [it or "" for it in as_text(cells).to_pylist()]
+    if not column.is_conversation:
+        return texts
+    return [it if (turns := transcript(it)) is None else turns for it in texts]
 
 
 class Modality(ABC):
@@ -100,7 +108,7 @@ class Modality(ABC):
     ) -> Contents:
         """Make and hash each row's content. By default it is the normalised cells, a line each."""
         arrays = self._feature_cells(rows, partition)
-        columns = [[self.normalize(it or "") for it in as_text(a).to_pylist()] for a in arrays]
+        columns = [list(map(self.normalize, it)) for it in map(_texts, arrays, self.layout.columns)]
         texts = ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
         faults = {row: fault for row, text in enumerate(texts) if (fault := self.fault(text))}
         hashes = [hash_of(text.encode()) for text in texts]

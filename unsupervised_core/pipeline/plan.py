@@ -5,6 +5,7 @@ from dataclasses import replace
 from unsupervised_core import encoders, modalities, sources
 from unsupervised_core.context import Plan
 from unsupervised_core.errors import InputError
+from unsupervised_core.ingest.records import Listing
 from unsupervised_core.job import Job
 from unsupervised_core.modalities.items import ItemSample
 from unsupervised_core.store.commits import head
@@ -23,8 +24,10 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
     last = previous.features if previous else None
 
     dataset = sources.open_inputs(job)
+    job = job.for_workers()
+    unchanged = _unchanged(files, Plan(job, dataset, last, previous)) if last else ()
     layout = sources.detect(
-        dataset, job, last.layout if last else None, plugins=modalities.plugins()
+        dataset, job, last.layout if last else None, modalities.plugins(), unchanged
     )
     if last and last.layout != layout:
         if job.append:
@@ -46,6 +49,18 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
     if last and not (job.refit or encoder.settings.get("raw_text")):
         features = replace(features, preparation=last.preparation)
     return Plan(job, dataset, features, previous, commit)
+
+
+def _unchanged(files: Files, plan: Plan) -> set[str]:
+    """The partitions that the last run has read, and that tell nothing new about the columns."""
+    typed = {it.name for it in plan.dataset.partitions if it.shares_schema}
+    file = plan.previous.section(Listing).partitions if plan.previous and typed else None
+    if not file:
+        return set()
+    from unsupervised_core.ingest.listing import stamp_partitions  # It imports Dask.
+
+    recorded = set(files.read_table(file, ["stamp"])["stamp"].to_pylist())
+    return typed & {name for name, stamp in stamp_partitions(plan).items() if stamp in recorded}
 
 
 def describe(plan: Plan) -> list[str]:

@@ -4,8 +4,9 @@ On the client, `open_inputs` lists the partitions, `detect` infers from a sample
 the ids and the features, and `split` divides the partitions among tasks. On a worker, `read_rows`
 reads one partition, or `read_files` where each file is an item. The modalities make items of those.
 
-Start reading at `protocol`, then `dataset`. `files/` is the built-in source, with one module for
-each file format in `readers/`. `columns/` parses cells and infers the layout, for every source.
+Start reading at `protocol`, then `dataset`. The built-in sources are `lakehouse/`, `databases`,
+`frames` and `files/`, which has a module for each file format in `readers/`. `columns/` parses
+cells and infers the layout, for every source.
 """
 
 from unsupervised_core.sources.columns.arrow import read_rows

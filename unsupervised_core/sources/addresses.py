@@ -19,12 +19,13 @@ from unsupervised_core.retries import retry_transient
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.files import opening
-from unsupervised_core.sources.protocol import Partition
-from unsupervised_core.sources.readers import archives, parquet
+from unsupervised_core.sources.lakehouse import lance
+from unsupervised_core.sources.protocol import Partition, RowBatch
+from unsupervised_core.sources.readers import archives, arrow_ipc, format_of_content, parquet
 
 ADDRESS = pa.struct(
     {
-        "url": pa.string(),  # of the image, or of the archive or Parquet file that holds it
+        "url": pa.string(),  # of the image, or of the archive or table's file that holds it
         "member": pa.string(),
         "column": pa.string(),
         "position": pa.int64(),  # the archive's entry, or the table's row
@@ -162,12 +163,22 @@ def _contents(url: str, column: str | None, position: int) -> Iterator[tuple[int
             if member.size <= MAX_IMAGE_BYTES:
                 yield member.position, member.read
         return
+    for rows in _rows_from(url, position):
+        if (array := cells.find_column(rows.table, [column])[0]) is not None:
+            for row, cell in zip(rows.numbers.tolist(), image_cells(array)[0], strict=True):
+                yield row, cell.as_py
+
+
+def _rows_from(url: str, position: int) -> Iterator[RowBatch]:
+    if url.endswith(".lance"):
+        yield from lance.read_data_file(url, position)
+        return
     with streams.open_raw(url) as stream:
+        if format_of_content(stream.read(8), may_be_text=False) == "arrow":
+            yield from arrow_ipc.read_stream(stream)
+            return
         footer = parquet.read_footer(stream)
         firsts = [0, *accumulate(group.num_rows for group in parquet.row_groups(footer))]
         group = bisect_right(firsts, position) - 1
         rest = opening.FileRange(group, first_row=firsts[group])
-        for rows in parquet.read_range(stream, footer, rest):
-            if (array := cells.find_column(rows.table, [column])[0]) is not None:
-                for row, cell in zip(rows.numbers.tolist(), image_cells(array)[0], strict=True):
-                    yield row, cell.as_py
+        yield from parquet.read_range(stream, footer, rest)

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from unsupervised_core.job import Job
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.columns.profiles import evenly_spaced
+from unsupervised_core.sources.databases import open_database
 from unsupervised_core.sources.files import selection
+from unsupervised_core.sources.files.joined_arrays import join_arrays
 from unsupervised_core.sources.files.listing import FileSource
 from unsupervised_core.sources.files.partitions import files_of
-from unsupervised_core.sources.protocol import Partition, ReadOptions, Source
+from unsupervised_core.sources.frames import open_frame
+from unsupervised_core.sources.lakehouse.tables import open_lakehouse
+from unsupervised_core.sources.protocol import Listed, Partition, ReadOptions, Source
 from unsupervised_core.sources.records import hash_of
 from unsupervised_core.types import Layout
 
@@ -17,7 +21,7 @@ TASK_PARTITIONS = 256
 _SAMPLED_PARTITIONS = 4
 
 Opener = Callable[[str, Job], Source | None]
-_openers: list[Opener] = []
+_openers: list[Opener] = [open_frame, open_database, open_lakehouse]
 
 
 def register_source(opener: Opener) -> Opener:
@@ -38,6 +42,7 @@ class Dataset:
 
     partitions: tuple[Partition, ...]
     snapshot: str | None  # If there is one, an equal snapshot proves equal rows.
+    notes: tuple[str, ...] = ()  # for people
 
 
 def open_inputs(job: Job) -> Dataset:
@@ -57,10 +62,12 @@ def open_inputs(job: Job) -> Dataset:
     partitions: list[Partition] = []
     snapshots = []
     for source in sources:
-        partitions += (own := source.partitions())
+        own = source.partitions()
+        partitions += (isinstance(source, FileSource) and join_arrays(own, job)) or own  # type: ignore[arg-type]
         snapshots.append(source.snapshot() or _combined([(it.name, it.version) for it in own]))
     snapshot = snapshots[0] if len(sources) == 1 else _combined([("", it) for it in snapshots])
-    return Dataset(tuple(partitions), snapshot)
+    notes = (it.note for it in sources if isinstance(it, Listed) and it.note)
+    return Dataset(tuple(partitions), snapshot, tuple(notes))
 
 
 def _combined(versions: Sequence[tuple[str, str | None]]) -> str | None:

@@ -1,6 +1,6 @@
 """Infers the layout: whether the items are rows or whole files, and of which kind."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from unsupervised_core.errors import InputError
@@ -25,8 +25,12 @@ def detect(
     job: Job,
     previous: Layout | None = None,
     plugins: Sequence[ColumnRecognizer] = (),
+    unchanged: Container[str] = (),
 ) -> Layout:
-    """Find the layout from a sample. An earlier run's choices stand unless the job names others."""
+    """Find the layout from a sample. An earlier run's choices stand unless the job names others.
+
+    The partitions that are named as `unchanged` since that run need not be sampled again.
+    """
     text.codec(job.encoding)
     kind, files = _kind_named(job), files_of(dataset.partitions)
     if files and len(files) == len(dataset.partitions):
@@ -37,11 +41,11 @@ def detect(
     if family == "table":
         partitions = selection.data_partitions(dataset.partitions, family)
         of_rows = previous if previous and previous.ids != "path" else None
-        layout = layouts.infer_layout(partitions, job, kind, of_rows, plugins)
+        layout = layouts.infer_layout(partitions, job, kind, of_rows, plugins, unchanged)
         has_cells = previous and previous.kind in ("table", "text") and previous.columns
         if has_cells and layout.ids == "content" and layout != previous:
             notes = [_NEW_IDS, *notes]
-        return replace(layout, notes=(*layout.notes, *notes))
+        return replace(layout, notes=(*dataset.notes, *layout.notes, *notes))
     if job.id_column:
         raise InputError("The store's items are files, whose ids are paths. Leave out --id-column.")
     if family == "document" and kind == "image":

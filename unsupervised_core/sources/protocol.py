@@ -1,8 +1,8 @@
 """The `Source` protocol, and the batches of rows that a source gives."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Protocol, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
@@ -100,6 +100,10 @@ class Partition:
         is_schemaless: Whether any row may leave out any column, as in JSON.
         is_matrix: Whether its rows are bare vectors, in one column `vector`, as in an array.
         item_id: The id of its one item, if the whole partition is an item.
+        shares_schema: Whether all the source's partitions have the same columns and types, and
+            change their versions when those do. A later night then samples only new partitions.
+        is_on_client: Whether it holds its rows, and so is read in the client's process.
+        lazy: A `dask.delayed` that it reads from. On a worker this has become the computed value.
     """
 
     name: str
@@ -111,6 +115,9 @@ class Partition:
     is_schemaless: bool = False
     is_matrix: bool = False
     item_id: str = ""
+    shares_schema: bool = False
+    is_on_client: bool = False
+    lazy: Any = field(default=None, repr=False, compare=False)
 
     def read(self, options: ReadOptions) -> Iterable[pa.RecordBatch | pa.Table | RowBatch]:
         """Give the rows as Arrow batches, always in the same order.
@@ -142,3 +149,17 @@ class Source(Protocol):
 
     def partitions(self) -> Sequence[Partition]:
         """List the partitions of that snapshot, in the order of their rows."""
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A source that has listed its partitions already. Their versions stand for its snapshot."""
+
+    listed: Sequence[Partition]
+    note: str = ""  # tells people, and the manifest, which state of a table this is
+
+    def snapshot(self) -> None:
+        return None
+
+    def partitions(self) -> Sequence[Partition]:
+        return self.listed

@@ -15,6 +15,11 @@ def hash_of(data: bytes | memoryview) -> bytes:
     return blake2b(data, digest_size=HASH_BYTES).digest()
 
 
+def version_of(*facts: object) -> str:
+    """Text that changes whenever one of these plain values does."""
+    return hash_of(ascii(facts).encode()).hex()
+
+
 def concat(tables: Iterable[pa.Table]) -> pa.Table:
     """Join tables of items. An input column is null where absent, and text where types differ."""
     tables = list(tables)

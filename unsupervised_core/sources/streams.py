@@ -13,7 +13,7 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -37,6 +37,11 @@ READ_ERRORS = (
     NotImplementedError,  # from zipfile, for a compression method that it lacks
     pa.ArrowException,
 )
+_EXTRAS = {
+    **dict.fromkeys(["s3", "s3a"], "s3"),
+    **dict.fromkeys(["gs", "gcs"], "gcs"),
+    **dict.fromkeys(["az", "abfs", "abfss"], "azure"),
+}
 ENCODING_ADVICE = (
     "Save it as UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16; files in "
     "UTF-8 are still read as that"
@@ -55,6 +60,13 @@ def is_local(url: str) -> bool:
     return "://" not in url
 
 
+def resolved(location: str) -> tuple[str, str]:
+    """An input as an absolute path or a URL, and as it is shown."""
+    location = location.removeprefix("file://")
+    url = os.path.abspath(Path(location).expanduser()) if is_local(location) else location  # noqa: PTH100
+    return url.rstrip("/") or "/", printable(without_secrets(location).rstrip("/") or "/")
+
+
 def printable(name: str) -> str:
     """Spell out the bytes of a file's name that are not UTF-8."""
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
@@ -65,22 +77,39 @@ def filesystem(url: str) -> fsspec.AbstractFileSystem:
         from unsupervised_core.sources.web import WebFileSystem
 
         return WebFileSystem()
+    if url.startswith("hf://"):
+        from unsupervised_core.sources.hub import HubFileSystem
+
+        return HubFileSystem()
     # By protocol alone: `url_to_fs` would take a "::" in a name for a chain of file systems.
     protocol = "file" if is_local(url) else url.partition("://")[0]
     try:
         kind = fsspec.get_filesystem_class(protocol)
     except ImportError as error:
-        remedy = f"Install it with: {install_command('s3')}" if protocol[:2] == "s3" else error
+        extra = _EXTRAS.get(protocol)
+        remedy = f"Install it with: {install_command(extra)}" if extra else error
         raise InputError(f"{protocol}:// needs another package. {remedy}") from None
     except ValueError:
         raise InputError(f"{protocol}:// is no known kind of address. Check the input.") from None
-    return kind(**kind._get_kwargs_from_urls(url), **client_settings(url))
+    with library_errors(without_secrets(url), "Check the address and the credentials"):
+        return kind(**kind._get_kwargs_from_urls(url), **client_settings(url))
+
+
+def object_store_options(url: str) -> dict[str, str]:
+    """For Delta's and Lance's own client, which must be told that an endpoint may lack TLS."""
+    is_plain = url.startswith("s3") and os.environ.get("AWS_ENDPOINT_URL", "").startswith("http:")
+    return {"allow_http": "true"} if is_plain else {}
+
+
+def etag_of(info: Mapping[str, Any]) -> Any:
+    """What an object store or Hugging Face changes with a file's content."""
+    return info.get("ETag") or info.get("etag") or info.get("blob_id")
 
 
 def weak_etag(info: Mapping[str, Any]) -> str:
     """Text that changes with a file, as far as its size and its time or ETag can tell."""
-    marks = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated", "created")
-    return f"{info.get('size')}-{next((info[mark] for mark in marks if info.get(mark)), '')}"
+    times = map(info.get, ("mtime", "LastModified", "Last-Modified", "updated", "created"))
+    return f"{info.get('size')}-{etag_of(info) or next(filter(None, times), '')}"
 
 
 class _RemoteFile(io.RawIOBase):
@@ -148,6 +177,23 @@ def remote_errors(url: str | None = None) -> Iterator[None]:
         _raise_bare((DeniedError if is_denied else OSError)(_cause_without_secrets(error)))
 
 
+@contextmanager
+def library_errors(name: str, remedy: str, secrets: Iterable[str] = ()) -> Iterator[None]:
+    """The library of a table format or a database raises errors of any type."""
+    try:
+        yield
+    except UnsupervisedError:
+        raise
+    except Exception as error:
+        cause = _cause_without_secrets(error)
+        for secret in secrets:
+            cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "…", cause)
+        kind = OutageError if is_transient(error) else InputError
+        failure = kind(f"{name} cannot be read: {cause}. {remedy}.")
+        failure.private = (cause,)
+        _raise_bare(failure)
+
+
 def _raise_bare(error: Exception) -> NoReturn:
     """A client's own error, even as the context, may quote a secret or fail to leave a worker."""
     try:
@@ -160,6 +206,10 @@ def _cause_without_secrets(error: BaseException) -> str:
     if isinstance(status := getattr(error, "status", None), int):
         return f"its server answers with status {status}"
     return re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", cause_of(error))
+
+
+def is_object_store(url: str) -> bool:
+    return url.partition("://")[0] in _EXTRAS
 
 
 def is_web(url: str) -> bool:

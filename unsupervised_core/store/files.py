@@ -72,12 +72,17 @@ class Files:
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> Self:
+        scheme, is_url, _ = os.fspath(location).partition("://")
+        if is_url and scheme not in ("file", "s3", "s3a"):
+            raise InputError(
+                f"A store cannot lie at {scheme}://, where commits are not known to be atomic. "
+                "Give a folder or an s3:// prefix."
+            )
         try:
             fs, path = fsspec.url_to_fs(os.fspath(location))
         except ImportError as error:
-            is_s3 = os.fspath(location).startswith(("s3://", "s3a://"))
-            remedy = f" Install it with: {install_command('s3')}" if is_s3 else ""
-            raise InputError(f"{location} needs another package: {error}.{remedy}") from None
+            remedy = f"Install it with: {install_command('s3')}"
+            raise InputError(f"{location} needs another package: {error}. {remedy}") from None
         except ValueError as error:
             raise InputError(f"{location} cannot be a store: {error}.") from None
         return cls(path if isinstance(fs, LocalFileSystem) else fs.unstrip_protocol(path))

@@ -36,9 +36,9 @@ def put(place, files):
 
 
 @pytest.mark.parametrize("form", LOGS)
-def test_a_table_format_is_refused_from_any_path(read, place, form):
+def test_a_tables_files_are_refused_from_any_path(read, place, form):
     put(f"{place}/lake/sales", {LOGS[form]: b"{}", "data/day=1/a.parquet": parquet()})
-    inside = ["", "/data", "/data/day=1/a.parquet", "/data/*/*.parquet"]
+    inside = [*[""] * (form == "Hudi"), "/data", "/data/day=1/a.parquet", "/data/*/*.parquet"]
     for path in ["", "/**/*.parquet", "/*/data", *(f"/sales{it}" for it in inside)]:
         with pytest.raises(InputError, match=f"lake/sales is an? {form} table"):
             read(f"{place}/lake{path}")
@@ -118,7 +118,7 @@ INFO = json.dumps({"name": "a dataset", "rows": 12}).encode()
 @pytest.mark.parametrize(
     ("form", "files"),
     [
-        ("Arrow", {"train/data-0.arrow": b"x", "train/state.json": INFO}),
+        ("MDS", {"train/shard.0.mds": b"x", "train/state.json": INFO}),
         ("TFRecord", {"a.tfrecord-00000-of-00001": bytes(9000), "label.labels.txt": b"cat\ndog"}),
         ("HDF5", {"vectors.h5": bytes(9000), "names.csv": INDEX}),
         ("SQLite", {"shop.sqlite": bytes(9000), "tables.csv": INDEX}),

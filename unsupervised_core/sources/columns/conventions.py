@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
 from unsupervised_core.sources.columns import cells, dates, numbers, vectors
-from unsupervised_core.sources.columns.profiles import ColumnProfile, TableSample
+from unsupervised_core.sources.columns.profiles import ColumnProfile
+from unsupervised_core.sources.columns.sampling import TableSample
 from unsupervised_core.types import Column, Layout
 
 # The numbers stay as they are unless rounding would add this share to their variance.

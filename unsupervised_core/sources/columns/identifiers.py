@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.columns.profiles import ColumnProfile, TableSample
+from unsupervised_core.sources.columns.profiles import ColumnProfile
+from unsupervised_core.sources.columns.sampling import TableSample
 
 _ID = re.compile(r"_?(id|uu?id|guid|key|pk)(\.\$oid)?", re.IGNORECASE)
 _ID_OF = re.compile(

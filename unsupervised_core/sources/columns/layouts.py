@@ -13,7 +13,8 @@ from unsupervised_core.job import Job, flag
 from unsupervised_core.sources.columns import cells, choices, conventions, identifiers, metadata
 from unsupervised_core.sources.columns.cells import name_key, name_keys, split_names
 from unsupervised_core.sources.columns.choices import ColumnRecognizer, FeatureChoice
-from unsupervised_core.sources.columns.profiles import ColumnProfile, TableSample, sample_table
+from unsupervised_core.sources.columns.profiles import ColumnProfile
+from unsupervised_core.sources.columns.sampling import TableSample, sample_table
 from unsupervised_core.sources.protocol import Partition, ReadOptions
 from unsupervised_core.types import Kind, Layout
 
@@ -39,14 +40,15 @@ def infer_layout(
     kind: Kind | None,
     previous: Layout | None,
     plugins: Sequence[ColumnRecognizer],
+    unchanged: Container[str] = (),
 ) -> Layout:
     """`kind` is the kind of item that the job's options ask for, if any."""
     if label := label_column_of(job, previous):
         _check_label(label, job, previous)
         job = job.model_copy(update={"label_column": label, "exclude": (*job.exclude, label)})
     if previous and not _keeps_features(previous, job, kind):
-        previous = replace(previous, columns=(), dims=None, kind="table")
-    sample = sample_table(partitions, ReadOptions.of(job, previous))
+        previous, unchanged = replace(previous, columns=(), dims=None, kind="table"), ()
+    sample = sample_table(partitions, ReadOptions.of(job, previous), unchanged)
 
     is_known = bool(previous and name_keys([previous.label_column]) == name_keys([label]))
     label = next((it.name for it in _named(job, "label_column", sample, is_known)), label)

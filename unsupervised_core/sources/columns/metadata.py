@@ -11,9 +11,10 @@ from dataclasses import replace
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_core.sources.columns import cells, choices, conventions, dates
+from unsupervised_core.sources.columns import cells, conventions, dates, table_columns
 from unsupervised_core.sources.columns.cells import name_key, name_keys
-from unsupervised_core.sources.columns.profiles import ColumnProfile, TableSample
+from unsupervised_core.sources.columns.profiles import ColumnProfile
+from unsupervised_core.sources.columns.sampling import TableSample
 from unsupervised_core.types import Column, Layout
 
 MAX_PROFILED = 100  # columns
@@ -125,15 +126,15 @@ def _as_time(
     if profile.holds != "numbers" or not (is_named or _EVENT_TIME.search(profile.name)):
         return None
     if all(map(_UNIX_TIME.fullmatch, profile.examples)):
-        is_id = not (is_named or choices.as_table_column(profile, sample, job))
+        is_id = not (is_named or table_columns.as_table_column(profile, sample, job))
         return None if is_id else Column(profile.name, "number")
     is_numbered = None not in map(dates.from_number, profile.examples)
-    is_date = is_numbered and (is_named or choices.is_numbered_dates(profile))
+    is_date = is_numbered and (is_named or table_columns.is_numbered_dates(profile))
     return Column(profile.name, "date") if is_date else None
 
 
 def _as_profiled(profile: ColumnProfile, sample: TableSample, job: Job) -> Column | None:
-    column = choices.as_table_column(profile, sample, job)
+    column = table_columns.as_table_column(profile, sample, job)
     if column and column.role != "date" and profile.words <= _MAX_CATEGORY_WORDS:
         with suppress(InputError):  # Its decimal mark is unclear.
             return conventions.infer_formats([column], sample, job)[0]

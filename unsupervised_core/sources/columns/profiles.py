@@ -1,25 +1,19 @@
-"""Samples the first batches of evenly spaced partitions, and finds what each column holds."""
+"""Finds what a sampled column holds: numbers, dates, words, vectors or images."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core.errors import InputError
-from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import addresses, streams
-from unsupervised_core.sources.columns import cells, dates, numbers, vectors
-from unsupervised_core.sources.columns.arrow import read_rows
-from unsupervised_core.sources.columns.presence import is_lacking
-from unsupervised_core.sources.protocol import Partition, ReadOptions
+from unsupervised_core.sources.columns import cells, conversations, dates, numbers, vectors
+from unsupervised_core.sources.protocol import Partition
 from unsupervised_core.sources.readers import format_of, looks_like_image
 
 T = TypeVar("T")
@@ -40,10 +34,6 @@ _LEAST_EMBEDDING = 16
 _VECTOR_NAME = re.compile(r"(?i)embed|vector|(?<![a-z])(v|vecs?|embs?|features?|latents?)(?![a-z])")
 _SHAPE_NAME = re.compile(r"(?i)box|polygon|segmentation|key_?points|landmarks")
 _CAPTION_ROWS, _ROWS_BELOW_CAPTIONS = 2, 5
-
-# Each partition costs a batch of reading, so few are sampled unless all together are small.
-_PARTITIONS, _SMALL_PARTITIONS = 8, 200
-_MAX_NOTES = 4
 
 
 def evenly_spaced(values: Sequence[T], count: int) -> list[T]:
@@ -202,6 +192,8 @@ class ColumnProfile:
         if any(map(vectors.is_matrix, self.types)):
             is_long = min(self.lengths, default=0) >= _LEAST_EMBEDDING and len(self.lengths) == 1
             return "vectors" if is_long else "other"
+        if self.is_conversation:
+            return "words"
         if any(map(pa.types.is_nested, self.types)):
             return "other"
         if all(map(dates.is_date, self.types)):
@@ -237,6 +229,14 @@ class ColumnProfile:
         if len(seen) - typed > max(typed > 2, _STRAY_SHARE * len(seen)):
             return "mixed"
         return "numbers" if as_numbers >= as_dates else "dates"
+
+    @cached_property
+    def is_conversation(self) -> bool:
+        if not all(it == pa.string() or cells.is_list(it) for it in self.types):
+            return False
+        seen = self._example_cells.filter(pc.not_equal(self._example_cells, "[]"))
+        lists = seen.filter(pc.starts_with(seen, "[")).to_pylist()
+        return 2 * sum(bool(conversations.transcript(it)) for it in lists) > len(seen)
 
     @cached_property
     def names_images(self) -> bool:
@@ -294,68 +294,3 @@ class ColumnProfile:
         for category in sorted(counts, key=lambda c: (-counts[c], len(c), c.isupper(), c)):
             forms.setdefault(cells.category_key(category), []).append(category)
         return tuple(sorted(spellings[0] for spellings in forms.values() if len(spellings) > 1))
-
-
-@dataclass(frozen=True)
-class TableSample:
-    partitions: list[Partition]  # those that gave rows
-    columns: dict[str, ColumnProfile]  # by `name_key`
-    rows: int
-    is_complete: bool  # It holds every row of the input.
-    has_semicolons: bool
-    notes: list[str]
-
-    @property
-    def title(self) -> str:
-        return _title(self.partitions)
-
-
-def sample_table(partitions: Sequence[Partition], options: ReadOptions) -> TableSample:
-    filled = [it for it in partitions if it.size] or list(partitions)
-    is_small = sum(it.size for it in filled) <= SIZES.column_sample_bytes // 4
-    picked = evenly_spaced(range(len(filled)), _SMALL_PARTITIONS if is_small else _PARTITIONS)
-    columns: dict[str, ColumnProfile] = {}
-    counts: Counter[int] = Counter()  # of sampled rows, by their partition's position
-    notes: dict[str, None] = {}
-    broken: list[str] = []
-    is_complete, has_semicolons = len(picked) == len(filled), False
-    # While no partition has given a row, the others are tried too.
-    others = (at for at in range(len(filled)) if not counts and at not in picked)
-    for at in chain(picked, others):
-        partition, size = filled[at], 0
-        with closing(read_rows(partition, options)) as batches:
-            for rows in batches:
-                notes.update(dict.fromkeys(rows.notes))
-                broken += [f"{partition.name}, row {it.row}: {it.reason}" for it in rows.broken[:1]]
-                if not len(table := rows.table):
-                    continue
-                counts[at] += len(table)
-                has_semicolons |= rows.separator == ";"
-                for position, name in enumerate(table.column_names):
-                    new = ColumnProfile(name, position, partition)
-                    chunks = columns.setdefault(cells.name_key(name), new).chunks_by_partition
-                    chunks.setdefault(at, []).append(table.column(position).combine_chunks())
-                size += table.nbytes
-                if size > SIZES.column_sample_bytes / (1 if is_small else len(picked)):
-                    is_complete = False
-                    break
-    if not counts and broken:
-        raise InputError(f"No row can be read ({broken[0]}). Check the file's format.")
-    if not counts:
-        raise InputError(
-            f"{_title(partitions)} has no data rows. Check that it was written in full."
-        )
-    for column in columns.values():
-        having = column.chunks_by_partition
-        values = sum(len(chunk) - chunk.null_count for chunk in column.chunks)
-        among = sum(counts[at] for at in having)
-        absent = (at for at in counts if at not in having)
-        lacks = [i for i in absent if is_lacking(filled[i].is_schemaless, counts[i], values, among)]
-        column.rows = counts.total() - sum(counts[at] for at in lacks)
-        column.is_extra = 2 * len(lacks) + (next(iter(counts)) in lacks) > len(counts)
-    used, shown = [filled[at] for at in counts], list(notes)[:_MAX_NOTES]
-    return TableSample(used, columns, counts.total(), is_complete, has_semicolons, shown)
-
-
-def _title(partitions: Sequence[Partition]) -> str:
-    return partitions[0].name if len(partitions) == 1 else "The input"

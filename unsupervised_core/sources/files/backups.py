@@ -15,6 +15,7 @@ from unsupervised_core.sources.files import opening, unsupported
 from unsupervised_core.sources.files.names import is_documentation, is_metadata, natural_order
 from unsupervised_core.sources.files.opening import InputFile
 from unsupervised_core.sources.files.selection import FEW_FIGURES
+from unsupervised_core.sources.lakehouse.logs import check_zipped_tables
 from unsupervised_core.sources.readers import TABLES, archives, format_of
 
 _BACKED_UP = TABLES | {"archive"}
@@ -122,7 +123,7 @@ def expand_zips(files: list[InputFile]) -> list[InputFile]:
             if not file.is_named and _is_backup_of(inside, beside[file.root]):
                 found.append(replace(file, is_backup=True))
             else:
-                unsupported.check_zipped_tables(file)
+                check_zipped_tables(file)
                 found += [member for member in inside if not is_unpacked(member)]
             of_tables += 1
         else:

@@ -27,11 +27,11 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job, without_secrets
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import streams
-from unsupervised_core.sources.files import backups, opening, unsupported
+from unsupervised_core.sources.files import backups, opening, saved_datasets, unsupported
 from unsupervised_core.sources.files.names import is_documentation, is_junk, natural_order
 from unsupervised_core.sources.files.opening import InputFile
 from unsupervised_core.sources.files.partitions import FilePartition
-from unsupervised_core.sources.files.unsupported import LakehouseGuard
+from unsupervised_core.sources.lakehouse.logs import LakehouseGuard
 from unsupervised_core.sources.readers import format_of, format_of_content
 from unsupervised_core.sources.records import hash_of
 
@@ -72,7 +72,8 @@ def list_files(job: Job) -> list[InputFile]:
             ) from error
     if not files:
         raise InputError("The inputs hold no files to read. Check the paths.")
-    return backups.expand_zips(backups.mark_backups(list(files.values())))
+    found = backups.expand_zips(backups.mark_backups(list(files.values())))
+    return saved_datasets.without_leftovers(found)
 
 
 def _files_of(
@@ -80,8 +81,7 @@ def _files_of(
 ) -> Iterator[tuple[str, InputFile]]:
     location, out = location.removeprefix("file://"), job.out
     local, is_web = streams.is_local(location), streams.is_web(location)
-    url = os.path.abspath(Path(location).expanduser()) if local else location.rstrip("/")  # noqa: PTH100
-    shown = without_secrets(location)
+    url, shown = streams.resolved(location)[0], without_secrets(location)
     name = posixpath.basename(unquote(urlsplit(url).path) if is_web else url)
     # A shell's * also names the junk and the store that lie among the data.
     is_one_of_many = len(job.inputs) > 1 and Path(url).exists()
@@ -132,7 +132,7 @@ def _describe(
             head = stream.read(512)
         if not (other := unsupported.format_of(name, head)):
             form = format_of_content(head, may_be_text=named and not opening.compression_of(name))
-    modified = info.get("mtime") or info.get("LastModified") or 0
+    modified = info.get("mtime") or info.get("LastModified") or info.get("last_modified") or 0
     return InputFile(
         url=url,
         source=streams.printable(source),
@@ -150,7 +150,7 @@ def _describe(
 
 def _version(url: str, source: str, info: Mapping[str, Any]) -> bytes | None:
     """A web server's word is not taken: it may derive its ETag from a time in whole seconds."""
-    etag = None if streams.is_web(url) else info.get("ETag") or info.get("etag")
+    etag = None if streams.is_web(url) else streams.etag_of(info)
     if not (change_id := info.get("change_id") or etag):
         return None
     facts = url, source, info["size"], change_id, str(info.get("LastModified"))
@@ -231,13 +231,16 @@ def _remote_files(
 ) -> Iterator[_Entry]:
     fs, matches = streams.filesystem(root), _glob_matcher(pattern)
     start = len(fs._strip_protocol(root).rstrip("/")) + 1
+    # An object store lists only the keys that start as the pattern does.
+    prefix = re.split(r"[*?[]", pattern or "")[0]
+    only = {"prefix": prefix} if prefix and streams.is_object_store(root) else {}
     with streams.remote_errors():
-        listed = {path[start:]: info for path, info in fs.find(root, detail=True).items()}
+        listed = {path[start:]: it for path, it in fs.find(root, detail=True, **only).items()}
 
     def holding(folder: str) -> set[str]:
         return {root + f"/{n}".partition(folder)[0] for n in listed if folder in f"/{n}"}
 
-    lakehouses.note_listing(root, listed)
+    lakehouses.note_listing(f"{root}/{only.get('prefix', '')}", [f"{root}/{it}" for it in listed])
     committed = {root + f"/{n}"[: it.start()] for n in listed if (it := _COMMIT.search(f"/{n}"))}
     stores = tuple(f"{s}/" for s in (committed & holding("/runs/")) | {out.rstrip("/")})
     for name, info in listed.items():

@@ -104,9 +104,9 @@ def changed_error(file: InputFile) -> InputError:
     return InputError(f"{file.source} changed while it was read. Run again once it is complete.")
 
 
-def check_unchanged(file: InputFile, part: FileRange) -> None:
+def check_unchanged(file: InputFile, part: FileRange | None = None) -> None:
     """The ranges of one file must come from one version of it, or rows would be misplaced."""
-    if part.is_whole:
+    if part and part.is_whole:
         return
     with nullcontext() if streams.is_local(file.url) else streams.remote_errors(file.url):
         info = streams.filesystem(file.url).info(file.url)

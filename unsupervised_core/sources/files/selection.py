@@ -105,8 +105,8 @@ def choose_family(files: Sequence[InputFile], job: Job) -> Family:
         check_unsupported(files, [], job)
         raise InputError(
             f"There is nothing to read in {cells.listed([file.name for file in files], 3)}. "
-            "Give CSV, TSV, JSON, JSON Lines, xlsx, Parquet or NumPy files, images, or .txt and "
-            ".md files. Unpack tables from a tar file, and any archive that lies in another."
+            "Give CSV, TSV, JSON, JSON Lines, xlsx, Parquet, Arrow or NumPy files, images, or .txt "
+            "and .md files. Unpack tables from a tar file, and any archive that lies in another."
         )
     has_options = names_features(job) or job.id_column or job.separator or job.sheet
     if has_options or kind in ("vector", "table") or any(file.is_named for file in tables):

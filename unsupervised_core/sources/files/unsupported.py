@@ -1,34 +1,25 @@
 """Refuses an input whose data cannot be read correctly, rather than run on a part of it.
 
-**Formats that are not read**, such as Avro, HDF5 or audio. The first run is refused if the readable
+Some formats are not read, such as Avro, HDF5 or audio. The first run is refused if the readable
 files are only their metadata: named as descriptions, or few and under a quarter of their size.
-
-**Delta, Iceberg, Hudi and Lance tables**, whose files include deleted rows. Each format keeps its
-log in a folder of a fixed name under the table's root. A file belongs to a table if any folder
-above it has such a log, however the job came to name the file. Over HTTP no log can be seen.
 """
 
-import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job, without_secrets
-from unsupervised_core.sources import streams
+from unsupervised_core.job import Job
 from unsupervised_core.sources.columns import cells
-from unsupervised_core.sources.columns.profiles import TableSample, sample_table
-from unsupervised_core.sources.files import opening
+from unsupervised_core.sources.columns.sampling import TableSample, sample_table
 from unsupervised_core.sources.files.names import is_metadata
 from unsupervised_core.sources.files.opening import InputFile
 from unsupervised_core.sources.files.partitions import FilePartition
 from unsupervised_core.sources.protocol import ReadOptions
-from unsupervised_core.sources.readers import TABLES, archives
+from unsupervised_core.sources.readers import TABLES
 
 # One such file can hold a whole dataset.
 _DATASET_FORMATS = {
-    "Arrow": "arrow arrows feather ipc",
     "Avro": "avro",
     "ORC": "orc",
     "TFRecord": "tfrecords? array_record",
@@ -63,7 +54,6 @@ _SUFFIX = re.compile(
     re.IGNORECASE,
 )
 _SIGNATURES = {
-    "Arrow": rb"ARROW1|\xff{4}",
     "Avro": rb"Obj\x01",
     "ORC": rb"ORC[^ -~]",
     "HDF5": rb"\x89HDF",
@@ -78,19 +68,6 @@ _METADATA_NAME = re.compile(r"(?i)meta|label|annotation|caption|index|manifest|d
 _MODEL_NAME = re.compile(r"(?i)(?<![a-z])(model|weights|checkpoint|ckpt)s?(?![a-z])")
 _LISTED_ROWS = 20  # A table this short may list a dataset's splits, tables or classes.
 _LISTED_COLUMNS = 3  # and so may one this narrow: an id, a label and a split
-
-# The log's folder, its format and, where other folders have that name too, a file that it holds.
-_LAKEHOUSE_LOGS = {
-    "_delta_log": ("a Delta", ""),
-    ".hoodie": ("a Hudi", ""),
-    "metadata": ("an Iceberg", r"(?:v\d+|\d+-[\w-]+)(?:\.gz)?\.metadata\.json(?:\.gz)?$"),
-    "_versions": ("a Lance", r"\d+\.manifest$"),
-}
-_IN_LOG = re.compile(
-    "|".join(f"/({re.escape(folder)})/{name}" for folder, (_, name) in _LAKEHOUSE_LOGS.items())
-)
-# No table holds other files than these, which spares a job of CSV files or images the requests.
-_LAKEHOUSE_FORMATS = ("parquet", "json", "unknown")
 
 
 def format_of(name: str, head: bytes = b"") -> str | None:
@@ -113,6 +90,8 @@ def check_metadata_only(others: Sequence[InputFile], read: Sequence[InputFile], 
             continue
         found = f"{form} files, such as {cells.quoted(posixpath.basename(group[0].name))}"
         remedy = "Convert them to Parquet, CSV, JSON Lines, text files or images"
+        if form == "SQLite":
+            remedy = "Name one, and choose its rows with --query"
         if not read:
             raise InputError(f"There is nothing to read: the input holds {found}. {remedy}.")
         raise InputError(
@@ -168,71 +147,3 @@ def _are_metadata_of(group: Sequence[InputFile], form: str, read: Sequence[Input
     if form in _ITEM_FORMATS and len(group) > _FEW_FILES:
         return read_size < max(size / _DATA_RATIO, _SIDECAR_BYTES * len(group))
     return form in _DATASET_FORMATS and read_size < size / _DATA_RATIO
-
-
-def _lakehouse_roots(paths: Iterable[str]) -> dict[str, str]:
-    """The tables whose logs are among these files: each one's root, and its log's folder."""
-    found = filter(None, map(_IN_LOG.search, paths))
-    return {it.string[: it.start()]: it[it.lastindex or 0] for it in found}
-
-
-def _lakehouse_error(root: str, log: str) -> InputError:
-    return InputError(
-        f"{streams.printable(without_secrets(root))} is {_LAKEHOUSE_LOGS[log][0]} table, whose "
-        "files include deleted and outdated rows. Export its current rows to Parquet in another "
-        "folder, and give that as the input."
-    )
-
-
-def check_zipped_tables(file: InputFile) -> None:
-    with opening.reading(file):
-        paths = [f"{file.source}/{member.name}" for member in archives.walk(file.url, file.name)]
-    for root, log in _lakehouse_roots(paths).items():
-        raise _lakehouse_error(root, log)
-
-
-class LakehouseGuard:
-    """Looks into each folder once, however many files and inputs lie below it."""
-
-    def __init__(self) -> None:
-        self._seen: set[str] = set()
-        self._listed: dict[str, dict[str, str]] = {}
-
-    def note_listing(self, folder: str, names: Collection[str]) -> None:
-        """Take a remote folder's whole listing, so that nothing below it costs a request."""
-        self._listed[f"{folder}/"] = _lakehouse_roots(f"{folder}/{name}" for name in names)
-
-    def check(self, file: InputFile, real: str) -> None:
-        """Refuse a file that lies in a table, by its own path or by the target of its link."""
-        if file.format not in _LAKEHOUSE_FORMATS or streams.is_web(file.url):
-            return
-        for folder in (*self._unseen_above(file.url), *self._unseen_above(real)):
-            if log := self._log_in(folder):
-                raise _lakehouse_error(folder, log)
-
-    def _unseen_above(self, path: str) -> Iterator[str]:
-        while (path := posixpath.dirname(path)) not in self._seen and not path.endswith(":"):
-            self._seen.add(path)
-            yield path
-
-    def _log_in(self, folder: str) -> str | None:
-        for top, roots in self._listed.items():
-            if f"{folder}/".startswith(top):
-                return roots.get(folder)
-        for log, (_, name) in _LAKEHOUSE_LOGS.items():
-            # The job may have no right to list what lies above its input.
-            with suppress(OSError):
-                if any(re.match(name, it) for it in _names_in(posixpath.join(folder, log))):
-                    return log
-        return None
-
-
-def _names_in(folder: str) -> list[str]:
-    """A folder's entries. An empty name stands for the folder itself."""
-    if streams.is_local(folder):
-        return ["", *os.listdir(folder)]  # noqa: PTH208
-    with streams.remote_errors(folder):
-        fs = streams.filesystem(folder)
-        # Listing a folder that is absent would list its parent, which may be huge.
-        paths = fs.ls(folder, detail=False) if fs.isdir(folder) else []
-    return [posixpath.basename(path) for path in paths]

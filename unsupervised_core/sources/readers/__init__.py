@@ -9,6 +9,7 @@ from unsupervised_core.sources.protocol import ReadOptions, RowBatch
 from unsupervised_core.sources.readers import (
     archives,
     arrays,
+    arrow_ipc,
     delimited,
     json_records,
     parquet,
@@ -45,6 +46,12 @@ FORMATS = {
     "workbook": FileFormat("xlsx xlsm xlsb xls ods", workbooks.read),
     "parquet": FileFormat(
         "parquet parq pq", parquet.read, parquet.split, (b"PAR1",), has_nested_cells=True
+    ),
+    "arrow": FileFormat(
+        "arrow arrows feather ipc",
+        arrow_ipc.read,
+        signatures=(arrow_ipc.FILE_START, arrow_ipc.STREAM_START),
+        has_nested_cells=True,
     ),
     "npy": FileFormat("npy", arrays.read, arrays.split_npy, (b"\x93NUMPY",), is_matrix=True),
     "npz": FileFormat("npz", arrays.read),

@@ -71,7 +71,7 @@ class NpyArray:
         return np.frombuffer(data, self.dtype)
 
 
-def _open_npy(stream: IO[bytes], file: InputFile) -> NpyArray:
+def open_npy(stream: IO[bytes], file: InputFile) -> NpyArray:
     """The array of a .npy file, which must be rows of numbers."""
     array = _header(stream)
     if array.dtype.kind not in _NUMBERS or not array.shape:
@@ -94,7 +94,7 @@ def shape_of_item(file: InputFile) -> tuple[int, ...]:
 
 def _only_array(file: InputFile, stack: ExitStack) -> NpyArray | None:
     if file.format == "npy":
-        return _open_npy(stack.enter_context(opening.open_seekable(file)), file)
+        return open_npy(stack.enter_context(opening.open_seekable(file)), file)
     arrays = _members(file, stack).values()
     found = [it for it in arrays if it.dtype.kind in _NUMBERS and math.prod(it.shape) > 1]
     return found[0] if len(found) == 1 else None
@@ -123,7 +123,7 @@ def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[Row
         else:
             stream = stack.enter_context(opening.open_seekable(file))
             opening.check_unchanged(file, part)
-            array = _open_npy(stream, file)
+            array = open_npy(stream, file)
             if len(shape := array.shape) == 1:  # one vector, or else one number for each item
                 shape = (1, *shape) if part.is_whole and shape == (options.dims,) else (*shape, 1)
             columns = {"vector": replace(array, shape=shape)}
@@ -142,7 +142,7 @@ def split_npy(file: InputFile, options: ReadOptions, target_bytes: int) -> Itera
     if options.file_is_item:
         return
     with streams.open_raw(file.url) as stream:
-        array = _open_npy(stream, file)
+        array = open_npy(stream, file)
     step, rows = max(1, target_bytes // array.row_bytes), array.shape[0]
     for start in range(0, rows, step):
         stop = min(start + step, rows)

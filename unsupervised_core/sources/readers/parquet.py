@@ -1,7 +1,7 @@
 """Reads a Parquet file, a bounded number of rows at a time."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,10 +14,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.limits import MAX_COLUMNS, MAX_NESTING, MAX_ROW_BYTES
+from unsupervised_core.limits import MAX_ROW_BYTES
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import streams
-from unsupervised_core.sources.columns.arrow import CHUNK_BYTES, bounded_slices, row_batch
+from unsupervised_core.sources.columns.arrow import (
+    CHUNK_BYTES,
+    bounded_slices,
+    check_schema,
+    row_batch,
+)
 from unsupervised_core.sources.columns.cells import is_binary
 from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.opening import FileRange, InputFile
@@ -30,6 +35,8 @@ _LONG_ROW_BYTES = 1024  # Shorter rows may repeat without limit, as those of sor
 # Of one huge row group. No more, since each task must decode the rows ahead of its own, which is
 # about a fifth of the work on them.
 _MAX_SHARING_TASKS = 4
+
+Projection = Callable[[pa.RecordBatch], pa.RecordBatch]  # from the stored columns to the wanted
 
 # With a buffer and no read-ahead, a row group is decoded page by page.
 _open = partial(
@@ -53,23 +60,34 @@ def row_groups(metadata: pq.FileMetaData) -> list[pq.RowGroupMetaData]:
 def read(file: InputFile, part: FileRange, options: ReadOptions) -> Iterator[RowBatch]:
     with opening.open_seekable(file) as stream:
         opening.check_unchanged(file, part)
-        _check_types(parquet := _open(stream), file)
-        _check_sizes(row_groups(parquet.metadata), file)
-        unpacked = 0
-        for rows in read_range(stream, parquet.metadata, part):
-            texts = (c for c in rows.table.columns if c.type == pa.string() or is_binary(c.type))
-            size = sum(column.nbytes for column in texts)
-            unpacked += size if size > _LONG_ROW_BYTES * len(rows.table) else 0
-            opening.check_expansion(file, unpacked)
-            yield rows
+        yield from read_stream(stream, file, part)
+
+
+def read_stream(
+    stream: IO[bytes], file: InputFile, part: FileRange, project: Projection | None = None
+) -> Iterator[RowBatch]:
+    parquet = _open(stream)
+    check_schema(parquet.schema_arrow, file.source, parquet.metadata.num_columns)
+    _check_sizes(row_groups(parquet.metadata), file)
+    unpacked = 0
+    for rows in read_range(stream, parquet.metadata, part, project):
+        texts = (c for c in rows.table.columns if c.type == pa.string() or is_binary(c.type))
+        size = sum(column.nbytes for column in texts)
+        unpacked += size if size > _LONG_ROW_BYTES * len(rows.table) else 0
+        opening.check_expansion(file, unpacked)
+        yield rows
 
 
 def split(file: InputFile, options: ReadOptions, target_bytes: int) -> Iterator[FileRange]:
-    """Cut between row groups, and within those that are far larger than the target."""
     with streams.open_raw(file.url) as stream:
-        groups = row_groups(read_footer(stream))
+        yield from split_stream(stream, file.size, target_bytes)
+
+
+def split_stream(stream: IO[bytes], size: int, target_bytes: int) -> Iterator[FileRange]:
+    """Cut between row groups, and within those that are far larger than the target."""
+    groups = row_groups(read_footer(stream))
     total = max(1, sum(group.total_byte_size for group in groups))
-    units = [(it.total_byte_size * file.size // total, it.num_rows) for it in groups]
+    units = [(it.total_byte_size * size // total, it.num_rows) for it in groups]
     ranges = opening.group_into_ranges(units, target_bytes)
     for part in ranges:
         count = sum(rows for _, rows in units[part.start : part.stop])
@@ -81,7 +99,9 @@ def split(file: InputFile, options: ReadOptions, target_bytes: int) -> Iterator[
             yield replace(part, rows=range(*cuts), size=part.size // ways)
 
 
-def read_range(stream: IO[bytes], footer: pq.FileMetaData, part: FileRange) -> Iterator[RowBatch]:
+def read_range(
+    stream: IO[bytes], footer: pq.FileMetaData, part: FileRange, project: Projection | None = None
+) -> Iterator[RowBatch]:
     file = _open(stream, metadata=footer)
     first, only = part.first_row, part.rows or range(sys.maxsize)
     groups = range(file.num_row_groups)[part.start : part.stop]
@@ -92,23 +112,11 @@ def read_range(stream: IO[bytes], footer: pq.FileMetaData, part: FileRange) -> I
     for batch in _batches(stream, file, filled):
         start, stop = max(first, only.start), min(first + len(batch), only.stop)
         if start < stop:
-            yield row_batch(batch[start - first : stop - first], start)
+            rows = batch[start - first : stop - first]
+            yield row_batch(project(rows) if project else rows, start)
         first += len(batch)
         if first >= only.stop:
             return
-
-
-def _check_types(parquet: pq.ParquetFile, file: InputFile) -> None:
-    if parquet.metadata.num_columns > MAX_COLUMNS:
-        raise InputError(f"{file.source} has more than {MAX_COLUMNS:,} columns. Put items in rows.")
-    level = parquet.schema_arrow.types
-    for _ in range(MAX_NESTING):
-        level = [kind.field(i).type for kind in level for i in range(kind.num_fields)]
-    if level:
-        raise InputError(
-            f"{file.source} has a column that is nested more than {MAX_NESTING} deep. "
-            "Save the table without it."
-        )
 
 
 def _check_sizes(groups: list[pq.RowGroupMetaData], file: InputFile) -> None:
