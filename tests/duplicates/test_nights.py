@@ -84,6 +84,12 @@ def test_a_history_of_nights_has_the_groups_of_a_fresh_run(
     assert exact[0] == exact[1]
 
 
+def test_items_that_are_edited_into_copies_of_each_other_find_their_original(vectors):
+    a = draw("a", 4000)
+    vectors(0, "a", a)
+    vectors(1, "a", a | {f"a{at}": a["a5"] + 1e-3 + at * 1e-8 for at in range(100, 112)})
+
+
 def test_new_items_are_scored_and_old_ones_keep_their_scores(vectors):
     a, b, junk = draw("a", 2000), draw("b", 5), np.full(8, 9, np.float32)
     first = by_id(vectors(0, "a", a | flood("x", junk)), "items", "outlier_score")

@@ -21,7 +21,7 @@ from unsupervised_core.duplicates.tasks.writing import DUPLICATES, InspectedSegm
 from unsupervised_core.duplicates.threshold import default_threshold, tiny_threshold
 from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, bucket_count
 from unsupervised_core.engine.tasks import Executor, call
-from unsupervised_core.features.signatures import sign_segment
+from unsupervised_core.features.signatures import segment_signatures
 from unsupervised_core.modalities import Matcher, modality_of
 from unsupervised_core.neighbors.records import StoredIndex
 from unsupervised_core.neighbors.tables import ItemVectors
@@ -79,7 +79,7 @@ def _continuing(
     """Make the search partial, if the last run's groups and lists stand beside a few new items."""
     counts, before, index = state.counts, last.section(Findings), last.section(StoredIndex)
     if runner.older:  # Unlike the last build, the last run's index lacks only tonight's items.
-        runner = replace(runner, older=OlderItems(runner.older.vectors, index, last.next_key))
+        runner = replace(runner, older=replace(runner.older, index=index))
     search, old_lists = runner.search, set(_graph_files(last))
     last_matcher = modality_of(last.features.layout).matcher(search.files)
     if not (
@@ -165,7 +165,7 @@ def plan_search(
     index, graph, older = run.section(StoredIndex), _graph_files(run), None
     if graph and index.updates:
         built = replace(index, delta=None)
-        older = OlderItems(ItemVectors(files, run.segments), built, run.next_key - index.changes)
+        older = OlderItems(ItemVectors(files, run.segments), built, index.delta)
     return SearchRunner(search, segments, graph, executor, older)
 
 
@@ -201,7 +201,7 @@ def _make_signatures(context: Context, state: RunState, matcher: Matcher) -> tup
     for number, segment in enumerate(pending):
         reusable = [it.file for old, it in known.items() if _overlap(old, segment)]
         path = workspace.shared_path(f"signatures/{number:05d}.parquet")
-        tasks.append(sign_segment(workspace, matcher, segment, reusable, path))
+        tasks.append(segment_signatures(workspace, matcher, segment, reusable, path))
     rows = [segment.content.rows for segment in pending]
     made = Executor(context.progress).compute(tasks, matcher.signature_step, rows)
     found |= {segment.content: Signatures(*it) for segment, it in zip(pending, made, strict=True)}

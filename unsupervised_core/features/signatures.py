@@ -24,7 +24,7 @@ _TASK_ITEMS = 256  # to load, which is about a second's work for images
 _COLUMNS = ["hash", "signature"]
 
 
-def sign_segment(
+def segment_signatures(
     workspace: Workspace, matcher: Matcher, segment: Segment, known: Sequence[StoredFile], path: str
 ) -> Delayed:
     """The task that writes the file `path`, and gives the fields of its record `Signatures`.
@@ -32,11 +32,13 @@ def sign_segment(
     `known` are earlier signature files that may have some of the segment's items.
     """
     if matcher.signature_type is None:
-        return call(_sign_content, matcher, segment.content, path)
+        return call(_write_content_signatures, matcher, segment.content, path)
     rows = call(_with_known, matcher, segment.content, known, _scratch_path(workspace, segment))
     count = ceil(segment.content.rows / _TASK_ITEMS)
     pending = call(_unsigned, matcher, rows, count)
-    parts = [call(_load_and_sign, matcher, call(getitem, pending, it)) for it in range(count)]
+    parts = [
+        call(_signatures_of_loaded, matcher, call(getitem, pending, it)) for it in range(count)
+    ]
     return call(_write, matcher, path, rows, *parts)
 
 
@@ -47,7 +49,7 @@ def keep_signatures(
     hashes: pa.ChunkedArray,
     signatures: Sequence[bytes | None],
 ) -> None:
-    """Keep the signatures that were made while embedding, for `sign_segment` to find."""
+    """Keep the signatures that were made while embedding, for `segment_signatures` to find."""
     table = pa.table([hashes, pa.array(signatures, matcher.signature_type)], _COLUMNS)
     workspace.files.write_table(_scratch_path(workspace, segment), table)
 
@@ -58,9 +60,11 @@ def _scratch_path(workspace: Workspace, segment: Segment) -> str:
     )
 
 
-def _sign_content(matcher: Matcher, content: StoredFile, path: str) -> tuple[StoredFile, int]:
+def _write_content_signatures(
+    matcher: Matcher, content: StoredFile, path: str
+) -> tuple[StoredFile, int]:
     rows = matcher.files.read_table(content, ["hash", "content"])
-    table = pa.table({"hash": rows["hash"], **matcher.sign_content(rows)})
+    table = pa.table({"hash": rows["hash"], **matcher.content_signatures(rows)})
     return matcher.files.write_table(path, table), 0
 
 
@@ -83,9 +87,9 @@ def _unsigned(matcher: Matcher, rows: pa.Table, parts: int) -> list[pa.Table]:
     return [rows.take(it) for it in matcher.modality.divide(rows, parts)]
 
 
-def _load_and_sign(matcher: Matcher, rows: pa.Table) -> pa.Table:
+def _signatures_of_loaded(matcher: Matcher, rows: pa.Table) -> pa.Table:
     values = matcher.modality.load(rows)
-    found = [None if isinstance(it, Unreadable) else matcher.sign_value(it) for it in values]
+    found = [None if isinstance(it, Unreadable) else matcher.signature_of(it) for it in values]
     return pa.table([rows["hash"], pa.array(found, matcher.signature_type)], _COLUMNS)
 
 

@@ -153,7 +153,7 @@ def _embed(spec: EmbeddingSpec, table: pa.Table, positions: Integers) -> Embedde
         if is_unreadable := isinstance(value, Unreadable):
             unreadable.append(value)
         if matcher.signature_type is not None:
-            signatures.append(None if is_unreadable else matcher.sign_value(value))
+            signatures.append(None if is_unreadable else matcher.signature_of(value))
         return value
 
     values = map(observed, matcher.modality.load(table))

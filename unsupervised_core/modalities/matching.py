@@ -50,7 +50,7 @@ class Matcher:
     keep_by: ClassVar[tuple[str, ...]] = ()
     # The progress message while signatures are made; None if the modality has none.
     signature_step: ClassVar[str | None] = None
-    # Set if `sign_value` makes the signatures, from loaded items. Otherwise `sign_content` does.
+    # Set if the signatures come from `signature_of`, and not from `content_signatures`.
     signature_type: ClassVar[pa.DataType | None] = None
 
     @property
@@ -92,11 +92,11 @@ class Matcher:
         """In how many of the features' dimensions distinct items can come near by chance."""
         return dims
 
-    def sign_content(self, rows: pa.Table) -> dict[str, pa.Array]:
+    def content_signatures(self, rows: pa.Table) -> dict[str, pa.Array]:
         """The columns of the signatures file, from the column `content`."""
         raise NotImplementedError
 
-    def sign_value(self, value: Any) -> bytes:
+    def signature_of(self, value: Any) -> bytes:
         """The signature of one loaded item."""
         raise NotImplementedError
 

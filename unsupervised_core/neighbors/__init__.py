@@ -4,8 +4,8 @@ The index is an inverted file (IVF; Jégou, Douze and Schmid, 2011) with two lev
 centroids* divide the vectors among *shards*, each small enough for one task to load. A shard is
 divided into *cells* of about 256 rows around a centroid, which are the inverted lists. A query
 *probes* only the cells and shards near it, in 8-bit arithmetic. How many it probes is calibrated on
-a sample, so that the search reaches a target recall: `nprobe` counts the cells, and `reach` is the
-probe radius for shards. Only the choice of neighbours is approximate: every reported distance is
+a sample, so that the search reaches a target recall: `nprobe` counts the cells, and `probe_radius`
+bounds the shards. Only the choice of neighbours is approximate: every reported distance is
 measured on the float32 vectors.
 
 How an item gets its neighbours, in a first run (`stage` calls `graph.build_graph`):

@@ -32,6 +32,7 @@ from unsupervised_core.neighbors.tables import (
     NeighborLists,
     RecallSample,
     ShardRows,
+    indexed_keys,
     lists_naming,
     lists_table,
     read_quantizer,
@@ -158,8 +159,8 @@ def _build(
         metric=spec.metric,
         neighbors=spec.k,
         recall=spec.recall,
-        reach=None if nprobe == inf else joined.truth.reach(gaps, misses),
-        districts=write_quantizer(files, folders.index, index.space, index.quantizer),
+        probe_radius=None if nprobe == inf else joined.truth.probe_radius(gaps, misses),
+        quantizer=write_quantizer(files, folders.index, index.space, index.quantizer),
         shards=tuple(joined.visits),
         nprobe=None if nprobe == inf else max(2, int(nprobe)),
         sample=sample.write(files, folders.index),
@@ -265,9 +266,7 @@ def _updated_delta(
     deleted: Integers,
 ) -> StoredIndex | None:
     """Index all the items that have come since the build."""
-    shards = index.delta.shards if index.delta else ()
-    indexed = [items.files.read_table(it.rows, ["key"])["key"] for it in shards]
-    before = np.concatenate([inserted[:0], *indexed])
+    before = indexed_keys(items.files, index.delta)
     keys = np.union1d(np.setdiff1d(before, deleted), inserted)
     if not len(keys):
         return None

@@ -1,11 +1,18 @@
-"""What a manifest records of the neighbour index. The fields' names are stored JSON keys."""
+"""What a manifest records of the neighbour index.
+
+The fields' names are stored as JSON keys, but for those in `_STORED_KEYS`.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import ClassVar
 
+from pydantic import with_config
+
 from unsupervised_core.types import Metric, StoredFile
+
+_STORED_KEYS = {"probe_radius": "reach", "quantizer": "districts"}
 
 
 @dataclass(frozen=True)
@@ -14,6 +21,7 @@ class StoredShard:
     cells: StoredFile
 
 
+@with_config(alias_generator=lambda name: _STORED_KEYS.get(name, name), serialize_by_alias=True)
 @dataclass(frozen=True)
 class StoredIndex:
     """The index of the items that a build saw. It may still hold some that have since gone."""
@@ -22,10 +30,10 @@ class StoredIndex:
 
     dims: int
     metric: Metric
-    neighbors: int  # the k that `nprobe` and `reach` were calibrated for
+    neighbors: int  # the k that `nprobe` and `probe_radius` were calibrated for
     recall: float  # the target
-    reach: float | None  # a query probes the shards whose gap is below this many search radii
-    districts: StoredFile  # the coarse quantizer
+    probe_radius: float | None  # A query probes the shards with a gap below so many search radii.
+    quantizer: StoredFile
     shards: tuple[StoredShard, ...]
     nprobe: int | None = None  # the cells that a query probes in a shard; None for an exact search
     sample: StoredFile | None = None  # on which later runs measure the lists' recall

@@ -117,13 +117,14 @@ class _Candidates:
         self._files, self._width = files, width
 
     def probe_index(self, index: StoredIndex, queries: Floats, effort: float) -> None:
-        """Probe each query's own shard, and then the others that lie within its reach."""
+        """Probe each query's own shard, and then the others that lie within its probe radius."""
         space, quantizer = read_quantizer(self._files, index)
-        points, reach, nprobe = space.transform(queries), GAP_PER_DISTANCE, None
-        if index.nprobe and index.reach:
+        points, probe_radius, nprobe = space.transform(queries), GAP_PER_DISTANCE, None
+        if index.nprobe and index.probe_radius:
             # More candidates than the index was calibrated for lie in cells of a higher rank.
             effort *= max(1, self._width / (index.neighbors + 1 + _SPARE)) ** 0.5
-            reach, nprobe = min(reach, index.reach * effort**0.5), ceil(index.nprobe * effort)
+            probe_radius = min(probe_radius, index.probe_radius * effort**0.5)
+            nprobe = ceil(index.nprobe * effort)
         gaps = np.vstack([quantizer.shard_gaps(points[it]) for it in quantizer.tiles(len(points))])
         owners = gaps.argmin(axis=1)
         for number in np.unique(owners):
@@ -131,7 +132,7 @@ class _Candidates:
                 index.shards[number], points, np.flatnonzero(owners == number), nprobe
             )
         for number, shard in enumerate(index.shards):
-            is_near = gaps[:, number] <= reach * self.bounds[:, -1]
+            is_near = gaps[:, number] <= probe_radius * self.bounds[:, -1]
             self._probe_shard(shard, points, np.flatnonzero(is_near & (owners != number)), nprobe)
 
     def _probe_shard(

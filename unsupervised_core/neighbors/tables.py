@@ -2,7 +2,7 @@
 
 | File | Content |
 |---|---|
-| `districts.safetensors` | The coarse quantizer, and the origin of the index's space |
+| `quantizer.safetensors` | The coarse quantizer, and the origin of the index's space |
 | `shard-N.parquet` | A shard's rows, cell by cell: `key`, `copy`, `scale` and `code` |
 | `cells-N.safetensors` | That shard's cells: `centroids`, `starts` and `radii` |
 | `sample.parquet` | Some items' `true` and `listed` neighbour distances |
@@ -165,6 +165,12 @@ def write_shard(
     )
 
 
+def indexed_keys(files: Files, index: StoredIndex | None) -> Integers:
+    """The keys of a small index, such as a delta."""
+    keys = [files.read_table(it.rows, ["key"])["key"] for it in (index.shards if index else ())]
+    return np.concatenate([np.empty(0, np.int64), *keys])
+
+
 def write_quantizer(
     files: Files, folder: str, space: IndexSpace, quantizer: CoarseQuantizer
 ) -> StoredFile:
@@ -174,11 +180,11 @@ def write_quantizer(
         "spreads": quantizer.spreads,
         "origin": space.origin,
     }
-    return write_arrays(files, f"{folder}/districts.safetensors", arrays)
+    return write_arrays(files, f"{folder}/quantizer.safetensors", arrays)
 
 
 def read_quantizer(files: Files, index: StoredIndex) -> tuple[IndexSpace, CoarseQuantizer]:
-    arrays = read_arrays(files, index.districts)
+    arrays = read_arrays(files, index.quantizer)
     quantizer = CoarseQuantizer(arrays["centroids"], arrays["firsts"], arrays["spreads"])
     return IndexSpace(index.metric, arrays["origin"]), quantizer
 

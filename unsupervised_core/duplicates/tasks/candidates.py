@@ -70,7 +70,7 @@ def near_pairs(
     if older:
         # Many copies that arrive together fill each other's lists, and so hide their original.
         full = np.flatnonzero(search.is_within(distances[:, -1]))
-        if len(crowded := full[(neighbors[full] >= older.first_new_key).all(axis=1)]):
+        if len(crowded := full[older.are_recent(neighbors[full]).all(axis=1)]):
             found = older.nearest(keys[crowded], distances.shape[1])
             keys = np.concatenate([keys, found.keys])
             neighbors = np.vstack([neighbors, found.neighbors])

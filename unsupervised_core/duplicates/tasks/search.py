@@ -17,7 +17,7 @@ from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.modalities import Matcher
 from unsupervised_core.neighbors.records import StoredIndex
 from unsupervised_core.neighbors.search import search as search_index
-from unsupervised_core.neighbors.tables import ItemVectors
+from unsupervised_core.neighbors.tables import ItemVectors, indexed_keys
 from unsupervised_core.numerics.distances import to_euclidean, to_euclidean_space
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.outliers.tasks import NeighborMatrix
@@ -69,11 +69,14 @@ class Scope(NamedTuple):
 
 @dataclass(frozen=True)
 class OlderItems:
-    """An index without the items from `first_new_key` on, which the graph's old lists lack."""
+    """An index from before some recent items came or were edited, as the graph's old lists are."""
 
     vectors: ItemVectors
     index: StoredIndex
-    first_new_key: int
+    delta: StoredIndex | None  # the run's own, which holds all those items
+
+    def are_recent(self, keys: Integers) -> NDArray[np.bool_]:
+        return np.isin(keys, indexed_keys(self.vectors.files, self.delta) if keys.size else [])
 
     def nearest(self, keys: Integers, count: int) -> NeighborMatrix:
         queries = self.vectors.read(np.sort(keys), self.index.dims)

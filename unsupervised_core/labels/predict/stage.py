@@ -148,7 +148,7 @@ def _predict(
         choice, second_look = models.choose(), _write_second_look(models, folder)
     predictions = replace(predictions, choice=choice, second_look=second_look)
     # The coarse quantizer's file is new with each build of the graph.
-    build = manifest.section(StoredIndex).districts.path if predictions.model == "spread" else ""
+    build = manifest.section(StoredIndex).quantizer.path if predictions.model == "spread" else ""
     digests = tuple(digest(predictions.model_digest, build, it.digest) for it in summaries)
     predictions = replace(predictions, file_digests=digests)
     predictions, audited = _write_stale(

@@ -89,7 +89,7 @@ class ImageMatcher(Matcher):
     signature_step = "Making thumbnails"
     signature_type = pa.binary(SIGNATURE.itemsize)
 
-    def sign_value(self, value: Image.Image) -> bytes:
+    def signature_of(self, value: Image.Image) -> bytes:
         return signature(value)
 
     def is_tiny(self, signatures: StoredFile) -> NDArray[np.bool_]:

@@ -83,7 +83,7 @@ class TextMatcher(Matcher):
     signature_step = "Comparing spellings"
     vectors_vary = True
 
-    def sign_content(self, rows: pa.Table) -> dict[str, pa.Array]:
+    def content_signatures(self, rows: pa.Table) -> dict[str, pa.Array]:
         copies, near = [], []
         for text in rows["content"]:
             form = normal_form(text.as_py())

@@ -307,10 +307,10 @@ def _queries_near_cell(
     for at in range(start, stop):
         if own_cells[at] != own_cell:
             own_cell, between = own_cells[at], distance(centroids, own_cells[at], centroids, cell)
-        reach = 1.0001 * (np.float64(radius(lists, at)) + cell_radii[cell])
-        if own_cell == cell or between > reach + 1.0001 * to_own[at]:
+        limit = 1.0001 * (np.float64(radius(lists, at)) + cell_radii[cell])
+        if own_cell == cell or between > limit + 1.0001 * to_own[at]:
             continue
-        if distance(vectors, rows[at], centroids, cell) <= reach:
+        if distance(vectors, rows[at], centroids, cell) <= limit:
             who[count] = at
             count += 1
     return count

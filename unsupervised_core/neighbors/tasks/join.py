@@ -5,9 +5,9 @@ makes the k-NN graph. Each step has one task for each shard:
 
 1. Search the shard for the queries that it owns. Also search it exactly for a sample of all
    queries.
-2. From the sample's true neighbours, the client learns the `reach`: a query must also probe each
-   shard whose gap (see `CoarseQuantizer.shard_gaps`) is below that many times the distance to its
-   k-th neighbour so far. Send such queries to those shards, and search there within that distance.
+2. From the sample's true neighbours, the client learns the probe radius: a query must also probe
+   each shard whose gap (see `CoarseQuantizer.shard_gaps`) is below that many times the distance to
+   its k-th neighbour so far. Send such queries to those shards, and search within that distance.
 3. Merge what the other shards found into the lists.
 
 On structureless data a query probes many shards. Step 2 is then taken for a part of the queries at
@@ -94,8 +94,8 @@ class TrueNeighbors:
             distances, shards, ranks, np.max([it.own_radii for it in parts], axis=0)
         )
 
-    def reach(self, gaps: Doubles, misses: float) -> float:
-        """The least reach that leaves no more than `misses` of these in shards not probed."""
+    def probe_radius(self, gaps: Doubles, misses: float) -> float:
+        """The least radius that leaves no more than `misses` of these in shards not probed."""
         radii = np.maximum(self.own_radii, np.finfo(np.float32).tiny).astype(np.float64)
         needs = np.take_along_axis(gaps, self.shards, axis=1) / radii[:, None]
         return min(GAP_PER_DISTANCE, 1.001 * least_setting(needs, misses) + 1e-3)
@@ -228,15 +228,15 @@ def _search_others(
     misses: float,
 ) -> list[Any]:
     """Return each shard's handle of what the other shards found for its queries."""
-    shared, reach = share(join), truth.reach(gaps, _SHARDS_SHARE * misses)
-    probed = np.maximum((gaps < reach * truth.own_radii[:, None]).sum(axis=1) - 1, 0).mean()
+    shared, probe_radius = share(join), truth.probe_radius(gaps, _SHARDS_SHARE * misses)
+    probed = np.maximum((gaps < probe_radius * truth.own_radii[:, None]).sum(axis=1) - 1, 0).mean()
     misses = min(_CELLS_SHARE * misses / max(probed, 1e-3), _MAX_REMOTE_MISSES)  # of each probe
     rounds, count = max(1, ceil(probed)), len(shards)
     back, written = shuffle_in(join.scratch, "answers"), []
     for turn in range(rounds):
         out, which = shuffle_in(join.scratch, f"round-{turn}"), slice(turn, None, rounds)
         tasks = [
-            call(_send, shared, out, at, queries[at], saved, which, reach)
+            call(_send, shared, out, at, queries[at], saved, which, probe_radius)
             for at, saved in lists.items()
         ]
         sent = executor.persist(tasks, "Choosing further shards", unit="shards")
@@ -253,10 +253,16 @@ def _search_others(
 
 
 def _send(
-    join: Join, out: Shuffle, number: int, queries: Shard, saved: Any, which: slice, reach: float
+    join: Join,
+    out: Shuffle,
+    number: int,
+    queries: Shard,
+    saved: Any,
+    which: slice,
+    probe_radius: float,
 ) -> Any:
     rows, radii = queries.load(), topk.distances_of(_load(join.scratch, saved)["lists"][:, -1])
-    limits = (rows.to_centroid + np.float32(reach) * radii) * np.float32(1 + 1e-6)
+    limits = (rows.to_centroid + np.float32(probe_radius) * radii) * np.float32(1 + 1e-6)
     asked = np.arange(len(radii), dtype=np.int32)[which]
     asked = asked[(rows.to_others <= limits)[which] & (radii[which] > 0)]  # No row beats a copy.
     limits = limits[asked]
