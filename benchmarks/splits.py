@@ -7,7 +7,7 @@ duplicates, whose ends are not near each other. The second night adds a hundredt
 import argparse
 import shutil
 import sys
-from dataclasses import astuple
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -72,21 +72,19 @@ def main() -> None:
         f"copy (select id, cluster as label from '{store}/latest/items/*.parquet') to '{labels}'"
     )
 
-    def show(step: str, seconds: float, *peaks: int) -> None:
-        ratio = seconds / first.seconds["neighbors"]
-        memory = " | ".join(str(peak >> 20) for peak in peaks)
-        print(f"| {step} | {seconds:.1f} | {ratio:.2f} | {memory} |", flush=True)
+    def show(step: str, usage: Usage) -> None:
+        ratio = usage.seconds / first.seconds["neighbors"]
+        memory = f"{usage.client >> 20} | {usage.worker >> 20}"
+        print(f"| {step} | {usage.seconds:.1f} | {ratio:.2f} | {memory} |", flush=True)
 
     print("| Step | Seconds | Of the neighbour stage | Client MiB | Worker MiB |")
     print("|---|--:|--:|--:|--:|")
-    show("label import", *astuple(command("label", "import", store, labels)))
-    show("split", *astuple(command("split", store)))
+    show("label import", command("label", "import", store, labels))
+    show("split", command("split", store))
     broken, unlisted = broken_chains(store)
     write_shifted(data, "second-night.parquet", 100, 30)
     night = command("run", data, "--out", store, *job)
-    show(
-        "both, a night later", uc.open(store).manifest.seconds["labels"], night.client, night.worker
-    )
+    show("both, a night later", replace(night, seconds=uc.open(store).manifest.seconds["labels"]))
     print(f"\n{first.counts.items:,} items. Chains in two splits: {broken:,}.")
     print(f"Of those, with a step that the neighbour search missed: {unlisted:,}.")
     shutil.rmtree(folder)

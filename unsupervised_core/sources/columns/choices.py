@@ -176,7 +176,7 @@ def _of_vectors(profile: ColumnProfile, sample: TableSample) -> FeatureChoice:
     dims = profile.lengths.most_common(1)[0][0]
     if dims > MAX_DIMS:
         raise InputError(
-            f"{where} has vectors of {dims:,} numbers, and the limit is {MAX_DIMS:,}. "
+            f"{where} has vectors of {dims:,} dimensions, and the limit is {MAX_DIMS:,}. "
             "Shorten them first."
         )
     is_array = all(it.is_matrix for it in sample.partitions)

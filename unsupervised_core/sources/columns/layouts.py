@@ -205,10 +205,10 @@ def _describe(layout: Layout, choice: FeatureChoice, sample: TableSample) -> lis
     notes = []
     for role, title in ({layout.kind: layout.kind.capitalize()} | _ROLE_TITLES).items():
         if names := [column.name for column in layout.columns if column.role == role]:
-            length = f", of {layout.dims:,} numbers" if role == "vector" else ""
+            length = f", of {layout.dims:,} dimensions" if role == "vector" else ""
             notes.append(f"{title}: {cells.listed(names)}{length}.")
     if not layout.columns:
-        notes.append(f"Vectors: the array's rows, of {layout.dims:,} numbers.")
+        notes.append(f"Vectors: the array's rows, of {layout.dims:,} dimensions.")
     named_ids = filter(identifiers.is_named_id, sample.columns.values())
     if layout.id_column:
         notes.append(f"Ids: {cells.quoted(layout.id_column)}.")
