@@ -46,7 +46,7 @@ def five_nights(once, scheduler):
 
     def fill(folder):
         (folder / "in").mkdir()
-        job = {"features": Words(), "exclude": "clerk", "scheduler": scheduler, "themes": 2}
+        job = {"features": Words(), "exclude": "clerk", "scheduler": scheduler, "themes": 4}
         planted = {
             2: [tickets(2, 150, SUBJECTS[0], "chat")],
             3: [tickets(3, 40, COMETS)],

@@ -103,12 +103,19 @@ def test_a_server_that_is_down_is_named(tmp_path):
 
 def test_users_text_stays_text_in_the_summary_artifact():
     hostile = "<script>x</script> ![a](b) | **c** `d` &lt;"
-    cluster = {"cluster": 0, "name": hostile, "size": 1, "examples": [hostile]}
-    summary = RunSummary("1 item", {"Store": hostile}, [cluster])
+    cluster = {
+        "cluster": 0,
+        "name": hostile,
+        "size": 1,
+        "examples": [hostile],
+        "profile": [hostile],
+    }
+    theme = {"theme": 0, "name": hostile, "size": 1, "clusters": [hostile]}
+    summary = RunSummary("1 item", [("Surge", hostile)], {"Store": hostile}, [theme], [cluster])
     tokens = MarkdownIt("commonmark").enable("table").parse(as_markdown(summary))
     spans = [span for token in tokens for span in token.children or ()]
     assert {span.type for span in spans} == {"text", "strong_open", "strong_close"}
-    assert sum(span.content.strip() == hostile for span in spans) == 3
+    assert sum(span.content.strip() == hostile for span in spans) == 7
 
 
 def test_the_server_gets_neither_a_secret_nor_a_whole_shell_glob(server, scheduler, tmp_path):

@@ -108,6 +108,17 @@ def test_forget_takes_an_items_day_and_category_out_of_every_run(folder, tmp_pat
     assert "Surge" in posted(uc.open(store, runs_of(store)[2]))["text"]
 
 
+def test_forgetting_whole_topics_leaves_them_in_no_name_trend_or_news(folder, tmp_path):
+    store = shutil.copytree(folder / "store", tmp_path / "store", symlinks=True)
+    words = [*tickets.COMETS.split()[:3], *tickets.SUBJECTS[2].split()]
+    assert any("themes" in it for it in holders(words, store))
+    rows = joined(uc.open(store), folder)
+    uc.forget(store, list(rows.id[rows.text.str.contains("comet|garden")]))
+    assert holders(words, store) == []
+    check_tables(uc.open(store), folder)
+    assert posted(uc.open(store, runs_of(store)[1]))["news"] == []
+
+
 def test_a_small_night_counts_what_came_and_went(run, tmp_path, set_sizes):
     set_sizes(segment_rows=100, nightly_profile_cells=0)
     (tmp_path / "in").mkdir()

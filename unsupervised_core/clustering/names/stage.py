@@ -44,10 +44,10 @@ class _Groups:
 
     @classmethod
     def of(cls, column: str, table: pa.Table, files: Files, last: Tables) -> Self:
-        terms = {}
+        terms: dict[int, list[str] | None] = {}
         for file in last.get(f"{column}s", ()):
             rows = files.read_table(file, [column, "terms"]).to_pylist()
-            terms |= {row[column]: row.get("terms") for row in rows}
+            terms |= {row[column]: row["terms"] for row in rows}
         ids = table[column].to_numpy()
         return cls(column, ids, table["size"].to_numpy(), list(map(terms.get, ids.tolist())))
 
