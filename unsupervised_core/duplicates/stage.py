@@ -208,6 +208,15 @@ def _make_signatures(context: Context, state: RunState, matcher: Matcher) -> tup
     return tuple(found[segment.content] for segment in state.segments)
 
 
+def files_by_segment(run: Manifest) -> dict[Segment, EarlierFiles]:
+    # A segment's file of `duplicates`, if it has one, is named like that of `items`.
+    beside = {it.path.replace("/duplicates/", "/items/"): it for it in run.tables["duplicates"]}
+    return {
+        segment: EarlierFiles(segment.content, items, beside.get(items.path))
+        for segment, items in zip(run.segments, run.tables["items"], strict=True)
+    }
+
+
 def _earlier_files(
     last: Manifest | None, findings: Findings, segments: Sequence[Segment]
 ) -> dict[Segment, tuple[EarlierFiles, ...]]:
@@ -216,12 +225,7 @@ def _earlier_files(
     settings = attrgetter("rules", "columns", "duplicate_distance")
     if last is None or settings(before) != settings(findings):
         return {}
-    # A segment's file of `duplicates`, if it has one, is named like that of `items`.
-    beside = {it.path.replace("/duplicates/", "/items/"): it for it in last.tables["duplicates"]}
-    searched = {
-        segment: EarlierFiles(segment.content, items, beside.get(items.path))
-        for segment, items in zip(last.segments, last.tables["items"], strict=True)
-    }
+    searched = files_by_segment(last)
     for segment, signatures in zip(last.segments, before.signatures, strict=False):
         if signatures.missing:
             del searched[segment]

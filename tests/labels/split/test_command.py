@@ -2,6 +2,7 @@ import shutil
 from collections import Counter, defaultdict
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
@@ -10,7 +11,7 @@ from tests.labels.people import commit_of, give, labels_of
 from tests.samples import Words, blobs, by_id, write_csv, write_pictures, write_vectors
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.split.command import parse_ratios
-from unsupervised_core.labels.split.stage import split_afresh
+from unsupervised_core.labels.split.stage import split_afresh, update_splits
 from unsupervised_core.labels.transaction import transact
 from unsupervised_core.pipeline.run import Run
 from unsupervised_core.sizes import SIZES
@@ -329,3 +330,40 @@ def test_new_near_duplicates_follow_old_items_whose_lists_do_not_name_them(
     counts = Counter(splits_of(store).values())
     assert counts.keys() == RATIOS.keys()
     assert max(counts.values()) - min(counts.values()) <= 4
+
+
+@pytest.mark.parametrize("is_crowded", [False, True])
+def test_a_night_starts_from_the_new_items_lists_unless_one_is_full(
+    run, tmp_path, set_sizes, monkeypatch, is_crowded
+):
+    """Each row has a cell of its own, so near duplicates are no copies and need a search."""
+    set_sizes(exact_search_rows=100)
+    points, store, read = blobs(2000, groups=6)[0], tmp_path / "store", set()
+    rows = {f"v{n}": it for n, it in enumerate(points)}
+    rows |= {f"twin{n}": points[n] + 1.6 * STEP for n in range(10)}
+    rows |= {f"crowd{n}": points[99] + 0.01 * n * STEP for n in range(5)}
+
+    def night():
+        table = pq.read_table(file := write(tmp_path, rows))
+        pq.write_table(table.append_column("owner", [[f"of {id}" for id in rows]]), file)
+        return run(file, **JOB | {"recall": 0.8})
+
+    def recording(files, file, *columns, read_table=Files.read_table):
+        read.add(file)
+        return read_table(files, file, *columns)
+
+    old_lists = set(night().files_of("neighbors"))
+    uc.split(store, "1/1/1")
+    before, work = splits_of(store), commit_of(store).section(Work)
+    rows |= {f"bridge{n}": points[n] + 0.7 * STEP for n in range(10)}
+    rows |= {f"near{n}": points[n] + 0.5 * STEP for n in (10, 11, 99 if is_crowded else 12)}
+    rows |= {"copy": points[50]}
+    assert old_lists < set(night().files_of("neighbors"))
+
+    assert_no_leak(store, rows)
+    splits = splits_of(store)
+    apart = {f"bridge{n}" for n in range(10) if before[f"v{n}"] != before[f"twin{n}"]}
+    assert {id for id, it in splits.items() if it == "excluded"} == apart != set()
+    monkeypatch.setattr(Files, "read_table", recording)
+    transact(store, lambda context, newest: (newest, update_splits(context, work)))
+    assert bool(read & old_lists) == is_crowded

@@ -8,6 +8,9 @@ A pair's two ends are called `a` and `b`. Each end is joined with its item by ke
 to its segment to be described, before the modality confirms the pair.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
@@ -32,7 +35,8 @@ _NEIGHBORS = 10  # of each list that are read. If they are all near, the list co
 
 def find_links(runner: SearchRunner) -> list[Delayed]:
     """Tables of `a`, `a_group`, `b` and `b_group`, without the pairs of two `earlier` segments."""
-    segments, graph = runner.segments, runner.graph
+    segments = [replace(it, number=at) for at, it in enumerate(runner.segments)]
+    graph = runner.graph
     buckets = bucket_count(sum(it.items.rows for it in segments))
     items = shuffle_by_hash(runner.tasks(_read_items, segments), buckets, "key")
 
@@ -51,6 +55,30 @@ def find_links(runner: SearchRunner) -> list[Delayed]:
         by_segment = shuffle(pairs, len(segments), by=f"{end}_segment")
         pairs = runner.tasks(_describe, segments, by_segment, shared=[end])
     return runner.tasks(_confirm, pairs)
+
+
+def narrow_links(runner: SearchRunner, keys: Sequence[tuple[int, int]]) -> SearchRunner | None:
+    """Keep the segments, of these ranges of keys, that the near pairs of a partial search reach.
+
+    None if a new item's list is full. It must then be compared with all items whose lists are.
+    """
+    found = runner.map(_near_ends, runner.graph, shared=[runner.older])
+    if any(it is None for it in found):
+        return None
+    ends = np.sort(np.concatenate(found))
+    reached = [ends.searchsorted(low) < ends.searchsorted(high, "right") for low, high in keys]
+    return replace(runner, segments=[it for it in runner.segments if reached[it.number]])
+
+
+def _near_ends(
+    search: DuplicateSearch, file: StoredFile, older: OlderItems | None
+) -> "Integers | None":
+    lists = search.read_lists(file).first(_NEIGHBORS)
+    # An item that equals an older one is near nothing that the older one isn't near.
+    repeats = ((lists.distances == 0) & (lists.neighbors < lists.keys[:, None])).any(axis=1)
+    if (search.is_within(lists.distances[:, -1]) & ~repeats).any():
+        return None
+    return np.union1d(*near_pairs(search, lists, older)[:2])
 
 
 def _read_items(search: DuplicateSearch, segment: SearchInput) -> pa.Table:
