@@ -17,6 +17,7 @@ from unsupervised_core.modalities import modality_of
 from unsupervised_core.modalities.items import read_items
 from unsupervised_core.store.arrays import read_arrays, read_vectors
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.id_lookup import likely_segments
 from unsupervised_core.store.manifest import Features, Manifest
 from unsupervised_core.store.rejects import describe_row
 from unsupervised_core.types import Encoder, Floats
@@ -65,7 +66,8 @@ def check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:
 
 
 def _stored_vector(files: Files, manifest: Manifest, id: str) -> Floats:
-    for segment in manifest.segments:
+    likely, others = likely_segments(files, manifest.segments, pa.array([id]))
+    for segment in (manifest.segments[number] for number in likely + others):
         at = pc.index(files.read_table(segment.content, ["id"])["id"], id).as_py()
         if at >= 0:
             return read_vectors(files, segment.features, np.array([at]))

@@ -7,6 +7,7 @@ predicted one. The functions below it look up rows and count labels for all the 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from unsupervised_core.labels.records import Labels, Task, Work
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.id_lookup import likely_segments
 from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.types import Integers, StoredFile
 
@@ -154,11 +156,14 @@ def rows_with(
 
 def find_items(files: Files, manifest: Manifest, by: str, values: pa.Array) -> pa.Table:
     """The key, id, hash and segment of the items that have these values as their key or id."""
-    segments, numbers = manifest.segments, None
+    segments, columns = manifest.segments, [*dict.fromkeys([by, "key", "id", "hash"])]
+    search = partial(rows_with, files, [it.content for it in segments], columns, values)
     if by == "key":
-        numbers = [at for at, it in enumerate(segments) if len(keys_within(it, np.asarray(values)))]
-    columns = [*dict.fromkeys([by, "key", "id", "hash"])]
-    return rows_with(files, [it.content for it in segments], columns, values, numbers)
+        keys = np.asarray(values)
+        return search([at for at, it in enumerate(segments) if len(keys_within(it, keys))])
+    likely, others = likely_segments(files, segments, values)
+    found = search(likely)
+    return found if len(found) == len(values) else pa.concat_tables([found, search(others)])
 
 
 def keys_within(segment: Segment, keys: Integers) -> Integers:

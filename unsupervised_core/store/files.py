@@ -207,7 +207,9 @@ class Files:
                 size = parquet.metadata.row_group(0).num_rows  # of all but the last
                 groups, group_of_row = np.unique(positions // size, return_inverse=True)
                 table = parquet.read_row_groups(groups.tolist(), columns, use_threads=False)
-            return table.take(group_of_row * size + positions % size)
+            # Unlike `take`, a filter does not first copy the row groups into one array.
+            rows, order = np.unique(group_of_row * size + positions % size, return_inverse=True)
+            return table.filter(np.bincount(rows, minlength=len(table)) > 0).take(order)
 
         return self._retried(read)()
 

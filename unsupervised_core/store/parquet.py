@@ -23,6 +23,10 @@ def encode(table: pa.Table) -> pa.Buffer:
     floats = [path for path, kind in leaves.items() if pa.types.is_floating(kind)]
     sink, has_vectors = pa.BufferOutputStream(), "vector" in table.schema.names
     group_bytes = SIZES.vector_row_group_bytes if has_vectors else SIZES.row_group_bytes
+    group_rows = max(1, group_bytes * len(table) // max(1, table.nbytes))
+    # Of a segment's content, for `id_lookup`. It takes two to four bytes an item.
+    has_filter = {"key", "id", "digest"} <= leaves.keys()
+    id_filter = {"ndv": max(1, min(group_rows, len(table))), "fpp": 0.002}
     with pq.ParquetWriter(
         sink,
         table.schema,
@@ -32,9 +36,10 @@ def encode(table: pa.Table) -> pa.Buffer:
         dictionary_pagesize_limit=group_bytes,
         column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
         write_statistics=scalars,
+        bloom_filter_options={"id": id_filter} if has_filter else None,
         **CHECKED_PAGES,
     ) as writer:
-        writer.write_table(table, max(1, group_bytes * len(table) // max(1, table.nbytes)))
+        writer.write_table(table, group_rows)
         writer.add_key_value_metadata(checksums.METADATA)
     return sink.getvalue()
 

@@ -1,5 +1,8 @@
 import shutil
+from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import unsupervised_core as uc
@@ -13,6 +16,7 @@ from unsupervised_core.labels import transaction
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.id_lookup import likely_segments
 from unsupervised_core.store.manifest import listed_files, read_manifest
 from unsupervised_flows.summary import summarise
 
@@ -188,11 +192,14 @@ def test_a_repeated_id_loses_no_label_and_hides_no_conflict(run, tmp_path):
     assert labels_of(store) == {"a": "mine", "b": "y", "c": "x", "d": "3", "e": "z"}
 
 
-def test_a_queue_of_one_item_starts_no_cluster_and_reads_one_segment(
-    once, scheduler, tmp_path, monkeypatch
+@pytest.mark.parametrize("is_queue", [True, False])
+def test_one_label_starts_no_cluster_and_reads_one_segment(
+    once, scheduler, tmp_path, monkeypatch, is_queue
 ):
     store, opened, parquet = field(once, scheduler, tmp_path), set(), Files.parquet
     file = fill(queue(store, tmp_path / "queue.csv", ["v7"]).path, ["cat"])
+    if not is_queue:
+        file = write_csv(tmp_path / "plain.csv", id=["v7"], label=["cat"])
 
     def recording(files, file):
         opened.add(file)
@@ -207,6 +214,20 @@ def test_a_queue_of_one_item_starts_no_cluster_and_reads_one_segment(
     assert len(manifest.segments) == 3
     assert opened & of_the_run == {manifest.segments[0].content}
     assert labels_of(store) == {"v7": "cat"}
+
+
+def test_an_id_is_found_although_a_damaged_filter_denies_it(once, scheduler, tmp_path, set_sizes):
+    set_sizes(footer_read_bytes=64)  # as in a large file, of which only what is read is verified
+    results = uc.open(store := field(once, scheduler, tmp_path))
+    path = results.files.url(results.manifest.segments[0].content.path)
+    ids = pq.read_metadata(path).row_group(0).column(pq.read_schema(path).get_field_index("id"))
+    with Path(path).open("r+b") as stream:
+        stream.seek(ids.bloom_filter_offset + 32)  # past its header
+        stream.write(bytes(ids.bloom_filter_length - 32))
+    assert likely_segments(results.files, results.manifest.segments, pa.array(["v7"]))[0] == []
+    give(store, {"v7": "cat"})
+    assert labels_of(store) == {"v7": "cat"}
+    assert len(results.search(id="v7", top=2)) == 2
 
 
 def test_many_ids_are_found_among_many_segments(once, scheduler, tmp_path, set_sizes):
