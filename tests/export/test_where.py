@@ -61,8 +61,9 @@ def test_a_condition_reaches_no_file_and_a_wrong_one_is_explained(store, tmp_pat
         "cluster =": "syntax error",
         "": "--where cannot be evaluated",
     }.items():
-        with pytest.raises(uc.InputError, match=message):
-            exported(store, "items", where=where)
+        for table, with_input in ("items", False), ("neighbors", True):
+            with pytest.raises(uc.InputError, match=message):
+                exported(store, table, where=where, with_input=with_input)
     assert {it.name for it in tmp_path.iterdir()} == {"store", "other.csv"}
 
 

@@ -75,6 +75,8 @@ def test_a_released_store_opens_whole(folder, name):
     items = written["items"]
     assert results.status()["rows_out"] == len(items)
     assert results.export("items", folder / "items.csv", with_input=True) == len(items)
+    if name != "pictures":  # Their files are no longer where the store saw them.
+        assert results.sample(3, folder / "sample.csv") == 3
     assert len(results.search(id=items["id"][0].as_py(), top=3)) == 3
     assert "<canvas" in results.report(folder / "page.html").read_text(encoding="utf-8")
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from unsupervised_core.engine.sql import connect
+from unsupervised_core.errors import UnsupervisedError
 from unsupervised_core.export import BATCH_ROWS
 
 _JOIN_MEMORY = "1GB"  # Beyond it, the join spills to disk.
@@ -21,9 +22,20 @@ def join_by_id(
     types = [pa.int64() if pa.types.is_timestamp(it.type) else it.type for it in added]
     passed = pa.schema([("id", pa.string()), *((f"added.{n}", it) for n, it in enumerate(types))])
     batches = (_cast(it, passed) for table in items for it in table.to_batches(BATCH_ROWS))
+    errors: list[UnsupervisedError] = []
+
+    def scanned(kind: pa.Schema, source: Iterable[pa.RecordBatch]) -> pa.RecordBatchReader:
+        def watched() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from source
+            except UnsupervisedError as error:  # DuckDB would pass on only its text.
+                errors.append(error)
+
+        return pa.RecordBatchReader.from_batches(kind, watched())
+
     with connect(temp_directory=spill_folder, memory_limit=_JOIN_MEMORY) as database:
-        database.register("rows", rows)
-        database.register("items", pa.RecordBatchReader.from_batches(passed, batches))
+        database.register("rows", scanned(rows.schema, rows))
+        database.register("items", scanned(passed, batches))
         joined = database.sql(
             """
             select * exclude (line)
@@ -32,6 +44,8 @@ def join_by_id(
             """
         ).to_arrow_reader(BATCH_ROWS)
         yield pa.RecordBatchReader.from_batches(schema, (_cast(it, schema) for it in joined))
+    if errors:
+        raise errors[0]
 
 
 def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
