@@ -143,7 +143,7 @@ def _build(
     index = ShardedIndex.build(executor, target, parts, read, scratch, space)
     # While a shard is loaded, the join has it write its codes, and at the end its lists.
     finish = partial(_write_lists, folders) if spec.neighbors else None
-    joined = index.self_join(executor, finish, spec.k, partial(_write_codes, folders))
+    joined = index.self_join(executor, finish, spec.k, partial(_write_codes, folders), uses_up=True)
     tables = tuple(joined.results)
     files.remove(folders.scratch)
 

@@ -105,17 +105,24 @@ class ShardedIndex:
         return len(self.shards)
 
     def self_join(
-        self, executor: Executor, finish: Finish | None, k: int, visit: Visit | None = None
+        self,
+        executor: Executor,
+        finish: Finish | None,
+        k: int,
+        visit: Visit | None = None,
+        *,
+        uses_up: bool = False,
     ) -> Joined:
         """Find each row's k nearest other rows. See `knn_join`.
 
-        An index in files is used up: its vectors are removed, to make room for the lists.
+        If it `uses_up` an index in files, the vectors are removed to make room for the lists.
         """
         misses = replace(self.spec, neighbors=k).misses
         sample = self.sample if visit or self.shard_count > 1 else None
         scratch = self.scratch.below("graph") if self.scratch else None
         join = Join(self.space, self.quantizer, k, misses, sample, scratch)
-        return knn_join(executor, join, self.shards, None, finish, visit, self._remove_vectors)
+        after_search = self._remove_vectors if uses_up else lambda: None
+        return knn_join(executor, join, self.shards, None, finish, visit, after_search)
 
     def knn_graph(self, executor: Executor, k: int) -> tuple[Floats, Integers, float]:
         """For the index of an array: (n, min(k, n - 1)) distances and positions, and the recall."""
