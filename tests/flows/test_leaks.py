@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing, suppress
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from prefect import flow
 from prefect.settings import temporary_settings
@@ -77,6 +78,9 @@ def seen(tmp_path_factory, scheduler):
             sizes = [*range(29), "one LEMUR"]
             in_terminal(job("b", write_csv(folder / "b.csv", id=IDS, x=sizes, y=range(30, 0, -1))))
             in_terminal(job("c", f"{host.url}/c.csv?signature=OKAPI"))
+            database = "postgresql://ann:a/OKAPI@127.0.0.1:0/shop"  # no port, so no connection
+            in_terminal(job("c", database, query="select * from t where name = 'LEMUR'"))
+            in_terminal(job("c", pd.DataFrame({"other": TEXTS})))
             write_csv(file, id=["SHARED", "SHARED"], text=TEXTS[:2])
             in_terminal(job("d", file, share_items=True, **words))
             patch.setattr(pipeline, "make_plan", lambda *_: float(TEXTS[0]))
@@ -97,7 +101,14 @@ def test_no_text_id_cell_or_query_string_leaves(seen, planted):
 
 
 def test_counts_and_causes_do_leave(seen):
-    for told in ("30 items in 2 clusters", "has two contents", "ValueError", "c.csv"):
+    for told in (
+        "30 items in 2 clusters",
+        "has two contents",
+        "ValueError",
+        "c.csv",
+        "0/shop",
+        "<DataFrame>",
+    ):
         assert told in seen.server
         assert told in seen.posts
     assert "1 rejected" in seen.server
