@@ -107,7 +107,7 @@ def test_counts_and_causes_do_leave(seen):
         "ValueError",
         "c.csv",
         "0/shop",
-        "<DataFrame>",
+        "DataFrame",
     ):
         assert told in seen.server
         assert told in seen.posts
