@@ -93,6 +93,13 @@ def delimited(records, separator=","):
     return "".join(separator.join(map(cell, row)) + "\n" for row in grid(records)).encode()
 
 
+def arrow_ipc(records, new):
+    table = pa.Table.from_pylist(records)
+    with new(stream := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table)
+    return stream.getvalue()
+
+
 def sound_files():
     picture = saved(lambda it: Image.new("RGB", (2, 2), "red").save(it, "PNG"))
     pictures = {"a/0.png": picture, "é" * 60 + ".png": picture}
@@ -115,6 +122,8 @@ def sound_files():
         "vectors.npz": zipped({"v.npy": saved(lambda it: np.save(it, np.asfortranarray(matrix)))}),
         "table.parquet": saved(lambda it: pq.write_table(pa.Table.from_pylist(ROWS), it)),
         "vectors.parquet": saved(lambda it: pq.write_table(pa.Table.from_pylist(VECTORS), it)),
+        "table.arrows": arrow_ipc(ROWS, pa.ipc.new_stream),
+        "vectors.arrow": arrow_ipc(VECTORS, pa.ipc.new_file),
         "table.xlsx": zipped(members_of(workbook(grid(ROWS))) | {"docProps/core.xml": b""}),
         "table.ods": open_document(grid(ROWS)),
         "table.zip": zipped({"a.csv": delimited(ROWS)}, zipfile.ZIP_DEFLATED),
