@@ -22,8 +22,8 @@ def call(function: Callable[..., Any], *arguments: Any) -> Delayed:
     """Make a task. Unlike `dask.delayed`, it does not take dataclasses and lists apart."""
     key = f"{funcname(function)}-{uuid4().hex}"
     nodes = [TaskRef(it.key) if isinstance(it, Delayed) else DataNode(None, it) for it in arguments]
-    needed = [it for it in arguments if isinstance(it, Delayed)]
-    layer = {key: Task(key, function, *nodes)}
+    needed: list[Any] = [it for it in arguments if isinstance(it, Delayed)]
+    layer: Any = {key: Task(key, function, *nodes)}
     return Delayed(key, HighLevelGraph.from_collections(key, layer, needed))
 
 

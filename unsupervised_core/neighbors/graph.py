@@ -17,6 +17,7 @@ from math import ceil, inf
 
 import numpy as np
 import pyarrow as pa
+from dask.delayed import Delayed
 
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.neighbors.index import IndexSpec, ScratchFolder, ShardedIndex
@@ -309,7 +310,7 @@ def _updated_lists(
         else None
     )
     shared = share(items), share(index)
-    tasks = []
+    tasks: list[Delayed] = []
     for batch in spans(len(searched), size):
         keys = searched[batch]
         parts = np.array_split(keys, min(_SEARCHES_PER_FILE, ceil(len(keys) / _MIN_SEARCH_ROWS)))

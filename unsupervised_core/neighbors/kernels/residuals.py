@@ -55,7 +55,7 @@ class ResidualCodes:
 
 
 def encode_cells(
-    vectors: Floats, order: Integers, centroids: Floats, starts: Integers
+    vectors: Floats, order: NDArray[Any], centroids: Floats, starts: Integers
 ) -> ResidualCodes:
     """Encode the rows `order`, which `starts` divides among the centroids."""
     values = np.empty((len(order), vectors.shape[1]), np.int8)

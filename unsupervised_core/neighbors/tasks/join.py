@@ -201,7 +201,7 @@ def _search_own(
             order = index.order
         else:
             lists = index.search(queries.load().vectors, join.k, misses)
-            order = np.arange(len(lists))
+            order = np.arange(len(lists), dtype=np.int32)
         saved = _save(join.scratch, f"lists-{number}", {"lists": lists, "order": order})
     if join.sample:
         # A row's nearest is the row itself, so the graph's truth has a column to spare.
