@@ -48,10 +48,14 @@ def embedded(texts: list[str]) -> Floats:
 
 
 def _cached(name: str, source: Path, package: str, make: Callable[[], Floats]) -> Floats:
+    if not (source.exists() or (CACHE / f"{name}.npy").exists()):
+        raise FileNotFoundError(f"{source} is missing. Install the Debian package {package}.")
+    return cached(name, make)
+
+
+def cached(name: str, make: Callable[[], Floats]) -> Floats:
     file = CACHE / f"{name}.npy"
     if not file.exists():
-        if not source.exists():
-            raise FileNotFoundError(f"{source} is missing. Install the Debian package {package}.")
         CACHE.mkdir(parents=True, exist_ok=True)
         unfinished = CACHE / f"{name}.{os.getpid()}.npy"
         np.save(unfinished, make())

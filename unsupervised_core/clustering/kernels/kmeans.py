@@ -81,11 +81,11 @@ class QuickKMeans:
         self._samples = quantized_samples(rows, np.arange(len(rows)), "euclidean")
         self._sample, self._seed = next(self._samples), seed
 
-    def labels(self, n_clusters: int) -> NDArray[np.int64]:
-        """Each row's cluster after one start."""
+    def labels(self, n_clusters: int, starts: int = 1) -> NDArray[np.int64]:
+        """Each row's cluster after the best of so many starts."""
         while True:
             try:
-                best = _best_start(self._sample, n_clusters, self._seed, 1, small=False)
+                best = _best_start(self._sample, n_clusters, self._seed, starts, small=False)
                 return best.nearest[:, 0].astype(np.int64)
             except _TooCoarseError:
                 self._sample = next(self._samples)

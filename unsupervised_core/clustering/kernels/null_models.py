@@ -1,8 +1,10 @@
 """Data without clusters, against which `choose_k` judges real data.
 
 As with the gap statistic (Tibshirani, Walther and Hastie, 2001), a score means something only
-beside that of a null model. There are three: normal noise with the data's covariance, noise with
-its marginals too, and independent categories. Each mix of one-hot categories lies apart from every
+beside that of a null model. There are two: noise with the data's correlations and marginals, and
+independent categories.
+
+Each mix of one-hot categories lies apart from every
 other, so any table seems to have that many clusters. They are real only if a category tells
 something about another column.
 """
@@ -19,7 +21,7 @@ _MODE_SHARE = 0.1  # A column's mode is the middle of the shortest range that ho
 _FALSE_ALARMS = 0.002  # the share of tables of noise in which some pair of columns seems related
 
 
-def normal_like(rows: Reals, seed: int) -> Reals:
+def _normal_like(rows: Reals, seed: int) -> Reals:
     """As many rows from one normal distribution with the same covariance."""
     centred = rows - rows.mean(axis=0)
     random = np.random.default_rng([seed, 4])
@@ -30,16 +32,20 @@ def normal_like(rows: Reals, seed: int) -> Reals:
     return multiply(mixing, centred) / np.float32(np.sqrt(len(rows)))
 
 
-def unimodal_like(rows: Reals, normal: Reals) -> Reals:
-    """Give each column of `normal` the distribution of the rows' column, less all modes but one.
+def unimodal_like(rows: Reals, seed: int) -> Reals:
+    """Noise with the rows' correlations, and each column's distribution less all modes but one.
 
     This is a Gaussian copula with unimodal marginals. k-means scores well on uniform, skewed or
     heavy-tailed noise, and just as well on this.
     """
-    result = np.empty_like(normal.T)
-    values = np.sort(rows.T, axis=1).astype(np.float64)
-    for column, order in enumerate(np.argsort(normal.T, axis=1, kind="stable")):
-        result[column, order] = _with_one_mode(values[column])
+    normal = np.ascontiguousarray(_normal_like(rows, seed).T)
+    result = np.empty_like(normal)
+    values = np.sort(np.ascontiguousarray(rows.T), axis=1).astype(np.float64)
+    for column, draws in enumerate(normal):
+        # Drawn with chance gaps, as the rows were, and not laid out by rank.
+        at = scipy.special.ndtr(draws / (draws.std() or 1)) * (len(rows) - 1)
+        smooth, below = _with_one_mode(values[column]), at.astype(np.int64).clip(max=len(rows) - 2)
+        result[column] = smooth[below] + (at - below) * (smooth[below + 1] - smooth[below])
     return np.ascontiguousarray(result.T)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,7 @@ _AXIS_ROWS, _AXIS_STEPS = 256, 3  # power steps on a few rows find a long axis w
 # Fewer rows than this can be close by chance, so they count as no tighter than the typical group.
 _TRUSTED_ROWS = 12
 _MIN_HALVED_ROWS = 6
+_FIT_ROWS = 3  # a fit with fewer rows a cluster says nothing of empty space
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,14 @@ def _length(centred: Reals) -> float:
     return float(np.square(np.concatenate(along)).sum() / (len(centred) - 2))
 
 
-def separated_groups(rows: Reals, labels: NDArray[np.integer]) -> Integers:
+def stable_groups(rows: Reals, fits: Sequence[Integers]) -> Integers:
+    """The most groups that two successive fits both fall into. Chance does not repeat itself."""
+    found = [_separated_groups(rows, it) for it in fits if _FIT_ROWS * (it.max() + 1) <= len(rows)]
+    lasting = [second for first, second in pairwise(found) if first.max() == second.max()]
+    return max(lasting, key=np.max, default=np.zeros(len(rows), np.int64))
+
+
+def _separated_groups(rows: Reals, labels: NDArray[np.integer]) -> Integers:
     """Join clusters until all that remain are apart, and return the rows' new labels."""
     while True:
         names, joined = np.unique(labels, return_inverse=True)

@@ -34,8 +34,8 @@ _MAX_SAMPLE_BYTES = 2**28
 _TOLERANCE, _SMALL_TOLERANCE = 1e-3, 1e-5
 _MAX_TOLERANCE_FACTOR = 10
 MAX_PASSES = 300
-# Choosing takes some thirty fits, so their sample is small, but has 8 rows for each cluster.
-_CHOICE_VALUES, _MIN_CHOICE_ROWS, _MAX_CHOICE_ROWS = 2**21, 2**11, 2**14
+# Choosing takes some thirty fits, so their sample is small: one row in so many, within bounds.
+_CHOICE_STEP, _MIN_CHOICE_ROWS, _MAX_CHOICE_ROWS = 32, 2**14, 2**16
 
 
 def fit(
@@ -98,18 +98,27 @@ def default_stop(n_rows: int, dims: int, n_clusters: int, method: Method) -> Sto
 
 
 def choose_count(
-    X: Array | Rows, metric: Metric, seed: int, progress: Progress = no_progress
+    X: Array | Rows,
+    metric: Metric,
+    seed: int,
+    progress: Progress = no_progress,
+    *,
+    limit: int | None = None,
+    population: int | None = None,
 ) -> ChoiceOfK:
-    """Choose the number of clusters on a bounded sample, where the data is."""
+    """Choose the number of clusters on a bounded sample, where the data is.
+
+    If X is a sample already, `population` has the rows that it was drawn from.
+    """
     rows = X if isinstance(X, Rows) else ArrayRows(X, metric, progress)
     n_rows, dims = rows.shape
-    size = min(n_rows, max(min(_CHOICE_VALUES // dims, _MAX_CHOICE_ROWS), _MIN_CHOICE_ROWS))
-    size = min(size, _MAX_SAMPLE_BYTES // (16 * dims) + 2)  # It is copied, and once in float64.
+    size = min(max((population or n_rows) // _CHOICE_STEP, _MIN_CHOICE_ROWS), _MAX_CHOICE_ROWS)
+    size = min(size, n_rows, _MAX_SAMPLE_BYTES // (16 * dims) + 2)  # It is copied, and once in float64.
     progress("Choosing the number of clusters", 0, size)
     with threads(thread_count()):
         # Where copies fill most of the sample, a larger one has enough of the other rows.
         larger = min(n_rows, _MAX_SAMPLE_ROWS, _MAX_SAMPLE_BYTES // (16 * dims))
-        step = partial(choose_k, metric=metric, seed=seed, most_rows=size)
+        step = partial(choose_k, metric=metric, seed=seed, most_rows=size, limit=limit)
         first = partial(_unless_mostly_copies, step) if larger > size else step
         choice = rows.on_sample(size, seed, first) or rows.on_sample(larger, seed, step)
     progress("Choosing the number of clusters", size, size)

@@ -1,0 +1,95 @@
+"""The default clusters beside EVoC's, by their NMI with the published classes.
+
+    python -m benchmarks.clusters DATA [--seeds 3] [--only snips]
+
+Each set is embedded once, as a run does by default. Both sides then get those vectors, and ours is
+a whole run. The rows that EVoC calls noise get the vote of their five nearest clustered rows.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from sklearn.metrics import normalized_mutual_info_score
+from sklearn.neighbors import KNeighborsClassifier
+
+import unsupervised_core as uc
+from benchmarks import datasets
+from unsupervised_core import encoders
+from unsupervised_core.engine.cluster.connection import start_local_cluster
+from unsupervised_core.types import Floats, Layout
+
+SETS = ("banking77", "ag-news", "snips", "caltech50")
+
+
+def labelled(data: Path, name: str) -> tuple[Floats, np.ndarray]:
+    """A set's vectors and classes."""
+    if name == "caltech50":
+        items = sorted(data.glob("caltech50/*/*"))
+        classes = [file.parent.name for file in items]
+    elif name == "ag-news":
+        rows = pd.read_csv(data / "ag-news/test.csv", header=None)
+        items, classes = list(rows[1] + "\n" + rows[2]), rows[0]
+    else:
+        [file] = (data / name).glob("train.?sv")
+        rows = pd.read_csv(file, sep="\t" if file.suffix == ".tsv" else ",")
+        items, classes = list(rows["text"]), rows.iloc[:, 1]
+    embed = _embedded_photos if name == "caltech50" else datasets.embedded
+    return datasets.cached(name, lambda: embed(items)), np.unique(classes, return_inverse=True)[1]
+
+
+def _embedded_photos(files: list[Path]) -> Floats:
+    photos = [Image.open(file).convert("RGB") for file in files]
+    job = uc.Job(inputs="photos", out="unused")
+    spec = encoders.choose(job, Layout("image", "content"), photos[:1])
+    return encoders.embed(encoders.load(spec), photos).vectors
+
+
+def ours(X: Floats, scheduler: str, **job) -> pd.DataFrame:
+    """The table `items`, in the order of the rows."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(file := f"{folder}/vectors.npy", X)
+        job |= {"metric": "cosine", "report": False, "on_repeat": "last", "scheduler": scheduler}
+        items = uc.run(uc.Job(inputs=file, out=f"{folder}/store", **job)).table("items")
+    return items.to_pandas().sort_values("row")
+
+
+def evoc(X: Floats, seed: int) -> np.ndarray:
+    from evoc import EVoC
+
+    labels = EVoC(random_state=seed).fit_predict(X)
+    if (noise := labels < 0).any():
+        voters = KNeighborsClassifier(5, metric="cosine").fit(X[~noise], labels[~noise])
+        labels[noise] = voters.predict(X[noise])
+    return labels
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--no-peer", action="store_true")
+    options = parser.parse_args()
+    print("| Data | Classes | Our k | Our NMI | EVoC's k | EVoC's NMI |\n|---|--:|--:|--:|--:|--:|")
+    with start_local_cluster(uc.Job(inputs="-", out="-"), locked=False) as cluster:
+        for name in options.only:
+            X, classes = labelled(options.data, name)
+            seeds = range(options.seeds)
+            runs = [ours(X, cluster.address, seed=seed) for seed in seeds]
+            cells = [_scores([(classes[it["row"]], it["cluster"]) for it in runs])]
+            if not options.no_peer:
+                cells.append(_scores([(classes, evoc(X, seed)) for seed in seeds]))
+            print(f"| {name} | {classes.max() + 1} | {' | '.join(cells)} |", flush=True)
+
+
+def _scores(runs: list[tuple[np.ndarray, np.ndarray]]) -> str:
+    counts = ", ".join(str(len(np.unique(found))) for _, found in runs)
+    return f"{counts} | {np.mean([normalized_mutual_info_score(*it) for it in runs]):.3f}"
+
+
+if __name__ == "__main__":
+    main()
