@@ -12,6 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -20,6 +22,7 @@ import unsupervised_core as uc
 from benchmarks import datasets
 from unsupervised_core import encoders
 from unsupervised_core.engine.cluster.connection import start_local_cluster
+from unsupervised_core.store.arrays import to_column
 from unsupervised_core.types import Floats, Layout
 
 SETS = ("banking77", "ag-news", "snips", "caltech50")
@@ -48,13 +51,21 @@ def _embedded_photos(files: list[Path]) -> Floats:
     return encoders.embed(encoders.load(spec), photos).vectors
 
 
-def ours(X: Floats, scheduler: str, **job) -> pd.DataFrame:
-    """The table `items`, in the order of the rows."""
+def run_on(X: Floats, folder: str | Path, **job) -> pd.DataFrame:
+    """Run a job on these vectors into the folder's store. Return `items`, in the rows' order."""
+    table = pa.table({"id": [f"item-{it}" for it in range(len(X))], "vector": to_column(X)})
+    pq.write_table(table, file := f"{folder}/vectors.parquet")
+    uc.run(uc.Job(inputs=file, out=f"{folder}/store", metric="cosine", report=False, **job))
+    return items_of(folder)
+
+
+def items_of(folder: str | Path) -> pd.DataFrame:
+    return uc.open(f"{folder}/store").table("items").to_pandas().set_index("row").sort_index()
+
+
+def ours(X: Floats, **job) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
-        np.save(file := f"{folder}/vectors.npy", X)
-        job |= {"metric": "cosine", "report": False, "on_repeat": "last", "scheduler": scheduler}
-        items = uc.run(uc.Job(inputs=file, out=f"{folder}/store", **job)).table("items")
-    return items.to_pandas().sort_values("row")
+        return run_on(X, folder, **job)
 
 
 def evoc(X: Floats, seed: int) -> np.ndarray:
@@ -79,16 +90,16 @@ def main() -> None:
         for name in options.only:
             X, classes = labelled(options.data, name)
             seeds = range(options.seeds)
-            runs = [ours(X, cluster.address, seed=seed) for seed in seeds]
-            cells = [_scores([(classes[it["row"]], it["cluster"]) for it in runs])]
+            runs = [ours(X, scheduler=cluster.address, seed=seed).cluster for seed in seeds]
+            cells = [_scores(classes, runs)]
             if not options.no_peer:
-                cells.append(_scores([(classes, evoc(X, seed)) for seed in seeds]))
+                cells.append(_scores(classes, [evoc(X, seed) for seed in seeds]))
             print(f"| {name} | {classes.max() + 1} | {' | '.join(cells)} |", flush=True)
 
 
-def _scores(runs: list[tuple[np.ndarray, np.ndarray]]) -> str:
-    counts = ", ".join(str(len(np.unique(found))) for _, found in runs)
-    return f"{counts} | {np.mean([normalized_mutual_info_score(*it) for it in runs]):.3f}"
+def _scores(classes: np.ndarray, runs: list[np.ndarray]) -> str:
+    counts = ", ".join(str(len(np.unique(it))) for it in runs)
+    return f"{counts} | {np.mean([normalized_mutual_info_score(classes, it) for it in runs]):.3f}"
 
 
 if __name__ == "__main__":

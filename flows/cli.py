@@ -28,6 +28,7 @@ COMMANDS = {
     **dict.fromkeys(("run", "init", "schedule", "demo"), "jobs"),
     **dict.fromkeys(("status", "report", "search", "export", "name", "prune", "forget"), "store"),
     "sample": "store",
+    "cluster": "cluster",
     "label": "label",
     "split": "split",
 }

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from unsupervised_core.labels.split.command import split
     from unsupervised_core.modalities import Modality, Trait, register_modality
     from unsupervised_core.neighbors.estimator import NeighborIndex
+    from unsupervised_core.pipeline.reshape import merge_clusters, split_cluster, undo_reshape
     from unsupervised_core.pipeline.results import Results, open
     from unsupervised_core.pipeline.run import run
     from unsupervised_core.sources import Partition, Source, register_source
@@ -59,6 +60,7 @@ _MODULES = {
     "UnsupervisedError": "errors",
     "forget": "forgetting.command",
     "import_labels": "labels.importing.command",
+    "merge_clusters": "pipeline.reshape",
     "open": "pipeline.results",
     "pick": "labels.pick.command",
     "predict": "labels.predict.command",
@@ -66,6 +68,8 @@ _MODULES = {
     "register_source": "sources",
     "run": "pipeline.run",
     "split": "labels.split.command",
+    "split_cluster": "pipeline.reshape",
+    "undo_reshape": "pipeline.reshape",
 }
 __all__ = [
     "Autoencoder",
@@ -85,6 +89,7 @@ __all__ = [
     "UnsupervisedError",
     "forget",
     "import_labels",
+    "merge_clusters",
     "open",
     "pick",
     "predict",
@@ -92,6 +97,8 @@ __all__ = [
     "register_source",
     "run",
     "split",
+    "split_cluster",
+    "undo_reshape",
 ]
 
 

@@ -157,6 +157,9 @@ class Job(BaseModel):
     method: Literal["kmeans", "competitive"] = "kmeans"
     """The clustering method. kmeans gives the least inertia, and competitive gives clusters of even
     size."""
+    vote: bool | None = None
+    """Move each item to the cluster that most of its neighbours have. By default this is done only
+    with --clusters auto."""
     metric: Metric | None = None
     """The distance between vectors. The default is cosine for a model's embeddings, and euclidean
     otherwise."""
@@ -289,6 +292,8 @@ class Job(BaseModel):
             raise ValueError("--dims is the size of a learned code, so it needs --reduce.")
         if "auto" not in (self.themes, self.clusters) and int(self.themes) > int(self.clusters):
             raise ValueError("--themes groups the clusters, so it cannot exceed --clusters.")
+        if self.vote and not self.neighbors:
+            raise ValueError("--vote is a vote of the neighbours, so it needs --neighbors above 0.")
         if self.scheduler and (self.workers or self.memory_limit):
             raise ValueError(
                 "--workers and --memory-limit size a local cluster. Drop them with --scheduler."
@@ -301,6 +306,13 @@ class Job(BaseModel):
             InMemory(it) if isinstance(it, InMemory) else without_secrets(it) for it in self.inputs
         )
         return self.model_copy(update={"inputs": tuple(names)})
+
+    @property
+    def votes(self) -> bool:
+        """Whether the neighbours vote on each item's cluster."""
+        return bool(
+            self.neighbors and (self.clusters == "auto" if self.vote is None else self.vote)
+        )
 
     def recorded(self) -> dict[str, Any]:
         """The settings as a manifest or a Prefect server may keep them: JSON, with no secret."""

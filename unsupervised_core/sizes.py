@@ -59,6 +59,7 @@ class Sizes:
     # --- Features, clusters and duplicates ---
     word2vec_corpus_words: int = 20_000_000  # One thread trains, since several are not repeatable.
     min_warm_start_rows: int = 2**14  # of the sample on which centroids are refreshed
+    vote_single_task_rows: int = 20_000  # of neighbour lists, which vote without being scheduled
     duplicate_partition_rows: int = 8_192  # candidates that one task compares pair by pair
     duplicate_single_task_rows: int = 10_000  # Up to here, scheduling costs more than the work.
     profile_cells: int = 2_000_000  # in the profiles' sample, which one task compares in a second

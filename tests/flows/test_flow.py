@@ -21,7 +21,7 @@ from unsupervised_flows.summary import RunSummary
 pytestmark = pytest.mark.slow
 
 TASKS = [
-    *("plan", "read", "match", "features", "reduce", "cluster", "sketch", "neighbors"),
+    *("plan", "read", "match", "features", "reduce", "neighbors", "cluster", "sketch"),
     *("inspect", "names", "trends", "profiles", "labels", "report", "commit"),
 ]
 

@@ -177,13 +177,22 @@ def rewrite_ended(eraser: Eraser, file: StoredFile) -> StoredFile:
 
 def _rewrite_centroids(eraser: Eraser, losses: ClusterLosses, file: StoredFile) -> None:
     moved = {it: row["centroid"] for it, row in losses.clusters.items() if "centroid" in row}
-    if file.path in eraser.rewritten or not (moved or losses.emptied):
+    if file.path in eraser.rewritten:
         return
     arrays = {name: it.copy() for name, it in read_arrays(eraser.before, file).items()}
+    owners, anchors = arrays.pop("owners", np.empty(0, np.int64)), arrays.pop("anchors", None)
+    is_stale = np.isin(owners, list(losses.lost))
+    if not (moved or losses.emptied or is_stale.any()):
+        return
     for cluster, centroid in moved.items():
         arrays["vectors"][arrays["ids"] == cluster] = centroid
     kept = ~np.isin(arrays["ids"], list(losses.emptied))
     arrays = {name: it[kept] for name, it in arrays.items()}
+    if anchors is not None:
+        # An anchor may stand for very few items, so the centroid does until the next run.
+        stands_in = np.isin(arrays["ids"], owners[is_stale])
+        arrays["anchors"] = np.concatenate([anchors[~is_stale], arrays["vectors"][stands_in]])
+        arrays["owners"] = np.concatenate([owners[~is_stale], arrays["ids"][stands_in]])
     eraser.rewritten[file.path] = write_arrays(eraser.after, file.path, arrays)
 
 

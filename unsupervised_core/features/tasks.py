@@ -195,7 +195,9 @@ def write(
     files, name = workspace.files, f"{number:05d}.parquet"
     return WrittenSegment(
         segment,
-        files.write_table(workspace.scratch_path(f"provenance-{name}"), table.select(PROVENANCE)),
+        files.write_table(
+            workspace.scratch_path(f"provenance-{name}"), table.select([*PROVENANCE, "edited"])
+        ),
         write_rejects(files, workspace.run_path(f"rejects/features-{name}"), rejected),
         Counter(
             rows_embedded=int((~np.isin(rows.pending, failed)).sum()),

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from unsupervised_core.engine.cluster.on_demand import workers_for
+from unsupervised_core.engine.cluster.on_demand import is_small, workers_for
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.forgetting.command import finish
@@ -24,8 +24,6 @@ from unsupervised_core.types import Progress, no_progress
 Result = TypeVar("Result")
 Step = Callable[[LabelContext, Work], tuple[Work, Result]]
 
-# Up to so many items and values in their vectors, threads finish before workers would have started.
-_THREADED_ITEMS, _THREADED_VALUES = 50_000, 32 << 20
 MAX_RUNS = 5  # If more commit meanwhile, runs are faster than the step, and it would never end.
 
 
@@ -46,8 +44,7 @@ def transact(
     files = Files.at(store)
     runs = {run := current(files).run}
     manifest = read_manifest(files, run)
-    items, values = manifest.counts.items, manifest.counts.items * manifest.features.dims
-    is_light = is_light or (items <= _THREADED_ITEMS and values <= _THREADED_VALUES)
+    is_light = is_light or is_small(manifest.counts.items, manifest.features.dims)
     with workers_for(files.root, workers, memory_limit, scheduler, is_light=is_light) as client:
         while len(runs) <= MAX_RUNS:
             with suppress(ConflictError):

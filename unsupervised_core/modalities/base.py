@@ -71,6 +71,7 @@ class Modality(ABC):
     # If whole files can be items: which files a source is to read, and their most bytes.
     file_family: ClassVar[tuple[str, int] | None] = None
     task_rows: ClassVar[int] = 512  # that a user's own encoder is expected to embed in a second
+    auto_clusters: ClassVar[int | None] = None  # the most that `auto` cuts these items into
     matcher_class: ClassVar[type[Matcher]] = Matcher
 
     def __init__(self, layout: Layout) -> None:

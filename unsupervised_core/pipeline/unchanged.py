@@ -41,8 +41,8 @@ def is_unchanged(plan: Plan) -> bool:
     )
 
 
-def carry_over(context: Context, state: RunState) -> RunState:
-    """List the last run's files again."""
+def carried_state(context: Context) -> RunState:
+    """The state of a run that has the last one's items, and no tables yet."""
     last, commit = context.plan.previous, context.plan.head
     assert last
     assert commit
@@ -55,7 +55,7 @@ def carry_over(context: Context, state: RunState) -> RunState:
         items_removed=0,
         remarks={},
     )
-    state = RunState(
+    return RunState(
         last.features,
         counts,
         benign_rejects=last.tables["rejects"],  # none of them is new
@@ -63,6 +63,12 @@ def carry_over(context: Context, state: RunState) -> RunState:
         segments=last.segments,
         sections=last.sections,
     ).with_sections(commit.section(Work))
+
+
+def carry_over(context: Context, state: RunState) -> RunState:
+    """List the last run's files again."""
+    last, state = context.plan.previous, carried_state(context)
+    assert last
     checks.check_counts(context, state)
     clustering, tables = keep_clusters(context.workspace, last)
     tables = {**last.tables, **tables, "clusters": _named_clusters(context.workspace, last)}

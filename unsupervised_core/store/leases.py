@@ -13,10 +13,12 @@ the two sees the other and gives way.
 
 import posixpath
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import SCRATCH, Files
 
 STARTED, HEARTBEAT, COMMITTING = "started", "heartbeat", "committing"
@@ -42,6 +44,14 @@ def read(files: Files, run: str) -> Lease | None:
     if base is None:
         return None
     return Lease(base.decode(errors="replace") or None, committing is not None)
+
+
+def live_writers(files: Files, base: str | None) -> set[str]:
+    """The writers that build on the run `base`, and have missed no more than two heartbeats."""
+    since = time.time() - 3 * SIZES.lease_renewal_seconds
+    recent = (it.path.split("/") for it in files.walk(SCRATCH) if it.modified > since)
+    runs = {parts[1] for parts in recent if parts[2:] in ([STARTED], [HEARTBEAT])}
+    return {run for run in runs if (lease := read(files, run)) and lease.base == base}
 
 
 def revoke(files: Files, run: str, seen: Lease) -> None:

@@ -71,6 +71,20 @@ def assign(rows: Reals, centroids: Centroids) -> Assignment:
     return Assignment(labels, distances.astype(centroids.vectors.dtype))
 
 
+def with_labels(
+    rows: Reals,
+    centroids: Centroids,
+    found: Assignment,
+    labels: NDArray[np.integer],
+    stale: NDArray[np.bool_] | bool = False,
+) -> Assignment:
+    """Give the rows other labels. Those that change, and the `stale` ones, are measured again."""
+    at, distances = np.flatnonzero((labels != found.labels) | stale), found.distances.copy()
+    gaps = in_metric(rows[at], centroids.metric) - centroids.vectors[labels[at]]
+    distances[at] = from_squared_euclidean(squared_lengths(gaps), centroids.metric)
+    return Assignment(labels.astype(np.int32), distances)
+
+
 def winners(rows: Reals, centroids: Centroids) -> tuple[NDArray[np.int32], Reals]:
     """Each row's winner, and the squared distance to it in float64."""
     count, dims = centroids.vectors.shape

@@ -19,7 +19,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import pairwise
-from math import isqrt
 
 import numpy as np
 
@@ -34,7 +33,7 @@ from unsupervised_core.clustering.kernels.null_models import (
     unimodal_like,
     without_independent_categories,
 )
-from unsupervised_core.clustering.kernels.propagation import NEIGHBORS, Graph, smooth
+from unsupervised_core.clustering.kernels.propagation import Graph, list_length, smooth
 from unsupervised_core.clustering.kernels.repeated_rows import count_rows, own_centroids
 from unsupervised_core.clustering.kernels.separation import stable_groups
 from unsupervised_core.clustering.kernels.silhouette import group_means, silhouette
@@ -52,9 +51,9 @@ _CLEAR, _CHANCE, _CHANCE_SHARE = 0.05, 0.3, 2
 # A peak below this marks no natural number. It counts less the share that one cluster of k has.
 _WEAK = 0.18
 _SMOOTHED_DIMS = 128  # A random projection keeps the distances, and makes smoothing cheap.
-# The silhouette tends to merge close clusters. So up to this many times the best number wins, if
-# its score is higher once each is multiplied by its number to this power.
-_FINER, _FINER_POWER = 1.5, 0.3
+# The silhouette tends to merge a few close pairs of clusters. So a number up to so much above the
+# peak wins, if its score is higher once each is multiplied by its number to this power.
+_MERGED_PAIRS, _FINER_POWER = 2, 0.3
 _START_CLUSTERS, _MAX_STARTS = 24, 4  # Fits of few clusters vary most, so those start repeatedly.
 _RECALL = 0.8  # of the graph. What it misses is nearly as close.
 _DIRECTION_STEPS = 2**18
@@ -197,7 +196,7 @@ class _Trials:
     @cached_property
     def _smoothed(self) -> Reals:
         rows, (count, dims) = self._rows, self._rows.shape
-        lists, _ = IVF(rows, self._seed).graph(min(NEIGHBORS, isqrt(count) - 1), _RECALL)
+        lists, _ = IVF(rows, self._seed).graph(list_length(count), _RECALL)
         if dims > _SMOOTHED_DIMS:
             random = np.random.default_rng([self._seed, 6])
             rows = multiply(rows, random.standard_normal((dims, _SMOOTHED_DIMS), np.float32))
@@ -235,18 +234,15 @@ class _Trials:
         peak = self.peak(counts := [it for it in counts if it <= 2 * clear])
         if self.score(peak) * (1 - 1 / peak) < _WEAK:
             return max((it for it in counts if it**2 <= len(self._rows)), key=excess), counts
-        return self._climb(peak, counts)
+        return self._climb(counts)
 
-    def _climb(self, peak: int, counts: list[int]) -> tuple[int, list[int]]:
-        """Halve the gaps around the best count. The clearer the clusters, the finer the search."""
-
-        def merit(count: int) -> float:
-            return self.score(count) * count**_FINER_POWER if count <= _FINER * peak else -np.inf
-
-        while (best := max(counts, key=merit)) < max(counts):
-            gaps = [it for it in pairwise(sorted(counts)) if best in it]
+    def _climb(self, counts: list[int]) -> tuple[int, list[int]]:
+        """Halve the gaps around the peak. The clearer the clusters, the finer the search."""
+        while (peak := self.peak(counts)) < max(counts):
+            gaps = [it for it in pairwise(sorted(counts)) if peak in it]
             low, high = max(gaps, key=lambda it: it[1] - it[0])
-            if high - low <= max(1, best * (1 - self.score(best)) / 8):
+            if high - low <= max(1, peak * (1 - self.score(peak)) / 8):
                 break
             counts = [*counts, (low + high) // 2]
-        return best, counts
+        finer = [it for it in counts if peak <= it <= peak + min(_MERGED_PAIRS, peak / 2)]
+        return max(finer, key=lambda it: self.score(it) * it**_FINER_POWER), counts

@@ -12,6 +12,7 @@ from unsupervised_core.clustering.kernels.centroids import (
     second_nearest,
     squared_lengths,
 )
+from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.types import Integers, Reals
 
 _PER_CLUSTER = 5  # of each kind, for each cluster
@@ -30,9 +31,10 @@ Exemplars: TypeAlias = NDArray[Any]  # records of that type, by label and then b
 NONE: Exemplars = np.empty(0, _EXEMPLAR)
 
 
-def typical(found: Assignment, contents: NDArray[np.uint64], chunk: int) -> Exemplars:
+def typical(found: Assignment, contents: NDArray[np.uint64], chunk: int, k: int) -> Exemplars:
     """Of each cluster, the rows of a chunk that lie nearest to its centroid."""
-    return keep_best(_picks(found, contents, chunk))
+    positions = _least(found.labels, found.distances, contents, k, _PER_CLUSTER)
+    return keep_best(_picks(found, contents, chunk, positions))
 
 
 def borderline(
@@ -46,8 +48,8 @@ def borderline(
     """Of each cluster's `tries` farthest rows, those that another centroid most nearly wins."""
     if len(centroids.vectors) == 1:
         return NONE
-    order = _by_label(found.labels, found.distances)[::-1]
-    picks = _picks(found, contents, chunk)[order[_ranks(found.labels[order]) < tries]]
+    positions = _least(found.labels, -found.distances, contents, len(centroids.vectors), tries)
+    picks = _picks(found, contents, chunk, positions)
     far, own = in_metric(rows[picks["position"]], centroids.metric), picks["label"]
     picks["second"], squares = second_nearest(far, centroids.vectors, own, centroids.bias)
     margins = squares - squared_lengths(far - centroids.vectors[own])
@@ -65,11 +67,28 @@ def keep_best(*parts: Exemplars) -> Exemplars:
     return picks[order[_ranks(picks["label"][order]) < _PER_CLUSTER]]
 
 
-def _picks(found: Assignment, contents: NDArray[np.uint64], chunk: int) -> Exemplars:
-    picks = np.zeros(len(contents), _EXEMPLAR)
-    picks["label"], picks["score"], picks["content"] = found.labels, found.distances, contents
-    picks["chunk"], picks["position"] = chunk, np.arange(len(picks))
+def _picks(found: Assignment, contents: NDArray[np.uint64], chunk: int, at: Integers) -> Exemplars:
+    picks = np.zeros(len(at), _EXEMPLAR)
+    picks["label"], picks["score"] = found.labels[at], found.distances[at]
+    picks["content"], picks["chunk"], picks["position"] = contents[at], chunk, at
     return picks
+
+
+@kernel
+def _least(
+    labels: NDArray[np.int32], scores: Reals, contents: NDArray[np.uint64], k: int, count: int
+) -> Integers:
+    """The positions of up to `count` distinct rows of each label, the least scores first."""
+    best, held = np.full((k, count + 1), -1), np.zeros(k, np.int64)
+    for i in range(len(labels)):
+        own, at = best[labels[i]], held[labels[i]]
+        while at and scores[own[at - 1]] > scores[i]:
+            at -= 1
+        if at < count and not (at and contents[own[at - 1]] == contents[i]):
+            for place in range(held[labels[i]], at, -1):
+                own[place] = own[place - 1]
+            own[at], own[count], held[labels[i]] = i, -1, min(held[labels[i]] + 1, count)
+    return best.ravel()[best.ravel() >= 0]
 
 
 def _by_label(labels: NDArray[np.int32], scores: Reals) -> Integers:

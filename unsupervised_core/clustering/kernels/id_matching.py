@@ -20,6 +20,12 @@ _MAX_NOVEL = 2
 NEW, NOVEL = -1, -2  # in place of an old id: a new item, and a new one far from all old centroids
 
 
+def positions_of(some: Integers, ids: Integers) -> Integers:
+    """Where each of some ids stands among all."""
+    order = np.argsort(ids)
+    return order[np.searchsorted(ids[order], some)]
+
+
 def count_overlaps(
     clusters: NDArray[np.integer], old: Integers, members: Reals | None = None
 ) -> Integers:

@@ -4,6 +4,7 @@ A row is linked to itself, to the rows that it lists and to those that list it, 
 list each other are linked twice.
 """
 
+from math import isqrt
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from unsupervised_core.types import Floats, Integers
 
 Numbers: TypeAlias = NDArray[np.int32]
 
-NEIGHBORS = 10  # of each row. More would reach across small clusters.
+_NEIGHBORS = 10  # of each row
 _SMOOTHING_STEPS, _VOTES = 16, 4  # Further steps change little.
 # The votes of a neighbour that shared the row's cluster in the last run. Border regions would
 # otherwise change sides with every few rows that arrive.
@@ -31,6 +32,11 @@ class Graph(NamedTuple):
     def of(cls, neighbors: NDArray[np.integer]) -> Self:
         """From (n, k) lists of row numbers. A number from n on is a row whose list is unknown."""
         return cls(*_undirected(np.ascontiguousarray(neighbors, np.int32)))
+
+
+def list_length(rows: int) -> int:
+    """How many neighbours of each row count. More would reach across the clusters of few rows."""
+    return min(_NEIGHBORS, max(isqrt(rows) - 1, 1))
 
 
 def smooth(rows: Floats, graph: Graph) -> Floats:

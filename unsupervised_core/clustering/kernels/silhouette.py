@@ -30,17 +30,17 @@ def silhouette(rows: Reals, labels: NDArray[np.integer]) -> float:
 def group_means(rows: Reals, labels: Integers) -> Reals:
     """The mean row of each label. Every label up to the greatest must occur."""
     counts = np.bincount(labels)
-    sums = np.zeros((len(counts), rows.shape[1]))
-    _add_rows(rows, labels, sums)
-    return (sums / counts[:, None]).astype(rows.dtype)
+    return (group_sums(rows, labels, len(counts)) / counts[:, None]).astype(rows.dtype)
 
 
 @kernel
-def _add_rows(rows: Reals, labels: Integers, sums: Doubles) -> None:
+def group_sums(rows: Reals, labels: Integers, count: int) -> Doubles:
+    sums = np.zeros((count, rows.shape[1]))
     for i in range(len(rows)):
         total = sums[labels[i]]
         for j in range(rows.shape[1]):
             total[j] += rows[i, j]
+    return sums
 
 
 @kernel

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from unsupervised_core.clustering.kernels.centroids import (
     Centroids,
     closest_others,
+    in_metric,
     second_nearest,
     winners,
 )
@@ -49,6 +50,7 @@ _FEW_ROWS = 5  # By chance, any centroid saves as much as the inertia of so many
 # A centroid follows its mean once a swap has changed its cluster's size by this share.
 _TOUCHED = 0.1
 _MAX_ROUNDS = 30
+_MAX_TOPICS, _OUTNUMBER = 8, 2  # that are tried in one run; by which factor their rows must
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,29 @@ def serve_novel_rows(now: Solution, budget: float, stop: StopRule, seed: int) ->
     count = ceil(len(novel) / now.sizes.mean())
     source = Solution.of(now.sample, train(novel, count, now.centroids.metric, seed, 1)[0])
     return _swap(now, source, budget, stop, least=count) or now
+
+
+def add_new_topics(now: Solution, novel: Reals, weight: float, seed: int) -> Solution:
+    """Add a centroid for each group of novel rows that outnumbers the old rows around it.
+
+    The novel rows need not be in the sample, each row of which stands for `weight` rows.
+    """
+    count, metric = min(len(novel) // _FEW_ROWS, _MAX_TOPICS), now.centroids.metric
+    if not count:
+        return now
+    found, typical = train(novel, count, metric, seed, 1)[0], now.squares.mean()
+    for label in np.argsort(-np.bincount(winners(novel, found)[0]), kind="stable"):
+        squares = winners(novel, now.centroids)[1]
+        is_taken = winners(novel, found.take(np.array([label])))[1] < squares
+        if is_taken.sum() < _FEW_ROWS:
+            continue
+        topic = Centroids(in_metric(novel[is_taken].mean(axis=0, keepdims=True), metric), metric)
+        saved = (squares - winners(novel, topic)[1])[is_taken] - _PRICE * typical
+        trial = Solution.of(now.sample, topic)
+        old_rows = weight * ((trial.squares < now.squares) & (now.sample.old_ids >= 0)).sum()
+        if saved.sum() > _FEW_ROWS * typical and is_taken.sum() > _OUTNUMBER * old_rows:
+            now = now.adding(trial, np.array([0]))
+    return now
 
 
 def catch_up(now: Solution, fresh: Solution, budget: float, lag: float, stop: StopRule) -> Solution:

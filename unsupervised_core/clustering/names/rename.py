@@ -27,7 +27,7 @@ def set_name(files: Files, cluster: int, name: str) -> Commit:
     def edit(parent: Commit) -> pa.Table:
         if journal_of(parent):
             raise ConflictError(f"Items of {files.root} are being erased.")
-        _check_live(files, parent, cluster)
+        check_live(files, parent, cluster)
         names = given_names(files, parent.tables) | {int(cluster): name}
         rows = [{"cluster": it, "name": names[it]} for it in sorted(names) if names[it]]
         return pa.Table.from_pylist(rows, SCHEMA)
@@ -38,7 +38,7 @@ def set_name(files: Files, cluster: int, name: str) -> Commit:
             return commit_names(files, edit)
 
 
-def _check_live(files: Files, commit: Commit, cluster: int) -> None:
+def check_live(files: Files, commit: Commit, cluster: int) -> None:
     for file in commit.tables["clusters"]:
         if cluster in files.read_table(file, ["cluster"])["cluster"].to_pylist():
             return

@@ -4,7 +4,7 @@ The first pass finds the labels, and adds up what the tables say of each cluster
 follow from those totals. The second pass then writes each item with its cluster's id.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import ceil
@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from unsupervised_core import encoders
 from unsupervised_core.clustering.kernels import exemplars
-from unsupervised_core.clustering.kernels.centroids import Centroids, assign
+from unsupervised_core.clustering.kernels.centroids import Assignment, Centroids, with_labels
 from unsupervised_core.clustering.kernels.exemplars import Exemplars
 from unsupervised_core.clustering.kernels.id_matching import NEW, count_overlaps, merge_overlaps
+from unsupervised_core.clustering.kernels.pinned import Pinned, nearest
 from unsupervised_core.clustering.tasks.rows import batches
 from unsupervised_core.clustering.tasks.warm_start import PreviousClusters
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
@@ -30,7 +31,7 @@ from unsupervised_core.store.arrays import read_vectors
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
 from unsupervised_core.store.workspace import Workspace
-from unsupervised_core.types import Doubles, Integers, StoredFile
+from unsupervised_core.types import Doubles, Floats, Integers, StoredFile
 
 # Finding a row's second centroid costs as much again as its first, so only this many far members
 # of each cluster are tried as borderline ones.
@@ -51,6 +52,7 @@ class AssignmentPlan:
     centroids: Centroids
     previous: PreviousClusters | None
     items: int
+    pinned: Pinned | None = None
 
     def labels_path(self, segment: int) -> str:
         return self.workspace.scratch_path(f"labels-{segment:05d}.parquet")
@@ -66,17 +68,32 @@ class ClusterTotals:
     sizes: Integers  # (k,)
     inertia: Doubles  # (k,)
     encoded_sums: Doubles  # (k, d) if the encoder can turn a mean back into cells, else (k, 0)
-    distances: Integers  # a histogram of the items' distances to their centroids
+    distances: Integers  # a histogram of the items' distances to the nearest centroids
     new_distances: Integers  # that of the new items, to the last run's centroids
     new_distance_sums: Doubles  # (k,) and their sums
 
 
+# From a segment's number, rows and old ids: the rows' `nearest` centroids, and their labels.
+Labeller = Callable[[AssignmentPlan, int, Floats, Integers], tuple[Assignment, Integers]]
+
+
+def by_nearest(
+    plan: AssignmentPlan, number: int, rows: Floats, old_ids: Integers
+) -> tuple[Assignment, Integers]:
+    found = nearest(rows, old_ids, plan.centroids, plan.pinned)
+    return found, found.labels.astype(np.int64)
+
+
 def assign_items(
-    executor: Executor, plan: AssignmentPlan, segments: Segments, *more: ClusterTotals
+    executor: Executor,
+    plan: AssignmentPlan,
+    segments: Segments,
+    labeller: Labeller,
+    *more: ClusterTotals,
 ) -> ClusterTotals:
     """The first pass. The labels wait in scratch files. `more` totals are added to the result."""
-    shared, parts = share(plan), [segments[it] for it in batches(len(segments))]
-    totals = [call(_assign_segments, shared, it) for it in parts]
+    shared, parts = (share(plan), share(labeller)), [segments[it] for it in batches(len(segments))]
+    totals = [call(_assign_segments, *shared, it) for it in parts]
     # The further tasks only report progress, without bringing each task's totals to the client.
     tasks = [tree_reduce(_add_totals, totals + list(map(share, more)))]
     tasks += [call(bool, it) for it in totals]
@@ -165,20 +182,21 @@ def _count_items(
     return sizes, inertia, found
 
 
-def _assign_segments(plan: AssignmentPlan, segments: Segments) -> ClusterTotals:
-    return reduce(_add_totals, (_assign_segment(plan, *it) for it in segments))
+def _assign_segments(plan: AssignmentPlan, labeller: Labeller, segments: Segments) -> ClusterTotals:
+    return reduce(_add_totals, (_assign_segment(plan, labeller, *it) for it in segments))
 
 
 def _assign_segment(
-    plan: AssignmentPlan, number: int, segment: Segment, provenance: StoredFile
+    plan: AssignmentPlan, labeller: Labeller, number: int, segment: Segment, provenance: StoredFile
 ) -> ClusterTotals:
     files, centroids, k = plan.workspace.files, plan.centroids, len(plan.centroids.vectors)
-    rows = read_vectors(files, segment.features)
-    found = assign(rows, centroids)
+    rows, old_ids = read_vectors(files, segment.features), previous_ids(files, provenance)
+    first, chosen = labeller(plan, number, rows, old_ids)
+    is_anchored = np.isin(chosen, plan.pinned.labels) if plan.pinned else False
+    found = with_labels(rows, centroids, first, chosen, is_anchored)
     labels, distances = found.labels, found.distances
     files.write_table(plan.labels_path(number), pa.table({"label": labels, "distance": distances}))
 
-    old_ids = previous_ids(files, provenance)
     new, new_distances = np.empty(0, np.int64), np.empty(0, np.float32)
     if plan.previous:
         new = np.flatnonzero(old_ids == NEW)
@@ -192,12 +210,12 @@ def _assign_segment(
     tries = ceil(_BORDERLINE_TRIES * len(rows) / plan.items)
     return ClusterTotals(
         overlaps=count_overlaps(labels, old_ids),
-        typical=exemplars.typical(found, contents, number),
+        typical=exemplars.typical(found, contents, number, k),
         borderline=exemplars.borderline(rows, centroids, found, contents, number, tries),
         sizes=np.bincount(labels, minlength=k),
         inertia=np.bincount(labels, squares, k).astype(np.float64),
         encoded_sums=encoded_sums,
-        distances=histogram(distances),
+        distances=histogram(first.distances),
         new_distances=histogram(new_distances),
         new_distance_sums=np.bincount(labels[new], new_distances, k).astype(np.float64),
     )

@@ -113,7 +113,9 @@ def choose_count(
     rows = X if isinstance(X, Rows) else ArrayRows(X, metric, progress)
     n_rows, dims = rows.shape
     size = min(max((population or n_rows) // _CHOICE_STEP, _MIN_CHOICE_ROWS), _MAX_CHOICE_ROWS)
-    size = min(size, n_rows, _MAX_SAMPLE_BYTES // (16 * dims) + 2)  # It is copied, and once in float64.
+    size = min(
+        size, n_rows, _MAX_SAMPLE_BYTES // (16 * dims) + 2
+    )  # It is copied, and once in float64.
     progress("Choosing the number of clusters", 0, size)
     with threads(thread_count()):
         # Where copies fill most of the sample, a larger one has enough of the other rows.

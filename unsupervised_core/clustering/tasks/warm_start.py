@@ -7,15 +7,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from unsupervised_core.clustering.kernels import swaps
-from unsupervised_core.clustering.kernels.centroids import Centroids, assign, in_metric
+from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric
 from unsupervised_core.clustering.kernels.choose_k import ChoiceOfK
 from unsupervised_core.clustering.kernels.competitive import even_out
 from unsupervised_core.clustering.kernels.id_matching import NEW, NOVEL
@@ -26,6 +27,7 @@ from unsupervised_core.clustering.kernels.lloyd import (
     merge_stats,
     refine,
 )
+from unsupervised_core.clustering.kernels.pinned import Pinned, nearest
 from unsupervised_core.clustering.kernels.swaps import Sample, Solution
 from unsupervised_core.clustering.tasks.fit import (
     Method,
@@ -43,6 +45,7 @@ from unsupervised_core.sizes import SIZES
 from unsupervised_core.types import Integers, Progress, Reals, no_progress
 
 _ROWS_PER_CLUSTER = 128  # of the sample
+_MIN_NEW_ROWS = 4096  # of a chunk, among which novel ones are sought
 # The share of the old rows that may get another id. Even sizes need more room.
 _BUDGET = {"kmeans": 0.018, "competitive": 0.045}
 # With few clusters no swap would fit that, so swaps may always change so many mean clusters' ids.
@@ -63,17 +66,29 @@ class PreviousClusters:
     centroids: Centroids
     ids: Integers  # (k,) the cluster id of each centroid
     novelty_limit: float  # A new row beyond this distance from its centroid is novel.
+    pinned: Pinned | None = None
+
+    def without(self, ids: Collection[int]) -> PreviousClusters:
+        """The other clusters, of which none may be pinned."""
+        kept = ~np.isin(self.ids, list(ids))
+        return PreviousClusters(self.centroids.take(kept), self.ids[kept], self.novelty_limit)
 
     def mark_novel(self, rows: Reals, old_ids: Integers) -> Reals:
         """Change NEW to NOVEL where a row is, and return the distances of all new rows."""
         new = np.flatnonzero(old_ids == NEW)
-        distances = assign(rows[new], self.centroids).distances
+        distances = nearest(rows[new], old_ids[new], self.centroids, self.pinned).distances
         old_ids[new[distances > self.novelty_limit]] = NOVEL
         return distances
 
     @property
     def method(self) -> Method:
         return "kmeans" if self.centroids.bias is None else "competitive"
+
+
+class _SampledChunk(NamedTuple):
+    sample: Sample
+    live: Integers  # the ids of all the chunk's clusters
+    novel: Reals  # Its novel rows count apart, since a rare topic may miss the sample.
 
 
 @dataclass(frozen=True)
@@ -86,15 +101,22 @@ class _Refresh:
     budget: float
     seed: int
     stop: StopRule
+    limit: int | None  # of an automatic k
 
-    def swap(self, *parts: list[tuple[Sample, Integers]]) -> Solution:
+    def swap(self, *parts: list[_SampledChunk]) -> Solution:
         # A sample may have fewer distinct rows than clusters. The pass over all rows then decides.
         with threads(thread_count()), suppress(InputError):
             now, fresh = Solution.of(self._joined(parts), self.last.centroids), None
             budget = max(self.budget, _SWAP_CLUSTERS / now.count)
             if self.is_k_free:
                 now = Solution.of(now.sample, now.centroids.take(now.sizes > 0))
-                choice = choose_count(now.sample.rows, now.centroids.metric, self.seed)
+                choice = choose_count(
+                    now.sample.rows,
+                    now.centroids.metric,
+                    self.seed,
+                    limit=self.limit,
+                    population=self.n_rows,
+                )
                 chosen = self._fresh(now, choice.count, choice.means)
                 now = swaps.resize(now, chosen, budget, only_clear=True)
                 if not _is_near_best(choice, now.count):
@@ -105,6 +127,9 @@ class _Refresh:
                 now = swaps.serve_novel_rows(now, budget, self.stop, self.seed)
             fresh = fresh or self._fresh(now, now.count)
             now = swaps.catch_up(now, fresh, budget, self._lag(now), self.stop)
+            if self.is_k_free:
+                novel = np.concatenate([it.novel for part in parts for it in part])
+                now = swaps.add_new_topics(now, novel, self.n_rows / len(now.labels), self.seed)
         return now
 
     def follow_means(self, now: Solution, stats: ClusterStats) -> tuple[Centroids, Integers]:
@@ -116,8 +141,8 @@ class _Refresh:
         overfit = _OVERFIT * now.count / size if size < self.n_rows else 0
         return _LAG * float(np.clip(new / _SURGE, 1, 2) ** 2) + overfit
 
-    def _joined(self, parts: tuple[list[tuple[Sample, Integers]], ...]) -> Sample:
-        samples, live = zip(*(it for part in parts for it in part), strict=True)
+    def _joined(self, parts: tuple[list[_SampledChunk], ...]) -> Sample:
+        samples, live, _ = zip(*(it for part in parts for it in part), strict=True)
         old_ids = np.concatenate([it.old_ids for it in samples])
         # A cluster that the sample missed is not empty, so its centroid stands in for its rows.
         missed = np.isin(self.last.ids, np.setdiff1d(np.concatenate(live), old_ids))
@@ -137,6 +162,7 @@ def refresh(
     *,
     is_k_free: bool,
     seed: int,
+    limit: int | None = None,
     progress: Progress = no_progress,
 ) -> Centroids:
     """Fit centroids that keep as many rows as they can in the cluster that they had."""
@@ -144,9 +170,9 @@ def refresh(
     wanted = max(_ROWS_PER_CLUSTER * k, SIZES.min_warm_start_rows)
     size = min(wanted, sample_rows(n_rows, 4 * dims, k))
     stop = default_stop(n_rows, dims, k, last.method)
-    steps = share(_Refresh(last, n_rows, is_k_free, _BUDGET[last.method], seed, stop))
+    steps = share(_Refresh(last, n_rows, is_k_free, _BUDGET[last.method], seed, stop, limit))
 
-    parts = rows.sampled(size, seed, share(partial(_sample_chunk, last)))
+    parts = rows.sampled(size, seed, share(partial(_sample_chunk, last, is_k_free)))
     swapped = call(_Refresh.swap, steps, *parts)
     stats = rows.reduction(call(_stats_step, swapped), merge_stats)
     followed = call(_Refresh.follow_means, steps, swapped, stats)
@@ -171,13 +197,19 @@ def _is_near_best(choice: ChoiceOfK, count: int) -> bool:
 
 
 def _sample_chunk(
-    last: PreviousClusters, chunk: RowChunk, positions: Integers
-) -> tuple[Sample, Integers]:
-    """The sampled rows, and the ids of all the chunk's clusters."""
-    rows, old_ids = chunk.rows()[positions], chunk.old_ids()
-    sample = Sample(in_metric(rows, last.centroids.metric), old_ids[positions])
-    last.mark_novel(rows, sample.old_ids)
-    return sample, np.unique(old_ids)
+    last: PreviousClusters, with_novel: bool, chunk: RowChunk, positions: Integers
+) -> _SampledChunk:
+    rows, old_ids, metric = chunk.rows(), chunk.old_ids(), last.centroids.metric
+    live, sample = (
+        np.unique(old_ids),
+        Sample(in_metric(rows[positions], metric), old_ids[positions]),
+    )
+    last.mark_novel(rows[positions], sample.old_ids)
+    # At most as many new rows are looked at as the chunk gives to the sample, or a few.
+    new = np.flatnonzero((old_ids == NEW) & with_novel)
+    new = new[:: len(new) // max(len(positions), _MIN_NEW_ROWS) + 1]
+    distances = last.mark_novel(rows[new], old_ids[new])
+    return _SampledChunk(sample, live, in_metric(rows[new[distances > last.novelty_limit]], metric))
 
 
 def _stats_step(swapped: Solution) -> Callable[[Reals], ClusterStats]:

@@ -12,6 +12,13 @@ from threadpoolctl import threadpool_limits
 from unsupervised_core.engine.arrays import thread_count
 from unsupervised_core.job import Job
 
+# Up to so many items and values in their vectors, threads finish before workers would have started.
+_THREADED_ITEMS, _THREADED_VALUES = 50_000, 32 << 20
+
+
+def is_small(items: int, dims: int) -> bool:
+    return items <= _THREADED_ITEMS and items * dims <= _THREADED_VALUES
+
 
 @contextmanager
 def workers_for(

@@ -51,6 +51,7 @@ class RecordModality(NonTextModality):
 class TableModality(RecordModality):
     name, noun, plural = "table", "row", "table rows"
     query_option = None
+    auto_clusters = 12  # Each mix of categories would score well, and nobody could read them all.
     naming_column = "content"
 
     @property

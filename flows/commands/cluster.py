@@ -1,0 +1,72 @@
+"""`unsupervised cluster merge`, `cluster split` and `cluster undo`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import unsupervised_core as uc
+from unsupervised_core.wording import counted
+from unsupervised_flows.options import json_option, worker_options
+from unsupervised_flows.output import echo, echo_json
+
+if TYPE_CHECKING:
+    from unsupervised_core.pipeline.reshape import Reshaped
+
+
+@click.group()
+def cluster() -> None:
+    """Merge and split clusters. Later runs keep what you make, even with --refit."""
+
+
+@cluster.command()
+@click.argument("store")
+@click.argument("ids", metavar="ID ID...", nargs=-1, type=int, required=True)
+@worker_options
+@json_option
+def merge(store: str, ids: tuple[int, ...], **options: Any) -> None:
+    """Make one cluster of several. The first id lasts."""
+    _reshape(uc.merge_clusters, store, ids, **options)
+
+
+@cluster.command()
+@click.argument("store")
+@click.argument("id", type=int)
+@click.option("--into", type=int, default=2, show_default=True, metavar="N", help="The parts.")
+@worker_options
+@json_option
+def split(store: str, id: int, into: int, **options: Any) -> None:
+    """Divide a cluster by k-means. The largest part keeps its id."""
+    _reshape(uc.split_cluster, store, id, into, **options)
+
+
+@cluster.command()
+@click.argument("store")
+@worker_options
+@json_option
+def undo(store: str, **options: Any) -> None:
+    """Undo the last merge or split. Repeat it to go further back."""
+    _reshape(uc.undo_reshape, store, **options)
+
+
+def _reshape(
+    command: Callable[..., "Reshaped"], *arguments: Any, as_json: bool, **workers: Any
+) -> None:
+    from unsupervised_flows.terminal import ProgressBars
+
+    with ProgressBars() as progress:
+        done = command(*arguments, progress=progress, **workers)
+    if as_json:
+        echo_json(done)
+        return
+    verb = "Merged" if done.edit == "merge" else "Split"
+    ids = f"cluster{'s' * (len(done.before) > 1)} {', '.join(map(str, done.before))}"
+    echo(
+        f"Undid the {done.edit}. The items of {ids} are now in:"
+        if done.undone
+        else f"{verb} {ids} into:"
+    )
+    for it in done.clusters:
+        echo(f'  {it["cluster"]}  "{it["name"]}", {counted(it["size"], "item")}')
+    if not done.undone:
+        echo("Later runs keep this. `unsupervised cluster undo` takes it back.")

@@ -1,0 +1,198 @@
+"""The neighbour vote: each item takes the cluster that is commonest around it in the k-NN graph.
+
+The lists lie by shard and the labels by segment, so three narrow shuffles join them:
+
+1. Each *group* of list files asks the segments for the labels of the items that it names.
+2. Each segment finds its items' nearest centroids, and answers.
+3. Each group votes (`kernels.propagation`), and sends the results back. Items of other groups keep
+   their first labels meanwhile.
+
+While the centroids stay, only new and edited items vote, and only this run's new lists are read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unsupervised_core.clustering.kernels.centroids import Assignment, with_labels
+from unsupervised_core.clustering.kernels.id_matching import NEW, positions_of
+from unsupervised_core.clustering.kernels.pinned import nearest
+from unsupervised_core.clustering.kernels.propagation import Graph, list_length, vote
+from unsupervised_core.clustering.tasks.assignment import AssignmentPlan, Segments
+from unsupervised_core.clustering.tasks.rows import batches
+from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, ShuffleFile
+from unsupervised_core.engine.sql import find_rows
+from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.numerics.distances import to_euclidean
+from unsupervised_core.sizes import SIZES
+from unsupervised_core.store.arrays import read_vectors
+from unsupervised_core.types import Floats, Integers, StoredFile
+
+# No item moves to a centroid this many times as far as its own. A group with fewer members than a
+# list has neighbours would always be outvoted.
+_MAX_DETOUR = 2
+
+_Written = tuple[StoredFile | None, ShuffleFile | None]  # what a step keeps, and what it sends
+
+
+@dataclass(frozen=True)
+class Votes:
+    """The outcome, as a `Labeller` for the assignment."""
+
+    shuffle: FileShuffle
+    nearest: Sequence[StoredFile | None]  # by segment, if it is assigned: an `Assignment`
+    results: Sequence[ShuffledRows]  # by segment: position, label
+    lasting_ids: Integers | None  # (k,) if old items keep their clusters
+    spared: Integers = field(default_factory=lambda: np.empty(0, np.int64))  # These lose no item.
+
+    def __call__(
+        self, plan: AssignmentPlan, number: int, rows: Floats, old_ids: Integers
+    ) -> tuple[Assignment, Integers]:
+        file = self.nearest[number]
+        assert file
+        first = Assignment(*(it.to_numpy() for it in plan.workspace.files.read_ipc(file).columns))
+        labels = _unvoted(first.labels, old_ids, self.lasting_ids)
+        if (results := self.shuffle.read(self.results[number])) is None:
+            return first, labels
+        at, voted = results["position"].to_numpy(), first.labels.copy()
+        voted[at] = results["label"].to_numpy()
+        moved, metric = with_labels(rows, plan.centroids, first, voted), plan.centroids.metric
+        own, other = (to_euclidean(it.distances, metric) for it in (first, moved))
+        stays = (other > _MAX_DETOUR * own) | np.isin(first.labels, self.spared)
+        if pinned := plan.pinned:
+            is_pinned = np.isin(first.labels, pinned.labels) | np.isin(voted, pinned.labels)
+            stays |= is_pinned & (old_ids != NEW)
+        labels[at] = np.where(stays, first.labels, voted)[at]
+        return first, labels
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """What the tasks of a vote share."""
+
+    plan: AssignmentPlan
+    shuffle: FileShuffle
+    segments: Segments  # all of the run's
+    assigned: frozenset[int]  # the numbers of those whose items may vote
+    lasting_ids: Integers | None  # (k,) if the centroids are the last run's
+    is_continued: bool  # whether the last run's clusters count in the vote
+
+    def hold(self, executor: Executor, lists: Sequence[StoredFile]) -> Votes:
+        """Let the items of these files of the table `neighbors` vote."""
+        groups = _grouped(lists if self.plan.items > 1 else ())
+        if sum(it.rows for it in lists) > SIZES.vote_single_task_rows:
+            return self._hold(executor, groups)
+        return executor.compute([call(self._hold, Executor(scheduler="sync"), groups)])[0]
+
+    def _hold(self, executor: Executor, groups: list[list[StoredFile]]) -> Votes:
+        shuffle, ballot, count = self.shuffle, share(self), len(self.segments)
+        asks = executor.compute([call(Ballot._ask, ballot, *it) for it in enumerate(groups)])
+        asked = list(enumerate(shuffle.route(executor, [it for _, it in asks], count)))
+        tasks = [call(Ballot._answer_each, ballot, asked[it], len(groups)) for it in batches(count)]
+        answers = [it for part in executor.compute(tasks, "Voting", unit="parts") for it in part]
+        answered = shuffle.route(executor, [it for _, it in answers], len(groups))
+        tasks = [call(Ballot._vote, ballot, at, asks[at][0], it) for at, it in enumerate(answered)]
+        results = shuffle.route(executor, tasks, count)
+        return Votes(shuffle, [it for it, _ in answers], results, self.lasting_ids)
+
+    def _ask(self, group: int, lists: list[StoredFile]) -> _Written:
+        """Number the group's own items, and then the others that they list, as nodes."""
+        files, length = self.plan.workspace.files, list_length(self.plan.items)
+        table = pa.concat_tables(files.read_table(it, ["key", "neighbor_keys"]) for it in lists)
+        listed = table["neighbor_keys"].combine_chunks().flatten().to_numpy()
+        listed = listed.reshape(len(table), -1)[:, :length].reshape(-1)
+        nodes = find_rows(table, "key", pa.array(listed)).astype(np.int32)
+        outsiders, ranks = np.unique(listed[nodes < 0], return_inverse=True)
+        nodes[nodes < 0] = len(table) + ranks
+        neighbors = pa.FixedSizeListArray.from_arrays(nodes, len(nodes) // len(table))
+        graph = files.write_ipc(
+            f"{self.shuffle.folder}/graph-{group}", pa.table({"nodes": neighbors})
+        )
+
+        keys = np.concatenate([table["key"].to_numpy(), outsiders])
+        order = np.argsort(keys)
+        # The segments' ranges of keys may overlap.
+        ranges = [(it.keys[0], it.keys[1] + 1) for _, it, _ in self.segments]
+        parts = [order[start:stop] for start, stop in np.searchsorted(keys[order], ranges)]
+        asked = np.concatenate(parts)
+        columns = {
+            "key": keys[asked],
+            "node": asked.astype(np.int32),
+            "has_list": asked < len(table),
+            "group": np.full(len(asked), group, np.int32),
+            "to": np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts))),
+        }
+        return graph, self.shuffle.write(f"asked-{group}", pa.table(columns), len(parts))
+
+    def _answer_each(self, asked: list[tuple[int, ShuffledRows]], groups: int) -> list[_Written]:
+        return [self._answer(*it, groups) for it in asked]
+
+    def _answer(self, number: int, asked: ShuffledRows, groups: int) -> _Written:
+        """An assigned segment also keeps its items' nearest centroids in a file."""
+        if not (asked.rows or number in self.assigned):
+            return None, None
+        _, segment, provenance = self.segments[number]
+        plan, files = self.plan, self.plan.workspace.files
+        items, file = files.read_table(provenance, ["key", "cluster", "edited"]), None
+        old_ids = items["cluster"].fill_null(NEW).to_numpy()
+        labels, may_vote = np.zeros(len(items), np.int32), np.zeros(len(items), np.bool_)
+        if number in self.assigned:
+            found = nearest(
+                read_vectors(files, segment.features), old_ids, plan.centroids, plan.pinned
+            )
+            file = files.write_ipc(f"{self.shuffle.folder}/nearest-{number}", pa.table(vars(found)))
+            labels, may_vote = found.labels, (old_ids == NEW) | (self.lasting_ids is None)
+            if "edited" in items.column_names:
+                may_vote |= items["edited"].fill_null(False).to_numpy()
+        if (wanted := self.shuffle.read(asked)) is None:
+            return file, None
+        at = find_rows(items, "key", wanted["key"])
+        wanted, at = wanted.filter(at >= 0), at[at >= 0]
+        votes = may_vote[at] & wanted["has_list"].to_numpy()
+        columns = {
+            "node": wanted["node"],
+            "label": _unvoted(labels[at], np.where(votes, NEW, old_ids[at]), self.lasting_ids),
+            "old": old_ids[at] if self.is_continued else np.full(len(at), NEW),
+            "segment": np.where(votes, number, -1).astype(np.int32),
+            "position": at.astype(np.int32),
+            "to": wanted["group"],
+        }
+        return file, self.shuffle.write(f"answered-{number}", pa.table(columns), groups)
+
+    def _vote(self, group: int, graph: StoredFile, answered: ShuffledRows) -> ShuffleFile:
+        lists = self.plan.workspace.files.read_ipc(graph)[0]
+        neighbors = lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1)
+        answers = self.shuffle.read(answered)
+        assert answers is not None
+        nodes = answers["node"].to_numpy()
+        labels, old = np.full((2, max(len(lists), neighbors.max() + 1)), [[0], [NEW]])
+        labels[nodes], old[nodes] = answers["label"], answers["old"]
+        voted = vote(labels, old, Graph.of(neighbors))[nodes]
+        results = pa.table(
+            {"position": answers["position"], "label": voted, "to": answers["segment"]}
+        )
+        results = results.filter(results["to"].to_numpy() >= 0)
+        return self.shuffle.write(f"voted-{group}", results, len(self.segments))
+
+
+def _unvoted(labels: NDArray[np.int32], old_ids: Integers, ids: Integers | None) -> Integers:
+    """Without a vote, an old item keeps its cluster for as long as the centroids' `ids` last."""
+    found = labels.astype(np.int64)
+    if ids is not None:
+        found[old_ids != NEW] = positions_of(old_ids[old_ids != NEW], ids)
+    return found
+
+
+def _grouped(lists: Sequence[StoredFile]) -> list[list[StoredFile]]:
+    """As many files vote together as a shard has rows."""
+    groups: list[list[StoredFile]] = []
+    for file in (it for it in lists if it.rows):
+        if not groups or sum(it.rows for it in (*groups[-1], file)) > SIZES.max_shard_rows:
+            groups.append([])
+        groups[-1].append(file)
+    return groups
