@@ -227,7 +227,7 @@ class _Trials:
             chance = (_CHANCE + _CHANCE_SHARE * abs(baseline)) / np.sqrt(len(self._rows))
             return float(self.plain(count) - baseline - _CLEAR * abs(baseline) - chance)
 
-        tried = (self.peak(counts), *(it for it in _NOISE_COUNTS if it in counts))
+        tried = (self.peak(counts), *(it for it in _NOISE_COUNTS if 2 * it <= len(self._rows)))
         if not (clear := next((it for it in tried if excess(it) > 0), None)):
             return None, counts
         # In few dimensions even noise scores well at any k, so go no further than it is beaten.
