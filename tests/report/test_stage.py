@@ -15,7 +15,7 @@ from tests.samples import blobs, write_pictures, write_vectors
 from unsupervised_core.errors import InputError
 from unsupervised_core.report.records import Page
 from unsupervised_core.report.tables import ReportTables
-from unsupervised_core.report.tasks import with_items
+from unsupervised_core.report.tasks import gather_locally, with_items
 from unsupervised_core.store.arrays import to_matrix
 
 
@@ -67,6 +67,26 @@ def test_the_page_names_a_cluster_that_ended_and_an_unchanged_night_gets_its_own
     assert quiet.report() == (tmp_path / "store" / "latest" / "report.html").resolve()
     assert len(shown(quiet.report())["history"]["times"]) == 3
     assert shown(quiet.report())["changes"]["cluster"] == []
+
+
+def test_a_small_night_reuses_shown_items_and_shows_what_a_fresh_report_would(
+    run, tmp_path, set_sizes
+):
+    set_sizes(segment_rows=500, file_settle_seconds=0, exact_search_rows=100)
+    vectors = blobs(1505)[0]
+    vectors[-1] = vectors[7]  # A copy changes the row of an old item.
+    (folder := tmp_path / "in").mkdir()
+
+    def night(name, rows):
+        write_vectors(folder / f"{name}.parquet", vectors[rows], [f"v{it}" for it in rows])
+        results = run(folder, report=True, clusters=3, recall=0.8)
+        stored = ReportTables.read(results.files, results.manifest.section(Page))
+        assert stored.items == gather_locally(results.files, results.manifest).items
+        return set(results.files_of("items"))
+
+    first = night("a", range(1500))
+    assert first < night("b", range(1500, 1503))
+    assert len(first & night("c", range(1503, 1505))) == 2
 
 
 def test_thumbnails_outlast_their_images_and_a_lost_image_fails_nothing(run, tmp_path):

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from unsupervised_core.engine.tasks import call, share
+from unsupervised_core.engine.tasks import call, grouped_tasks
 from unsupervised_core.modalities.content import read_cells
 from unsupervised_core.numerics.hash_sampling import hash_uniform
 from unsupervised_core.profiles.kernels import Comparison, compare_categories, compare_numbers
@@ -43,15 +44,14 @@ def profile(
     ids, sizes = (clusters.sort_by("cluster")[it].to_numpy() for it in ("cluster", "size"))
     # Small clusters are sampled at a higher rate, which at most doubles the sample.
     rates = SIZES.profile_cells / len(columns) / np.minimum(sizes.sum(), len(ids) * sizes)
-    plan = share(_Sampling(files, columns, ids, sizes, rates))
-    parts = (
-        call(_sample, plan, it.content, file) for it, file in zip(segments, items, strict=True)
-    )
-    return call(_tabulate, plan, *parts)
+    plan = _Sampling(files, columns, ids, sizes, rates)
+    pairs = [(it.content, file) for it, file in zip(segments, items, strict=True)]
+    return call(_tabulate, plan, *grouped_tasks(partial(_sample, plan), pairs, pa.concat_tables))
 
 
-def _sample(plan: _Sampling, content: StoredFile, items: StoredFile) -> pa.Table:
+def _sample(plan: _Sampling, segment: tuple[StoredFile, StoredFile]) -> pa.Table:
     """The sampled rows' labels, and then their cells as numbers or texts."""
+    content, items = segment
     keys, clusters = (it.to_numpy() for it in plan.files.read_table(items, ["key", "cluster"]))
     labels = np.searchsorted(plan.ids, clusters)
     rows = np.flatnonzero(hash_uniform(keys, 0) <= plan.rates[labels])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from unsupervised_core.engine.tasks import call, share, tree_reduce
+from unsupervised_core.engine.tasks import call, grouped_tasks, tree_reduce
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.neighbors.index import knn_graph
 from unsupervised_core.numerics.distances import row_norms, to_squared_euclidean
@@ -53,14 +54,17 @@ class MapLayout(NamedTuple):
 
 def plan_map(spec: MapSpec, segments: Sequence[Segment], items: Sequence[StoredFile]) -> MapTasks:
     """`items` has a file for each segment, with the columns `key` and `cluster`."""
-    shared = share(spec)
-    samples = [call(_sample_segment, shared, file, number) for number, file in enumerate(items)]
-    sample = tree_reduce(partial(_sample, spec), samples)
-    rows = [call(_read_sampled, shared, it, number, sample) for number, it in enumerate(segments)]
-    return MapTasks(sample, call(_points, shared, *rows))
+    merge = partial(_sample, spec)
+    samples = grouped_tasks(
+        partial(_sample_segment, spec), [*enumerate(items)], lambda it: merge(*it)
+    )
+    sample = tree_reduce(merge, samples)
+    rows = grouped_tasks(call(partial, _read_sampled, spec, sample), [*enumerate(segments)])
+    return MapTasks(sample, call(_points, spec, *rows))
 
 
-def _sample_segment(spec: MapSpec, items: StoredFile, segment: int) -> pa.Table:
+def _sample_segment(spec: MapSpec, numbered: tuple[int, StoredFile]) -> pa.Table:
+    segment, items = numbered
     rows = spec.files.read_table(items, ["key", "cluster"])
     rows = rows.append_column("segment", pa.repeat(segment, len(rows)))
     return _sample(spec, rows.append_column("position", pa.arange(0, len(rows))))
@@ -75,18 +79,19 @@ def _sample(spec: MapSpec, *tables: pa.Table) -> pa.Table:
 
 
 def _read_sampled(
-    spec: MapSpec, segment: Segment, number: int, sample: pa.Table
+    spec: MapSpec, sample: pa.Table, numbered: tuple[int, Segment]
 ) -> pa.Table | None:
+    number, segment = numbered
     positions = sample["position"].to_numpy()[sample["segment"].to_numpy() == number]
     if not len(positions):
         return None
-    rows = spec.files.read_table(segment.content, ["key", "id", "hash"])
-    vectors = spec.files.read_table(segment.features, ["vector"])["vector"]
-    return rows.append_column("vector", vectors).take(positions)
+    rows = spec.files.read_table(segment.content, ["key", "id", "hash"]).take(positions)
+    vectors = spec.files.read_rows(segment.features, positions, ["vector"])["vector"]
+    return rows.append_column("vector", vectors)
 
 
-def _points(spec: MapSpec, *parts: pa.Table | None) -> pa.Table:
-    rows = pa.concat_tables(part for part in parts if part is not None).sort_by("key")
+def _points(spec: MapSpec, *parts: list[pa.Table | None]) -> pa.Table:
+    rows = pa.concat_tables(part for part in chain(*parts) if part is not None).sort_by("key")
     known, fitted = _previous_positions(spec, rows)
     found = lay_out(to_matrix(rows["vector"]), spec.features.metric, known, spec.seed)
 

@@ -17,7 +17,7 @@ from unsupervised_core.report import tables
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import StoredFile
 
-_TASK_FILES, _TASK_ROWS = 64, 250_000  # Small files are read together.
+_TASK_FILES, _TASK_ROWS = 64, 1_000_000  # Small files are read together.
 # A count that is low in each file may be high over all of them, so a partial result keeps this
 # many times as many groups as the report shows.
 _OVERSAMPLING = 10

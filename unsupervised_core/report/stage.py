@@ -22,14 +22,14 @@ def report(context: Context, state: RunState) -> RunState:
     began, files, last = time.perf_counter(), context.workspace.files, context.plan.previous
     manifest, executor = build_manifest(context, state), Executor(context.progress)
     # The newest commit has the cluster names that people have given since the last run.
-    newest, last_page = last and head(files), last and last.optional_section(Page)
+    newest = last and head(files)
     tables, slow = gather_tables(
         files,
         manifest,
         take_map_tasks(context, state),
         first_new_key=last.next_key if last else 0,
         last_clusters=newest.tables["clusters"] if newest else (),
-        last_thumbnails=last_page.thumbnails if last_page else None,
+        last=last,
     )
     # The slow tasks are listed only to report their progress, so they return no rows.
     tasks = [call(_write, context.workspace, tables), *(call(len, task) for task in slow)]

@@ -1,13 +1,15 @@
 """Gather the rows that a report shows from a run's tables and segments.
 
-The shown items are the map's sample, the highlights, and a few members of each cluster. One task a
-segment reads their previews. Thumbnails that the last report has are reused, by the image's hash.
+The shown items are the map's sample, the highlights, and a few members of each cluster. Those that
+the last report has from unchanged segments are reused, and so are its thumbnails, by their hashes.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from math import ceil
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +17,11 @@ import pyarrow.compute as pc
 from dask.delayed import Delayed
 
 from unsupervised_core.duplicates.records import Findings
-from unsupervised_core.engine.tasks import call, share
+from unsupervised_core.engine.tasks import call, grouped_tasks, share
 from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.projection.tasks import SHOWN_NEIGHBORS, MapSpec, MapTasks, plan_map
 from unsupervised_core.report import highlights, tables
+from unsupervised_core.report.records import Page
 from unsupervised_core.report.tables import THUMBNAILS, ReportTables
 from unsupervised_core.report.thumbnails import byte_limit, shrink_to_fit, thumbnail
 from unsupervised_core.sources.columns.cells import as_text
@@ -33,31 +36,60 @@ _IMAGES_PER_TASK, _MAX_IMAGE_TASKS = 100, 100
 _COLUMNS = ["key", "id", "source", "row", "cluster", "distance", "outlier_score", "duplicate_group"]
 
 
+# A segment, and its file of `items`.
+_Listed: TypeAlias = tuple[Segment, StoredFile]
+
+
+class _Wanted(NamedTuple):
+    """The items that have one of these keys or ids."""
+
+    keys: pa.Array
+    ids: pa.Array
+
+    def mask(self, rows: pa.Table) -> pa.ChunkedArray:
+        return pc.or_(pc.is_in(rows["key"], self.keys), pc.is_in(rows["id"], self.ids))
+
+    def without(self, rows: pa.Table) -> "_Wanted":
+        pairs = zip(self, (rows[it].combine_chunks() for it in ("key", "id")), strict=True)
+        return _Wanted(*(it.filter(pc.invert(pc.is_in(it, found))) for it, found in pairs))
+
+
 def gather_tables(
     files: Files,
     manifest: Manifest,
     map_tasks: MapTasks,
     first_new_key: int,
     last_clusters: Sequence[StoredFile] = (),
-    last_thumbnails: StoredFile | None = None,
+    last: Manifest | None = None,
 ) -> tuple[Delayed, list[Delayed]]:
     """Return the task that yields the `ReportTables`, and the slow tasks that it depends on."""
     stored, modality = manifest.tables, modality_of(manifest.features.layout)
-    shared = share(modality)
+    shared, page = share(modality), last.optional_section(Page) if last else None
+    now, before = _listed(manifest), _reusable(manifest, last)
+    kept = [it for it in now if it in before]
+    changed = [it for it in now if it not in before]
+    gone = [items for _, items in before.difference(kept)]
+    # The last report has the strongest outliers of its run, which hold while none has gone.
+    scored = [page.items, *(it for _, it in changed)] if page and kept and not gone else None
+    extremes = highlights.outliers_and_novel(files, scored or stored["items"], first_new_key)
     duplicates = highlights.duplicates(files, stored["duplicates"])
-    extremes = highlights.outliers_and_novel(files, stored["items"], first_new_key)
     has_defects = manifest.section(Findings).defects
     defective = [highlights.defective(files, stored["items"])] if has_defects else []
     keys = call(_keys_of, map_tasks.sample, duplicates, extremes, *defective)
-    ids = call(_member_ids, files, stored["clusters"], shared)
-    segments = zip(manifest.segments, stored["items"], strict=True)
-    items = call(
-        _concatenate, *(call(_read_items, files, shared, *it, keys, ids) for it in segments)
-    )
+    wanted = call(_Wanted, keys, call(_member_ids, files, stored["clusters"], shared))
+
+    def read(segments: Sequence[_Listed], wanted: Delayed) -> list[Delayed]:
+        return grouped_tasks(call(partial, _read_items, files, shared, wanted), segments)
+
+    parts = read(changed, wanted)
+    if page and kept:
+        found = call(_concatenate, call(_reused_items, files, page.items, gone, wanted), *parts)
+        parts = [call(lambda it: [it], found), *read(kept, call(_Wanted.without, wanted, found))]
+    items = call(_concatenate, *parts)
     thumbnails = []
     if modality.is_visual:
         count = min(ceil(manifest.counts.items / _IMAGES_PER_TASK), _MAX_IMAGE_TASKS)
-        images = call(_distinct_images, files, items, last_thumbnails)
+        images = call(_distinct_images, files, items, page.thumbnails if page else None)
         thumbnails = [call(_thumbnails, shared, images, number, count) for number in range(count)]
     graph = stored.get("neighbors", ())
     points = call(_with_true_neighbors, files, map_tasks.points, graph, manifest.counts.items)
@@ -88,17 +120,39 @@ def with_items(
     files: Files, manifest: Manifest, shown: ReportTables, keys: Integers
 ) -> ReportTables:
     """Add a few items to a report's tables, in this process."""
-    modality, no_ids = modality_of(manifest.features.layout), pa.array([], pa.string())
-    parts = [
-        _read_items(files, modality, segment, items, pa.array(keys), no_ids)
-        for segment, items in zip(manifest.segments, manifest.tables["items"], strict=True)
-        if np.any((segment.keys[0] <= keys) & (keys <= segment.keys[1]))
-    ]
-    added, thumbnails = _concatenate(*parts), [shown.thumbnails]
+    modality = modality_of(manifest.features.layout)
+    wanted = _Wanted(pa.array(keys), pa.array([], pa.string()))
+    parts = [_read_items(files, modality, wanted, it) for it in _listed(manifest)]
+    added, thumbnails = _concatenate(parts), [shown.thumbnails]
     if modality.is_visual:
         thumbnails.append(_thumbnails(modality, _distinct_images(files, added, None), 0, 1))
     items = pa.concat_tables([shown.items, added.select(shown.items.column_names)])
     return replace(shown, items=items.sort_by("key"), thumbnails=pa.concat_tables(thumbnails))
+
+
+def _listed(manifest: Manifest) -> list[_Listed]:
+    return list(zip(manifest.segments, manifest.tables["items"], strict=True))
+
+
+def _reusable(manifest: Manifest, last: Manifest | None) -> set[_Listed]:
+    """The last run's segments, if its report shows their items as this one would."""
+    layout = manifest.features.layout
+    # A report does not keep the addresses from which missing thumbnails are made.
+    if not (last and last.optional_section(Page)) or modality_of(layout).is_visual:
+        return set()
+    old = last.features.layout
+    return set(_listed(last)) if (old, old.excluded) == (layout, layout.excluded) else set()
+
+
+def _reused_items(
+    files: Files, last: StoredFile, gone: Sequence[StoredFile], wanted: _Wanted
+) -> list[pa.Table]:
+    """The wanted items of the last report, but not those from files of `items` that are gone."""
+    rows = files.read_table(last)
+    for file in gone:
+        keys = files.read_table(file, ["key"])["key"].to_numpy()
+        rows = rows.filter(pa.array(~np.isin(rows["key"].to_numpy(), keys)))
+    return [rows.filter(wanted.mask(rows))]
 
 
 def _first_new_key(files: Files, manifest: Manifest) -> int:
@@ -130,18 +184,16 @@ def _member_ids(files: Files, clusters: Sequence[StoredFile], modality: Modality
 
 
 def _read_items(
-    files: Files,
-    modality: Modality,
-    segment: Segment,
-    items: StoredFile,
-    keys: pa.Array,
-    ids: pa.Array,
+    files: Files, modality: Modality, wanted: _Wanted, listed: _Listed
 ) -> pa.Table | None:
-    """A segment's items with these keys or ids, with an image's `content`, `cells` or `text`."""
+    """A segment's wanted items, with an image's `content`, `cells` or `text`."""
+    (segment, items), keys = listed, wanted.keys.to_numpy()
+    if not (len(wanted.ids) or np.any((segment.keys[0] <= keys) & (keys <= segment.keys[1]))):
+        return None
     with files.parquet(items) as parquet:
         optional = {"defects"}.intersection(parquet.schema_arrow.names)
     rows = files.read_table(items, [*_COLUMNS, *optional])
-    is_shown = pc.or_(pc.is_in(rows["key"], keys), pc.is_in(rows["id"], ids))
+    is_shown = wanted.mask(rows)
     if not len(rows := rows.filter(is_shown)):
         return None
     needed = ["content"]
@@ -177,8 +229,8 @@ def _cut(texts: pa.Array, length: int) -> pa.Array:
     return pc.utf8_slice_codeunits(texts, 0, length + 1).cast(pa.string())
 
 
-def _concatenate(*parts: pa.Table | None) -> pa.Table:
-    return pa.concat_tables(part for part in parts if part is not None)
+def _concatenate(*parts: list[pa.Table | None]) -> pa.Table:
+    return pa.concat_tables(part for part in chain(*parts) if part is not None)
 
 
 def _without_content(items: pa.Table) -> pa.Table:

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from unsupervised_core.engine.tasks import call, share, tree_reduce
+from unsupervised_core.engine.tasks import call, grouped_tasks, tree_reduce
 from unsupervised_core.modalities.content import read_cells
 from unsupervised_core.sources.columns.dates import parse_days
 from unsupervised_core.store.files import Files
@@ -37,11 +38,12 @@ class Counting:
 
     def count(self, segments: Collection[Assigned], sign: int = 1) -> Delayed:
         """The task that yields these segments' counts, or with a `sign` of -1 their negatives."""
-        plan, ordered = share(self), sorted(segments, key=lambda it: it[1].path)
-        parts = [call(Counting._count, plan, *it, sign) for it in ordered]
+        ordered = sorted(segments, key=lambda it: it[1].path)
+        parts = grouped_tasks(partial(self._count, sign), ordered, lambda it: self._add(*it))
         return tree_reduce(self._add, parts or [call(add_counts)])
 
-    def _count(self, content: StoredFile, items: StoredFile, sign: int) -> Integers:
+    def _count(self, sign: int, segment: Assigned) -> Integers:
+        content, items = segment
         keys, clusters = (it.to_numpy() for it in self.files.read_table(items, ["key", "cluster"]))
         if column := self.time_column:
             days = parse_days(read_cells(self.files, content, [column.name])[0], column)

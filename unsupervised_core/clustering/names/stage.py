@@ -5,7 +5,8 @@ A run that keeps the centroids and only adds items keeps the terms too, and read
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from unsupervised_core.clustering.names.kernels import (
     spell_names,
 )
 from unsupervised_core.context import Context, RunState
-from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.engine.tasks import Executor, call, grouped_tasks
 from unsupervised_core.features.embedding import cleaner_of
 from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.modalities.traits import Trait
@@ -103,21 +104,20 @@ def _terms(context: Context, state: RunState, levels: list[_Groups]) -> list[lis
     if last and is_known and set(last.tables["items"]) <= set(state.assignments):
         return [[it or [] for it in level.last_terms] for level in levels]
     cleaner = cleaner_of(files, state.features)
-    plan = share(_NamingPlan(files, modality, levels, cleaner.beginning if cleaner else None))
-    samples = [
-        call(_sample_members, plan, segment.content, column, assignments)
-        for segment, assignments in zip(state.segments, state.assignments, strict=True)
-    ]
+    plan = _NamingPlan(files, modality, levels, cleaner.beginning if cleaner else None)
+    pairs = list(zip((it.content for it in state.segments), state.assignments, strict=True))
+    samples = grouped_tasks(partial(_sample_members, plan, column), pairs)
     return Executor().compute([call(_find_terms, plan, at, *samples) for at in range(len(levels))])
 
 
 def _sample_members(
-    plan: _NamingPlan, content: StoredFile, column: str, assignments: StoredFile
+    plan: _NamingPlan, column: str, segment: tuple[StoredFile, StoredFile]
 ) -> pa.Table | None:
     """A segment's sampled rows. An item's key decides, so the sample lasts from run to run.
 
     For each level, a column has the position of a row's group, or -1 if it is not in that sample.
     """
+    content, assignments = segment
     items = plan.files.read_table(assignments, ["key", *(it.column for it in plan.levels)])
     draws = items["key"].to_numpy() * _GOLDEN % 1
     labels = np.full((len(plan.levels), len(items)), -1)
@@ -135,8 +135,8 @@ def _sample_members(
     return pa.table({**columns, "key": items["key"].take(rows), "cells": cells})
 
 
-def _find_terms(plan: _NamingPlan, number: int, *samples: pa.Table | None) -> list[list[str]]:
-    level, tables = plan.levels[number], [it for it in samples if it is not None]
+def _find_terms(plan: _NamingPlan, number: int, *samples: list[pa.Table | None]) -> list[list[str]]:
+    level, tables = plan.levels[number], [it for it in chain(*samples) if it is not None]
     if not (tables and len(level.ids)):
         return [[] for _ in level.ids]
     rows = pa.concat_tables(tables).sort_by([(level.column, "ascending"), ("key", "ascending")])
