@@ -180,8 +180,9 @@ def _scan(
     lists: Lists,
     precision: Precision,
 ) -> None:
-    width = len(biases)
-    scores, minima = np.empty(width, np.int32), np.empty(_LANES, np.int32)
+    width, wanted = len(biases), lists.shape[1]
+    scores = np.empty(width, np.int32)
+    minima = np.empty(-(-2 * wanted // _LANES) * _LANES, np.int32)
     passed, hits = np.empty(width, np.uint8), np.empty(width + 1, np.int32)
     for i in range(len(who)):
         query, least = who[i], np.int32(_FAR)
@@ -193,8 +194,7 @@ def _scan(
         upto = np.int32(code_limit(radius(lists, query), is_clipped, precision) - norm)
         while upto > done:
             # Filling an empty list with the best few first spares most of the insertions.
-            if done < least and upto + norm == _FAR // 2 and 2 * lists.shape[1] <= _LANES:
-                wanted = lists.shape[1]
+            if done < least and upto + norm == _FAR // 2 and 2 * wanted <= width:
                 bound = least if wanted == 1 else _bound(scores, wanted, minima)
                 # A little more than that mostly spares a second look at the scores.
                 steps = np.sqrt(np.float64(bound) + norm)
@@ -213,8 +213,8 @@ def _scan(
 def _bound(scores: NDArray[np.int32], count: int, minima: NDArray[np.int32]) -> np.int32:
     """A score that at least `count` reach: the count-th least of the minima of strided columns."""
     minima[:] = _FAR
-    for start in range(0, len(scores), _LANES):
-        for lane in range(len(minima)):
+    for start in range(0, len(scores), len(minima)):
+        for lane in range(min(len(minima), len(scores) - start)):
             minima[lane] = min(minima[lane], scores[np.uint64(start + lane)])
     bound = np.int32(_FAR)
     for lane in range(len(minima)):
