@@ -37,12 +37,9 @@ AMPLE_MEMORY = 1536 << 20  # By default there are no more workers than can have 
 # The libraries read these once, when they load.
 WORKER_ENV = {
     **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
-    # Each task reuses the memory that the last one freed, from one heap for NumPy and Arrow. By
-    # default a large array goes back to the system, and the next one faults in page by page.
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+    # With Dask's own setting, each freed array goes back to the system, and the next faults in.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
 DASK_SETTINGS = {
     # These measure for a dashboard, which this cluster does not serve.
