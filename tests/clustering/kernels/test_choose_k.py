@@ -45,6 +45,26 @@ def test_an_outlier_does_not_hide_groups_that_touch():
     assert choose_k(X, "euclidean", seed=0).count == 5 + 1
 
 
+def test_a_few_broad_topics_beat_their_many_stories():
+    random = np.random.default_rng(0)
+    topics, stories = random.normal(size=(5, 200)), random.normal(size=(150, 200))
+    story = np.arange(1500) % 150
+    X = topics[story % 5] + 0.7 * stories[story] + 3 * random.normal(size=(1500, 200))
+    assert choose_k(np.float32(X), "cosine", seed=0).count == 5
+
+
+def test_enough_rows_may_have_many_hundreds_of_groups():
+    X, _ = groups([20] * 400, 16)
+    assert choose_k(X, "euclidean", seed=0).count == 400
+
+
+def test_only_groups_that_lie_apart_exceed_a_limit():
+    assert choose_k(groups([40] * 20, 10)[0], "euclidean", seed=0, limit=12).count == 20
+    touching = groups([40] * 20, 10, gap=1.5)[0]
+    assert choose_k(touching, "euclidean", seed=0).count > 12
+    assert 2 < choose_k(touching, "euclidean", seed=0, limit=12).count <= 12
+
+
 @pytest.mark.parametrize("noise", ["normal", "uniform", "integers"])
 @pytest.mark.parametrize(
     ("dims", "metric"), [(3, "euclidean"), (40, "euclidean"), (4, "cosine"), (64, "cosine")]

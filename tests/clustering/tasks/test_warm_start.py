@@ -36,6 +36,14 @@ def test_with_a_free_number_a_new_group_costs_no_old_id(sampling):
     assert second.clusters[1200:].tolist() in ([4] * 15 + [5] * 15, [5] * 15 + [4] * 15)
 
 
+def test_with_a_free_number_a_topic_too_rare_for_the_sample_gets_a_cluster(set_sizes):
+    set_sizes(min_warm_start_rows=500)
+    X = blobs(21_000, groups=4)[0]
+    first = State.first(X[:20_000], 4)
+    second = first.then(np.concatenate([X[20_000:], around([X[0] + 8], 12)]), free=True)
+    assert second.clusters.tolist() == [*first.clusters, *first.clusters[:1000], *[4] * 12]
+
+
 @pytest.mark.parametrize(("free", "born"), [(True, set()), (False, {4})])
 def test_a_cluster_whose_members_are_deleted_retires(sampling, free, born):
     X, truth = blobs(1200, groups=4)

@@ -50,11 +50,13 @@ _NOISE_COUNTS = (256, 64, 16, 6, 3, 2)  # at which the data may beat noise, if t
 _CLEAR, _CHANCE, _CHANCE_SHARE = 0.05, 0.3, 2
 # A peak below this marks no natural number. It counts less the share that one cluster of k has.
 _WEAK = 0.18
+_STRONG = 0.5  # Above this, rows are twice as far from the next cluster as from their own.
 _SMOOTHED_DIMS = 128  # A random projection keeps the distances, and makes smoothing cheap.
 # The silhouette tends to merge a few close pairs of clusters. So a number up to so much above the
-# peak wins, if its score is higher once each is multiplied by its number to this power.
+# peak wins, if its score is higher once each is multiplied by its effective number to this power.
 _MERGED_PAIRS, _FINER_POWER = 2, 0.3
-_START_CLUSTERS, _MAX_STARTS = 24, 4  # Fits of few clusters vary most, so those start repeatedly.
+# Fits of few clusters vary most. They get as many starts as keep rows times clusters within this.
+_START_WORK, _MIN_START_ROWS, _MAX_STARTS = 2**18, 2**12, 8
 _RECALL = 0.8  # of the graph. What it misses is nearly as close.
 _DIRECTION_STEPS = 2**18
 _DOMINANT, _MAX_DEPTH = 0.9, 3  # A few far rows beside this share score almost 1, and hide it.
@@ -204,7 +206,8 @@ class _Trials:
 
     def labels(self, count: int) -> Integers:
         if count not in self._labels:
-            starts = min(_START_CLUSTERS // count, _MAX_STARTS) or 1
+            work = max(len(self._rows), _MIN_START_ROWS) * count
+            starts = min(_START_WORK // work, _MAX_STARTS) or 1
             self._labels[count] = self._fits.labels(count, starts)
         return self._labels[count]
 
@@ -238,11 +241,16 @@ class _Trials:
 
     def _climb(self, counts: list[int]) -> tuple[int, list[int]]:
         """Halve the gaps around the peak. The clearer the clusters, the finer the search."""
-        while (peak := self.peak(counts)) < max(counts):
+        # A low peak at the grid's end is no peak, but only the most that the sample allows.
+        while (peak := self.peak(counts)) < max(counts) or self.score(peak) > _STRONG:
             gaps = [it for it in pairwise(sorted(counts)) if peak in it]
-            low, high = max(gaps, key=lambda it: it[1] - it[0])
+            low, high = max(gaps, key=lambda it: it[1] - it[0], default=(0, 0))
             if high - low <= max(1, peak * (1 - self.score(peak)) / 8):
                 break
             counts = [*counts, (low + high) // 2]
         finer = [it for it in counts if peak <= it <= peak + min(_MERGED_PAIRS, peak / 2)]
-        return max(finer, key=lambda it: self.score(it) * it**_FINER_POWER), counts
+        return max(finer, key=lambda it: self.score(it) * self._spread(it) ** _FINER_POWER), counts
+
+    def _spread(self, count: int) -> float:
+        """The effective number of clusters, to which a tiny one adds little."""
+        return float(len(self._rows) ** 2 / np.square(np.bincount(self.labels(count))).sum())

@@ -34,8 +34,9 @@ from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Doubles, Floats, Integers, StoredFile
 
 # Finding a row's second centroid costs as much again as its first, so only this many far members
-# of each cluster are tried as borderline ones.
-_BORDERLINE_TRIES = 128
+# of each cluster are tried as borderline ones: up to the first, and at least the second, within the
+# third for all clusters.
+_MAX_TRIES, _MIN_TRIES, _TOTAL_TRIES = 128, 16, 2**15
 
 # Each with its number in the run, and its file of `RunState.provenance`.
 Segments = Sequence[tuple[int, Segment, StoredFile]]
@@ -207,7 +208,7 @@ def _assign_segment(
         encoded_sums = np.stack([np.bincount(labels, it, k) for it in encoded.T], axis=1)
     contents = content_hashes(files, segment)
     squares = to_squared_euclidean(distances.astype(np.float64), centroids.metric)
-    tries = ceil(_BORDERLINE_TRIES * len(rows) / plan.items)
+    tries = ceil(np.clip(_TOTAL_TRIES / k, _MIN_TRIES, _MAX_TRIES) * len(rows) / plan.items)
     return ClusterTotals(
         overlaps=count_overlaps(labels, old_ids),
         typical=exemplars.typical(found, contents, number, k),

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,8 @@ _BUDGET = {"kmeans": 0.018, "competitive": 0.045}
 # With few clusters no swap would fit that, so swaps may always change so many mean clusters' ids.
 _SWAP_CLUSTERS = 1.3
 # A number of clusters that reaches this share of the chosen one's score is as good.
-_NEAR_BEST = 0.98
+_NEAR_BEST = 0.95
+_MAX_GROWTH = 1.5  # of that number in one run
 # The share by which the inertia may exceed a fresh fit's. It grows up to fourfold in a run of which
 # more than the second share is new, so that the ids that must change are spread over several runs.
 _LAG, _SURGE = 0.01, 0.05
@@ -109,20 +111,7 @@ class _Refresh:
             now, fresh = Solution.of(self._joined(parts), self.last.centroids), None
             budget = max(self.budget, _SWAP_CLUSTERS / now.count)
             if self.is_k_free:
-                now = Solution.of(now.sample, now.centroids.take(now.sizes > 0))
-                choice = choose_count(
-                    now.sample.rows,
-                    now.centroids.metric,
-                    self.seed,
-                    limit=self.limit,
-                    population=self.n_rows,
-                )
-                chosen = self._fresh(now, choice.count, choice.means)
-                now = swaps.resize(now, chosen, budget, only_clear=True)
-                if not _is_near_best(choice, now.count):
-                    now = swaps.resize(now, chosen, self.budget, only_clear=False)
-                # Another fit might rather halve a large group than keep a small one apart.
-                fresh = chosen if choice.means is not None or chosen.count == now.count else None
+                now, fresh = self._resized(now, budget)
             else:
                 now = swaps.serve_novel_rows(now, budget, self.stop, self.seed)
             fresh = fresh or self._fresh(now, now.count)
@@ -135,6 +124,26 @@ class _Refresh:
     def follow_means(self, now: Solution, stats: ClusterStats) -> tuple[Centroids, Integers]:
         """Also return the clusters' sizes before the step, which empties none."""
         return swaps.follow_means(now, stats, self.budget, self.stop), stats.counts
+
+    def _resized(self, now: Solution, budget: float) -> tuple[Solution, Solution | None]:
+        """Move towards the automatic k. Also return its fit, if that is a fit to catch up with."""
+        now, metric = (
+            Solution.of(now.sample, now.centroids.take(now.sizes > 0)),
+            now.centroids.metric,
+        )
+        choice = choose_count(
+            now.sample.rows, metric, self.seed, limit=self.limit, population=self.n_rows
+        )
+        count, is_near_best = choice.count, _is_near_best(choice, now.count)
+        if choice.means is None:
+            # A much finer fit offers only fragments, and a k that is as good needs no more.
+            count = min(count, now.count if is_near_best else ceil(_MAX_GROWTH * now.count))
+        chosen = self._fresh(now, count, choice.means)
+        now = swaps.resize(now, chosen, budget, only_clear=True)
+        if not _is_near_best(choice, now.count):
+            now = swaps.resize(now, chosen, self.budget - now.churn, only_clear=False)
+        # Another fit might rather halve a large group than keep a small one apart.
+        return now, chosen if choice.means is not None or chosen.count == now.count else None
 
     def _lag(self, now: Solution) -> float:
         size, new = len(now.labels), np.mean(now.sample.old_ids < 0)
@@ -193,7 +202,8 @@ def _is_near_best(choice: ChoiceOfK, count: int) -> bool:
         return True
     counts = sorted(choice.trials)
     score = np.interp(count, counts, [choice.trials[it][0] for it in counts])
-    return bool(score >= _NEAR_BEST * choice.trials[choice.count][0])
+    best = choice.trials[choice.count][0]
+    return bool(score >= best - (1 - _NEAR_BEST) * abs(best))
 
 
 def _sample_chunk(
