@@ -30,7 +30,7 @@ from unsupervised_core.clustering.tasks import assignment
 from unsupervised_core.clustering.tasks.assignment import AssignmentPlan, ClusterTotals, Previews
 from unsupervised_core.clustering.tasks.centroids import can_continue, find_centroids, read_previous
 from unsupervised_core.clustering.tasks.themes import group_into_themes
-from unsupervised_core.clustering.tasks.vote import Ballot, Votes
+from unsupervised_core.clustering.tasks.vote import VotePlan, Votes
 from unsupervised_core.clustering.tasks.warm_start import PreviousClusters
 from unsupervised_core.context import Context, RunState
 from unsupervised_core.engine.shuffle import FileShuffle
@@ -146,9 +146,11 @@ def _votes(
     old = set(last.tables.get("neighbors", ())) if last and lasting_ids is not None else set()
     shuffle = FileShuffle(workspace.files, workspace.scratch_path("vote"))
     assigned = frozenset(number for number, *_ in segments)
-    ballot = Ballot(plan, shuffle, numbered_segments(state), assigned, lasting_ids, is_continued)
+    vote_plan = VotePlan(
+        plan, shuffle, numbered_segments(state), assigned, lasting_ids, is_continued
+    )
     lists = [it for it in state.tables["neighbors"] if it not in old]
-    return ballot.hold(Executor(context.progress), lists)
+    return vote_plan.run(Executor(context.progress), lists)
 
 
 def _assign_changes(

@@ -2,8 +2,8 @@
 
 The lists lie by shard and the labels by segment, so three narrow shuffles join them:
 
-1. Each *group* of list files asks the segments for the labels of the items that it names.
-2. Each segment finds its items' nearest centroids, and answers.
+1. Each *group* of list files requests from the segments the labels of the items that it names.
+2. Each segment finds its items' nearest centroids, and sends those labels.
 3. Each group votes (`kernels.propagation`), and sends the results back. Items of other groups keep
    their first labels meanwhile.
 
@@ -72,7 +72,7 @@ class Votes:
 
 
 @dataclass(frozen=True)
-class Ballot:
+class VotePlan:
     """What the tasks of a vote share."""
 
     plan: AssignmentPlan
@@ -82,25 +82,33 @@ class Ballot:
     lasting_ids: Integers | None  # (k,) if the centroids are the last run's
     is_continued: bool  # whether the last run's clusters count in the vote
 
-    def hold(self, executor: Executor, lists: Sequence[StoredFile]) -> Votes:
+    def run(self, executor: Executor, lists: Sequence[StoredFile]) -> Votes:
         """Let the items of these files of the table `neighbors` vote."""
         groups = _grouped(lists if self.plan.items > 1 else ())
         if sum(it.rows for it in lists) > SIZES.vote_single_task_rows:
-            return self._hold(executor, groups)
-        return executor.compute([call(self._hold, Executor(scheduler="sync"), groups)])[0]
+            return self._run(executor, groups)
+        return executor.compute([call(self._run, Executor(scheduler="sync"), groups)])[0]
 
-    def _hold(self, executor: Executor, groups: list[list[StoredFile]]) -> Votes:
-        shuffle, ballot, count = self.shuffle, share(self), len(self.segments)
-        asks = executor.compute([call(Ballot._ask, ballot, *it) for it in enumerate(groups)])
-        asked = list(enumerate(shuffle.route(executor, [it for _, it in asks], count)))
-        tasks = [call(Ballot._answer_each, ballot, asked[it], len(groups)) for it in batches(count)]
-        answers = [it for part in executor.compute(tasks, "Voting", unit="parts") for it in part]
-        answered = shuffle.route(executor, [it for _, it in answers], len(groups))
-        tasks = [call(Ballot._vote, ballot, at, asks[at][0], it) for at, it in enumerate(answered)]
+    def _run(self, executor: Executor, groups: list[list[StoredFile]]) -> Votes:
+        shuffle, vote_plan, count = self.shuffle, share(self), len(self.segments)
+        requests = executor.compute(
+            [call(VotePlan._request_labels, vote_plan, *it) for it in enumerate(groups)]
+        )
+        requested = list(enumerate(shuffle.route(executor, [it for _, it in requests], count)))
+        tasks = [
+            call(VotePlan._send_each, vote_plan, requested[it], len(groups))
+            for it in batches(count)
+        ]
+        replies = [it for part in executor.compute(tasks, "Voting", unit="parts") for it in part]
+        by_group = shuffle.route(executor, [it for _, it in replies], len(groups))
+        tasks = [
+            call(VotePlan._vote, vote_plan, at, requests[at][0], it)
+            for at, it in enumerate(by_group)
+        ]
         results = shuffle.route(executor, tasks, count)
-        return Votes(shuffle, [it for it, _ in answers], results, self.lasting_ids)
+        return Votes(shuffle, [it for it, _ in replies], results, self.lasting_ids)
 
-    def _ask(self, group: int, lists: list[StoredFile]) -> _Written:
+    def _request_labels(self, group: int, lists: list[StoredFile]) -> _Written:
         """Number the group's own items, and then the others that they list, as nodes."""
         files, length = self.plan.workspace.files, list_length(self.plan.items)
         table = pa.concat_tables(files.read_table(it, ["key", "neighbor_keys"]) for it in lists)
@@ -119,22 +127,22 @@ class Ballot:
         # The segments' ranges of keys may overlap.
         ranges = [(it.keys[0], it.keys[1] + 1) for _, it, _ in self.segments]
         parts = [order[start:stop] for start, stop in np.searchsorted(keys[order], ranges)]
-        asked = np.concatenate(parts)
+        requested = np.concatenate(parts)
         columns = {
-            "key": keys[asked],
-            "node": asked.astype(np.int32),
-            "has_list": asked < len(table),
-            "group": np.full(len(asked), group, np.int32),
+            "key": keys[requested],
+            "node": requested.astype(np.int32),
+            "has_list": requested < len(table),
+            "group": np.full(len(requested), group, np.int32),
             "to": np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts))),
         }
-        return graph, self.shuffle.write(f"asked-{group}", pa.table(columns), len(parts))
+        return graph, self.shuffle.write(f"requests-{group}", pa.table(columns), len(parts))
 
-    def _answer_each(self, asked: list[tuple[int, ShuffledRows]], groups: int) -> list[_Written]:
-        return [self._answer(*it, groups) for it in asked]
+    def _send_each(self, requested: list[tuple[int, ShuffledRows]], groups: int) -> list[_Written]:
+        return [self._send_labels(*it, groups) for it in requested]
 
-    def _answer(self, number: int, asked: ShuffledRows, groups: int) -> _Written:
+    def _send_labels(self, number: int, requested: ShuffledRows, groups: int) -> _Written:
         """An assigned segment also keeps its items' nearest centroids in a file."""
-        if not (asked.rows or number in self.assigned):
+        if not (requested.rows or number in self.assigned):
             return None, None
         _, segment, provenance = self.segments[number]
         plan, files = self.plan, self.plan.workspace.files
@@ -149,7 +157,7 @@ class Ballot:
             labels, may_vote = found.labels, (old_ids == NEW) | (self.lasting_ids is None)
             if "edited" in items.column_names:
                 may_vote |= items["edited"].fill_null(False).to_numpy()
-        if (wanted := self.shuffle.read(asked)) is None:
+        if (wanted := self.shuffle.read(requested)) is None:
             return file, None
         at = find_rows(items, "key", wanted["key"])
         wanted, at = wanted.filter(at >= 0), at[at >= 0]
@@ -162,19 +170,19 @@ class Ballot:
             "position": at.astype(np.int32),
             "to": wanted["group"],
         }
-        return file, self.shuffle.write(f"answered-{number}", pa.table(columns), groups)
+        return file, self.shuffle.write(f"replies-{number}", pa.table(columns), groups)
 
-    def _vote(self, group: int, graph: StoredFile, answered: ShuffledRows) -> ShuffleFile:
+    def _vote(self, group: int, graph: StoredFile, by_group: ShuffledRows) -> ShuffleFile:
         lists = self.plan.workspace.files.read_ipc(graph)[0]
         neighbors = lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1)
-        answers = self.shuffle.read(answered)
-        assert answers is not None
-        nodes = answers["node"].to_numpy()
+        replies = self.shuffle.read(by_group)
+        assert replies is not None
+        nodes = replies["node"].to_numpy()
         labels, old = np.full((2, max(len(lists), neighbors.max() + 1)), [[0], [NEW]])
-        labels[nodes], old[nodes] = answers["label"], answers["old"]
+        labels[nodes], old[nodes] = replies["label"], replies["old"]
         voted = vote(labels, old, Graph.of(neighbors))[nodes]
         results = pa.table(
-            {"position": answers["position"], "label": voted, "to": answers["segment"]}
+            {"position": replies["position"], "label": voted, "to": replies["segment"]}
         )
         results = results.filter(results["to"].to_numpy() >= 0)
         return self.shuffle.write(f"voted-{group}", results, len(self.segments))
