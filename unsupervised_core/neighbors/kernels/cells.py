@@ -13,12 +13,16 @@ from unsupervised_core.types import Floats
 
 # Rows for each centroid in each step. Better centroids cost more time than they save.
 BATCH_ROWS = (8, 16, 24)
+_SEED_ROUNDS, _SEED_BATCH = 8, 4  # The batches have so many rows for each centroid in all.
 _CHAIN_WIDTH = 16  # the nearest centroids, among which the next in the order is sought
 
 
-def train_centroids(grid: Grid, rows: Quantized, shuffled: Rows, count: int) -> Floats:
+def train_centroids(
+    grid: Grid, rows: Quantized, shuffled: Rows, count: int, *, spread: bool = False
+) -> Floats:
     """Fit `count` centroids to `rows`, of which `shuffled` gives a random order."""
-    centroids, used = rows.vectors[rows.rows[shuffled[:count]]], count
+    seeds = _spread_seeds(grid, rows, shuffled, count) if spread else shuffled[:count]
+    centroids, used = rows.vectors[rows.rows[seeds]], count
     precision = Precision.of(grid, exact=False)
     for each in BATCH_ROWS:
         size = min(each * count, len(shuffled))
@@ -27,6 +31,19 @@ def train_centroids(grid: Grid, rows: Quantized, shuffled: Rows, count: int) -> 
         _move_to_means(centroids, rows.vectors, batch.rows, rows_of(nearest[:, 0]))
         used += size
     return centroids[_depth_first_order(grid, centroids)]
+
+
+def _spread_seeds(grid: Grid, rows: Quantized, shuffled: Rows, count: int) -> Rows:
+    """Half are random. Each round adds the rows of a batch that lie farthest from all so far.
+
+    With random seeds alone, many natural groups get none, and are divided among their neighbours.
+    """
+    seeds, precision = shuffled[: -(-count // 2)], Precision.of(grid, exact=False)
+    for batch in np.array_split(shuffled[len(seeds) :][-_SEED_BATCH * count :], _SEED_ROUNDS):
+        nearest = Block.of(rows.take(seeds), grid).nearest(rows.take(batch), 1, precision)
+        wanted = min(-(-count // (2 * _SEED_ROUNDS)), count - len(seeds))
+        seeds = np.append(seeds, batch[np.argsort(-nearest[:, 0], kind="stable")[:wanted]])
+    return seeds
 
 
 def _depth_first_order(grid: Grid, centroids: Floats) -> list[int]:

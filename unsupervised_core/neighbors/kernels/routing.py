@@ -23,7 +23,8 @@ _NEAREST_CENTROIDS = 4  # of a row, which mostly show that it is far from any ot
 def train_quantizer(sample: Floats, count: int, shards: int) -> CoarseQuantizer:
     """Fit `count` centroids to shuffled rows, and group near ones into about equal `shards`."""
     grid, order = Grid.fit(sample), np.arange(len(sample), dtype=np.int32)
-    centroids = np.unique(train_centroids(grid, grid.quantize(sample), order, count), axis=0)
+    centroids = train_centroids(grid, grid.quantize(sample), order, count, spread=True)
+    centroids = np.unique(centroids, axis=0)
     sample = sample[-max(_LOAD_ROWS_PER_CENTROID * count, _LOAD_ROWS_PER_SHARD * shards) :]
     while True:
         labels = topk.rows_of(_nearest_centroids(centroids, sample, 1, exact=False)[:, 0])
