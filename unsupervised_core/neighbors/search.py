@@ -144,12 +144,14 @@ class _Candidates:
         distances = np.sqrt(np.maximum(PairwiseDistances(cells.centroids).squares(points[who]), 0))
         is_filled = np.diff(cells.starts) > 0
         distances[:, ~is_filled] = inf
-        nearest = distances == distances.min(axis=1, keepdims=True)
-        further = ~nearest & is_filled
         if nprobe and nprobe < len(cells.centroids):
-            further &= distances <= np.partition(distances, nprobe - 1, axis=1)[:, [nprobe - 1]]
-        # The nearest cell goes first, since its bounds rule out others by the triangle inequality.
-        for wanted in (nearest, further):
+            limits = np.partition(distances, nprobe - 1, axis=1)[:, [nprobe - 1]]
+            rounds = [is_filled & (distances <= limits)]
+        else:
+            # The nearest cell goes first. Its bounds rule out others by the triangle inequality.
+            nearest = distances == distances.min(axis=1, keepdims=True)
+            rounds = [nearest, ~nearest & is_filled]
+        for wanted in rounds:
             wanted &= distances / 1.0001 - cells.radii <= self.bounds[who, -1:]
             self._probe_cells(shard, cells, points, who, wanted, exact=nprobe is None)
 
