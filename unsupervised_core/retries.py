@@ -13,7 +13,8 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from inspect import iscoroutinefunction
+from typing import Any, ParamSpec, TypeVar, cast
 
 import fsspec.config
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential_jitter
@@ -72,22 +73,36 @@ def is_transient(error: BaseException) -> bool:
     )
 
 
+def _backoff(attempt: int) -> float:
+    return float(SIZES.storage_retry_seconds * (2 ** (attempt - 1) + random.random()))
+
+
+_retry_coroutine = retry(
+    retry=retry_if_exception(is_transient),
+    stop=stop_after_attempt(ATTEMPTS),
+    wait=lambda state: _backoff(state.attempt_number),
+    reraise=True,
+)
+
+
 def retry_transient(request: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """A decorator. The S3 client has retries of its own, and needs none of these.
 
     Tenacity would keep each error in a reference cycle. Even an expected one, such as for a missing
     file, would then hold all its callers' arrays until the next garbage collection.
     """
+    if iscoroutinefunction(request):
+        return cast(Callable[Arguments, Result], _retry_coroutine(cast(Any, request)))
 
     @wraps(request)
     def retried(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        for attempt in range(ATTEMPTS - 1):
+        for attempt in range(1, ATTEMPTS):
             try:
                 return request(*arguments, **options)
             except Exception as error:
                 if not is_transient(error):
                     raise
-            time.sleep(SIZES.storage_retry_seconds * (2**attempt + random.random()))
+            time.sleep(_backoff(attempt))
         return request(*arguments, **options)
 
     return retried
@@ -129,5 +144,7 @@ def _status(error: BaseException) -> int | None:
         if response.get("Error", {}).get("Code") == "RequestTimeout":  # S3 sends it as 400
             return 408
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    if type(error).__module__ == "aiohttp.http_exceptions":  # Its parser gives its errors a 400.
+        return None
     found = (getattr(it, name, None) for it in (error, response) for name in _STATUS_NAMES)
     return next((it for it in found if isinstance(it, int) and 300 <= it < 600), None)
