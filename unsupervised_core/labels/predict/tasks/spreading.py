@@ -2,8 +2,8 @@
 
 Each file of the table `neighbors` is one partition. It holds its own items, and a halo: a node for
 each item of another partition that is linked with one of them. A link counts in both directions,
-so it is enough that one of two items lists the other. In each round every partition makes a few
-sweeps, and then sends its border's scores to the others' halos.
+so it is enough that one of two items lists the other. In each round every partition makes one
+sweep, and then sends its border's scores to the others' halos. So the partitions change no score.
 
 A few new items need only the inductive step (Delalleau, Bengio and Le Roux, 2005). Their lists
 alone form one partition, in which the old items are clamped to the predictions that they have.
@@ -34,7 +34,6 @@ from unsupervised_core.types import Arrays, Doubles, Floats, Integers, StoredFil
 
 _LISTS = ["key", "neighbor_keys", "distances"]
 _SWEEPS = 32  # From 20 to 60, the accuracy hardly changes.
-_ROUNDS = 16  # An exchange costs more than a sweep. With 8, up to a point of accuracy is lost.
 # A link between partitions, as seen from one end: its key, and the other end's key and partition.
 _NO_LINKS = pa.schema(
     {"own": pa.int64(), "other": pa.int64(), "peer": pa.int32(), "weight": pa.float32()}
@@ -74,7 +73,7 @@ def propagate(
     `clamped` has the files of predictions that are to stay, by their segment's number.
     """
     job = _Propagation(writer.training.files, writer, coding, 1 if clamped else len(graph))
-    shared, rounds = share(job), _ROUNDS if job.partitions > 1 else 1
+    shared, rounds = share(job), _SWEEPS if job.partitions > 1 else 1
     if clamped:
         new = [call(_read_nodes, shared, it) for it in segments if it.number not in clamped]
         lists = call(_find_lists, shared, graph, *new)
