@@ -93,7 +93,8 @@ def _read_cells(
     rows = files.read_table(content, ["key", "id", "hash", *names])
     labels = read_labels(rows, column, keep_na=keep_na)
     for path in inherited:
-        earlier = files.read_ipc(StoredFile(path, 0, 0))
+        earlier = files.read_ipc_if_present(path)
+        assert earlier is not None
         labels = pc.coalesce(labels, earlier["label"].take(pc.index_in(rows["id"], earlier["id"])))
     return query(
         "select *, label as written, $origin as origin, 0 as line from it where label is not null",

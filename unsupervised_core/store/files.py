@@ -265,6 +265,11 @@ class Files:
         self.write_bytes(path, *chain.from_iterable(streams))
         return [sum(map(len, pieces)) for pieces in streams]
 
+    def read_ipc_if_present(self, path: str) -> pa.Table | None:
+        """Read a file of one table, of which only the path is known."""
+        data = self.read_if_present(path)
+        return pa.ipc.open_stream(data).read_all() if data else None
+
     def read_ipc(self, file: StoredFile, start: int = 0) -> pa.Table:
         """Read the table that takes `file.size` bytes from `start`."""
         data = self.read_range(file.path, start, file.size)

@@ -11,8 +11,7 @@ from tests.queueing import fill, queue
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_vectors
 from tests.stores import first_run
 from tests.teaching import field
-from unsupervised_core.engine.cluster import connection
-from unsupervised_core.labels import transaction
+from unsupervised_core.engine.cluster import connection, on_demand
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts
 from unsupervised_core.store.files import Files
@@ -205,7 +204,7 @@ def test_one_label_starts_no_cluster_and_reads_one_segment(
         opened.add(file)
         return parquet(files, file)
 
-    monkeypatch.setattr(transaction, "_THREADED_ITEMS", 0)
+    monkeypatch.setattr(on_demand, "_THREADED_ITEMS", 0)
     monkeypatch.setattr(connection, "start_local_cluster", None)
     monkeypatch.setattr(Files, "parquet", recording)
     assert uc.import_labels(store, file).new == 1

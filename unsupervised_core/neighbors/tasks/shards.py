@@ -176,8 +176,8 @@ class FileShard:
 
     def payload(self) -> pa.Table:
         """Once the shard has been indexed, this does without the shuffle's files."""
-        saved = self.scratch.files.read_if_present(f"{self.scratch.path}/payload")
-        return pa.ipc.open_stream(saved).read_all() if saved else self.load().payload
+        saved = self.scratch.files.read_ipc_if_present(f"{self.scratch.path}/payload")
+        return self.load().payload if saved is None else saved
 
     def load_index(self) -> tuple[ShardVectors, IVF]:
         rows, files = self.load(), self.scratch.files
