@@ -49,7 +49,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--nights", type=int, default=20)
-    parser.add_argument("--width", type=int, default=15, help="pynndescent's n_neighbors")
+    parser.add_argument("--width", type=int, default=11, help="pynndescent's n_neighbors")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         warm, folder = Path(name, "warm"), Path(name, "timed")

@@ -36,7 +36,7 @@ def train_centroids(
 def _spread_seeds(grid: Grid, rows: Quantized, shuffled: Rows, count: int) -> Rows:
     """Half are random. Each round adds the rows of a batch that lie farthest from all so far.
 
-    With random seeds alone, many natural groups get none, and are divided among their neighbours.
+    With random seeds alone, some natural groups get none, and are divided among their neighbours.
     """
     seeds, precision = shuffled[: -(-count // 2)], Precision.of(grid, exact=False)
     for batch in np.array_split(shuffled[len(seeds) :][-_SEED_BATCH * count :], _SEED_ROUNDS):
