@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from unsupervised_core.engine.cluster.on_demand import is_small, workers_for
+from unsupervised_core.engine.cluster.on_demand import check_workers_see, is_small, workers_for
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.forgetting.command import finish
@@ -62,10 +62,7 @@ def _attempt(files: Files, step: Step[Result], client: Any, progress: Progress) 
     committed: bool | None = False
     try:
         with workspace.heartbeat():
-            if client:  # Its module is slow to import, and threads have no use for it.
-                from unsupervised_core.engine.cluster.connection import check_store_is_shared
-
-                check_store_is_shared(client, files, workspace.lease_path, workspace.check_alive)
+            check_workers_see(client, files, workspace.lease_path, workspace.check_alive)
             context = LabelContext(workspace, read_manifest(files, base.run), Executor(progress))
             work, result = step(context, base.section(Work))
             if work != base.section(Work):

@@ -17,7 +17,7 @@ from unsupervised_core.clustering import reshape
 from unsupervised_core.clustering.names.rename import check_live
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.context import Context, Plan, RunState, Stage
-from unsupervised_core.engine.cluster.on_demand import is_small, workers_for
+from unsupervised_core.engine.cluster.on_demand import check_workers_see, is_small, workers_for
 from unsupervised_core.errors import ConflictError, InputError, StoreError
 from unsupervised_core.forgetting.command import finish
 from unsupervised_core.job import Job
@@ -165,12 +165,7 @@ def _commit(
         with workspace.heartbeat():
             _check_alone(workspace)
             with workers_for(files.root, *workers, is_light=light) as client:
-                if client:  # Its module is slow to import, and threads have no use for it.
-                    from unsupervised_core.engine.cluster.connection import check_store_is_shared
-
-                    check_store_is_shared(
-                        client, files, workspace.lease_path, workspace.check_alive
-                    )
+                check_workers_see(client, files, workspace.lease_path, workspace.check_alive)
                 _run_stages(Context(plan, workspace, progress), edit_clusters)
     finally:
         with suppress(StoreError, OSError):  # Leftovers are harmless.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.engine.cluster.on_demand import workers_for
+from unsupervised_core.engine.cluster.on_demand import check_workers_see, workers_for
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import InputError
 from unsupervised_core.export.command import check_sheet_size, write_rows
@@ -56,10 +56,7 @@ def sample(
     spec = _spec(manifest, items, request)
     options = request.workers, request.memory_limit, request.scheduler
     with workers_for(files.root, *options, is_light=True) as client:
-        if client:
-            from unsupervised_core.engine.cluster.connection import check_store_is_shared
-
-            check_store_is_shared(client, files, manifest.tables["items"][0].path, lambda: None)
+        check_workers_see(client, files, manifest.tables["items"][0].path, lambda: None)
         picks = draw(files, manifest, spec, Executor(request.progress))
 
     inputs = InputColumns(files, manifest)

@@ -1,6 +1,6 @@
 """Where the tasks of a command other than `run` are computed: on threads, or on workers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -47,3 +47,11 @@ def _on_threads(graph: Any, keys: Any, **options: Any) -> Any:
     """Dask's own pool runs on after an error, and would write to a folder that is being removed."""
     with ThreadPoolExecutor(thread_count()) as pool:
         return dask.threaded.get(graph, keys, pool=pool, **options)
+
+
+def check_workers_see(client: Any, files: Any, path: str, check: Callable[[], None]) -> None:
+    """`check_store_is_shared`, unless the tasks run on threads, which need not import it."""
+    if client:
+        from unsupervised_core.engine.cluster.connection import check_store_is_shared
+
+        check_store_is_shared(client, files, path, check)
