@@ -9,7 +9,8 @@ import tomlkit
 
 from unsupervised_core import modalities, sources
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import SQLITE, Job
+from unsupervised_core.job import Job
+from unsupervised_core.urls import SQLITE
 from unsupervised_flows.output import printable
 
 

@@ -15,7 +15,7 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from unsupervised_core.engine.cluster.child_process import ChildProcess
 from unsupervised_core.errors import UnsupervisedError
-from unsupervised_core.job import without_secrets
+from unsupervised_core.urls import without_secrets
 
 PROGRAM = f"{__package__}.server_process"
 USER = "unsupervised"

@@ -37,6 +37,7 @@ from unsupervised_core.limits import (
     MAX_WORKERS,
 )
 from unsupervised_core.types import Encoder, Metric
+from unsupervised_core.urls import SQLITE, without_secrets
 
 # TOML's parser takes quadratic time and memory for a key of many parts.
 _DEEP_KEY = re.compile(
@@ -50,14 +51,6 @@ OPERATING = (
 # How to read a file. Commands that read one take these settings too.
 READING = ("encoding", "separator", "header", "decimal", "date_order", "sheet")
 
-SQLITE = "sqlite:///"
-_HOST = r"(?:\[[\da-fA-F:.]*\]|[\w.%-]*+)(?::\d+)?"
-# People paste a password as it is, whichever of a URL's own marks it holds.
-POSTGRES_URL = re.compile(
-    r"(?P<scheme>postgres(?:ql)?(?:\+\w+)?)://(?:(?P<user>[^:/?]*)(?::(?P<password>.*))?@)??"
-    rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[^@?/]*)?)(?:\?(?P<settings>\w+=.*))?",
-    re.DOTALL,
-)
 # A query's strings may be passwords, or the ids of items that are later forgotten.
 _SQL_STRING = re.compile(r"(?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'|'(?:[^']|'')*+'|(\$\w*\$).*?\1", re.S)
 
@@ -373,19 +366,6 @@ def _read_toml(file: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise InputError(f"The job file {file} cannot be read: {error}.") from None
     raise InputError(f"The job file {file} is nested too deeply. Write one setting on each line.")
-
-
-def without_secrets(location: str) -> str:
-    """Take the credentials out of a URL, and its query, which may sign it."""
-    if re.match(r"postgres[\w+]*://", location):
-        url = POSTGRES_URL.fullmatch(location)
-        return f"{url['scheme']}://{url['place']}" if url else "postgresql://…"
-    # Except in a web address, a ? that no key=value follows is a wildcard.
-    location = re.sub(r"(://[^?]*)\?[\w.%-]+=.*", r"\1", location)
-    if location.startswith(("abfs://", "abfss://", "az://")):  # The container is before the @.
-        return location
-    location = re.sub(r"(?<=://)[^/]*@", "", location)  # A local path has no "://".
-    return re.sub(r"(?i)(https?://[^?]*)\?.*", r"\1", location)
 
 
 def flag(key: str) -> str:

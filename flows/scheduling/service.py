@@ -13,8 +13,8 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from unsupervised_core.engine.cluster.child_process import ChildProcess
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import without_secrets
 from unsupervised_core.pipeline.webhook import Webhook
+from unsupervised_core.urls import without_secrets
 from unsupervised_flows import server
 from unsupervised_flows.scheduling.job import ScheduledJob
 from unsupervised_flows.scheduling.runner import Runner

@@ -19,7 +19,6 @@ from unsupervised_core.ingest.id_matching import REASONS, MatchRules
 from unsupervised_core.ingest.label_column import INHERITED_LABELS, read_labels
 from unsupervised_core.ingest.parts import MATCHES, PROVENANCE
 from unsupervised_core.ingest.semi_join import SemiJoin
-from unsupervised_core.job import without_secrets
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.modalities.content import hash_rows
 from unsupervised_core.sources.columns.cells import find_column, name_key
@@ -27,6 +26,7 @@ from unsupervised_core.sources.records import INPUT
 from unsupervised_core.store.rejects import write_rejects
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Layout, StoredFile
+from unsupervised_core.urls import without_secrets
 
 
 class _PartResult(NamedTuple):

@@ -23,7 +23,7 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job, without_secrets
+from unsupervised_core.job import Job
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.pipeline.announcements import announcements
@@ -32,6 +32,7 @@ from unsupervised_core.pipeline.results import Results
 from unsupervised_core.retries import is_transient
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.history import message_of
+from unsupervised_core.urls import without_secrets
 
 ATTEMPTS = 3
 CHANGES = 20  # rows of the `changes` table; the rest are only counted

@@ -13,7 +13,6 @@ from urllib.parse import quote, quote_from_bytes, unquote_to_bytes
 
 import pyarrow as pa
 
-from unsupervised_core.job import without_secrets
 from unsupervised_core.limits import MAX_IMAGE_BYTES
 from unsupervised_core.retries import retry_transient
 from unsupervised_core.sources import streams
@@ -22,6 +21,7 @@ from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.lakehouse import lance
 from unsupervised_core.sources.protocol import Partition, RowBatch
 from unsupervised_core.sources.readers import archives, arrow_ipc, format_of_content, parquet
+from unsupervised_core.urls import without_secrets
 
 ADDRESS = pa.struct(
     {

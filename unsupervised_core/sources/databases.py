@@ -19,12 +19,13 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.extras import require
-from unsupervised_core.job import POSTGRES_URL, SQLITE, Job, without_secrets
+from unsupervised_core.job import Job
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.arrow import CHUNK_BYTES
 from unsupervised_core.sources.protocol import Listed, Partition, ReadOptions
+from unsupervised_core.urls import POSTGRES_URL, SQLITE, without_secrets
 
 _SQLITE_START = b"SQLite format 3\0"
 _REMEDY = "Check --query, the address and your access"

@@ -23,8 +23,8 @@ import pyarrow as pa
 
 from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.extras import install_command
-from unsupervised_core.job import without_secrets
 from unsupervised_core.retries import client_settings, is_transient, status_of
+from unsupervised_core.urls import without_secrets
 
 # What the libraries raise for a file that is absent, cut off or damaged.
 READ_ERRORS = (

@@ -13,11 +13,11 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from unsupervised_core.errors import InputError, NewerFormatError, StoreError, UnsupervisedError
-from unsupervised_core.job import without_secrets
 from unsupervised_core.store.commits import Commit, commit_numbers, head, read_commit
 from unsupervised_core.store.files import Files, is_missing
 from unsupervised_core.store.manifest import Manifest, read_manifest
 from unsupervised_core.store.workspace import RUN_ID, is_store, new_id
+from unsupervised_core.urls import without_secrets
 
 HISTORY = "history"
 FAILURE = re.compile(rf"({RUN_ID.pattern})\.failed\.json")

@@ -25,13 +25,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import without_secrets
 from unsupervised_core.labels.queues.contents import Queue
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.columns import cells
 from unsupervised_core.sources.columns.labels import text_of
 from unsupervised_core.sources.protocol import RowBatch
 from unsupervised_core.sources.streams import is_local
+from unsupervised_core.urls import without_secrets
 
 LABEL, NEW_LABEL = "label", "new_label"  # the names of the controls
 ITEM_ID = "item_id"  # A flat export puts the task's own number in `id`.

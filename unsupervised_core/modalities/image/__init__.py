@@ -18,7 +18,6 @@ import pyarrow as pa
 from PIL import Image
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import without_secrets
 from unsupervised_core.limits import MAX_IMAGE_BYTES
 from unsupervised_core.modalities.base import ExportColumn, NonTextModality, Unreadable
 from unsupervised_core.modalities.content import Contents, FileContent, StoredHashes
@@ -31,6 +30,7 @@ from unsupervised_core.sources.records import hash_of
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.types import Encoder, Integers
+from unsupervised_core.urls import without_secrets
 
 # Among the settings of every image encoder. A store without it saw 16-bit and float images at the
 # full range of their type: its queries are decoded that way, and its next run embeds again.

@@ -24,7 +24,7 @@ from urllib.parse import unquote, urlsplit
 from fsspec.utils import glob_translate
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job, without_secrets
+from unsupervised_core.job import Job
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.files import backups, opening, saved_datasets, unsupported
@@ -34,6 +34,7 @@ from unsupervised_core.sources.files.partitions import FilePartition
 from unsupervised_core.sources.lakehouse.logs import LakehouseGuard
 from unsupervised_core.sources.readers import format_of, format_of_content
 from unsupervised_core.sources.records import hash_of
+from unsupervised_core.urls import without_secrets
 
 # The data of a build server may have folders named commits and runs too.
 _COMMIT = re.compile(r"/commits/[0-9]+\.json$")

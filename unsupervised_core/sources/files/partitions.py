@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from unsupervised_core.job import without_secrets
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import addresses, streams
 from unsupervised_core.sources.columns import cells
@@ -19,6 +18,7 @@ from unsupervised_core.sources.files.names import hive_columns, is_documentation
 from unsupervised_core.sources.files.opening import WHOLE, FileRange, InputFile
 from unsupervised_core.sources.protocol import Partition, ReadOptions, RowBatch
 from unsupervised_core.sources.readers import FORMATS, FileFormat, archives, format_of
+from unsupervised_core.urls import without_secrets
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.extras import require
-from unsupervised_core.job import without_secrets
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.lakehouse.data_files import (
     DataFile,
@@ -21,6 +20,7 @@ from unsupervised_core.sources.lakehouse.data_files import (
 from unsupervised_core.sources.protocol import Listed
 from unsupervised_core.sources.records import version_of
 from unsupervised_core.types import Integers
+from unsupervised_core.urls import without_secrets
 
 _MAPPING = b"delta.columnMapping."
 

@@ -16,7 +16,6 @@ import pyarrow.parquet as pq
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.extras import require
-from unsupervised_core.job import without_secrets
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.files.names import natural_order
 from unsupervised_core.sources.lakehouse.data_files import (
@@ -29,6 +28,7 @@ from unsupervised_core.sources.lakehouse.logs import ICEBERG_METADATA, names_in
 from unsupervised_core.sources.protocol import Listed
 from unsupervised_core.sources.records import version_of
 from unsupervised_core.types import Integers
+from unsupervised_core.urls import without_secrets
 
 CATALOG_SCHEME = "iceberg://"
 

@@ -8,12 +8,12 @@ from math import ceil
 from typing import Any
 
 from unsupervised_core.extras import require
-from unsupervised_core.job import without_secrets
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.columns.arrow import CHUNK_BYTES, bounded_slices, row_batch
 from unsupervised_core.sources.protocol import Listed, Partition, ReadOptions, RowBatch
 from unsupervised_core.sources.records import version_of
+from unsupervised_core.urls import without_secrets
 
 _ROW_ADDRESS = "_rowaddr"  # the fragment's id, and the row's position in its lower 32 bits
 

@@ -12,11 +12,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import without_secrets
 from unsupervised_core.sources import streams
 from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.opening import InputFile
 from unsupervised_core.sources.readers import archives
+from unsupervised_core.urls import without_secrets
 
 ICEBERG_METADATA = re.compile(
     r"(?<![^/])(?:v(\d+)|(\d+)-[\w-]+)(?:\.gz)?\.metadata\.json(?:\.gz)?$"

@@ -1,0 +1,25 @@
+"""The forms of database URLs, and any URL without its credentials."""
+
+import re
+
+SQLITE = "sqlite:///"
+_HOST = r"(?:\[[\da-fA-F:.]*\]|[\w.%-]*+)(?::\d+)?"
+# People paste a password as it is, whichever of a URL's own marks it holds.
+POSTGRES_URL = re.compile(
+    r"(?P<scheme>postgres(?:ql)?(?:\+\w+)?)://(?:(?P<user>[^:/?]*)(?::(?P<password>.*))?@)??"
+    rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[^@?/]*)?)(?:\?(?P<settings>\w+=.*))?",
+    re.DOTALL,
+)
+
+
+def without_secrets(location: str) -> str:
+    """Take the credentials out of a URL, and its query, which may sign it."""
+    if re.match(r"postgres[\w+]*://", location):
+        url = POSTGRES_URL.fullmatch(location)
+        return f"{url['scheme']}://{url['place']}" if url else "postgresql://…"
+    # Except in a web address, a ? that no key=value follows is a wildcard.
+    location = re.sub(r"(://[^?]*)\?[\w.%-]+=.*", r"\1", location)
+    if location.startswith(("abfs://", "abfss://", "az://")):  # The container is before the @.
+        return location
+    location = re.sub(r"(?<=://)[^/]*@", "", location)  # A local path has no "://".
+    return re.sub(r"(?i)(https?://[^?]*)\?.*", r"\1", location)
