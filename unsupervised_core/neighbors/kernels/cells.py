@@ -11,21 +11,26 @@ from unsupervised_core.neighbors.kernels.topk import EMPTY, Block, Precision, ro
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.types import Floats
 
-# Rows for each centroid in each step. Better centroids cost more time than they save.
-BATCH_ROWS = (8, 16, 24)
+# For each centroid, the steps take 8, 16, 24, ... rows. Within a shard, better centroids than those
+# of three steps cost more time than they save.
+TRAINING_ROWS, _BATCH_GROWTH = 48, 8
 _SEED_ROUNDS, _SEED_BATCH = 8, 4  # The batches have so many rows for each centroid in all.
 _CHAIN_WIDTH = 16  # the nearest centroids, among which the next in the order is sought
 
 
 def train_centroids(
-    grid: Grid, rows: Quantized, shuffled: Rows, count: int, *, spread: bool = False
+    grid: Grid, rows: Quantized, shuffled: Rows, count: int, *, coarse: bool = False
 ) -> Floats:
-    """Fit `count` centroids to `rows`, of which `shuffled` gives a random order."""
-    seeds = _spread_seeds(grid, rows, shuffled, count) if spread else shuffled[:count]
+    """Fit `count` centroids to `rows`, of which `shuffled` gives a random order.
+
+    `coarse` centroids draw the borders of shards, so they get better seeds and use all the rows.
+    """
+    seeds = _spread_seeds(grid, rows, shuffled, count) if coarse else shuffled[:count]
     centroids, used = rows.vectors[rows.rows[seeds]], count
     precision = Precision.of(grid, exact=False)
-    for each in BATCH_ROWS:
-        size = min(each * count, len(shuffled))
+    each, left = 0, max(TRAINING_ROWS, len(shuffled) // count if coarse else 0)
+    while left >= (each := each + _BATCH_GROWTH):
+        size, left = min(each * count, len(shuffled)), left - each
         batch = rows.take(shuffled.take(np.arange(used, used + size), mode="wrap"))
         nearest = Block.of(grid.quantize(centroids), grid).nearest(batch, 1, precision)
         _move_to_means(centroids, rows.vectors, batch.rows, rows_of(nearest[:, 0]))

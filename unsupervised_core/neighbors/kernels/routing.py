@@ -1,20 +1,18 @@
 """Route many rows through the coarse quantizer: to their owning shards, and to others to probe."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from unsupervised_core.neighbors.kernels import topk
 from unsupervised_core.neighbors.kernels.cells import train_centroids
 from unsupervised_core.neighbors.kernels.coarse_quantizer import CoarseQuantizer
+from unsupervised_core.neighbors.kernels.partitioning import MAX_LOAD, bisect, refine
 from unsupervised_core.neighbors.kernels.quantization import Grid, Quantized, Rows
 from unsupervised_core.neighbors.kernels.topk import Block, Lists, Precision
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.hash_sampling import hash_keys
 from unsupervised_core.types import Floats, Integers
 
-_MAX_LOAD = 1.25  # a centroid's rows stay together, so a shard may exceed its share by this factor
 _MIN_LOAD = 0.05  # the rows of a shard smaller than this share go to the others
 _LOAD_ROWS_PER_CENTROID, _LOAD_ROWS_PER_SHARD = 16, 2048  # enough to measure the loads
 _NEAREST_CENTROIDS = 4  # of a row, which mostly show that it is far from any other shard
@@ -23,18 +21,20 @@ _NEAREST_CENTROIDS = 4  # of a row, which mostly show that it is far from any ot
 def train_quantizer(sample: Floats, count: int, shards: int) -> CoarseQuantizer:
     """Fit `count` centroids to shuffled rows, and group near ones into about equal `shards`."""
     grid, order = Grid.fit(sample), np.arange(len(sample), dtype=np.int32)
-    centroids = train_centroids(grid, grid.quantize(sample), order, count, spread=True)
+    centroids = train_centroids(grid, grid.quantize(sample), order, count, coarse=True)
     centroids = np.unique(centroids, axis=0)
     sample = sample[-max(_LOAD_ROWS_PER_CENTROID * count, _LOAD_ROWS_PER_SHARD * shards) :]
     while True:
-        labels = topk.rows_of(_nearest_centroids(centroids, sample, 1, exact=False)[:, 0])
+        nearest = _nearest_centroids(centroids, sample, _NEAREST_CENTROIDS, exact=False)
+        labels = topk.rows_of(nearest[:, 0])
         loads = np.bincount(labels, minlength=len(centroids)) * shards / len(sample)  # in shards
-        groups = _bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
+        groups = bisect(np.flatnonzero(loads), centroids.astype(np.float64), loads)
         filled = [group for group in groups if loads[group].sum() >= _MIN_LOAD]
         if len(filled) == len(groups):
             break
         centroids = centroids[np.concatenate(filled)]
-    spreads = np.array([np.ceil(loads[group].sum() / _MAX_LOAD) for group in groups], np.int64)
+    groups = refine(groups, loads, nearest)
+    spreads = np.array([np.ceil(loads[group].sum() / MAX_LOAD) for group in groups], np.int64)
     counts = [len(group) for group in groups]
     firsts = np.repeat(np.cumsum(spreads) - spreads, counts)
     return CoarseQuantizer(centroids[np.concatenate(groups)], firsts, np.repeat(spreads, counts))
@@ -93,21 +93,6 @@ def shards_within(
         found.append(np.stack([rows[tile[who]], to.astype(np.int32)]))
     who, to = np.hstack(found)
     return who, to
-
-
-def _bisect(members: Integers, centroids: NDArray[Any], loads: NDArray[Any]) -> list[Integers]:
-    """Halve a group across its longest axis until each part fits a shard or is one centroid."""
-    load = loads[members].sum()
-    if load <= _MAX_LOAD or len(members) == 1:
-        return [members]
-    centred = centroids[members] - centroids[members].mean(axis=0)
-    along = centred @ centred[np.abs(centred).sum(axis=1).argmax()]
-    for _ in range(8):  # power iteration
-        along = centred @ (centred.T @ (along / np.abs(along).max()))
-    members = members[np.argsort(along, kind="stable")]
-    parts = max(2, round(load))
-    cut = 1 + np.abs(np.cumsum(loads[members])[:-1] - load * (parts // 2) / parts).argmin()
-    return _bisect(members[:cut], centroids, loads) + _bisect(members[cut:], centroids, loads)
 
 
 @kernel

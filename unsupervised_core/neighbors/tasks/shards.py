@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from unsupervised_core.engine.shuffle import FileShuffle, MemoryShuffle, Shuffle, ShuffledRows
 from unsupervised_core.engine.tasks import Executor, call, share
-from unsupervised_core.neighbors.kernels.cells import BATCH_ROWS
+from unsupervised_core.neighbors.kernels.cells import TRAINING_ROWS
 from unsupervised_core.neighbors.kernels.coarse_quantizer import CoarseQuantizer, IndexSpace
 from unsupervised_core.neighbors.kernels.ivf import IVF, Cells
 from unsupervised_core.neighbors.kernels.routing import owning_shards, train_quantizer
@@ -38,6 +38,9 @@ _MAX_EXACT_DIMS = 8  # Up to here, the triangle inequality rules out nearly ever
 _MAX_COARSE_CENTROIDS = 4096
 # One task holds the rows that train the coarse centroids, so very many centroids get fewer each.
 _MIN_TRAINING_ROWS, _TRAINING_BYTES = 16, 160 << 20
+# Of a large index's rows. Training on one costs as much as routing one, and better centroids spare
+# many searches across borders.
+_TRAINING_SHARE = 0.035
 _ORIGIN_ROWS = 256  # enough to tell an offset from a spread
 _ROUTING_COLUMNS = ["to", "to_centroid", "to_others", "point"]
 
@@ -88,11 +91,12 @@ class IndexSpec:
     def coarse_centroids(self) -> int:
         if self.shards == 1:
             return 0
-        return max(min(self.rows // sum(BATCH_ROWS), _MAX_COARSE_CENTROIDS), 2 * self.shards)
+        return max(min(self.rows // TRAINING_ROWS, _MAX_COARSE_CENTROIDS), 2 * self.shards)
 
     @property
     def training_rows(self) -> int:
-        fewest, most = (it * self.coarse_centroids for it in (_MIN_TRAINING_ROWS, sum(BATCH_ROWS)))
+        fewest = _MIN_TRAINING_ROWS * self.coarse_centroids
+        most = max(TRAINING_ROWS * self.coarse_centroids, int(_TRAINING_SHARE * self.rows))
         return int(np.clip(_TRAINING_BYTES // (4 * self.dims), fewest, most))
 
 
