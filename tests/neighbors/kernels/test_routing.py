@@ -30,3 +30,14 @@ def test_shards_are_even_and_no_row_is_nearer_than_half_its_shards_gap():
     owners, *_ = routing.owning_shards(quantizer, X, np.arange(len(X)))
     assert np.bincount(owners).max() <= 1.25 * len(X) / 8
     assert (quantizer.shard_gaps(X[:200])[:, owners] / 2 <= distances_to(X, X[:200]) + 1e-6).all()
+
+
+def test_borders_between_shards_keep_natural_groups_whole():
+    random = np.random.default_rng(0)
+    groups = random.integers(200, size=20_000)
+    X = (random.normal(size=(200, 16))[groups] + 0.3 * random.normal(size=(20_000, 16))).astype("f")
+    quantizer = routing.train_quantizer(X, 400, shards=8)  # two centroids for each group
+    owners, *_ = routing.owning_shards(quantizer, X, np.arange(len(X)))
+    with_most = sum(np.bincount(owners[groups == group]).max() for group in range(200))
+    assert with_most >= 0.99 * len(X)
+    assert np.bincount(owners).max() <= 1.25 * len(X) / 8
