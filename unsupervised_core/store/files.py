@@ -7,7 +7,6 @@ errors that name the file and the remedy.
 import glob
 import os
 import posixpath
-import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -21,7 +20,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
-from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.extras import install_command
@@ -32,7 +30,8 @@ from unsupervised_core.retries import (
     retry_transient,
     status_of,
 )
-from unsupervised_core.store import checksums
+from unsupervised_core.store import checksums, disk
+from unsupervised_core.store.disk import FileInfo
 from unsupervised_core.store.parquet import VerifiedParquetFile, check_rows, encode
 from unsupervised_core.types import Integers, StoredFile
 
@@ -46,16 +45,6 @@ _UNUSABLE = (OSError, pa.ArrowInvalid, checksums.ChecksumError)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class FileInfo:
-    """A file or link, as a listing shows it."""
-
-    path: str
-    size: int
-    modified: float  # Unix time
-    is_link: bool = False
 
 
 class _Pieces(list[Any]):
@@ -124,7 +113,7 @@ class Files:
         """List every file below a folder. Links are listed, not followed."""
         with self._explained(folder, "listed", _REACH):
             if self.is_local:
-                return retry_transient(lambda: list(_walk_disk(self.root, folder)))()
+                return retry_transient(lambda: list(disk.walk(self.root, folder)))()
             start = len(self.fs._strip_protocol(self.url(folder)))
             return [
                 FileInfo(folder + name[start:], it["size"], modified.timestamp())
@@ -236,7 +225,7 @@ class Files:
         with self._explained(path, "written", remedy, *[FileExistsError] * exclusive):
             if self.is_local:
                 durable = not path.startswith(f"{SCRATCH}/")
-                _write_to_disk(Path(self.url(path)), pieces, exclusive=exclusive, durable=durable)
+                disk.write(Path(self.url(path)), pieces, exclusive=exclusive, durable=durable)
             elif exclusive:
                 _create_object(self.fs, self.url(path), b"".join(pieces))
             else:
@@ -340,46 +329,3 @@ def _create_object(fs: fsspec.AbstractFileSystem, url: str, data: bytes) -> None
         if status_of(error) == 412:
             raise FileExistsError(url) from error
         raise
-
-
-def _walk_disk(root: str, folder: str) -> Iterator[FileInfo]:
-    """Unlike fsspec's walk, this tolerates another process that removes files meanwhile."""
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(Path(root, folder)) as entries:
-        for entry in entries:
-            path = f"{folder}/{entry.name}"
-            if entry.is_dir(follow_symlinks=False):
-                yield from _walk_disk(root, path)
-            else:
-                with suppress(FileNotFoundError):
-                    status, is_link = entry.stat(follow_symlinks=False), entry.is_symlink()
-                    yield FileInfo(path, 0 if is_link else status.st_size, status.st_mtime, is_link)
-
-
-@retry_transient
-# Another process that cleans up may remove the new folder while it is empty, so try twice.
-@retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(2), reraise=True)
-def _write_to_disk(target: Path, pieces: Sequence[Any], *, exclusive: bool, durable: bool) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
-    try:
-        with partial.open("wb") as stream:
-            stream.writelines(pieces)
-            if durable:
-                stream.flush()
-                os.fsync(stream.fileno())
-        # A link fails if its name exists, and unlike an exclusive open it shows no partial file.
-        (os.link if exclusive else os.replace)(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
-    if exclusive:
-        _sync(target.parent)
-
-
-def _sync(folder: Path) -> None:
-    """Make a commit's name outlast a power cut, where the system can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

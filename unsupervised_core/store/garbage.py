@@ -17,7 +17,8 @@ from unsupervised_core.sizes import SIZES
 from unsupervised_core.store import latest, leases
 from unsupervised_core.store.checksums import ChecksumError
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
-from unsupervised_core.store.files import SCRATCH, FileInfo, Files, is_missing
+from unsupervised_core.store.disk import FileInfo
+from unsupervised_core.store.files import SCRATCH, Files, is_missing
 from unsupervised_core.store.history import FAILURE, HISTORY, was_pruned
 from unsupervised_core.store.manifest import listed_files, manifest_path, read_manifest
 from unsupervised_core.store.workspace import RUN_ID

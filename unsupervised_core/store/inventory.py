@@ -9,7 +9,8 @@ from pathlib import Path
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store import checksums, latest
 from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
-from unsupervised_core.store.files import JOURNALS, SCRATCH, WORK, FileInfo, Files, unless_missing
+from unsupervised_core.store.disk import FileInfo
+from unsupervised_core.store.files import JOURNALS, SCRATCH, WORK, Files, unless_missing
 from unsupervised_core.store.garbage import PARTIAL, SEGMENT, is_ours
 from unsupervised_core.store.manifest import Manifest, listed_files, manifest_path, read_manifest
 from unsupervised_core.store.workspace import RUN_ID

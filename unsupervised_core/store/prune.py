@@ -22,8 +22,9 @@ from rich.filesize import decimal
 
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.store import leases
+from unsupervised_core.store.disk import FileInfo
 from unsupervised_core.store.erasure import replay
-from unsupervised_core.store.files import SCRATCH, FileInfo, Files
+from unsupervised_core.store.files import SCRATCH, Files
 from unsupervised_core.store.garbage import Garbage, find_garbage, list_candidates
 from unsupervised_core.store.history import record_pruned
 from unsupervised_core.store.latest import remove_pruned_views
