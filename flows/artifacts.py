@@ -16,10 +16,10 @@ from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.pipeline.redaction import without_labels
 from unsupervised_core.pipeline.results import Results
+from unsupervised_core.pipeline.summary import RunSummary, summarise
 from unsupervised_core.store.history import without_url_secrets
 from unsupervised_core.types import Progress
 from unsupervised_flows.output import printable
-from unsupervised_flows.summary import RunSummary, summarise
 
 UPDATE_SECONDS = 2  # Each update is a request to the server.
 MAX_CHANGES = 200  # Births, splits and merges come first.

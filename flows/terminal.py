@@ -14,11 +14,11 @@ from rich.text import Text
 
 from unsupervised_core.labels.records import Work
 from unsupervised_core.pipeline.results import Results
+from unsupervised_core.pipeline.summary import local_time, summarise
 from unsupervised_core.report.records import Page
 from unsupervised_core.store.history import Attempt
 from unsupervised_core.wording import counted
 from unsupervised_flows.output import printable
-from unsupervised_flows.summary import local_time, summarise
 
 PASSAGES, PASSAGE_LENGTH = 10, 200  # of the boilerplate that a summary shows
 FIRST_BUDGET = 100  # of the `label pick` that a summary suggests

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from tests.samples import blobs, by_id, write_csv, write_pictures, write_vectors
-from unsupervised_flows.summary import summarise
+from unsupervised_core.pipeline.summary import summarise
 
 
 @pytest.mark.parametrize(

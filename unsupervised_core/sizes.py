@@ -51,6 +51,7 @@ class Sizes:
     row_group_bytes: int = 8 * _MIB  # is decoded at once, so it bounds the cost of fetching a row
     vector_row_group_bytes: int = 256 << 10  # A search fetches its candidates' vectors one by one.
     footer_read_bytes: int = 64 << 10  # read first from a file's end; most footers fit
+    read_cache_bytes: int = 256 * _MIB  # of a reader; it holds the lookups of several million items
     lease_renewal_seconds: float = 30.0
     lease_expiry_seconds: float = 30 * 60  # twice the clock skew that S3 accepts
     size_history_runs: int = 90  # the most runs that the table `sizes` keeps

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from tests.samples import by_id, write_csv, write_vectors
-from unsupervised_flows.summary import summarise
+from unsupervised_core.pipeline.summary import summarise
 
 SUBJECTS, ANSWERS, STOCK = 5, 200, 4
 

@@ -13,7 +13,7 @@ import unsupervised_core as uc
 from tests import labelled
 from tests.labelled import CLASSES, GIVEN, give
 from tests.samples import blobs, by_id, write_csv, write_pictures, write_vectors
-from unsupervised_flows.summary import summarise
+from unsupervised_core.pipeline.summary import summarise
 
 
 @pytest.fixture

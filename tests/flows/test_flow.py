@@ -14,9 +14,9 @@ import unsupervised_flows
 from tests.command import unsupervised
 from tests.samples import blobs, write_vectors
 from unsupervised_core.pipeline import run as pipeline
+from unsupervised_core.pipeline.summary import RunSummary
 from unsupervised_flows.artifacts import as_markdown
 from unsupervised_flows.server import embedded_server, flush
-from unsupervised_flows.summary import RunSummary
 
 pytestmark = pytest.mark.slow
 

@@ -1,7 +1,7 @@
 from tests.mails import NOTICE, messages
 from tests.samples import Words, write_csv
+from unsupervised_core.pipeline.summary import summarise
 from unsupervised_flows.artifacts import as_markdown
-from unsupervised_flows.summary import summarise
 from unsupervised_flows.terminal import show_summary
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
@@ -20,11 +21,27 @@ def test_every_kind_of_query_finds_what_brute_force_finds(run, tmp_path):
     assert results.search(id="v1", top=3)["id"].to_pylist() == nearest[1][1:4]
     assert len(results.search(id="v1", top=1000)) == 299
 
+    assert results.search(vector=vectors[:2], top=1)["id"].to_pylist() == ["v0", "v1"]
+
     np.save(tmp_path / "queries.npy", vectors[:2])
     for file in (tmp_path / "queries.npy", write_vectors(tmp_path / "q.parquet", vectors[:2])):
         hits = results.search(input=file, top=2)
         assert hits["id"].to_pylist() == nearest[0][:2] + nearest[1][:2]
         assert hits["query_row"].to_pylist() == [0, 0, 1, 1]
+
+
+def test_a_list_of_queries_finds_what_each_finds_alone(run, tmp_path):
+    results = run(write_csv(tmp_path / "in.csv", text=texts(range(12))), features=Words())
+    ids = results.table("items")["id"].to_pylist()
+    for option, queries in {"text": ["rose soil", "bank delay"], "id": [ids[7], ids[0]]}.items():
+        alone = [results.search(**{option: it}, top=3, encoder=Words()) for it in queries]
+        hits = results.search(**{option: queries}, top=3, encoder=Words())
+        assert hits["query_row"].to_pylist() == [0, 0, 0, 1, 1, 1]
+        assert hits.drop_columns("query_row") == pa.concat_tables(alone)
+
+    assert ids[0] in results.search(id=ids[3], top=11)["id"].to_pylist()
+    uc.forget(tmp_path / "store", [ids[0]])
+    assert set(results.search(id=ids[3], top=11)["id"].to_pylist()) == set(ids[1:]) - {ids[3]}
 
 
 def test_an_image_finds_itself_from_a_file_or_a_folder(run, tmp_path):

@@ -11,9 +11,9 @@ from tests import tickets
 from tests.faults import serve
 from tests.forgetting.evidence import holders, runs_of
 from tests.samples import Words, blobs, by_id, write_vectors
+from unsupervised_core.pipeline.summary import summarise
 from unsupervised_core.pipeline.webhook import Webhook
 from unsupervised_flows.artifacts import _without_items, as_markdown
-from unsupervised_flows.summary import summarise
 from unsupervised_flows.terminal import show_summary
 
 

@@ -1,6 +1,7 @@
 """Turns a query into features, by the same steps that gave the stored items theirs."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,26 +29,38 @@ CHECKED_ITEMS = 8  # that an encoder object must give their stored vectors
 @dataclass(frozen=True)
 class Queries:
     vectors: Floats  # (q, d)
-    provenance: pa.Table | None = None  # the `source` and `row` of each query from a file
-    item_id: str | None = None  # the id of the item that is the query
+    provenance: pa.Table | None = None  # of several queries: each one's `row`, and any `source`
+    item_ids: Sequence[str] | None = None  # of the stored items that are the queries
 
 
 def from_value(
     files: Files, manifest: Manifest, option: str, query: Any, custom: Encoder | None
 ) -> Queries:
-    """One query. `option` is the argument of `search` that gave it."""
+    """One query or a list of them. `option` is the argument of `search` that gave it."""
     features, modality = manifest.features, modality_of(manifest.features.layout)
+    is_batch = _is_batch(option, query)
+    if not (values := list(query) if is_batch else [query]):
+        raise InputError(f"The list of `{option}` is empty. Give at least one query.")
+    rows = pa.table({"row": np.arange(len(values))}) if is_batch else None
     if option == "id":
-        return Queries(_stored_vector(files, manifest, query), item_id=query)
+        vectors = np.concatenate([_stored_vector(files, manifest, it) for it in values])
+        return Queries(vectors, rows, values)
     if option != modality.query_option:
         own = "" if modality.is_record else f"--{modality.query_option}, "
         raise InputError(
             f"This store holds {modality.plural}. Search it with {own}--id or --input."
         )
-    vectors, failures = _encode(files, features, [modality.load_query(query)], custom)
-    if failures:
-        raise InputError(f"The query gets no vector: {failures[0]}.")
-    return Queries(vectors)
+    vectors, failures = encode(files, features, list(map(modality.load_query, values)), custom)
+    for row, reason in failures.items():
+        raise InputError(f"The query{f' in row {row}' * is_batch} gets no vector: {reason}.")
+    return Queries(vectors, rows)
+
+
+def _is_batch(option: str, query: Any) -> bool:
+    if option != "vector":
+        return not isinstance(query, str | os.PathLike)
+    is_list = isinstance(query, list | tuple) and len(query) > 0
+    return getattr(query, "ndim", 1) == 2 or (is_list and isinstance(query[0], Sized))
 
 
 def check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:
@@ -89,7 +102,7 @@ def from_file(
         for batch in read_items(task, layout, job):
             where = batch.items.select(["source", "row"])
             _refuse(batch.rejects)
-            encoded, failures = _encode(files, features, modality.load(batch.items), custom)
+            encoded, failures = encode(files, features, modality.load(batch.items), custom)
             for at, reason in failures.items():
                 _refuse(where.slice(at, 1).append_column("reason", [[reason]]))
             vectors.append(encoded)
@@ -107,9 +120,10 @@ def _refuse(rejects: pa.Table) -> None:
         )
 
 
-def _encode(
+def encode(
     files: Files, features: Features, values: Iterable[Any], custom: Encoder | None
 ) -> tuple[Floats, dict[int, str]]:
+    """The features of loaded items, and by its position the reason why one has none."""
     found = embed(files, features, values, custom)
     vectors, failures = found.vectors, {**zero_vectors(features, found.vectors), **found.failures}
     if features.reduction:

@@ -1,45 +1,99 @@
-"""Search a run's index, and describe the items found."""
+"""Search a run's index, and look up the items found."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from unsupervised_core.features.queries import Queries
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.neighbors import search as vector_search
 from unsupervised_core.neighbors.records import StoredIndex
+from unsupervised_core.neighbors.search import QUERY_EFFORT, Hits
 from unsupervised_core.neighbors.tables import ItemVectors
-from unsupervised_core.store.files import Files
+from unsupervised_core.store.cache import CachedFiles
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.types import Integers
+from unsupervised_core.types import Floats, Integers, StoredFile
 
 
-def search(files: Files, manifest: Manifest, queries: Queries, top: int) -> pa.Table:
+@dataclass(frozen=True)
+class ItemIndex:
+    """A run's items, by vector and by key. Keep it between queries; threads may share it."""
+
+    files: CachedFiles
+    manifest: Manifest
+
+    @cached_property
+    def record(self) -> StoredIndex:
+        return self.manifest.section(StoredIndex)
+
+    @property
+    def _vectors(self) -> ItemVectors:
+        return ItemVectors(self.files, self.manifest.segments)
+
+    def nearest(self, vectors: Floats, top: int, effort: float = QUERY_EFFORT) -> Hits:
+        return vector_search.search(self._vectors, self.record, vectors, top, effort)
+
+    def vectors_of(self, keys: Integers) -> Floats:
+        distinct, at = np.unique(keys, return_inverse=True)
+        return np.asarray(self._vectors.read(distinct, self.record.dims).vectors[at], np.float32)
+
+    def gather(self, keys: Integers, read: Callable[[int, Integers], pa.Table]) -> pa.Table:
+        """A row for each of one or more keys, from `read(segment number, positions there)`."""
+        order, parts, places = np.argsort(keys), [], []
+        ranges = [(it.keys[0], it.keys[1] + 1) for it in self.manifest.segments]
+        bounds = np.searchsorted(keys[order], ranges)
+        for number in np.flatnonzero(bounds[:, 0] < bounds[:, 1]).tolist():
+            which, (held, positions) = order[slice(*bounds[number])], self._sorted_keys(number)
+            at = np.searchsorted(held, keys[which]).clip(max=len(held) - 1)
+            if (is_held := held[at] == keys[which]).any():  # The segments' ranges may overlap.
+                parts.append(read(number, positions[at[is_held]]))
+                places.append(which[is_held])
+        return pa.concat_tables(parts).take(np.argsort(np.concatenate(places)))
+
+    def take(self, table: Sequence[StoredFile], keys: Integers, columns: Sequence[str]) -> pa.Table:
+        """These items' rows of a table that agrees row for row with `items`."""
+        return self.gather(keys, lambda it, at: self.files.read_table(table[it], columns).take(at))
+
+    def describe(self, keys: Integers) -> pa.Table:
+        """These items' id, cluster and preview."""
+        modality = modality_of(self.manifest.features.layout)
+
+        def read(number: int, positions: Integers) -> pa.Table:
+            content = self.manifest.segments[number].content
+            with self.files.parquet(content) as parquet:
+                columns = modality.preview_columns(parquet.schema_arrow.names)
+            shown = modality.previews(self.files.read_rows(content, positions, columns))
+            rows = self.files.read_table(self.manifest.tables["items"][number], ["id", "cluster"])
+            return rows.take(positions).append_column("preview", pa.array(shown, pa.string()))
+
+        return self.gather(keys, read)
+
+    def _sorted_keys(self, segment: int) -> tuple[Integers, Integers]:
+        content = self.manifest.segments[segment].content
+
+        def read() -> tuple[Integers, Integers]:
+            keys = self.files.source.read_table(content, ["key"])["key"].to_numpy()
+            order = np.argsort(keys, kind="stable")
+            return keys[order], order
+
+        return self.files.cached((content, "sorted keys"), read)
+
+
+def search(index: ItemIndex, queries: Queries, top: int) -> pa.Table:
     """The `top` items nearest to each query, which leave out an item that is itself the query."""
-    wanted = top + (queries.item_id is not None)
-    stored, index = ItemVectors(files, manifest.segments), manifest.section(StoredIndex)
-    hits = vector_search.search(stored, index, queries.vectors, wanted)
-    items = describe(files, manifest, np.unique(hits.keys))
-    found = items.take(pc.index_in(hits.keys.ravel(), items["key"]))
-    found = found.add_column(1, "distance", [hits.distances.ravel()]).drop_columns("key")
-    if queries.item_id is not None:
-        return found.filter(pc.field("id") != queries.item_id).slice(0, top)
+    hits = index.nearest(queries.vectors, top + (queries.item_ids is not None))
+    is_listed = np.ones(hits.keys.shape, np.bool_)
+    if queries.item_ids is not None:
+        is_listed = hits.ids != np.array(queries.item_ids, object)[:, None]
+    is_listed &= is_listed.cumsum(axis=1) <= top
+    keys, at = np.unique(hits.keys.ravel(), return_inverse=True)
+    found = index.describe(keys).take(at[is_listed.ravel()])
+    found = found.add_column(1, "distance", [hits.distances[is_listed]])
     if queries.provenance is not None:
-        asked = queries.provenance.take(np.repeat(np.arange(len(hits.keys)), hits.keys.shape[1]))
-        found = found.append_column("query_source", asked["source"])
-        found = found.append_column("query_row", asked["row"])
+        asked = queries.provenance.take(np.nonzero(is_listed)[0])
+        for name in asked.column_names:
+            found = found.append_column(f"query_{name}", asked[name])
     return found
-
-
-def describe(files: Files, manifest: Manifest, keys: Integers) -> pa.Table:
-    """The id, cluster, key and preview of one or more items."""
-    parts, modality = [], modality_of(manifest.features.layout)
-    for segment, items in zip(manifest.segments, manifest.tables["items"], strict=True):
-        if not ((keys >= segment.keys[0]) & (keys <= segment.keys[1])).any():
-            continue
-        rows = files.read_table(items, ["id", "cluster", "key"])
-        at = np.flatnonzero(np.isin(rows["key"].to_numpy(), keys))
-        if len(at):
-            shown = modality.previews(files.read_table(segment.content).take(at))
-            parts.append(rows.take(at).append_column("preview", pa.array(shown)))
-    return pa.concat_tables(parts)

@@ -37,7 +37,7 @@ from unsupervised_core.types import Doubles, Floats, Integers
 
 # The index is calibrated on its own rows. Later items may be a little unlike those, and a person's
 # queries very unlike them, so they probe this many times as far.
-_ITEM_EFFORT, _QUERY_EFFORT = 1.5, 3.0
+ITEM_EFFORT, QUERY_EFFORT = 1.5, 3.0
 _SPARE = 6  # candidates beyond the results
 # Candidates that identical rows leave to others, so that a flood of them cannot hide the next
 # bound.
@@ -56,7 +56,7 @@ class Hits:
 
 
 def search(
-    items: ItemVectors, index: StoredIndex, queries: Floats, top: int, effort: float = _QUERY_EFFORT
+    items: ItemVectors, index: StoredIndex, queries: Floats, top: int, effort: float = QUERY_EFFORT
 ) -> Hits:
     """Find the items nearest to each of the (q, dims) queries."""
     _check_queries(index, queries)
@@ -83,7 +83,7 @@ def neighbors_of_items(
     items: ItemVectors, index: StoredIndex, rows: IndexRows, k: int
 ) -> NeighborLists:
     """Search for some of the items themselves. None is its own neighbour."""
-    hits = search(items, index, np.asarray(rows.vectors, np.float32), k + 1, _ITEM_EFFORT)
+    hits = search(items, index, np.asarray(rows.vectors, np.float32), k + 1, ITEM_EFFORT)
     others = np.argsort(hits.keys == rows.keys[:, None], axis=1, kind="stable")[:, :-1]
     keys, ids, distances = (np.take_along_axis(it, others, axis=1) for it in vars(hits).values())
     neighbors = pa.table({"key": keys.reshape(-1), "id": pa.array(ids.reshape(-1), pa.string())})

@@ -2,6 +2,7 @@
 
 `plan` checks the job against its input and its store. `run` then takes a `RunState` through the one
 list in `stages`, or through `unchanged` if there is nothing to do, and `commit` publishes it.
-`results` reads a committed run. `webhook` reports the outcome, and `redaction` decides what it and
-Prefect may be told. Start with `stages`.
+`results` reads a committed run, which `status` describes for programs and `summary` for people.
+`webhook` reports the outcome, and `redaction` decides what it and Prefect may be told.
+Start with `stages`.
 """

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
 from unsupervised_core.arguments import checked
-from unsupervised_core.clustering.records import Clustering
-from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.errors import InputError
 from unsupervised_core.export import ExportRequest
-from unsupervised_core.labels.records import SetAside, Splits, Work
-from unsupervised_core.report.records import Page
-from unsupervised_core.store.commits import Commit, commit_numbers, read_commit
+from unsupervised_core.labels.records import Work
+from unsupervised_core.pipeline.status import labelling_status, run_status
+from unsupervised_core.store.commits import Commit, commit_numbers, current, is_newest, read_commit
 from unsupervised_core.store.erasure import for_reading
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.history import history, open_manifest
@@ -28,6 +25,8 @@ if TYPE_CHECKING:
 
     import pyarrow.dataset
     from numpy.typing import ArrayLike
+
+    from unsupervised_core.neighbors.item_search import ItemIndex
 
 _MADE_BY = {
     "labels": "`unsupervised label import`",
@@ -56,11 +55,14 @@ def open(store: str | os.PathLike[str], run: str | None = None) -> Results:
 
 
 class Results:
-    """One run's tables. Later commits don't change what it reads."""
+    """One run's tables. Later commits don't change what it reads, unless they erase items."""
 
     def __init__(self, files: Files, run: str | None = None) -> None:
-        commit: Commit | None
-        files, commit = for_reading(files)
+        self._open(files, run)
+
+    def _open(self, files: Files, run: str | None) -> None:
+        files, self._newest = for_reading(files)
+        commit: Commit | None = self._newest
         if commit and run not in (None, commit.run):
             commits = (read_commit(files, number) for number in reversed(commit_numbers(files)))
             commit = next((it for it in commits if it.run == run), None)
@@ -71,6 +73,7 @@ class Results:
         self.files = files
         self.commit = commit
         self.manifest = open_manifest(files, commit.run)
+        self._index: ItemIndex | None = None
 
     def __repr__(self) -> str:
         counts = self.manifest.counts
@@ -143,39 +146,7 @@ class Results:
         `age_seconds` since the last good run.
         """
         verify_files(self.files, [self.commit, self.manifest])
-        manifest, features = self.manifest, self.manifest.features
-        findings, novelty = manifest.section(Findings), manifest.section(Clustering).novelty
-        page = manifest.optional_section(Page)
-        return {
-            "run": manifest.run,
-            "store": self.files.root,
-            "commit": self.commit.number,
-            "started": manifest.started.isoformat(timespec="seconds"),
-            "finished": self.commit.finished.isoformat(timespec="seconds"),
-            **asdict(manifest.counts),
-            "duplicates": findings.duplicates,
-            "duplicate_groups": findings.duplicate_groups,
-            "novelty": asdict(novelty) if novelty else None,
-            "report": self.files.url(page.html.path) if page and page.html else None,
-            **self.labelling(),
-            "changed": manifest.changed.isoformat(timespec="seconds"),
-            "method": manifest.job["method"],
-            "metric": features.metric,
-            "features": features.encoder.name,
-            "revision": features.encoder.revision,
-            "reduce": features.reduction.method if features.reduction else "none",
-            "dims": features.dims,
-            "origin": list(features.layout.origin) or None,
-            "fingerprint": features.fingerprint,
-            "id_column": features.layout.id_column,
-            "columns": [column.name for column in features.layout.columns],
-            "notes": list(features.layout.notes),
-            "seconds": dict(manifest.seconds),
-            "tables": {
-                name: [self.files.url(file.path) for file in table]
-                for name, table in sorted(self.commit.tables.items())
-            },
-        }
+        return run_status(self.files, self.commit, self.manifest)
 
     @checked
     def history(self, limit: int | None = 10) -> list[dict[str, Any]]:
@@ -211,28 +182,35 @@ class Results:
         | | `newly_excluded`, `newly_leaking` | How many items this run marked |
         | | `newly_excluded_ids` | The first ids that it excluded |
         """
-        work = self.commit.section(Work)
-        return {
-            "labels": work.labels.count if work.labels else 0,
-            "labels_gone": work.labels.gone if work.labels else 0,
-            "predictions": _predictions(work),
-            "splits": _splits(work.splits, self.commit.run),
-        }
+        return labelling_status(self.commit)
+
+    def index(self) -> ItemIndex:
+        """The run's items for queries, with a cache that lasts until the store's next erasure."""
+        from unsupervised_core.neighbors.item_search import ItemIndex
+        from unsupervised_core.store.cache import CachedFiles
+
+        store = Files(self.files.root)
+        if not is_newest(store, self._newest.number):
+            seen, self._newest = self._newest, current(store)
+            if self._newest.forgotten != seen.forgotten:
+                self._open(store, self.commit.run)
+        self._index = self._index or ItemIndex(CachedFiles.of(self.files), self.manifest)
+        return self._index
 
     @checked
     def search(
         self,
         *,
-        text: str | None = None,
-        image: str | os.PathLike[str] | None = None,
-        id: str | None = None,
+        text: str | Sequence[str] | None = None,
+        image: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+        id: str | Sequence[str] | None = None,
         vector: ArrayLike | None = None,
         input: str | os.PathLike[str] | None = None,
         top: int = 10,
         encoder: Encoder | None = None,
         **reading: Any,
     ) -> pa.Table:
-        """Find the items nearest to one query, or to each item of the file `input`.
+        """Find the items nearest to a query, to each of a list of them, or to each item of `input`.
 
         Args:
             text: A text to search for.
@@ -245,8 +223,8 @@ class Results:
             **reading: A job's settings for how to read `input`, such as `encoding`.
 
         Returns:
-            The columns `id`, `distance`, `cluster` and `preview`, nearest first. With `input`, they
-            are followed by `query_source` and `query_row`.
+            The columns `id`, `distance`, `cluster` and `preview`, nearest first. Several queries
+            add `query_row`, and `input` also `query_source`.
         """
         from unsupervised_core.features import queries
         from unsupervised_core.neighbors import item_search
@@ -257,17 +235,18 @@ class Results:
             raise InputError("Search for one thing: give --text, --image, --id or --input.")
         if top < 1:
             raise InputError(f"--top cannot be {top}. It should be at least 1.")
+        index = self.index()
         if encoder is not None:
-            queries.check_encoder(self.files, self.manifest, encoder)
+            queries.check_encoder(index.files, self.manifest, encoder)
         if input is not None:
             found = queries.from_file(
-                self.files, self.manifest, os.fspath(input), encoder, **reading
+                index.files, self.manifest, os.fspath(input), encoder, **reading
             )
         elif reading:
             raise InputError(f"A search has no use for {', '.join(reading)} without --input.")
         else:
-            found = queries.from_value(self.files, self.manifest, *asked.popitem(), custom=encoder)
-        return item_search.search(self.files, self.manifest, found, top)
+            found = queries.from_value(index.files, self.manifest, *asked.popitem(), custom=encoder)
+        return item_search.search(index, found, top)
 
     @checked
     def name(self, cluster: int, name: str) -> Results:
@@ -378,35 +357,3 @@ class Results:
         for note in notes:
             say(note)
         return rows
-
-
-def _predictions(work: Work) -> dict[str, Any] | None:
-    if (predictions := work.predictions) is None:
-        return None
-    return {
-        "task": predictions.task,
-        "model": predictions.model,
-        "learned": predictions.learned,
-        "classes": predictions.classes,
-        "train_only": predictions.train_only,
-        "stale": not work.is_settled,
-        "accuracy": asdict(predictions.accuracy) if predictions.accuracy else None,
-        "median_error": asdict(predictions.error) if predictions.error else None,
-        "second_look": predictions.second_look.rows if predictions.second_look else 0,
-        "problem": predictions.problem or None,
-    }
-
-
-def _splits(splits: Splits | None, run: str) -> dict[str, Any] | None:
-    if splits is None:
-        return None
-    is_of_this_run = splits.run == run
-    excluded = splits.newly_excluded if is_of_this_run else SetAside()
-    return {
-        **splits.counts,
-        "ratios": list(splits.ratios),
-        "leaks": splits.leaks,
-        "newly_leaking": splits.newly_leaking.count if is_of_this_run else 0,
-        "newly_excluded": excluded.count,
-        "newly_excluded_ids": list(excluded.ids),
-    }

@@ -98,6 +98,11 @@ def read_commit(files: Files, number: int) -> Commit:
     return read_record(files, _commit_path(number), Commit)
 
 
+def is_newest(files: Files, number: int) -> bool:
+    """Whether no commit has followed this one. It takes one request."""
+    return not files.exists(_commit_path(number + 1))
+
+
 def head(files: Files) -> Commit | None:
     """The newest commit, if there is one."""
     numbers = commit_numbers(files)

@@ -63,9 +63,13 @@ class VerifiedParquetFile(pq.ParquetFile):
     rows are counted too.
     """
 
-    def __init__(self, path: str, source: IO[bytes]) -> None:
+    def __init__(self, path: str, source: IO[bytes], known: pq.FileMetaData | None = None) -> None:
+        """A `known` footer has been verified before, and is not read again."""
         self.size = size = source.seek(0, os.SEEK_END)
         self._local = source if isinstance(source, pa.OSFile) else None
+        if known is not None:
+            super().__init__(source, metadata=known, page_checksum_verification=True)
+            return
 
         def last(count: int) -> bytes:
             source.seek(max(0, size - count))

@@ -14,10 +14,10 @@ from tests.teaching import field
 from unsupervised_core.engine.cluster import connection, on_demand
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts
+from unsupervised_core.pipeline.summary import summarise
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.id_lookup import likely_segments
 from unsupervised_core.store.manifest import listed_files, read_manifest
-from unsupervised_flows.summary import summarise
 
 
 @pytest.fixture

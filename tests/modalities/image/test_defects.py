@@ -8,7 +8,7 @@ from tests import needs
 from tests.pictures import form
 from tests.samples import by_id
 from unsupervised_core.modalities.image.defects import DEFECTS, find_defects
-from unsupervised_flows.summary import summarise
+from unsupervised_core.pipeline.summary import summarise
 
 PHOTO, FLOWER = (Image.fromarray(load_sample_image(it)) for it in ("china.jpg", "flower.jpg"))
 

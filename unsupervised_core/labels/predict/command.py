@@ -20,7 +20,8 @@ from unsupervised_core.labels.records import (
     Work,
 )
 from unsupervised_core.labels.transaction import transact
-from unsupervised_core.neighbors.item_search import describe
+from unsupervised_core.neighbors.item_search import ItemIndex
+from unsupervised_core.store.cache import CachedFiles
 from unsupervised_core.types import Progress, no_progress
 
 _MAX_NEIGHBORS = 100
@@ -132,14 +133,14 @@ def _result(context: LabelContext, work: Work) -> Predicted:
     assert predictions.second_look
     second_look = context.files.read_table(predictions.second_look)
     keys = second_look["key"][:_PREVIEWS].to_numpy()
-    described = describe(context.files, context.manifest, keys).to_pylist() if len(keys) else []
-    previews = {row["key"]: row["preview"] for row in described}
+    index = ItemIndex(CachedFiles.of(context.files), context.manifest)
+    previews = index.describe(keys)["preview"].to_pylist() if len(keys) else []
     values = vars(predictions) | vars(predictions.choice)
     values |= {
         "items": context.manifest.counts.items,
         "labelled": work.label_count,
         "train_only": predictions.train_only,
         "second_look": second_look,
-        "previews": tuple(previews[key] for key in keys),
+        "previews": tuple(previews),
     }
     return Predicted(**{field.name: values[field.name] for field in fields(Predicted)})

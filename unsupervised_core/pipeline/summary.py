@@ -1,4 +1,4 @@
-"""The summary of a committed run, which the terminal prints and Prefect shows as an artifact."""
+"""The summary of a committed run, as the terminal, a notebook and Prefect's artifact show it."""
 
 from collections import Counter
 from collections.abc import Iterator
