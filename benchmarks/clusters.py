@@ -33,15 +33,19 @@ def labelled(data: Path, name: str) -> tuple[Floats, np.ndarray]:
     if name == "caltech50":
         items = sorted(data.glob("caltech50/*/*"))
         classes = [file.parent.name for file in items]
-    elif name == "ag-news":
-        rows = pd.read_csv(data / "ag-news/test.csv", header=None)
-        items, classes = list(rows[1] + "\n" + rows[2]), rows[0]
     else:
-        [file] = (data / name).glob("train.?sv")
-        rows = pd.read_csv(file, sep="\t" if file.suffix == ".tsv" else ",")
-        items, classes = list(rows["text"]), rows.iloc[:, 1]
+        items, classes = labelled_texts(data, name)
     embed = _embedded_photos if name == "caltech50" else datasets.embedded
     return datasets.cached(name, lambda: embed(items)), np.unique(classes, return_inverse=True)[1]
+
+
+def labelled_texts(data: Path, name: str) -> tuple[list[str], pd.Series]:
+    if name == "ag-news":
+        rows = pd.read_csv(data / "ag-news/test.csv", header=None)
+        return list(rows[1] + "\n" + rows[2]), rows[0]
+    [file] = (data / name).glob("train.?sv")
+    rows = pd.read_csv(file, sep="\t" if file.suffix == ".tsv" else ",")
+    return list(rows["text"]), rows.iloc[:, 1]
 
 
 def _embedded_photos(files: list[Path]) -> Floats:

@@ -25,6 +25,7 @@ from benchmarks.planted import copy_of_image, copy_of_text, edit_of_image, pictu
 from unsupervised_core import encoders
 from unsupervised_core.duplicates.kernels import find_leaders
 from unsupervised_core.duplicates.threshold import default_threshold
+from unsupervised_core.encoders import distilled
 from unsupervised_core.job import Job
 from unsupervised_core.modalities import PairTest, modality_of
 from unsupervised_core.modalities.image.matching import ImageComparer, ImageMatcher
@@ -87,7 +88,7 @@ def rows(data: Path, folder: Path) -> Planted:
     return Planted(layout, items, copies, lambda: lambda a, b: same_numbers(numbers[a], numbers[b]))
 
 
-SETS = dict.fromkeys(("minilm", "word2vec"), texts) | {"table": rows}
+SETS = dict.fromkeys(("minilm", "word2vec", "distilled"), texts) | {"table": rows}
 SETS |= dict.fromkeys(("dinov2", "resnet", "pixels"), images)
 
 
@@ -95,7 +96,9 @@ def measure(name: str, planted: Planted) -> None:
     layout, items, copies = planted.layout, planted.items, planted.copies
     spec = encoders.choose(Job(inputs="in", out="out", features=name), layout, items[:100])
     arrays = None
-    if spec.dims is None:
+    if name == "distilled":
+        spec, arrays = distilled.fit(spec, [distilled.teach(spec, items[::2])])
+    elif spec.dims is None:
         spec, arrays = encoders.fit(spec, items + copies, 0)
 
     def embedded(part: str, values: Sequence[Any]) -> Any:

@@ -69,12 +69,12 @@ def compare(
         cosine = (vectors * results[0]).sum(axis=1).mean()
         print(
             f"| {spec.description} | {len(items):,} | {len(items) / spent:.1f} "
-            f"| {seconds[0] / spent:.2f} | {_nmi(vectors, labels):.3f} | {cosine:.3f} |",
+            f"| {seconds[0] / spent:.2f} | {nmi(vectors, labels):.3f} | {cosine:.3f} |",
             flush=True,
         )
 
 
-def _nmi(vectors: Floats, labels: Sequence[str]) -> float:
+def nmi(vectors: Floats, labels: Sequence[str]) -> float:
     runs = (KMeans(len(set(labels)), random_state=seed) for seed in range(SEEDS))
     return float(
         np.mean([normalized_mutual_info_score(labels, r.fit_predict(vectors)) for r in runs])

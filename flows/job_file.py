@@ -9,7 +9,7 @@ import tomlkit
 
 from unsupervised_core import modalities, sources
 from unsupervised_core.errors import InputError
-from unsupervised_core.job import Job
+from unsupervised_core.job import DISTILLED, Job
 from unsupervised_core.urls import SQLITE
 from unsupervised_flows.output import printable
 
@@ -28,8 +28,10 @@ def write_job_file(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
     chosen |= job.model_dump(mode="json", include=set(settings))
     chosen["inputs"] = [_relative(path, location) for location in job.inputs]
     chosen["out"] = _relative(path, job.out)
-    if isinstance(job.features, str) and "features" in chosen and Path(job.features).exists():
-        chosen["features"] = os.path.join(".", _relative(path, job.features))  # noqa: PTH118
+    named = chosen.get("features", "")
+    if (model := named.removeprefix(DISTILLED)) and Path(model).exists():
+        relative = os.path.join(".", _relative(path, model))  # noqa: PTH118
+        chosen["features"] = named.removesuffix(model) + relative
 
     lines = [f"# Run it with: unsupervised run {printable(path.name)}"]
     lines += ["# Paths start at this file's folder, and a flag overrides a line here.", "#"]

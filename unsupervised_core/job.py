@@ -48,6 +48,7 @@ OPERATING = (
     *("out", "workers", "memory_limit", "scheduler", "cron", "timezone", "webhook", "keep"),
     *("max_rejected", "max_lost", "max_unchanged_days", "max_stalled_hours", "share_items"),
 )
+DISTILLED = "distilled:"  # may stand before the model that `features` names
 # How to read a file. Commands that read one take these settings too.
 READING = ("encoding", "separator", "header", "decimal", "date_order", "sheet")
 
@@ -177,8 +178,8 @@ class Job(BaseModel):
 
     features: EncoderChoice = "auto"
     """The encoder: auto, none, table, minilm, word2vec, dinov2, resnet, pixels, a Hugging Face
-    name, a model folder or an .onnx file. Later runs keep the store's encoder unless you name
-    another."""
+    name, a model folder or an .onnx file. For many texts, distilled or distilled:MODEL is far
+    faster. Later runs keep the store's encoder unless you name another."""
     precision: Literal["auto", "float32"] = "auto"
     """auto runs a model in 8 bits where its quality holds, and float32 runs it exactly as
     published."""
@@ -349,7 +350,9 @@ class Job(BaseModel):
             settings["out"] = beside(settings["out"])
         model = settings.get("features")
         if isinstance(model, str) and ("/" in model or "." in model):
-            settings["features"] = beside(model) if os.path.exists(beside(model)) else model  # noqa: PTH110
+            named = model.removeprefix(DISTILLED)
+            if os.path.exists(beside(named)):  # noqa: PTH110
+                settings["features"] = model.removesuffix(named) + beside(named)
         return cls(**settings | overrides)
 
 

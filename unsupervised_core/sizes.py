@@ -59,6 +59,8 @@ class Sizes:
 
     # --- Features, clusters and duplicates ---
     word2vec_corpus_words: int = 20_000_000  # One thread trains, since several are not repeatable.
+    # The least and the most texts that `distilled` is fitted to. One task holds their vectors.
+    distillation_rows: tuple[int, int] = (20_000, 65_536)
     min_warm_start_rows: int = 2**14  # of the sample on which centroids are refreshed
     vote_single_task_rows: int = 20_000  # of neighbour lists, which vote without being scheduled
     duplicate_partition_rows: int = 8_192  # candidates that one task compares pair by pair

@@ -74,6 +74,10 @@ class WindowedEncoder(BatchEncoder):
     def embed_windows(self, windows: Sequence[Any]) -> Floats:
         """Return a row for each window, which depends on that window alone."""
 
+    @abstractmethod
+    def tokenizer(self) -> Any:
+        """The model's `tokenizers.Tokenizer`, which neither pads nor truncates."""
+
     def is_long(self, text: str) -> bool:
         characters = self._settings["max_tokens"] * CHARACTERS_PER_TOKEN
         return len(text) > characters or len(self.split(text)) > 1

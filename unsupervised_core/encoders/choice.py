@@ -15,7 +15,7 @@ from typing import Any
 from unsupervised_core.encoders import given, models, objects, table, word2vec
 from unsupervised_core.encoders.base import WINDOWS, check_dims
 from unsupervised_core.errors import InputError, ModelError
-from unsupervised_core.job import Job
+from unsupervised_core.job import DISTILLED, Job
 from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.modalities.text.boilerplate import find_boilerplate
 from unsupervised_core.modalities.text.cleaning import Cleaner
@@ -67,10 +67,20 @@ def check_language(
     progress: Progress = no_progress,
 ) -> EncoderSpec:
     """Correct a choice by cleaned texts from the whole input, of which `choose` saw the start."""
+    if spec.settings["family"] == "distilled":
+        from unsupervised_core.encoders import distilled
+
+        teacher, job = distilled.teacher_of(spec), _teacher_job(job, spec.name)
+        teacher = check_language(teacher, job, layout, texts, is_new_store, progress)
+        return distilled.describe(spec.name, teacher, spec if spec.dims else None)
     is_open = is_new_store and job.features == "auto"
     if is_open and many_foreign(texts) != (spec.name == MULTILINGUAL):
         return choose(job, layout, texts, None, progress)
     return _with_advice(spec, lambda: texts)
+
+
+def _teacher_job(job: Job, name: str) -> Job:
+    return job.model_copy(update={"features": name.partition(":")[2] or "auto"})
 
 
 def _with_advice(spec: EncoderSpec, texts: Callable[[], Sequence[str]]) -> EncoderSpec:
@@ -93,8 +103,15 @@ def _by_name(
     previous: EncoderSpec | None,
     progress: Progress,
 ) -> EncoderSpec:
-    if name in BUILT_IN and layout.kind not in BUILT_IN[name]:
+    family = name.partition(":")[0]
+    if family in BUILT_IN and layout.kind not in BUILT_IN[family]:
         raise _mismatch(name, layout)
+    if family == "distilled":
+        from unsupervised_core.encoders import distilled
+
+        last = distilled.teacher_of(previous) if previous else None
+        teacher = choose(_teacher_job(job, name), layout, sample, last, progress)
+        return distilled.describe(name, teacher, None if job.refit else previous)
     if name == "none":
         return given.describe(layout, sample)
     if name in ("table", "word2vec"):
@@ -138,7 +155,9 @@ def _automatic(
 
 
 def _resolved(wanted: str) -> str:
-    """A built-in name, an absolute path, or a name on the hub."""
+    """A built-in name, an absolute path, or a name on the hub; each also after `distilled:`."""
+    if wanted.startswith(DISTILLED):
+        return DISTILLED + _resolved(wanted.removeprefix(DISTILLED))
     if wanted.lower() in BUILT_IN:
         return wanted.lower()
     path = Path(os.path.expanduser(wanted))  # noqa: PTH111

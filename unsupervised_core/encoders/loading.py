@@ -22,6 +22,7 @@ from unsupervised_core.types import Arrays, Encoder, EncoderSpec, Floats
 KEPT_ENCODERS = 2  # A long-lived worker may serve job after job, and a model is large.
 # For each `family` in a spec's settings, what makes the encoder from the spec and its arrays.
 FAMILIES = {
+    "distilled": "distilled:DistilledEncoder",
     "given": "given:load",
     "onnx": "onnx_file:load",
     "pixels": "images:load",
@@ -31,7 +32,7 @@ FAMILIES = {
 }
 
 _loaded: dict[tuple[str, int | None], BatchEncoder] = {}
-_loading = threading.Lock()
+_loading = threading.RLock()  # A distilled encoder loads its teacher.
 
 
 def fit(spec: EncoderSpec, values: Iterable[Any], seed: int) -> tuple[EncoderSpec, Arrays]:

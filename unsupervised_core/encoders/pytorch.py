@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from PIL import Image
+from tokenizers import Tokenizer
 
 from unsupervised_core.encoders import images
 from unsupervised_core.encoders.base import BatchEncoder, ItemEncoder, WindowedEncoder, probe_items
@@ -56,6 +57,13 @@ class _TextEncoder(WindowedEncoder):
         self._lock = threading.Lock()  # each call changes the tokenizer's settings
         tokenizer = self._network.tokenizer
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # GPT-2 has none
+
+    def tokenizer(self) -> Tokenizer:
+        with self._lock:
+            copy = Tokenizer.from_str(self._network.tokenizer.backend_tokenizer.to_str())
+        copy.no_padding()
+        copy.no_truncation()
+        return copy
 
     def split(self, text: str) -> list[tuple[str, int]]:
         tokenizer = self._network.tokenizer

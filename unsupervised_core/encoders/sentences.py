@@ -209,6 +209,9 @@ class SentenceEncoder(WindowedEncoder):
         found = super().embed([text.strip() for text in batch])
         return replace(found, vectors=found.vectors[:, : self._settings.get("truncate_dim")])
 
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer
+
     def split(self, text: str) -> list[tuple[list[int], int]]:
         prefix, limit = self._settings["prefix"], self._settings["max_tokens"]
         text = prefix + text

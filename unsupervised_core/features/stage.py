@@ -9,29 +9,25 @@ from math import ceil
 import numpy as np
 from dask.delayed import Delayed
 
-from unsupervised_core import encoders
 from unsupervised_core.context import Context, Part, RunState
+from unsupervised_core.encoders.distilled import report_drift
 from unsupervised_core.encoders.word2vec import word_vectors
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.features import tasks
-from unsupervised_core.features.embedding import cleaner_of, needs_preparation
+from unsupervised_core.features.embedding import needs_preparation
+from unsupervised_core.features.fitting import fit_encoder
 from unsupervised_core.features.preparation import prepare
 from unsupervised_core.features.tasks import EmbeddingSpec, PartSlice, WrittenSegment
 from unsupervised_core.ingest.checks import check_counts
 from unsupervised_core.ingest.records import Listing
-from unsupervised_core.modalities import modality_of
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.store.arrays import read_arrays, write_arrays
+from unsupervised_core.store.arrays import read_arrays
 from unsupervised_core.store.manifest import Features
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import StoredFile
 
 SEGMENT_BYTES = 32 << 20  # of content and of vectors, which bounds the memory of every later task
 SMALL_SHARE = 0.25  # of a full segment. Smaller ones are compacted once they have piled up.
-# The most that an encoder which learns from the data sees, drawn evenly from the input.
-FIT_ROWS = {"word2vec": 1_000_000, "table": 200_000}
-FIT_BYTES = 64 << 20  # as stored, so several times that in memory
-FIT_PARTS = 256
 
 
 def features(context: Context, state: RunState) -> RunState:
@@ -40,8 +36,7 @@ def features(context: Context, state: RunState) -> RunState:
     if needs_preparation(fitted):
         fitted, parts = prepare(context, fitted, parts)
     if fitted.encoder.dims is None:
-        fitting = call(_fit_encoder, workspace, fitted, parts, plan.job.seed)
-        [fitted] = executor.compute([fitting], "Fitting the encoder", [state.counts.items])
+        fitted = fit_encoder(context, fitted, parts)
 
     kept = _kept_parts(parts, fitted.encoded_dims) if plan.keeps_segments else []
     kept_files = {part.content for part in kept}
@@ -60,8 +55,7 @@ def features(context: Context, state: RunState) -> RunState:
     provenance = [it.provenance for it in kept] + [it.provenance for it in written if it.segment]
     last_items = {it.entries for it in kept}
     state = replace(
-        _counted(state, written),
-        features=fitted,
+        _counted(replace(state, features=fitted), written),
         tables=tables,
         segments=tuple(filter(None, [it.segment for it in kept] + [it.segment for it in written])),
         parts=(),
@@ -86,7 +80,9 @@ def _counted(state: RunState, written: Sequence[WrittenSegment]) -> RunState:
         items_new=total["items_new"],
         items_edited=total["items_edited"],
         items_removed=before.items_removed + total["items_removed"],
-        remarks=dict(sum((it.remarks for it in written), Counter())),
+        remarks=report_drift(
+            state.features.encoder, sum((it.remarks for it in written), Counter())
+        ),
     )
     if any(it.has_transient_failure for it in written):  # The next run must read the input again.
         state = state.with_sections(replace(state.section(Listing), digest=None))
@@ -153,25 +149,6 @@ def _make_segments(
     awaited, weights = zip(*writes, *ticks, strict=True)
     step = "Storing vectors" if encoder.name == "none" else "Embedding"
     return executor.compute(awaited, step, weights)[: len(writes)]
-
-
-def _fit_encoder(
-    workspace: Workspace, features: Features, parts: Sequence[Part], seed: int
-) -> Features:
-    files, parts = workspace.files, parts[:: ceil(len(parts) / FIT_PARTS)]
-    fraction = min(
-        FIT_ROWS[features.encoder.name] / sum(part.rows for part in parts),
-        FIT_BYTES / sum(part.content.size for part in parts),
-    )
-    random, sample = np.random.default_rng(seed), []
-    for part in parts:
-        rows = tasks.load_rows(files, part).select(["hash", "content"])
-        sample.append(rows.filter(random.random(len(rows)) < fraction))
-    values = (value for rows in sample for value in modality_of(features.layout).load(rows))
-    clean = cleaner_of(files, features)
-    spec, arrays = encoders.fit(features.encoder, map(clean, values) if clean else values, seed)
-    stored = write_arrays(files, workspace.shared_path("encoder.safetensors"), arrays)
-    return replace(features, encoder=spec, encoder_arrays=stored)
 
 
 def _write_words(workspace: Workspace, features: Features) -> StoredFile:

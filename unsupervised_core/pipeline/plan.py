@@ -8,6 +8,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.ingest.records import Listing
 from unsupervised_core.job import Job
 from unsupervised_core.modalities.items import ItemSample
+from unsupervised_core.pipeline.advice import advise_distilling
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, read_manifest
@@ -70,6 +71,7 @@ def describe(plan: Plan) -> list[str]:
     lines = [
         *features.layout.notes,
         f"Features: {features.encoder.description}{reduced}; {features.metric} distance.",
+        *advise_distilling(plan),
     ]
     if plan.previous:
         lines.append(f"Building on run {plan.previous.run}.")

@@ -97,6 +97,16 @@ def split(
     return list(map(tuple, tasks))
 
 
+def estimate_rows(dataset: Dataset, layout: Layout, job: Job) -> int:
+    """The input's rows, judging by a few partitions. Zero stands for unknown."""
+    data = selection.data_partitions(dataset.partitions, selection.family_of(layout))
+    if layout.ids == "path":
+        return len(data)
+    some, options = sample_partitions(dataset, layout, 0), ReadOptions.of(job, layout)
+    rows = sum(it.estimate_rows(options) for it in some)
+    return rows * sum(it.size for it in data) // max(1, sum(it.size for it in some))
+
+
 def sample_partitions(dataset: Dataset, layout: Layout, rows: int) -> list[Partition]:
     """Partitions from all over the input, whose first batches can give about so many items."""
     data = selection.data_partitions(dataset.partitions, selection.family_of(layout))

@@ -40,6 +40,9 @@ class Frame(Partition):
             start += step
             step = max(1, min(SIZES.batch_rows, len(table) * CHUNK_BYTES // max(1, table.nbytes)))
 
+    def estimate_rows(self, options: ReadOptions) -> int:
+        return len(self.data)
+
 
 @dataclass(frozen=True)
 class Chunk(Partition):

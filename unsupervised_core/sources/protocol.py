@@ -132,6 +132,10 @@ class Partition:
         """Cut a large partition into parts of the same name, which number their own rows."""
         return [self]
 
+    def estimate_rows(self, options: ReadOptions) -> int:
+        """Guess the number of rows cheaply, for a plan's advice. Zero stands for unknown."""
+        return 0
+
 
 class Source(Protocol):
     """Where rows come from: files, a lakehouse table, a database, a data frame.

@@ -17,7 +17,7 @@ from unsupervised_core.sources.files import opening
 from unsupervised_core.sources.files.names import hive_columns, is_documentation
 from unsupervised_core.sources.files.opening import WHOLE, FileRange, InputFile
 from unsupervised_core.sources.protocol import Partition, ReadOptions, RowBatch
-from unsupervised_core.sources.readers import FORMATS, FileFormat, archives, format_of
+from unsupervised_core.sources.readers import FORMATS, FileFormat, archives, format_of, parquet
 from unsupervised_core.urls import without_secrets
 
 
@@ -66,6 +66,14 @@ class FilePartition(Partition):
         with opening.reading(file):
             ranges = list(split(file, options, target))
         return [replace(self, range=it, size=it.size) for it in ranges] if ranges[1:] else [self]
+
+    def estimate_rows(self, options: ReadOptions) -> int:
+        if self.file.format == "parquet":
+            with opening.reading(self.file), opening.open_seekable(self.file) as stream:
+                return int(parquet.read_footer(stream).num_rows)
+        # Other formats take about as many bytes as Arrow does, unless they are compressed.
+        tables = (it.table for it in self.read(options) if it.table.nbytes)
+        return next((max(len(it), self.size * len(it) // it.nbytes) for it in tables), 0)
 
 
 def files_of(partitions: Iterable[Partition]) -> list[InputFile]:

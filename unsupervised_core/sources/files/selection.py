@@ -28,6 +28,7 @@ Family = Literal["table", "image", "document", "vector"]
 KIND_OF_FEATURES: dict[str, Kind] = {
     "minilm": "text",
     "word2vec": "text",
+    "distilled": "text",
     "dinov2": "image",
     "resnet": "image",
     "pixels": "image",
@@ -49,7 +50,8 @@ _LABEL_BYTES = 200  # of a table that only describes an image
 
 def wanted_kind(job: Job) -> Kind | None:
     """The kind of item that the job's features need, if they need one."""
-    return KIND_OF_FEATURES.get(job.features) if isinstance(job.features, str) else None
+    name = job.features.partition(":")[0] if isinstance(job.features, str) else ""
+    return KIND_OF_FEATURES.get(name)
 
 
 def names_features(job: Job) -> bool:

@@ -76,6 +76,10 @@ class DataFile(Partition):
             ranges = list(parquet.split_stream(stream, self.size, SIZES.read_task_bytes))
         return [replace(self, range=it, size=it.size) for it in ranges]
 
+    def estimate_rows(self, options: ReadOptions) -> int:
+        with opening.reading(self._file), self.open(self.url) as stream:
+            return int(parquet.read_footer(stream).num_rows)
+
     def _project(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         stored = batch.to_struct_array()
         columns = self._children(stored, list(self.schema), self.constants)

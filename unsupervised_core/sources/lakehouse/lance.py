@@ -58,6 +58,9 @@ class Fragment(Partition):
                     numbers = part[_ROW_ADDRESS].to_numpy().astype("uint32").astype("int64")
                     yield replace(row_batch(part.drop_columns(_ROW_ADDRESS), 0), numbers=numbers)
 
+    def estimate_rows(self, options: ReadOptions) -> int:
+        return len(self.rows)
+
     def split(self, options: ReadOptions) -> Sequence[Partition]:
         ways = min(ceil(self.size / SIZES.read_task_bytes), len(self.rows))
         cuts = pairwise(len(self.rows) * way // ways for way in range(ways + 1))
