@@ -47,6 +47,7 @@ _DEEP_KEY = re.compile(
 OPERATING = (
     *("out", "workers", "memory_limit", "scheduler", "cron", "timezone", "webhook", "keep"),
     *("max_rejected", "max_lost", "max_unchanged_days", "max_stalled_hours", "share_items"),
+    "dashboard",
 )
 DISTILLED = "distilled:"  # may stand before the model that `features` names
 # How to read a file. Commands that read one take these settings too.
@@ -258,6 +259,8 @@ class Job(BaseModel):
     memory_limit: str | None = None
     """The memory of each local worker, such as 4GiB; at least 768MiB. By default the workers share
     the machine's memory."""
+    dashboard: bool = False
+    """Serve Dask's dashboard for the local workers, on loopback and without a password."""
     scheduler: str | None = None
     """The address of a Dask scheduler to use instead of local workers."""
 
@@ -288,9 +291,10 @@ class Job(BaseModel):
             raise ValueError("--themes groups the clusters, so it cannot exceed --clusters.")
         if self.vote and not self.neighbors:
             raise ValueError("--vote is a vote of the neighbours, so it needs --neighbors above 0.")
-        if self.scheduler and (self.workers or self.memory_limit):
+        if self.scheduler and (self.workers or self.memory_limit or self.dashboard):
             raise ValueError(
-                "--workers and --memory-limit size a local cluster. Drop them with --scheduler."
+                "--workers, --memory-limit and --dashboard are for a local cluster. Drop them with "
+                "--scheduler."
             )
         return self
 
@@ -300,6 +304,11 @@ class Job(BaseModel):
             InMemory(it) if isinstance(it, InMemory) else without_secrets(it) for it in self.inputs
         )
         return self.model_copy(update={"inputs": tuple(names)})
+
+    @property
+    def chooses_workers(self) -> bool:
+        """Whether it names a scheduler or describes a local cluster."""
+        return bool(self.scheduler or self.workers or self.memory_limit or self.dashboard)
 
     @property
     def votes(self) -> bool:

@@ -9,7 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from unsupervised_core.engine.cluster.on_demand import check_workers_see, is_small, workers_for
+from unsupervised_core.engine.cluster.on_demand import (
+    Workers,
+    check_workers_see,
+    is_small,
+    workers_for,
+)
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.forgetting.command import finish
@@ -31,9 +36,7 @@ def transact(
     store: str | os.PathLike[str],
     step: Step[Result],
     progress: Progress = no_progress,
-    workers: int | None = None,
-    memory_limit: str | None = None,
-    scheduler: str | None = None,
+    workers: Workers | None = None,
     *,
     is_light: bool = False,
 ) -> Result:
@@ -45,7 +48,7 @@ def transact(
     runs = {run := current(files).run}
     manifest = read_manifest(files, run)
     is_light = is_light or is_small(manifest.counts.items, manifest.features.dims)
-    with workers_for(files.root, workers, memory_limit, scheduler, is_light=is_light) as client:
+    with workers_for(workers or Workers(), is_light=is_light) as client:
         while len(runs) <= MAX_RUNS:
             with suppress(ConflictError):
                 return _attempt(files, step, client, progress)

@@ -42,7 +42,7 @@ def _peaks(job: Job, rows: int, encoded_dims: int, threads: int) -> dict[str, in
     }
 
 
-def check_memory(plan: Plan, state: RunState) -> None:
+def check_memory(plan: Plan, state: RunState, *, is_local: bool) -> None:
     """Refuse workers that are too small for the items, or for a lower bound before `match`."""
     rows = state.counts.items or _least_rows(plan)
     job, dims = plan.job, plan.features.encoder.dims or 1
@@ -52,9 +52,9 @@ def check_memory(plan: Plan, state: RunState) -> None:
         needed = ceil((IDLE_BYTES + peak) / USABLE / 2**20)
         if limit and limit < needed << 20:
             remedy = (
-                "Start the workers with more memory or fewer threads"
-                if job.scheduler
-                else f"Pass --memory-limit {needed}MiB or more, with fewer --workers if need be"
+                f"Pass --memory-limit {needed}MiB or more, with fewer --workers if need be"
+                if is_local
+                else "Start the workers with more memory or fewer threads"
             )
             raise InputError(
                 f"A worker needs about {needed:,} MiB for {step}, and has {format_bytes(limit)}. "

@@ -10,14 +10,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from unsupervised_core.arguments import checked
 from unsupervised_core.clustering import reshape
 from unsupervised_core.clustering.names.rename import check_live
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.context import Context, Plan, RunState, Stage
-from unsupervised_core.engine.cluster.on_demand import check_workers_see, is_small, workers_for
+from unsupervised_core.engine.cluster.on_demand import (
+    Workers,
+    check_workers_see,
+    is_small,
+    workers_for,
+)
 from unsupervised_core.errors import ConflictError, InputError, StoreError
 from unsupervised_core.forgetting.command import finish
 from unsupervised_core.job import Job
@@ -35,6 +40,9 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ def merge_clusters(
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    client: "Client | None" = None,
     progress: Progress = no_progress,
 ) -> Reshaped:
     """Make one cluster of several, at once and for good.
@@ -72,12 +81,14 @@ def merge_clusters(
         workers: As in a job. A small store needs none.
         memory_limit: As in a job.
         scheduler: As in a job.
+        client: As in `run`.
         progress: Called as `progress(step, done, total, unit)` while a long step runs.
     """
     if len(ids := tuple(dict.fromkeys(map(int, clusters)))) < 2:
         raise InputError("A merge needs two different clusters or more.")
     stage = partial(reshape.merge, ids=ids)
-    return _commit(Files.at(store), stage, ids, progress, (workers, memory_limit, scheduler))
+    chosen = Workers(workers, memory_limit, scheduler, client)
+    return _commit(Files.at(store), stage, ids, progress, chosen)
 
 
 @checked
@@ -89,6 +100,7 @@ def split_cluster(
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    client: "Client | None" = None,
     progress: Progress = no_progress,
 ) -> Reshaped:
     """Divide a cluster by k-means, at once and for good. All else is as for `merge_clusters`.
@@ -100,12 +112,14 @@ def split_cluster(
         workers: As in a job. A small store needs none.
         memory_limit: As in a job.
         scheduler: As in a job.
+        client: As in `run`.
         progress: Called as `progress(step, done, total, unit)` while a long step runs.
     """
     if not 2 <= into <= MAX_CLUSTERS:
         raise InputError(f"--into cannot be {into}. It should be from 2 to {MAX_CLUSTERS:,}.")
     stage = partial(reshape.split, cluster=int(cluster), into=int(into))
-    return _commit(Files.at(store), stage, (cluster,), progress, (workers, memory_limit, scheduler))
+    chosen = Workers(workers, memory_limit, scheduler, client)
+    return _commit(Files.at(store), stage, (cluster,), progress, chosen)
 
 
 @checked
@@ -115,6 +129,7 @@ def undo_reshape(
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    client: "Client | None" = None,
     progress: Progress = no_progress,
 ) -> Reshaped:
     """Undo the last merge or split that still holds. The items get their earlier ids back.
@@ -124,9 +139,11 @@ def undo_reshape(
         workers: As in a job. A small store needs none.
         memory_limit: As in a job.
         scheduler: As in a job.
+        client: As in `run`.
         progress: Called as `progress(step, done, total, unit)` while a long step runs.
     """
-    return _commit(Files.at(store), reshape.undo, (), progress, (workers, memory_limit, scheduler))
+    chosen = Workers(workers, memory_limit, scheduler, client)
+    return _commit(Files.at(store), reshape.undo, (), progress, chosen)
 
 
 class _LastJobsPlan(Plan):
@@ -143,7 +160,7 @@ def _commit(
     edit_clusters: Callable[..., RunState],
     named: tuple[int, ...],
     progress: Progress,
-    workers: tuple[int | None, str | None, str | None],
+    workers: Workers,
 ) -> Reshaped:
     """An undo has no `named` clusters."""
     finish(files)  # a `forget` that was killed
@@ -164,7 +181,7 @@ def _commit(
     try:
         with workspace.heartbeat():
             _check_alone(workspace)
-            with workers_for(files.root, *workers, is_light=light) as client:
+            with workers_for(workers, is_light=light) as client:
                 check_workers_see(client, files, workspace.lease_path, workspace.check_alive)
                 _run_stages(Context(plan, workspace, progress), edit_clusters)
     finally:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     import pyarrow.dataset
+    from distributed import Client
     from numpy.typing import ArrayLike
 
     from unsupervised_core.neighbors.item_search import ItemIndex
@@ -327,6 +328,7 @@ class Results:
         workers: int | None = None,
         memory_limit: str | None = None,
         scheduler: str | None = None,
+        client: Client | None = None,
         progress: Progress = no_progress,
         say: Callable[[str], None] = lambda note: None,
     ) -> int:
@@ -344,14 +346,17 @@ class Results:
                 too, but items without a label are left out.
             where: Draw only items that meet this condition, as in `export`.
             seed: The same seed draws the same items from a run, on any number of workers.
-            workers: As in `Job`, like `memory_limit` and `scheduler`. Without any of the three,
-                threads in this process draw the sample.
+            workers: As in `Job`, like `memory_limit` and `scheduler`. With none of these and no
+                client, threads in this process draw the sample.
+            client: As in `run`.
             progress: Called with each step's progress.
             say: Called with each note on how the sample came out.
         """
+        from unsupervised_core.engine.cluster.on_demand import Workers
         from unsupervised_core.sampling.command import SampleRequest, sample
 
-        request = SampleRequest(size, by, where, seed, workers, memory_limit, scheduler, progress)
+        chosen = Workers(workers, memory_limit, scheduler, client)
+        request = SampleRequest(size, by, where, seed, chosen, progress)
         work = self.commit.section(Work)
         rows, notes = sample(self.files, self.manifest, work, request, os.fspath(to))
         for note in notes:

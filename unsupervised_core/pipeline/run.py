@@ -10,12 +10,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from unsupervised_core.arguments import checked
 from unsupervised_core.context import Context, Plan, RunState, Stage
 from unsupervised_core.engine.cluster.connection import check_store_is_shared, connect
 from unsupervised_core.engine.cluster.local_process import LocalCluster, cluster_size
+from unsupervised_core.engine.cluster.on_demand import users_client
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.forgetting.command import finish
 from unsupervised_core.job import Job
@@ -31,23 +32,28 @@ from unsupervised_core.store.prune import prune
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Progress, no_progress
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 StageCaller: TypeAlias = Callable[[Stage, Context, RunState], RunState]
 
 
 @checked
-def run(job: Job, progress: Progress = no_progress) -> Results:
+def run(job: Job, progress: Progress = no_progress, *, client: "Client | None" = None) -> Results:
     """Run a job without Prefect, and return what it committed.
 
     Args:
         job: The inputs and settings.
         progress: Called as `progress(step, done, total, unit)` while a long step runs.
+        client: The Dask cluster to compute on, whatever the job says. The default is the active
+            client, unless the job has `scheduler`, `workers`, `memory_limit` or `dashboard`.
 
     Raises:
         InputError: The settings are wrong, or the input is unusable.
         UnsupervisedError: The run failed for another expected reason. The last good run stays
             current.
     """
-    with Run(job, progress) as it:
+    with Run(job, progress, client=client) as it:
         return it.execute()
 
 
@@ -68,9 +74,11 @@ class Run:
         progress: Progress = no_progress,
         say: Callable[[str], None] | None = None,
         local: LocalCluster | None = None,  # the job's local cluster, if it is starting already
+        client: "Client | None" = None,
     ) -> None:
         self.job = job
         self.progress = progress
+        self.client = None if local else users_client(job, client)
         self._say, self._warn = say, say or to_stderr
         self._webhook = Webhook.of(job, say)
         self.results: Results | None = None  # once it has committed
@@ -96,11 +104,12 @@ class Run:
     @cached_property
     def plan(self) -> Plan:
         """Check the job, while a local cluster starts."""
-        if not self.job.scheduler:
+        if not (self.client or self.job.scheduler):
             cluster_size(self.job.workers, self.job.memory_limit)
             self._local = self._local or self._started.enter_context(LocalCluster(self.job))
         finish(Files.at(self.job.out))  # a `forget` that was killed
-        plan = make_plan(self.job, self.progress)
+        with self.client.as_current() if self.client else nullcontext():  # to sample a Dask frame
+            plan = make_plan(self.job, self.progress)
         if self._say:
             for line in describe(plan):
                 self._say(line)
@@ -152,7 +161,7 @@ class Run:
         with self._workers(context.workspace) if stages is STAGES else nullcontext():
             for stage in stages:
                 if stage in CHECK_MEMORY_BEFORE:
-                    check_memory(context.plan, state)
+                    check_memory(context.plan, state, is_local=bool(self._local))
                 began, had_parts = time.perf_counter(), bool(state.parts)
                 state = call_stage(stage, context, state)
                 if had_parts and not state.parts:  # No retry needs them, and they are large.
@@ -176,7 +185,9 @@ class Run:
 
         if self._say and self._local and not is_cached():
             self._say("The first run on a machine compiles its kernels, for about a minute.")
-        cluster = self._local or str(self.job.scheduler)
+        if self._local and self.job.dashboard:
+            self._warn(f"Dask's dashboard: {self._local.dashboard_url}")
+        cluster = self._local or self.client or str(self.job.scheduler)
         with connect(cluster, self._warn, self.job.max_stalled_hours) as client:
             check_store_is_shared(
                 client, workspace.files, workspace.lease_path, workspace.check_alive

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from unsupervised_core.engine.cluster.on_demand import check_workers_see, workers_for
+from unsupervised_core.engine.cluster.on_demand import Workers, check_workers_see, workers_for
 from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import InputError
 from unsupervised_core.export.command import check_sheet_size, write_rows
@@ -33,9 +33,7 @@ class SampleRequest:
     by: str
     where: str | None
     seed: int
-    workers: int | None
-    memory_limit: str | None
-    scheduler: str | None
+    workers: Workers
     progress: Progress
 
 
@@ -54,8 +52,7 @@ def sample(
     taken = [*own, *([content.field.name] if content else [])]
     items = ItemColumns(files, manifest, work, taken)
     spec = _spec(manifest, items, request)
-    options = request.workers, request.memory_limit, request.scheduler
-    with workers_for(files.root, *options, is_light=True) as client:
+    with workers_for(request.workers, is_light=True) as client:
         check_workers_see(client, files, manifest.tables["items"][0].path, lambda: None)
         picks = draw(files, manifest, spec, Executor(request.progress))
 

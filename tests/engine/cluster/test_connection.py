@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import dask
+import httpx
 import psutil
 import pytest
 from distributed import Client, LocalCluster, Security
@@ -63,6 +65,21 @@ def test_a_scheduler_that_is_down_is_named(job):
         with pytest.raises(WorkerError, match=f"No Dask scheduler answers at {address}"):
             uc.run(uc.Job(**job, scheduler=address))
     assert not job["out"].exists()
+
+
+def test_the_dashboard_is_served_on_request_and_on_loopback_alone(job, capsys):
+    pages, hosts = [], set()
+
+    def look(*_):
+        if found := re.search(r"dashboard: (\S+)", capsys.readouterr().err):
+            pages.append(httpx.get(found[1], trust_env=False, timeout=60))
+            scheduler = psutil.Process(Client.current().run_on_scheduler(os.getpid))
+            for process in [scheduler, *scheduler.children(recursive=True)]:
+                hosts.update(it.laddr.ip for it in process.net_connections())
+
+    uc.run(uc.Job(**job, workers=1, dashboard=True, neighbors=0, report=False), look)
+    assert [(it.status_code, "Bokeh" in it.text) for it in pages] == [(200, True)]
+    assert hosts == {"127.0.0.1"}
 
 
 def test_nobody_else_on_the_machine_can_use_the_local_cluster():

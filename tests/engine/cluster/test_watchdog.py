@@ -1,8 +1,10 @@
 """Real workers that are paused, blocked, frozen, killed or gone."""
 
+import asyncio
 import os
 import signal
 import sys
+import threading
 import time
 
 import cloudpickle
@@ -182,8 +184,8 @@ def test_a_run_does_not_wait_for_ever_when_its_workers_are_gone(set_sizes):
     set_sizes(no_worker_seconds=0.2)
 
     def lose_the_worker(cluster):
-        with workers.connect(cluster.scheduler_address) as client:
-            client.retire_workers(list(client.nthreads()))
+        with workers.connect(cluster.scheduler_address):
+            cluster.sync(cluster.workers[0].close)
             Executor().compute([dask.delayed(time.time)()], "Waiting")
 
     with (
@@ -191,6 +193,60 @@ def test_a_run_does_not_wait_for_ever_when_its_workers_are_gone(set_sizes):
         pytest.raises(WorkerError, match="lost all its workers"),
     ):
         lose_the_worker(cluster)
+
+
+def test_a_scheduler_that_never_gets_a_worker_is_named(set_sizes):
+    set_sizes(no_worker_seconds=0.2)
+    with one_worker(n_workers=0) as cluster, pytest.raises(WorkerError, match="dask worker tcp"):
+        outcome(cluster, time.time)
+
+
+@pytest.mark.parametrize("step", ["", "Named"])
+def test_a_task_that_is_submitted_while_the_watchdog_closes_the_client_is_not_waited_for(step):
+    failures, closing = [], threading.Event()
+
+    def submit_too_late(cluster):
+        with workers.connect(cluster.scheduler_address, task_hours=0) as client:
+            close_pool = client.rpc.close
+
+            async def linger():  # By now the client has cancelled the futures that it knows of.
+                closing.set()
+                while not client.futures:
+                    await asyncio.sleep(0.01)
+                await asyncio.sleep(0.2)
+                await close_pool()
+
+            client.rpc.close = linger
+            _stuck = client.submit(time.sleep, 1)
+            closing.wait()
+            Executor().compute([dask.delayed(time.time)()], step)
+
+    def run(cluster):
+        try:
+            submit_too_late(cluster)
+        except WorkerError as error:
+            failures.append(str(error))
+
+    with one_worker(processes=False, memory_limit=0) as cluster:
+        thread = threading.Thread(target=run, args=[cluster], daemon=True)
+        thread.start()
+        thread.join(60)
+    assert closing.is_set()
+    assert ["task sleep is stuck" in it for it in failures] == [True]
+
+
+def test_a_users_client_and_its_stuck_worker_outlast_the_watchdog():
+    def fetch():
+        time.sleep(1e6)
+
+    with one_worker(threads_per_worker=2) as cluster, Client(cluster) as client:
+        theirs, pids = client.scatter("cannot be computed again"), client.run(os.getpid)
+        with pytest.raises(WorkerError, match="restarts no worker"), workers.connect(client):
+            Executor().compute([dask.delayed(fetch)()], "Step")
+        assert client.submit(str.upper, theirs).result() == "CANNOT BE COMPUTED AGAIN"
+        assert client.run(os.getpid) == pids
+        client.run(lambda dask_worker: dask_worker.close_gracefully(), nanny=True)
+        psutil.Process(*pids.values()).kill()  # An orderly close would wait for the task.
 
 
 def test_a_frozen_scheduler_is_named_as_the_cause(monkeypatch):

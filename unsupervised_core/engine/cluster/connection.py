@@ -1,4 +1,8 @@
-"""Reach the workers of a job: those of its scheduler, or a local cluster of its own."""
+"""Reach the workers of a job: those of a user's client or scheduler, or a local cluster.
+
+A run always has a client of its own, even where the user gives one. Closing that client releases
+all of the run's tasks and results, and leaves the user's client as it was.
+"""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -6,9 +10,8 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-import dask
-from dask.utils import key_split
-from distributed import Client, KilledWorker
+from dask.utils import format_time, key_split
+from distributed import Client, KilledWorker, Security
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 
@@ -21,7 +24,6 @@ from unsupervised_core.sizes import SIZES
 if TYPE_CHECKING:
     from unsupervised_core.engine.shuffle import FileStore
 
-WAIT_SECONDS = 120  # for a given scheduler's first worker
 LOCAL_NO_WORKER_SECONDS = 60  # A local cluster replaces a worker within seconds.
 _LOG = logging.getLogger(__name__)
 
@@ -34,15 +36,12 @@ def start_local_cluster(job: Job, *, locked: bool = True) -> LocalCluster:
 
 @contextmanager
 def connect(
-    cluster: LocalCluster | str,
+    cluster: LocalCluster | Client | str,
     warn: Callable[[str], None] = _LOG.warning,
     task_hours: float = Job.model_fields["max_stalled_hours"].default,
 ) -> Iterator[Client]:
     """Make the cluster the one that Dask computes on, watch it, and explain its failures."""
-    given = isinstance(cluster, str)
-    address, keys = (
-        (cluster, None) if isinstance(cluster, str) else (cluster.address, cluster.security)
-    )
+    given, (address, keys) = not isinstance(cluster, LocalCluster), _address_and_keys(cluster)
     lost = WorkerError(
         f"The connection to the Dask scheduler at {address} was lost. Run again: "
         "finished segments are reused."
@@ -56,12 +55,19 @@ def connect(
             f"No Dask scheduler answers at {address}: {error}. Check --scheduler."
         ) from None
     no_worker_seconds = SIZES.no_worker_seconds if given else LOCAL_NO_WORKER_SECONDS
-    watchdog = Watchdog(client, warn, no_worker_seconds, task_hours)
-    # By name, since a nanny in this process must pickle the configuration to restart its worker.
-    with client, client.as_current(), dask.config.set(scheduler="distributed"), watchdog:
+    # The workers of a user's client may hold data that cannot be computed again.
+    may_restart = not isinstance(cluster, Client)
+    watchdog = Watchdog(client, warn, no_worker_seconds, task_hours, may_restart=may_restart)
+    with client, client.as_current(), watchdog:
         stream = client.scheduler_comm
         try:
-            _check_workers(client, address)
+            if given:
+                # An adaptive cluster grows only for a task, and keeps a worker that has a result.
+                _held = client.submit(bool, pure=False)
+                if not client.nthreads():
+                    warn(f"Waiting up to {format_time(no_worker_seconds)} for a Dask worker.")
+            client.wait_for_workers(1)  # or until the watchdog gives up
+            _check_versions(client)
             yield client
         except Exception as error:
             if watchdog.error:
@@ -76,6 +82,13 @@ def connect(
             raise
 
 
+def _address_and_keys(cluster: LocalCluster | Client | str) -> tuple[str, Security | None]:
+    if isinstance(cluster, str):
+        return cluster, None
+    address = cluster.scheduler.address if isinstance(cluster, Client) else cluster.address
+    return address, cluster.security
+
+
 def check_store_is_shared(
     client: Client, files: "FileStore", lease: str, check_lease: Callable[[], None]
 ) -> None:
@@ -84,7 +97,8 @@ def check_store_is_shared(
         check_lease()
         raise WorkerError(
             f"A worker cannot see the store {files.root}. Put the input and the "
-            "store where all workers reach them: a shared folder, or S3."
+            "store where all workers reach them, in a shared folder or on S3, or ask for local "
+            "ones with --workers."
         )
 
 
@@ -114,19 +128,12 @@ def _run_on_workers(
     return {worker: it for worker, it in answers.items() if not isinstance(it, OSError)}
 
 
-def _check_workers(client: Client, address: str) -> None:
+def _check_versions(client: Client) -> None:
     def installed() -> str | None:  # Pickled by value, so it runs where the package is missing.
         from importlib import metadata
 
         return next((it.version for it in metadata.distributions(name="unsupervised")), None)
 
-    try:
-        client.wait_for_workers(1, timeout=WAIT_SECONDS)
-    except TimeoutError:
-        raise WorkerError(
-            f"The scheduler at {address} has had no worker for {WAIT_SECONDS} seconds. "
-            f"Start one with: dask worker {address} --nworkers CORES --nthreads 1"
-        ) from None
     own = version("unsupervised")
     versions = {f"worker {at}": it for at, it in _run_on_workers(client, installed).items()}
     for who, found in (versions | {"scheduler": client.run_on_scheduler(installed)}).items():

@@ -18,11 +18,13 @@ import tempfile
 import threading
 import time
 from importlib import import_module
+from importlib.util import find_spec
 from multiprocessing import forkserver, util
 from typing import TYPE_CHECKING, Any
 
 from unsupervised_core.engine.cluster.child_process import ChildProcess, ParentPipe
 from unsupervised_core.errors import InputError
+from unsupervised_core.extras import require
 
 if TYPE_CHECKING:
     from distributed import Security
@@ -41,14 +43,17 @@ WORKER_ENV = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
-DASK_SETTINGS = {
-    # These measure for a dashboard, which this cluster does not serve.
+DASHBOARD_PORT = 8787  # Dask's usual one. If it is taken, Dask chooses another.
+WITHOUT_DASHBOARD = {
+    # These measure for the dashboard.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.system-monitor.disk": False,
     "distributed.admin.tick.interval": "500ms",
     # Its pages would show any user of this machine the tasks and the logs.
     "distributed.scheduler.http.routes": [],
+}
+DASK_SETTINGS = {
     "distributed.worker.http.routes": [],
     # A worker of one thread frees nothing by pausing. Its nanny still enforces the limit.
     "distributed.worker.memory.pause": False,
@@ -60,8 +65,10 @@ class LocalCluster(ChildProcess):
     """The parent's side. Its properties wait until the cluster has started."""
 
     def __init__(self, job: "Job", *, locked: bool = True) -> None:
+        if job.dashboard and not find_spec("bokeh"):  # Importing it here would take a second.
+            require("bokeh", "dashboard", "--dashboard")
         self._spill = tempfile.mkdtemp(prefix="unsupervised-")
-        arguments = json.dumps([job.workers, job.memory_limit, self._spill, locked])
+        arguments = json.dumps([job.workers, job.memory_limit, self._spill, locked, job.dashboard])
         super().__init__("The local Dask cluster", __name__, arguments, env=WORKER_ENV)
 
     @property
@@ -69,10 +76,14 @@ class LocalCluster(ChildProcess):
         return str(json.loads(self.announced)[0])
 
     @property
+    def dashboard_url(self) -> str:
+        return f"http://127.0.0.1:{json.loads(self.announced)[1]}/status"
+
+    @property
     def security(self) -> "Security | None":
         from distributed import Security
 
-        if not (credentials := json.loads(self.announced)[1:]):
+        if not (credentials := json.loads(self.announced)[2:]):
             return None
         certificate, key = credentials
         return Security(
@@ -134,14 +145,16 @@ def _fork_the_fork_server() -> None:
     server.update(_forkserver_address=address, _forkserver_alive_fd=keep_alive, _forkserver_pid=pid)
 
 
-def _start(workers: int | None, memory_limit: str | None, spill: str, locked: bool) -> Any:
+def _start(
+    workers: int | None, memory_limit: str | None, spill: str, locked: bool, dashboard: bool
+) -> Any:
     if FORKS:
         import_module(PRELOAD)
         _fork_the_fork_server()
     import dask
     import distributed
 
-    dask.config.set(DASK_SETTINGS)
+    dask.config.set(DASK_SETTINGS | ({} if dashboard else WITHOUT_DASHBOARD))
     dask.config.update_defaults({"distributed": {"scheduler": {"worker-ttl": "3 minutes"}}})
     workers, each = cluster_size(workers, memory_limit)
     return distributed.LocalCluster(
@@ -152,8 +165,8 @@ def _start(workers: int | None, memory_limit: str | None, spill: str, locked: bo
         host="127.0.0.1",
         # A scheduler runs any code that it is sent, and loopback is open to every user.
         security=distributed.Security.temporary() if locked else None,
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
+        dashboard_address=f"127.0.0.1:{DASHBOARD_PORT if dashboard else 0}",
+        scheduler_kwargs={"dashboard": dashboard},
         preload=[PRELOAD],
     )
 
@@ -172,17 +185,20 @@ def _stop_with_parent(parent: ParentPipe, nannies: list[Any], spill: str) -> Non
     parent.leave()
 
 
-def main(workers: int | None, memory_limit: str | None, spill: str, locked: bool) -> None:
+def main(
+    workers: int | None, memory_limit: str | None, spill: str, locked: bool, dashboard: bool
+) -> None:
     parent, nannies = ParentPipe(), list[Any]()
     watcher = threading.Thread(target=_stop_with_parent, args=[parent, nannies, spill])
     watcher.start()
     try:
-        cluster = _start(workers, memory_limit, spill, locked)
+        cluster = _start(workers, memory_limit, spill, locked, dashboard)
     except Exception as error:
         parent.leave(error)
     nannies += cluster.workers.values()
     keys = [cluster.security.tls_client_cert, cluster.security.tls_client_key] if locked else []
-    parent.announce(json.dumps([cluster.scheduler_address, *keys]))
+    port = cluster.scheduler.http_server.port
+    parent.announce(json.dumps([cluster.scheduler_address, port, *keys]))
     watcher.join()
 
 

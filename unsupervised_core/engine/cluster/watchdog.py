@@ -6,7 +6,8 @@ restarts the workers that hold the run up, and closes the client where that does
 
 A worker is restarted if it stays paused after returning its freed memory to the system, or if it is
 silent, or its task uses no CPU time, for Dask's `worker-ttl`. The run fails if the same worker or
-task needs a second restart soon after, if a worker has no nanny, or if no worker is left.
+task needs a second restart soon after, if a worker cannot or may not be restarted, or if there is
+no worker.
 """
 
 import ctypes
@@ -20,6 +21,7 @@ from typing import Any, Self
 import psutil
 from dask.utils import format_bytes, format_time, key_split
 from distributed import Client, Nanny, Scheduler, Status, Worker
+from distributed.utils import LoopRunner
 
 from unsupervised_core.errors import WorkerError
 from unsupervised_core.sizes import SIZES
@@ -54,9 +56,14 @@ class Watchdog:
         warn: Callable[[str], None],
         no_worker_seconds: float,
         task_hours: float,
+        *,
+        may_restart: bool,
     ) -> None:
         self.error: WorkerError | None = None
-        self._client, self._warn = client, warn
+        self._client, self._warn, self._may_restart = client, warn, may_restart
+        # Closing the client would stop its event loop, and strand a call that is on its way there.
+        self._loop_runner = LoopRunner(client.loop)
+        self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._no_worker_seconds, self._task_hours = no_worker_seconds, task_hours
         self._stuck_seconds = SIZES.worker_stuck_seconds
         self._done = threading.Event()
@@ -66,11 +73,15 @@ class Watchdog:
         self._restarted: dict[Hashable, float] = {}
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        self._loop_runner.start()
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
+        if self.error:
+            self._thread.join()  # which is closing the client
+        self._loop_runner.stop()
 
     def _watch(self) -> None:
         while not self._done.wait(SIZES.watchdog_poll_seconds):
@@ -78,20 +89,28 @@ class Watchdog:
                 self._poll()
             except WorkerError as error:
                 self.error = error
-                with suppress(Exception):  # The run, once woken, closes the client too.
-                    self._client.close()  # which wakes whatever waits for a task
-                return
+                return self._wake_the_run()
             except Exception:  # A lost connection, which the run finds out for itself.
                 continue
+        return None
+
+    def _wake_the_run(self) -> None:
+        """Closing the client cancels its futures, but not those that are submitted meanwhile."""
+        with suppress(Exception):
+            self._client.close()
+        with suppress(RuntimeError):  # The run has ended, and the loop with it.
+            for future in list(self._client.futures.values()):
+                self._loop_runner.loop.add_callback(future.cancel)
 
     def _poll(self) -> None:
         self._earlier, self._since = self._since, {}
         workers = self._ask_scheduler()
         if not workers and self._seconds_since("no worker") > self._no_worker_seconds:
+            address = self._client.scheduler.address
             raise WorkerError(
-                f"The scheduler at {self._client.scheduler.address} has lost all its workers, and "
-                f"got no new one within {format_time(self._no_worker_seconds)}. They were evicted "
-                "or stopped. Start some, and run again."
+                f"The scheduler at {address} has lost all its workers or never had any, and got no "
+                f"worker within {format_time(self._no_worker_seconds)}. Check its cluster, or "
+                f"start some with: dask worker {address} --nworkers CORES --nthreads 1"
             )
         answering = [it for it in workers if it.silent_seconds < ANSWER_SECONDS]
         full = [
@@ -112,14 +131,16 @@ class Watchdog:
     def _check(self, worker: WorkerStatus, clocks: Mapping[Any, float]) -> None:
         limit = format_time(self._stuck_seconds)
         longer = "If it may take so long, raise Dask's setting distributed.scheduler.worker-ttl."
-        if worker.blocks_run and self._seconds_since(worker.address) > SIZES.worker_paused_seconds:
+        # On a user's cluster, a worker may be spilling the user's own data, which takes longer.
+        patience = SIZES.worker_paused_seconds if self._may_restart else self._stuck_seconds
+        if worker.blocks_run and self._seconds_since(worker.address) > patience:
             cause = (
                 f"is paused, because its memory stays at {format_bytes(worker.memory)} of its "
                 f"limit of {format_bytes(worker.memory_limit)}"
             )
             return self._restart(worker, worker.name, cause, "Give the workers more memory.")
-        # Dask itself removes a silent worker that has no nanny, and the run goes on.
-        if worker.has_nanny and worker.silent_seconds > self._stuck_seconds:
+        # Dask itself removes a silent worker that is not restarted, and the run goes on.
+        if self._may_restart and worker.has_nanny and worker.silent_seconds > self._stuck_seconds:
             cause = f"is stuck: it has not answered for {limit}"
             return self._restart(worker, next(iter(worker.executing), worker.name), cause, longer)
         for key, seconds in worker.executing.items():
@@ -142,6 +163,8 @@ class Watchdog:
 
     def _restart(self, worker: WorkerStatus, culprit: Hashable, cause: str, remedy: str) -> None:
         problem, now = f"The worker {worker.address} {cause}", time.monotonic()
+        if not self._may_restart:
+            raise WorkerError(f"{problem}. A run restarts no worker of your client. {remedy}")
         if not worker.has_nanny:
             raise WorkerError(f"{problem}, and it has no nanny to restart it. {remedy}")
         if culprit in self._restarted and now - self._restarted[culprit] < RESTART_SECONDS:

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from unsupervised_core.arguments import checked
+from unsupervised_core.engine.cluster.on_demand import Workers
 from unsupervised_core.engine.sql import query
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import READING, Job
@@ -30,6 +31,9 @@ from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.types import Progress, no_progress
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _LEFT_OUT = pa.schema(
     {"row": pa.int64()} | dict.fromkeys(("id", "label", "problem", "detail"), pa.string())
@@ -85,6 +89,7 @@ def import_labels(
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    client: "Client | None" = None,
     progress: Progress = no_progress,
     **reading: Any,
 ) -> Imported:
@@ -116,7 +121,7 @@ def import_labels(
             spelling, in the store too.
         overwrite: Let a file that was imported before undo later corrections.
         withdraw: Take the labels of the file's items away instead.
-        workers: As in `pick`, like `memory_limit`, `scheduler` and `progress`.
+        workers: As in `pick`, like `memory_limit`, `scheduler`, `client` and `progress`.
         **reading: A `Job`'s options for parsing, such as `encoding`.
     """
     for name in reading.keys() - READING:
@@ -163,7 +168,8 @@ def import_labels(
         )
 
     is_light = len(label_file.given) <= SIZES.bucket_rows
-    return transact(store, step, progress, workers, memory_limit, scheduler, is_light=is_light)
+    chosen = Workers(workers, memory_limit, scheduler, client)
+    return transact(store, step, progress, chosen, is_light=is_light)
 
 
 def _edited_predictions(context: LabelContext, work: Work, file: LabelFile) -> pa.Table:

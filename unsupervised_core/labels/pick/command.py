@@ -3,8 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from unsupervised_core.arguments import checked
+from unsupervised_core.engine.cluster.on_demand import Workers
 from unsupervised_core.errors import InputError
 from unsupervised_core.labels.audit import draw_audit
 from unsupervised_core.labels.context import LabelContext
@@ -18,6 +20,9 @@ from unsupervised_core.store.commits import current
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.types import Progress, no_progress
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _AUDIT_REPLACED = "This audit replaces the last one, whose labels the model now learns from."
 
@@ -34,6 +39,7 @@ def pick(
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    client: "Client | None" = None,
     progress: Progress = no_progress,
 ) -> Picked:
     """Write a queue of the items most worth labelling, best first, so a person may stop anywhere.
@@ -57,8 +63,9 @@ def pick(
             predictions. Only an audit is recorded in the store.
         classes: Labels to offer beside those that the store has.
         overwrite: Replace any other file too, unless it belongs to the store or its input.
-        workers: As in `Job`, like `memory_limit` and `scheduler`. Without any of the three, threads
-            in this process handle a small store, and a small job in a large one.
+        workers: As in `Job`, like `memory_limit` and `scheduler`. With none of these and no client,
+            threads in this process handle a small store, and a small job in a large one.
+        client: As in `run`.
         progress: Called with each step's progress.
     """
     if budget < 1:
@@ -88,4 +95,5 @@ def pick(
 
     # One task picks from a sample, so only new predictions are worth a cluster.
     is_light = audit or not work.label_count or bool(work.predictions and work.is_settled)
-    return transact(store, step, progress, workers, memory_limit, scheduler, is_light=is_light)
+    chosen = Workers(workers, memory_limit, scheduler, client)
+    return transact(store, step, progress, chosen, is_light=is_light)

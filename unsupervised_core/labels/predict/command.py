@@ -2,11 +2,12 @@
 
 import os
 from dataclasses import dataclass, fields
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import pyarrow as pa
 
 from unsupervised_core.arguments import checked
+from unsupervised_core.engine.cluster.on_demand import Workers
 from unsupervised_core.errors import InputError
 from unsupervised_core.labels.context import LabelContext
 from unsupervised_core.labels.predict.stage import predict_as_requested
@@ -23,6 +24,9 @@ from unsupervised_core.labels.transaction import transact
 from unsupervised_core.neighbors.item_search import ItemIndex
 from unsupervised_core.store.cache import CachedFiles
 from unsupervised_core.types import Progress, no_progress
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _MAX_NEIGHBORS = 100
 _PREVIEWS = 5
@@ -73,6 +77,7 @@ def predict(
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    client: "Client | None" = None,
     progress: Progress = no_progress,
 ) -> Predicted:
     """Predict a label for every item from those that people gave. Later runs keep them current.
@@ -98,7 +103,7 @@ def predict(
         weights: Whether a vote under `knn` counts 1 / distance, or all count the same.
         decimal: The decimal mark of labels such as 1,250. The store remembers it.
         learn_audit: Learn from the audit's labels too, and state no accuracy.
-        workers: As in `pick`, like `memory_limit`, `scheduler` and `progress`.
+        workers: As in `pick`, like `memory_limit`, `scheduler`, `client` and `progress`.
     """
     for flag, value, choices in (
         ("--model", model, ("auto", *get_args(Model))),
@@ -124,7 +129,7 @@ def predict(
         work = predict_as_requested(context, work, request)
         return work, _result(context, work)
 
-    return transact(store, step, progress, workers, memory_limit, scheduler)
+    return transact(store, step, progress, Workers(workers, memory_limit, scheduler, client))
 
 
 def _result(context: LabelContext, work: Work) -> Predicted:

@@ -5,8 +5,10 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from unsupervised_core.arguments import checked
+from unsupervised_core.engine.cluster.on_demand import Workers
 from unsupervised_core.errors import InputError
 from unsupervised_core.labels.context import LabelContext
 from unsupervised_core.labels.current import count_values
@@ -16,6 +18,9 @@ from unsupervised_core.labels.split.stage import split_afresh
 from unsupervised_core.labels.summary import label_facts
 from unsupervised_core.labels.transaction import transact
 from unsupervised_core.types import Progress, no_progress
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _DEFAULT_RATIOS = (0.8, 0.1, 0.1)
 
@@ -50,6 +55,7 @@ def split(
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    client: "Client | None" = None,
     progress: Progress = no_progress,
 ) -> Split:
     """Give each item a split, which later runs keep and extend to their new items.
@@ -63,7 +69,7 @@ def split(
         ratios: The shares of train, validation and test, such as "80/10/10" (the default) or
             (8, 0, 2).
         reshuffle: Split afresh. Otherwise a store that is split stays so, and refuses new ratios.
-        workers: As in `pick`, like `memory_limit`, `scheduler` and `progress`.
+        workers: As in `pick`, like `memory_limit`, `scheduler`, `client` and `progress`.
     """
     wanted = None if ratios is None else parse_ratios(ratios)
 
@@ -94,7 +100,7 @@ def split(
             near_duplicates=bool(context.manifest.job["neighbors"]),
         )
 
-    return transact(store, step, progress, workers, memory_limit, scheduler)
+    return transact(store, step, progress, Workers(workers, memory_limit, scheduler, client))
 
 
 def parse_ratios(ratios: str | Sequence[float]) -> tuple[float, float, float]:
