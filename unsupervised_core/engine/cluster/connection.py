@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from dask.utils import format_time, key_split
+from dask.utils import key_split
 from distributed import Client, KilledWorker, Security
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
@@ -65,7 +65,7 @@ def connect(
                 # An adaptive cluster grows only for a task, and keeps a worker that has a result.
                 _held = client.submit(bool, pure=False)
                 if not client.nthreads():
-                    warn(f"Waiting up to {format_time(no_worker_seconds)} for a Dask worker.")
+                    warn(f"Waiting up to {no_worker_seconds / 60:.3g} minutes for a Dask worker.")
             client.wait_for_workers(1)  # or until the watchdog gives up
             _check_versions(client)
             yield client
