@@ -107,7 +107,7 @@ def scheduler(s3_server):
 
     with mock.patch.dict(os.environ, SELDOM):
         cluster = start_local_cluster(
-            uc.Job(inputs="-", out="-", clusters=1, workers=2), locked=False
+            uc.Job(inputs="-", out="-", clusters=1, workers=2, device="cpu"), locked=False
         )
     with cluster:
         yield cluster.address

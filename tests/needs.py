@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -45,3 +46,12 @@ def program(name):
     folders = [Path(sys.executable).parent, ROOT / ".venv/tools/bin", os.environ["PATH"], *postgres]
     found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     return found or missing(f"{name} is not installed")
+
+
+def library(name):
+    """Import PyTorch or a library that comes with it."""
+    try:
+        import_module("torch").set_num_threads(1)
+        return import_module(name)
+    except ImportError as error:
+        missing(f"{error.name} is not installed; it comes with `make .venv/.reference`")

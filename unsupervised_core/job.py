@@ -36,7 +36,7 @@ from unsupervised_core.limits import (
     MAX_NESTING,
     MAX_WORKERS,
 )
-from unsupervised_core.types import Encoder, Metric
+from unsupervised_core.types import DeviceName, Encoder, Metric
 from unsupervised_core.urls import SQLITE, without_secrets
 
 # TOML's parser takes quadratic time and memory for a key of many parts.
@@ -47,7 +47,7 @@ _DEEP_KEY = re.compile(
 OPERATING = (
     *("out", "workers", "memory_limit", "scheduler", "cron", "timezone", "webhook", "keep"),
     *("max_rejected", "max_lost", "max_unchanged_days", "max_stalled_hours", "share_items"),
-    "dashboard",
+    *("dashboard", "device"),
 )
 DISTILLED = "distilled:"  # may stand before the model that `features` names
 # How to read a file. Commands that read one take these settings too.
@@ -253,6 +253,9 @@ class Job(BaseModel):
     """Fail a run in which one task takes this long, and stop a scheduled run that makes no progress
     for this long."""
 
+    device: DeviceName = "auto"
+    """Where models, k-means and the graph run. auto takes a GPU if the extra gpu is installed and
+    one is present. torch-cpu runs the code for GPUs on the CPU, to test it."""
     workers: int | None = Field(default=None, ge=1, le=MAX_WORKERS)
     """The number of local worker processes. The default is one for each core, but few enough that
     each has 1.5 GiB."""

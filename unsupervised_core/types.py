@@ -17,6 +17,7 @@ Integers: TypeAlias = "NDArray[np.int64]"
 Arrays: TypeAlias = "Mapping[str, NDArray[Any]]"
 
 Metric = Literal["euclidean", "cosine"]
+DeviceName = Literal["auto", "cpu", "cuda", "mps", "torch-cpu"]
 Kind: TypeAlias = str  # the name of a modality: text, image, table, vector, or a registered one
 
 

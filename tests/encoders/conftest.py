@@ -1,5 +1,4 @@
 import csv
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -50,15 +49,7 @@ def cosines():
 @pytest.fixture(scope="session")
 def library():
     """Import a reference implementation."""
-
-    def library(name):
-        try:
-            import_module("torch").set_num_threads(1)
-            return import_module(name)
-        except ImportError as error:
-            needs.missing(f"{error.name} is not installed; it comes with the torch extra")
-
-    return library
+    return needs.library
 
 
 @pytest.fixture(scope="session")

@@ -13,13 +13,20 @@ lists the built-in encoders and the modalities that each takes.
 | `word2vec` | Skip-gram word vectors, trained on the input |
 | `given`, `onnx_file`, `objects` | The user's own vectors, ONNX file or Python object |
 
-Except with a Python object, a vector depends on its item alone, bit for bit, whatever else is in
-the batch. A model's libraries are imported only when that model is used.
+Except with a Python object or on a GPU (`accelerated`), a vector depends on its item alone, bit for
+bit, whatever else is in the batch. A model's libraries are imported only when that model is used.
 """
 
 from unsupervised_core.encoders.base import Embeddings
 from unsupervised_core.encoders.choice import check_language, choose
-from unsupervised_core.encoders.loading import embed, fit, in_own_units, is_invertible, load
+from unsupervised_core.encoders.loading import (
+    embed,
+    fit,
+    in_own_units,
+    is_invertible,
+    load,
+    takes_device,
+)
 
 __all__ = [
     "Embeddings",
@@ -30,4 +37,5 @@ __all__ = [
     "in_own_units",
     "is_invertible",
     "load",
+    "takes_device",
 ]

@@ -36,12 +36,16 @@ class BatchEncoder(ABC):
 
     batch_size = 1024
 
+    def prepare(self, item: Any) -> Any:
+        """What `embed` takes for an item. It can be far smaller, so that a batch holds many."""
+        return item
+
     @abstractmethod
     def embed(self, batch: Sequence[Any]) -> Embeddings:
         """Encode a batch that is not empty."""
 
     def encode(self, batch: Sequence[Any], /) -> Floats:
-        return self.embed(batch).vectors
+        return self.embed([*map(self.prepare, batch)]).vectors
 
 
 class ItemEncoder(BatchEncoder):
@@ -70,6 +74,9 @@ class WindowedEncoder(BatchEncoder):
     def split(self, text: str) -> list[tuple[Any, int]]:
         """Each window as the model takes it, with the number of the text's tokens in it."""
 
+    def split_all(self, texts: Sequence[str]) -> list[list[tuple[Any, int]]]:
+        return list(map(self.split, texts))
+
     @abstractmethod
     def embed_windows(self, windows: Sequence[Any]) -> Floats:
         """Return a row for each window, which depends on that window alone."""
@@ -86,8 +93,9 @@ class WindowedEncoder(BatchEncoder):
         limit, most = self._settings["max_tokens"], self._settings.get("windows", 1)
         characters = most * limit * CHARACTERS_PER_TOKEN
         texts, cut = [], 0
-        for text in batch:
-            windows = self.split(text[:characters])
+        for text, windows in zip(
+            batch, self.split_all([it[:characters] for it in batch]), strict=True
+        ):
             cut += len(windows) > most or len(text) > characters
             texts.append(windows[:most])
         rows = iter(self.embed_windows([window for windows in texts for window, _ in windows]))

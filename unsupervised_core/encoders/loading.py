@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 from pkgutil import resolve_name
 from typing import Any
@@ -15,6 +15,7 @@ import pyarrow as pa
 from unsupervised_core.encoders import table, word2vec
 from unsupervised_core.encoders.base import BatchEncoder, Embeddings
 from unsupervised_core.encoders.objects import ObjectEncoder
+from unsupervised_core.engine import devices
 from unsupervised_core.errors import InputError
 from unsupervised_core.modalities import Unreadable
 from unsupervised_core.types import Arrays, Encoder, EncoderSpec, Floats
@@ -31,7 +32,7 @@ FAMILIES = {
     "word2vec": "word2vec:WordEncoder",
 }
 
-_loaded: dict[tuple[str, int | None], BatchEncoder] = {}
+_loaded: dict[Hashable, BatchEncoder] = {}
 _loading = threading.RLock()  # A distilled encoder loads its teacher.
 
 
@@ -53,7 +54,7 @@ def load(
                 "Use Python, and pass that object again."
             )
         return ObjectEncoder(custom, spec.dims)
-    key = spec.fingerprint, spec.settings.get("windows")
+    key = spec.fingerprint, spec.settings.get("windows"), devices.current()
     make = resolve_name(f"{__package__}.{FAMILIES[family]}")
     with _loading:
         _loaded[key] = _loaded.pop(key) if key in _loaded else make(spec, arrays or {})
@@ -75,7 +76,7 @@ def embed(encoder: BatchEncoder, values: Iterable[Any], dims: int = 0) -> Embedd
             if isinstance(value, Unreadable):
                 failures[position] = value.reason
             else:
-                yield position, value
+                yield position, encoder.prepare(value)
 
     stream, parts = readable(), []
     while batch := dict(islice(stream, encoder.batch_size)):
@@ -91,6 +92,11 @@ def embed(encoder: BatchEncoder, values: Iterable[Any], dims: int = 0) -> Embedd
         failures[position] = "its vector holds a gap, NaN or infinity"
         vectors[position] = 0
     return Embeddings(vectors, failures, dict(counts))
+
+
+def takes_device(spec: EncoderSpec) -> bool:
+    """Whether `load` puts the encoder on the current device."""
+    return bool(spec.settings["family"] == "pretrained")
 
 
 def is_invertible(spec: EncoderSpec) -> bool:

@@ -3,7 +3,7 @@
 BERT and its relatives, DINOv2 and ResNet run on ONNX Runtime, by default with 8-bit weights and
 dynamically quantised activations. Any model but the three built-in ones is first tried both ways on
 a few fixed inputs, and runs in float32 if 8 bits move its vectors too far. Other architectures run
-on PyTorch. Code from a model's repository and pickled weights are never loaded.
+on PyTorch, as all do on a GPU. Code from a model's repository and pickled weights are never loaded.
 """
 
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from unsupervised_core.encoders import images, models, sentences
 from unsupervised_core.encoders.base import BatchEncoder, fingerprint, probe_items
 from unsupervised_core.encoders.models import ModelFiles
 from unsupervised_core.encoders.sessions import GRAPH_VERSION, built_session
+from unsupervised_core.engine import devices
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.distances import unit_rows
 from unsupervised_core.types import Arrays, EncoderSpec, Kind
@@ -74,7 +75,7 @@ def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
 
 
 def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> BatchEncoder:
-    if settings["engine"] == "torch":
+    if settings["engine"] == "torch" or devices.current():
         from unsupervised_core.encoders import pytorch
 
         _refuse_code(model)

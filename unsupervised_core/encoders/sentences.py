@@ -60,8 +60,6 @@ _DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "Normalize": _POOLED,
 }
 
-TOKENS_PER_CALL = 512  # enough rows for the matrix kernels, and few enough to stay in the cache
-
 # (texts, tokens, width) -> (texts, width), in the order in which several are joined.
 POOLINGS: dict[str, Callable[[Any], Any]] = {
     "cls": lambda x: x[:, 0],
@@ -185,6 +183,8 @@ def _settings(model: ModelFiles) -> Iterator[tuple[str, str, str, Any]]:
 class SentenceEncoder(WindowedEncoder):
     """Windows of equal length share a call. Nothing is padded, so no text can sway another."""
 
+    tokens_per_call = 512  # enough rows for the matrix kernels, and few enough to stay in the cache
+
     def __init__(
         self, model: ModelFiles, settings: Mapping[str, Any], run: Callable[[Any], Any]
     ) -> None:
@@ -213,9 +213,14 @@ class SentenceEncoder(WindowedEncoder):
         return self._tokenizer
 
     def split(self, text: str) -> list[tuple[list[int], int]]:
+        return self._windows(self._tokenizer.encode(self._input(text)))
+
+    def _input(self, text: str) -> str:
+        text = self._settings["prefix"] + text
+        return text.lower() if self._settings["lower_case"] else text
+
+    def _windows(self, tokens: Any) -> list[tuple[list[int], int]]:
         prefix, limit = self._settings["prefix"], self._settings["max_tokens"]
-        text = prefix + text
-        tokens = self._tokenizer.encode(text.lower() if self._settings["lower_case"] else text)
         if len(ids := tokens.ids) <= limit:
             return [(ids, len(ids))]
         # Each window has the special tokens and the prefix, unless that would fill it.
@@ -234,7 +239,7 @@ class SentenceEncoder(WindowedEncoder):
             by_length[len(ids)].append(position)
         rows: dict[int, Floats] = {}
         for length, positions in by_length.items():
-            step = max(1, TOKENS_PER_CALL // length)
+            step = max(1, self.tokens_per_call // length)
             for start in range(0, len(positions), step):
                 some = positions[start : start + step]
                 pooled = self._pool(np.array([windows[it] for it in some], np.int64))
@@ -247,7 +252,9 @@ class SentenceEncoder(WindowedEncoder):
         if result.ndim == 2:  # a user's graph that pools by itself
             return result
         tokens = result[:, self._unpooled :]
-        pooled = np.hstack([POOLINGS[mode](tokens) for mode in self._settings["pooling"]])
+        return self._project(np.hstack([POOLINGS[it](tokens) for it in self._settings["pooling"]]))
+
+    def _project(self, pooled: Any) -> Any:
         for layer in self._dense:
             pooled = np.array([layer(row) for row in pooled])
         return pooled

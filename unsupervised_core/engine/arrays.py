@@ -19,6 +19,7 @@ from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
+from unsupervised_core.engine.devices.routing import device_call, on_device, routed
 from unsupervised_core.engine.tasks import call, share, tree_reduce
 from unsupervised_core.numerics.threads import parallel_map, spans, threads
 
@@ -54,7 +55,7 @@ def map_reduce(
             merged = [merge(merged + parallel_map(lambda rows: step(X[rows]), chunks[batch]))]
         return merged[0]
     shared = share(partial(step))  # one copy of the step's arrays for each worker
-    results = [call(operator.call, shared, chunk) for chunk, _ in _chunks(X)]
+    results = [device_call(operator.call, shared, chunk) for chunk, _ in _chunks(X)]
     return tree_reduce(partial(_merge, merge), results, _FAN_IN).compute()
 
 
@@ -75,7 +76,9 @@ def map_rows(X: Array, step: Callable[[NDArray[Any]], NDArray[Any]], like: NDArr
     chunks = (X.chunks[0], *((length,) for length in like.shape[1:]))
     dropped = [1] * (like.ndim == 1)
     name = f"map-{uuid4().hex}"
-    return X.map_blocks(step, chunks=chunks, drop_axis=dropped, meta=like[:0], name=name)
+    with routed():
+        step = on_device(step)
+        return X.map_blocks(step, chunks=chunks, drop_axis=dropped, meta=like[:0], name=name)
 
 
 def on_sample(X: Array, size: int, seed: int, step: Callable[[NDArray[Any]], Result]) -> Result:
@@ -93,7 +96,7 @@ def on_sample(X: Array, size: int, seed: int, step: Callable[[NDArray[Any]], Res
         if first < last:
             positions = (picks[first:last] - rows.start).astype(np.uint32)
             parts.append(chunk if whole else call(np.take, chunk, positions, 0))
-    return call(_train, partial(step), *parts).compute()
+    return device_call(_train, partial(step), *parts).compute()
 
 
 def _stratified_sample(n_rows: int, size: int, seed: int) -> NDArray[np.int64]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 import dask
 import numpy as np
@@ -15,10 +15,11 @@ from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.validation import validate_data
 
 from unsupervised_core.engine.arrays import Array, chunk_rows, thread_count
+from unsupervised_core.engine.devices.routing import placed
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.threads import parallel_map, spans, threads
-from unsupervised_core.types import Metric
+from unsupervised_core.types import DeviceName, Metric
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -63,6 +64,17 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool, metric: Metri
     lengths = [part.stop - part.start for whole in X.chunks[0] for part in spans(whole, limit)]
     X = X.rechunk((tuple(lengths), -1))
     return X.map_blocks(_checked_block, metric, meta=np.empty((0, 0), _real_type(X.dtype)))
+
+
+@contextmanager
+def on_device_for(X: Array, device: Any) -> Iterator[str]:
+    """Work with an estimator's `device`, where arrays like X are computed. Yield the one in use."""
+    if device not in get_args(DeviceName):
+        names = ", ".join(get_args(DeviceName))
+        raise _InvalidArgumentError(f"device is {device!r}. Choose from {names}.")
+    scheduler = "sync" if isinstance(X, np.ndarray) else None
+    with placed(device, scheduler) as name, threads(thread_count()):
+        yield name
 
 
 def seed_of(random_state: Any) -> int:

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from unsupervised_core import encoders
 from unsupervised_core.context import Context, Part
 from unsupervised_core.encoders import distilled
+from unsupervised_core.engine.devices.routing import device_call, is_placed
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.features.embedding import cleaner_of
-from unsupervised_core.features.tasks import load_rows
+from unsupervised_core.features.tasks import DEVICE_SPEEDUP, load_rows
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.store.arrays import write_arrays
@@ -75,8 +76,8 @@ def _examples(
     tasks, sizes = [], []
     for number, part in enumerate(parts):
         positions = sample.filter(pc.field("part") == number)["position"].to_numpy()
-        for span in spans(len(positions), step):
-            tasks.append(call(_teach, files, shared, part, positions[span]))
+        for span in spans(len(positions), step * (DEVICE_SPEEDUP if is_placed() else 1)):
+            tasks.append(device_call(_teach, files, shared, part, positions[span]))
             sizes.append(len(positions[span]))
     return executor.persist(tasks, "Embedding a sample", sizes)
 

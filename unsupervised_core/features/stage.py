@@ -9,9 +9,11 @@ from math import ceil
 import numpy as np
 from dask.delayed import Delayed
 
+from unsupervised_core import encoders
 from unsupervised_core.context import Context, Part, RunState
 from unsupervised_core.encoders.distilled import report_drift
 from unsupervised_core.encoders.word2vec import word_vectors
+from unsupervised_core.engine.devices.routing import device_call, is_placed
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.features import tasks
 from unsupervised_core.features.embedding import needs_preparation
@@ -135,6 +137,10 @@ def _make_segments(
     ticks: list[tuple[Delayed, int]] = []
     for number, slices in enumerate(groups):
         pending = sum(min(it.stop - it.start, it.part.to_embed) for it in slices)
+        if pending and is_placed() and encoders.takes_device(encoder):
+            # In one task, or idle workers would gather segments far ahead of the GPU.
+            writes.append((device_call(tasks.gather_and_write, shared, slices, number), pending))
+            continue
         if (count := ceil(pending / encoder.task_rows)) <= 1:
             writes.append((call(tasks.gather_and_write, shared, slices, number), pending))
             continue

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from unsupervised_core.features.embedding import embed, zero_vectors
 from unsupervised_core.features.signatures import keep_signatures
 from unsupervised_core.ingest.parts import PROVENANCE, read_content, read_matches
 from unsupervised_core.modalities import Matcher, Unreadable, modality_of
+from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.sources.records import INPUT, UNSTORED, concat
 from unsupervised_core.store.arrays import read_vectors, to_column, to_matrix
 from unsupervised_core.store.files import Files
@@ -24,6 +26,9 @@ from unsupervised_core.store.manifest import Features, Segment
 from unsupervised_core.store.rejects import write_rejects
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Encoder, Floats, Integers, StoredFile
+
+# A thread that feeds a GPU takes this many of a core's tasks at once, which fills its batches.
+DEVICE_SPEEDUP = 16
 
 
 @dataclass(frozen=True)
@@ -128,7 +133,7 @@ def _joined(column: pa.ChunkedArray) -> pa.Buffer:
 def gather_and_write(
     spec: EmbeddingSpec, slices: Sequence[PartSlice], number: int
 ) -> WrittenSegment:
-    """All three steps in one task, where there is too little embedding to divide."""
+    """All three steps in one task, where there is little embedding, or a GPU does it."""
     return write(spec, gather(spec, slices), number)
 
 
@@ -169,7 +174,9 @@ def write(
     vectors = _stored_vectors(spec, rows)
     # After the loss of a worker, some parts may stem from an earlier split of the pending rows.
     covered = np.concatenate([rows.pending[:0], *(part.positions for part in parts)])
-    parts = (*parts, _embed(spec, table, rows.pending[~np.isin(rows.pending, covered)]))
+    left = rows.pending[~np.isin(rows.pending, covered)]
+    pieces = [left[it] for it in spans(len(left), DEVICE_SPEEDUP * spec.features.encoder.task_rows)]
+    parts = (*parts, *parallel_map(partial(_embed, spec, table), pieces))
     failures: dict[int, str] = {}
     for part in parts:
         vectors[part.positions] = part.embeddings.vectors

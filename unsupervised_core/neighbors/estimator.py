@@ -9,12 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from unsupervised_core.engine.arrays import thread_count
+from unsupervised_core.engine.devices.routing import placed
 from unsupervised_core.engine.tasks import Executor
-from unsupervised_core.engine.validation import checked_rows, seed_of
+from unsupervised_core.engine.validation import checked_rows, on_device_for, seed_of
 from unsupervised_core.errors import InputError
 from unsupervised_core.neighbors.index import ShardedIndex, executor_for
 from unsupervised_core.numerics.threads import threads
-from unsupervised_core.types import Floats, Integers, Metric
+from unsupervised_core.types import DeviceName, Floats, Integers, Metric
 
 
 class NeighborIndex(BaseEstimator):
@@ -48,9 +49,11 @@ class NeighborIndex(BaseEstimator):
         metric: `"euclidean"`, or `"cosine"` for 1 minus the cosine.
         recall: The share of the true neighbours to find. 1 is exact.
         random_state: Seeds the samples and the cells: a number, a `RandomState` or `None`.
+        device: As for `KMeans`.
 
     Attributes:
         n_samples_fit_ (int): The number of indexed rows.
+        device_ (str): The device of the fit.
     """
 
     _index: ShardedIndex
@@ -65,11 +68,13 @@ class NeighborIndex(BaseEstimator):
         metric: Metric = "euclidean",
         recall: float = 0.95,
         random_state: Any = 0,
+        device: DeviceName = "auto",
     ) -> None:
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.recall = recall
         self.random_state = random_state
+        self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of X."""
@@ -80,7 +85,7 @@ class NeighborIndex(BaseEstimator):
             raise InputError(f"recall is {self.recall!r}. Give a share above 0 and at most 1.")
         X = checked_rows(self, X, reset=True, metric=self.metric)
         seed, self._executor = seed_of(self.random_state), executor_for(X)
-        with threads(thread_count()):
+        with on_device_for(X, self.device) as self.device_:
             self._index = ShardedIndex.of_array(X, self.metric, k, self.recall, seed)
         self.n_samples_fit_, self._recalls = len(X), {}
         return self
@@ -108,7 +113,7 @@ class NeighborIndex(BaseEstimator):
         """
         check_is_fitted(self)
         k = _checked_count(self.n_neighbors if n_neighbors is None else n_neighbors)
-        with threads(thread_count()):
+        with placed(self.device, self._executor.scheduler), threads(thread_count()):
             if X is None:
                 distances, positions, self._recalls[k] = self._index.knn_graph(self._executor, k)
             else:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 Piece = TypeVar("Piece")
@@ -36,8 +36,8 @@ def parallel_map(step: Callable[[Piece], Result], pieces: Sequence[Piece]) -> li
         for index in waiting:
             results[index] = step(pieces[index])
 
-    others = [pool.submit(work) for _ in range(min(count, len(pieces)) - 1)]
     token = _pool.set(None)  # A nested `parallel_map` would wait for these busy threads.
+    others = [pool.submit(copy_context().run, work) for _ in range(min(count, len(pieces)) - 1)]
     try:
         work()
     finally:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from unsupervised_core import encoders
 from unsupervised_core.context import Plan
+from unsupervised_core.engine.devices.selection import card_environments
 from unsupervised_core.modalities.items import ItemSample
 from unsupervised_core.modalities.text.cleaning import Cleaner
 from unsupervised_core.sources.dataset import estimate_rows
@@ -16,9 +17,13 @@ TIMED_SECONDS, TIMED_BATCH = 0.2, 8
 
 
 def advise_distilling(plan: Plan) -> list[str]:
-    """One line, if a sentence model is about to embed the whole input, and that takes long."""
+    """One line, if a sentence model is about to embed the whole input slowly on the CPU."""
     spec, layout = plan.features.encoder, plan.features.layout
-    if plan.reuses_vectors or "max_tokens" not in spec.settings:
+    if (
+        plan.reuses_vectors
+        or "max_tokens" not in spec.settings
+        or card_environments(plan.job.device)
+    ):
         return []
     from unsupervised_core.encoders.distilled import sample_size  # It imports SciPy.
 

@@ -17,6 +17,8 @@ from unsupervised_core.context import Context, Plan, RunState, Stage
 from unsupervised_core.engine.cluster.connection import check_store_is_shared, connect
 from unsupervised_core.engine.cluster.local_process import LocalCluster, cluster_size
 from unsupervised_core.engine.cluster.on_demand import users_client
+from unsupervised_core.engine.devices.routing import placed
+from unsupervised_core.engine.devices.selection import check_present
 from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.forgetting.command import finish
 from unsupervised_core.job import Job
@@ -105,6 +107,7 @@ class Run:
     def plan(self) -> Plan:
         """Check the job, while a local cluster starts."""
         if not (self.client or self.job.scheduler):
+            check_present(self.job.device)
             cluster_size(self.job.workers, self.job.memory_limit)
             self._local = self._local or self._started.enter_context(LocalCluster(self.job))
         finish(Files.at(self.job.out))  # a `forget` that was killed
@@ -192,4 +195,5 @@ class Run:
             check_store_is_shared(
                 client, workspace.files, workspace.lease_path, workspace.check_alive
             )
-            yield
+            with placed(self.job.device, half=self.job.precision == "auto", say=self._say):
+                yield

@@ -19,8 +19,8 @@ from unsupervised_core.clustering.kernels.online import (
     learn,
 )
 from unsupervised_core.engine.arrays import Array, fold
-from unsupervised_core.engine.validation import as_input_error, checked_rows
-from unsupervised_core.types import Metric
+from unsupervised_core.engine.validation import as_input_error, checked_rows, on_device_for
+from unsupervised_core.types import DeviceName, Metric
 
 _EPOCHS = 10  # of the classic rule
 _CONSCIENCE_RATE = 0.001  # suits vectors of about unit length
@@ -41,8 +41,8 @@ class CompetitiveLearning(CentroidModel):
     `learning_rate * (x - w)`, and loses `conscience_rate`. This rule runs on one core, and can
     leave a unit without rows.
 
-    The input, `n_clusters`, `metric`, `n_init`, `tol`, `random_state` and the fitted attributes are
-    as for `KMeans`.
+    The input, `n_clusters`, `metric`, `n_init`, `tol`, `random_state`, `device` and the fitted
+    attributes are as for `KMeans`.
 
     ```python
     model = uc.CompetitiveLearning(n_clusters=100, metric="cosine").fit(X)
@@ -86,9 +86,12 @@ class CompetitiveLearning(CentroidModel):
         learning_rate: float = 0.1,
         conscience_rate: float | None = None,
         random_state: Any = None,
+        device: DeviceName = "auto",
     ) -> None:
         search: dict[str, Any] = {"init": init, "n_init": n_init, "max_iter": max_iter, "tol": tol}
-        super().__init__(n_clusters, metric=metric, random_state=random_state, **search)
+        super().__init__(
+            n_clusters, metric=metric, random_state=random_state, device=device, **search
+        )
         self.batch_size = batch_size
         self.similarity = similarity
         self.learning_rate = learning_rate
@@ -109,11 +112,12 @@ class CompetitiveLearning(CentroidModel):
             self._validate_params()
         first = self._layer is None
         X = checked_rows(self, X, reset=first, metric=self.metric)
-        if first:
-            self._layer = self._first_layer(X)
-            self.n_iter_, self.counts_ = 0, np.zeros(self.n_clusters, np.int64)
-        self._keep(self._learn(X, 1))
-        self.counts_ = self.counts_ + self._label(X)
+        with on_device_for(X, self.device) as self.device_:
+            if first:
+                self._layer = self._first_layer(X)
+                self.n_iter_, self.counts_ = 0, np.zeros(self.n_clusters, np.int64)
+            self._keep(self._learn(X, 1))
+            self.counts_ = self.counts_ + self._label(X)
         return self
 
     def _is_classic(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,12 +29,11 @@ from unsupervised_core.clustering.kernels.online import (
 )
 from unsupervised_core.clustering.tasks import fit as clustering
 from unsupervised_core.clustering.tasks.rows import ArrayRows
-from unsupervised_core.engine.arrays import Array, map_reduce, map_rows, thread_count
-from unsupervised_core.engine.validation import as_input_error, checked_rows, seed_of
+from unsupervised_core.engine.arrays import Array, map_reduce, map_rows
+from unsupervised_core.engine.validation import as_input_error, checked_rows, on_device_for, seed_of
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.distances import from_squared_euclidean
-from unsupervised_core.numerics.threads import threads
-from unsupervised_core.types import Metric, Reals
+from unsupervised_core.types import DeviceName, Metric, Reals
 
 COUNT = Interval(Integral, 1, None, closed="left")
 
@@ -51,6 +50,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         "max_iter": [COUNT, None],
         "tol": [Interval(Real, 0, None, closed="left"), None],
         "random_state": ["random_state"],
+        "device": [StrOptions(set(get_args(DeviceName)))],
     }
 
     def __init__(
@@ -63,6 +63,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         max_iter: int | None = None,
         tol: float | None = None,
         random_state: Any = None,
+        device: DeviceName = "auto",
     ) -> None:
         self.n_clusters = n_clusters
         self.metric = metric
@@ -71,14 +72,16 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
+        self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the centres. For a Dask array, `labels_` is a lazy Dask array."""
         with as_input_error():
             self._validate_params()
         X = checked_rows(self, X, reset=True, metric=self.metric)
-        self._keep(self._fit(X))
-        self.counts_ = self._label(X)
+        with on_device_for(X, self.device) as self.device_:
+            self._keep(self._fit(X))
+            self.counts_ = self._label(X)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -90,18 +93,19 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         if not hasattr(self, "cluster_centers_"):
             return self.fit(X)
         X = checked_rows(self, X, reset=False, metric=self.metric)
-        with threads(thread_count()):
+        with on_device_for(X, self.device) as self.device_:
             rows = ArrayRows(X, self.metric)
             centroids, self.counts_ = absorb_batch(rows, self._centroids(), self.counts_)
-        self._keep(centroids)
+            self._keep(centroids)
+            self._label(X)
         self.n_iter_ += 1
-        self._label(X)
         return self
 
     def predict(self, X: Any) -> Array:
         """Each row's cluster."""
         X = self._checked(X)
-        return map_rows(X, partial(_labels, self._centroids()), np.empty(0, np.int32))
+        with on_device_for(X, self.device):
+            return map_rows(X, partial(_labels, self._centroids()), np.empty(0, np.int32))
 
     def transform(self, X: Any) -> Array:
         """Each row's distance to every centre: Euclidean, or 1 - cosine."""
@@ -112,7 +116,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def score(self, X: Any, y: Any = None) -> float:
         """The inertia of X, negated so that more is better."""
         X = self._checked(X)
-        with threads(thread_count()):
+        with on_device_for(X, self.device):
             return -float(map_reduce(X, partial(_totals, self._centroids()), _add)[-1])
 
     def __sklearn_tags__(self) -> Tags:
@@ -171,8 +175,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         """Set `labels_` and `inertia_`, and return the clusters' sizes."""
         centroids = self._centroids()
         if isinstance(X, np.ndarray):
-            with threads(thread_count()):
-                self.labels_, squares = winners(X, centroids)
+            self.labels_, squares = winners(X, centroids)
             self.inertia_ = float(squares.sum())
             return np.bincount(self.labels_, minlength=len(centroids.vectors))
         self.labels_ = map_rows(X, partial(_labels, centroids), np.empty(0, np.int32))
@@ -233,6 +236,8 @@ class KMeans(CentroidModel):
         tol: Stop when a pass saves less than this share of the inertia. `None` is 1e-3, or 1e-5 for
             small data.
         random_state: A number, which means the same as `--seed`, a `RandomState` or `None`.
+        device: As `--device`. `"auto"` takes a GPU where the extra `gpu` is installed and one is
+            present. Under a Dask client, a Dask array goes to the workers that declare a `GPU`.
 
     Attributes:
         cluster_centers_ (ndarray): The centres, of shape (n_clusters, n_features).
@@ -241,6 +246,7 @@ class KMeans(CentroidModel):
             between unit vectors, which makes twice the sum of the cosine distances.
         counts_ (ndarray): The rows that each cluster has won, over all calls of `partial_fit`.
         n_iter_ (int): The passes over all rows.
+        device_ (str): The device of the fit.
     """
 
     _method = "kmeans"

@@ -2,14 +2,15 @@
 
 The assignment is exact. One matrix product, in 8 bits where that pays, estimates a row's distance
 to every centroid (see `shortlist`). A bound on its error rules out the centroids that cannot win,
-and the few others are measured from their differences.
+and the few others are measured from their differences. On a GPU the product is in half precision,
+and only the rows with more than one possible winner come back to this method.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,11 +28,15 @@ from unsupervised_core.clustering.kernels.shortlist import (
     suits_8_bits,
     tile_rows,
 )
+from unsupervised_core.engine.devices import accelerator_for
 from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.distances import from_squared_euclidean
 from unsupervised_core.numerics.int8 import ZERO, multiply
 from unsupervised_core.numerics.threads import parallel_map, spans
 from unsupervised_core.types import Integers, Metric, Reals
+
+if TYPE_CHECKING:
+    from unsupervised_core.engine.devices.accelerator import Accelerator
 
 # With fewer rows or centroids, rounding to 8 bits costs more than its product saves.
 _MIN_8_BIT_ROWS, _MIN_8_BIT_CENTROIDS = 256, 48
@@ -40,6 +45,7 @@ _CENTROIDS_PER_MEASURE = 12
 # After this many near ties, one scan of the rest beats finding them in order.
 _IN_ORDER = 16
 _TILE_SCORES = 2**22  # distances between centroids that are computed at once
+_DEVICE_VALUES = 2**23  # of the rows that a thread hands to a GPU at once
 
 
 @dataclass(frozen=True)
@@ -92,10 +98,12 @@ def winners(rows: Reals, centroids: Centroids) -> tuple[NDArray[np.int32], Reals
         raise ValueError(f"Rows of shape {rows.shape} do not fit centroids of length {dims}.")
     labels, squares = np.empty(len(rows), np.int32), np.empty(len(rows))
     assigner = _Assigner(centroids, len(rows), np.result_type(rows.dtype, centroids.vectors.dtype))
-    parallel_map(
-        lambda tile: assigner.assign(rows[tile], labels[tile], squares[tile]),
-        spans(len(rows), tile_rows(dims, count)),
-    )
+    step: Any
+    if accelerator := accelerator_for(len(rows), assigner.vectors.dtype):
+        step, size = partial(assigner.assign_on, accelerator), _DEVICE_VALUES // dims + 1
+    else:
+        step, size = assigner.assign, tile_rows(dims, count)
+    parallel_map(lambda tile: step(rows[tile], labels[tile], squares[tile]), spans(len(rows), size))
     return labels, squares
 
 
@@ -164,6 +172,19 @@ class _Assigner:
         if measured > len(rows) * (2 + len(self.vectors) / _CENTROIDS_PER_MEASURE):
             self.in_8_bits = False
 
+    def assign_on(
+        self, accelerator: Accelerator, rows: Reals, labels: NDArray[np.int32], squares: Reals
+    ) -> None:
+        points = in_metric(np.asarray(rows, self.vectors.dtype), self.metric)
+        labels[:], bounds = accelerator.nearest(points, self.vectors, self.centre, self.penalties)
+        _measure(points, self.vectors, labels, squares)
+        unsure = np.flatnonzero(~(squares + self.penalties[labels] < bounds))
+        for tile in spans(len(unsure), tile_rows(len(self.centre), len(self.vectors))):
+            at = unsure[tile]
+            found = labels[at], squares[at]
+            self.assign(rows[at], *found)
+            labels[at], squares[at] = found
+
 
 @kernel
 def _normalise(rows: Reals, unit: Reals) -> None:
@@ -202,6 +223,12 @@ def safe_squared_distance(row: Reals, vector: Reals) -> float:
         for j in range(len(row)):
             square += (np.float64(row[j]) - np.float64(vector[j])) ** 2
     return square
+
+
+@kernel
+def _measure(rows: Reals, vectors: Reals, labels: NDArray[np.int32], squares: Reals) -> None:
+    for i in range(len(rows)):
+        squares[i] = safe_squared_distance(rows[i], vectors[labels[i]])
 
 
 @kernel

@@ -23,6 +23,7 @@ from unsupervised_core.clustering.kernels.centroids import (
     winners,
 )
 from unsupervised_core.clustering.kernels.relocation import MoveCosts, relocate
+from unsupervised_core.engine.devices import accelerator_for
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.types import Reals
@@ -64,7 +65,11 @@ def cluster_stats_of(
     )
     rows = in_metric(rows, centroids.metric)
     _find_extremes(rows, labels, squares, stats.nearest, stats.near, stats.farthest)
-    _add_rows(rows, labels, squares, vectors, stats.farthest, stats.shifts, stats.far_gains)
+    terms = rows, labels, squares, vectors, stats.farthest
+    if accelerator := accelerator_for(len(rows), rows.dtype):
+        stats.shifts[:], stats.far_gains[:] = accelerator.sums(*terms)
+    else:
+        _add_rows(*terms, stats.shifts, stats.far_gains)
     return stats
 
 

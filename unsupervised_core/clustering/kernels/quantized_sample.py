@@ -24,6 +24,7 @@ from unsupervised_core.clustering.kernels.shortlist import (
     suits_8_bits,
     tile_rows,
 )
+from unsupervised_core.engine.devices import Candidates, accelerator_for
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.numerics.int8 import ZERO, multiply
 from unsupervised_core.numerics.threads import parallel_map, spans
@@ -31,6 +32,7 @@ from unsupervised_core.types import Metric, Reals
 
 _PILOT_ROWS = 1024  # they set the range, which saves a pass over all rows
 _HEADROOM = 1.25  # for the values that the pilot missed
+_TIES = 2  # further means from a GPU, which may tie with the last once they are sort keys
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ class QuantizedSample:
         """For the first rows, the nearest means and estimates of their distances, nearest first."""
         if self.values.dtype == np.uint8:
             packed = pack_in_8_bits(means - self.origin.astype(np.float32), self.origin)
+            if accelerator := accelerator_for(n_rows):
+                candidates = Candidates(packed.matrix.T, packed.scales, packed.norms)
+                count = min(length + _TIES, len(means))
+                found = accelerator.top_k(self.values[:n_rows], self.origin, candidates, count)
+                return _ranked(self.norms[:n_rows, None] + found[0], found[1], packed.mask, length)
         else:
             packed = pack_in_floats(means)
         nearest = np.empty((n_rows, min(length, len(means))), np.int32)
@@ -144,6 +151,15 @@ def _round(
         norms[at] = norm
         noise += float(error)
     return noise
+
+
+def _ranked(
+    squares: Reals, numbers: NDArray[np.int32], mask: np.uint32, length: int
+) -> tuple[NDArray[np.int32], Reals]:
+    """Order and round a few means of each row as `_rank` does, so that a fit goes the same way."""
+    keys = np.where(squares > 0, squares, 0).view(np.uint32) & ~mask | numbers.view(np.uint32)
+    keys = np.sort(keys, axis=1)[:, :length]
+    return (keys & mask).view(np.int32), np.sqrt((keys & ~mask).view(np.float32))
 
 
 @kernel

@@ -14,6 +14,7 @@ from unsupervised_core.clustering.kernels.lloyd import ClusterStats, cluster_sta
 from unsupervised_core.clustering.kernels.repeated_rows import distinct_rows
 from unsupervised_core.engine.arrays import Array, map_reduce, on_sample, thread_count
 from unsupervised_core.engine.arrays import _stratified_sample as stratified_sample
+from unsupervised_core.engine.devices.routing import device_call
 from unsupervised_core.engine.tasks import call, share, tree_reduce
 from unsupervised_core.numerics.threads import spans, threads
 from unsupervised_core.types import Integers, Metric, Progress, Reals, no_progress
@@ -97,12 +98,13 @@ class StoredRows(Rows):
 
     def reduction(self, step: Delayed, merge: Merge[Any]) -> Delayed:
         """The task of `map_reduce`, for a step that is itself a task's result."""
-        tasks = [call(_reduce, step, merge, self._chunks[it]) for it in batches(len(self._chunks))]
+        parts = [self._chunks[it] for it in batches(len(self._chunks))]
+        tasks = [device_call(_reduce, step, merge, it) for it in parts]
         return tree_reduce(lambda *parts: merge(parts), tasks, fan_in=4)
 
     def on_sample(self, size: int, seed: int, step: Callable[[Reals], Result]) -> Result:
         parts = self.sampled(size, seed, _take_rows)
-        result: Result = call(_on_joined, partial(step), *parts).compute()
+        result: Result = device_call(_on_joined, partial(step), *parts).compute()
         return result
 
     def sampled(self, size: int, seed: int, take: Callable[..., Any]) -> list[Delayed]:

@@ -39,6 +39,7 @@ from unsupervised_core.clustering.tasks.fit import (
 )
 from unsupervised_core.clustering.tasks.rows import RowChunk, StoredRows
 from unsupervised_core.engine.arrays import thread_count
+from unsupervised_core.engine.devices.routing import device_call
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.threads import threads
@@ -182,7 +183,7 @@ def refresh(
     steps = share(_Refresh(last, n_rows, is_k_free, _BUDGET[last.method], seed, stop, limit))
 
     parts = rows.sampled(size, seed, share(partial(_sample_chunk, last, is_k_free)))
-    swapped = call(_Refresh.swap, steps, *parts)
+    swapped = device_call(_Refresh.swap, steps, *parts)
     stats = rows.reduction(call(_stats_step, swapped), merge_stats)
     followed = call(_Refresh.follow_means, steps, swapped, stats)
     [(centroids, sizes)] = Executor(progress).compute([followed], "Looking for changes", [n_rows])

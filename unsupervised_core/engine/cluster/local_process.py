@@ -23,6 +23,7 @@ from multiprocessing import forkserver, util
 from typing import TYPE_CHECKING, Any
 
 from unsupervised_core.engine.cluster.child_process import ChildProcess, ParentPipe
+from unsupervised_core.engine.devices.selection import GPU, card_environments
 from unsupervised_core.errors import InputError
 from unsupervised_core.extras import require
 
@@ -36,6 +37,7 @@ FORKS = sys.platform == "linux"  # Elsewhere a fork after those imports is not s
 # A worker holds the libraries, a model and a few chunks.
 MIN_MEMORY = 768 << 20
 AMPLE_MEMORY = 1536 << 20  # By default there are no more workers than can have this much.
+GPU_THREADS = 4  # tasks of a card's worker, so that some read their input while one has the card
 # The libraries read these once, when they load.
 WORKER_ENV = {
     **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
@@ -68,7 +70,8 @@ class LocalCluster(ChildProcess):
         if job.dashboard and not find_spec("bokeh"):  # Importing it here would take a second.
             require("bokeh", "dashboard", "--dashboard")
         self._spill = tempfile.mkdtemp(prefix="unsupervised-")
-        arguments = json.dumps([job.workers, job.memory_limit, self._spill, locked, job.dashboard])
+        settings = [job.workers, job.memory_limit, self._spill, locked, job.dashboard]
+        arguments = json.dumps([job.device, *settings])
         super().__init__("The local Dask cluster", __name__, arguments, env=WORKER_ENV)
 
     @property
@@ -171,6 +174,23 @@ def _start(
     )
 
 
+def _add_gpu_workers(cluster: Any, device: str) -> None:
+    """One for each card. The fork server is apart by now, so no worker inherits a started CUDA."""
+    from dask.system import CPU_COUNT
+    from distributed.system import MEMORY_LIMIT
+
+    if not (cards := card_environments(device)):
+        return
+    usual = cluster.new_spec["options"]
+    # The other workers mostly wait while these work, so their memory is counted twice.
+    memory = max(usual["memory_limit"], MEMORY_LIMIT // 2 // len(cards))
+    own = {"nthreads": min(GPU_THREADS, CPU_COUNT), "memory_limit": memory, "resources": {GPU: 1}}
+    for number, env in enumerate(cards):
+        options = usual | own | {"env": env}
+        cluster.worker_spec[f"gpu-{number}"] = cluster.new_spec | {"options": options}
+    cluster.sync(cluster._correct_state)
+
+
 def _stop_with_parent(parent: ParentPipe, nannies: list[Any], spill: str) -> None:
     parent.wait()
     # Workers hold nothing worth saving, and an orderly close would wait for their tasks.
@@ -186,13 +206,19 @@ def _stop_with_parent(parent: ParentPipe, nannies: list[Any], spill: str) -> Non
 
 
 def main(
-    workers: int | None, memory_limit: str | None, spill: str, locked: bool, dashboard: bool
+    device: str,
+    workers: int | None,
+    memory_limit: str | None,
+    spill: str,
+    locked: bool,
+    dashboard: bool,
 ) -> None:
     parent, nannies = ParentPipe(), list[Any]()
     watcher = threading.Thread(target=_stop_with_parent, args=[parent, nannies, spill])
     watcher.start()
     try:
         cluster = _start(workers, memory_limit, spill, locked, dashboard)
+        _add_gpu_workers(cluster, device)
     except Exception as error:
         parent.leave(error)
     nannies += cluster.workers.values()

@@ -60,7 +60,7 @@ def users_client(job: Job, client: "Client | None") -> "Client | None":
 def workers_for(workers: Workers, *, is_light: bool) -> Iterator[Any]:
     """Give the cluster's client, or None if the work `is_light` and nobody asks for workers."""
     size: dict[str, Any] = {"workers": workers.count, "memory_limit": workers.memory_limit}
-    job = Job(inputs="-", out="-", scheduler=workers.scheduler, **size)
+    job = Job(inputs="-", out="-", scheduler=workers.scheduler, device="cpu", **size)
     given = users_client(job, workers.client) or job.scheduler
     if is_light and not (given or job.chooses_workers):
         with dask.config.set(scheduler=_on_threads), threadpool_limits(1):  # as on a worker

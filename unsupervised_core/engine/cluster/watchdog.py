@@ -7,7 +7,7 @@ restarts the workers that hold the run up, and closes the client where that does
 A worker is restarted if it stays paused after returning its freed memory to the system, or if it is
 silent, or its task uses no CPU time, for Dask's `worker-ttl`. The run fails if the same worker or
 task needs a second restart soon after, if a worker cannot or may not be restarted, or if there is
-no worker.
+no worker for its tasks.
 """
 
 import ctypes
@@ -104,7 +104,12 @@ class Watchdog:
 
     def _poll(self) -> None:
         self._earlier, self._since = self._since, {}
-        workers = self._ask_scheduler()
+        workers, lacks_gpu = self._ask_scheduler()
+        if workers and lacks_gpu and self._seconds_since("no GPU") > self._no_worker_seconds:
+            raise WorkerError(
+                "The cluster has lost all its GPU workers, and got no new one within "
+                f"{format_time(self._no_worker_seconds)}. Start one, or give --device cpu."
+            )
         if not workers and self._seconds_since("no worker") > self._no_worker_seconds:
             address = self._client.scheduler.address
             raise WorkerError(
@@ -174,10 +179,10 @@ class Watchdog:
         # Dask's own restart waits for the worker's task to end, and for the new worker to start.
         self._ask_workers(_kill_worker, [worker], nanny=True)
 
-    def _ask_scheduler(self) -> list[WorkerStatus]:
+    def _ask_scheduler(self) -> tuple[list[WorkerStatus], bool]:
         client, timeout = self._client, self._stuck_seconds
         try:
-            ttl, workers = client.sync(
+            ttl, workers, lacks_gpu = client.sync(
                 client.run_on_scheduler, _statuses, client.id, callback_timeout=timeout
             )
         except TimeoutError:
@@ -186,7 +191,7 @@ class Watchdog:
                 f"for {format_time(timeout)}. Restart it, and run again."
             ) from None
         self._stuck_seconds = ttl or SIZES.worker_stuck_seconds
-        return list(workers)
+        return list(workers), lacks_gpu
 
     def _ask_workers(
         self, function: Callable[..., Any], workers: list[WorkerStatus], nanny: bool = False
@@ -223,7 +228,11 @@ def _cpu_seconds_of_tasks(dask_worker: Worker) -> dict[Any, float]:
         return {key: time.clock_gettime(time.pthread_getcpuclockid(it)) for it, key in threads}
 
 
-def _statuses(client: str, dask_scheduler: Scheduler) -> tuple[float | None, list[WorkerStatus]]:
+def _statuses(
+    client: str, dask_scheduler: Scheduler
+) -> tuple[float | None, list[WorkerStatus], bool]:
+    """Also return whether tasks of the run wait for a resource that no worker has."""
+
     def is_own(task: Any) -> bool:
         """Other people's tasks on a shared cluster are no reason to restart a worker."""
         while task.waiters and not task.who_wants:
@@ -245,4 +254,5 @@ def _statuses(client: str, dask_scheduler: Scheduler) -> tuple[float | None, lis
         )
         for worker in dask_scheduler.workers.values()
     ]
-    return dask_scheduler.worker_ttl, statuses
+    lacks_gpu = any(it.resource_restrictions and is_own(it) for it in dask_scheduler.unrunnable)
+    return dask_scheduler.worker_ttl, statuses, lacks_gpu

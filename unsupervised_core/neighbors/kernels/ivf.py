@@ -192,17 +192,20 @@ class IVF:
 
     def _probe(self, queries: Quantized, probes: Rows, lists: Lists) -> None:
         """Offer each query its cells. The nearest go first, which tightens the lists' radii."""
+        asking = topk.offer_on_device(
+            queries, self._rows, self._grid, lists, self._precision, self._starts, probes
+        )
 
         def probe_batch(batch: slice) -> None:
-            for cells in (probes[batch, :1], probes[batch, 1:]):
+            for cells in np.hsplit(probes.take(asking[batch], axis=0), [1]):
                 order = _argsort_cells(cells.reshape(-1), len(self.centroids))
-                who = (batch.start + order // max(1, cells.shape[1])).astype(np.int32)
+                who = asking[batch][order // max(1, cells.shape[1])]
                 ends = np.cumsum(np.bincount(cells.reshape(-1))).tolist()
                 for cell, (start, stop) in enumerate(pairwise([0, *ends])):
                     if start < stop:
                         self._block(cell).offer(queries, who[start:stop], lists, self._precision)
 
-        parallel_map(probe_batch, _batches(len(lists), _BATCH_PROBES // probes.shape[1]))
+        parallel_map(probe_batch, _batches(len(asking), _BATCH_PROBES // probes.shape[1]))
 
     def _fill(self, queries: Quantized, lists: Lists, k: int, radii: Floats) -> None:
         """Re-rank the lists. Search exactly for any query whose cells held fewer than k rows."""

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unsupervised_core.engine.devices import Candidates, accelerator_for
 from unsupervised_core.neighbors.kernels.quantization import Grid, Quantized, Rows
 from unsupervised_core.numerics import int8
 from unsupervised_core.numerics.compiled import kernel, row_kernel
 from unsupervised_core.numerics.threads import parallel_map, spans
-from unsupervised_core.types import Floats
+from unsupervised_core.types import Floats, Integers
 
 Lists = NDArray[np.int64]  # (queries, width) entries, nearest first
 
@@ -30,6 +31,8 @@ _LANES = 32  # a block's width is padded to a multiple of this
 _TILE = 1 << 18  # products of one call, which should still be in the cache when they are read
 # A code distance stands in for the true one where it is this many times the worst rounding error.
 _TRUSTED_ERRORS = 4
+# A GPU finds this many rows beyond a list's width, which mostly show that no other can enter it.
+_DEVICE_SPARE, _DEVICE_QUERIES = 4, 1 << 18
 
 
 def empty_lists(count: int, width: int, radii: Any = np.inf) -> Lists:
@@ -70,6 +73,7 @@ class Block:
     candidates: Quantized
     weights: NDArray[np.int8]  # (d, padded width)
     biases: NDArray[np.int32]  # a squared distance is the query's norm + bias - 2 * product
+    grid: Grid
 
     @classmethod
     def of(cls, candidates: Quantized, grid: Grid) -> Block:
@@ -77,7 +81,7 @@ class Block:
         width = max(1, -(-count // _LANES)) * _LANES
         weights, biases = np.zeros((dims, width), np.int8), np.full(width, _FAR, np.int32)
         _transpose(candidates.codes, candidates.norms, grid.level, weights, biases)
-        return cls(candidates, weights, biases)
+        return cls(candidates, weights, biases, grid)
 
     def offer(self, queries: Quantized, who: Rows, lists: Lists, precision: Precision) -> None:
         """Offer every candidate to the queries `who`."""
@@ -92,11 +96,44 @@ class Block:
     def nearest(self, queries: Quantized, count: int, precision: Precision) -> Lists:
         """Each query's `count` nearest candidates."""
         lists = empty_lists(len(queries.rows), count)
-        who = np.arange(len(lists), dtype=np.int32)
+        who = offer_on_device(queries, self.candidates, self.grid, lists, precision)
         parallel_map(
             lambda part: self.offer(queries, who[part], lists, precision), spans(len(who), 1024)
         )
         return lists
+
+
+def offer_on_device(
+    queries: Quantized,
+    candidates: Quantized,
+    grid: Grid,
+    lists: Lists,
+    precision: Precision,
+    starts: Integers | None = None,
+    probes: Rows | None = None,
+) -> Rows:
+    """Offer each query the nearest codes that a GPU finds, of all or in the cells that it probes.
+
+    Return the queries whose lists another candidate could still enter: without a GPU, all of them.
+    """
+    if not (accelerator := accelerator_for(len(lists))):
+        return np.arange(len(lists), dtype=np.int32)
+    codes, norms = (candidates.codes - np.uint8(grid.level)).view(np.int8), candidates.norms
+    cells = Candidates(codes, np.full(len(codes), -2, np.float32), norms.astype(np.float32), starts)
+    is_open, k = np.empty(len(lists), np.bool_), lists.shape[1] + _DEVICE_SPARE
+
+    def offer_batch(batch: slice) -> None:
+        some, probed = queries.take(batch), None if probes is None else probes[batch]
+        scores, found = accelerator.top_k(some.codes, grid.level, cells, k, probed)
+
+        def insert_part(part: slice) -> None:
+            arrays = scores[part], found[part], lists[batch][part], is_open[batch][part]
+            _insert_found(some.take(part), candidates, precision, *arrays)
+
+        parallel_map(insert_part, spans(len(found), 8192))
+
+    parallel_map(offer_batch, spans(len(lists), _DEVICE_QUERIES))
+    return np.flatnonzero(is_open).astype(np.int32)
 
 
 def rerank(queries: Quantized, vectors: Floats, lists: Lists) -> Lists:
@@ -207,6 +244,27 @@ def _scan(
                 insert(lists, query, found, candidates.rows[j])
             done = upto
             upto = np.int32(code_limit(radius(lists, query), is_clipped, precision) - norm)
+
+
+@kernel
+def _insert_found(
+    queries: Quantized,
+    candidates: Quantized,
+    precision: Precision,
+    scores: Floats,
+    found: Rows,
+    lists: Lists,
+    is_open: NDArray[np.bool_],
+) -> None:
+    for query in range(len(lists)):
+        is_open[query] = True
+        for at in range(scores.shape[1]):
+            square, j = np.float64(scores[query, at]) + queries.norms[query], found[query, at]
+            if square > code_limit(radius(lists, query), queries.clipped[query], precision):
+                is_open[query] = False
+                break
+            apart = estimate(queries, query, candidates, j, max(0, int(square)), precision)
+            insert(lists, query, apart, candidates.rows[j])
 
 
 @row_kernel

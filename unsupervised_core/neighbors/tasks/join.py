@@ -25,6 +25,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from unsupervised_core.engine.devices.routing import device_call
 from unsupervised_core.engine.shuffle import Shuffle, ShuffledRows
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.neighbors.kernels import topk
@@ -130,7 +131,9 @@ def knn_join(
     gaps = join.quantizer.shard_gaps(join.sample.vectors) if join.sample else np.empty((0, 1))
     owners = gaps.argmin(axis=1)
     tasks = [
-        call(_search_own, shared, at, shards[at], asking.get(at), is_graph, owners == at, visit)
+        device_call(
+            _search_own, shared, at, shards[at], asking.get(at), is_graph, owners == at, visit
+        )
         for at in range(count)
     ]
     own = [share(it) for it in executor.persist(tasks, "Finding neighbours", unit="shards")]
@@ -241,7 +244,7 @@ def _search_others(
         ]
         sent = executor.persist(tasks, "Choosing further shards", unit="shards")
         tasks = [
-            call(_answer, shared, out, back, f"{turn}-{at}", shards[at], received, misses)
+            device_call(_answer, shared, out, back, f"{turn}-{at}", shards[at], received, misses)
             for at, received in enumerate(out.route(executor, sent, count))
         ]
         written += executor.persist(tasks, "Looking across shards", unit="shards")
