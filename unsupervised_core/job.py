@@ -37,7 +37,7 @@ from unsupervised_core.limits import (
     MAX_WORKERS,
 )
 from unsupervised_core.types import DeviceName, Encoder, Metric
-from unsupervised_core.urls import SQLITE, without_secrets
+from unsupervised_core.urls import CREDENTIALS, CREDENTIALS_REMEDY, SQLITE, without_secrets
 
 # TOML's parser takes quadratic time and memory for a key of many parts.
 _DEEP_KEY = re.compile(
@@ -110,10 +110,18 @@ def _encoder_name(value: str | Encoder) -> str:
     return value if isinstance(value, str) else f"<{type(value).__qualname__} object>"
 
 
+def _refusing(pattern: str) -> dict[str, Any]:
+    """JSON Schema, by which a Prefect server refuses to store a deployment with a secret."""
+    text = {"type": "string", "pattern": pattern}
+    forms = [text, {"type": "array", "contains": text}]
+    return {"not": {"description": f"This is a secret. {CREDENTIALS_REMEDY}", "anyOf": forms}}
+
+
+NO_CREDENTIALS = _refusing(CREDENTIALS)
 Location = Annotated[
     str, BeforeValidator(_path_as_text), Field(min_length=1), AfterValidator(_check_location)
 ]
-ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_one_or_many, list[str] | str)]
 Share = Annotated[float, Field(ge=0, le=1)]
 EncoderChoice = Annotated[
     str | Encoder,
@@ -138,10 +146,12 @@ class Job(BaseModel):
         use_attribute_docstrings=True,
     )
 
-    inputs: Annotated[tuple[Location, ...], Field(min_length=1), WrapValidator(_named_inputs)]
+    inputs: Annotated[
+        tuple[Location, ...], Field(min_length=1), WrapValidator(_named_inputs, list[str] | str)
+    ] = Field(json_schema_extra=NO_CREDENTIALS)
     """Files, folders, globs, URLs, lakehouse tables or databases to read; in Python also data
     frames and arrays."""
-    out: Location
+    out: Location = Field(json_schema_extra=NO_CREDENTIALS)
     """The store: a folder or an s3:// prefix."""
 
     clusters: Annotated[int, Field(ge=1, le=MAX_CLUSTERS)] | Literal["auto"] = "auto"
@@ -241,7 +251,7 @@ class Job(BaseModel):
     """Fail if no item has changed for more days than this."""
     keep: int | None = Field(default=None, ge=1)
     """After each commit, prune all but this many runs. By default every run is kept."""
-    webhook: str | None = None
+    webhook: str | None = Field(default=None, json_schema_extra=_refusing("://"))
     """A URL to which each run's outcome is posted, or env:NAME for a variable that holds one."""
     share_items: bool = False
     """Let Prefect and the webhook show items: examples, and what an error quotes."""

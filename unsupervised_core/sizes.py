@@ -87,6 +87,7 @@ class Sizes:
 
     # --- Waiting ---
     storage_retry_seconds: float = 0.5  # It doubles, so the waits outlast a server's restart.
+    stage_retry_seconds: tuple[float, ...] = (10, 60)  # for a flow, once those retries are spent
     webhook_retry_seconds: float = 0.25  # It doubles too.
     webhook_deadline_seconds: float = 10.0  # for all attempts, by which a dead hook delays exit
     process_stop_seconds: float = 10  # after which a child process is killed

@@ -10,6 +10,15 @@ POSTGRES_URL = re.compile(
     rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[^@?/]*)?)(?:\?(?P<settings>\w+=.*))?",
     re.DOTALL,
 )
+# A URL with a password, a token or a signature. It has no flag, since JSON Schema reads it too.
+CREDENTIALS = (
+    r"^(postgres[\w+]*://[^/:]*:.*@|https?://[^/]*@|[\w+]+://[^/]*:[^/]*@"
+    r"|[\w+]+://.*[?&][\w.-]*([Pp]assword|[Ss]ecret|[Ss]ig|[Ss]ignature|[Tt]oken|[Kk]ey)=)"
+)
+CREDENTIALS_REMEDY = (
+    "Prefect would store it, so give it to the workers instead: in a variable such as PGPASSWORD, "
+    "or for a webhook in a variable that the job names as env:NAME."
+)
 
 
 def without_secrets(location: str) -> str:

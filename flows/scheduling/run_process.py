@@ -39,7 +39,8 @@ def execute(
     from unsupervised_core.pipeline.run import Run
     from unsupervised_core.store.history import message_of
     from unsupervised_core.wording import counted
-    from unsupervised_flows.flow import NO_RETRY, organise, terminal_run
+    from unsupervised_flows.base import NO_RETRY
+    from unsupervised_flows.flow import organise, terminal_run
     from unsupervised_flows.output import printable
     from unsupervised_flows.server import flush
 

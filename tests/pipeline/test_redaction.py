@@ -15,7 +15,8 @@ AROUND = st.text("\"' .:\n\\é\x1bab", max_size=12)
 
 
 def told(error, job=JOB):
-    found = redacted(pickle.loads(pickle.dumps(error)), job)  # as it comes from a worker
+    from_a_worker = pickle.loads(pickle.dumps(error))
+    found = redacted(from_a_worker, share_items=job.share_items)
     return "\n".join([str(found), *getattr(found, "__notes__", ())])
 
 

@@ -9,7 +9,6 @@ import traceback
 from dataclasses import replace
 
 from unsupervised_core.errors import UnsupervisedError
-from unsupervised_core.job import Job
 from unsupervised_core.labels.records import Work
 from unsupervised_core.store.history import without_url_secrets
 
@@ -21,7 +20,7 @@ _QUERY = re.compile(r"\?[\w.%-]+=\S*")  # A library may quote a request without 
 _START = re.compile(r"[ -~]{12}|[ -~]+")  # of a library's message, and enough to recognise it
 
 
-def redacted(error: Exception, job: Job) -> Exception:
+def redacted(error: Exception, *, share_items: bool) -> Exception:
     """A stand-in for an error that has no cause, no URL's secrets and, by default, no item.
 
     One of ours loses its quotations and its `private` parts. Any other keeps only its type and
@@ -29,11 +28,11 @@ def redacted(error: Exception, job: Job) -> Exception:
     """
     if isinstance(error, UnsupervisedError):
         whole = str(error)
-        text = whole if job.share_items else _without_input(whole, error.private)
+        text = whole if share_items else _without_input(whole, error.private)
         copy = type(error)(_without_queries(text) + f" {WITHHELD}" * (text != whole))
         copy.private = ()  # Prefect may pickle it into its result storage.
         return copy
-    if job.share_items:
+    if share_items:
         headline, details = f"{type(error).__name__}: {error}", traceback.format_exception(error)
     else:
         headline, details = f"{type(error).__name__}. {WITHHELD}", _frames(error)

@@ -81,7 +81,7 @@ class Run:
         self.job = job
         self.progress = progress
         self.client = None if local else users_client(job, client)
-        self._say, self._warn = say, say or to_stderr
+        self._say, self.warn = say, say or to_stderr
         self._webhook = Webhook.of(job, say)
         self.results: Results | None = None  # once it has committed
         self.error: BaseException | None = None  # once it has failed
@@ -145,7 +145,7 @@ class Run:
                     sweep(files)
         self.results = results = Results(files, run=workspace.run)
         if files.is_local and latest.is_taken(Path(files.root)):
-            self._warn(
+            self.warn(
                 f"{files.url('latest')} is not the store's link, so it does not show this "
                 "run. Move it away, and the next run makes the link."
             )
@@ -177,7 +177,7 @@ class Run:
         try:
             freed = prune(files, keep)
         except StoreError as error:  # The run is committed all the same.
-            self._warn(f"Old runs were not pruned. {error}")
+            self.warn(f"Old runs were not pruned. {error}")
         else:
             if self._say:
                 self._say(freed.describe())
@@ -189,9 +189,9 @@ class Run:
         if self._say and self._local and not is_cached():
             self._say("The first run on a machine compiles its kernels, for about a minute.")
         if self._local and self.job.dashboard:
-            self._warn(f"Dask's dashboard: {self._local.dashboard_url}")
+            self.warn(f"Dask's dashboard: {self._local.dashboard_url}")
         cluster = self._local or self.client or str(self.job.scheduler)
-        with connect(cluster, self._warn, self.job.max_stalled_hours) as client:
+        with connect(cluster, self.warn, self.job.max_stalled_hours) as client:
             check_store_is_shared(
                 client, workspace.files, workspace.lease_path, workspace.check_alive
             )

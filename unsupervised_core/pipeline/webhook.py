@@ -80,7 +80,8 @@ class Webhook:
         self._send(lambda: _summary(results, self.store, share_items=self.job.share_items))
 
     def failed(self, error: BaseException, run: str | None = None) -> None:
-        safe = redacted(error, self.job) if isinstance(error, Exception) else error
+        shares = self.job.share_items
+        safe = redacted(error, share_items=shares) if isinstance(error, Exception) else error
         message = message_of(safe).replace(without_secrets(self.url), "the webhook")
         text = _chat_line(f"The run into {self.store} failed. {message}")
         body = {"status": "failed", "text": text, "store": self.store, "run": run}

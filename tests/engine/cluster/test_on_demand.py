@@ -2,7 +2,6 @@
 
 import copy
 import os
-import time
 
 import dask
 import dask.array as da
@@ -11,6 +10,7 @@ import sklearn  # noqa: F401  (its import sets variables for OpenMP)
 from distributed import Client, LocalCluster, Security
 
 import unsupervised_core as uc
+from tests.deploy.stack import until
 from tests.samples import blobs, write_csv, write_vectors
 from unsupervised_core.engine.cluster.on_demand import users_client
 
@@ -42,10 +42,6 @@ def state_of(client):
     }
 
 
-def eventually(is_true):
-    return any(is_true() or time.sleep(0.05) for _ in range(600))
-
-
 def tasks_done(cluster):
     return cluster.scheduler.n_tasks
 
@@ -56,10 +52,10 @@ def test_a_given_client_grows_from_zero_gives_the_same_tables_and_is_left_as_it_
     file = write_vectors(tmp_path / "in.parquet", X)
     job = uc.Job(inputs=file, out=tmp_path / "own", clusters=2, scheduler="tcp://unused")
     with Client(cluster, set_as_default=False) as client:
-        assert eventually(lambda: not client.nthreads())
+        until(lambda: not client.nthreads())
         before = state_of(client)
         results = uc.run(job, client=client)
-        assert eventually(lambda: not client.nthreads())
+        until(lambda: not client.nthreads())
         assert state_of(client) == before
     for table in ("items", "neighbors"):
         assert results.table(table).equals(run(file).table(table))
@@ -74,7 +70,7 @@ def test_a_failed_run_leaves_no_task_behind(cluster, tmp_path):
         before = state_of(client)
         with pytest.raises(KeyError) as _kept_with_its_frames:
             uc.run(uc.Job(inputs=X, out=tmp_path / "store", clusters=2), fail)
-        assert eventually(lambda: state_of(client) == before)
+        until(lambda: state_of(client) == before)
         assert Client.current() is client
         assert client.submit(abs, -1).result() == 1
 
