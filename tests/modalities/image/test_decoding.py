@@ -16,7 +16,8 @@ from tests import needs
 from tests.faults import serve
 from unsupervised_core.errors import InputError
 from unsupervised_core.modalities import modality_of
-from unsupervised_core.modalities.image import decoding, open_image
+from unsupervised_core.modalities.image import AUTO_CONTRAST, decoding, open_image
+from unsupervised_core.types import Layout
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
 
@@ -281,6 +282,26 @@ def test_a_very_large_image_is_subsampled_and_still_turned(seen, set_sizes, form
     grey = seen(encoded(image, form, exif=exif))[..., 0]
     assert (grey.shape, grey[:16].min() > 240, grey[24:].max() < 15) == ((40, 20), True, True)
     assert decoding.original(decoding.decode(encoded(image, form, exif=exif))).size == (40, 80)
+
+
+def test_a_large_jpeg_is_decoded_as_a_draft_unless_the_encoder_needs_every_pixel():
+    noise = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encoded(Image.fromarray(noise).resize((2000, 1400)), "JPEG", exif=exif, quality=95)
+    shown = Image.open(io.BytesIO(data)).rotate(-90, expand=True)
+    draft = decoding.decode(data)
+    assert (draft.size, decoding.original(draft).size) == ((700, 1000), (1400, 2000))
+    assert np.abs(np.asarray(draft, int) - np.asarray(shown.reduce(2))).mean() < 1
+
+    def given(**settings):
+        modality = modality_of(Layout("image", "path"))
+        return next(iter(modality.for_encoder([draft], AUTO_CONTRAST | settings)))
+
+    assert given(crop=[224, 224], precision="int8") is given(side=32) is draft
+    exact = {"crop": [224, 224], "precision": "float32"}
+    for settings in [{}, {"crop": [384, 384]}, exact, {"side": 32, "auto_contrast": False}]:
+        assert given(**settings).tobytes() == shown.tobytes()
 
 
 @pytest.mark.parametrize("form", ["TIFF", "GIF", "PNG", "WEBP"])

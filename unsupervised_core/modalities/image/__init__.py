@@ -9,6 +9,7 @@ it needs the pixels. `decoding` turns the bytes into the RGB picture that a view
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -136,9 +137,13 @@ class ImageModality(NonTextModality):
         return AUTO_CONTRAST
 
     def for_encoder(self, values: Iterable[Any], settings: Mapping[str, Any]) -> Iterable[Any]:
-        if settings.get("auto_contrast"):
+        """A draft will do for an encoder that shrinks it, unless that must run as published."""
+        side = max(settings.get("crop") or [settings.get("side", inf)])
+        auto_contrast = settings.get("auto_contrast", False)
+        is_exact = settings.get("precision") == "float32"
+        if auto_contrast and 3 * side <= decoding.DRAFT_SIDE and not is_exact:
             return values
-        return map(decoding.without_auto_contrast, values)
+        return (decoding.in_full(value, auto_contrast) for value in values)
 
     def preview_columns(self, stored: Sequence[str]) -> list[str]:
         return ["content", *super().preview_columns(stored)]

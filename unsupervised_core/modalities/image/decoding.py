@@ -2,6 +2,9 @@
 
 The picture is turned upright by its EXIF orientation, laid on white where it is transparent, and
 converted from its colour profile to sRGB. A file of several pages or frames is its first one.
+
+A large JPEG is decoded at a half, a quarter or an eighth of its size, which takes a fraction of the
+time, and leaves all that thumbnails and the built-in models need. `in_full` gives every pixel.
 """
 
 import io
@@ -22,6 +25,9 @@ from unsupervised_core.modalities.image import rasters
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.readers import pillow_formats
 
+# The least side of a JPEG that is decoded at a lower scale. It is three times a model's 224, the
+# size to which a larger picture is first shrunk by a whole factor anyway.
+DRAFT_SIDE = 672
 _DEEP_GREY = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
 _TOO_LARGE = Unreadable(f"the image has more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on a side")
 
@@ -32,8 +38,9 @@ class Original:
 
     size: tuple[int, int]  # upright width and height, before any subsampling
     pages: int = 1  # or frames; a raster has one for every three bands
-    data: bytes = field(default=b"", repr=False)  # kept only for further pages or deep samples
+    data: bytes = field(default=b"", repr=False)  # only if it holds more than the picture
     file_bytes: int = 0
+    is_draft: bool = False  # whether the picture was decoded at a lower scale
 
     def further_pages(self) -> Iterator[Image.Image | Unreadable]:
         """Decode each page after the first, one at a time. An unreadable one is the last."""
@@ -46,22 +53,30 @@ def original(picture: Image.Image) -> Original:
 
 def decode(data: bytes) -> Image.Image | Unreadable:
     """The first page or frame. `original` tells of the rest."""
-    return next(_pages(data, start=0)) if data else Unreadable("the file is empty")
+    return next(_pages(data, start=0, draft=True)) if data else Unreadable("the file is empty")
 
 
-def without_auto_contrast(value: Image.Image | Unreadable) -> Image.Image | Unreadable:
-    """The picture at its type's full range, for a store whose vectors were made that way."""
-    if isinstance(value, Unreadable) or not (data := original(value).data):
+def in_full(
+    value: Image.Image | Unreadable, auto_contrast: bool = True
+) -> Image.Image | Unreadable:
+    """The picture at its full scale.
+
+    Without `auto_contrast` it has its type's full range, for a store whose vectors were made so.
+    """
+    if isinstance(value, Unreadable):
         return value
-    plain = next(_pages(data, start=0, auto_contrast=False))
-    return value if isinstance(plain, Unreadable) else plain
+    source = original(value)
+    if not (source.is_draft if auto_contrast else source.data):
+        return value
+    full = next(_pages(source.data, start=0, auto_contrast=auto_contrast))
+    return value if isinstance(full, Unreadable) else full
 
 
 def _pages(
-    data: bytes, start: int, auto_contrast: bool = True
+    data: bytes, start: int, auto_contrast: bool = True, draft: bool = False
 ) -> Iterator[Image.Image | Unreadable]:
     try:
-        pictures = _pictures(data, start, auto_contrast)
+        pictures = _pictures(data, start, auto_contrast, draft)
         while True:
             with warnings.catch_warnings(action="ignore"):  # of odd metadata, and of a large size
                 picture = next(pictures, None)
@@ -81,7 +96,7 @@ def _pages(
         yield Unreadable(f"the image is damaged or cut off: {str(error).strip().rstrip('.')}")
 
 
-def _pictures(data: bytes, start: int, auto_contrast: bool) -> Iterator[Image.Image]:
+def _pictures(data: bytes, start: int, auto_contrast: bool, draft: bool) -> Iterator[Image.Image]:
     if auto_contrast and (pages := rasters.pages_of(data)):
         count = sum(map(rasters.count_pictures, pages))
         shown = ((page, it) for page in pages for it in rasters.pictures(page))
@@ -94,13 +109,16 @@ def _pictures(data: bytes, start: int, auto_contrast: bool) -> Iterator[Image.Im
     for frame in frames[start:]:
         file.seek(frame)
         rasters.check_size(*(size := file.size))
+        if draft and min(size) >= 2 * DRAFT_SIDE:
+            file.draft(None, (DRAFT_SIDE, DRAFT_SIDE))
+        is_draft = file.size != size
         deep = _deep_picture(file, data) if auto_contrast else None
         _scale_transparent_colour(file, data)
         image = deep or _loaded(file)
         if image is file and len(frames) > 1:  # the next frame is drawn on this one
             image = file.copy()
-        kept = data if deep or len(frames) > 1 else b""
-        yield _finished(image, Original(size, len(frames), kept, len(data)))
+        kept = data if deep or is_draft or len(frames) > 1 else b""
+        yield _finished(image, Original(size, len(frames), kept, len(data), is_draft))
 
 
 def _frames(file: Image.Image) -> list[int]:

@@ -48,7 +48,9 @@ SIGNATURE = np.dtype(
     ]
 )
 _DETAIL_SIDE = 1600  # Larger images are compared at this size, at which small print is legible.
-_REDUCING_GAP = 4.0  # Pillow first shrinks a large image by whole factors, which is quicker.
+# Pillow first shrinks a large image by whole factors, to this many times the target, which is
+# quicker. With less, a thumbnail errs by more grey levels than two copies may differ.
+_REDUCING_GAP = 12.0
 _DECODED = 12  # images that stay in memory, of up to 8 MB each
 _TRIES = 3  # files that one image is compared with, so that a pile of like forms stays cheap
 # Grey levels by which the thumbnails of two copies differ at most, which spares reading most
@@ -203,7 +205,7 @@ class ImageComparer(ExitStack):
             spool, offset, size = self._fetched[row]
             spool.seek(offset)
             item = item.append_column("payload", pa.array([spool.read(size)], pa.large_binary()))
-        [image] = self._modality.load(item)
+        [image] = map(decoding.in_full, self._modality.load(item))
         if isinstance(image, Unreadable):
             return []
         image.thumbnail((_DETAIL_SIDE,) * 2, Image.Resampling.BILINEAR, _REDUCING_GAP)
