@@ -46,10 +46,12 @@ def test_vectors_and_agreement_are_those_of_a_ridge_regression(fitted, sample, v
     taught = vectors("minilm", "text", sample)
     mean = taught[~is_held_out].mean(axis=0)
     ridge = Ridge(distilled.PENALTY, fit_intercept=False)
+    axes = np.linalg.svd(taught[~is_held_out])[2][:128]
     expected = ridge.fit(features[~is_held_out], taught[~is_held_out] - mean).predict(features)
+    expected = expected @ axes.T @ axes
 
     found = encoders.embed(encoders.load(spec, arrays), sample).vectors
-    assert cosines(found, expected + mean).min() > 0.999
+    assert cosines(found @ arrays["basis"][0].T, expected + mean @ axes.T @ axes).min() > 0.999
     agreement = cosines(expected, taught - mean)[is_held_out].mean()
     assert spec.settings["agreement"] == pytest.approx(agreement, abs=0.003)
     assert spec.description.endswith(f"{spec.settings['agreement']:.2f} on 20 held-out texts)")
@@ -69,9 +71,8 @@ def test_a_vector_depends_on_its_text_alone(fitted, others, text):
 def test_a_text_of_unknown_tokens_gets_the_teachers_vector(fitted, vectors):
     texts = ["glacier moraine", "my card", "my card " * 600, "my card " * 512 + "refund"]
     found = encoders.embed(encoders.load(*fitted), texts)
-    np.testing.assert_array_equal(
-        found.vectors[:1], unit_rows(vectors("minilm", "text", texts[:1]))
-    )
+    expected = unit_rows(vectors("minilm", "text", texts[:1]) @ fitted[1]["basis"][0])
+    np.testing.assert_allclose(found.vectors[:1], expected, atol=1e-5)
     np.testing.assert_array_equal(found.vectors[2], found.vectors[3])
     assert distilled.report_drift(fitted[0], Counter(found.counts)) == {
         "texts of mostly unknown tokens, embedded by the transformer": 1,
@@ -88,6 +89,13 @@ def test_only_many_unknown_tokens_are_reported_as_drift(fitted, questions):
     assert not has_drifted(questions[0][7::10])
     assert not has_drifted([odd])
     assert has_drifted([odd] * 30)
+
+
+@pytest.mark.parametrize("texts", [["card"], ["my card", "my card!", "rain"]])
+def test_a_tiny_input_is_fitted_too(texts, choose, fitted):
+    spec, arrays = fit(choose("distilled", "text"), texts)
+    found = encoders.load(spec, arrays).encode(texts)
+    np.testing.assert_allclose(np.linalg.norm(found, axis=1), 1, atol=1e-5)
 
 
 def test_the_fit_lasts_until_a_refit_or_another_teacher(fitted, choose):
@@ -110,7 +118,7 @@ def test_any_sentence_model_can_teach(architecture, tiny_text_model, choose, vec
     texts = [" ".join(random.choice(list("abcdefgh"), 3)) for _ in range(200)]
     spec, arrays = fit(choose(f"distilled:{folder}", "text"), texts[:160])
     found, true = encoders.load(spec, arrays).encode(texts), vectors(folder, "text", texts)
-    true = unit_rows(true)
+    found, true = found @ arrays["basis"][0].T, unit_rows(true)
     errors = [np.square(it - true)[160:].sum() for it in (found, true.mean(axis=0))]
     assert errors[0] < errors[1] / 2
 

@@ -1,11 +1,12 @@
 """The encoder `distilled`: static token vectors that imitate a sentence model, the teacher.
 
-The teacher embeds a sample of the input. Ridge regression then fits a vector to each token, so that
-a text's vector is the sample's mean plus the sum of its tokens' vectors over √length. Embedding is
-a sparse product, and blind to word order. The fit is kept until `--refit`.
+The teacher embeds a sample of the input, and a truncated SVD shortens those vectors. Ridge
+regression then fits a vector to each token, so that a text's vector is the sample's mean plus the
+sum of its tokens' vectors over √length. Embedding is a sparse product, and blind to word order. The
+fit is kept until `--refit`.
 
 Tokens outside the sample count for nothing. A text that consists mostly of those goes to the
-teacher, whose vectors lie in the same space.
+teacher, and through the same SVD.
 """
 
 from collections import Counter
@@ -29,16 +30,15 @@ from unsupervised_core.encoders.base import (
 )
 from unsupervised_core.errors import InputError
 from unsupervised_core.numerics.distances import unit_rows
-from unsupervised_core.numerics.threads import spans
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.types import Arrays, EncoderSpec, Floats
 from unsupervised_core.wording import counted
 
 TEXTS_PER_SAMPLED = 20  # so the teacher's part of a large job is a twentieth of what it would be
 HELD_OUT_EVERY = 20
+DIMS = 128  # More give no better clusters or neighbours, and slow down every later stage.
 PENALTY = 0.15  # of the ridge regression
 STEPS = 15  # of conjugate gradients; more leave the agreement as it is
-SOLVED_DIMS = 64  # at once, so that the solver's arrays stay in the cache
 DRIFT_SHARE = 0.03  # of all tokens, by which the unknown ones may exceed their share in the sample
 _CACHED_WORDS, _CACHED_CHARACTERS = 1 << 17, 32  # about 30 MB
 _TOKENS, _UNKNOWN = "tokens", "tokens outside the distilled vocabulary"
@@ -72,7 +72,7 @@ def describe(name: str, teacher: EncoderSpec, kept: EncoderSpec | None = None) -
         description=f"token vectors distilled from {teacher.description}",
         metric="cosine",
         fingerprint=fingerprint("distilled", teacher.fingerprint),
-        task_rows=task_rows_for(teacher.dims or 1),
+        task_rows=task_rows_for(DIMS),
         settings=settings,
     )
 
@@ -95,21 +95,26 @@ def fit(spec: EncoderSpec, parts: Sequence[Examples]) -> tuple[EncoderSpec, Arra
     if not len(vectors):
         raise InputError(f"{teacher_of(spec).description} gives none of the texts a vector.")
     is_held_out = np.arange(len(vectors)) % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
-    training, mean = counts[~is_held_out], vectors[~is_held_out].mean(axis=0)
-    vectors -= mean  # Some models crowd all vectors into a narrow cone.
+    training, targets = counts[~is_held_out], vectors[~is_held_out]
+    basis = np.linalg.eigh(targets.T @ targets)[1][:, ::-1][:, :DIMS].copy()
+    mean = targets.mean(axis=0)
+    targets -= mean  # Some models crowd all vectors into a narrow cone.
     ids = np.unique(training.indices)
-    weights = _ridge(_features(training[:, ids]), vectors[~is_held_out])
+    weights = _ridge(_features(training[:, ids]), targets @ basis)
 
     # `forget` finds a token by its spelling, which lacks WordPiece's mark.
     spelled = _TokenCounter(spec).tokenizer.decode_batch(ids[:, None].tolist(), False)
     tokens = pack([it.strip().removeprefix("##") for it in spelled])
-    arrays = {"tokens": tokens, "ids": ids, "vectors": weights, "mean": mean[None]}
+    arrays = {"tokens": tokens, "ids": ids, "vectors": weights}
+    # It takes any array that is as long as `tokens` to have a row for each.
+    arrays |= {"mean": (mean @ basis)[None], "basis": basis[None]}
     digest = fingerprint(spec.fingerprint, arrays=arrays)
-    spec = replace(spec, dims=len(mean), fingerprint=digest)
+    spec = replace(spec, dims=basis.shape[1], fingerprint=digest)
     if not (held_out := counts[is_held_out]).nnz:
         return spec, arrays
     known = held_out[:, ids]
-    cosines = (unit_rows(_features(known) @ weights) * unit_rows(vectors[is_held_out])).sum(axis=1)
+    predicted = _features(known) @ weights @ basis.T
+    cosines = (unit_rows(predicted) * unit_rows(vectors[is_held_out] - mean)).sum(axis=1)
     measured = {
         "agreement": round(float(cosines.mean()), 4),
         "unknown_share": round(1 - float(known.sum() / held_out.sum()), 4),
@@ -128,8 +133,7 @@ def _features(counts: sparse.csr_array) -> sparse.csr_array:
 def _ridge(features: sparse.csr_array, targets: Floats) -> Floats:
     """Solve the normal equations by conjugate gradients (Hestenes and Stiefel, 1952).
 
-    The preconditioner is their diagonal. SciPy's solver takes one column at a time, and its sums
-    depend on BLAS's number of threads.
+    The preconditioner is their diagonal. SciPy's solvers take only one column at a time.
     """
     transposed = features.T.tocsr()
     inverse = 1 / (transposed.power(2).sum(axis=1)[:, None] + np.float32(PENALTY))
@@ -137,26 +141,24 @@ def _ridge(features: sparse.csr_array, targets: Floats) -> Floats:
     def dot(these: Floats, those: Floats) -> Floats:
         return np.einsum("td,td->d", these, those).clip(np.finfo(np.float32).tiny)
 
-    def solve(residual: Floats) -> Floats:
-        solution, direction = np.zeros_like(residual), inverse * residual
-        size = dot(residual, direction)
-        for _ in range(STEPS):
-            image = transposed @ (features @ direction) + PENALTY * direction
-            step = size / dot(direction, image)
-            solution += step * direction
-            residual -= step * image
-            scaled = inverse * residual
-            last, size = size, dot(residual, scaled)
-            direction = scaled + size / last * direction
-        return solution
-
-    blocks = spans(targets.shape[1], SOLVED_DIMS)
-    return np.hstack([solve(transposed @ targets[:, block]) for block in blocks])
+    residual: Floats = transposed @ targets
+    solution, direction = np.zeros_like(residual), inverse * residual
+    size = dot(residual, direction)
+    for _ in range(STEPS):
+        image = transposed @ (features @ direction) + PENALTY * direction
+        step = size / dot(direction, image)
+        solution += step * direction
+        residual -= step * image
+        scaled = inverse * residual
+        last, size = size, dot(residual, scaled)
+        direction = scaled + size / last * direction
+    return solution
 
 
 class DistilledEncoder(BatchEncoder):
     def __init__(self, spec: EncoderSpec, arrays: Arrays) -> None:
-        self._counter, self._mean = _TokenCounter(spec), arrays["mean"]
+        self._counter = _TokenCounter(spec)
+        self._mean, self._basis = arrays["mean"][0], arrays["basis"][0]
         is_kept = np.array([it is not None for it in unpack(arrays["tokens"])], bool)
         self._ids, self._vectors = arrays["ids"][is_kept], arrays["vectors"][is_kept]
 
@@ -168,7 +170,7 @@ class DistilledEncoder(BatchEncoder):
         unknown = lengths - known.sum(axis=1).astype(np.int64)
         if len(unfamiliar := np.flatnonzero(2 * unknown > lengths)):
             found = self._counter.teacher.encode([batch[at] for at in unfamiliar])
-            vectors[unfamiliar] = unit_rows(found)
+            vectors[unfamiliar] = unit_rows(np.einsum("nd,dk->nk", found, self._basis))
         limit = self._counter.limit
         remarks = {
             f"texts cut at {limit:,} tokens": int((lengths == limit).sum()),
