@@ -182,6 +182,7 @@ def test_a_long_text_is_the_mean_of_four_windows_and_the_rest_is_cut(minilm):
     assert found.counts == {"texts cut after 4 windows of 256 tokens": 2}
     np.testing.assert_array_equal(found.vectors[2:], found.vectors[[0, 0]])
     np.testing.assert_array_equal(found.vectors[:1], minilm.encode([whole]))
+    np.testing.assert_array_equal(found.vectors[:1], minilm.encode([whole.replace(" ", " " * 30)]))
     mean = minilm.encode(windows).mean(axis=0)
     np.testing.assert_allclose(found.vectors[0], mean / np.linalg.norm(mean), atol=1e-6)
 

@@ -20,6 +20,7 @@ from unsupervised_core.types import Arrays, EncoderSpec, Floats, Kind, Layout
 
 WINDOWS = 4  # Each costs as much as the first, and most texts name their subject early.
 CHARACTERS_PER_TOKEN = 64  # far above any real mean, so a huge text need not be tokenised whole
+_CHARACTERS_PER_TOKEN_OF_PROSE = 6  # at most
 
 
 @dataclass(frozen=True)
@@ -92,10 +93,12 @@ class WindowedEncoder(BatchEncoder):
     def embed(self, batch: Sequence[str]) -> Embeddings:
         limit, most = self._settings["max_tokens"], self._settings.get("windows", 1)
         characters = most * limit * CHARACTERS_PER_TOKEN
+        # A text's start mostly fills the windows, and a whole one more, which keeps the cut away.
+        start = (most + 2) * limit * _CHARACTERS_PER_TOKEN_OF_PROSE
         texts, cut = [], 0
-        for text, windows in zip(
-            batch, self.split_all([it[:characters] for it in batch]), strict=True
-        ):
+        for text, windows in zip(batch, self.split_all([it[:start] for it in batch]), strict=True):
+            if len(text) > start and len(windows) < most + 2:
+                windows = self.split(text[:characters])
             cut += len(windows) > most or len(text) > characters
             texts.append(windows[:most])
         rows = iter(self.embed_windows([window for windows in texts for window, _ in windows]))
