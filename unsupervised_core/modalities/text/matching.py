@@ -49,6 +49,7 @@ _LITERAL = (
     r"(?:(?<![\w.])[-\u2212]?\.?)?\d+(?:(?:[.,:]|\s{0,3}[-*/]\s{0,3})\d+)*|!=|[:;]-?[()](?!\w)"
 )
 _LITERALS = re.compile(f"({_LITERAL})")
+_IN_ANY_LITERAL = re.compile(r"[\d=()]")  # which is far quicker to rule out
 _MEANINGFUL = "#%&@\u2030"  # Unicode counts these as punctuation.
 _TOKEN = re.compile(rf"{_LITERAL}|(?:(?![{UNSPACED}])[^\W\d_]|(?<=\w)'(?=[^\W\d_]))+|\S")
 _APOSTROPHES = str.maketrans(dict.fromkeys("\u2019\u00b4`", "'"))
@@ -127,8 +128,9 @@ def without_courtesy(form: str) -> str:
 
 def plain_form(text: str) -> str:
     """What is left of a text without its case, spacing and punctuation."""
-    parts = _LITERALS.split(_folded(text))
-    parts[::2] = [part.translate(_ignored()) for part in parts[::2]]
+    folded = _folded(text)
+    parts = _LITERALS.split(folded) if _IN_ANY_LITERAL.search(folded) else [folded]
+    parts[::2] = map(_without_ignored, parts[::2])
     parts[1::2] = ["".join(part.split()) for part in parts[1::2]]
     return "\0".join(parts) or text.strip()
 
@@ -209,6 +211,17 @@ def _spell_out(negation: re.Match[str]) -> str:
 
 def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text.casefold())
+
+
+def _without_ignored(text: str) -> str:
+    if text.isascii():  # Bytes are translated many times faster.
+        return text.encode().translate(None, _ignored_ascii()).decode()
+    return text.translate(_ignored())
+
+
+@cache
+def _ignored_ascii() -> bytes:
+    return bytes(code for code in _ignored() if code < 128)
 
 
 @cache
