@@ -1,20 +1,21 @@
 """`--features distilled` beside `minilm`: speed, clusters, and a whole job.
 
-    python -m benchmarks.distilled DATA [--only sets job] [--rows 400000]
+    python -m benchmarks.distilled DATA [--only sets distilled minilm] [--rows 400000]
 
 `sets` fits to a random half of each labelled set, and then embeds and clusters all of it, on one
-thread. `job` runs the whole command with its defaults on two workers, after a small warm-up.
+thread. The others run the whole command with those features on two workers, after a warm-up.
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 
 import unsupervised_core as uc
 from benchmarks import datasets
@@ -25,6 +26,7 @@ from unsupervised_core.encoders import distilled
 from unsupervised_core.types import Layout
 
 SETS = ("banking77", "ag-news", "snips")
+PARTS = ("sets", "distilled", "minilm")
 TIMED_TEXTS = 1000  # for the transformer
 WARM_ROWS = 8000  # enough to compile every kernel
 
@@ -64,36 +66,41 @@ def spliced_glosses(rows):
 
 
 def run(file, features):
-    """The command's seconds, and its store."""
+    """The command's seconds, the CPU seconds of all its processes, and its store."""
     store = file.with_name(f"{file.stem}-{features}")
     command = [sys.executable, "-m", "unsupervised_flows", "run", file, "--out", store]
-    began = time.perf_counter()
-    subprocess.run([*command, "--features", features, "--workers", "2"], check=True, stdout=2)
-    return time.perf_counter() - began, uc.open(store)
+    began, cpu = time.perf_counter(), {}
+    client = psutil.Popen([*command, "--features", features, "--workers", "2"], stdout=sys.stderr)
+    while client.poll() is None:
+        with suppress(psutil.Error):
+            cpu |= {it.pid: sum(it.cpu_times()[:2]) for it in (client, *client.children(True))}
+        time.sleep(0.25)
+    return time.perf_counter() - began, sum(cpu.values()), uc.open(store)
 
 
-def compare_jobs(rows):
+def compare_jobs(rows, sides):
     texts = pd.DataFrame({"text": spliced_glosses(rows)})
-    print("| `--features` | Seconds | Stages |")
+    print("| `--features` | Seconds | CPU seconds | Stages |")
     with tempfile.TemporaryDirectory() as folder:
         texts[:WARM_ROWS].to_parquet(warm := Path(folder, "warm.parquet"))
         texts.to_parquet(file := Path(folder, "texts.parquet"))
         run(warm, "distilled")
-        for features in ("distilled", "minilm"):
-            seconds, results = run(file, features)
-            print(f"| {features} | {seconds:.0f} | {results.manifest.seconds} |", flush=True)
+        for features in sides:
+            seconds, cpu, results = run(file, features)
+            cells = f"{seconds:.0f} | {cpu:.0f} | {results.manifest.seconds}"
+            print(f"| {features} | {cells} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=("sets", "job"), default=("sets", "job"))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rows", type=int, default=400_000)
     options = parser.parse_args()
     if "sets" in options.only:
         compare_sets(options.data)
-    if "job" in options.only:
-        compare_jobs(options.rows)
+    if sides := [it for it in options.only if it != "sets"]:
+        compare_jobs(options.rows, sides)
 
 
 if __name__ == "__main__":
