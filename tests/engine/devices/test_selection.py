@@ -25,9 +25,7 @@ def machine(monkeypatch):
         driver = SimpleNamespace(cuInit=lambda flags: 0 if cards else 100, cuDeviceGetCount=count)
         monkeypatch.setattr(selection, "_driver", lambda: None if cards is None else driver)
         monkeypatch.setattr(selection, "find_spec", lambda name: torch)
-        monkeypatch.setattr(
-            selection, "distributions", lambda name: [SimpleNamespace(version=torch)]
-        )
+        monkeypatch.setattr(selection, "_torch_version", lambda: torch)
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     selection.why_missing.cache_clear()

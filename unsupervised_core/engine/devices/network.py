@@ -30,7 +30,7 @@ class Network:
         self.accelerator = open_device(device.name) if device else None
         self.half = bool(device and device.half)
         self._model, self._forward = model.eval(), forward
-        self._copy = lru_cache(1)(lambda where, dtype: deepcopy(model).to(where, dtype))
+        self._copy = lru_cache(1)(self._make_copy)
 
     def __call__(self, **inputs: NDArray[Any]) -> Floats:
         """Arrays of numbers become tensors where the model is, and floats take its precision."""
@@ -56,6 +56,10 @@ class Network:
             true = unit_rows(encode_probes())
             self.half = True
             self.half = bool((true * unit_rows(encode_probes())).sum(1).min() >= HALF_AGREEMENT)
+
+    def _make_copy(self, where: Any, dtype: Any) -> Any:
+        with torch.inference_mode(False):  # Weights should be ordinary tensors.
+            return deepcopy(self._model).to(where, dtype)
 
     def _run(self, inputs: dict[str, Any], where: Any, dtype: Any) -> Floats:
         is_original = (where, dtype) == (HOST, torch.float32)

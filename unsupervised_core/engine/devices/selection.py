@@ -103,7 +103,7 @@ def why_missing(name: str) -> str | None:
         return "the machine has no NVIDIA driver. Install one, or pass the GPU to the container"
     if not (find_spec("torch") and find_spec("transformers")):
         return f"it needs the extra gpu. Install it with: {install_command('gpu')}"
-    if name == "cuda" and any(it.version.endswith("+cpu") for it in distributions(name="torch")):
+    if name == "cuda" and _torch_version().endswith("+cpu"):
         return "this PyTorch is the build for CPUs. Install the build for CUDA"
     if name == "cuda" and not _visible_cards():
         return "the NVIDIA driver shows no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
@@ -120,6 +120,10 @@ def card_environments(wanted: str) -> list[dict[str, str]]:
     return [{"CUDA_VISIBLE_DEVICES": it} for it in _visible_cards()] if name == "cuda" else [{}]
 
 
+def _torch_version() -> str:
+    return next((it.version for it in distributions(name="torch")), "")
+
+
 def _driver() -> Any:
     try:
         return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
@@ -132,4 +136,5 @@ def _visible_cards() -> list[str]:
     if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.pointer(count)):
         return []
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [listed.split(",")[it].strip() if listed else str(it) for it in range(count.value)]
+    cards = listed.split(",") if listed else map(str, range(count.value))
+    return [it.strip() for it in cards][: count.value]
