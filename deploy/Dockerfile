@@ -7,14 +7,16 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
+ARG EXTRAS=s3
 RUN python -m venv /opt/unsupervised \
-    && /opt/unsupervised/bin/pip install --no-cache-dir --constraint constraints.txt ".[s3]"
+    && /opt/unsupervised/bin/pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
 
 FROM python:3.11-slim
 # A compiled openTSNE links to OpenMP's library, which a wheel would bring along.
-# hadolint ignore=DL3008
+ARG PACKAGES=
+# hadolint ignore=DL3008,SC2086
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libgomp1 \
+    && apt-get install --yes --no-install-recommends libgomp1 $PACKAGES \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/unsupervised /opt/unsupervised
 # Any user id may write the caches, so a container can run as whoever owns the data.

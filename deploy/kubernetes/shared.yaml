@@ -44,8 +44,9 @@ metadata:
   name: dask
 spec:
   podSelector:
-    matchExpressions: [{key: app, operator: In, values: [scheduler, worker]}]
+    matchExpressions: [{key: app, operator: In, values: [scheduler, worker, gpu-worker]}]
   ingress:
     - from:
         - podSelector:
-            matchExpressions: [{key: app, operator: In, values: [scheduler, worker, schedule]}]
+            matchExpressions:
+              - {key: app, operator: In, values: [scheduler, worker, gpu-worker, schedule]}

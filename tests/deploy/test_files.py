@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shutil
 import stat
 import subprocess
 
@@ -96,6 +97,33 @@ def test_kubernetes_has_the_commands_and_settings_of_compose(services, manifests
         assert keys == {it["target"] for it in service.get("secrets", ())}
         assert pod["securityContext"]["runAsNonRoot"]
     assert services["schedule"]["image"] == f"unsupervised:{uc.__version__}"
+
+
+def test_the_gpu_variants_add_a_worker_that_declares_its_card(deploy, services, tmp_path):
+    variant = shutil.copytree(deploy, tmp_path / "deploy")
+    files = "--file", "compose.yaml", "--file", "compose.gpu.yaml"
+    done = tool(
+        "docker-compose", *files, "config", "--format", "json", cwd=variant, env={"DATA": deploy}
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    service = json.loads(done.stdout)["services"]["gpu-worker"]
+    assert "--resources GPU=1" in " ".join(service["command"])
+    assert service["environment"] == services["worker"]["environment"]
+    assert service["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+
+    with (variant / "kustomization.yaml").open("a") as file:
+        file.write("components: [kubernetes/gpu]\n")
+    workloads = of_kind(tool("kustomize", "build", variant, check=True).stdout, "Deployment")
+    (tmp_path / "gpu.yaml").write_text(yaml.dump(workloads["gpu-worker"]))
+    tool("kubernetes-validate", "--strict", "-k", "1.33", tmp_path / "gpu.yaml", check=True)
+    pod, usual = (workloads[it]["spec"]["template"]["spec"] for it in ("gpu-worker", "worker"))
+    [container] = pod["containers"]
+    assert (container["image"], container["command"]) == (service["image"], service["command"])
+    assert container["resources"]["limits"]["nvidia.com/gpu"] == 1
+    assert (container["envFrom"], pod["volumes"]) == (
+        usual["containers"][0]["envFrom"],
+        usual["volumes"],
+    )
 
 
 def test_only_the_ui_is_published_and_only_on_loopback(services, manifests):
