@@ -16,8 +16,9 @@ from tests.samples import blobs, by_id, write_csv, write_vectors
 from tests.stores import ROW, Night
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.labels import stage as nightly
-from unsupervised_core.labels.predict.stage import update_predictions
-from unsupervised_core.labels.records import Labels, Work
+from unsupervised_core.labels.importing.command import give_labels
+from unsupervised_core.labels.predict.stage import predict_as_requested, update_predictions
+from unsupervised_core.labels.records import Labels, PredictionRequest, Work
 from unsupervised_core.labels.transaction import MAX_RUNS, transact
 from unsupervised_core.pipeline.commit import publish_run
 from unsupervised_core.store.commits import head
@@ -133,6 +134,23 @@ def test_imports_that_come_faster_than_predictions_do_not_starve_a_run(
     assert by_id(results, "labels", "label") == given
     assert (len(given), len(results.table("predictions"))) == (5, 33)
     assert not results.commit.section(Work).is_settled
+
+
+def test_labels_that_are_given_meanwhile_leave_a_prediction_stale_and_do_not_repeat_it(files):
+    keys, attempts = by_id(uc.open(files.root), "items", "key"), []
+    give_labels(files.root, {keys["v0"]: "a"}, "a person")
+
+    def step(context, work):
+        attempts.append(work.label_count)
+        work = predict_as_requested(context, work, PredictionRequest("knn"))
+        give_labels(files.root, {keys["v1"]: "b"}, "a person")
+        return work, None
+
+    transact(files.root, step)
+    results = uc.open(files.root)
+    assert (attempts, by_id(results, "labels", "label")) == ([1], {"v0": "a", "v1": "b"})
+    assert set(by_id(results, "predictions", "label").values()) == {"a"}
+    assert results.status()["predictions"]["stale"]
 
 
 def test_no_task_outlives_a_step_that_failed(files):

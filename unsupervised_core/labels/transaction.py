@@ -7,6 +7,7 @@ of that commit.
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from unsupervised_core.engine.cluster.on_demand import (
@@ -20,7 +21,7 @@ from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.forgetting.command import finish
 from unsupervised_core.labels.context import LabelContext
 from unsupervised_core.labels.records import Work
-from unsupervised_core.store.commits import check_base_is_current, commit_work, current
+from unsupervised_core.store.commits import Commit, check_base_is_current, commit_work, current
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import read_manifest
 from unsupervised_core.store.workspace import Workspace
@@ -71,7 +72,7 @@ def _attempt(files: Files, step: Step[Result], client: Any, progress: Progress) 
             if work != base.section(Work):
                 workspace.prepare_commit(base.run)
                 committed = None  # A write may arrive although it fails.
-                commit_work(files, base, work)
+                _commit(files, base, work)
                 committed = True
         return result
     except ConflictError:
@@ -86,3 +87,22 @@ def _attempt(files: Files, step: Step[Result], client: Any, progress: Progress) 
         if committed is not None:
             with suppress(StoreError, OSError):  # Leftovers are harmless, and would hide the error.
                 workspace.end_work(committed=committed)
+
+
+def _commit(files: Files, base: Commit, work: Work) -> None:
+    """A step that only predicts counts as earlier than any labels that were given meanwhile.
+
+    Its predictions are then stale. Repeating it would never end while a person keeps labelling.
+    """
+    while True:
+        try:
+            commit_work(files, base, work)
+            return
+        except ConflictError:
+            newest, seen = current(files), base.section(Work)
+            theirs = newest.section(Work)
+            only_predicted = replace(work, predictions=seen.predictions) == seen
+            only_labelled = replace(theirs, labels=seen.labels, left_out=seen.left_out) == seen
+            if not (newest.run == base.run and only_predicted and only_labelled):
+                raise
+            base, work = newest, replace(theirs, predictions=work.predictions)

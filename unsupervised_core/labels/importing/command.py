@@ -1,8 +1,9 @@
 """`uc.import_labels`: record the labels of a queue, of a Label Studio export, or of any table."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -21,7 +22,7 @@ from unsupervised_core.labels.current import (
 )
 from unsupervised_core.labels.importing import cleaning
 from unsupervised_core.labels.importing.reading import ColumnHints, LabelFile, read_label_file
-from unsupervised_core.labels.importing.recording import Outcomes, record_labels
+from unsupervised_core.labels.importing.recording import GIVEN, Outcomes, record_labels
 from unsupervised_core.labels.importing.spelling import look_alikes, map_distinct
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.transaction import transact
@@ -170,6 +171,13 @@ def import_labels(
     is_light = len(label_file.given) <= SIZES.bucket_rows
     chosen = Workers(workers, memory_limit, scheduler, client)
     return transact(store, step, progress, chosen, is_light=is_light)
+
+
+def give_labels(store: str, labels: Mapping[int, str | None], origin: str) -> None:
+    """Import labels that are in no file, by their items' keys. None withdraws a label."""
+    rows = [{"key": key, "label": label, "origin": origin} for key, label in labels.items()]
+    given = pa.Table.from_pylist(rows, GIVEN)
+    transact(store, partial(record_labels, given=given, overwrite=True), is_light=True)
 
 
 def _edited_predictions(context: LabelContext, work: Work, file: LabelFile) -> pa.Table:

@@ -17,6 +17,7 @@ import secrets
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,7 @@ from unsupervised_core.types import StoredFile
 MERGE_ORIGIN, LABEL_STUDIO_ORIGIN = "--merge-spellings", "Label Studio"
 _COPY_SUFFIX = r"( ?\(\d+\)|( -)? [Cc]opy( \d+)?)+"  # as browsers and file managers add it
 _VALUE = pa.list_(pa.struct({"origin": pa.string(), "label": pa.string()}))  # oldest first
+_SMALL_ROWS, _SMALL_FILES = 1000, 16  # of the history; labels given one by one make a file each
 _CHANGES = ("new", "corrected", "withdrawn")
 _REPORTED = pa.schema(
     {"line": pa.int64()} | dict.fromkeys(("id", "label", "current", "outcome"), pa.string())
@@ -110,9 +112,19 @@ def record_in_segments(
         reported.append(outcomes.reported)
         values[at], views[at] = files.get("values", values[at]), files.get("view", views[at])
         history += [files["history"]] if "history" in files else []
-    table = replace(labels.keyed, partitions=tuple(values))
+    table, history = replace(labels.keyed, partitions=tuple(values)), _compacted(context, history)
     labels = replace(labels, history=tuple(history), live=tuple(views), keyed=table)
     return labels, Outcomes(counts, pa.concat_tables(reported).sort_by("line"))
+
+
+def _compacted(context: LabelContext, history: list[StoredFile]) -> list[StoredFile]:
+    """Merge the small files at the history's end. Each commit lists them all, and is kept."""
+    small = list(takewhile(lambda it: it.rows < _SMALL_ROWS, reversed(history)))[::-1]
+    if len(small) <= _SMALL_FILES:
+        return history
+    rows = pa.concat_tables(map(context.files.read_table, small), promote_options="permissive")
+    path = f"{context.workspace.new_work_folder('labels')}/merged.parquet"
+    return [*history[: -len(small)], context.files.write_table(path, rows)]
 
 
 def repartition_labels(context: LabelContext, labels: Labels | None) -> Labels:
