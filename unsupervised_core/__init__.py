@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from unsupervised_core.forgetting.command import forget
     from unsupervised_core.job import Job
     from unsupervised_core.labels.importing.command import import_labels
+    from unsupervised_core.labels.leave_out import leave_out
     from unsupervised_core.labels.pick.command import pick
     from unsupervised_core.labels.predict.command import predict
     from unsupervised_core.labels.predict.estimator import KNeighborsClassifier, KNeighborsRegressor
@@ -60,6 +61,7 @@ _MODULES = {
     "UnsupervisedError": "errors",
     "forget": "forgetting.command",
     "import_labels": "labels.importing.command",
+    "leave_out": "labels.leave_out",
     "merge_clusters": "pipeline.reshape",
     "open": "pipeline.results",
     "pick": "labels.pick.command",
@@ -89,6 +91,7 @@ __all__ = [
     "UnsupervisedError",
     "forget",
     "import_labels",
+    "leave_out",
     "merge_clusters",
     "open",
     "pick",

@@ -12,6 +12,8 @@ Rows are streamed, so memory does not grow with the store, and no Dask is needed
 
 from dataclasses import dataclass
 
+from unsupervised_core.types import Integers
+
 BATCH_ROWS = 8192  # that are written at once
 
 
@@ -25,6 +27,7 @@ class ExportRequest:
     min_confidence: float | None = None
     keep_duplicates: bool = False
     layout: str = "table"
+    keys: "Integers | None" = None  # Only these items, which the app has selected.
 
     @property
     def condition(self) -> str | None:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from unsupervised_core.errors import InputError
@@ -24,7 +25,7 @@ from unsupervised_core.store.output_files import (
     is_input,
     replacing,
 )
-from unsupervised_core.types import StoredFile
+from unsupervised_core.types import Integers, StoredFile
 
 _INTERNAL_COLUMNS = ("key", "neighbor_keys", "digest")
 _TRAINING_TABLES = ("items", "labels", "predictions", "splits")
@@ -47,16 +48,16 @@ def export(
     if request.with_input and name in _TRAINING_TABLES and (work.labels or work.splits):
         return _export_for_training(files, manifest, work, request, target)
     table = commit.tables[name]
-    if request.condition is None:
+    if request.condition is None and request.keys is None:
         check_sheet_size(target, sum(file.rows for file in table))
-    rows = _read_table(files, table)
+    rows = _read_table(files, table, request.keys)
     if name == "second_look":  # People correct these rows in a spreadsheet, and import them again.
         from unsupervised_core.labels.queues.keys import with_queue_keys
 
         rows = with_queue_keys(files, manifest, files.read_table(table[0])).to_reader(BATCH_ROWS)
     with replacing(target) as partial, ExitStack() as stack:
         if (where := request.condition) is not None:
-            aligned = table if name in _ALIGNED_TABLES else None
+            aligned = table if name in _ALIGNED_TABLES and request.keys is None else None
             matching = _matching(files, manifest, work, rows, aligned, where, str(partial.parent))
             rows = pa.RecordBatchReader.from_batches(rows.schema, matching)
         if request.with_input:
@@ -172,11 +173,17 @@ def _matching(
             yield batch.select(own).filter(condition.evaluate(columns, len(batch)))
 
 
-def _read_table(files: Files, table: Sequence[StoredFile]) -> pa.RecordBatchReader:
+def _read_table(
+    files: Files, table: Sequence[StoredFile], keys: "Integers | None"
+) -> pa.RecordBatchReader:
     def batches() -> Iterator[pa.RecordBatch]:
         for file in table:
             with files.parquet(file) as parquet:
-                yield from parquet.iter_batches(BATCH_ROWS, columns=schema.names)
+                if keys is None:
+                    yield from parquet.iter_batches(BATCH_ROWS, columns=schema.names)
+                    continue
+                rows = parquet.read([*schema.names, "key"])
+            yield from rows.filter(np.isin(rows["key"], keys)).select(schema.names).to_batches()
 
     with files.parquet(table[0]) as parquet:
         schema = pa.schema([it for it in parquet.schema_arrow if it.name not in _INTERNAL_COLUMNS])

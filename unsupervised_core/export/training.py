@@ -5,6 +5,7 @@
 - Rows. An export of `splits` or `predictions` has the items that get a label or, in a store without
   labels, all that don't leak between splits. `labels` has those with a given label. `items` has
   every item, with a null label where the others would leave it out.
+  No other table than `items` has those that a person has left out, and there `left_out` marks them.
 - Copies. Except in `items`, one member stands for each duplicate group: the kept one, unless
   people have labelled only others. The request's condition applies after that.
 - Input columns. The label column is left out. Except in `items`, so is any column that may give the
@@ -25,7 +26,7 @@ from unsupervised_core.engine.sql import query
 from unsupervised_core.export import BATCH_ROWS, ExportRequest
 from unsupervised_core.export.items import ItemColumns, label_columns
 from unsupervised_core.ingest.input_columns import InputColumns
-from unsupervised_core.labels.current import CurrentLabels, count_values
+from unsupervised_core.labels.current import CurrentLabels, count_values, is_left_out
 from unsupervised_core.labels.leakage import leaking_columns
 from unsupervised_core.labels.records import Work
 from unsupervised_core.modalities.base import ExportColumn
@@ -84,7 +85,7 @@ class TrainingTable:
         taken = [*(it.name for it in fields), *(_RESERVED if work.labels else ())]
         fields += inputs.exported_fields(taken)
         self.schema = pa.schema(fields, content.metadata if content else None)
-        self._condition = None
+        self._condition, self._keys = None, request.keys
         if (where := request.condition) is not None:
             self._columns = ItemColumns(files, manifest, work, taken)
             self._condition = self._columns.condition(where, first.select(self._own).schema)
@@ -112,6 +113,7 @@ class TrainingTable:
             f"Left out: {held:,} of validation and test, where only given labels count.": held,
             f"Left out: {left['excluded']:,} that would leak between splits.": left["excluded"],
             f"Left out: {left['train']:,} without a label.{remedy}": left["train"],
+            f"Left out: {left['marked']:,} that somebody has marked so.": left["marked"],
             f"Left out: {left['copy']:,} that are copies of others. --keep-duplicates keeps "
             "them.": left["copy"],
             f"Left out: the input's {leaking}, which may give the answer away. An export of "
@@ -134,7 +136,11 @@ class TrainingTable:
         items = self._files.read_table(file, needed)
         keys, with_predictions = items["key"].combine_chunks(), self._name != "labels"
         labels = self._labels.for_training(number, keys, with_predictions=with_predictions)
-        return _side_by_side(items, labels.select([*label_columns(self._work), "use"]))
+        items = _side_by_side(items, labels.select(label_columns(self._work)))
+        is_marked = is_left_out(self._files, self._work, self._manifest.features.layout, items)
+        if self._work.left_out:
+            items = items.append_column("left_out", [is_marked])
+        return items.append_column("use", pc.if_else(is_marked, "marked", labels["use"]))
 
     def _find_labelled_copies(self) -> tuple[Integers, Integers]:
         """The duplicate groups in which a person has labelled a member, and that member's key."""
@@ -169,6 +175,8 @@ class TrainingTable:
         if self._condition:
             own = items.select(self._own)
             is_asked = self._columns.evaluate(self._condition, number, own).fill_null(False)
+        if self._keys is not None:
+            is_asked = pc.and_(is_asked, pa.array(np.isin(items["key"], self._keys)))
         if self._name == "labels":  # Items that nobody labelled were never asked for.
             given = self._labels.given(number, items["key"].combine_chunks())
             is_asked = pc.and_(is_asked, given.is_valid())
@@ -177,6 +185,8 @@ class TrainingTable:
             is_usable = items["label"].combine_chunks().is_valid()
         elif not self._keeps_all:
             is_usable = pc.not_equal(uses, "excluded")
+        if not self._keeps_all:
+            is_usable = pc.and_(is_usable, pc.not_equal(uses, "marked"))
         is_kept = pc.and_not(pc.and_(is_asked, is_usable), self._is_copy(items))
         reasons = pc.if_else(is_usable, "copy", uses).filter(pc.and_not(is_asked, is_kept))
         return is_kept, count_values(reasons)

@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.labels.encoding import MAX_CLASSES, LabelProfile, QuantityEncoder
@@ -22,7 +23,7 @@ from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.id_lookup import likely_segments
 from unsupervised_core.store.manifest import Manifest, Segment
-from unsupervised_core.types import Integers, StoredFile
+from unsupervised_core.types import Integers, Layout, StoredFile
 
 _EXACT_INTEGERS = 2**53  # A float holds every whole number below this.
 
@@ -54,6 +55,12 @@ class CurrentLabels:
         if profile.task is None and is_lossless and not encoder.first_error(labels):
             return cls(files, work, None, encoder, profile.are_integers)
         return cls(files, work, "classes")
+
+    @classmethod
+    def as_shown(cls, files: Files, work: Work) -> Self:
+        """As `of`, but numbers that may be codes stay as they were written."""
+        current = cls.of(files, work)
+        return current if current.task else cls(files, work, "classes" if work.labels else None)
 
     @property
     def label_type(self) -> pa.DataType:
@@ -125,6 +132,19 @@ def read_given(files: Files, labels: StoredFile | None, keys: pa.Array) -> pa.Ar
         return pa.nulls(len(keys), pa.string())
     rows = files.read_table(labels, ["key", "label"])
     return rows["label"].combine_chunks().take(pc.index_in(keys, rows["key"].combine_chunks()))
+
+
+def is_left_out(files: Files, work: Work, layout: Layout, items: pa.Table) -> NDArray[np.bool_]:
+    """Which of these rows of `id` and `key` a person has left out of the tables to train from."""
+    if not work.left_out:
+        return np.zeros(len(items), np.bool_)
+    return is_among(items, files.read_table(work.left_out), layout)
+
+
+def is_among(items: pa.Table, others: pa.Table, layout: Layout) -> NDArray[np.bool_]:
+    """An item that comes back has a new key and its old id. A file's name may go to any other."""
+    names = ["key"] if layout.ids == "path" else ["key", "id"]
+    return np.any([pc.is_in(items[it], others[it].combine_chunks()) for it in names], axis=0)
 
 
 def rows_with(

@@ -190,6 +190,7 @@ class Work:
     audits: Audits | None = None
     predictions: Predictions | None = None
     splits: Splits | None = None
+    left_out: StoredFile | None = None  # under work/: id and key of the items not to train from
     forgotten: ErasureRecord | None = None
 
     @property
@@ -206,6 +207,8 @@ class Work:
             tables |= {name: (file,) for name, file in single.items() if file}
         if splits := self.splits:
             tables |= {"splits": splits.live, "split_history": splits.history}
+        if self.left_out:
+            tables["left_out"] = (self.left_out,)
         return tables
 
     @property
