@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -48,10 +49,9 @@ def painted(page):
 
 
 def find(page, query):
-    """Bring an item to the centre of the map, and select nothing."""
+    """Bring an item to the centre of the map."""
     page.fill("#map-search", query)
     page.locator("#panel .item").first.click()
-    page.fill("#map-search", "")
 
 
 def column(page, number):
@@ -100,10 +100,13 @@ def test_the_clusters_of_banking77_are_sorted_searched_and_paged(visit, banking)
     assert column(page, 2) == [str(it) for it in sizes[15:30]]
 
     page.fill("#cluster-search", "EXCHANGE rate")
-    assert 1 <= len(column(page, 1)) < 10
+    rows = pd.read_csv(needs.dataset("banking77/train.csv"))["text"].str.lower()
+    has_both = rows.str.contains(r"\bexchange") & rows.str.contains(r"\brate")
+    items = results.table("items").to_pandas()
+    hits = items[has_both[items["row"]].to_numpy()]["cluster"].value_counts()
+    assert column(page, 2)[: len(hits)] == list(map(str, hits))
     page.locator("#cluster-list tr.opens").first.click()
-    expect(page.locator("#cluster-list .details .item")).to_have_count(10)
-    expect(page.locator("#cluster-list .details")).to_contain_text("exchange")
+    expect(page.locator("#cluster-list .details .pager")).to_contain_text(f"10 of {hits.max()}")
 
 
 def test_the_page_leads_with_themes_that_open_into_clusters(visit, banking):

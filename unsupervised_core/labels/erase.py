@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from unsupervised_core.labels.records import KeyedTable, Labels, Predictions, SetAside, Splits, Work
-from unsupervised_core.store.eraser import Eraser, is_in, with_values
+from unsupervised_core.store.eraser import Eraser, is_in, with_values, without_entries
 from unsupervised_core.store.inventory import is_work
 from unsupervised_core.store.manifest import map_files, table_version
 from unsupervised_core.types import StoredFile
@@ -106,11 +106,17 @@ def _predictions(
     eraser: Eraser, predictions: Predictions, labels: Collection[str], kept: Sequence[bool]
 ) -> Predictions:
     def without_private_labels(rows: pa.Table) -> pa.Table:
-        if "suggestion" in rows.column_names:
-            return rows.filter(~is_in(rows["suggestion"], labels))
         name = "predicted" if "predicted" in rows.column_names else "label"
         return with_values(rows, name, {it: {name: None, "confidence": None} for it in labels})
 
+    def without_evidence(rows: pa.Table) -> pa.Table:
+        if predictions.task == "classes":
+            rows = rows.filter(~is_in(rows["suggestion"], labels))
+        has_evidence = "neighbor_keys" in rows.column_names  # as it has not in format 1
+        return without_entries(rows, eraser.items.keys, "neighbor_keys") if has_evidence else rows
+
+    if predictions.second_look:
+        eraser.without_items(predictions.second_look, without_evidence)
     if labels and predictions.task == "classes":
         predictions = map_files(
             predictions, lambda file: eraser.without_items(file, without_private_labels)

@@ -17,6 +17,10 @@ MAX_SECOND_LOOKS = 48
 _MAX_CLASSES = 5000  # The commonest are listed, besides those of the shown items.
 _MAX_COUNTED_CLASSES = 200_000  # Labels that are free text could be as many as the items.
 _LABEL_LENGTH = 120
+_SECOND_LOOK = pa.schema(
+    {"key": pa.int64(), "label": pa.null(), "suggestion": pa.null()}
+    | {"votes": pa.int32(), "neighbor_keys": pa.list_(pa.int64())}
+)
 
 
 class LabelSection:
@@ -27,9 +31,7 @@ class LabelSection:
 
     def __init__(self, files: Files, manifest: Manifest, items: pa.Table) -> None:
         work = manifest.section(Work)
-        current = CurrentLabels.of(files, work)
-        if current.task is None:  # Numbers that may be codes show as they were written.
-            current = CurrentLabels(files, work, "classes" if work.labels else None)
+        current = CurrentLabels.as_shown(files, work)
         self.task = current.task  # None where there are only splits
         self._given: Counter[Any] = Counter()
         self._predicted: Counter[Any] = Counter()
@@ -77,6 +79,8 @@ class LabelSection:
             "secondLook": {
                 "item": find_rows(shown, "key", self.second_look["key"]).tolist(),
                 "suggestion": suggestions.to_pylist(),
+                "votes": self.second_look["votes"].to_pylist(),
+                "evidence": [it or [] for it in self.second_look["neighbor_keys"].to_pylist()],
             },
         }
 
@@ -95,13 +99,18 @@ class LabelSection:
         """Leave out the labels that were corrected or withdrawn since the list was made."""
         now = self._shown.take(pc.index_in(doubtful["key"], self._shown["key"]))
         kind = now["label"].type
-        doubtful = doubtful.cast(pa.schema({"key": pa.int64(), "label": kind, "suggestion": kind}))
+        doubtful = doubtful.cast(
+            pa.schema(it.with_type(kind) if it.type == pa.null() else it for it in _SECOND_LOOK)
+        )
         return doubtful.filter(pc.and_(now["is_given"], pc.equal(now["label"], doubtful["label"])))
 
 
 def read_second_look(files: Files, work: Work) -> pa.Table:
-    """The `key`, `label` and `suggestion` of the labels that disagree most with the neighbours."""
+    """The labels that disagree most with their neighbours. Format 1 has no evidence for them."""
     if not (work.predictions and work.predictions.second_look):
-        return pa.table({"key": pa.array([], pa.int64()), "label": [], "suggestion": []})
-    rows = files.read_table(work.predictions.second_look, ["key", "label", "suggestion"])
-    return rows.slice(0, MAX_SECOND_LOOKS)
+        return _SECOND_LOOK.empty_table()
+    rows = files.read_table(work.predictions.second_look).slice(0, MAX_SECOND_LOOKS)
+    absent = [it for it in _SECOND_LOOK if it.name not in rows.column_names]
+    for field in absent:
+        rows = rows.append_column(field, pa.nulls(len(rows), field.type))
+    return rows.select(_SECOND_LOOK.names)

@@ -33,6 +33,7 @@ def shown_items(tables: ReportTables) -> pa.Table:
 def items(tables: ReportTables, shown: pa.Table, length: int) -> dict[str, Any]:
     sources = shown["source"].combine_chunks().cast(pa.string()).dictionary_encode()
     found = {
+        "key": typed_array(shown["key"], "f8"),
         "id": truncate(shown["id"], length),
         "sources": truncate(sources.dictionary, length, keep_end=True),
         "source": typed_array(sources.indices, "i4"),

@@ -10,7 +10,7 @@ import hashlib
 import json
 import posixpath
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files as package_files
 from pathlib import Path
@@ -19,6 +19,7 @@ from typing import Any
 import jinja2
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.clustering.tables import THEMES
@@ -60,9 +61,10 @@ from unsupervised_core.wording import counted
 _STYLES = ("theme", "frame", "items", "map", "tables", "insights")
 # They share one scope, and each uses those before it.
 _SCRIPTS = (
-    *("elements", "data", "labels", "colours", "items", "charts", "insights", "themes"),
+    *("elements", "address", "data", "labels", "search", "source"),
+    *("colours", "items", "charts", "insights", "themes"),
     *("grid", "camera", "painter", "map", "panel"),
-    *("clusters", "changes", "findings", "label_review", "start"),
+    *("clusters", "changes", "findings", "label_review"),
 )
 _CLUSTER_COLUMNS = [
     *("cluster", "name", "size", "inertia"),
@@ -76,11 +78,21 @@ _MIN_TEXT_LENGTH = 6
 _SHOWN_VALUES = 5  # of a setting that is a list
 
 
+@dataclass(frozen=True)
+class Extension:
+    """What a package's own folder `page` adds: a template that extends ours, styles and scripts."""
+
+    package: str = __package__
+    template: str = "page.html"
+    styles: tuple[str, ...] = ()
+    scripts: tuple[str, ...] = ()
+
+
 def write_page(files: Files, manifest: Manifest) -> Manifest:
     """Store the report of a run that is about to commit, and list it in the manifest."""
     if (page := manifest.optional_section(Page)) is None:
         return manifest
-    html = _render(files, manifest, ReportTables.read(files, page))
+    html = render(files, manifest, ReportTables.read(files, page))
     data = bytearray(html + f"<!-- {checksums.PLACEHOLDER} -->\n".encode())
     written = files.write_checksummed(f"runs/{manifest.run}/report.html", data)
     return manifest.with_sections(replace(page, html=written))
@@ -88,11 +100,8 @@ def write_page(files: Files, manifest: Manifest) -> Manifest:
 
 def export_report(files: Files, manifest: Manifest, commit: Commit, to: str | None) -> Path:
     """Return a committed run's report as a local file, with the commit's names and labels."""
-    # The report does not show what was forgotten, so that alone does not outdate it.
-    work = replace(commit.section(Work), forgotten=manifest.section(Work).forgotten)
-    clusters = commit.tables["clusters"]
-    page = manifest.optional_section(Page)
-    is_current = (work, clusters) == (manifest.section(Work), manifest.tables["clusters"])
+    page, newest = manifest.optional_section(Page), with_newest_work(manifest, commit)
+    is_current = (newest.section(Work), newest.tables) == (manifest.section(Work), manifest.tables)
     stored = page.html if page and is_current else None
     if to is None and stored and files.is_local and files.exists(stored.path):
         files.read_verified(stored.path)
@@ -102,20 +111,36 @@ def export_report(files: Files, manifest: Manifest, commit: Commit, to: str | No
         target = report_cache() / f"{Path(manifest.run).name}.html"
     else:
         target = checked_target(files, manifest, to, HTML_SUFFIXES)
-    if page:
-        tables = ReportTables.read(files, page)
-    else:
-        from unsupervised_core.report.tasks import gather_locally
-
-        tables = gather_locally(files, manifest)
-    newest = replace(manifest, tables={**manifest.tables, "clusters": clusters})
-    html = _render(files, newest.with_sections(work), tables)
+    html = render(files, newest, read_tables(files, manifest))
     with replacing(target) as partial:
         partial.write_bytes(html)
     return target
 
 
-def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
+def with_newest_work(manifest: Manifest, commit: Commit) -> Manifest:
+    """A run with the names and labels of a later commit."""
+    # The report does not show what was forgotten, so that alone does not outdate it.
+    work = replace(commit.section(Work), forgotten=manifest.section(Work).forgotten)
+    tables = {**manifest.tables, "clusters": commit.tables["clusters"]}
+    return replace(manifest, tables=tables).with_sections(work)
+
+
+def read_tables(files: Files, manifest: Manifest) -> ReportTables:
+    """The rows that a run's report shows. After --no-report they are gathered now."""
+    if page := manifest.optional_section(Page):
+        return ReportTables.read(files, page)
+    from unsupervised_core.report.tasks import gather_locally
+
+    return gather_locally(files, manifest)
+
+
+def render(
+    files: Files,
+    manifest: Manifest,
+    tables: ReportTables,
+    extension: Extension | None = None,
+    more_values: Mapping[str, Any] | None = None,
+) -> bytes:
     def read(name: str, columns: list[str] | None = None) -> pa.Table:
         if name not in manifest.tables:
             return _NOT_IN_FORMAT_1[name].empty_table()
@@ -124,8 +149,9 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
     features, counts, work = manifest.features, manifest.counts, manifest.section(Work)
     modality, clustering = modality_of(features.layout), manifest.section(Clustering)
     # The labels for a second look may belong to items that the run did not gather.
-    doubtful = read_second_look(files, work)["key"].to_numpy()
-    if len(missing := np.setdiff1d(doubtful, tables.items["key"].to_numpy())):
+    doubtful = read_second_look(files, work)
+    needed = np.append(doubtful["key"], pc.list_flatten(doubtful["neighbor_keys"]))
+    if len(missing := np.setdiff1d(needed, tables.items["key"].to_numpy())):
         from unsupervised_core.report.tasks import with_items
 
         tables = with_items(files, manifest, tables, missing)
@@ -160,6 +186,7 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
         "duplicates": payload.duplicates(tables.duplicates, shown),
         "trials": [[it.clusters, it.score] for it in clustering.trials],
         "chosen": clustering.chosen,
+        **(more_values or {}),
     }
     length = TEXT_LENGTH
     while True:  # Halve the texts' length until the data fits.
@@ -178,7 +205,7 @@ def _render(files: Files, manifest: Manifest, tables: ReportTables) -> bytes:
         length //= 2
 
     mapped = shown.slice(0, len(tables.points))
-    html = _template().render(
+    html = _template(extension or Extension()).render(
         manifest=manifest,
         clustering=clustering,
         findings=manifest.section(Findings),
@@ -227,19 +254,22 @@ def _settings(job: Mapping[str, Any]) -> dict[str, str]:
 
 
 @cache
-def _template() -> jinja2.Template:
+def _template(extension: Extension) -> jinja2.Template:
     """The page's template, with the styles, the scripts and their hashes filled in."""
+    packages = __package__, extension.package
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "page"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(it, "page") for it in packages]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {"number": "{:,}".format, "counted": counted}
-    folder = package_files(__package__) / "page"
-    for kind, names in (("css", _STYLES), ("js", _SCRIPTS)):
-        text = "\n".join((folder / f"{name}.{kind}").read_text("utf-8") for name in names)
+    own, added = (package_files(it) / "page" for it in packages)
+    styles = [*((own, it) for it in _STYLES), *((added, it) for it in extension.styles)]
+    scripts = [*((own, it) for it in _SCRIPTS), *((added, it) for it in extension.scripts)]
+    for kind, parts in ("css", styles), ("js", [*scripts, (own, "start")]):
+        text = "\n".join((folder / f"{name}.{kind}").read_text("utf-8") for folder, name in parts)
         digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
         environment.globals |= {kind: text, f"{kind}_hash": f"sha256-{digest}"}
-    return environment.get_template("page.html")
+    return environment.get_template(extension.template)

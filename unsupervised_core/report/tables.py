@@ -1,11 +1,16 @@
 """The rows that a report shows. However large the data, there are some tens of thousands."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from unsupervised_core.report.records import Page
+from unsupervised_core.sources.columns.cells import as_text
+from unsupervised_core.sources.records import INPUT
 from unsupervised_core.store.files import Files
 
 MAX_CLUSTERS = 20_000  # the largest
@@ -18,6 +23,10 @@ MAX_REASONS, MAX_REASON_ROWS = 50, 20  # of rejects
 MAX_COLUMNS = 16  # of a table's rows
 TEXT_LENGTH, CELL_LENGTH = 400, 60
 
+ITEM_COLUMNS = (  # of the table `items`
+    *("key", "id", "source", "row"),
+    *("cluster", "distance", "outlier_score", "duplicate_group"),
+)
 THUMBNAILS = pa.schema({"hash": pa.binary(16), "thumbnail": pa.binary()})
 _NAMES = ("points", "items", "thumbnails", "duplicates", "rejects", "ended")
 
@@ -54,3 +63,21 @@ def largest_clusters(clusters: pa.Table) -> pa.Table:
     """The rows of `clusters` that a report lists, largest first."""
     order = [("size", "descending"), ("cluster", "ascending")]
     return clusters.sort_by(order).slice(0, MAX_CLUSTERS)
+
+
+def row_cells(content: pa.Table, names: Sequence[str]) -> pa.ListArray:
+    """Each row's cells in the first of these input columns, as a list of texts."""
+    columns = [
+        cut(as_text(content[INPUT + name].combine_chunks()), CELL_LENGTH)
+        if INPUT + name in content.column_names
+        else pa.nulls(len(content), pa.string())
+        for name in names[:MAX_COLUMNS]
+    ]
+    by_row = np.arange(len(columns) * len(content)).reshape(len(columns), -1).T.reshape(-1)
+    offsets = pa.array(np.arange(len(content) + 1) * len(columns), pa.int32())
+    return pa.ListArray.from_arrays(offsets, pa.concat_arrays(columns).take(by_row))
+
+
+def cut(texts: pa.Array, length: int) -> pa.Array:
+    """Keep one character more than is shown, which tells the page that the text goes on."""
+    return pc.utf8_slice_codeunits(texts, 0, length + 1).cast(pa.string())

@@ -24,8 +24,6 @@ from unsupervised_core.report import highlights, tables
 from unsupervised_core.report.records import Page
 from unsupervised_core.report.tables import THUMBNAILS, ReportTables
 from unsupervised_core.report.thumbnails import byte_limit, shrink_to_fit, thumbnail
-from unsupervised_core.sources.columns.cells import as_text
-from unsupervised_core.sources.records import INPUT
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.types import Integers, StoredFile
@@ -33,7 +31,6 @@ from unsupervised_core.types import Integers, StoredFile
 # Members of all clusters together. Each cluster still shows one typical and one borderline member.
 _MAX_MEMBERS, _MAX_MEMBERS_WITH_THUMBNAILS = 10_000, 3_000
 _IMAGES_PER_TASK, _MAX_IMAGE_TASKS = 100, 100
-_COLUMNS = ["key", "id", "source", "row", "cluster", "distance", "outlier_score", "duplicate_group"]
 
 
 # A segment, and its file of `items`.
@@ -123,6 +120,8 @@ def with_items(
     modality = modality_of(manifest.features.layout)
     wanted = _Wanted(pa.array(keys), pa.array([], pa.string()))
     parts = [_read_items(files, modality, wanted, it) for it in _listed(manifest)]
+    if not any(parts):  # Stale predictions may name items that have left.
+        return shown
     added, thumbnails = _concatenate(parts), [shown.thumbnails]
     if modality.is_visual:
         thumbnails.append(_thumbnails(modality, _distinct_images(files, added, None), 0, 1))
@@ -192,7 +191,7 @@ def _read_items(
         return None
     with files.parquet(items) as parquet:
         optional = {"defects"}.intersection(parquet.schema_arrow.names)
-    rows = files.read_table(items, [*_COLUMNS, *optional])
+    rows = files.read_table(items, [*tables.ITEM_COLUMNS, *optional])
     is_shown = wanted.mask(rows)
     if not len(rows := rows.filter(is_shown)):
         return None
@@ -206,27 +205,9 @@ def _read_items(
     rows = rows.append_column("hash", content["hash"])
     if modality.is_visual:
         return rows.append_column("content", content["content"])
-    if names := modality.report_columns()[: tables.MAX_COLUMNS]:
-        return rows.append_column("cells", _cells(content, names))
-    return rows.append_column("text", _cut(modality.full_texts(content), tables.TEXT_LENGTH))
-
-
-def _cells(content: pa.Table, names: Sequence[str]) -> pa.ListArray:
-    """Each row's cells in these input columns, as a list of texts."""
-    columns = [
-        _cut(as_text(content[INPUT + name].combine_chunks()), tables.CELL_LENGTH)
-        if INPUT + name in content.column_names
-        else pa.nulls(len(content), pa.string())
-        for name in names
-    ]
-    by_row = np.arange(len(names) * len(content)).reshape(len(names), -1).T.reshape(-1)
-    offsets = pa.array(np.arange(len(content) + 1) * len(names), pa.int32())
-    return pa.ListArray.from_arrays(offsets, pa.concat_arrays(columns).take(by_row))
-
-
-def _cut(texts: pa.Array, length: int) -> pa.Array:
-    """Keep one character more than is shown, which tells the page that the text goes on."""
-    return pc.utf8_slice_codeunits(texts, 0, length + 1).cast(pa.string())
+    if names := modality.report_columns():
+        return rows.append_column("cells", tables.row_cells(content, names))
+    return rows.append_column("text", tables.cut(modality.full_texts(content), tables.TEXT_LENGTH))
 
 
 def _concatenate(*parts: list[pa.Table | None]) -> pa.Table:

@@ -18,6 +18,11 @@ def byte_limit(count: int) -> int:
     return min(_MAX_BYTES, int(2 ** (int(2 * log2(TOTAL_BYTES / count)) / 2)))
 
 
+def bytes_for_side(side: int) -> int:
+    """The limit under which a thumbnail has about so many pixels a side."""
+    return round((side / _SIDE) ** 2)
+
+
 def thumbnail(image: Image.Image, limit: int) -> bytes:
     """A WebP file of at most `limit` bytes. The image itself is shrunk."""
     side, lossless = round(_SIDE * sqrt(limit)), max(image.size) <= _ICON

@@ -181,6 +181,19 @@ def test_planted_wrong_labels_lead_the_second_look(store):
     assert "\x1b" not in printed
 
 
+def test_no_label_gets_a_second_look_while_the_classes_are_too_small_to_judge_by(store):
+    def listed(rows, labels):
+        give(store, rows, labels)
+        return uc.predict(store, "knn").second_look.to_pylist()
+
+    a, b = (MANY[(CLASSES[MANY] == it) & (X[MANY, :6].max(axis=1) > 3)] for it in "ab")
+    assert listed([*a[:5], b[0]], [*"aaaa", "b", "b"]) == []
+    [doubt] = listed([*a[5:12], *b[1:9]], [*"a" * 7, *"b" * 8])
+    assert (doubt["id"], doubt["suggestion"], doubt["votes"]) == (f"v{a[4]}", "a", 10)
+    keys = by_id(uc.open(store), "items", "key")
+    assert len({keys[f"v{row}"] for row in a[:12]} & set(doubt["neighbor_keys"])) == 3
+
+
 def test_a_slipped_decimal_point_is_listed_and_a_gap_is_predicted(store):
     values = list(np.round(50 + X[:, 0].astype(float), 3)[MANY])
     values[5], values[9] = values[5] * 10, "n/a"

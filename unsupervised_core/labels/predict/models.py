@@ -58,6 +58,13 @@ class Models:
     def leave_one_out(self) -> knn.LeaveOneOut:
         return knn.leave_one_out(self.executor, self._index, self._rule(CONFIDENCE_NEIGHBORS))
 
+    @property
+    def second_look(self) -> pa.Table:
+        """The disputed labels; none while most have too few of their class to speak for them."""
+        disputed, sizes = self.leave_one_out.disputed, self.class_sizes
+        are_few = 2 * sizes[sizes < _MIN_CLASS_LABELS].sum() >= sizes.sum()
+        return disputed.slice(0, 0) if self.training.has_classes and are_few else disputed
+
     def choose(self) -> ModelChoice:
         if model := self.request.model:
             if obstacle := self._obstacle(model):

@@ -162,7 +162,7 @@ def _predict(
 
 
 def _write_second_look(models: Models, folder: str) -> StoredFile:
-    table = models.leave_one_out.disputed
+    table = models.second_look
     for name in ("label", "suggestion"):
         labels = models.training.encoder.decode(table[name].to_numpy())
         table = table.set_column(table.column_names.index(name), name, labels)

@@ -5,8 +5,9 @@ const MARGIN = hasThumbnails ? 50 : 36; // pixels around the whole map
 const CLICK_TOLERANCE = 4; // pixels that a pointer may move during a click
 
 class Camera {
-  constructor(canvas, { moved, hovered, clicked, doubled }) {
-    Object.assign(this, { canvas, moved, hovered, clicked, pointers: new Map() });
+  constructor(canvas, { moved, hovered, clicked, doubled, enclosed }) {
+    Object.assign(this, { canvas, moved, hovered, clicked, enclosed, pointers: new Map() });
+    byId("select-area").addEventListener("click", () => this.setSelecting(!this.isSelecting));
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     canvas.addEventListener("pointerdown", (event) => this.press(event));
     canvas.addEventListener("pointermove", (event) => this.slide(event));
@@ -66,8 +67,22 @@ class Camera {
     this.zoomBy(Math.exp(-pixels / 400), event.offsetX, event.offsetY);
   }
 
+  /** While selecting, a drag draws a box and does not move the map. */
+  setSelecting(isSelecting) {
+    [this.isSelecting, this.corner, byId("area").hidden] = [isSelecting, null, true];
+    byId("select-area").setAttribute("aria-pressed", isSelecting);
+    this.canvas.classList.toggle("selecting", isSelecting);
+  }
+
+  drawBox(to) {
+    const [[left, right], [top, bottom]] = [0, 1].map((axis) => extent([this.corner[axis], to[axis]]));
+    byId("area").hidden = false;
+    Object.assign(byId("area").style, { left: `${left}px`, top: `${top}px`, width: `${right - left}px`, height: `${bottom - top}px` });
+  }
+
   press(event) {
     if (event.button) return;
+    this.corner = this.isSelecting || event.shiftKey ? [event.offsetX, event.offsetY] : null;
     this.canvas.setPointerCapture(event.pointerId);
     this.travelled = this.pointers.size ? Infinity : 0;
     this.pointers.set(event.pointerId, [event.offsetX, event.offsetY]);
@@ -80,12 +95,16 @@ class Camera {
     const other = [...this.pointers.values()].find((it) => it !== before);
     this.pointers.set(event.pointerId, now);
     this.travelled += apart(before, now);
-    if (other) this.zoomBy(apart(now, other) / apart(before, other) || 1, ...other);
+    if (this.corner) this.drawBox(now);
+    else if (other) this.zoomBy(apart(now, other) / apart(before, other) || 1, ...other);
     else if (this.travelled > CLICK_TOLERANCE) this.pan(before[0] - now[0], before[1] - now[1]);
   }
 
   release(event) {
-    if (this.pointers.delete(event.pointerId) && this.travelled <= CLICK_TOLERANCE) this.clicked([event.offsetX, event.offsetY]);
+    if (!this.pointers.delete(event.pointerId)) return;
+    if (this.travelled <= CLICK_TOLERANCE) this.clicked([event.offsetX, event.offsetY]);
+    else if (this.corner) this.enclosed([this.corner, [event.offsetX, event.offsetY]]);
+    this.setSelecting(false);
   }
 
   key(event) {
@@ -99,6 +118,7 @@ class Camera {
       "=": () => this.zoomBy(1.5),
       "-": () => this.zoomBy(1 / 1.5),
       0: () => this.fit(),
+      s: () => this.enclosed([[0, 0], [this.width, this.height]]),
       Enter: () => this.clicked([this.width / 2, this.height / 2], Infinity),
     }[event.key];
     if (!action || event.ctrlKey || event.metaKey || event.altKey) return;

@@ -3,7 +3,24 @@
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 const typicalPreview = ({ typical }) =>
-  hasThumbnails ? h("div.strip", typical.map(picture)) : typical.slice(0, 1).map((item) => itemPreview(item, "line"));
+  hasThumbnails ? h("div.strip", typical.map((it) => picture(it))) : typical.slice(0, 1).map((item) => itemPreview(item, "line"));
+
+const DETAIL_ITEMS = hasThumbnails ? 24 : 10;
+
+/** A cluster's members, or those that match some words, a page at a time. */
+function memberPages(cluster, words) {
+  const [node, query] = [h("div"), { cluster: cluster.id, words, order: "typical" }];
+  async function turn(start) {
+    const found = await source.find(query, start, DETAIL_ITEMS);
+    const part = words ? " that match" : found.total < cluster.size ? ": those in this page" : "";
+    showKeepingFocus(node,
+      h("h4", `Members${part}, ${growth.get(cluster.id) > 0 ? "new ones" : "typical"} first`),
+      foundList(query, found, wideList, openDialog),
+      pager(start, DETAIL_ITEMS, found.total, turn));
+  }
+  turn(0);
+  return node;
+}
 
 function startClusters() {
   const [search, filter] = [byId("cluster-search"), byId("cluster-theme")];
@@ -13,20 +30,23 @@ function startClusters() {
     const max = greatest(key);
     return { kind: "gauge.wide", cell: (it) => h("meter", { value: it[key], max, tint: key === "size" ? colourOf(it.id) : MUTED, "aria-hidden": "true" }) };
   };
-  const change = (it) => growth.get(it.id) ?? 0;
-  const columns = [
+  const gain = (it) => growth.get(it.id) ?? 0;
+  let hits = new Map(); // of the search, by cluster
+  const hitsIn = (it) => hits.get(it.id) ?? 0;
+  const matches = { title: "Matches", kind: "figure", order: (a, b) => hitsIn(a) - hitsIn(b), descending: true, cell: (it) => number(hitsIn(it)) };
+  const usual = [
     { title: "Cluster", kind: "name", order: (a, b) => byName(a.name, b.name) },
     { title: "Size", kind: "figure", order: (a, b) => a.size - b.size, descending: true, cell: (it) => number(it.size) },
     gauge("size"),
     changes.length > 0 &&
-      { title: "Change", kind: "figure.wide", order: (a, b) => change(a) - change(b), descending: true, cell: (it) => signed(change(it)) },
+      { title: "Change", kind: "figure.wide", order: (a, b) => gain(a) - gain(b), descending: true, cell: (it) => signed(gain(it)) },
     hasLabels &&
       { title: "Labels", kind: "figure.wide", order: (a, b) => a.labels - b.labels, cell: (it) => (it.labels ? number(it.labels) : h("span.bad", "none")) },
     { title: "Spread", kind: "figure", order: (a, b) => a.spread - b.spread, cell: (it) => formatFloat(it.spread) },
     gauge("spread"),
     { title: hasThumbnails ? "Typical members" : "Typical member", kind: "wide", cell: typicalPreview },
   ].filter(Boolean);
-  let [sorted, descending] = [columns[1], true];
+  let [columns, sorted, descending, named] = [usual, usual[1], true, new Set()];
 
   function heading(column) {
     if (!column.order) return h(`th.${column.kind}`, column.title);
@@ -41,29 +61,37 @@ function startClusters() {
 
   const details = (it) =>
     h(items.cells ? "div.details.stacked" : "div.details",
-      memberViews(it, wideList, openDialog),
+      memberPages(it, hitsIn(it) ? view.find : undefined),
+      borderlineView(it, wideList, openDialog),
       h("div",
         themes.length > 0 && [h("h4", "Theme"), h("div.in-full", themeLink(themeByCluster.get(it.id)))],
         profileView(it),
         trendView(it),
         nearestView(it),
-        h("button.quiet", { onclick: () => emit("cluster", it.id) }, "Show on the map")));
+        h("button.quiet", { onclick: () => reveal({ cluster: it.id }) }, "Show on the map")));
   const row = (it) =>
     expandableRow([tag(it.id, true), newsBadge(it.id)], columns.slice(1).map(({ kind, cell }) => h(`td.${kind}`, cell(it))), () => details(it));
-  const searchTextIn = (it) =>
-    (it.words ??= [it.name, `#${it.id}`, ...it.typical.map(searchTextOf)].join(" ").toLowerCase());
 
   function list() {
-    const matches = matcher(search.value);
     const among = filter.value ? themeById.get(Number(filter.value)).clusters : clusters;
-    const found = among.filter((it) => !search.value || matches(searchTextIn(it)));
+    const found = among.filter((it) => columns === usual || named.has(it) || hitsIn(it) > 0);
     found.sort((a, b) => (descending ? -1 : 1) * sorted.order(a, b));
     const table = (some) => h("table", h("thead", h("tr", columns.map(heading))), h("tbody", some.map(row)));
     show(byId("cluster-list"), found.length ? paged(found, 15, table) : h("p.empty", "No cluster matches."));
   }
 
-  for (const it of [search, filter]) it.addEventListener("input", list);
-  list();
+  const tally = latestOnly(async (words) => (words ? source.tally(words) : new Map()));
+  onView(["find"], async () => {
+    const words = view.find?.trim();
+    if (search.value !== (view.find ?? "")) search.value = view.find ?? "";
+    hits = await tally(words);
+    named = new Set(words && matching(clusters, words, (it) => `${it.name} #${it.id}`));
+    columns = words ? usual.map((it) => (it.title === "Spread" ? { ...it, kind: "figure.wide" } : it)).toSpliced(1, 0, matches) : usual;
+    [sorted, descending] = [columns[1], true];
+    list();
+  });
+  search.addEventListener("input", () => change({ find: search.value }, { replace: true }));
+  filter.addEventListener("input", list);
 }
 
 function startTrials() {

@@ -58,14 +58,14 @@ const COLOURINGS = [
   },
   themes.length > 0 && { label: "Theme", colour: (item) => (themeOf(item) ? colourOf(themeOf(item).id) : MUTED), byTheme: true, legend: () => [] },
   BY_CLUSTER,
-  labels?.predicted > 0 && !ofQuantities && {
+  labels.predicted > 0 && !ofQuantities && {
     label: "Confidence",
     colour: (item) => onScale(isGiven(item) ? 1 : labels.confidence[item], [0, 1]) ?? MUTED,
     isRinged: isGiven,
     byClass: true,
     legend: () => [scaleKey("0%", "100%"), swatch("var(--card)", "given", ".given")],
   },
-  labels?.split && {
+  labels.split.length > 0 && {
     label: "Split",
     colour: (item) => SPLIT_COLOURS[splitOf(item)] ?? MUTED,
     legend: () => Object.entries(labels.splits).map(([name, count]) => swatch(SPLIT_COLOURS[name], `${number(count)} ${name}`)),

@@ -26,6 +26,7 @@ const data = unpack(JSON.parse(byId("data").textContent));
 const { items, noun } = data;
 const mapped = data.map.axes.x.length;
 const hasThumbnails = "pictures" in items;
+const itemByKey = new Map(Array.from(items.key, (key, item) => [key, item]));
 const clusters = records(data.clusters); // largest first
 const clusterById = new Map(clusters.map((it) => [it.id, it]));
 const themes = data.themes.map((it) => ({ ...it, clusters: it.clusters.map((id) => clusterById.get(id)) })); // largest first
@@ -38,7 +39,7 @@ const changes = records(data.changes);
 const growth = new Map(changes.map((it) => [it.cluster, it.size - it.size_before]));
 const historyRow = new Map(data.history.clusters.map((id, row) => [id, row]));
 
-const isNew = (item) => data.newItems > 0 && items.isNew[item] === 1;
+const isNew = (item) => !data.isFirst && data.newItems > 0 && items.isNew[item] === 1;
 const endedNames = new Map(data.ended);
 const nameOf = (id) => clusterById.get(id)?.name ?? endedNames.get(id) ?? `Cluster ${id}`;
 const isNamed = (id) => nameOf(id) !== `Cluster ${id}`;
@@ -47,7 +48,19 @@ const cellsOf = (item) => items.cells.slice(item * data.columns.length, (item + 
 const searchTextOf = (item) =>
   `${data.ids === "content" ? "" : items.id[item]} ${items.cells ? cellsOf(item).join(" ") : (items.text?.[item] ?? "")}`;
 const pictureOf = (item) =>
-  items.picture[item] < 0 ? null : `data:image/webp;base64,${items.pictures[items.picture[item]]}`;
+  items.picture[item] >= 0 ? `data:image/webp;base64,${items.pictures[items.picture[item]]}` : null;
+
+/** For each group that is named after a folder, the share of its members on the map that lie in it. */
+function folderShares(groups, groupOf) {
+  const members = grouped(range(data.ids === "path" ? mapped : 0), groupOf);
+  return new Map(groups.flatMap(({ id, name }) => {
+    const isNamesake = (folder) => `${name}, `.replace(/ \(\d+\)|….*/, ", ").startsWith(`${folder.length > 40 ? folder.slice(0, 39) : folder}, `);
+    const inside = members.get(id)?.filter((item) => isNamesake(items.id[item].replace(/\/?[^/]*$/, "")));
+    return inside?.length ? [[id, inside.length / members.get(id).length]] : [];
+  }));
+}
+const clusterShares = folderShares(clusters, (item) => items.cluster[item]);
+const themeShares = folderShares(themes, (item) => themeOf(item)?.id);
 
 function sizesOf(id) {
   const runs = data.history.times.length;

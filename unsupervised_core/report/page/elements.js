@@ -57,25 +57,42 @@ function grouped(values, keyOf) {
   return groups;
 }
 
-/** A test for texts that hold every word of the query, in any case. */
-function matcher(query) {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  return (lowered) => words.every((word) => lowered.includes(word));
+/** Wrap an async function, so that a call which a later one has overtaken never returns. */
+function latestOnly(load) {
+  let latest = 0;
+  return async (...values) => {
+    const turn = ++latest;
+    const [{ value, reason }] = await Promise.allSettled([load(...values)]);
+    if (turn !== latest) await new Promise(() => {});
+    if (reason) throw reason;
+    return value;
+  };
+}
+
+/** As `show`. If the focus was within, it goes to the same control, or else to the node. */
+function showKeepingFocus(node, ...children) {
+  const focused = node.contains(document.activeElement) && document.activeElement;
+  show(node, children);
+  if (!focused) return;
+  const controls = [...node.querySelectorAll(focused.matches(".pager *") ? ".pager :enabled" : "select, .actions button")];
+  const same = controls.find((it) => it.textContent === focused.textContent);
+  (same ?? (focused.matches(".pager *") ? controls[0] : null) ?? node).focus({ preventScroll: true });
+}
+
+/** Previous and Next, where there is more than one page. `turn` gets the new page's start. */
+function pager(start, size, total, turn) {
+  const end = Math.min(start + size, total);
+  const button = (label, to, disabled) => h("button.quiet", { disabled, onclick: () => turn(to) }, label);
+  const last = Math.max(0, Math.ceil(total / size) - 1) * size;
+  return (total > size || start > 0) &&
+    h("div.pager", start < total && h("span", `${number(start + 1)}–${number(end)} of ${number(total)}`),
+      button("Previous", Math.min(start - size, last), start === 0), button("Next", end, end === total));
 }
 
 /** A long list, `size` values at a time. */
 function paged(values, size, render) {
   const node = h("div");
-  function turn(start, focused) {
-    const end = Math.min(start + size, values.length);
-    const button = (label, to, off) =>
-      h("button.quiet", { disabled: off, onclick: () => turn(to, label) }, label);
-    const buttons = [button("Previous", start - size, start === 0), button("Next", end, end === values.length)];
-    const place = `${number(start + 1)}–${number(end)} of ${number(values.length)}`;
-    show(node, render(values.slice(start, end)), values.length > size && h("div.pager", h("span", place), buttons));
-    const usable = buttons.filter((it) => !it.disabled);
-    if (focused) (usable.find((it) => it.textContent === focused) ?? usable[0]).focus();
-  }
+  const turn = (start) => showKeepingFocus(node, render(values.slice(start, start + size)), pager(start, size, values.length, turn));
   turn(0);
   return node;
 }
@@ -97,14 +114,9 @@ function expandableRow(label, cells, details) {
   return row;
 }
 
-/** Buttons of which one is pressed, by their labels. The first is chosen at once. */
-function choices(node, options, choose) {
-  const buttons = options.map((option, at) => h("button", { onclick: () => press(at) }, option.label));
-  function press(chosen) {
-    buttons.forEach((it, at) => it.setAttribute("aria-pressed", at === chosen));
-    choose(options[chosen]);
-  }
+/** Add a button for each label. The function that is returned shows one of them as pressed. */
+function choices(node, labels, choose) {
+  const buttons = labels.map((label) => h("button", { onclick: () => choose(label) }, label));
   node.append(...buttons);
-  press(0);
-  return new Map(options.map((it, at) => [it.label, buttons[at]]));
+  return (pressed) => buttons.forEach((it, at) => it.setAttribute("aria-pressed", labels[at] === pressed));
 }

@@ -14,7 +14,7 @@ function startDuplicates() {
   const member = ({ item, kind, distance }) => [
     item,
     kind === "kept" ? h("b.good", "keep") : kind === "exact" ? "exact copy" : `near, ${formatFloat(distance)}`,
-    !hasThumbnails && h("bdi.line", data.ids === "content" ? sourceRowOf(item) : items.id[item]),
+    h("bdi.line", data.ids === "content" ? sourceRowOf(item) : items.id[item]),
   ];
   const group = ({ size, members }) =>
     h("div.group",

@@ -22,11 +22,15 @@ function profileRow({ subject, comparison, share, overall }, tint) {
       svg("line", { x1: along(overall), x2: along(overall), y1: 0, y2: 10 })));
 }
 
-const profileView = ({ id, profile }) =>
-  data.isProfiled && [
+/** The rows after the `first` are folded away. */
+function profileView({ id, profile }, first = Infinity) {
+  const rows = profile.map((it) => profileRow(it, colourOf(id)));
+  return data.isProfiled && [
     h("h4", `What sets it apart, against all ${noun}s`),
-    profile.length > 0 ? profile.map((it) => profileRow(it, colourOf(id))) : h("p.meta", "No column differs clearly."),
+    rows.length > 0 ? rows.slice(0, first) : h("p.meta", "No column differs clearly."),
+    rows.length > first && h("details", h("summary.meta", `${rows.length - first} more`), rows.slice(first)),
   ];
+}
 
 /** Bars of a cluster's items in each period, under a line of the expected ones. */
 function trendBars(id) {
@@ -54,7 +58,7 @@ const newsBadge = (id) => newsOf.has(id) && h(`span.badge.${newsOf.get(id).event
 
 function startNews() {
   const card = ({ cluster, text }) =>
-    h("button.card.story", { onclick: () => emit("cluster", cluster) },
+    h("button.card.story", { onclick: () => reveal({ cluster }) },
       h("span.story-head", newsBadge(cluster), h("b.in-full", tag(cluster, true))),
       h("span", text),
       clusterById.get(cluster).profile.slice(0, 1).map((it) => h("bdi.meta.text", `${it.subject}: ${it.comparison}`)),

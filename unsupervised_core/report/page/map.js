@@ -9,8 +9,8 @@ const CLOSE_GAP = 40; // pixels to a usual neighbour of an item that is looked a
 const MAX_STRETCH = 1.5; // A round map is widened towards its canvas, which gives the names room.
 
 class MapView {
-  /** `picked` gets a clicked item, or null for a click on nothing. */
-  constructor(picked) {
+  /** `picked` gets a clicked item, or null for a click on nothing. `enclosed` gets a selected area. */
+  constructor({ picked, enclosed }) {
     let waiting; // A click on nothing may be half of a double click, which keeps the selection.
     function clicked(item) {
       clearTimeout(waiting);
@@ -25,13 +25,16 @@ class MapView {
       hovered: (pixel) => this.hover(pixel),
       clicked: (pixel, radius) => clicked(this.itemAt(pixel, radius)),
       doubled: () => clearTimeout(waiting),
+      enclosed: (corners) => enclosed(this.areaWithin(corners)),
     });
     this.painter = new Painter(canvas, this.camera, () => this.repaint());
     this.colouring = COLOURINGS[0];
 
     const planes = data.map.axes.z ? ["xy", "xz", "yz"] : ["xy"];
     byId("planes").hidden = planes.length === 1;
-    choices(byId("planes"), planes.map((label) => ({ label })), ({ label }) => this.project(...label));
+    const choose = (plane) => (press(plane), this.project(...plane));
+    const press = choices(byId("planes"), planes, choose);
+    choose(planes[0]);
     byId("captions").addEventListener("change", () => this.repaint());
     byId("zoom-in").addEventListener("click", () => this.camera.zoomBy(1.6));
     byId("zoom-out").addEventListener("click", () => this.camera.zoomBy(1 / 1.6));
@@ -45,6 +48,7 @@ class MapView {
     const stretch = clamp((clientWidth / clientHeight) * (span(up) / span(across)) || 1, 1, MAX_STRETCH);
     const [xs, ys] = [data.map.axes[across].map((it) => it * stretch), data.map.axes[up].map((it) => -it)];
     Object.assign(this.scene, { xs, ys });
+    Object.assign(this, { stretch, plane: across + up });
     this.grid = new Grid(xs, ys, 96);
     const coarse = new Grid(xs, ys, 16);
     const named = (anchors, groups) => groups.filter(([key]) => anchors.has(key)).map(([key, name]) => [name, anchors.get(key)]);
@@ -56,16 +60,17 @@ class MapView {
     this.restyle();
   }
 
-  colourBy(colouring) {
-    this.colouring = colouring;
-    show(byId("legend"), colouring.legend());
-    this.restyle();
+  /** The plane, and the bounds in its own coordinates, of the box between two pixels. */
+  areaWithin(corners) {
+    const points = corners.map((it) => this.camera.toMap(...it));
+    const bounds = [extent(points.map(([x]) => x / this.stretch)), extent(points.map(([, y]) => -y))].flat();
+    return [this.plane, ...bounds.map((it) => Number(it.toPrecision(5)))].join();
   }
 
-  /** Mute all items but these, and ring one with its neighbours. Either may be null. */
-  highlight(chosen, selected) {
-    this.chosen = chosen && new Set(chosen);
-    this.scene.selected = selected;
+  /** Mute all items but the `chosen`, and ring the `selected` with its neighbours. Either may be null. */
+  display(colouring, chosen, selected) {
+    [this.colouring, this.chosen, this.scene.selected] = [colouring, chosen ? new Set(chosen) : null, selected];
+    show(byId("legend"), colouring.legend());
     this.restyle();
   }
 

@@ -13,14 +13,6 @@ function startColourScheme() {
   use(system.matches);
 }
 
-function startDialog() {
-  const dialog = byId("item-dialog");
-  byId("item-dialog-close").addEventListener("click", () => dialog.close());
-  dialog.addEventListener("click", ({ target, offsetX: x, offsetY: y }) => {
-    if (target === dialog && (x < 0 || y < 0 || x > dialog.offsetWidth || y > dialog.offsetHeight)) dialog.close();
-  });
-}
-
 const PARTS = {
   theme: startColourScheme,
   "item-dialog": startDialog,
@@ -39,5 +31,7 @@ const PARTS = {
   "outlier-list": startOutliers,
   defects: startDefects,
   "reject-list": startRejects,
+  sections: startSections,
 };
 for (const [id, start] of Object.entries(PARTS)) if (byId(id)) start();
+source.start();

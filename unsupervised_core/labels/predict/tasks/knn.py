@@ -42,6 +42,8 @@ _DISPUTED = pa.schema(
         "suggestion": pa.float64(),
         "score": pa.float32(),
         "key": pa.int64(),
+        "votes": pa.int32(),
+        "neighbor_keys": pa.list_(pa.int64()),
     }
 )
 
@@ -113,7 +115,12 @@ def _leave_one_out(rule: VotingRule, number: int, lists: NeighborLists) -> Leave
     else:
         rows, suggestions, scores = knn.disputed_quantities(own, others)
     items = lists.queries.take(rows)
+    # The evidence is the neighbours with the suggested class, or any of a quantity's.
+    agrees = (others[rows] == suggestions[:, None]) | (not rule.is_classifier)
+    keys = lists.neighbors["key"].to_numpy().reshape(lists.distances.shape)[rows, : others.shape[1]]
+    nearest = [found[mask][: knn.MIN_DISPUTING] for found, mask in zip(keys, agrees, strict=True)]
     columns = [items["id"], items["target"], suggestions, scores, items["key"]]
+    columns += [agrees.sum(axis=1), nearest]
     return _merge(LeaveOneOut(errors, pa.table(columns, schema=_DISPUTED)))
 
 
