@@ -21,6 +21,7 @@ test-quick: .venv/.dev  ## Run the tests that are not marked slow.
 
 soak: .venv/.dev  ## Inject 200 faults, and damage every file of a store. SEEDS=17 replays one.
 	$(PYTEST) --numprocesses 2 tests/campaign/soak.py $(ARGS)
+	KILLS=20 $(PYTEST) tests/explore/test_server.py -k kill
 
 test-installs: .venv/.dev  ## Install into empty environments, and use each.
 	$(PYTEST) tests/install/environments.py $(ARGS)

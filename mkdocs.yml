@@ -8,6 +8,7 @@ nav:
       - guides/inputs.md
       - guides/sources.md
       - guides/findings.md
+      - guides/explore.md
       - guides/nightly.md
       - guides/cluster.md
       - guides/labelling.md

@@ -28,6 +28,8 @@ COMMANDS = {
     **dict.fromkeys(("run", "init", "schedule", "demo"), "jobs"),
     **dict.fromkeys(("status", "report", "search", "export", "name", "prune", "forget"), "store"),
     "sample": "store",
+    "leave-out": "store",
+    "explore": "explore",
     "cluster": "cluster",
     "label": "label",
     "split": "split",
@@ -44,7 +46,8 @@ class _LazyGroup(click.Group):
             # Click suggests a similar name from among these.
             self.commands = dict.fromkeys(COMMANDS, self)
             return None
-        return getattr(import_module(f"{__package__}.commands.{COMMANDS[name]}"), name)
+        module = import_module(f"{__package__}.commands.{COMMANDS[name]}")
+        return getattr(module, name.replace("-", "_"))
 
 
 @click.group(

@@ -1,7 +1,10 @@
 """Print text that may come from the input, without letting it control the terminal."""
 
 import json
+import os
 import re
+import sys
+import webbrowser
 from typing import Any
 
 import click
@@ -23,3 +26,13 @@ def echo(*lines: str, err: bool = False) -> None:
 def echo_json(value: Any) -> None:
     """Print JSON, in which a dataclass is an object of its fields."""
     click.echo(json.dumps(value, default=vars, indent=2))
+
+
+def open_in_browser(address: str) -> None:
+    """Without a display, `webbrowser` would start a text browser in this terminal."""
+    if sys.platform in ("darwin", "win32"):
+        has_display = "SSH_CONNECTION" not in os.environ
+    else:
+        has_display = bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+    if has_display:
+        webbrowser.open(address)

@@ -59,3 +59,32 @@ def five_nights(once, scheduler):
             uc.run(uc.Job(inputs=folder / "in", out=folder / "store", report=night == 2, **job))
 
     return once("tickets", fill)
+
+
+ODD = {  # the ends of some tickets about cards
+    "t0-120-0": "for a MALE client",
+    "t0-120-1": "for a female client",
+    "t0-120-2": "of males, a client",
+    "t0-120-3": "client male " + "and so on " * 12 + "until the zebra",
+    "t0-120-4": "</script><img src=x onerror=alert(1)>",
+}
+
+
+def both_nights():
+    """The second night brings 36 tickets about cards, by chat."""
+    first = tickets(0)
+    first.loc[: len(ODD) - 1, "text"] = [f"{SUBJECTS[0]} " * 9 + it for it in ODD.values()]
+    return first, tickets(1, 36, SUBJECTS[0], "chat")
+
+
+def two_nights(once, scheduler):
+    """A folder with `in` and `store`, which has a report and several segments."""
+
+    def fill(folder):
+        (folder / "in").mkdir()
+        job = {"features": Words(), "exclude": "clerk", "scheduler": scheduler, "clusters": 4}
+        for night, rows in enumerate(both_nights()):
+            rows.to_csv(folder / f"in/{night}.csv", index=False)
+            uc.run(uc.Job(inputs=folder / "in", out=folder / "store", **job))
+
+    return once("two-nights", fill)

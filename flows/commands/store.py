@@ -1,8 +1,5 @@
 """The commands that read or maintain a committed store."""
 
-import os
-import sys
-import webbrowser
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -18,7 +15,7 @@ from unsupervised_flows.options import (
     run_option,
     worker_options,
 )
-from unsupervised_flows.output import echo, echo_json
+from unsupervised_flows.output import echo, echo_json, open_in_browser
 
 _FORMATS = "A .parquet, .csv, .jsonl or .xlsx file"
 _where_option = click.option(
@@ -76,15 +73,8 @@ def report(store: str, to: str | None, run_id: str | None) -> None:
         echo("This run was made with --no-report, so its map is drawn now.", err=True)
     path = results.report(to)
     echo(str(path) if to is None else f"Wrote the report to {to}.")
-    if to is None and _has_display():
-        webbrowser.open(path.as_uri())
-
-
-def _has_display() -> bool:
-    """Without a display, `webbrowser` would start a text browser in this terminal."""
-    if sys.platform in ("darwin", "win32"):
-        return "SSH_CONNECTION" not in os.environ
-    return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+    if to is None:
+        open_in_browser(path.as_uri())
 
 
 @click.command()
@@ -218,3 +208,13 @@ def forget(store: str, ids: tuple[str, ...], as_json: bool) -> None:
         echo_json(erased)
     else:
         echo(*erased.describe().splitlines())
+
+
+@click.command("leave-out")
+@click.argument("store")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--restore", is_flag=True, help="Take the mark away instead.")
+def leave_out(store: str, ids: tuple[str, ...], restore: bool) -> None:
+    """Keep items out of every table to train from. They stay in the store."""
+    marked = uc.leave_out(store, ids, restore=restore)
+    echo(f"Tables to train from now leave out {counted(marked, 'marked item')}.")
