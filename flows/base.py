@@ -52,7 +52,7 @@ class RedactingFlow(Flow[Parameters, Result]):
         shown = {name: _shown(name, it) for name, it in parameters.items() if name != "client"}
         return super().serialize_parameters(shown)
 
-    def to_deployment(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def to_deployment(self, *arguments: Any, **options: Any) -> Any:
         return super().to_deployment(*arguments, **deployment_options(options))
 
     async def ato_deployment(self, *arguments: Any, **options: Any) -> Any:
@@ -118,7 +118,6 @@ def as_task(
     run.__qualname__ = name  # Prefect tells tasks apart by it
     try:
         return task(
-            run,
             name=name,
             task_run_name=name,
             cache_policy=NO_CACHE,
@@ -126,7 +125,7 @@ def as_task(
             retries=len(delays),
             retry_delay_seconds=delays,
             retry_condition_fn=will_retry,
-        )()
+        )(run)()
     except Exception:
         if not failures:
             raise

@@ -122,13 +122,10 @@ class Executor:
             return list(dask.compute(*tasks, scheduler=self.scheduler, callbacks=callbacks))
 
         from distributed import as_completed, futures_of
-        from distributed.client import FutureCancelledError
 
         results = client.persist(list(tasks))
         futures = {future.key: future for future in futures_of(results)}
         for future in as_completed(futures.values(), client.loop):
-            if future.cancelled():  # `result` would wait for ever on a client that is closing.
-                raise FutureCancelledError(future.key, "cancelled")
             if future.status != "finished":
                 future.result()  # raises at once, while other tasks are still waiting
             report(future.key)

@@ -75,12 +75,14 @@ def test_a_failed_run_leaves_no_task_behind(cluster, tmp_path):
         assert client.submit(abs, -1).result() == 1
 
 
-def test_an_array_that_the_client_has_persisted_is_an_input(cluster, tmp_path):
+def test_a_persisted_array_is_an_input_on_that_cluster(cluster, run, tmp_path):
     with Client(cluster, set_as_default=False) as client:
         array = client.persist(da.from_array(X, chunks=(40, -1)) + 0)
         job = uc.Job(inputs=array, out=tmp_path / "store", clusters=2, report=False)
         assert len(uc.run(job, client=client).table("items")) == len(X)
         assert (client.compute(array).result() == X).all()
+        with client.as_current(), pytest.raises(uc.UnsupervisedError, match="client that holds it"):
+            run(array)
 
 
 @pytest.mark.parametrize("is_active", [False, True], ids=["given", "active"])

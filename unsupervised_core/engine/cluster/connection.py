@@ -76,6 +76,11 @@ def connect(
                 raise WorkerError(_why_workers_died(client, error)) from None
             if isinstance(error, UnsupervisedError):
                 raise
+            if isinstance(error, FutureCancelledError) and error.reason == "lost dependencies":
+                raise WorkerError(
+                    f"The scheduler at {address} lacks the data of a persisted Dask input. Give "
+                    "the client that holds it as `client`, or an input that is not persisted."
+                ) from None
             # Without its scheduler, a client raises errors of many types.
             if isinstance(error, CommClosedError | FutureCancelledError) or stream.closed():
                 raise lost from None
