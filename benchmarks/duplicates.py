@@ -89,7 +89,7 @@ def rows(data: Path, folder: Path) -> Planted:
 
 
 SETS = dict.fromkeys(("minilm", "word2vec", "distilled"), texts) | {"table": rows}
-SETS |= dict.fromkeys(("dinov2", "resnet", "pixels"), images)
+SETS |= dict.fromkeys(("dinov2", "resnet", "siglip", "pixels"), images)
 
 
 def measure(name: str, planted: Planted) -> None:

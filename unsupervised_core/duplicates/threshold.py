@@ -11,7 +11,14 @@ from unsupervised_core.numerics.distances import from_euclidean
 from unsupervised_core.store.manifest import Features
 
 # Cosine distances.
-_MEASURED = {"minilm": 0.15, "word2vec": 0.15, "distilled": 0.15, "dinov2": 0.3, "resnet": 0.3}
+_MEASURED = {
+    "minilm": 0.15,
+    "word2vec": 0.15,
+    "distilled": 0.15,
+    "dinov2": 0.3,
+    "resnet": 0.3,
+    "siglip": 0.2,
+}
 _PIXELS = 0.25  # the root mean square difference of a channel, from 0 to 1
 _TINY_PIXELS = 0.075  # The copy of a tiny image is never cropped, so it lies much nearer.
 _CONFIRMED_SHARE = 0.25  # for items such as texts and images, whose content must agree too

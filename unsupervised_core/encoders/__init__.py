@@ -8,6 +8,7 @@ lists the built-in encoders and the modalities that each takes.
 | Module | Encoders |
 |---|---|
 | `pretrained` | Hugging Face models: `sentences` and `images` on ONNX Runtime, else `pytorch` |
+| `joint` | The text towers of SigLIP, CLIP and the like, whose image towers are `pretrained` |
 | `distilled` | Static token vectors, fitted to a sentence model's vectors of a sample |
 | `table` | Robust scaling of numbers (`scaling`) and one-hot categories |
 | `word2vec` | Skip-gram word vectors, trained on the input |

@@ -28,6 +28,7 @@ PUBLISHED = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "dinov2": "facebook/dinov2-small",
     "resnet": "microsoft/resnet-50",
+    "siglip": "google/siglip-base-patch16-224",
 }
 # The built-in encoders, with the modalities that each takes.
 BUILT_IN = {it: [kind] for it, kind in KIND_OF_FEATURES.items()} | {"none": ["table", "vector"]}

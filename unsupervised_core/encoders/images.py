@@ -33,7 +33,8 @@ def fits(model: ModelFiles) -> bool:
 
 def read_settings(model: ModelFiles) -> dict[str, Any]:
     """How the publisher wants an image prepared; where it does not say, as for ImageNet."""
-    config = model.read("preprocessor_config.json")
+    nested = model.read("processor_config.json").get("image_processor", {})
+    config = model.read("preprocessor_config.json") or nested
 
     def side(size: Any) -> int:
         return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]

@@ -29,6 +29,7 @@ FAMILIES = {
     "pixels": "images:load",
     "pretrained": "pretrained:load",
     "table": "table:TableEncoder",
+    "text_tower": "joint:load",
     "word2vec": "word2vec:WordEncoder",
 }
 

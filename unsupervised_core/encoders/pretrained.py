@@ -1,9 +1,10 @@
 """A published model: which engine runs it, and at what precision.
 
-BERT and its relatives, DINOv2 and ResNet run on ONNX Runtime, by default with 8-bit weights and
-dynamically quantised activations. Any model but the three built-in ones is first tried both ways on
-a few fixed inputs, and runs in float32 if 8 bits move its vectors too far. Other architectures run
-on PyTorch, as all do on a GPU. Code from a model's repository and pickled weights are never loaded.
+BERT and its relatives, DINOv2, ResNet, SigLIP and CLIP run on ONNX Runtime, by default with 8-bit
+weights and dynamically quantised activations. Any model but the built-in ones is first tried both
+ways on a few fixed inputs, and runs in float32 if 8 bits move its vectors too far. Other
+architectures run on PyTorch, as all do on a GPU. Code from a model's repository and pickled
+weights are never loaded.
 """
 
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from unsupervised_core.encoders import images, models, sentences
+from unsupervised_core.encoders import images, joint, models, sentences
 from unsupervised_core.encoders.base import BatchEncoder, fingerprint, probe_items
 from unsupervised_core.encoders.models import ModelFiles
 from unsupervised_core.encoders.sessions import GRAPH_VERSION, built_session
@@ -41,7 +42,7 @@ def describe(name: str, model: ModelFiles, precision: str, measured: bool) -> En
     kind = kind_of(model)
     reader = sentences if kind == "text" else images
     settings: dict[str, Any] = {"family": "pretrained", "kind": kind, "precision": "float32"}
-    settings |= {"engine": "onnx" if reader.fits(model) else "torch"}
+    settings |= {"engine": "onnx" if reader.fits(model) or joint.fits(model) else "torch"}
     if kind == "text" or settings["engine"] == "onnx":
         settings |= reader.read_settings(model)
     if kind == "image":
@@ -56,6 +57,9 @@ def describe(name: str, model: ModelFiles, precision: str, measured: bool) -> En
     how = "in 8 bits" if settings["precision"] == "int8" else "in float32"
     how += " on PyTorch" if settings["engine"] == "torch" else ""
     how += f', with the prefix "{settings["prefix"]}"' if settings.get("prefix") else ""
+    derived = {"source": model.source}  # These change no item's vector.
+    if joint.has_text_tower(model):  # It embeds little, so its 8 bits are not worth a trial.
+        derived["text_tower"] = settings["precision"] if measured else "float32"
     return EncoderSpec(
         name=name,
         description=f"{model.label} {how}",
@@ -64,7 +68,7 @@ def describe(name: str, model: ModelFiles, precision: str, measured: bool) -> En
         dims=dims,
         task_rows=2 ** int(np.clip(np.rint(np.log2(THROUGHPUT[kind] / model.weights)), 2, 12)),
         revision=model.revision,
-        settings=settings | {"source": model.source},
+        settings=settings | derived,
     )
 
 
@@ -84,7 +88,10 @@ def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> BatchEncoder:
         run = built_session(model, "bert", settings["precision"])
         return sentences.SentenceEncoder(model, settings, run)
     architecture, side = model.read("config.json")["model_type"], settings["crop"][0]
-    run = built_session(model, architecture, settings["precision"], side=side)
+    config = None
+    if joint.fits(model):
+        architecture, config = "image_tower", joint.tower_config(model, "vision")
+    run = built_session(model, architecture, settings["precision"], config, side=side)
     return images.image_encoder(settings, run)
 
 

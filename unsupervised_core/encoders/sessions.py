@@ -24,8 +24,13 @@ def open_session(file: Path) -> Any:
     return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
 
 
-def built_session(model: ModelFiles, architecture: str, precision: str, **shape: int) -> Any:
-    """The model's graph as a function. The first process to need it builds it, and others wait."""
+def built_session(
+    model: ModelFiles, architecture: str, precision: str, config: Any = None, **shape: int
+) -> Any:
+    """The model's graph as a function. The first process to need it builds it, and others wait.
+
+    `config` is that of the part to build, if it is not the whole model.
+    """
     cache = Path(os.environ.get("UNSUPERVISED_CACHE") or user_cache_path("unsupervised")) / "graphs"
     folder = cache / fingerprint(GRAPH_VERSION, model.revision, architecture, precision, shape)
     try:
@@ -33,7 +38,7 @@ def built_session(model: ModelFiles, architecture: str, precision: str, **shape:
             cache.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
                 if not folder.exists():
-                    _build(model, architecture, precision, shape, folder)
+                    _build(model, architecture, precision, config, shape, folder)
     except OSError as error:
         raise ModelError(
             f"The graph of {model.label} cannot be written to {cache}: {error}. "
@@ -50,14 +55,15 @@ def built_session(model: ModelFiles, architecture: str, precision: str, **shape:
 
 
 def _build(
-    model: ModelFiles, architecture: str, precision: str, shape: dict[str, int], folder: Path
+    model: ModelFiles, architecture: str, precision: str, config: Any, shape: Any, folder: Path
 ) -> None:
-    from unsupervised_core.encoders.graphs import resnet, transformers
+    from unsupervised_core.encoders.graphs import joint, resnet, transformers
     from unsupervised_core.encoders.graphs.graph import Graph
 
     graph = Graph(eight_bits=precision == "int8")
     build: Any = {"bert": transformers.bert, "dinov2": transformers.dinov2, "resnet": resnet.build}
-    output = build[architecture](model.folder, model.read("config.json"), graph, **shape)
+    build |= {"image_tower": joint.image_tower, "text_tower": joint.text_tower}
+    output = build[architecture](model.folder, config or model.read("config.json"), graph, **shape)
     partial = folder.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)  # what a killed build left
     partial.mkdir()

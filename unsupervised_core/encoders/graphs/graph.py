@@ -8,8 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from safetensors import SafetensorError, safe_open
 
 from unsupervised_core.errors import ModelError
 from unsupervised_core.types import Floats
@@ -22,10 +21,13 @@ Parameters: TypeAlias = "tuple[Floats, Floats]"  # a weight, (outputs, inputs, .
 class Weights(dict[str, "Floats"]):
     """The tensors of a model's safetensors files, named without the prefix of a task's head."""
 
-    def __init__(self, folder: Path, prefix: str) -> None:
+    def __init__(self, folder: Path, prefix: str, without: str = "") -> None:
+        """The part of the model that is called `without` stays on the disk."""
         for file in sorted(folder.glob("model*.safetensors")):
-            try:
-                tensors = load_file(file)  # NumPy knows bfloat16 once `onnx` is imported.
+            try:  # NumPy knows bfloat16 once `onnx` is imported.
+                with safe_open(file, "numpy") as stored:
+                    names = [it for it in stored.offset_keys() if not it.startswith(f"{without}.")]
+                    tensors = {name: stored.get_tensor(name) for name in names}
             except SafetensorError as error:
                 raise ModelError(f"{file} is damaged ({error}). Download it again.") from None
             for name, tensor in tensors.items():

@@ -26,8 +26,11 @@ class TransformerLayers:
     item depends on another. A single item has one scale, which ONNX Runtime applies for free.
     """
 
-    def __init__(self, graph: Graph, epsilon: float, one_item: bool) -> None:
+    def __init__(
+        self, graph: Graph, epsilon: float, one_item: bool, activation: str = "gelu"
+    ) -> None:
         self._graph, self._epsilon, self._one_item = graph, epsilon, one_item
+        self._activation = activation  # a form of GELU, as a config.json calls it
         self._rounded: dict[str, Sequence[Any]] = {}
         self._zeros: dict[int, str] = {}
 
@@ -55,9 +58,13 @@ class TransformerLayers:
         return self._dense(op("Reshape", mixed, [-1, len(value)]), mix, mix_bias)
 
     def feed_forward(self, x: str, widen: Parameters, narrow: Parameters) -> str:
-        # GELU's tanh form costs half as much, and its error of 0.0005 vanishes in 8 bits.
-        gelu = "FastGelu" if self._graph.eight_bits else "BiasGelu"
-        wide = self._graph.op(gelu, self._dense(x, widen[0]), widen[1], domain=FUSED)
+        if self._activation == "quick_gelu":
+            wide = self._graph.op("QuickGelu", self._dense(x, *widen), domain=FUSED)
+        else:
+            # GELU's tanh form costs half as much, and its error of 0.0005 vanishes in 8 bits.
+            is_exact = self._activation == "gelu" and not self._graph.eight_bits
+            gelu = "BiasGelu" if is_exact else "FastGelu"
+            wide = self._graph.op(gelu, self._dense(x, widen[0]), widen[1], domain=FUSED)
         return self._dense(wide, *narrow, after_gelu=True)
 
     def _dense(

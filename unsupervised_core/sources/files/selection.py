@@ -31,6 +31,7 @@ KIND_OF_FEATURES: dict[str, Kind] = {
     "distilled": "text",
     "dinov2": "image",
     "resnet": "image",
+    "siglip": "image",
     "pixels": "image",
     "table": "table",
     "none": "vector",
