@@ -28,6 +28,8 @@ def write_job_file(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
     chosen |= job.model_dump(mode="json", include=set(settings))
     chosen["inputs"] = [_relative(path, location) for location in job.inputs]
     chosen["out"] = _relative(path, job.out)
+    if job.vocabulary:
+        chosen["vocabulary"] = _relative(path, job.vocabulary)
     named = chosen.get("features", "")
     if (model := named.removeprefix(DISTILLED)) and Path(model).exists():
         relative = os.path.join(".", _relative(path, model))  # noqa: PTH118

@@ -41,6 +41,7 @@ class Plan:
     features: Features
     previous: Manifest | None  # the run to build on
     head: Commit | None = None  # the newest commit at the time of planning
+    vocabulary: tuple[str, ...] | None = None  # the words of the job's file, if it names one
 
     @property
     def forgotten(self) -> ErasureRecord | None:

@@ -159,6 +159,9 @@ class Job(BaseModel):
     themes: Annotated[int, Field(ge=0, le=MAX_CLUSTERS)] | Literal["auto"] = "auto"
     """The number of themes that group the clusters, or 0 for none. auto makes 5 to 20 where there
     are more than 24 clusters."""
+    vocabulary: Annotated[str | None, BeforeValidator(_path_as_text)] = None
+    """A text file with a word or phrase on each line, from which a joint model such as siglip names
+    the clusters. Later runs keep it, until "" brings the built-in words back."""
     method: Literal["kmeans", "competitive"] = "kmeans"
     """The clustering method. kmeans gives the least inertia, and competitive gives clusters of even
     size."""
@@ -188,8 +191,8 @@ class Job(BaseModel):
     """The dimensions of the map, 2 or 3. With 3, the table map gets a column z."""
 
     features: EncoderChoice = "auto"
-    """The encoder: auto, none, table, minilm, word2vec, dinov2, resnet, pixels, a Hugging Face
-    name, a model folder or an .onnx file. For many texts, distilled or distilled:MODEL is far
+    """The encoder: auto, none, table, minilm, word2vec, dinov2, resnet, siglip, pixels, a Hugging
+    Face name, a model folder or an .onnx file. For many texts, distilled or distilled:MODEL is far
     faster. Later runs keep the store's encoder unless you name another."""
     precision: Literal["auto", "float32"] = "auto"
     """auto runs a model in 8 bits where its quality holds, and float32 runs it exactly as
@@ -368,8 +371,8 @@ class Job(BaseModel):
 
         if isinstance(inputs := _one_or_many(settings.get("inputs")), list):
             settings["inputs"] = [beside(location) for location in inputs]
-        if "out" in settings:
-            settings["out"] = beside(settings["out"])
+        for key in settings.keys() & {"out", "vocabulary"}:
+            settings[key] = beside(settings[key])
         model = settings.get("features")
         if isinstance(model, str) and ("/" in model or "." in model):
             named = model.removeprefix(DISTILLED)

@@ -45,5 +45,7 @@ MAX_CLUSTERS = 1_000_000
 """The highest `--clusters`."""
 MAX_NEIGHBORS = 1_000
 """The highest `--neighbors`."""
+MAX_VOCABULARY = 10_000
+"""Words or phrases in a `--vocabulary`, each of which costs about as much to embed as an image."""
 MAX_WORKERS = 1_024
 """The highest `--workers`, which are on one machine."""

@@ -79,7 +79,7 @@ def report(store: str, to: str | None, run_id: str | None) -> None:
 
 @click.command()
 @click.argument("store")
-@click.option("--text", help="Find the items nearest to this text.")
+@click.option("--text", help="Find the items nearest to this text; with siglip, the images.")
 @click.option("--image", metavar="FILE", help="Find the items nearest to this image.")
 @click.option("--id", metavar="ID", help="Find the other items nearest to this stored item.")
 @click.option("--input", metavar="FILE", help="Search for each item of this file or folder.")

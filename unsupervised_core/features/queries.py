@@ -13,6 +13,7 @@ from unsupervised_core import sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.features.codes.kernels import Codec
 from unsupervised_core.features.embedding import embed, zero_vectors
+from unsupervised_core.features.words import check_takes_words, embed_in_text_tower, is_joint
 from unsupervised_core.job import Job
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.modalities.items import read_items
@@ -31,6 +32,7 @@ class Queries:
     vectors: Floats  # (q, d)
     provenance: pa.Table | None = None  # of several queries: each one's `row`, and any `source`
     item_ids: Sequence[str] | None = None  # of the stored items that are the queries
+    are_unlike_items: bool = False  # such as words among images
 
 
 def from_value(
@@ -45,6 +47,11 @@ def from_value(
     if option == "id":
         vectors = np.concatenate([_stored_vector(files, manifest, it) for it in values])
         return Queries(vectors, rows, values)
+    if option == "text" and modality.is_visual:
+        check_takes_words(features, "--text")
+        if not all(it.strip() for it in values):
+            raise InputError("The query cannot be searched for: the text is empty.")
+        return Queries(embed_in_text_tower(features, values), rows, are_unlike_items=True)
     if option != modality.query_option:
         own = "" if modality.is_record else f"--{modality.query_option}, "
         raise InputError(
@@ -61,6 +68,15 @@ def _is_batch(option: str, query: Any) -> bool:
         return not isinstance(query, str | os.PathLike)
     is_list = isinstance(query, list | tuple) and len(query) > 0
     return getattr(query, "ndim", 1) == 2 or (is_list and isinstance(query[0], Sized))
+
+
+def embed_words(
+    files: Files, features: Features, texts: Sequence[str], custom: Encoder | None
+) -> tuple[Floats, dict[int, str]]:
+    """Like `encode`, for texts in any store that `check_takes_words` allows."""
+    if is_joint(features):
+        return embed_in_text_tower(features, texts), {}
+    return encode(files, features, texts, custom)
 
 
 def check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:

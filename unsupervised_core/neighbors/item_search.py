@@ -17,6 +17,9 @@ from unsupervised_core.store.cache import CachedFiles
 from unsupervised_core.store.manifest import Manifest
 from unsupervised_core.types import Floats, Integers, StoredFile
 
+# The effort for a query that lies far from all cells, so that its nearest cells mean little.
+_EVERY_CELL = 1e9
+
 
 @dataclass(frozen=True)
 class ItemIndex:
@@ -84,7 +87,8 @@ class ItemIndex:
 
 def search(index: ItemIndex, queries: Queries, top: int) -> pa.Table:
     """The `top` items nearest to each query, which leave out an item that is itself the query."""
-    hits = index.nearest(queries.vectors, top + (queries.item_ids is not None))
+    effort = _EVERY_CELL if queries.are_unlike_items else QUERY_EFFORT
+    hits = index.nearest(queries.vectors, top + (queries.item_ids is not None), effort)
     is_listed = np.ones(hits.keys.shape, np.bool_)
     if queries.item_ids is not None:
         is_listed = hits.ids != np.array(queries.item_ids, object)[:, None]

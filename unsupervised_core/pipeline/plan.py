@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from unsupervised_core import encoders, modalities, sources
+from unsupervised_core.clustering.names.vocabulary import read_vocabulary
 from unsupervised_core.context import Plan
 from unsupervised_core.errors import InputError
 from unsupervised_core.ingest.records import Listing
@@ -49,7 +50,8 @@ def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
     )
     if last and not (job.refit or encoder.settings.get("raw_text")):
         features = replace(features, preparation=last.preparation)
-    return Plan(job, dataset, features, previous, commit)
+    words = None if job.vocabulary is None else read_vocabulary(features, job.vocabulary)
+    return Plan(job, dataset, features, previous, commit, words)
 
 
 def _unchanged(files: Files, plan: Plan) -> set[str]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from unsupervised_core.clustering.names.given import show_names
+from unsupervised_core.clustering.names.vocabulary import keeps_vocabulary
 from unsupervised_core.clustering.tables import keep_clusters
 from unsupervised_core.context import Context, Plan, RunState, build_manifest
 from unsupervised_core.duplicates.records import RULES, Findings
@@ -36,6 +37,7 @@ def is_unchanged(plan: Plan) -> bool:
         and plan.head
         and plan.head.section(Work).is_settled
         and not plan.job.refit
+        and keeps_vocabulary(plan)
         and last.versions["unsupervised"] == version("unsupervised")
         and all(last.job.get(key) == job[key] for key in job.keys() - {*OPERATING, "refit"})
     )

@@ -1,6 +1,6 @@
 """Choose each name from ranked traits, and keep the last run's while it holds."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from heapq import nlargest
 
@@ -11,6 +11,19 @@ _WEAKEST = 0.15  # of the best trait's score. Less than that is noise.
 _STILL_HOLDS = 0.6  # of the score of the trait that would take a term's place
 _ALSO_FITS = 0.4  # of a term's score. Another cluster that reaches it could have that term too.
 _RIVALS, _RIVAL_CANDIDATES = 2, 200  # for each cluster, and for each claim
+_MIN_MEMBERS = 3  # that a word of the vocabulary must describe, unless it describes half of them
+
+
+def word_traits(clusters: Sequence[Sequence[str]]) -> list[list[Trait]]:
+    """The words that each cluster's members are nearest to, scored by their share of those."""
+    return [
+        [
+            Trait(word, count / len(words))
+            for word, count in Counter(words).most_common()
+            if count >= min(_MIN_MEMBERS, len(words) / 2)
+        ]
+        for words in clusters
+    ]
 
 
 def choose_terms(traits: Sequence[Trait], last: Sequence[str], count: int = _TERMS) -> list[str]:

@@ -17,15 +17,19 @@ from unsupervised_core.clustering.names.kernels import (
     borrow_terms,
     choose_distinct_terms,
     spell_names,
+    word_traits,
 )
+from unsupervised_core.clustering.names.vocabulary import current_vocabulary, nearest_words
 from unsupervised_core.context import Context, RunState
 from unsupervised_core.engine.tasks import Executor, call, grouped_tasks
 from unsupervised_core.features.embedding import cleaner_of
+from unsupervised_core.features.words import is_joint
 from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.modalities.traits import Trait
+from unsupervised_core.store.arrays import read_vectors
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.manifest import Tables
+from unsupervised_core.store.manifest import Segment, Tables
 from unsupervised_core.types import Integers, StoredFile
 
 # The fewest and the most members that are sampled of a cluster or a theme. To give very many
@@ -59,6 +63,7 @@ class _NamingPlan:
     modality: Modality
     levels: Sequence[_Groups]
     clean_beginning: Callable[[str, int], str] | None  # of texts that were cleaned for the encoder
+    vocabulary: StoredFile | None  # If there is one, a member counts as its nearest word.
 
 
 def names(context: Context, state: RunState) -> RunState:
@@ -69,6 +74,9 @@ def names(context: Context, state: RunState) -> RunState:
         _Groups.of(column, table, files, last.tables if last else {})
         for column, table in {"cluster": clusters, "theme": themes}.items()
     ]
+    if is_joint(state.features):
+        vocabulary = (current_vocabulary(context, state.features),)
+        state = replace(state, tables={**state.tables, "vocabulary": vocabulary})
     terms, theme_terms = _terms(context, state, levels)
     by_cluster = dict(zip(clusters["cluster"].to_pylist(), terms, strict=True))
     for own, members in zip(theme_terms, themes["clusters"].to_pylist(), strict=True):
@@ -98,26 +106,26 @@ def _with_terms(table: pa.Table, column: str, terms: list[list[str]]) -> pa.Tabl
 def _terms(context: Context, state: RunState, levels: list[_Groups]) -> list[list[list[str]]]:
     files, last = context.workspace.files, context.plan.previous
     modality = modality_of(state.features.layout)
-    if not (column := modality.naming_column):
+    [vocabulary] = state.tables.get("vocabulary", [None])
+    if not (vocabulary or modality.naming_column):
         return [[[] for _ in level.ids] for level in levels]
     is_known = all(None not in level.last_terms for level in levels)
+    is_known &= bool(last and last.tables.get("vocabulary") == state.tables.get("vocabulary"))
     if last and is_known and set(last.tables["items"]) <= set(state.assignments):
         return [[it or [] for it in level.last_terms] for level in levels]
     cleaner = cleaner_of(files, state.features)
-    plan = _NamingPlan(files, modality, levels, cleaner.beginning if cleaner else None)
-    pairs = list(zip((it.content for it in state.segments), state.assignments, strict=True))
-    samples = grouped_tasks(partial(_sample_members, plan, column), pairs)
+    plan = _NamingPlan(files, modality, levels, cleaner.beginning if cleaner else None, vocabulary)
+    pairs = list(zip(state.segments, state.assignments, strict=True))
+    samples = grouped_tasks(partial(_sample_members, plan), pairs)
     return Executor().compute([call(_find_terms, plan, at, *samples) for at in range(len(levels))])
 
 
-def _sample_members(
-    plan: _NamingPlan, column: str, segment: tuple[StoredFile, StoredFile]
-) -> pa.Table | None:
+def _sample_members(plan: _NamingPlan, pair: tuple[Segment, StoredFile]) -> pa.Table | None:
     """A segment's sampled rows. An item's key decides, so the sample lasts from run to run.
 
     For each level, a column has the position of a row's group, or -1 if it is not in that sample.
     """
-    content, assignments = segment
+    segment, assignments = pair
     items = plan.files.read_table(assignments, ["key", *(it.column for it in plan.levels)])
     draws = items["key"].to_numpy() * _GOLDEN % 1
     labels = np.full((len(plan.levels), len(items)), -1)
@@ -129,8 +137,12 @@ def _sample_members(
             found[:] = np.where(draws * level.sizes[at] < quota, at, -1)
     if not len(rows := np.flatnonzero((labels >= 0).any(axis=0))):
         return None
-    cells = plan.files.read_table(content, [column])[column].take(rows)
-    cells = plan.modality.naming_excerpts(cells, plan.clean_beginning)
+    if plan.vocabulary:
+        vectors = read_vectors(plan.files, segment.encoded, rows)
+        cells = nearest_words(plan.files, plan.vocabulary, vectors)
+    else:
+        cells = plan.files.read_table(segment.content, [plan.modality.naming_column or ""])[0]
+        cells = plan.modality.naming_excerpts(cells.take(rows), plan.clean_beginning)
     columns = {level.column: it[rows] for level, it in zip(plan.levels, labels, strict=True)}
     return pa.table({**columns, "key": items["key"].take(rows), "cells": cells})
 
@@ -145,6 +157,9 @@ def _find_terms(plan: _NamingPlan, number: int, *samples: list[pa.Table | None])
     members = [cells[start:stop] for start, stop in pairwise(starts)]
 
     def traits_of(groups: Sequence[Sequence[int]]) -> list[list[Trait]]:
-        return plan.modality.traits([pa.concat_arrays([members[at] for at in it]) for it in groups])
+        joined = [pa.concat_arrays([members[at] for at in it]) for it in groups]
+        if plan.vocabulary:
+            return word_traits([it.to_pylist() for it in joined])
+        return plan.modality.traits(joined)
 
     return choose_distinct_terms(traits_of, [it or [] for it in level.last_terms])
