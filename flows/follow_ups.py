@@ -11,6 +11,7 @@ import unsupervised_core as uc
 from unsupervised_core.job import NO_CREDENTIALS, Location
 from unsupervised_core.labels.predict.command import Predicted
 from unsupervised_core.labels.records import Model, Task, Weights
+from unsupervised_core.labels.summary import format_sources
 from unsupervised_core.pipeline.webhook import to_stderr
 from unsupervised_core.wording import counted
 from unsupervised_flows.base import ClientParameter, RedactingFlow, as_task, with_errors_redacted
@@ -24,6 +25,7 @@ def predict(
     store: Store,
     model: Model | Literal["auto"] = "auto",
     *,
+    classes: list[str] | None = None,
     task: Task | Literal["auto"] = "auto",
     neighbors: int | None = None,
     weights: Weights = "distance",
@@ -34,7 +36,7 @@ def predict(
     scheduler: str | None = None,
     client: ClientParameter = None,
 ) -> Predicted:
-    """Predict a label for every item: `uc.predict` as a Prefect flow, with the same arguments."""
+    """Predict a label for every item: `uc.predict` as a Prefect flow, without `encoder`."""
     arguments = dict(locals())
 
     def work() -> Predicted:
@@ -42,8 +44,11 @@ def predict(
         return uc.predict(**arguments)
 
     predicted = with_errors_redacted(partial(as_task, "predict", work))
-    items, labels = counted(predicted.items, "item"), counted(predicted.learned, "label")
-    get_run_logger().info("Predicted %s from %s, by %s.", items, labels, predicted.model)
+    items, sources = (
+        counted(predicted.items, "item"),
+        format_sources(predicted.named, predicted.learned),
+    )
+    get_run_logger().info("Predicted %s from %s, by %s.", items, sources, predicted.model)
     return predicted
 
 

@@ -225,6 +225,15 @@ def _saved(left_out: pa.Table) -> Path:
 
 @label.command()
 @click.argument("store")
+@click.argument("more_classes", nargs=-1, metavar="[--class NAME...]")
+@click.option(
+    "--class",
+    "classes",
+    multiple=True,
+    metavar="NAME",
+    help="Predict these classes from their names, with or without labels. It needs texts, or "
+    "--features siglip. The store remembers them, until --class '' drops them.",
+)
 @click.option(
     "--model",
     type=click.Choice(["auto", "spread", "knn", "softmax", "linear"]),
@@ -263,12 +272,22 @@ def _saved(left_out: pa.Table) -> Path:
 )
 @json_option
 @worker_options
-def predict(store: str, as_json: bool, **settings: Any) -> None:
+def predict(
+    store: str,
+    classes: tuple[str, ...],
+    more_classes: tuple[str, ...],
+    as_json: bool,
+    **settings: Any,
+) -> None:
     """Predict a label for every item. Later runs keep the predictions current."""
     from unsupervised_flows.terminal import ProgressBars
 
+    if more_classes and not classes:
+        raise click.UsageError(
+            f"Got an extra argument ({more_classes[0]}). Put --class before names."
+        )
     with ProgressBars() as bars:
-        done = uc.predict(store, progress=bars, **settings)
+        done = uc.predict(store, classes=classes + more_classes or None, progress=bars, **settings)
     if as_json:
         facts = {name: it for name, it in vars(done).items() if name != "previews"}
         facts["second_look"] = len(done.second_look)
@@ -281,14 +300,18 @@ def predict(store: str, as_json: bool, **settings: Any) -> None:
 
 
 def _model_lines(done: Predicted) -> list[str]:
+    from unsupervised_core.labels.summary import format_sources
+
     what = f"{done.classes:,} class{'es' * (done.classes != 1)}" if done.classes else "a quantity"
     voters = f" with {counted(done.neighbors, 'neighbour')}" * (done.model == "knn")
-    items, labels = counted(done.items, "item"), counted(done.learned, "label")
+    items, sources = counted(done.items, "item"), format_sources(done.named, done.learned)
     lines = [
-        f"Predicted {what} for {items}, from {labels}.",
+        f"Predicted {what} for {items}, from {sources}.",
         f"Model: {done.model}{voters} ({done.reason}).",
     ]
-    if done.train_only:
+    if done.named and not done.learned:
+        lines.append("These are guesses. `unsupervised label pick` queues the most doubtful items.")
+    if done.train_only and done.learned:
         lines.append("It learned from the split train alone, so validation and test stay unseen.")
     if done.untaught:
         remedy = ", or add --learn-audit" * bool(done.accuracy)

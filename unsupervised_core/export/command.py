@@ -45,7 +45,7 @@ def export(
         request = replace(request, table="predictions") if name == "items" else request
         return export_image_folder(files, manifest, work, request, to)
     target = checked_target(files, manifest, to, WRITERS)
-    if request.with_input and name in _TRAINING_TABLES and (work.labels or work.splits):
+    if request.with_input and name in _TRAINING_TABLES and (work.has_labels or work.splits):
         return _export_for_training(files, manifest, work, request, target)
     table = commit.tables[name]
     if request.condition is None and request.keys is None:

@@ -36,7 +36,7 @@ def export_image_folder(
     if CurrentLabels.of(files, work).task == "quantities":
         raise InputError("--layout imagefolder needs classes, and the labels are quantities.")
     target = _checked_folder(files, manifest, to)
-    levels = [*(["split"] if work.splits else []), "label" if work.labels else "cluster"]
+    levels = [*(["split"] if work.splits else []), "label" if work.has_labels else "cluster"]
     counts: Counter[tuple[str, ...]] = Counter()  # of images, by their folders
     with content, replacing(target) as partial:
         partial.mkdir()
@@ -85,7 +85,7 @@ def _check_is_no_input(files: Files, manifest: Manifest, image: Path, to: str) -
 def _notes(counts: Counter[tuple[str, ...]], work: Work) -> list[str]:
     splits, classes = {it[:-1] for it in counts}, {it[-1] for it in counts}
     notes = {
-        "The store has no labels, so each cluster has a folder.": not work.labels,
+        "The store has no labels, so each cluster has a folder.": not work.has_labels,
         "Not every split has every class. torchvision numbers the classes of each folder apart, "
         "so compare their names.": len(counts) < len(splits) * len(classes),
     }

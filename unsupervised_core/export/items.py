@@ -15,7 +15,7 @@ from unsupervised_core.store.manifest import Manifest
 
 def label_columns(work: Work) -> list[str]:
     """The columns of `CurrentLabels.for_training` that mean something in this store."""
-    labels = ["label", "label_source", "confidence"] if work.labels else []
+    labels = ["label", "label_source", "confidence"] if work.has_labels else []
     return ["split", "leaks", *labels] if work.splits else labels
 
 

@@ -82,7 +82,7 @@ class TrainingTable:
             self._own += [] if is_table else ["cluster"]
         fields = [*first.select(self._own).schema]
         fields += [content.field] if content else []
-        taken = [*(it.name for it in fields), *(_RESERVED if work.labels else ())]
+        taken = [*(it.name for it in fields), *(_RESERVED if work.has_labels else ())]
         fields += inputs.exported_fields(taken)
         self.schema = pa.schema(fields, content.metadata if content else None)
         self._condition, self._keys = None, request.keys
@@ -181,7 +181,7 @@ class TrainingTable:
             given = self._labels.given(number, items["key"].combine_chunks())
             is_asked = pc.and_(is_asked, given.is_valid())
         uses = items["use"].combine_chunks()
-        if self._work.labels and not self._keeps_all:
+        if self._work.has_labels and not self._keeps_all:
             is_usable = items["label"].combine_chunks().is_valid()
         elif not self._keeps_all:
             is_usable = pc.not_equal(uses, "excluded")

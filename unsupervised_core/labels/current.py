@@ -90,7 +90,7 @@ class CurrentLabels:
         splits, leaks = self._splits(segment, len(keys))
         use = pc.if_else(leaks, "excluded", splits.fill_null("train"))
         columns = {"split": splits, "leaks": leaks, "use": use}
-        if not self.work.labels:
+        if not self.work.has_labels:
             return pa.table(columns)
         texts = self.given(segment, keys)
         if self.encoder and (error := self.encoder.first_error(texts)):

@@ -26,6 +26,7 @@ def private_labels(eraser: Eraser, work: Work) -> set[str]:
     """The labels that only erased items were ever given. Predictions may have spread them."""
     history = work.labels.history if work.labels else ()
     private = {row["label"] for row in eraser.erased_rows(history)} - {None}
+    private -= set(work.predictions.request.classes if work.predictions else ())
     for file in history if private else ():
         rows = eraser.before.read_table(file, ["key", "label"])
         private -= set(rows["label"].filter(~eraser.items.mask(rows)).unique().to_pylist())

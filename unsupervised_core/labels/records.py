@@ -83,6 +83,7 @@ class PredictionRequest:
     weights: Weights = "distance"
     decimal: Literal[".", ","] | None = None
     learn_audit: bool = False
+    classes: tuple[str, ...] = ()  # to predict from their names, sorted
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,8 @@ class Predictions:
     files: tuple[StoredFile, ...] = ()  # id, label, confidence, key; row for row with `items`
     choice: ModelChoice | None = None
     learned: int = 0  # labels
-    classes: int = 0  # among them
+    classes: int = 0  # among them, or named in the request
+    name_vectors: StoredFile | None = None  # of the request's classes, while the model uses them
     untaught: int = 0  # classes that only the other labels have
     gaps: int = 0  # labels such as NA among quantities
     second_look: StoredFile | None = None  # id, label, suggestion, score, key; worst first
@@ -146,6 +148,11 @@ class Predictions:
     def train_only(self) -> bool:
         """Whether labels outside the split `train` were left out."""
         return bool(self.splits)
+
+    @property
+    def named(self) -> int:
+        """How many class names the model learned from."""
+        return len(self.request.classes) if self.name_vectors else 0
 
     @property
     def model(self) -> Model | None:
@@ -216,9 +223,14 @@ class Work:
         return self.labels.count if self.labels else 0
 
     @property
+    def has_labels(self) -> bool:
+        """Whether items have a column `label`: from people, or predicted from class names alone."""
+        return bool(self.labels or (self.predictions and self.predictions.request.classes))
+
+    @property
     def is_settled(self) -> bool:
         """Whether the predictions were made from the current labels and splits."""
-        if not (self.labels and self.predictions):
+        if not (self.has_labels and self.predictions):
             return True
         return (self.predictions.learned_from, self.predictions.splits) == self.versions
 

@@ -65,9 +65,16 @@ def _predictions(predictions: Predictions, *, is_stale: bool) -> str:
         if predictions.classes
         else "a quantity"
     )
-    source = counted(predictions.learned, "label") + " of the split train" * predictions.train_only
+    source = format_sources(predictions.named, predictions.learned)
+    source += " of the split train" * bool(predictions.train_only and predictions.learned)
     stale = "; stale, until `unsupervised label predict` or the next run" * is_stale
     return f"{what} by the model {predictions.model}, from {source}{stale}"
+
+
+def format_sources(names: int, labels: int) -> str:
+    """What a model learned from."""
+    counts = {"class name": names, "label": labels}
+    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
 def format_interval(it: Accuracy | MedianError) -> str:

@@ -161,7 +161,7 @@ def _summary(results: Results, store: str, *, share_items: bool) -> dict[str, An
         ],
         "events": events,
         "changes": largest,
-        **(_labelling(results, work) if work.labels or work.splits else {}),
+        **(_labelling(results, work) if work.has_labels or work.splits else {}),
     }
 
 

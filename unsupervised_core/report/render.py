@@ -156,7 +156,7 @@ def render(
 
         tables = with_items(files, manifest, tables, missing)
     shown = payload.shown_items(tables)
-    labels = LabelSection(files, manifest, shown) if work.labels or work.splits else None
+    labels = LabelSection(files, manifest, shown) if work.has_labels or work.splits else None
     clusters = largest_clusters(read("clusters", _CLUSTER_COLUMNS))
     ids = clusters["cluster"].to_pylist()
     listed, themes = set(ids), read("themes")

@@ -3,5 +3,7 @@
 Start with `stage`, which the command and the nightly run share. It counts the labels, has
 `task_type` decide between classes and quantities, and copies the training set to scratch. `models`
 then chooses a model and writes its predictions, through the Dask graphs in `tasks` and the
-arithmetic in `kernels`. `estimator` offers the k-NN vote in scikit-learn's interface.
+arithmetic in `kernels`. With class names, softmax regression starts from their vectors
+(`kernels.zero_shot`), and its probabilities spread beside the labels. `estimator` offers the k-NN
+vote in scikit-learn's interface.
 """

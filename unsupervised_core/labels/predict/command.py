@@ -1,6 +1,7 @@
 """`uc.predict`: predict a label for every item."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from unsupervised_core.arguments import checked
 from unsupervised_core.engine.cluster.on_demand import Workers
 from unsupervised_core.errors import InputError
+from unsupervised_core.features.queries import check_encoder
 from unsupervised_core.labels.context import LabelContext
 from unsupervised_core.labels.predict.stage import predict_as_requested
 from unsupervised_core.labels.records import (
@@ -23,7 +25,7 @@ from unsupervised_core.labels.records import (
 from unsupervised_core.labels.transaction import transact
 from unsupervised_core.neighbors.item_search import ItemIndex
 from unsupervised_core.store.cache import CachedFiles
-from unsupervised_core.types import Progress, no_progress
+from unsupervised_core.types import Encoder, Progress, no_progress
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -47,6 +49,8 @@ class Predicted:
     learned: int
     """The labels that the model learned from: none of the audit, and none outside train."""
     classes: int
+    named: int
+    """The class names that the model learned from."""
     untaught: int
     """Classes that only the other labels have, and which are therefore never predicted."""
     gaps: int
@@ -69,6 +73,8 @@ def predict(
     store: str | os.PathLike[str],
     model: Model | Literal["auto"] = "auto",
     *,
+    classes: Sequence[str] | None = None,
+    encoder: Encoder | None = None,
     task: Task | Literal["auto"] = "auto",
     neighbors: int | None = None,
     weights: Weights = "distance",
@@ -80,7 +86,7 @@ def predict(
     client: "Client | None" = None,
     progress: Progress = no_progress,
 ) -> Predicted:
-    """Predict a label for every item from those that people gave. Later runs keep them current.
+    """Predict a label for every item, from labels or class names. Later runs keep them current.
 
     | Model | Predicts | Method | Limit |
     |---|---|---|---|
@@ -96,6 +102,9 @@ def predict(
         store: The store's folder or URL.
         model: With "auto", classes get `spread`, unless there are 50 labels and `softmax` is
             clearly better on held-out ones. Quantities get the better of `linear` and `knn`.
+        classes: Names to predict from, with or without labels, in a store of texts or of a joint
+            model such as `siglip`. The store remembers them, until an empty list drops them.
+        encoder: For `classes`, the encoder object that the store was made with, if it was one.
         task: Whether numbers are class codes or quantities, where the labels leave it open. The
             store remembers the answer.
         neighbors: How many labelled items vote under `knn`, up to 100. The default is whichever of
@@ -124,12 +133,24 @@ def predict(
         raise InputError(f"--model {model} cannot predict {task}. Choose --model {other}.")
     asked_model, asked_task = None if model == "auto" else model, None if task == "auto" else task
     request = PredictionRequest(asked_model, asked_task, neighbors, weights, decimal, learn_audit)
+    names = None if classes is None else _class_names(classes)
 
     def step(context: LabelContext, work: Work) -> tuple[Work, Predicted]:
-        work = predict_as_requested(context, work, request)
+        if encoder is not None:
+            check_encoder(context.files, context.manifest, encoder)
+        work = predict_as_requested(context, work, request, names, encoder)
         return work, _result(context, work)
 
     return transact(store, step, progress, Workers(workers, memory_limit, scheduler, client))
+
+
+def _class_names(given: Sequence[str]) -> tuple[str, ...]:
+    names = tuple(sorted({str(it).strip() for it in given} - {""}))
+    if len(names) == 1:
+        raise InputError("--class needs two names or more, since every item gets one of them.")
+    if not all(name.isprintable() for name in names):
+        raise InputError("A name of --class holds a control character, or bytes that are not text.")
+    return names
 
 
 def _result(context: LabelContext, work: Work) -> Predicted:
@@ -144,6 +165,7 @@ def _result(context: LabelContext, work: Work) -> Predicted:
     values |= {
         "items": context.manifest.counts.items,
         "labelled": work.label_count,
+        "named": predictions.named,
         "train_only": predictions.train_only,
         "second_look": second_look,
         "previews": tuple(previews),

@@ -5,6 +5,9 @@ rest, and cross-validation says little about the other items. While labels are f
 therefore get label propagation by rule. With more, softmax regression takes over only where it wins
 by more than that bias can explain. Quantities get ridge regression or k-NN, whichever has the lower
 leave-one-out error.
+
+Class names give softmax regression its starting point. Its probabilities then spread over the graph
+beside the labels.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -24,6 +27,7 @@ from unsupervised_core.labels.predict.kernels import ModelOutput, regression
 from unsupervised_core.labels.predict.kernels.knn import CONFIDENCE_NEIGHBORS, VotingRule
 from unsupervised_core.labels.predict.kernels.spreading import ClassCoding, QuantityCoding
 from unsupervised_core.labels.predict.tasks import knn
+from unsupervised_core.labels.predict.tasks.class_names import ClassNames
 from unsupervised_core.labels.predict.tasks.spreading import propagate
 from unsupervised_core.labels.predict.tasks.training_set import TrainingSet, normalized
 from unsupervised_core.labels.predict.tasks.writing import PredictionWriter
@@ -53,9 +57,12 @@ class Models:
     graph: Sequence[StoredFile]  # the table `neighbors`; empty if the run has none
     request: PredictionRequest
     recall: float
+    names: ClassNames | None = None
 
     @cached_property
     def leave_one_out(self) -> knn.LeaveOneOut:
+        if len(self.training) < 2:
+            return knn.NOTHING_LEFT
         return knn.leave_one_out(self.executor, self._index, self._rule(CONFIDENCE_NEIGHBORS))
 
     @property
@@ -66,6 +73,8 @@ class Models:
         return disputed.slice(0, 0) if self.training.has_classes and are_few else disputed
 
     def choose(self) -> ModelChoice:
+        if self.names and (obstacle := self._obstacle("softmax")):
+            raise InputError(f"--class {obstacle}. Give fewer, or label some items of each.")
         if model := self.request.model:
             if obstacle := self._obstacle(model):
                 raise InputError(f"--model {model} {obstacle}. Leave --model out, or choose knn.")
@@ -97,7 +106,8 @@ class Models:
         if choice.model == "spread" and stale:
             quantities = QuantityCoding(*training.target_range)
             coding = ClassCoding(self.class_sizes) if training.has_classes else quantities
-            propagated = propagate(executor, writer, coding, segments, self.graph, clamped)
+            prior = self._softmax if self.names else None
+            propagated = propagate(executor, writer, coding, segments, self.graph, clamped, prior)
             discount = _UNREACHED_DISCOUNT
         received = [(it, propagated[it.number]) for it in stale]
         pending = [(it, rows) for it, rows in received if rows.rows < it.features.rows]
@@ -119,8 +129,7 @@ class Models:
         if choice.model == "linear":
             return self._ridge.predict
         if choice.model == "softmax":
-            model = self._fit(regression.fit_softmax, self._softmax_sample(), "Softmax regression")
-            return partial(_predict_softmax, model, self.training.metric)
+            return partial(_predict_softmax, self._softmax, self.training.metric)
         if self._index.shard_count == 1:
             return partial(knn.predict_locally, self._index, self._rule(choice.neighbors))
         return None
@@ -129,8 +138,8 @@ class Models:
         default: Model = "spread"
         why = "it learns from unlabelled items too"
         if not self.graph:
-            default, why = "knn", "the store has no neighbour graph"
-        if len(self.class_sizes) == 1 or self._obstacle("softmax"):
+            default, why = "softmax" if self.names else "knn", "the store has no neighbour graph"
+        if len(self.class_sizes) == 1 or not len(self.training) or self._obstacle("softmax"):
             return default, why
         if not self._can_compare:
             return default, f"{why}, and the labels are too few to compare models on"
@@ -179,6 +188,14 @@ class Models:
     def _ridge(self) -> regression.RidgeModel:
         return self._fit(regression.fit_ridge, self.training.moments(), "Linear regression")
 
+    @cached_property
+    def _softmax(self) -> regression.SoftmaxModel:
+        step = "Softmax regression"
+        if not self.names:
+            return self._fit(regression.fit_softmax, self._softmax_sample(), step)
+        sample = self._softmax_sample() if len(self.training) else None
+        return self.executor.compute([self.names.fit(self.training, sample)], step, unit="model")[0]
+
     def _rule(self, neighbors: int) -> VotingRule:
         return VotingRule(neighbors, self.request.weights == "distance", self.training.has_classes)
 
@@ -186,7 +203,7 @@ class Models:
         classes = len(self.class_sizes)
         rows = _SOFTMAX_VALUES // max(self.training.dims, classes)
         size = int(np.clip(rows, 12 * classes, _SOFTMAX_ROWS))
-        return self.training.sample(regression.sampling_rates(self.class_sizes, size))
+        return self.training.sample(regression.sampling_rates(self.class_sizes.clip(1), size))
 
     def _fit(self, fit: Callable[[Any], Any], data: Delayed, step: str) -> Any:
         return self.executor.compute([call(fit, data)], step, [len(self.training)], "labels")[0]

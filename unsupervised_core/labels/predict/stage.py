@@ -15,7 +15,6 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.labels.audit import with_measurement
@@ -23,32 +22,48 @@ from unsupervised_core.labels.context import LabelContext, LabelSegment
 from unsupervised_core.labels.encoding import ClassEncoder
 from unsupervised_core.labels.predict.models import Models
 from unsupervised_core.labels.predict.task_type import choose_encoder
+from unsupervised_core.labels.predict.tasks.class_names import ClassNames
 from unsupervised_core.labels.predict.tasks.training_set import (
     SegmentSummary,
     TrainingSet,
     count_labels,
     digest,
+    predicted_classes,
 )
 from unsupervised_core.labels.records import PredictionRequest, Predictions, Task, Work
 from unsupervised_core.neighbors.records import StoredIndex
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.manifest import table_version
-from unsupervised_core.types import StoredFile
+from unsupervised_core.types import Encoder, StoredFile
 
 _TASK_OF_MODEL: dict[str | None, Task] = {"softmax": "classes", "linear": "quantities"}
 _MAX_EXTENDED_SHARE = 0.1  # of the items. More may be too far from any that keeps its prediction.
 
 
-def predict_as_requested(context: LabelContext, work: Work, request: PredictionRequest) -> Work:
-    """Predict anew. An earlier --task or --decimal holds until the user gives another."""
+def predict_as_requested(
+    context: LabelContext,
+    work: Work,
+    request: PredictionRequest,
+    classes: tuple[str, ...] | None = None,
+    custom: Encoder | None = None,
+) -> Work:
+    """Predict anew. An earlier --task, --decimal or --class holds until the user gives another."""
     last = work.predictions.request if work.predictions else PredictionRequest()
     implied = _TASK_OF_MODEL.get(request.model)
+    if classes := last.classes if classes is None else classes:
+        if request.model in ("knn", "linear") or request.task == "quantities":
+            raise InputError(
+                "Only --model spread and softmax predict classes from their names. "
+                "Choose one of those, or do without the names by --class ''."
+            )
+        request = replace(request, task="classes", classes=classes)
     request = replace(
         request,
         task=request.task or (last.task if implied in (None, last.task) else None),
         decimal=request.decimal or last.decimal,
     )
-    return replace(work, predictions=_predict(context, work, request, implied, exact=True))
+    predictions = _predict(context, work, request, implied, exact=True, custom=custom)
+    return replace(work, predictions=predictions)
 
 
 def update_predictions(context: LabelContext, work: Work) -> Work:
@@ -97,21 +112,23 @@ def _predict(
     *,
     exact: bool = False,
     provisional: bool = False,
+    custom: Encoder | None = None,
 ) -> Predictions:
-    if not work.label_count:
+    if not (work.label_count or request.classes):
         raise InputError(
             "No item has a label to learn from. Choose some with `unsupervised label pick`, and "
-            "take them back with `unsupervised label import`."
+            "take them back with `unsupervised label import`. Or name the classes with --class."
         )
     holds_out = not request.learn_audit and len(context.audit_keys(work)) > 0
     segments = context.segments(work if holds_out else replace(work, audits=None))
     next_key = work.audits.next_key if work.audits else 0
     counts, summaries = count_labels(context.executor, segments, next_key)
-    if holds_out and not provisional and not any(it.training_labels for it in summaries):
+    can_learn = bool(request.classes) or any(it.training_labels for it in summaries)
+    if holds_out and not (provisional or can_learn):
         # The audit's labels are the only ones, so they are learned from and measure nothing.
         holds_out, segments = False, context.segments(replace(work, audits=None))
         counts, summaries = count_labels(context.executor, segments)
-    if not any(it.training_labels for it in summaries):
+    if not (can_learn or any(it.training_labels for it in summaries)):
         raise InputError(
             "No item of the split train has a label to learn from. Label some with "
             "`unsupervised label pick`."
@@ -120,11 +137,22 @@ def _predict(
     manifest, last = context.manifest, work.predictions
     encoder = choose_encoder(context, segments, counts, request, implied)
     training = TrainingSet.gather(context, segments, encoder)
-    class_sizes = counts.filter(pc.field("training") > 0)["training"].to_numpy()
+    classes = predicted_classes(counts, request.classes)
+    class_sizes = classes["training"].to_numpy()
+    untaught = len(counts) - np.count_nonzero(classes["given"])
+    if provisional:
+        folder = context.workspace.scratch_path(f"provisional-{secrets.token_hex(4)}")
+    else:
+        folder = context.workspace.new_derived_folder("predictions")
+    names = None
+    if request.classes:
+        stored = last.name_vectors if last else None
+        names = ClassNames.embed(context, request.classes, stored, folder, custom)
     graph = manifest.tables.get("neighbors", ()) if manifest.counts.items > 1 else ()
     graph = tuple(file for file in graph if file.rows)
-    models = Models(context.executor, training, class_sizes, graph, request, manifest.job["recall"])
-    settings = request, bool(graph), training.metric, training.seed, models.recall
+    recall = manifest.job["recall"]
+    models = Models(context.executor, training, class_sizes, graph, request, recall, names)
+    settings = request, bool(graph), training.metric, training.seed, recall
     labels = [it.training_digest for it in summaries if it.training_labels]
     encoding = None if training.has_classes else encoder
     predictions = Predictions(
@@ -135,13 +163,10 @@ def _predict(
         model_digest=digest(settings, manifest.features.fingerprint, encoding, labels),
         learned=len(training),
         classes=len(class_sizes) if training.has_classes else 0,
-        untaught=len(counts) - len(class_sizes) if training.has_classes else 0,
+        name_vectors=names.vectors if names else None,
+        untaught=int(untaught) if training.has_classes else 0,
         gaps=sum(it.training_labels for it in summaries) - len(training),
     )
-    if provisional:
-        folder = context.workspace.scratch_path(f"provisional-{secrets.token_hex(4)}")
-    else:
-        folder = context.workspace.new_derived_folder("predictions")
     if last and last.model_digest == predictions.model_digest:
         choice, second_look = last.choice, last.second_look
     else:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from unsupervised_core.engine.tasks import call
 from unsupervised_core.errors import InputError
@@ -22,7 +21,7 @@ from unsupervised_core.labels.encoding import (
     TargetEncoder,
 )
 from unsupervised_core.labels.predict.kernels.regression import LabelledSample
-from unsupervised_core.labels.predict.tasks.training_set import TrainingSet
+from unsupervised_core.labels.predict.tasks.training_set import TrainingSet, predicted_classes
 from unsupervised_core.labels.records import PredictionRequest, Task
 from unsupervised_core.numerics.pairwise import PairwiseDistances
 
@@ -58,7 +57,7 @@ def choose_encoder(
             f"The labels have more than {MAX_CLASSES:,} different values, too many for classes. "
             "Check that the right column was imported, or give --task quantities."
         )
-    return ClassEncoder(counts.filter(pc.field("training") > 0)["label"].combine_chunks())
+    return ClassEncoder(predicted_classes(counts, request.classes)["label"].combine_chunks())
 
 
 def _by_neighbors(

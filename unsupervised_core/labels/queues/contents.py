@@ -82,6 +82,7 @@ def fetch_queue(
         is_quantity = not classes and pa.types.is_floating(items["suggestion"].type)
     else:
         is_quantity = not classes and CurrentLabels.of(files, work).task == "quantities"
+    classes = (*classes, *(work.predictions.request.classes if work.predictions else ()))
     choices = [] if is_quantity else _choices(stored_labels(files, work.labels), classes, items)
     return Queue(modality, items, shown, images, is_quantity, choices)
 

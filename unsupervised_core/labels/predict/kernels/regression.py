@@ -133,12 +133,21 @@ class SoftmaxModel:
     intercepts: Floats  # (c,)
 
     def predict(self, rows: Floats) -> ModelOutput:
-        best, confidence = np.empty(len(rows), np.int64), np.empty(len(rows), np.float32)
+        classes, probabilities = self.likeliest(rows, 1)
+        return ModelOutput(classes[:, 0], probabilities[:, 0])
+
+    def likeliest(self, rows: Floats, count: int) -> tuple[Doubles, Floats]:
+        """Each row's likeliest classes and their probabilities, (n, count), the best first."""
+        best, shares = (np.empty((len(rows), count), it) for it in (np.int64, np.float32))
         for tile in spans(len(rows), 1 + _TILE_SCORES // max(self.coefficients.shape)):
             scores = (rows[tile] - self.origin) @ self.coefficients + self.intercepts
-            best[tile] = scores.argmax(axis=1)
-            confidence[tile] = 1 / np.exp(scores - scores.max(axis=1, keepdims=True)).sum(axis=1)
-        return ModelOutput(self.classes[best], confidence)
+            odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+            totals = odds.sum(axis=1)
+            for rank in range(count):  # Past the last class, the probability is 0.
+                best[tile, rank] = found = odds.argmax(axis=1)
+                shares[tile, rank] = odds[np.arange(len(odds)), found] / totals
+                odds[np.arange(len(odds)), found] = 0
+        return self.classes[best], shares
 
 
 def fit_softmax(sample: LabelledSample) -> SoftmaxModel:

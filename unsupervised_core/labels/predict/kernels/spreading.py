@@ -4,6 +4,9 @@ In each sweep an unlabelled item takes the weighted mean of its neighbours' clas
 labelled item keeps its own. An item stores only its four strongest classes, so memory does not grow
 with the number of classes. The sweeps stop long before the scores converge: with few labels, the
 converged scores are the same everywhere.
+
+A classifier may give each item a prior. That is one more neighbour, whose scores never change: the
+dongle node of Zhu, Ghahramani and Lafferty (2003).
 """
 
 from __future__ import annotations
@@ -29,6 +32,9 @@ _PRIOR_LABELS = 10
 # An item whose scores add up to this share of the mean has its confidence halved: far from every
 # label, the strongest class may be the only one that arrived.
 _FAINT_SHARE = 0.05
+_PRIOR_WEIGHT = 0.05  # of an item's links. With 0.2, the graph corrects far fewer of its errors.
+# Every item has a prior and few have a label, so a label must be this much stronger to travel.
+LABEL_OVER_PRIOR = 8
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,16 @@ def transition_matrix(
     links = sparse.csr_array((weights, (rows.astype(np.int32), columns.astype(np.int32))), shape)
     links.data /= np.repeat(links.sum(axis=1), np.diff(links.indptr))
     return links
+
+
+def with_priors(
+    links: sparse.csr_array, scores: ClassScores, priors: ClassScores
+) -> tuple[sparse.csr_array, ClassScores]:
+    """Add a node for each row's prior."""
+    own = sparse.eye_array(len(priors.values), dtype=np.float32, format="csr")
+    links = sparse.hstack([links * (1 - _PRIOR_WEIGHT), own * _PRIOR_WEIGHT], "csr", np.float32)
+    classes = np.vstack([scores.classes, priors.classes])
+    return links, ClassScores(classes, np.vstack([scores.values, priors.values]))
 
 
 def sweep(

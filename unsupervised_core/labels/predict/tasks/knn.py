@@ -54,6 +54,9 @@ class LeaveOneOut:
     disputed: pa.Table  # worst first; `label` and `suggestion` are encoded
 
 
+NOTHING_LEFT = LeaveOneOut(np.zeros(len(NEIGHBOR_COUNTS)), _DISPUTED.empty_table())  # of one label
+
+
 def build_index(executor: Executor, training: TrainingSet, k: int, recall: float) -> ShardedIndex:
     k, folder = min(max(k, CONFIDENCE_NEIGHBORS), len(training)), f"{training.scratch}/index"
     spec = IndexSpec(len(training), training.dims, training.metric, k, recall, training.seed)
@@ -64,8 +67,6 @@ def build_index(executor: Executor, training: TrainingSet, k: int, recall: float
 
 
 def leave_one_out(executor: Executor, index: ShardedIndex, rule: VotingRule) -> LeaveOneOut:
-    if index.spec.rows == 1:
-        return LeaveOneOut(np.zeros(len(NEIGHBOR_COUNTS)), _DISPUTED.empty_table())
     executor = executor if index.shard_count > 1 else Executor()
     parts = index.self_join(executor, partial(_leave_one_out, rule), index.spec.k).results
     return executor.compute([tree_reduce(_merge, parts)])[0]

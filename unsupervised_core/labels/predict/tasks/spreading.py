@@ -24,11 +24,18 @@ from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.current import rows_with
 from unsupervised_core.labels.predict.kernels import spreading
+from unsupervised_core.labels.predict.kernels.regression import SoftmaxModel
 from unsupervised_core.labels.predict.kernels.spreading import ClassScores, Coding
-from unsupervised_core.labels.predict.tasks.training_set import targets_of
+from unsupervised_core.labels.predict.tasks.training_set import normalized, targets_of
 from unsupervised_core.labels.predict.tasks.writing import PredictionWriter
 from unsupervised_core.numerics.distances import to_euclidean
-from unsupervised_core.store.arrays import from_blobs, read_arrays, to_blobs, write_arrays
+from unsupervised_core.store.arrays import (
+    from_blobs,
+    read_arrays,
+    read_vectors,
+    to_blobs,
+    write_arrays,
+)
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Arrays, Doubles, Floats, Integers, StoredFile
 
@@ -48,6 +55,7 @@ class _Propagation:
     writer: PredictionWriter
     coding: Coding
     partitions: int
+    prior: SoftmaxModel | None  # of `normalized` rows
 
     def send(self, name: str, to: Any, columns: Mapping[str, Any]) -> ShuffleFile:
         table = pa.table({"to": np.asarray(to, np.int32), **columns})
@@ -67,12 +75,13 @@ def propagate(
     segments: Sequence[LabelSegment],
     graph: Sequence[StoredFile],
     clamped: Mapping[int, StoredFile],
+    prior: SoftmaxModel | None,
 ) -> list[ShuffledRows]:
     """Return each segment's predictions. Items that no label reached have none.
 
     `clamped` has the files of predictions that are to stay, by their segment's number.
     """
-    job = _Propagation(writer.training.files, writer, coding, 1 if clamped else len(graph))
+    job = _Propagation(writer.training.files, writer, coding, 1 if clamped else len(graph), prior)
     shared, rounds = share(job), _SWEEPS if job.partitions > 1 else 1
     if clamped:
         new = [call(_read_nodes, shared, it) for it in segments if it.number not in clamped]
@@ -98,16 +107,33 @@ def propagate(
     return writer.shuffle.route(executor, tasks, len(segments))
 
 
-def _read_nodes(job: _Propagation, segment: LabelSegment) -> pa.Table:
+def _read_nodes(job: _Propagation, segment: LabelSegment, is_clamped: bool = False) -> pa.Table:
     """A segment's items. A node with a `target` passes it on, as strongly as its `confidence`."""
     rows = segment.read_labels()
-    columns = {
+    columns: dict[str, Any] = {
         "segment": np.full(len(rows), segment.number, np.int32),
         "position": np.arange(len(rows), dtype=np.int32),
         "target": targets_of(rows, job.writer.training.encoder),
         "confidence": np.ones(len(rows), np.float32),
     }
+    if job.prior:
+        priors, metric = ClassScores.blank(len(rows)), job.writer.training.metric
+        if not is_clamped:
+            columns["confidence"][~np.isnan(columns["target"])] = spreading.LABEL_OVER_PRIOR
+            vectors = normalized(read_vectors(segment.files, segment.features), metric)
+            classes, values = job.prior.likeliest(vectors, spreading.KEPT_CLASSES)
+            priors = ClassScores(classes.astype(np.int32), values)
+        columns["prior"] = _to_blobs(priors)
     return pa.table({"key": rows["key"], **columns})
+
+
+def _to_blobs(scores: ClassScores) -> pa.Array:
+    return to_blobs(np.hstack([scores.classes.view(np.float32), scores.values]))  # bit for bit
+
+
+def _unpacked(rows: Floats) -> ClassScores:
+    classes, values = np.hsplit(rows, 2)
+    return ClassScores(classes.view(np.int32), values)
 
 
 def _find_lists(job: _Propagation, graph: Sequence[StoredFile], *nodes: pa.Table) -> pa.Table:
@@ -118,14 +144,17 @@ def _clamped_nodes(
     job: _Propagation, segment: LabelSegment, predictions: StoredFile, lists: pa.Table
 ) -> pa.Table:
     """The items of a segment that the lists name, with their predictions as targets."""
-    nodes, training = _read_nodes(job, segment), job.writer.training
+    nodes, training = _read_nodes(job, segment, is_clamped=True), job.writer.training
     stored = segment.files.read_table(predictions, ["label", "confidence"])
     labels = stored["label"].combine_chunks()
     predicted = training.encoder.encode(labels) if training.has_classes else np.asarray(labels)
     # The table also repeats the labels of the audit and the test split, which must not spread.
     targets = np.where(segment.read_labels()["label"].is_null(), predicted, nodes["target"])
-    nodes = nodes.drop_columns(["target", "confidence"]).append_column("target", [targets])
-    nodes = nodes.append_column("confidence", stored["confidence"].fill_null(1))
+    for name, column in {
+        "target": [targets],
+        "confidence": stored["confidence"].fill_null(1),
+    }.items():
+        nodes = nodes.set_column(nodes.column_names.index(name), name, column)
     return nodes.filter(np.isin(nodes["key"], pc.list_flatten(lists["neighbor_keys"])))
 
 
@@ -220,7 +249,8 @@ def _save_partition(
     )
     # Each pair of a node and another partition that has it in its halo.
     border = np.unique(own * job.partitions + crossing["peer"].to_numpy())
-    arrays = {name: nodes[name].to_numpy() for name in nodes.column_names}
+    arrays = {name: nodes[name].to_numpy() for name in nodes.column_names if name != "prior"}
+    arrays |= {"prior": from_blobs(nodes["prior"])} if job.prior else {}
     arrays |= {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
     return job.save(f"partition-{number}", arrays | {"halo": halo, "border": border})
 
@@ -241,25 +271,23 @@ def _run_round(
     if last_scores:
         scores[:items] = ClassScores(**read_arrays(job.files, last_scores))
     else:
+        if job.prior:
+            scores[:items] = _unpacked(part["prior"])
         scores[np.flatnonzero(is_labelled)] = job.coding.encode(part["target"][is_labelled])
         scores.values[:items] *= part["confidence"][:, None]
     if (halo := job.writer.shuffle.read(halo_rows)) is not None:
         rows = items + np.searchsorted(part["halo"], halo["key"].to_numpy())
-        classes = from_blobs(halo["classes"]).view(np.int32)
-        scores[rows] = ClassScores(classes, from_blobs(halo["values"]))
+        scores[rows] = _unpacked(from_blobs(halo["scores"]))
 
     shape = items, len(scores.values)
     matrix = sparse.csr_array((part["data"], part["indices"], part["indptr"]), shape)
+    if job.prior:
+        matrix, scores = spreading.with_priors(matrix, scores, _unpacked(part["prior"]))
     scores = spreading.sweep(matrix, np.flatnonzero(~is_labelled), scores, sweeps)[:items]
 
     is_reached = scores.values[part["border"] // job.partitions, 0] > 0
     rows, to = np.divmod(part["border"][is_reached], job.partitions)
-    classes = to_blobs(scores.classes[rows].view(np.float32))  # bit for bit
-    columns = {
-        "key": part["key"][rows],
-        "classes": classes,
-        "values": to_blobs(scores.values[rows]),
-    }
+    columns = {"key": part["key"][rows], "scores": _to_blobs(scores[rows])}
     sent = job.send(f"round-{turn}/border-{number}", to, columns)
     saved = job.save(f"round-{turn}/scores-{number}", vars(scores))
     return saved, sent, scores.mass(len(job.coding))

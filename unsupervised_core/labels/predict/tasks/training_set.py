@@ -52,6 +52,13 @@ def count_labels(
     return counts, summaries
 
 
+def predicted_classes(counts: pa.Table, named: Sequence[str]) -> pa.Table:
+    """The rows of `counts` for the classes that have a label to learn from, or a name."""
+    names, zeros = pa.array(named, counts["label"].type), np.zeros(len(named), np.int64)
+    total = _merge_counts(counts, pa.table([names, zeros, zeros], schema=counts.schema))
+    return total.filter(pc.or_(pc.greater(total["training"], 0), pc.is_in(total["label"], names)))
+
+
 def digest(*parts: object) -> str:
     return blake2b(repr(parts).encode(), digest_size=12).hexdigest()
 
@@ -107,10 +114,12 @@ class TrainingSet:
         results = context.executor.compute(tasks, "Reading the labels", unit="parts")
         for error in (it for it in results if isinstance(it, str)):
             raise InputError(error)
+        settings = context.files, scratch, features.metric, features.dims, context.seed
+        if not any(results) and isinstance(encoder, ClassEncoder):  # It has class names alone.
+            return cls(*settings, encoder, (), (0, 0))
         if not any(results):
             raise InputError("No label to learn from is a number. Give --task classes.")
         parts, lows, highs = zip(*filter(None, results), strict=True)
-        settings = context.files, scratch, features.metric, features.dims, context.seed
         return cls(*settings, encoder, parts, (min(lows), max(highs)))
 
     def __len__(self) -> int:
