@@ -4,6 +4,7 @@ import gzip
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from platformdirs import user_cache_path
@@ -39,12 +40,17 @@ def mixture(rows: int = 1_000_000, draw: int = 0, dims: int = 128) -> Floats:
 def embedded(texts: list[str]) -> Floats:
     """Embed texts as a run does by default."""
     from unsupervised_core import encoders
+
+    return encoders.embed(minilm(), texts).vectors
+
+
+def minilm() -> Any:
+    from unsupervised_core import encoders
     from unsupervised_core.job import Job
 
     job = Job(inputs=["texts"], out="unused", clusters=1, features="minilm")
     layout = Layout("text", "content", columns=(Column("text", "text"),))
-    spec = encoders.choose(job, layout, texts[:100])
-    return encoders.embed(encoders.load(spec), texts).vectors
+    return encoders.load(encoders.choose(job, layout, ["a text in plain English"]))
 
 
 def _cached(name: str, source: Path, package: str, make: Callable[[], Floats]) -> Floats:

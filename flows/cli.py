@@ -27,9 +27,9 @@ from unsupervised_flows.output import echo
 COMMANDS = {
     **dict.fromkeys(("run", "init", "schedule", "demo"), "jobs"),
     **dict.fromkeys(("status", "report", "search", "export", "name", "prune", "forget"), "store"),
-    "sample": "store",
     "leave-out": "store",
     "explore": "explore",
+    **dict.fromkeys(("assign", "sample"), "store"),
     "cluster": "cluster",
     "label": "label",
     "split": "split",

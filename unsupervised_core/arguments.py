@@ -10,6 +10,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from unsupervised_core.errors import InputError
+from unsupervised_core.notebook import NotebookBars, is_in_notebook
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -28,7 +29,8 @@ _DESCRIPTIONS: dict[Any, str] = {
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Raise an `InputError` for an argument of the wrong type. NumPy's scalars count as Python's.
 
-    An annotation that is imported only for type checking is left to the function.
+    An annotation that is imported only for type checking is left to the function. In a notebook,
+    a `progress` that is not given is drawn as bars.
     """
     signature = inspect.signature(function)
 
@@ -46,6 +48,9 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
                         f"`{name}` of {function.__name__}() cannot be of the type "
                         f"{type(value).__name__}. Give {_describe(kind)}."
                     )
+        if "progress" in signature.parameters.keys() - bound.arguments and is_in_notebook():
+            with NotebookBars() as bound.arguments["progress"]:
+                return function(*bound.args, **bound.kwargs)
         return function(*bound.args, **bound.kwargs)
 
     return call

@@ -79,19 +79,19 @@ def _check_location(location: str) -> str:
     return location
 
 
-def _is_data(value: Any) -> bool:
+def is_data(value: Any) -> bool:
     """Whether it is a table or a matrix. A single column is a list of names."""
     dims = getattr(value, "ndim", None)
     return dims > 1 if isinstance(dims, int) else hasattr(type(value), "columns")
 
 
 def _named_inputs(value: Any, as_locations: Callable[[Any], tuple[str, ...]]) -> tuple[str, ...]:
-    given = [value] if _is_data(value) else _one_or_many(value)
+    given = [value] if is_data(value) else _one_or_many(value)
     if not isinstance(given, list | tuple):
         return as_locations(given)
 
     def named(position: int, it: Any) -> str:
-        if not _is_data(it):
+        if not is_data(it):
             return it if isinstance(it, InMemory) else as_locations([it])[0]
         name = InMemory(f"<{type(it).__name__}{f' {position}' if given[1:] else ''}>")
         name.data = it
@@ -101,7 +101,7 @@ def _named_inputs(value: Any, as_locations: Callable[[Any], tuple[str, ...]]) ->
 
 
 def _one_or_many(value: Any) -> Any:
-    if getattr(value, "ndim", 1) != 1 or _is_data(value):
+    if getattr(value, "ndim", 1) != 1 or is_data(value):
         raise ValueError("It should be a name or a list of names")
     return [value] if isinstance(value, str | os.PathLike) else value
 

@@ -52,6 +52,7 @@ class Sizes:
     vector_row_group_bytes: int = 256 << 10  # A search fetches its candidates' vectors one by one.
     footer_read_bytes: int = 64 << 10  # read first from a file's end; most footers fit
     read_cache_bytes: int = 256 * _MIB  # of a reader; it holds the lookups of several million items
+    resident_index_bytes: int = 512 * _MIB  # A reader holds so large an index: a million texts'.
     lease_renewal_seconds: float = 30.0
     lease_expiry_seconds: float = 30 * 60  # twice the clock skew that S3 accepts
     size_history_runs: int = 90  # the most runs that the table `sizes` keeps
@@ -63,6 +64,7 @@ class Sizes:
     distillation_rows: tuple[int, int] = (20_000, 65_536)
     min_warm_start_rows: int = 2**14  # of the sample on which centroids are refreshed
     vote_single_task_rows: int = 20_000  # of neighbour lists, which vote without being scheduled
+    assign_rows: int = 16_384  # that `assign` takes at once, and without starting workers
     duplicate_partition_rows: int = 8_192  # candidates that one task compares pair by pair
     duplicate_single_task_rows: int = 10_000  # Up to here, scheduling costs more than the work.
     profile_cells: int = 2_000_000  # in the profiles' sample, which one task compares in a second

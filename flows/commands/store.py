@@ -13,6 +13,7 @@ from unsupervised_flows.options import (
     json_option,
     reading_options,
     run_option,
+    setting_options,
     worker_options,
 )
 from unsupervised_flows.output import echo, echo_json, open_in_browser
@@ -100,6 +101,39 @@ def search(store: str, run_id: str | None, as_json: bool, **query: Any) -> None:
         from unsupervised_flows.terminal import show_hits
 
         show_hits(hits)
+
+
+@click.command()
+@click.argument("store")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("--to", required=True, metavar="FILE", help=f"{_FORMATS}.")
+@run_option
+@json_option
+@setting_options("id_column", "text_column", "image_column", "vector_column", "query")
+@reading_options
+@worker_options
+def assign(
+    store: str, inputs: tuple[str, ...], to: str, run_id: str | None, as_json: bool, **options: Any
+) -> None:
+    """Give new items a cluster, a label and any stored duplicate, and leave the store as it is.
+
+    INPUT is anything that `run` reads, by default with the store's columns. The file has a row for
+    each of its rows, with the columns of `Results.assign`.
+    """
+    from unsupervised_flows.terminal import ProgressBars
+
+    with ProgressBars() as progress:
+        done = uc.open(store, run_id).assign_to(to, inputs, progress=progress, **given(options))
+    if as_json:
+        echo_json(done)
+        return
+    echo(
+        f"Wrote {counted(done.rows, 'row')} to {to}: {done.novel:,} novel, "
+        f"{done.near_duplicates:,} with a near duplicate in the store, of which "
+        f"{done.duplicates:,} with a copy."
+    )
+    if done.rejected:
+        echo(f"{done.rejected:,} got no cluster; the column rejected says why.", err=True)
 
 
 @click.command()

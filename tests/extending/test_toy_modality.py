@@ -74,6 +74,7 @@ def test_the_other_strand_is_a_copy_and_an_anagram_with_the_same_vector_is_not(r
     assert kinds == {"a-one": "kept", "a-lower": "exact", "a-strand": "near"}
     nearest = {it["id"]: it["distance"] for it in results.search(id="a-one", top=3).to_pylist()}
     assert nearest["a-anagram"] == pytest.approx(0, abs=1e-6)
+    assert results.assign([sequences()["c7"].lower()])["duplicate_of"].to_pylist() == ["c7"]
 
 
 def test_a_search_and_the_report_show_its_previews(results):

@@ -4,6 +4,7 @@ import pyarrow.compute as pc
 import pytest
 
 import unsupervised_core as uc
+from tests import teaching
 from tests.samples import Words, blobs, by_id, texts, write_csv, write_pictures, write_vectors
 
 
@@ -28,6 +29,15 @@ def test_every_kind_of_query_finds_what_brute_force_finds(run, tmp_path):
         hits = results.search(input=file, top=2)
         assert hits["id"].to_pylist() == nearest[0][:2] + nearest[1][:2]
         assert hits["query_row"].to_pylist() == [0, 0, 1, 1]
+
+
+def test_the_index_in_memory_finds_what_the_stored_one_finds(once, scheduler, tmp_path):
+    results = uc.open(teaching.field(once, scheduler, tmp_path))
+    queries = np.random.default_rng(0).normal(size=(50, 10)) * 2
+    cold = results.search(vector=queries, top=12)
+    for shard in results.index().record.shards:
+        (tmp_path / "store" / shard.rows.path).unlink()
+    assert results.search(vector=queries, top=12) == cold
 
 
 def test_a_list_of_queries_finds_what_each_finds_alone(run, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 from pydantic import TypeAdapter
 
 import unsupervised_core as uc
-from tests.samples import by_id, write_pictures
+from tests.samples import by_id, texts, write_pictures
 from tests.store import specimen
 from unsupervised_core.clustering.records import Clustering
 from unsupervised_core.duplicates.records import Findings
@@ -78,6 +78,9 @@ def test_a_released_store_opens_whole(folder, name):
     if name != "pictures":  # Their files are no longer where the store saw them.
         assert results.sample(3, folder / "sample.csv") == 3
     assert len(results.search(id=items["id"][0].as_py(), top=3)) == 3
+    if name != "rows":
+        new = {"texts": texts([3]), "pictures": [folder / "pictures/3.png"]}[name]
+        assert results.assign(new)["duplicate_of"].to_pylist()[0] in ("003", "3.png")
     assert "<canvas" in results.report(folder / "page.html").read_text(encoding="utf-8")
 
 

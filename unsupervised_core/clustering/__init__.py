@@ -16,6 +16,7 @@ Start reading at `stage`, which takes a run through these steps:
 3. `kernels.id_matching` gives the clusters their ids, and `tasks.themes` groups them.
 4. `tables` writes `changes` and `sizes`, and `records` has the manifest's section.
 
+`model` places new rows in a stored run's clusters.
 `reshape` merges and splits clusters, and `names` is a stage of its own. `estimator` has `KMeans`
 and `CompetitiveLearning`, which call the same `tasks.fit` on a NumPy or Dask array.
 """

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -89,8 +90,11 @@ def digest(files: Iterable[Path]) -> str:
 
 def _download(name: str, revision: str | None, progress: Progress) -> Path:
     import httpx2
-    import huggingface_hub as hub
-    from huggingface_hub.utils import disable_progress_bars
+
+    with warnings.catch_warnings():  # The hub's tqdm would ask a notebook's user for ipywidgets.
+        warnings.filterwarnings("ignore", "IProgress not found")
+        import huggingface_hub as hub
+        from huggingface_hub.utils import disable_progress_bars
 
     # The hub's client locks each file, so processes that ask at once download it once.
     snapshot = partial(hub.snapshot_download, name, allow_patterns=list(PATTERNS))

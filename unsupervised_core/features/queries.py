@@ -2,22 +2,21 @@
 
 import os
 from collections.abc import Iterable, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unsupervised_core import sources
 from unsupervised_core.errors import InputError
 from unsupervised_core.features.codes.kernels import Codec
 from unsupervised_core.features.embedding import embed, zero_vectors
+from unsupervised_core.features.new_items import NewItems
 from unsupervised_core.features.words import check_takes_words, embed_in_text_tower, is_joint
-from unsupervised_core.job import Job
 from unsupervised_core.modalities import modality_of
-from unsupervised_core.modalities.items import read_items
 from unsupervised_core.store.arrays import read_arrays, read_vectors
+from unsupervised_core.store.cache import CachedFiles
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.id_lookup import likely_segments
 from unsupervised_core.store.manifest import Features, Manifest
@@ -36,7 +35,7 @@ class Queries:
 
 
 def from_value(
-    files: Files, manifest: Manifest, option: str, query: Any, custom: Encoder | None
+    files: CachedFiles, manifest: Manifest, option: str, query: Any, custom: Encoder | None
 ) -> Queries:
     """One query or a list of them. `option` is the argument of `search` that gave it."""
     features, modality = manifest.features, modality_of(manifest.features.layout)
@@ -76,17 +75,17 @@ def embed_words(
     """Like `encode`, for texts in any store that `check_takes_words` allows."""
     if is_joint(features):
         return embed_in_text_tower(features, texts), {}
-    return encode(files, features, texts, custom)
+    return encode(CachedFiles.of(files), features, texts, custom)
 
 
-def check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:
+def check_encoder(files: CachedFiles, manifest: Manifest, custom: Encoder) -> None:
     """An object has no name to go by, so it must give a few stored items their stored vectors."""
     segment, features = manifest.segments[0], manifest.features
     content = files.read_table(segment.content).slice(0, CHECKED_ITEMS)
     if features.encoder.settings["family"] != "object":
         raise InputError(f"This store's encoder is {features.encoder.name}. Pass no other.")
-    found = embed(files, features, modality_of(features.layout).load(content), custom)
-    stored = read_vectors(files, segment.encoded)[:CHECKED_ITEMS]
+    found = embed(files.source, features, modality_of(features.layout).load(content), custom)
+    stored = read_vectors(files, segment.encoded, np.arange(len(content)))
     differs = np.linalg.norm(found.vectors - stored, axis=1) > 0.05 * np.linalg.norm(stored, axis=1)
     if np.delete(differs, list(found.failures)).any():
         raise InputError(
@@ -94,7 +93,7 @@ def check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:
         )
 
 
-def _stored_vector(files: Files, manifest: Manifest, id: str) -> Floats:
+def _stored_vector(files: CachedFiles, manifest: Manifest, id: str) -> Floats:
     likely, others = likely_segments(files, manifest.segments, pa.array([id]))
     for segment in (manifest.segments[number] for number in likely + others):
         at = pc.index(files.read_table(segment.content, ["id"])["id"], id).as_py()
@@ -103,45 +102,32 @@ def _stored_vector(files: Files, manifest: Manifest, id: str) -> Floats:
     raise InputError(f'No item has the id "{id}". The table items lists the ids.')
 
 
-def from_file(
-    files: Files, manifest: Manifest, location: str, custom: Encoder | None, **reading: Any
+def from_items(
+    files: CachedFiles, features: Features, new: NewItems, custom: Encoder | None
 ) -> Queries:
-    features = manifest.features
-    job = Job(inputs=[location], out=files.root, **reading)
-    dataset = sources.open_inputs(job)
-    # Queries need the store's feature columns, but no ids.
-    layout, modality = features.layout, modality_of(features.layout)
-    if layout.ids == "column" or modality.is_record:
-        layout = replace(layout, ids="content", id_column=None)
-    vectors, provenance = [], []
-    for task in sources.split(dataset, layout, job):
-        for batch in read_items(task, layout, job):
-            where = batch.items.select(["source", "row"])
-            _refuse(batch.rejects)
-            encoded, failures = encode(files, features, modality.load(batch.items), custom)
-            for at, reason in failures.items():
-                _refuse(where.slice(at, 1).append_column("reason", [[reason]]))
+    """A query for each row. One that gets no vector is an error."""
+    vectors, provenance = [np.empty((0, features.dims), np.float32)], []
+    for rows in new:
+        failures = {at: it for at, it in enumerate(rows["reason"].to_pylist()) if it}
+        if not failures:
+            loaded = modality_of(features.layout).load(rows)
+            encoded, failures = encode(files, features, loaded, custom)
             vectors.append(encoded)
-            provenance.append(where)
-    if not provenance:
-        raise InputError(f"{location} has no rows to search for.")
-    return Queries(np.concatenate(vectors), pa.concat_tables(provenance))
-
-
-def _refuse(rejects: pa.Table) -> None:
-    for it in rejects.slice(0, 1).to_pylist():
-        raise InputError(
-            f"{describe_row(it['source'], it['row'])} cannot be a query: "
-            f"{it['reason'].rstrip('.')}. Mend it, or take it out of --input."
-        )
+        for at, reason in sorted(failures.items()):
+            raise InputError(
+                f"{describe_row(rows['source'][at].as_py(), rows['row'][at].as_py())} gets no "
+                f"vector: {reason.rstrip('.')}. Mend it, or leave it out."
+            )
+        provenance.append(rows.select(["source", "row"]))
+    return Queries(np.concatenate(vectors), pa.concat_tables(provenance) if provenance else None)
 
 
 def encode(
-    files: Files, features: Features, values: Iterable[Any], custom: Encoder | None
+    files: CachedFiles, features: Features, values: Iterable[Any], custom: Encoder | None
 ) -> tuple[Floats, dict[int, str]]:
     """The features of loaded items, and by its position the reason why one has none."""
-    found = embed(files, features, values, custom)
+    found = embed(files.source, features, values, custom)
     vectors, failures = found.vectors, {**zero_vectors(features, found.vectors), **found.failures}
-    if features.reduction:
+    if features.reduction and len(vectors):
         vectors = Codec.from_arrays(read_arrays(files, features.reduction.arrays)).encode(vectors)
     return vectors, failures

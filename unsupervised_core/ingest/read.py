@@ -100,7 +100,7 @@ def _read(context: Context, skipped: Container[str]) -> _ReadResult:
     blocklist = Blocklist.read(workspace.files, plan.forgotten)
     arguments = workspace, layout, plan.job, stored, blocklist
     shared = list(map(share, arguments))
-    tasks = [call(_read_partitions, *shared, _with_data(it), at) for at, it in enumerate(groups)]
+    tasks = [call(_read_partitions, *shared, with_data(it), at) for at, it in enumerate(groups)]
     sizes = [sum(partition.size for partition in group) for group in groups]
     for at, group in enumerate(groups):
         if any(it.is_on_client for it in group):
@@ -110,7 +110,7 @@ def _read(context: Context, skipped: Container[str]) -> _ReadResult:
     return total
 
 
-def _with_data(partitions: Sequence[Partition]) -> Sequence[Partition] | Delayed:
+def with_data(partitions: Sequence[Partition]) -> Sequence[Partition] | Delayed:
     """Make the chunks of a Dask collection dependencies of the task that reads them."""
     if all(it.lazy is None for it in partitions):
         return partitions

@@ -1,19 +1,22 @@
 """What a step of the labelling loop works with, in a nightly run and in a command alike."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.labels.current import keys_within, read_given
 from unsupervised_core.labels.records import Work
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, table_version
 from unsupervised_core.store.workspace import Workspace
 from unsupervised_core.types import Integers, StoredFile
+
+if TYPE_CHECKING:  # `assign` reads labels without importing Dask.
+    from unsupervised_core.engine.tasks import Executor
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,20 @@ class LabelSegment:
     labels: StoredFile | None
     splits: StoredFile | None
     audit_keys: Integers  # those of the newest audit that may be in this segment
+
+    @classmethod
+    def of(cls, files: Files, run: Manifest, work: Work, number: int, audit: Integers) -> Self:
+        segment = run.segments[number]
+        return cls(
+            files,
+            number,
+            segment.content,
+            segment.features,
+            run.tables["items"][number],
+            work.labels.live[number] if work.labels else None,
+            work.splits.live[number] if work.splits else None,
+            keys_within(segment, audit),
+        )
 
     @property
     def has_labels(self) -> bool:
@@ -63,7 +80,7 @@ class LabelContext:
 
     workspace: Workspace
     manifest: Manifest  # of the current run, or of the one that is about to commit
-    executor: Executor
+    executor: "Executor"
 
     @property
     def files(self) -> Files:
@@ -89,17 +106,5 @@ class LabelContext:
 
     def segments(self, work: Work) -> list[LabelSegment]:
         """The run's segments with their share of the work, which must be up to date with them."""
-        audit = self.audit_keys(work)
-        return [
-            LabelSegment(
-                self.files,
-                number,
-                segment.content,
-                segment.features,
-                self.manifest.tables["items"][number],
-                work.labels.live[number] if work.labels else None,
-                work.splits.live[number] if work.splits else None,
-                keys_within(segment, audit),
-            )
-            for number, segment in enumerate(self.manifest.segments)
-        ]
+        audit, numbers = self.audit_keys(work), range(len(self.manifest.segments))
+        return [LabelSegment.of(self.files, self.manifest, work, it, audit) for it in numbers]

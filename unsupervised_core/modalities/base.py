@@ -19,7 +19,13 @@ from unsupervised_core.modalities.content import Contents, FileContent, StoredHa
 from unsupervised_core.modalities.matching import Matcher
 from unsupervised_core.modalities.traits import Trait, category_traits
 from unsupervised_core.sources import Partition, RowBatch, WholeFile
-from unsupervised_core.sources.columns.cells import as_text, find_column, name_key, name_keys
+from unsupervised_core.sources.columns.cells import (
+    as_text,
+    column_of,
+    find_column,
+    name_key,
+    name_keys,
+)
 from unsupervised_core.sources.columns.conversations import transcript
 from unsupervised_core.sources.columns.presence import missing_columns
 from unsupervised_core.sources.records import INPUT, hash_of
@@ -114,6 +120,20 @@ class Modality(ABC):
         faults = {row: fault for row, text in enumerate(texts) if (fault := self.fault(text))}
         hashes = [hash_of(text.encode()) for text in texts]
         return Contents(pa.array(texts, self.content_type), hashes, faults)
+
+    def cells_of(self, items: Sequence[Any]) -> pa.Array:
+        """An input column of the items that a program has given in a list."""
+        kinds = (str, list) if any(it.is_conversation for it in self.layout.columns) else str
+        values = [None if isinstance(it, float) and np.isnan(it) else it for it in items]
+        for wrong in (it for it in values if not (it is None or isinstance(it, kinds))):
+            raise self._no_item(wrong, "a string")
+        return column_of(values)
+
+    def _no_item(self, value: Any, wanted: str) -> InputError:
+        return InputError(
+            f"This store holds {self.plural}, so an item cannot be of the type "
+            f"{type(value).__name__}. Give {wanted} for each, or a frame."
+        )
 
     def parse_file(self, file: WholeFile, encoding: str | None) -> FileContent:
         """Make and hash the content of an item that is a whole file of the `file_family`."""

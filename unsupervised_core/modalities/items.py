@@ -144,11 +144,11 @@ def _of_rows(
     layout, count, name = modality.layout, len(rows.table), partition.name
     found = modality.parse(rows, partition, stored_hashes)
     ids = pa.repeat(pa.scalar(partition.item_id or None, pa.string()), count)
-    if layout.id_column:
-        (given,) = cells.find_column(rows.table, [layout.id_column])
+    (given,) = cells.find_column(rows.table, [layout.id_column]) if layout.id_column else [None]
+    ids = ids if given is None else _ids(given)
+    if layout.id_column and layout.ids == "column":  # The rows of a query need no ids.
         if given is None and not partition.is_schemaless:
             raise missing_columns(name, [layout.id_column], rows.table.column_names)
-        ids = ids if given is None else _ids(given)
         empty = pc.equal(pc.utf8_trim_whitespace(ids), "").fill_null(True)
         found.faults.update(dict.fromkeys(pc.indices_nonzero(empty).to_pylist(), "the id is empty"))
     inputs = _inputs(rows.table, layout)

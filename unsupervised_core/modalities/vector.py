@@ -4,6 +4,7 @@ With the default encoder, `none`, a vector is its own features, and the store ke
 """
 
 from collections.abc import Iterator, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,15 @@ class VectorModality(RecordModality):
         data, width = matrix.reshape(-1).view(np.uint8).data, 4 * matrix.shape[1]
         hashes = [hash_of(data[start : start + width]) for start in range(0, len(data), width)]
         return Contents(to_column(matrix), hashes, faults)
+
+    def cells_of(self, items: Sequence[Any]) -> pa.Array:
+        vectors = []
+        for item in [items] if isinstance(items[0], Real) else items:
+            try:
+                vectors.append(None if item is None else np.asarray(item, np.float64).ravel())
+            except (TypeError, ValueError):
+                raise self._no_item(item, "a list of numbers") from None
+        return pa.array(vectors, pa.list_(pa.float64()))
 
     @property
     def content_in_inputs(self) -> bool:

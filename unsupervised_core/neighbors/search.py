@@ -10,6 +10,7 @@ Only NumPy is used, so a single query starts at once, and reads little more than
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from math import ceil, inf
@@ -19,7 +20,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unsupervised_core.errors import InputError, StoreError
-from unsupervised_core.neighbors.kernels.coarse_quantizer import GAP_PER_DISTANCE
+from unsupervised_core.neighbors.kernels.coarse_quantizer import (
+    GAP_PER_DISTANCE,
+    CoarseQuantizer,
+    IndexSpace,
+)
 from unsupervised_core.neighbors.records import StoredIndex, StoredShard
 from unsupervised_core.neighbors.tables import (
     CellTable,
@@ -56,7 +61,12 @@ class Hits:
 
 
 def search(
-    items: ItemVectors, index: StoredIndex, queries: Floats, top: int, effort: float = QUERY_EFFORT
+    items: ItemVectors,
+    index: StoredIndex,
+    queries: Floats,
+    top: int,
+    effort: float = QUERY_EFFORT,
+    new_candidates: Callable[[Files, int, int], Candidates] | None = None,
 ) -> Hits:
     """Find the items nearest to each of the (q, dims) queries."""
     _check_queries(index, queries)
@@ -71,7 +81,7 @@ def search(
         unsettled = []
         for batch in spans(len(pending), batch_size(index.dims, width)):
             who = pending[batch]
-            candidates = _Candidates(items.files, len(who), width)
+            candidates = (new_candidates or Candidates)(items.files, len(who), width)
             for it in indexes:
                 candidates.probe_index(it, queries[who], effort)
             unsettled.append(who[~_rerank(items, index, queries[who], candidates, hits, who)])
@@ -109,7 +119,7 @@ def _check_queries(index: StoredIndex, queries: Floats) -> None:
             raise InputError(f"Query {rows.argmax() + 1:,} {fault}. Correct it or leave it out.")
 
 
-class _Candidates:
+class Candidates:
     """For each query, the `width` rows with the lowest bounds so far, lowest first."""
 
     def __init__(self, files: Files, count: int, width: int) -> None:
@@ -118,7 +128,7 @@ class _Candidates:
 
     def probe_index(self, index: StoredIndex, queries: Floats, effort: float) -> None:
         """Probe each query's own shard, and then the others that lie within its probe radius."""
-        space, quantizer = read_quantizer(self._files, index)
+        space, quantizer = self._read_quantizer(index)
         points, probe_radius, nprobe = space.transform(queries), GAP_PER_DISTANCE, None
         if index.nprobe and index.probe_radius:
             # More candidates than the index was calibrated for lie in cells of a higher rank.
@@ -135,13 +145,23 @@ class _Candidates:
             is_near = gaps[:, number] <= probe_radius * self.bounds[:, -1]
             self._probe_shard(shard, points, np.flatnonzero(is_near & (owners != number)), nprobe)
 
+    def _read_quantizer(self, index: StoredIndex) -> tuple[IndexSpace, CoarseQuantizer]:
+        return read_quantizer(self._files, index)
+
+    def _read_cells(self, shard: StoredShard) -> tuple[CellTable, PairwiseDistances]:
+        cells = CellTable.read(self._files, shard)
+        return cells, PairwiseDistances(cells.centroids)
+
+    def _is_eligible(self, rows: ShardRows) -> NDArray[np.bool_]:
+        return rows.copies < self._width - _OTHER_ROWS
+
     def _probe_shard(
         self, shard: StoredShard, points: Floats, who: Integers, nprobe: int | None
     ) -> None:
         if not (len(who) and shard.rows.rows):
             return
-        cells = CellTable.read(self._files, shard)
-        distances = np.sqrt(np.maximum(PairwiseDistances(cells.centroids).squares(points[who]), 0))
+        cells, to_cells = self._read_cells(shard)
+        distances = np.sqrt(np.maximum(to_cells.squares(points[who]), 0))
         is_filled = np.diff(cells.starts) > 0
         distances[:, ~is_filled] = inf
         if nprobe and nprobe < len(cells.centroids):
@@ -169,7 +189,7 @@ class _Candidates:
             return
         rows = ShardRows.read(self._files, shard, cells, which)
         starts = np.cumsum([0, *np.diff(cells.starts)[which]]).tolist()
-        is_eligible, asks = rows.copies < self._width - _OTHER_ROWS, wanted.T.copy()
+        is_eligible, asks = self._is_eligible(rows), wanted.T.copy()
         found: list[tuple[Integers, Doubles, Integers]] = []
         waiting = 0
         for cell, (start, stop) in zip(which, pairwise(starts), strict=True):
@@ -199,7 +219,7 @@ def _rerank(
     items: ItemVectors,
     index: StoredIndex,
     queries: Floats,
-    candidates: _Candidates,
+    candidates: Candidates,
     hits: Hits,
     who: Integers,
 ) -> NDArray[np.bool_]:

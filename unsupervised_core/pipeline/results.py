@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
@@ -12,22 +12,20 @@ from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError
 from unsupervised_core.export import ExportRequest
 from unsupervised_core.labels.records import Work
+from unsupervised_core.pipeline.queries import OpenRun
 from unsupervised_core.pipeline.status import labelling_status, run_status
-from unsupervised_core.store.commits import Commit, commit_numbers, current, is_newest, read_commit
-from unsupervised_core.store.erasure import for_reading
 from unsupervised_core.store.files import Files
-from unsupervised_core.store.history import history, open_manifest
+from unsupervised_core.store.history import history
 from unsupervised_core.store.manifest import verify_files
-from unsupervised_core.types import Encoder, Progress, StoredFile, no_progress
+from unsupervised_core.types import Progress, StoredFile, no_progress
 
 if TYPE_CHECKING:
     from pathlib import Path
 
+    import dask.array
     import pyarrow.dataset
     from distributed import Client
-    from numpy.typing import ArrayLike
 
-    from unsupervised_core.neighbors.item_search import ItemIndex
 
 _MADE_BY = {
     "labels": "`unsupervised label import`",
@@ -55,26 +53,8 @@ def open(store: str | os.PathLike[str], run: str | None = None) -> Results:
     return Results(Files.at(store), run)
 
 
-class Results:
+class Results(OpenRun):
     """One run's tables. Later commits don't change what it reads, unless they erase items."""
-
-    def __init__(self, files: Files, run: str | None = None) -> None:
-        self._open(files, run)
-
-    def _open(self, files: Files, run: str | None) -> None:
-        files, self._newest = for_reading(files)
-        commit: Commit | None = self._newest
-        if commit and run not in (None, commit.run):
-            commits = (read_commit(files, number) for number in reversed(commit_numbers(files)))
-            commit = next((it for it in commits if it.run == run), None)
-        if commit is None:
-            raise InputError(
-                f'{files.root} has no run "{run}". `unsupervised status` lists the last ones.'
-            )
-        self.files = files
-        self.commit = commit
-        self.manifest = open_manifest(files, commit.run)
-        self._index: ItemIndex | None = None
 
     def __repr__(self) -> str:
         counts = self.manifest.counts
@@ -82,6 +62,12 @@ class Results:
             f"<run {self.commit.run} of {self.files.root}: "
             f"{counts.items:,} items in {counts.clusters:,} clusters>"
         )
+
+    def _repr_html_(self) -> str:
+        from unsupervised_core.pipeline.display import summary_html
+        from unsupervised_core.pipeline.summary import summarise
+
+        return summary_html(summarise(self))
 
     @checked
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
@@ -185,69 +171,14 @@ class Results:
         """
         return labelling_status(self.commit)
 
-    def index(self) -> ItemIndex:
-        """The run's items for queries, with a cache that lasts until the store's next erasure."""
-        from unsupervised_core.neighbors.item_search import ItemIndex
-        from unsupervised_core.store.cache import CachedFiles
-
-        store = Files(self.files.root)
-        if not is_newest(store, self._newest.number):
-            seen, self._newest = self._newest, current(store)
-            if self._newest.forgotten != seen.forgotten:
-                self._open(store, self.commit.run)
-        self._index = self._index or ItemIndex(CachedFiles.of(self.files), self.manifest)
-        return self._index
-
     @checked
-    def search(
-        self,
-        *,
-        text: str | Sequence[str] | None = None,
-        image: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
-        id: str | Sequence[str] | None = None,
-        vector: ArrayLike | None = None,
-        input: str | os.PathLike[str] | None = None,
-        top: int = 10,
-        encoder: Encoder | None = None,
-        **reading: Any,
-    ) -> pa.Table:
-        """Find the items nearest to a query, to each of a list of them, or to each item of `input`.
+    def array(self, name: Literal["features"] = "features") -> dask.array.Array:
+        """The vectors of `features` as a lazy Dask array, in the order of `items`."""
+        from unsupervised_core.features.arrays import stored_array
 
-        Args:
-            text: A text to search for.
-            image: The path of an image to search for.
-            id: A stored item to search for, which is itself left out of the result.
-            vector: A vector to search for.
-            input: A file or folder like the job's input, each item of which is a query.
-            top: The number of items to find for each query.
-            encoder: The encoder object that the store was made with, if it was one.
-            **reading: A job's settings for how to read `input`, such as `encoding`.
-
-        Returns:
-            The columns `id`, `distance`, `cluster` and `preview`, nearest first. Several queries
-            add `query_row`, and `input` also `query_source`.
-        """
-        from unsupervised_core.features import queries
-        from unsupervised_core.neighbors import item_search
-
-        given = {"text": text, "image": image, "id": id, "vector": vector, "input": input}
-        asked = {kind: value for kind, value in given.items() if value is not None}
-        if len(asked) != 1:
-            raise InputError("Search for one thing: give --text, --image, --id or --input.")
-        if top < 1:
-            raise InputError(f"--top cannot be {top}. It should be at least 1.")
-        index = self.index()
-        if encoder is not None:
-            queries.check_encoder(index.files, self.manifest, encoder)
-        if input is not None:
-            found = queries.from_file(
-                index.files, self.manifest, os.fspath(input), encoder, **reading
-            )
-        elif reading:
-            raise InputError(f"A search has no use for {', '.join(reading)} without --input.")
-        else:
-            found = queries.from_value(index.files, self.manifest, *asked.popitem(), custom=encoder)
-        return item_search.search(index, found, top)
+        if name != "features":
+            raise InputError(f'Only the table features is an array. Read "{name}" with `table`.')
+        return stored_array(self.files, self.files_of(name), self.manifest.features.dims)
 
     @checked
     def name(self, cluster: int, name: str) -> Results:
@@ -264,7 +195,7 @@ class Results:
 
     @checked
     def report(self, to: str | os.PathLike[str] | None = None) -> Path:
-        """Return the path of the run's report, as a local HTML file.
+        """Return the path of the run's report, as a local HTML file. A notebook shows the page.
 
         It shows the names, labels, predictions and splits that came since the run. After a run with
         --no-report, the map is drawn now, on this machine, and the store stays as it is.
@@ -273,10 +204,11 @@ class Results:
             to: Where to write it. The default is the store's own copy if that is local and up to
                 date, and otherwise a file in your cache folder.
         """
+        from unsupervised_core.pipeline.display import ReportPath
         from unsupervised_core.report.render import export_report
 
         target = None if to is None else os.fspath(to)
-        return export_report(self.files, self.manifest, self.commit, target)
+        return ReportPath(export_report(self.files, self.manifest, self.commit, target))
 
     @checked
     def export(

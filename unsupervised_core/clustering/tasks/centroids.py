@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from unsupervised_core.clustering.kernels.centroids import Centroids
 from unsupervised_core.clustering.kernels.choose_k import ChoiceOfK
-from unsupervised_core.clustering.kernels.id_matching import positions_of
 from unsupervised_core.clustering.kernels.pinned import Pinned, Shapes
 from unsupervised_core.clustering.kernels.repeated_rows import rows_to_fit_on
 from unsupervised_core.clustering.records import Clustering, pinned_parts
@@ -24,7 +23,7 @@ from unsupervised_core.clustering.tasks.warm_start import PreviousClusters, refr
 from unsupervised_core.context import Context, RunState
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.modalities import modality_of
-from unsupervised_core.store.arrays import read_arrays, read_vectors
+from unsupervised_core.store.arrays import read_vectors
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.types import Floats, Integers, StoredFile
@@ -77,14 +76,7 @@ def read_previous(context: Context, state: RunState) -> PreviousClusters | None:
     """The last run's clusters, if this run's features can be measured against them."""
     if (last := context.comparable(state.features)) is None:
         return None
-    record = last.section(Clustering)
-    arrays = read_arrays(context.workspace.files, record.centroids)
-    centroids = Centroids(arrays["vectors"], state.features.metric, arrays.get("bias"))
-    ids, pinned = arrays["ids"], None
-    if len(owners := arrays.get("owners", ())):
-        own = np.unique(owners)
-        pinned = Pinned(own, positions_of(own, ids), arrays["anchors"], arrays["owners"])
-    return PreviousClusters(centroids, ids, record.limit, pinned)
+    return PreviousClusters.read(context.workspace.files, last)
 
 
 def can_continue(context: Context, state: RunState, previous: PreviousClusters) -> bool:

@@ -19,23 +19,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unsupervised_core.clustering.kernels.centroids import Assignment, with_labels
+from unsupervised_core.clustering.kernels.centroids import Assignment
 from unsupervised_core.clustering.kernels.id_matching import NEW, positions_of
 from unsupervised_core.clustering.kernels.pinned import nearest
 from unsupervised_core.clustering.kernels.propagation import Graph, list_length, vote
+from unsupervised_core.clustering.model import is_detour
 from unsupervised_core.clustering.tasks.assignment import AssignmentPlan, Segments
 from unsupervised_core.clustering.tasks.rows import batches
 from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, ShuffleFile
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.tasks import Executor, call, share
-from unsupervised_core.numerics.distances import to_euclidean
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.arrays import read_vectors
 from unsupervised_core.types import Floats, Integers, StoredFile
-
-# No item moves to a centroid this many times as far as its own. A group with fewer members than a
-# list has neighbours would always be outvoted.
-_MAX_DETOUR = 2
 
 _Written = tuple[StoredFile | None, ShuffleFile | None]  # what a step keeps, and what it sends
 
@@ -61,9 +57,7 @@ class Votes:
             return first, labels
         at, voted = results["position"].to_numpy(), first.labels.copy()
         voted[at] = results["label"].to_numpy()
-        moved, metric = with_labels(rows, plan.centroids, first, voted), plan.centroids.metric
-        own, other = (to_euclidean(it.distances, metric) for it in (first, moved))
-        stays = (other > _MAX_DETOUR * own) | np.isin(first.labels, self.spared)
+        stays = is_detour(rows, plan.centroids, first, voted) | np.isin(first.labels, self.spared)
         if pinned := plan.pinned:
             is_pinned = np.isin(first.labels, pinned.labels) | np.isin(voted, pinned.labels)
             stays |= is_pinned & (old_ids != NEW)

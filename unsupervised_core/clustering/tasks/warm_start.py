@@ -28,8 +28,9 @@ from unsupervised_core.clustering.kernels.lloyd import (
     merge_stats,
     refine,
 )
-from unsupervised_core.clustering.kernels.pinned import Pinned, nearest
+from unsupervised_core.clustering.kernels.pinned import nearest
 from unsupervised_core.clustering.kernels.swaps import Sample, Solution
+from unsupervised_core.clustering.model import ClusterModel
 from unsupervised_core.clustering.tasks.fit import (
     Method,
     choose_count,
@@ -63,13 +64,8 @@ _OVERFIT = 2
 
 
 @dataclass(frozen=True)
-class PreviousClusters:
+class PreviousClusters(ClusterModel):
     """The last run's clusters."""
-
-    centroids: Centroids
-    ids: Integers  # (k,) the cluster id of each centroid
-    novelty_limit: float  # A new row beyond this distance from its centroid is novel.
-    pinned: Pinned | None = None
 
     def without(self, ids: Collection[int]) -> PreviousClusters:
         """The other clusters, of which none may be pinned."""

@@ -9,6 +9,7 @@ it needs the pixels. `decoding` turns the bytes into the RGB picture that a view
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from io import BytesIO
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
+from PIL import Image, ImageOps
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_IMAGE_BYTES
@@ -85,6 +86,21 @@ class ImageModality(NonTextModality):
                 faults[row] = _read_error(url, cause)
         kept = payloads.cast(pa.large_binary()) if payloads.null_count < len(payloads) else None
         return Contents(pa.array(found, addresses.ADDRESS), hashes, faults, kept, is_repeatable)
+
+    def cells_of(self, items: Sequence[Any]) -> pa.Array:
+        def cell(item: Any) -> dict[str, Any]:
+            if isinstance(item, Image.Image):
+                file = BytesIO()  # TIFF holds any mode.
+                ImageOps.exif_transpose(item).save(file, "TIFF", compression="raw")
+                return {"bytes": file.getvalue()}
+            if isinstance(item, str | os.PathLike):
+                return {"path": os.path.expanduser(item)}  # noqa: PTH111
+            if not isinstance(item, bytes | None):
+                raise self._no_item(item, "a path, a file's bytes or a Pillow image")
+            return {"bytes": item}
+
+        kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+        return pa.array(map(cell, items), kind)
 
     def parse_file(self, file: WholeFile, encoding: str | None) -> FileContent:
         fault = None if file.data else "the file is empty"

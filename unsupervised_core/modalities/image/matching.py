@@ -131,6 +131,7 @@ class ImageComparer(ExitStack):
     """Compares the images of some rows, whose `detail` is the signature.
 
     To confirm a copy the rows also need `hash`, and `content`, which is the image's address.
+    A `payload` has the bytes of one that cannot be fetched.
     """
 
     def __init__(self, rows: pa.Table, modality: Modality) -> None:
@@ -200,10 +201,11 @@ class ImageComparer(ExitStack):
         return [self._greys[row], *self._signatures["colour"][row].copy()]
 
     def _read(self, row: int) -> kernels.Picture:
-        item = self._rows.select(["hash", "content"]).slice(row, 1)
+        item = self._rows.slice(row, 1)
         if row in self._fetched:
             spool, offset, size = self._fetched[row]
             spool.seek(offset)
+            item = item.select(["hash", "content"])
             item = item.append_column("payload", pa.array([spool.read(size)], pa.large_binary()))
         [image] = map(decoding.in_full, self._modality.load(item))
         if isinstance(image, Unreadable):

@@ -85,6 +85,9 @@ class TableModality(RecordModality):
         seeds = [header + row.tobytes() for row in matrix]
         return Contents(values, hash_rows(fields, seeds), faults)
 
+    def cells_of(self, items: Sequence[Any]) -> pa.Array:
+        raise self._no_item(next(it for it in items if not isinstance(it, dict)), "a dict")
+
     def default_encoder(self) -> str:
         return "table"
 

@@ -6,5 +6,5 @@
 - Within a shard: `ivf` is the index. `cells` trains its centroids, `quantization` rounds rows to 8
   bits, `topk` compares blocks of them and keeps the nearest, and `nn_descent` refines a graph.
   `copies` keeps identical rows out of all that, and `recall` judges a sample.
-- In the store: `residuals` are the codes that a stored index holds.
+- In the store: `residuals` are the codes that a stored index holds, and `scan` searches them.
 """

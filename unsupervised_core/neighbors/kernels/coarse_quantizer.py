@@ -7,6 +7,7 @@ This module needs no compiled kernel, so that a search for a few queries starts 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -81,10 +82,14 @@ class CoarseQuantizer:
     def shard_count(self) -> int:
         return int(self.first_shards[-1] + self.spreads[-1])
 
+    @cached_property
+    def _distances(self) -> PairwiseDistances:
+        return PairwiseDistances(self.centroids)
+
     def shard_gaps(self, rows: Floats) -> Doubles:
         """(n, shards): how much farther each shard's nearest centroid is than a row's nearest."""
         firsts, at = np.unique(self.first_shards, return_index=True)
-        squares = np.minimum.reduceat(PairwiseDistances(self.centroids).squares(rows), at, axis=1)
+        squares = np.minimum.reduceat(self._distances.squares(rows), at, axis=1)
         nearest = np.sqrt(np.maximum(squares, 0))
         nearest -= nearest.min(axis=1, keepdims=True)
         return np.repeat(nearest, np.diff(firsts, append=self.shard_count), axis=1)

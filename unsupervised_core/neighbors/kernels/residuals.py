@@ -42,8 +42,12 @@ class ResidualCodes:
         # A quarter for each dimension is the most that rounding adds to a squared length.
         squares += scales**2 * (np.einsum("nd,nd->n", values, values) - dims / 4)
         bounds = np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
-        bounds -= scales * (_LIKELY_ERROR + exact * dims**0.5 / 2)
+        bounds -= scales * self.error(exact)
         return bounds
+
+    def error(self, exact: bool) -> float:
+        """The steps by which a distance to a code may be off: at most, or very likely at most."""
+        return float(_LIKELY_ERROR + exact * self.values.shape[1] ** 0.5 / 2)
 
     def cell_radii(self, starts: Integers) -> Floats:
         """For each cell, a distance from its centroid that none of its rows exceeds."""
