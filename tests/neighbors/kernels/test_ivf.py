@@ -48,7 +48,7 @@ def test_an_exact_search_finds_all_that_lies_within_a_radius(rows, dims, k, shar
     X, queries = mixture(rows, dims), mixture(20, dims, seed=1)
     true = np.sort(distances_to(X, queries), axis=1)[:, :k]
     radii = np.quantile(true, share, axis=1) * 1.001
-    lists = IVF(X, seed=0).search(queries, k, 0, radii)
+    lists = IVF(X, seed=0).search_cells(queries, k, np.inf, radii)
     for found, expected, radius in zip(lists, true, radii, strict=True):
         found = topk.distances_of(found[topk.rows_of(found) != topk.EMPTY])
         np.testing.assert_allclose(found, expected[expected <= radius], rtol=1e-5)

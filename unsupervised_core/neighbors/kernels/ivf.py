@@ -26,12 +26,7 @@ from unsupervised_core.neighbors.kernels.cells import train_centroids
 from unsupervised_core.neighbors.kernels.copies import Copies
 from unsupervised_core.neighbors.kernels.nn_descent import descend
 from unsupervised_core.neighbors.kernels.quantization import Grid, Quantized, Rows
-from unsupervised_core.neighbors.kernels.recall import (
-    STANDARD_ERRORS,
-    least_setting,
-    lower_bound,
-    recall_of,
-)
+from unsupervised_core.neighbors.kernels.recall import least_setting, lower_bound, recall_of
 from unsupervised_core.neighbors.kernels.topk import (
     EMPTY,
     Block,
@@ -51,7 +46,7 @@ _STORED_PROBES = 4  # each row's nearest cells that are kept from when its cell 
 # A round of NN-descent finds about two in three of the neighbours that the probes missed, and takes
 # as long as a few more probes.
 _DESCENT_GAIN, _DESCENT_PROBES = 3, 4
-_MAX_PROBED_SHARE = 0.3  # of the cells. Beyond that, an exact search costs little more.
+_MAX_PROBED_SHARE = 0.5  # of the cells. Beyond that, an exact search costs little more.
 _BATCH_PROBES = 1 << 18  # (query, cell) pairs that a thread sorts by cell at once
 
 
@@ -110,28 +105,24 @@ class IVF:
         _leave_out_own_rows(lists, self._positions, graph)
         return graph, measured
 
-    def search(
-        self,
-        vectors: Floats,
-        k: int,
-        misses: float,
-        radii: Any = np.inf,
-        standard_errors: float = STANDARD_ERRORS,
-    ) -> Lists:
-        """The k nearest rows within `radii` of each query, of which it may miss a share."""
-        queries, radii = self._grid.quantize(vectors), np.broadcast_to(radii, len(vectors))
-        lists = None
+    def search(self, vectors: Floats, k: int, misses: float) -> Lists:
+        """The k nearest rows of each query, of which it may miss a share."""
+        nprobe = np.inf
         if misses and len(vectors) > 2 * CALIBRATION_ROWS:
-            sample = self._shuffled(len(vectors))[:CALIBRATION_ROWS]
-            truth = self._exact(queries.take(sample), k, radii[sample])
-            ranks = self.cell_ranks(vectors[sample], truth)
-            nprobe = max(1, least_setting(ranks, misses, standard_errors))
-            if nprobe <= _MAX_PROBED_SHARE * len(self.centroids):
-                # A row at the very edge of the radius may seem to lie beyond it, in 8 bits.
-                lists = topk.empty_lists(len(vectors), k + _SPARE, 1.03 * radii)
-                self._probe(queries, self.nearest_cells(queries, nprobe), lists)
-                self._fill(queries, lists, k, radii)
-        if lists is None:
+            sample = vectors[self._shuffled(len(vectors))[:CALIBRATION_ROWS]]
+            truth = self._exact(self._grid.quantize(sample), k, np.inf)
+            nprobe = least_setting(self.cell_ranks(sample, truth), misses)
+        return self.search_cells(vectors, k, nprobe, np.inf)
+
+    def search_cells(self, vectors: Floats, k: int, nprobe: float, radii: Any) -> Lists:
+        """The k nearest rows within `radii` of each query, from its `nprobe` nearest cells."""
+        queries, radii = self._grid.quantize(vectors), np.broadcast_to(radii, len(vectors))
+        if nprobe <= _MAX_PROBED_SHARE * len(self.centroids):
+            # A row at the very edge of the radius may seem to lie beyond it, in 8 bits.
+            lists = topk.empty_lists(len(vectors), k + _SPARE, 1.03 * radii)
+            self._probe(queries, self.nearest_cells(queries, max(1, int(nprobe))), lists)
+            self._fill(queries, lists, k, radii)
+        else:
             lists = self._exact(queries, k, radii)
         self.copies.add_to(lists)
         return lists[:, :k]

@@ -7,7 +7,8 @@ makes the k-NN graph. Each step has one task for each shard:
    queries.
 2. From the sample's true neighbours, the client learns the probe radius: a query must also probe
    each shard whose gap (see `CoarseQuantizer.shard_gaps`) is below that many times the distance to
-   its k-th neighbour so far. Send such queries to those shards, and search within that distance.
+   its k-th neighbour so far. Send such queries to those shards, and search within that distance,
+   in as many cells as the sample needs.
 3. Merge what the other shards found into the lists.
 
 On structureless data a query probes many shards. Step 2 is then taken for a part of the queries at
@@ -53,10 +54,10 @@ from unsupervised_core.types import Arrays, Doubles, Floats, Integers, StoredFil
 Finish = Callable[[int, NeighborLists], Any]
 Visit = Callable[[int, ShardVectors, IVF], Any]
 
-# The share of the allowed misses that the search of a query's own shard may use. Of what that
-# leaves, these shares go to shards that are not probed, and to unprobed cells of those that are.
-_OWN_SHARE, _SHARDS_SHARE, _CELLS_SHARE = 0.6, 0.6, 0.4
-_MAX_REMOTE_MISSES = 0.25  # however few of the queries probe other shards
+# The share of the allowed misses that the search of a query's own shard may use, and of what that
+# leaves, the share for shards that are not probed. The rest is for unprobed cells of the others.
+_OWN_SHARE, _SHARDS_SHARE = 0.6, 0.4
+_MIN_REMOTE_PROBES = 4  # cells, however few of the sample's neighbours lie in other shards
 _REMOTE_BYTES = 64 << 20  # of queries from other shards, which are searched for at once
 
 
@@ -97,9 +98,23 @@ class TrueNeighbors:
 
     def probe_radius(self, gaps: Doubles, misses: float) -> float:
         """The least radius that leaves no more than `misses` of these in shards not probed."""
+        return min(GAP_PER_DISTANCE, 1.001 * least_setting(self._radii(gaps), misses) + 1e-3)
+
+    def remote_settings(self, gaps: Doubles, misses: float, own: float) -> tuple[float, float]:
+        """The probe radius, and the `nprobe` in other shards, that keep within `misses` in all.
+
+        A query's own shard has missed the share `own` of the neighbours that it holds.
+        """
+        is_own = self.shards == gaps.argmin(axis=1)[:, None]
+        misses = max(0, misses - own * is_own.mean())
+        radius = self.probe_radius(gaps, _SHARDS_SHARE * misses)
+        ranks = np.where(self._radii(gaps) > radius, np.inf, self.cell_ranks * ~is_own)
+        return radius, max(_MIN_REMOTE_PROBES, least_setting(ranks, misses))
+
+    def _radii(self, gaps: Doubles) -> Doubles:
+        """(q, k) the probe radius that reaches each."""
         radii = np.maximum(self.own_radii, np.finfo(np.float32).tiny).astype(np.float64)
-        needs = np.take_along_axis(gaps, self.shards, axis=1) / radii[:, None]
-        return min(GAP_PER_DISTANCE, 1.001 * least_setting(needs, misses) + 1e-3)
+        return np.take_along_axis(gaps, self.shards, axis=1) / radii[:, None]
 
 
 class Joined(NamedTuple):
@@ -145,8 +160,10 @@ def knn_join(
     lists = {at: saved[at] or call(_lists_in_memory, own[at]) for at in asking}
     answers: list[Any] = [None] * count
     if count > 1:
-        misses = max(0, join.misses - (1 - recall))
-        answers = _search_others(executor, join, shards, queries, lists, truth, gaps, misses)
+        # In a graph, one of the true neighbours is the row itself, which is never missed.
+        share_of_k = join.k / (join.k + is_graph)
+        settings = truth.remote_settings(gaps, share_of_k * join.misses, share_of_k * (1 - recall))
+        answers = _search_others(executor, join, shards, queries, lists, truth, gaps, *settings)
     after_search()
     others = [None] * count if is_graph else queries
     tasks = [
@@ -228,13 +245,12 @@ def _search_others(
     lists: dict[int, Any],
     truth: TrueNeighbors,
     gaps: Doubles,
-    misses: float,
+    probe_radius: float,
+    nprobe: float,
 ) -> list[Any]:
     """Return each shard's handle of what the other shards found for its queries."""
-    shared, probe_radius = share(join), truth.probe_radius(gaps, _SHARDS_SHARE * misses)
     probed = np.maximum((gaps < probe_radius * truth.own_radii[:, None]).sum(axis=1) - 1, 0).mean()
-    misses = min(_CELLS_SHARE * misses / max(probed, 1e-3), _MAX_REMOTE_MISSES)  # of each probe
-    rounds, count = max(1, ceil(probed)), len(shards)
+    shared, rounds, count = share(join), max(1, ceil(probed)), len(shards)
     back, written = shuffle_in(join.scratch, "answers"), []
     for turn in range(rounds):
         out, which = shuffle_in(join.scratch, f"round-{turn}"), slice(turn, None, rounds)
@@ -244,7 +260,7 @@ def _search_others(
         ]
         sent = executor.persist(tasks, "Choosing further shards", unit="shards")
         tasks = [
-            device_call(_answer, shared, out, back, f"{turn}-{at}", shards[at], received, misses)
+            device_call(_answer, shared, out, back, f"{turn}-{at}", shards[at], received, nprobe)
             for at, received in enumerate(out.route(executor, sent, count))
         ]
         written += executor.persist(tasks, "Looking across shards", unit="shards")
@@ -277,7 +293,7 @@ def _send(
 
 
 def _answer(
-    join: Join, out: Shuffle, back: Shuffle, name: str, shard: Shard, received: Any, misses: float
+    join: Join, out: Shuffle, back: Shuffle, name: str, shard: Shard, received: Any, nprobe: float
 ) -> Any:
     if isinstance(received, ShuffledRows) and not received.rows:
         return None
@@ -286,7 +302,7 @@ def _answer(
     parts = [(none, none, np.empty(0, np.float32), none)]
     for table in _read_in_parts(out, received):
         vectors = np.require(from_blobs(table["point"]), requirements=["W", "A"])
-        lists = index.search(vectors, join.k, misses, table["radius"].to_numpy(), standard_errors=0)
+        lists = index.search_cells(vectors, join.k, nprobe, table["radius"].to_numpy())
         who, at = np.nonzero(topk.rows_of(lists) != topk.EMPTY)
         owners, asked = (table[column].to_numpy()[who] for column in ("owner", "query"))
         found = lists[who, at]
