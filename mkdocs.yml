@@ -9,6 +9,7 @@ nav:
       - guides/sources.md
       - guides/findings.md
       - guides/explore.md
+      - guides/assigning.md
       - guides/nightly.md
       - guides/cluster.md
       - guides/labelling.md

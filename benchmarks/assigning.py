@@ -18,7 +18,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 
 import unsupervised_core as uc
 from benchmarks import datasets
@@ -68,7 +67,7 @@ def _timed(call: Callable[[Any], Any], queries: Sequence[Any]) -> str:
 def speed(folder: Path, sizes: Sequence[int], dims: int, neighbors: int) -> None:
     glosses, encoder = np.array(datasets.glosses(), object)[_wordnet()[1]], Glosses(dims)
     queries = glosses[REAL:][: WARM_UP + CALLS]
-    print("| Items | `assign` | Search by text | By id | MiB |\n|--:|--:|--:|--:|--:|")
+    print("| Items | `assign` | Search by text | By id |\n|--:|--:|--:|--:|")
     for size in sizes:
         if (
             not (store := folder / f"glosses-{size}-{dims}-{neighbors}")
@@ -88,7 +87,7 @@ def speed(folder: Path, sizes: Sequence[int], dims: int, neighbors: int) -> None
             _timed(lambda it, run=results: run.search(text=it, encoder=encoder), queries),
             _timed(lambda it, run=results: run.search(id=it), ids),
         ]
-        print(f"| {size:,} | {' | '.join(cells)} | {psutil.Process().memory_info().rss >> 20} |")
+        print(f"| {size:,} | {' | '.join(cells)} |", flush=True)
 
 
 def agreement(file: Path, seeds: int) -> None:
@@ -107,7 +106,7 @@ def agreement(file: Path, seeds: int) -> None:
                 items = uc.run(uc.Job(inputs=whole, **job)).table("items").to_pandas()
             same = (items.set_index("id")["cluster"][assigned.index] == assigned).mean()
             found = f"{len(copies) - copies.null_count} of {len(copies)}"
-            print(f"| {seed} | {clusters} | {same:.1%} | {found} |")
+            print(f"| {seed} | {clusters} | {same:.1%} | {found} |", flush=True)
 
 
 def main() -> None:
@@ -117,7 +116,7 @@ def main() -> None:
     parser.add_argument("--items", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--dims", type=int, default=384)
     parser.add_argument("--neighbors", type=int, default=10, help="0 builds much faster")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     if options.what == "speed":
         speed(options.path, options.items, options.dims, options.neighbors)
