@@ -94,7 +94,7 @@ class ItemIndex:
             content = self.manifest.segments[number].content
             with self.files.parquet(content) as parquet:
                 columns = modality.preview_columns(parquet.schema_arrow.names)
-            shown = modality.previews(self.files.read_rows(content, positions, columns))
+            shown = modality.previews(self.files.read_table(content, columns).take(positions))
             rows = self.files.read_table(self.manifest.tables["items"][number], ["id", "cluster"])
             return rows.take(positions).append_column("preview", pa.array(shown, pa.string()))
 
