@@ -50,7 +50,7 @@ def describe(name: str, model: ModelFiles, precision: str, measured: bool) -> En
     if precision == "auto" and settings["engine"] == "onnx":
         quantised = settings | {"precision": "int8"}
         if name == "dinov2":
-            quantised |= FEWER_PATCHES
+            quantised |= FEWER_PATCHES | {"smoothed": True}
         if measured or _agreement(model, quantised, settings) >= AGREEMENT:
             settings = quantised
     dims = open_model(model, settings).encode(probe_items(kind)[:1]).shape[1]
@@ -88,10 +88,10 @@ def open_model(model: ModelFiles, settings: Mapping[str, Any]) -> BatchEncoder:
         run = built_session(model, "bert", settings["precision"])
         return sentences.SentenceEncoder(model, settings, run)
     architecture, side = model.read("config.json")["model_type"], settings["crop"][0]
-    config = None
+    config, options = None, {"smoothed": True} if settings.get("smoothed") else {}
     if joint.fits(model):
         architecture, config = "image_tower", joint.tower_config(model, "vision")
-    run = built_session(model, architecture, settings["precision"], config, side=side)
+    run = built_session(model, architecture, settings["precision"], config, side=side, **options)
     return images.image_encoder(settings, run)
 
 

@@ -183,7 +183,9 @@ def _by_distance(table: Floats, tokens: int) -> Floats:
     return table[bucket].transpose(2, 0, 1)[None]
 
 
-def dinov2(folder: Path, config: Mapping[str, Any], graph: Graph, side: int) -> str:
+def dinov2(
+    folder: Path, config: Mapping[str, Any], graph: Graph, side: int, smoothed: bool = False
+) -> str:
     """One normalised image in, its class token out."""
     weights = Weights(folder, "dinov2")
     layers = TransformerLayers(graph, config["layer_norm_eps"], one_item=True)
@@ -196,11 +198,15 @@ def dinov2(folder: Path, config: Mapping[str, Any], graph: Graph, side: int) -> 
     x = _tokens(graph, weights, side, config["patch_size"])
     for index in range(depth):
         at = f"encoder.layer.{index}."
+        attention = [f"{at}attention.attention.{it}" for it in ("query", "key", "value")]
+        if smoothed:
+            _smooth(weights, at + "norm1", attention)
+            _smooth(weights, at + "norm2", [at + "mlp.fc1"])
         queries = normed = layers.norm(x, weights.layer(at + "norm1"))
         if index == depth - 1:  # from here on, only the class token reaches the result
             x, queries = (graph.op("Slice", rows, [0], [1]) for rows in (x, normed))
         projections = [
-            *(weights.layer(f"{at}attention.attention.{p}") for p in ("query", "key", "value")),
+            *map(weights.layer, attention),
             scaled(at + "attention.output.dense", at + "layer_scale1.lambda1"),
         ]
         change = layers.attend(queries, normed, shape, projections, config["num_attention_heads"])
@@ -212,6 +218,18 @@ def dinov2(folder: Path, config: Mapping[str, Any], graph: Graph, side: int) -> 
         )
         x = graph.op("Add", x, change)
     return layers.norm(x, weights.layer("layernorm"))
+
+
+def _smooth(weights: Weights, norm: str, readers: Sequence[str]) -> None:
+    """Move the scale of a norm's outputs into the layers that read it, as SmoothQuant does.
+
+    The result stays the same, but no loud channel takes the 8 bits of the others.
+    """
+    gain, bias = weights.layer(norm)
+    scale = np.maximum(np.hypot(gain, bias), np.finfo(np.float32).eps)
+    weights[f"{norm}.weight"], weights[f"{norm}.bias"] = gain / scale, bias / scale
+    for reader in readers:
+        weights[f"{reader}.weight"] = weights[f"{reader}.weight"] * scale
 
 
 def _tokens(graph: Graph, weights: Weights, side: int, patch: int) -> str:
