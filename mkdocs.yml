@@ -12,6 +12,7 @@ nav:
       - guides/assigning.md
       - guides/nightly.md
       - guides/cluster.md
+      - guides/gpu.md
       - guides/labelling.md
       - guides/models.md
   - Reference:

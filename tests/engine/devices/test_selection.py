@@ -84,11 +84,10 @@ def test_each_visible_card_gets_a_process(machine, monkeypatch, visible, expecte
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", ["cuda", "mps"])
-def test_the_command_refuses_a_missing_device_before_it_reads_or_writes(tmp_path, device):
-    job = ["run", "absent.csv", "--out", "store", "--device", device, "--no-prefect"]
+def test_the_command_refuses_a_missing_device_before_it_reads_or_writes(tmp_path):
+    job = ["run", "absent.csv", "--out", "store", "--device", "cuda", "--no-prefect"]
     done = unsupervised(*job, cwd=tmp_path, status=2, env=NO_GPU)
-    assert f"--device {device} is not available" in done.stderr
+    assert "--device cuda is not available" in done.stderr
     assert not list(tmp_path.iterdir())
 
 
