@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from tests import needs
 from unsupervised_core import encoders
 from unsupervised_core.encoders.joint import text_tower
+from unsupervised_core.engine.devices import Device, using
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +101,15 @@ def test_a_folders_towers_agree_with_transformers(
     assert ("PyTorch" in spec.description, "text_tower" in spec.settings) == (on_pytorch, True)
     for ours, theirs in zip(by_us(spec, photos, LETTERS), expected, strict=True):
         assert cosines(ours, theirs).min() >= 0.9999
+
+
+@pytest.mark.parametrize("architecture", ["siglip", "clip"])
+def test_the_image_tower_gives_the_same_vectors_on_a_device(architecture, tiny, choose, photos):
+    spec = choose(tiny(architecture), "image", precision="float32")
+    with using(Device("torch-cpu", half=True)):
+        encoder = encoders.load(spec)
+    assert encoder.network.half
+    assert abs(encoder.encode(photos) - encoders.load(spec).encode(photos)).max() < 0.01
 
 
 def test_clip_runs_in_8_bits_and_needs_no_pytorch(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from unsupervised_core.encoders import images, pytorch, sentences
+from unsupervised_core.encoders import images, joint, pytorch, sentences
 from unsupervised_core.encoders.models import ModelFiles
 from unsupervised_core.engine.devices.network import Network
 
@@ -47,5 +47,5 @@ def image_batches(model: ModelFiles, settings: Mapping[str, Any]) -> pytorch.Ima
     flat, (width, height) = images.image_encoder(settings, np.asarray), settings["crop"]
     return pytorch.ImageBatches(
         lambda image: {"pixel_values": flat.encode([image]).reshape(1, 3, height, width)},
-        pytorch.vision_network(model, fast=True),
+        pytorch.vision_network(model, fast=True, unit=joint.fits(model)),
     )

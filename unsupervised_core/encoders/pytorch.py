@@ -180,7 +180,10 @@ def _transformers(model: ModelFiles, whole: bool) -> tuple[Callable[[Any], Array
     return process, vision_network(model)
 
 
-def vision_network(model: ModelFiles, fast: bool = False) -> Any:
+def vision_network(model: ModelFiles, fast: bool = False, unit: bool = False) -> Any:
+    """With `unit`, the vectors have length 1."""
+    from torch.nn.functional import normalize
+
     from unsupervised_core.engine.devices.network import Network
 
     loaded, report = pretrained(model, fast)
@@ -195,7 +198,9 @@ def vision_network(model: ModelFiles, fast: bool = False) -> Any:
         hidden = result.last_hidden_state
         return hidden[:, 0] if hidden.ndim == 3 else hidden.mean(axis=(2, 3))
 
-    return Network(loaded, forward)
+    return Network(
+        loaded, (lambda it, **x: normalize(forward(it, **x).float())) if unit else forward
+    )
 
 
 def pretrained(model: ModelFiles, fast: bool = False) -> tuple[Any, Any]:

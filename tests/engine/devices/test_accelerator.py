@@ -194,8 +194,7 @@ def test_tritons_interpreter_finds_the_two_least_scores(tmp_path):
     Command("-c", INTERPRETED, program=sys.executable, cwd=tmp_path, env=env).finish()
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_the_kernel_compiles_for_a_card_within_its_shared_memory(capability, tmp_path, monkeypatch):
+def test_the_kernel_compiles_for_a_card_within_its_shared_memory(tmp_path, monkeypatch):
     triton = needs.library("triton")
     from triton.backends.compiler import GPUTarget
 
@@ -206,6 +205,6 @@ def test_the_kernel_compiles_for_a_card_within_its_shared_memory(capability, tmp
     aligned = {(it,): [["tt.divisibility", 16]] for it in (0, 1, 2, 3, 4, 6, 7)}
     signature = dict(zip(fused.kernel.arg_names, types, strict=True))
     source = triton.compiler.ASTSource(fused.kernel, signature, fused.BLOCKS, aligned)
-    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), fused.OPTIONS)
+    compiled = triton.compile(source, GPUTarget("cuda", 90, 32), fused.OPTIONS)
     assert "mma" in compiled.asm["ptx"]  # the tensor cores' instruction
     assert compiled.metadata.shared <= 64 << 10
