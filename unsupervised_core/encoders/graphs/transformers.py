@@ -226,7 +226,7 @@ def _smooth(weights: Weights, norm: str, readers: Sequence[str]) -> None:
     The result stays the same, but no loud channel takes the 8 bits of the others.
     """
     gain, bias = weights.layer(norm)
-    scale = np.maximum(np.hypot(gain, bias), np.finfo(np.float32).eps)
+    scale: Any = np.maximum(np.hypot(gain, bias), np.finfo(np.float32).eps)
     weights[f"{norm}.weight"], weights[f"{norm}.bias"] = gain / scale, bias / scale
     for reader in readers:
         weights[f"{reader}.weight"] = weights[f"{reader}.weight"] * scale
