@@ -12,7 +12,7 @@ import shutil
 import socket
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -90,7 +90,8 @@ class Explorer:
 
     def serve(self) -> None:
         """Answer until `stop` is called, or a signal arrives."""
-        threading.Thread(target=self._labelling.model.follow, daemon=True).start()
+        for job in self._render_ahead, self._labelling.model.follow:
+            threading.Thread(target=job, daemon=True).start()
         with ExitStack() as stack:
             for resource in self._listener, self._downloads, self._worker:
                 stack.callback(resource.close)
@@ -98,6 +99,11 @@ class Explorer:
 
     def stop(self) -> None:
         self._server.should_exit = True
+
+    def _render_ahead(self) -> None:
+        """While the browser starts. Its request would report any failure."""
+        with suppress(UnsupervisedError):
+            self._page.html()
 
     def _html(self, request: Request) -> Response:
         return HTMLResponse(self._page.html())
