@@ -39,13 +39,15 @@ class InProcess(Worker):
 def label(store: Path, person: Person, in_queue: int) -> None:
     """Spend so many actions in the queue, and the rest on pages."""
     app = Labelling(OpenStore(Files.at(store)), InProcess())
-    spent, refreshed, struck = 4 + (in_queue < ACTIONS), 0, []
+    spent, refreshed, struck, passed = 4 + (in_queue < ACTIONS), 0, [], []
     while spent < ACTIONS:
         if spent - refreshed >= REFRESH:
             app.model.refresh()
             refreshed = spent
         if spent >= in_queue:
-            page = app.page(None, None, struck)
+            app.model.picks = []  # Pages use none, so renewing them would only take time.
+            page = app.page(None, None, struck, passed)
+            passed = [*passed * (page["label"] not in passed), page["label"]]
             given, cost = [], 1 + (len(page["rows"]) > IN_VIEW)
             for row, suggestions in zip(page["rows"], page["suggestions"], strict=True):
                 truth = person.truth[row["id"]]
@@ -66,7 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--in-queue", type=int, nargs="+", default=[ACTIONS, 200])
+    parser.add_argument("--in-queue", type=int, nargs="+", default=[ACTIONS, 160])
     options = parser.parse_args()
     file, original = options.data / "banking77" / "train.csv", options.folder / "banking77"
     if not original.exists():

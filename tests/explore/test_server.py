@@ -20,10 +20,10 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 
 import unsupervised_core as uc
-from tests import tickets
+from tests import needs, tickets
 from tests.command import Command
 from tests.explore.client import Client, RefusedError
-from tests.samples import Words, by_id, write_pictures
+from tests.samples import Words, by_id, texts, write_csv, write_pictures
 from unsupervised_core.explore.server import Explorer
 
 KILLS = int(os.environ.get("KILLS", 2))
@@ -173,11 +173,24 @@ def test_a_label_outlasts_a_second_tab_and_a_night_and_an_erased_item_goes(
     assert len(uc.open(store).table("left_out")) == 0
 
 
+def test_a_search_by_meaning_and_classes_from_names_agree_with_the_commands(serve, run, tmp_path):
+    needs.model("sentence-transformers/all-MiniLM-L6-v2")
+    results = run(write_csv(tmp_path / "in.csv", text=texts(range(30))), neighbors=0)
+    app = Client(serve(store := tmp_path / "store"))
+    found = app.ids(meaning="flowers")
+    assert found == results.search(text="flowers", top=30)["id"].to_pylist()
+    uc.predict(store, classes=["flowers", "money"])
+    assert set(app.ids(label="flowers")) == set(found[:10])
+    assert [it["predicted"] for it in app("progress")["classes"]] == [20, 10]
+
+
 def test_kills_during_labelling_lose_no_saved_label(store, tmp_path):
     keys, saved, sent, chance = keys_of(store), {}, {}, random.Random(0)
     for round in range(KILLS):
         command = Command("explore", store, "--no-browser", cwd=tmp_path)
         app = Client(command.process.stdout.readline().strip())
+        if round == 0:  # This starts the child process, which must end with its parent.
+            assert app("queue", skipped=[], first=[], audit=False)["row"]["id"] in keys
         kill = threading.Timer(chance.uniform(0, 0.4), command.process.kill)
         with suppress(OSError, HTTPException):
             for number, id in enumerate(chance.sample(list(keys), len(keys))):

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from unsupervised_core.clustering.records import Clustering
-from unsupervised_core.errors import UnsupervisedError
+from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.explore.fields import field_of, fields_of, input_names
 from unsupervised_core.explore.selection import Query, Selection, nearest_items
 from unsupervised_core.explore.snapshot import TEXT_LENGTH, OpenStore, Snapshot
+from unsupervised_core.features.words import check_takes_words
 from unsupervised_core.labels.current import count_values
 from unsupervised_core.report.render import Extension, render, with_newest_work
 from unsupervised_core.report.tables import MAX_COLUMNS
@@ -130,7 +131,9 @@ def warm_up(store: OpenStore) -> None:
         snapshot = store.newest()
         keys = [int(snapshot.keys(it)[0]) for it in snapshot.segments[:16]]  # a million items
         snapshot.describe(keys)
-        query = Query(meaning="a") if _reads_words(snapshot) else Query(like=keys[0])
+        # A joint model's text tower is large, so it waits for somebody who wants it.
+        has_texts = _reads_words(snapshot) and not snapshot.modality.is_visual
+        query = Query(meaning="a") if has_texts else Query(like=keys[0])
         Selection(snapshot, query).distances  # noqa: B018
 
 
@@ -166,5 +169,8 @@ def _state(snapshot: Snapshot) -> dict[str, Any]:
 
 def _reads_words(snapshot: Snapshot) -> bool:
     """An encoder object exists only in the program that ran the job."""
-    is_stored = snapshot.manifest.features.encoder.settings.get("family") != "object"
-    return is_stored and snapshot.modality.query_option == "text"
+    features = snapshot.manifest.features
+    with suppress(InputError):
+        check_takes_words(features, "A search")
+        return features.encoder.settings.get("family") != "object"
+    return False

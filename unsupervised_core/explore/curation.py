@@ -70,7 +70,7 @@ class Curation:
         if split:
             self._worker.run(uc.split, self._root)
         work = self._store.newest().work
-        if not (work.label_count or work.predictions or work.splits):
+        if not (work.has_labels or work.splits):
             raise InputError("A table to train from needs labels or splits. Label some items.")
         if work.label_count and not (work.predictions and work.is_settled):
             self._worker.run(predict_again, self._root)

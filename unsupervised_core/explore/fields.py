@@ -72,7 +72,7 @@ def _findings(snapshot: Snapshot) -> Iterator[Field]:
         yield flag("Newness", snapshot.is_new, "new in this run", "from earlier runs")
     if not snapshot.layout.time_column and len(snapshot.manifest.section(Trends).nights) > 1:
         yield Field("Day of arrival", "time", partial(_arrivals, snapshot))
-    if work.labels or work.predictions:
+    if work.has_labels:
         kind: Kind = "number" if snapshot.current_labels.task == "quantities" else "category"
         yield Field("Label", kind, lambda it: labels(it)["label"])
         yield Field("Label source", "category", origins)

@@ -1,7 +1,7 @@
 """Labelling in the page: what to show next, saving, and keeping the predictions current.
 
-Both the queue and the pages to confirm come from `label pick`. The queue takes its items in order,
-and a page takes those with one predicted class.
+The queue comes from `label pick`. A page to confirm is a random sample of one predicted class: a
+right prediction costs the person nothing there, and picks are wrong too often to gain from that.
 """
 
 import tempfile
@@ -30,7 +30,7 @@ from unsupervised_core.labels.summary import label_facts
 
 ORIGIN = "unsupervised explore"  # of its labels, in the table `label_history`
 PAGE_ITEMS = 24
-_PICKS_PER_CLASS, _PICKS = 12, (100, 2000)
+_PICKS, _MAX_PICKS = 100, 5000
 _ROUND = 40  # labels, after which the picks are made again
 _VOTERS = 40  # nearest items, whose labels are an item's suggestions
 _GIVEN_VOTE = 4  # A given label counts as so many predicted ones.
@@ -92,36 +92,35 @@ class Labelling:
         }
 
     def page(
-        self, label: str | None, query: Query | None, skipped: list[int]
+        self, label: str | None, query: Query | None, skipped: list[int], passed: list[str]
     ) -> dict[str, Any] | None:
-        """Unlabelled items to confirm: of the query, the class, or the class with most picks."""
+        """Unlabelled items to confirm: of the query, of the class, or else of the next class.
+
+        That has the fewest labels for its size, and has not been `passed` unless all have.
+        """
         if not query and not (work := self._store.newest().work).predictions and work.label_count:
             self.model.predict()
-        if not (query or self.model.picks):
-            self.model.pick()
         snapshot = self._store.newest()
         # The person's choice of what to confirm must not reach the audit.
-        skipped, keys = [*skipped, *_audit_keys(snapshot)], []
-        if query is None:
-            picks = _unlabelled(snapshot, self.model.picks, skipped)
-            predicted = snapshot.values(picks, lambda it: snapshot.labels(it)["label"])
-            counts = Counter(predicted[it] for it in picks if isinstance(predicted[it], str))
-            if (label := label or max(counts, key=counts.__getitem__, default=None)) is None:
-                return None
-            keys = [it for it in picks if predicted[it] == label]
-        if not keys:
-            query = query or Query(label=label, order="random")
-            if snapshot.work.labels:
-                unlabelled = Filter("Label source", ("predicted", "no label"))
-                query = replace(query, filters=(*query.filters, unlabelled))
-            query = replace(
-                query, filters=(*query.filters, Filter("Training tables", ("included",)))
-            )
-            found = Selection(snapshot, query).first(PAGE_ITEMS + len(skipped))
-            keys = _unlabelled(snapshot, found, skipped)
-        keys = keys[:PAGE_ITEMS]
-        suggestions = _suggestions(snapshot, keys) if keys else []
-        return {"label": label, "rows": snapshot.describe(keys), "suggestions": suggestions}
+        skipped = [*skipped, *_audit_keys(snapshot)]
+        filters = [Filter("Training tables", ("included",))]
+        filters += [Filter("Label source", ("predicted", "no label"))] * snapshot.work.has_labels
+
+        def page_of(label: str | None) -> dict[str, Any]:
+            asked = query or Query(label=label, order="random")
+            selection = Selection(snapshot, replace(asked, filters=(*asked.filters, *filters)))
+            found = selection.first(PAGE_ITEMS + len(skipped))
+            keys = _unlabelled(snapshot, found, skipped)[:PAGE_ITEMS]
+            suggestions = _suggestions(snapshot, keys) if keys else []
+            return {"label": label, "rows": snapshot.describe(keys), "suggestions": suggestions}
+
+        if query or label:
+            return page_of(label)
+        given, predicted = _count_classes(snapshot)
+        order = sorted(
+            predicted, key=lambda it: (it in passed, (given[it] + 1) / predicted[it], it)
+        )
+        return next((page for page in map(page_of, order) if page["rows"]), None)
 
     def progress(self) -> dict[str, Any]:
         snapshot = self._store.newest()
@@ -133,6 +132,7 @@ class Labelling:
             *(it for it, _ in (given + predicted).most_common(_LISTED_CLASSES)),
         ]
         facts, predictions = label_facts(work), work.predictions
+        named += predictions.request.classes if predictions else ()
         return {
             "given": work.label_count,
             "isQuantity": snapshot.current_labels.task == "quantities",
@@ -203,9 +203,8 @@ class Model:
     def pick(self, more: int = 0) -> None:
         """`more` makes up for items that the person has skipped."""
         work = self._store.newest().work
-        classes = work.predictions.classes if work.predictions else 0
         more += work.left_out.rows if work.left_out else 0
-        budget = int(np.clip(_PICKS_PER_CLASS * classes, *_PICKS)) + min(more, _PICKS[1])
+        budget = min(_PICKS + more, _MAX_PICKS)
         self.picks = self.worker.run(_pick, self._store.files.root, budget)
         self._picked_at = work.label_count
 

@@ -76,8 +76,8 @@ class Selection:
         if query.like is not None:
             return nearest_items(snapshot, [query.like], top)[0]
         index = snapshot.run.results.index()
-        vectors = queries.from_value(index.files, snapshot.manifest, "text", query.meaning, None)
-        hits = index.nearest(vectors.vectors, top)
+        asked = queries.from_value(index.files, snapshot.manifest, "text", query.meaning, None)
+        hits = index.nearest_to(asked, top)
         return dict(zip(hits.keys[0].tolist(), hits.distances[0].tolist(), strict=True))
 
     @cached_property

@@ -63,6 +63,10 @@ class ItemIndex:
             self._vectors, self.record, vectors, top, effort, self._candidates
         )
 
+    def nearest_to(self, queries: Queries, top: int) -> Hits:
+        effort = _EVERY_CELL if queries.are_unlike_items else QUERY_EFFORT
+        return self.nearest(queries.vectors, top, effort)
+
     def vectors_of(self, keys: Integers) -> Floats:
         distinct, at = np.unique(keys, return_inverse=True)
         return np.asarray(self._vectors.read(distinct, self.record.dims).vectors[at], np.float32)
@@ -133,8 +137,7 @@ class _WarmVectors(ItemVectors):
 
 def search(index: ItemIndex, queries: Queries, top: int) -> pa.Table:
     """The `top` items nearest to each query, which leave out an item that is itself the query."""
-    effort = _EVERY_CELL if queries.are_unlike_items else QUERY_EFFORT
-    hits = index.nearest(queries.vectors, top + (queries.item_ids is not None), effort)
+    hits = index.nearest_to(queries, top + (queries.item_ids is not None))
     is_listed = np.ones(hits.keys.shape, np.bool_)
     if queries.item_ids is not None:
         is_listed = hits.ids != np.array(queries.item_ids, object)[:, None]

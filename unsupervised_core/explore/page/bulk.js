@@ -6,7 +6,8 @@ const TILE_SIDE = 320; // pixels
 class Bulk {
   constructor() {
     this.node = h("div.bulk", { onkeydown: (event) => this.key(event) });
-    this.passed = new Set(); // keys of the pages that were skipped
+    this.skipped = new Set(); // keys of the pages that were skipped
+    this.passed = new Set(); // classes that have had their turn
     // Only what has been on the screen can be confirmed.
     this.observer = new IntersectionObserver((entries) => {
       for (const card of this.cards) card.isSeen ||= entries.some((it) => it.target === card.node && it.intersectionRatio >= 0.5);
@@ -20,10 +21,10 @@ class Bulk {
     this.node.setAttribute("aria-busy", true);
     try {
       await step?.();
-      if (!this.cards) show(this.node, h("p.faint", `Choosing the ${noun}s that are most worth labelling…`));
+      if (!this.cards) show(this.node, h("p.faint", "Making a page…"));
       const query = view.selected ? currentQuery() : null;
       const label = (query && this.input?.value.trim()) || view.class || null;
-      this.present(await call("page", { label, query, skipped: [...skipped, ...struck, ...this.passed] }));
+      this.present(await call("page", { label, query, skipped: [...skipped, ...struck, ...this.skipped], passed: [...this.passed] }));
     } finally {
       this.isBusy = false;
       this.node.removeAttribute("aria-busy");
@@ -32,6 +33,8 @@ class Bulk {
 
   present(page) {
     this.observer.disconnect();
+    if (this.passed.has(page?.label)) this.passed.clear();
+    if (page?.label) this.passed.add(page.label);
     this.cards = page?.rows.map((row, at) => this.card(adopt(row), page.suggestions[at].filter((it) => typeof it === "string" && it !== page.label))) ?? [];
     const others = (view.class || view.selected) && action("Go on with other classes", () => change({ class: null, selected: null }));
     if (this.cards.length === 0) {
@@ -40,7 +43,7 @@ class Bulk {
     }
     this.input = h("input", { type: "text", value: page.label, list: "page-classes", placeholder: "Their label", "aria-label": "Their label", autocomplete: "off", oninput: () => this.count() });
     this.confirm = h("button.primary", { onclick: () => this.save() });
-    const skip = () => this.after(() => this.cards.forEach((it) => this.passed.add(items.key[it.item])));
+    const skip = () => this.after(() => this.cards.forEach((it) => this.skipped.add(items.key[it.item])));
     show(this.node,
       h("div.question", h("h3", "Label these as"), this.input, others),
       h("datalist", { id: "page-classes" }, knownClasses.map((value) => h("option", { value }))),

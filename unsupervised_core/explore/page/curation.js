@@ -131,14 +131,14 @@ const askExport = (query, total) =>
   });
 
 async function askTrainingTable() {
-  const { given, isSplit, isQuantity } = await call("progress");
+  const { given, isSplit, classes } = await call("progress");
   const confidence = h("input", { type: "number", name: "confidence", min: 0, max: 100, placeholder: "0" });
   ask({
     title: "Export a training table",
     note: `It has the ${counted(given, "given label")} and fresh predictions for the rest, without duplicates and what you have left out.`,
     fields: [
       formatField(),
-      given > 0 && !isQuantity && labelled("Least confidence of a prediction, in percent", confidence),
+      classes.length > 0 && labelled("Least confidence of a prediction, in percent", confidence),
       !isSplit && checkbox({ name: "split" }, h("span", "First split the store 80/10/10 for good. Validation and test get only given labels.")),
     ],
     verb: "Export",
