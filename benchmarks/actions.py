@@ -28,6 +28,7 @@ from unsupervised_core.store.files import Files
 
 ACTIONS = 500
 REFRESH = 40  # actions, which take a person longer than a refresh takes the app
+STRUCK = 10  # items, after which the person turns to the queue to label them
 OFFERED, IN_VIEW = 3, 12  # classes under an item, and items on a laptop's screen
 
 
@@ -44,7 +45,11 @@ def label(store: Path, person: Person, in_queue: int) -> None:
         if spent - refreshed >= REFRESH:
             app.model.refresh()
             refreshed = spent
-        if spent >= in_queue:
+        if len(struck) >= STRUCK:  # They wait at the head of the queue.
+            rows = [app.queue([], [key], audit=False)["row"] for key in struck]
+            given = [Given(it["key"], person.truth[it["id"]]) for it in rows]
+            cost, struck = len(rows) + 2, []
+        elif spent >= in_queue:
             app.model.picks = []  # Pages use none, so renewing them would only take time.
             page = app.page(None, None, struck, passed)
             passed = [*passed * (page["label"] not in passed), page["label"]]

@@ -29,7 +29,7 @@ from unsupervised_core.labels.records import PredictionRequest, Task, Work
 from unsupervised_core.labels.summary import label_facts
 
 ORIGIN = "unsupervised explore"  # of its labels, in the table `label_history`
-PAGE_ITEMS = 24
+_PAGE_ITEMS = 8, 24
 _PICKS, _MAX_PICKS = 100, 5000
 _ROUND = 40  # labels, after which the picks are made again
 _VOTERS = 40  # nearest items, whose labels are an item's suggestions
@@ -106,11 +106,11 @@ class Labelling:
         filters = [Filter("Training tables", ("included",))]
         filters += [Filter("Label source", ("predicted", "no label"))] * snapshot.work.has_labels
 
-        def page_of(label: str | None) -> dict[str, Any]:
+        def page_of(label: str | None, size: int = _PAGE_ITEMS[1]) -> dict[str, Any]:
             asked = query or Query(label=label, order="random")
             selection = Selection(snapshot, replace(asked, filters=(*asked.filters, *filters)))
-            found = selection.first(PAGE_ITEMS + len(skipped))
-            keys = _unlabelled(snapshot, found, skipped)[:PAGE_ITEMS]
+            found = selection.first(size + len(skipped))
+            keys = _unlabelled(snapshot, found, skipped)[:size]
             suggestions = _suggestions(snapshot, keys) if keys else []
             return {"label": label, "rows": snapshot.describe(keys), "suggestions": suggestions}
 
@@ -120,7 +120,9 @@ class Labelling:
         order = sorted(
             predicted, key=lambda it: (it in passed, (given[it] + 1) / predicted[it], it)
         )
-        return next((page for page in map(page_of, order) if page["rows"]), None)
+        # A page about doubles its class's labels. Far more would let it swamp the other classes.
+        pages = (page_of(it, int(np.clip(given[it], *_PAGE_ITEMS))) for it in order)
+        return next((page for page in pages if page["rows"]), None)
 
     def progress(self) -> dict[str, Any]:
         snapshot = self._store.newest()
