@@ -78,13 +78,13 @@ def embed_words(
     return encode(CachedFiles.of(files), features, texts, custom)
 
 
-def check_encoder(files: CachedFiles, manifest: Manifest, custom: Encoder) -> None:
+def check_encoder(files: Files, manifest: Manifest, custom: Encoder) -> None:
     """An object has no name to go by, so it must give a few stored items their stored vectors."""
     segment, features = manifest.segments[0], manifest.features
     content = files.read_table(segment.content).slice(0, CHECKED_ITEMS)
     if features.encoder.settings["family"] != "object":
         raise InputError(f"This store's encoder is {features.encoder.name}. Pass no other.")
-    found = embed(files.source, features, modality_of(features.layout).load(content), custom)
+    found = embed(files, features, modality_of(features.layout).load(content), custom)
     stored = read_vectors(files, segment.encoded, np.arange(len(content)))
     differs = np.linalg.norm(found.vectors - stored, axis=1) > 0.05 * np.linalg.norm(stored, axis=1)
     if np.delete(differs, list(found.failures)).any():

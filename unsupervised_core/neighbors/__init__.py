@@ -30,7 +30,7 @@ Other folders use only these modules:
 | Module | Use |
 |---|---|
 | `stage` | Build or update a run's index and lists. |
-| `search`, `item_search` | Search a stored index: for keys and distances, or for items. |
+| `search`, `item_search` | Search a stored index: for keys, or for items (with `resident`). |
 | `erase` | Take items out of a stored index. |
 | `index` | Index any rows, and search them in bulk. |
 | `estimator` | `NeighborIndex`, the scikit-learn estimator. |

@@ -214,7 +214,7 @@ class OpenRun:
 
         index = self._current_index()
         if encoder is not None and encoder is not self._checked_encoder:
-            check_encoder(index.files, self.manifest, encoder)
+            check_encoder(self.files, self.manifest, encoder)
             self._checked_encoder = encoder
         return index
 
