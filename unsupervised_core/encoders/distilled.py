@@ -168,7 +168,7 @@ class DistilledEncoder(BatchEncoder):
         vectors = unit_rows(_features(known) @ self._vectors + self._mean)
         lengths = counts.sum(axis=1).astype(np.int64)
         unknown = lengths - known.sum(axis=1).astype(np.int64)
-        if len(unfamiliar := np.flatnonzero(2 * unknown > lengths)):
+        if unfamiliar := np.flatnonzero(2 * unknown > lengths).tolist():
             found = self._counter.teacher.encode([batch[at] for at in unfamiliar])
             vectors[unfamiliar] = unit_rows(np.einsum("nd,dk->nk", found, self._basis))
         limit = self._counter.limit
