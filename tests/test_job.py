@@ -47,3 +47,9 @@ def test_what_is_recorded_of_a_job_has_no_secret():
     inputs = ["https://bob:hunter2@example.org/a.csv?sig=abc", "s3://bucket/day-?/a@b.csv"]
     recorded = uc.Job(inputs=inputs, out="store", clusters=2).recorded()
     assert recorded["inputs"] == ["https://example.org/a.csv", inputs[1]]
+
+
+def test_a_teachers_folder_starts_at_the_job_file(tmp_path):
+    (tmp_path / "model").mkdir()
+    (file := tmp_path / "job.toml").write_text('inputs="a"\nout="b"\nfeatures="distilled:./model"')
+    assert uc.Job.from_file(file).features == f"distilled:{tmp_path / 'model'}"
