@@ -13,7 +13,7 @@ from unsupervised_core.types import EncoderSpec
 from unsupervised_core.wording import counted
 
 LEAST_SAVING = 60  # CPU seconds
-TIMED_SECONDS, TIMED_BATCH = 0.2, 8
+TIMED_CHARACTERS = 16_000  # in one batch, since short texts are slower a few at a time
 
 
 def advise_distilling(plan: Plan) -> list[str]:
@@ -42,11 +42,11 @@ def advise_distilling(plan: Plan) -> list[str]:
 
 
 def _seconds_per_text(spec: EncoderSpec, texts: Sequence[str]) -> float:
-    encoder, done, began = encoders.load(spec), 0, time.thread_time()
-    while done < len(texts) and time.thread_time() - began < TIMED_SECONDS:
-        batch = texts[done : done + TIMED_BATCH]
-        done += len(encoder.encode(list(map(Cleaner.strip_markup, batch))))
-    return (time.thread_time() - began) / max(1, done)
+    visible = list(map(Cleaner.strip_markup, texts))
+    batch = visible[:: 1 + sum(map(len, visible)) // TIMED_CHARACTERS]
+    encoder, began = encoders.load(spec), time.thread_time()
+    encoders.embed(encoder, batch)
+    return (time.thread_time() - began) / max(1, len(batch))
 
 
 def _duration(seconds: float) -> str:
