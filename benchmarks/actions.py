@@ -7,7 +7,7 @@ calls, and counts what the page asks for:
 |---|---|
 | Open the screen, and paste the list of classes | 4 |
 | Label an item of the queue, by its key or by a click on its class | 1 |
-| Change between the queue and pages | 1 |
+| Change between the queue and pages, also for every ten struck items | 1 |
 | Correct an item of a page to a class that it offers, or else strike it | 1 |
 | Confirm a page | 1, and 1 to scroll if it has over 12 items |
 """
@@ -73,7 +73,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--in-queue", type=int, nargs="+", default=[ACTIONS, 160])
+    parser.add_argument("--in-queue", type=int, nargs="+", default=[ACTIONS, ACTIONS // 2])
     options = parser.parse_args()
     file, original = options.data / "banking77" / "train.csv", options.folder / "banking77"
     if not original.exists():
