@@ -43,6 +43,7 @@ def names(results):
 def test_words_find_photos_and_label_them(folder):
     hits = uc.open(folder / "store").search(text="a large animal with a trunk", top=3)
     assert {TRUTH[id] for id in hits["id"].to_pylist()} == {"elephant"}
+    assert uc.open(folder / "store").search(text="A <large> animal/ with a trunk!", top=3) == hits
     uc.predict(folder / "store", classes=KINDS)
     results = uc.open(folder / "store")
     assert by_id(results, "predictions", "label") == TRUTH

@@ -6,6 +6,7 @@ CLIP run on ONNX Runtime, and any other model that has `get_text_features` on Py
 model's settings have `text_tower`, which is that tower's precision.
 """
 
+import string
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
@@ -50,12 +51,17 @@ def tower_config(model: ModelFiles, tower: str) -> dict[str, Any]:
     return {**_DEFAULTS[config["model_type"]][tower], **own, "model_type": config["model_type"]}
 
 
-def has_text_tower(model: ModelFiles) -> bool:
-    """A captioning model also has settings for texts, and a folder may lack the tokenizer."""
+def has_text_tower(model: ModelFiles, precision: str) -> bool:
+    """Try it, which also builds its graph before a worker with less memory would have to.
+
+    A captioning model has settings for texts too, and a folder may lack the tokenizer.
+    """
+    if fits(model):
+        return bool(_on_onnx(model, precision))
     if "text_config" not in model.read("config.json") or not model.read("tokenizer_config.json"):
         return False
     try:
-        return fits(model) or bool(_on_pytorch(model))
+        return bool(_on_pytorch(model))
     except ModelError:
         return False
 
@@ -87,8 +93,11 @@ def _on_onnx(model: ModelFiles, precision: str) -> BatchEncoder:
         pad = pad if isinstance(pad, str) else pad["content"]
         tokenizer.enable_padding(length=length, pad_id=tokenizer.token_to_id(pad))
     run = built_session(model, "text_tower", precision, config)
+    # SigLIP was trained without punctuation, but its tokenizer.json keeps the signs /, < and >.
+    dropped = string.punctuation * (settings.get("tokenizer_class") == "SiglipTokenizer")
 
     def encode(text: str) -> Any:
+        text = text.translate(dict.fromkeys(map(ord, dropped)))
         ids = tokenizer.encode(text.lower() if settings.get("do_lower_case") else text).ids
         return run(np.array(ids, np.int64)).ravel()
 

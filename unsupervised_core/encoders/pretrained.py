@@ -58,8 +58,9 @@ def describe(name: str, model: ModelFiles, precision: str, measured: bool) -> En
     how += " on PyTorch" if settings["engine"] == "torch" else ""
     how += f', with the prefix "{settings["prefix"]}"' if settings.get("prefix") else ""
     derived = {"source": model.source}  # These change no item's vector.
-    if joint.has_text_tower(model):  # It embeds little, so its 8 bits are not worth a trial.
-        derived["text_tower"] = settings["precision"] if measured else "float32"
+    for_words = settings["precision"] if measured else "float32"  # So few are not worth a trial.
+    if joint.has_text_tower(model, for_words):
+        derived["text_tower"] = for_words
     return EncoderSpec(
         name=name,
         description=f"{model.label} {how}",

@@ -25,7 +25,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.predict.kernels import ModelOutput, regression
 from unsupervised_core.labels.predict.kernels.knn import CONFIDENCE_NEIGHBORS, VotingRule
-from unsupervised_core.labels.predict.kernels.spreading import ClassCoding, QuantityCoding
+from unsupervised_core.labels.predict.kernels.spreading import ClassCoding, Prior, QuantityCoding
 from unsupervised_core.labels.predict.tasks import knn
 from unsupervised_core.labels.predict.tasks.class_names import ClassNames
 from unsupervised_core.labels.predict.tasks.spreading import propagate
@@ -106,7 +106,7 @@ class Models:
         if choice.model == "spread" and stale:
             quantities = QuantityCoding(*training.target_range)
             coding = ClassCoding(self.class_sizes) if training.has_classes else quantities
-            prior = self._softmax if self.names else None
+            prior = Prior(self._softmax, self.names.weight) if self.names else None
             propagated = propagate(executor, writer, coding, segments, self.graph, clamped, prior)
             discount = _UNREACHED_DISCOUNT
         received = [(it, propagated[it.number]) for it in stale]

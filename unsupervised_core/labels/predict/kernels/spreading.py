@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from unsupervised_core.labels.predict.kernels import ModelOutput
+from unsupervised_core.labels.predict.kernels.regression import SoftmaxModel
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.types import Doubles, Floats, Integers
 
@@ -32,7 +33,6 @@ _PRIOR_LABELS = 10
 # An item whose scores add up to this share of the mean has its confidence halved: far from every
 # label, the strongest class may be the only one that arrived.
 _FAINT_SHARE = 0.05
-_PRIOR_WEIGHT = 0.05  # of an item's links. With 0.2, the graph corrects far fewer of its errors.
 # Every item has a prior and few have a label, so a label must be this much stronger to travel.
 LABEL_OVER_PRIOR = 8
 
@@ -114,6 +114,16 @@ class QuantityCoding:
 Coding = ClassCoding | QuantityCoding
 
 
+@dataclass(frozen=True)
+class Prior:
+    model: SoftmaxModel
+    weight: float  # beside an item's neighbours, from 0 to 1
+
+    def scores(self, rows: Floats) -> ClassScores:
+        classes, values = self.model.likeliest(rows, KEPT_CLASSES)
+        return ClassScores(classes.astype(np.int32), values)
+
+
 def link_weights(distances: Floats) -> Floats:
     """(n, k) Gaussian weights of Euclidean distances, scaled by each item's farthest neighbour."""
     farthest = distances[:, -1:]
@@ -131,11 +141,11 @@ def transition_matrix(
 
 
 def with_priors(
-    links: sparse.csr_array, scores: ClassScores, priors: ClassScores
+    links: sparse.csr_array, scores: ClassScores, priors: ClassScores, weight: float
 ) -> tuple[sparse.csr_array, ClassScores]:
-    """Add a node for each row's prior."""
+    """Add a node for each row's prior, with this share of the weight of the row's links."""
     own = sparse.eye_array(len(priors.values), dtype=np.float32, format="csr")
-    links = sparse.hstack([links * (1 - _PRIOR_WEIGHT), own * _PRIOR_WEIGHT], "csr", np.float32)
+    links = sparse.hstack([links * (1 - weight), own * weight], "csr", np.float32)
     classes = np.vstack([scores.classes, priors.classes])
     return links, ClassScores(classes, np.vstack([scores.values, priors.values]))
 

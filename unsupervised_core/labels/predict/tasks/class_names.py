@@ -12,7 +12,7 @@ from dask.delayed import Delayed
 from unsupervised_core.engine.tasks import call, grouped_tasks
 from unsupervised_core.errors import InputError
 from unsupervised_core.features.queries import embed_words
-from unsupervised_core.features.words import as_phrase, check_takes_words
+from unsupervised_core.features.words import as_phrase, check_takes_words, is_joint
 from unsupervised_core.labels.context import LabelContext
 from unsupervised_core.labels.encoding import ClassEncoder
 from unsupervised_core.labels.predict.kernels.regression import LabelledSample, SoftmaxModel
@@ -24,6 +24,9 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.types import Encoder, Floats, StoredFile
 
 _CALIBRATION_ROWS = 2048  # items that show where the scores lie, and how far they spread
+# What the names count beside an item's neighbours. A joint model was trained to match words with
+# images, while a sentence model only finds a name similar, and the graph has more to correct.
+_JOINT_WEIGHT, _TEXT_WEIGHT = 0.15, 0.05
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class ClassNames:
     names: tuple[str, ...]
     vectors: StoredFile
     features: tuple[StoredFile, ...]  # of all items
+    weight: float
 
     @classmethod
     def embed(
@@ -56,7 +60,8 @@ class ClassNames:
                     f"--class {quoted(names[at])} gets no vector: {reason}. Reword it."
                 )
             last = write_arrays(files, f"{folder}/{file_name}", {"vectors": vectors})
-        return cls(names, last, context.manifest.tables["features"])
+        weight = _JOINT_WEIGHT if is_joint(features) else _TEXT_WEIGHT
+        return cls(names, last, context.manifest.tables["features"], weight)
 
     def fit(self, training: TrainingSet, sample: Delayed | None) -> Delayed:
         """The task that gives a `SoftmaxModel` of `normalized` rows."""

@@ -24,8 +24,7 @@ from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.current import rows_with
 from unsupervised_core.labels.predict.kernels import spreading
-from unsupervised_core.labels.predict.kernels.regression import SoftmaxModel
-from unsupervised_core.labels.predict.kernels.spreading import ClassScores, Coding
+from unsupervised_core.labels.predict.kernels.spreading import ClassScores, Coding, Prior
 from unsupervised_core.labels.predict.tasks.training_set import normalized, targets_of
 from unsupervised_core.labels.predict.tasks.writing import PredictionWriter
 from unsupervised_core.numerics.distances import to_euclidean
@@ -55,7 +54,7 @@ class _Propagation:
     writer: PredictionWriter
     coding: Coding
     partitions: int
-    prior: SoftmaxModel | None  # of `normalized` rows
+    prior: Prior | None  # of `normalized` rows
 
     def send(self, name: str, to: Any, columns: Mapping[str, Any]) -> ShuffleFile:
         table = pa.table({"to": np.asarray(to, np.int32), **columns})
@@ -75,7 +74,7 @@ def propagate(
     segments: Sequence[LabelSegment],
     graph: Sequence[StoredFile],
     clamped: Mapping[int, StoredFile],
-    prior: SoftmaxModel | None,
+    prior: Prior | None,
 ) -> list[ShuffledRows]:
     """Return each segment's predictions. Items that no label reached have none.
 
@@ -121,8 +120,7 @@ def _read_nodes(job: _Propagation, segment: LabelSegment, is_clamped: bool = Fal
         if not is_clamped:
             columns["confidence"][~np.isnan(columns["target"])] = spreading.LABEL_OVER_PRIOR
             vectors = normalized(read_vectors(segment.files, segment.features), metric)
-            classes, values = job.prior.likeliest(vectors, spreading.KEPT_CLASSES)
-            priors = ClassScores(classes.astype(np.int32), values)
+            priors = job.prior.scores(vectors)
         columns["prior"] = _to_blobs(priors)
     return pa.table({"key": rows["key"], **columns})
 
@@ -282,7 +280,8 @@ def _run_round(
     shape = items, len(scores.values)
     matrix = sparse.csr_array((part["data"], part["indices"], part["indptr"]), shape)
     if job.prior:
-        matrix, scores = spreading.with_priors(matrix, scores, _unpacked(part["prior"]))
+        priors = _unpacked(part["prior"])
+        matrix, scores = spreading.with_priors(matrix, scores, priors, job.prior.weight)
     scores = spreading.sweep(matrix, np.flatnonzero(~is_labelled), scores, sweeps)[:items]
 
     is_reached = scores.values[part["border"] // job.partitions, 0] > 0
