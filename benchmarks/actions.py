@@ -73,7 +73,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--in-queue", type=int, nargs="+", default=[ACTIONS, ACTIONS // 2])
+    parser.add_argument("--in-queue", type=int, nargs="+", default=[ACTIONS, 340, 250])
     options = parser.parse_args()
     file, original = options.data / "banking77" / "train.csv", options.folder / "banking77"
     if not original.exists():
