@@ -79,7 +79,7 @@ class Browsing:
 
     def fields(self) -> list[dict[str, str]]:
         return [
-            {"name": it.name, "kind": it.kind} for it in fields_of(self._store.newest()).values()
+            {"name": it.name, "dtype": it.dtype} for it in fields_of(self._store.newest()).values()
         ]
 
     def values(self, field: str) -> list[Any]:
@@ -87,7 +87,7 @@ class Browsing:
         snapshot = self._store.newest()
         found = field_of(snapshot, field)
         columns = map(found.read, snapshot.segments)
-        if found.kind in ("number", "time"):
+        if found.dtype in ("number", "time"):
             ends = [end.as_py() for it in columns for end in pc.min_max(it).values()]
             return [
                 pick((it for it in ends if it is not None), default=None) for pick in (min, max)
@@ -104,7 +104,7 @@ class Browsing:
         snapshot = self._store.newest()
         found = field_of(snapshot, field)
         values = snapshot.values(snapshot.run.tables.points["key"], found.read)
-        return {"kind": found.kind, "keys": list(values), "values": list(values.values())}
+        return {"dtype": found.dtype, "keys": list(values), "values": list(values.values())}
 
 
 class Page:

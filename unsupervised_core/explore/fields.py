@@ -19,13 +19,13 @@ from unsupervised_core.trends.tables import DAY
 from unsupervised_core.types import Column
 
 # Numbers are floats, and so are times: days since 1970, in UTC. The others are strings.
-Kind = Literal["category", "number", "time", "text"]
+DataType = Literal["category", "number", "time", "text"]
 
 
 @dataclass(frozen=True)
 class Field:
     name: str  # An input column's starts with `input.`.
-    kind: Kind
+    dtype: DataType
     read: Callable[[int], pa.Array]  # a segment's values
 
 
@@ -73,8 +73,8 @@ def _findings(snapshot: Snapshot) -> Iterator[Field]:
     if not snapshot.layout.time_column and len(snapshot.manifest.section(Trends).nights) > 1:
         yield Field("Day of arrival", "time", partial(_arrivals, snapshot))
     if work.has_labels:
-        kind: Kind = "number" if snapshot.current_labels.task == "quantities" else "category"
-        yield Field("Label", kind, lambda it: labels(it)["label"])
+        dtype: DataType = "number" if snapshot.current_labels.task == "quantities" else "category"
+        yield Field("Label", dtype, lambda it: labels(it)["label"])
         yield Field("Label source", "category", origins)
     if work.predictions and work.predictions.task == "classes":
         yield Field("Confidence", "number", lambda it: labels(it)["confidence"])
@@ -100,19 +100,19 @@ def _inputs(snapshot: Snapshot) -> Iterator[Field]:
     if time := layout.time_column:
         parsed[cells.name_key(INPUT + time.name)] = time
 
-    def read(name: str, kind: Kind, column: Column, segment: int) -> pa.Array:
+    def read(name: str, dtype: DataType, column: Column, segment: int) -> pa.Array:
         def parse() -> pa.Array:
             array = snapshot.content(segment, name)
-            if kind == "time":
+            if dtype == "time":
                 return pa.array(dates.parse_days(array, column), from_pandas=True)
-            if kind == "number":
+            if dtype == "number":
                 return pa.array(numbers.parse(array, column).values, from_pandas=True)
             return cells.as_text(array)
 
         return snapshot.run.get(("field", segment, name), parse)
 
-    kinds: dict[str, Kind] = {"date": "time", "number": "number", "category": "category"}
+    dtypes: dict[str, DataType] = {"date": "time", "number": "number", "category": "category"}
     for name in input_names(snapshot):
         column = parsed.get(cells.name_key(name), Column(name, "text"))
-        kind = "time" if column is time else kinds.get(column.role, "text")
-        yield Field(name, kind, partial(read, name, kind, column))
+        dtype = "time" if column is time else dtypes.get(column.role, "text")
+        yield Field(name, dtype, partial(read, name, dtype, column))

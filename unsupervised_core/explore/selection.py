@@ -36,9 +36,9 @@ class Filter:
     def mask(self, snapshot: Snapshot, segment: int) -> NDArray[np.bool_]:
         field = field_of(snapshot, self.field)
         column = field.read(segment)
-        if field.kind == "category":
+        if field.dtype == "category":
             return _mask(pc.is_in(column, pa.array(self.values or (), column.type)))
-        if field.kind == "text":
+        if field.dtype == "text":
             return _mask(pc.match_substring(column, self.contains or "", ignore_case=True))
         values = np.asarray(column)  # NumPy compares in the column's own precision.
         low, high = self.low, self.high

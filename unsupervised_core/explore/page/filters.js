@@ -22,18 +22,18 @@ function filterText({ field, values, low, high, contains, isTime }) {
 }
 
 /** A field's `controls`, and a function that makes its `filter` of the form's values. */
-async function filterForm({ name, kind }) {
-  if (kind === "text") {
+async function filterForm({ name, dtype }) {
+  if (dtype === "text") {
     const controls = labelled("Holds", h("input", { type: "text", name: "contains", required: true }));
     return { controls, filter: (form) => ({ contains: form.get("contains") }) };
   }
   const found = await call("values", { field: name });
-  if (kind === "category") {
+  if (dtype === "category") {
     const option = ([value, count], at) => checkbox({ name: "value", value: at }, h("bdi.line", valueText(value)), h("span.meta", number(count)));
     const filter = (form) => form.has("value") && { values: form.getAll("value").map((at) => found[at][0]) };
     return { controls: h("div.options", found.map(option)), filter };
   }
-  const isTime = kind === "time";
+  const isTime = dtype === "time";
   const input = (name, end) =>
     h("input", isTime ? { type: "date", name, value: end !== null && dayText(end) } : { type: "number", step: "any", name, placeholder: end !== null && quantity(end) });
   const read = (text) => (text === "" ? null : isTime ? Date.parse(text) / DAY : Number(text));
@@ -69,13 +69,13 @@ const colourings = new Map();
 const fieldColouring = (name) => colourings.get(name) ?? colourings.set(name, loadColouring(name)).get(name);
 
 async function loadColouring(name) {
-  const { kind, keys, values } = await call("colours", { field: name });
+  const { dtype, keys, values } = await call("colours", { field: name });
   const byItem = new Map(keys.map((key, at) => [itemByKey.get(key), values[at]]));
   const title = () => h("b", h("bdi.line", fieldTitle(name)));
   const known = values.filter((it) => it !== null);
-  if (kind === "number" || kind === "time") {
+  if (dtype === "number" || dtype === "time") {
     const span = usualSpan(Float64Array.from(known));
-    const ends = span.map(kind === "time" ? dayText : (it) => quantity(Number(it.toPrecision(3))));
+    const ends = span.map(dtype === "time" ? dayText : (it) => quantity(Number(it.toPrecision(3))));
     return { label: name, colour: (item) => onScale(byItem.get(item) ?? NaN, span) ?? MUTED, legend: () => [title(), scaleKey(...ends)] };
   }
   const common = [...grouped(known, (it) => it)].sort((a, b) => b[1].length - a[1].length).map(([value]) => value);
@@ -104,6 +104,6 @@ async function startFilters() {
     pressBy(view.by === "meaning" ? "Meaning" : "Words");
     search.placeholder = view.by === "meaning" ? "Describe what to find" : wordsPlaceholder;
   });
-  const fields = (await call("fields")).filter((it) => it.kind !== "text" && !COLOURINGS.some(({ label }) => label === it.name));
+  const fields = (await call("fields")).filter((it) => it.dtype !== "text" && !COLOURINGS.some(({ label }) => label === it.name));
   onView(["colour"], () => show(column, h("option", { value: "" }, "Column…"), fieldOptions(fields, view.colour)));
 }
