@@ -17,7 +17,7 @@ _MEASURED = {
     "distilled": 0.15,
     "dinov2": 0.3,
     "resnet": 0.3,
-    "siglip": 0.2,
+    "siglip": 0.3,
 }
 _PIXELS = 0.25  # the root mean square difference of a channel, from 0 to 1
 _TINY_PIXELS = 0.075  # The copy of a tiny image is never cropped, so it lies much nearer.
