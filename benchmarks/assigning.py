@@ -55,12 +55,12 @@ class Glosses:
 
 
 def _timed(call: Callable[[Any], Any], queries: Sequence[Any]) -> str:
-    """The median and the 95th percentile of a call's CPU time, in ms."""
+    """The median and the 95th percentile of a call's time, in ms."""
     times = []
     for query in queries:
-        began = time.process_time()
+        began = time.perf_counter()
         call(query)
-        times.append(1000 * (time.process_time() - began))
+        times.append(1000 * (time.perf_counter() - began))
     return "{:.1f} ({:.1f})".format(*np.percentile(times[WARM_UP:], [50, 95]))
 
 
