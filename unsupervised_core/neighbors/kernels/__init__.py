@@ -2,7 +2,7 @@
 
 - Between shards: `coarse_quantizer` divides the space among them, `partitioning` decides which
   centroids share one, and `routing` sends many rows to the shards that own them or that they should
-  probe.
+  probe. `calibration` chooses how far to probe.
 - Within a shard: `ivf` is the index. `cells` trains its centroids, `quantization` rounds rows to 8
   bits, `topk` compares blocks of them and keeps the nearest, and `nn_descent` refines a graph.
   `copies` keeps identical rows out of all that, and `recall` judges a sample.

@@ -30,14 +30,12 @@ from unsupervised_core.engine.devices.routing import device_call
 from unsupervised_core.engine.shuffle import Shuffle, ShuffledRows
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
 from unsupervised_core.neighbors.kernels import topk
+from unsupervised_core.neighbors.kernels.calibration import OWN_SHARE, TrueNeighbors
 from unsupervised_core.neighbors.kernels.coarse_quantizer import (
-    GAP_PER_DISTANCE,
     CoarseQuantizer,
     IndexSpace,
 )
 from unsupervised_core.neighbors.kernels.ivf import IVF
-from unsupervised_core.neighbors.kernels.quantization import Rows
-from unsupervised_core.neighbors.kernels.recall import least_setting
 from unsupervised_core.neighbors.kernels.routing import shards_within
 from unsupervised_core.neighbors.tables import NeighborLists
 from unsupervised_core.neighbors.tasks.shards import (
@@ -54,10 +52,6 @@ from unsupervised_core.types import Arrays, Doubles, Floats, Integers, StoredFil
 Finish = Callable[[int, NeighborLists], Any]
 Visit = Callable[[int, ShardVectors, IVF], Any]
 
-# The share of the allowed misses that the search of a query's own shard may use, and of what that
-# leaves, the share for shards that are not probed. The rest is for unprobed cells of the others.
-_OWN_SHARE, _SHARDS_SHARE = 0.6, 0.4
-_MIN_REMOTE_PROBES = 4  # cells, however few of the sample's neighbours lie in other shards
 _REMOTE_BYTES = 64 << 20  # of queries from other shards, which are searched for at once
 
 
@@ -71,50 +65,6 @@ class Join:
     misses: float  # the share of the true neighbours that may be missed
     sample: QuerySample | None  # of the queries; a single shard needs none
     scratch: ScratchFolder | None
-
-
-@dataclass(frozen=True)
-class TrueNeighbors:
-    """The sample's nearest rows among those of one or more shards."""
-
-    distances: Floats  # (q, k) nearest first
-    shards: Rows  # (q, k) the shard of each
-    cell_ranks: Rows  # (q, k) how many cells of that shard a query must probe to reach it
-    own_radii: Floats  # (q,) the k-th distance in the query's own shard; 0 in any other
-
-    @staticmethod
-    def merge(*parts: TrueNeighbors) -> TrueNeighbors:
-        distances, shards, ranks = (
-            np.hstack([getattr(it, name) for it in parts])
-            for name in ("distances", "shards", "cell_ranks")
-        )
-        best = np.argsort(distances, axis=1, kind="stable")[:, : parts[0].distances.shape[1]]
-        distances, shards, ranks = (
-            np.take_along_axis(it, best, axis=1) for it in (distances, shards, ranks)
-        )
-        return TrueNeighbors(
-            distances, shards, ranks, np.max([it.own_radii for it in parts], axis=0)
-        )
-
-    def probe_radius(self, gaps: Doubles, misses: float) -> float:
-        """The least radius that leaves no more than `misses` of these in shards not probed."""
-        return min(GAP_PER_DISTANCE, 1.001 * least_setting(self._radii(gaps), misses) + 1e-3)
-
-    def remote_settings(self, gaps: Doubles, misses: float, own: float) -> tuple[float, float]:
-        """The probe radius, and the `nprobe` in other shards, that keep within `misses` in all.
-
-        A query's own shard has missed the share `own` of the neighbours that it holds.
-        """
-        is_own = self.shards == gaps.argmin(axis=1)[:, None]
-        misses = max(0, misses - own * is_own.mean())
-        radius = self.probe_radius(gaps, _SHARDS_SHARE * misses)
-        ranks = np.where(self._radii(gaps) > radius, np.inf, self.cell_ranks * ~is_own)
-        return radius, max(_MIN_REMOTE_PROBES, least_setting(ranks, misses))
-
-    def _radii(self, gaps: Doubles) -> Doubles:
-        """(q, k) the probe radius that reaches each."""
-        radii = np.maximum(self.own_radii, np.finfo(np.float32).tiny).astype(np.float64)
-        return np.take_along_axis(gaps, self.shards, axis=1) / radii[:, None]
 
 
 class Joined(NamedTuple):
@@ -212,7 +162,7 @@ def _search_own(
     visit: Visit | None,
 ) -> _OwnSearch:
     rows, index = shard.load_index()
-    misses = join.misses * (_OWN_SHARE if join.quantizer.shard_count > 1 else 1)
+    misses = join.misses * (OWN_SHARE if join.quantizer.shard_count > 1 else 1)
     saved, recall, truth = None, 1 - misses, None
     if queries is not None:
         if is_graph:
