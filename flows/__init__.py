@@ -2,9 +2,9 @@
 
 Start at `cli.py`, which loads a subcommand from `commands/`. `unsupervised run` hands a `Run` of
 `unsupervised_core.pipeline` to the flow in `flow.py`, which makes a Prefect task of each stage.
-`summary.py` describes the committed run, `terminal.py` prints that description and `artifacts.py`
-shows it in Prefect. `scheduling/` runs the same flow on a cron, and `deployments.py` fits it to a
-work pool. `follow_ups.py` has the other flows, and `base.py` what they all share.
+`terminal.py` prints the committed run's summary, and `artifacts.py` shows it in Prefect.
+`scheduling/` runs the same flow on a cron, and `deployments.py` fits it to a work pool.
+`follow_ups.py` has the other flows, and `base.py` what they all share.
 
 Prefect takes seconds to import, so it is imported only when a flow is used.
 """

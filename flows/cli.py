@@ -23,17 +23,21 @@ from unsupervised_core.engine.cluster import GC_THRESHOLD
 from unsupervised_core.errors import UnsupervisedError
 from unsupervised_flows.output import echo
 
-# The subcommands, by the module of `commands` that defines them.
-COMMANDS = {
-    **dict.fromkeys(("run", "init", "schedule", "demo"), "jobs"),
-    **dict.fromkeys(("status", "report", "search", "export", "name", "prune", "forget"), "store"),
-    "leave-out": "store",
-    "explore": "explore",
-    **dict.fromkeys(("assign", "sample"), "store"),
-    "cluster": "cluster",
-    "label": "label",
-    "split": "split",
+# By their heading in the help: the subcommands, each with the module of `commands` that defines it.
+SECTIONS = {
+    "Organise": {"run": "jobs", "init": "jobs", "schedule": "jobs", "demo": "jobs"},
+    "Explore": {"explore": "explore", "report": "explore", "search": "queries"},
+    "Curate and label": {
+        "name": "cluster",
+        "cluster": "cluster",
+        "label": "label",
+        "split": "split",
+        "leave-out": "export",
+    },
+    "Use the results": {"export": "export", "sample": "export", "assign": "queries"},
+    "Maintain": {"status": "store", "prune": "store", "forget": "store"},
 }
+COMMANDS = {name: module for section in SECTIONS.values() for name, module in section.items()}
 REDELIVERY_SECONDS = 0.05  # long enough to leave the finaliser that swallowed an interrupt
 
 
@@ -46,8 +50,20 @@ class _LazyGroup(click.Group):
             # Click suggests a similar name from among these.
             self.commands = dict.fromkeys(COMMANDS, self)
             return None
-        module = import_module(f"{__package__}.commands.{COMMANDS[name]}")
-        return getattr(module, name.replace("-", "_"))
+        return _load(name)
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, names in SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(it.ljust(width), _load(it).get_short_help_str(limit=100)) for it in names]
+                )
+
+
+def _load(name: str) -> click.Command:
+    module = import_module(f"{__package__}.commands.{COMMANDS[name]}")
+    return getattr(module, name.replace("-", "_"))
 
 
 @click.group(

@@ -9,6 +9,7 @@ from click.core import ParameterSource
 from unsupervised_core.job import READING, Job, flag
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
+TABLE_FILE = "A .parquet, .csv, .jsonl or .xlsx file"
 
 
 def setting_options(*keys: str) -> Callable[[Callback], Callback]:
@@ -63,3 +64,6 @@ worker_options = setting_options("workers", "memory_limit", "scheduler")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 prefect_option = click.option("--no-prefect", is_flag=True, help="Run the stages without Prefect.")
 run_option = click.option("--run", "run_id", metavar="ID", help="Use this run, not the latest.")
+where_option = click.option(
+    "--where", metavar="SQL", help="Only rows that meet this condition, such as 'cluster = 3'."
+)

@@ -23,6 +23,8 @@ from unsupervised_flows.output import printable
 PASSAGES, PASSAGE_LENGTH = 10, 200  # of the boilerplate that a summary shows
 FIRST_BUDGET = 100  # of the `label pick` that a summary suggests
 LOG_WIDTH = 160  # where the output is a file or a pipe
+STEP_WIDTH = 31  # characters, so that the bars of all steps line up
+BRIEF_SECONDS = 1.0  # A quicker step's bar does not stay on a terminal.
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -43,7 +45,7 @@ class _AmountColumn(TextColumn):
         if (task.total or task.completed) == 1:
             unit = unit.removesuffix("es" if unit == "passes" else "s")
         text = f"{show(int(task.completed))}{of}{'' if show is filesize.decimal else f' {unit}'}"
-        if elapsed and (rate := int(task.completed / elapsed)):
+        if elapsed and task.completed > 1 and (rate := int(task.completed / elapsed)):
             text += f", {show(rate)}/s"
         return Text(text, style="dim")
 
@@ -54,8 +56,8 @@ class ProgressBars:
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._bars = Progress(
-            TextColumn("{task.description}", table_column=Column(min_width=22)),
-            BarColumn(bar_width=24),
+            TextColumn("{task.description}", table_column=Column(min_width=STEP_WIDTH)),
+            BarColumn(bar_width=12),
             TimeRemainingColumn(elapsed_when_finished=True),
             _AmountColumn(""),
             console=self._console,
@@ -87,7 +89,8 @@ class ProgressBars:
         for task in self._bars.tasks:
             if finished:
                 self._bars.update(task.id, total=task.completed)
-            if task.completed or not finished:
+            is_brief = self._console.is_terminal and (task.elapsed or 0) < BRIEF_SECONDS
+            if not finished or (task.completed and not is_brief):
                 self._console.print(self._bars.make_tasks_table([task]))
             self._bars.remove_task(task.id)
 
@@ -131,9 +134,10 @@ def _show_boilerplate(results: Results) -> None:
 def _next_steps(results: Results, store: str) -> dict[str, str]:
     work, items = results.commit.section(Work), results.manifest.counts.items
     labelled = work.labels.count if work.labels else 0
-    steps = {"Export the items": f"export {store} items --to items.csv --with-input"}
+    steps = {"Open the app": f"explore {store}"}
     if results.manifest.optional_section(Page):
         steps["Open the report"] = f"report {store}"
+    steps["Export the items"] = f"export {store} items --to items.csv --with-input"
     if not labelled:
         budget = min(FIRST_BUDGET, items)
         steps["Start labelling"] = f"label pick {store} --budget {budget} --to queue.xlsx"

@@ -1,4 +1,4 @@
-"""`unsupervised cluster merge`, `cluster split` and `cluster undo`."""
+"""The commands that edit clusters: `name`, `cluster merge`, `cluster split` and `cluster undo`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,22 @@ from unsupervised_flows.output import echo, echo_json
 
 if TYPE_CHECKING:
     from unsupervised_core.pipeline.reshape import Reshaped
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # A name may begin with a dash.
+@click.argument("store")
+@click.argument("cluster", type=int)
+@click.argument("new_name", metavar="NAME")
+def name(store: str, cluster: int, new_name: str) -> None:
+    """Give a cluster a name that stays with its id. "" restores the automatic name."""
+    from unsupervised_core.clustering.names.rename import set_name
+    from unsupervised_core.store.files import Files
+
+    files = Files.at(store)
+    for file in set_name(files, cluster, new_name).tables["clusters"]:
+        for row in files.read_table(file, ["cluster", "name"]).to_pylist():
+            if row["cluster"] == cluster:
+                echo(f'Cluster {cluster} is now "{row["name"]}".')
 
 
 @click.group()

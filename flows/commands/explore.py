@@ -1,9 +1,11 @@
-"""`unsupervised explore`."""
+"""The commands that show a store in the browser: `explore` and `report`."""
 
 from contextlib import suppress
 
 import click
 
+import unsupervised_core as uc
+from unsupervised_flows.options import run_option
 from unsupervised_flows.output import echo, open_in_browser
 
 
@@ -42,3 +44,23 @@ def explore(store: str, port: int, no_browser: bool, classes: tuple[str, ...]) -
         open_in_browser(explorer.address)
     with suppress(KeyboardInterrupt):
         explorer.serve()
+
+
+@click.command()
+@click.argument("store")
+@click.option("--to", metavar="FILE.html", help="Write the page here instead of opening it.")
+@run_option
+def report(store: str, to: str | None, run_id: str | None) -> None:
+    """Open a run's report, or write it as one HTML file.
+
+    The page includes the names, labels, predictions and splits that came since the run.
+    """
+    from unsupervised_core.report.records import Page
+
+    results = uc.open(store, run_id)
+    if results.manifest.optional_section(Page) is None:
+        echo("This run was made with --no-report, so its map is drawn now.", err=True)
+    path = results.report(to)
+    echo(str(path) if to is None else f"Wrote the report to {to}.")
+    if to is None:
+        open_in_browser(path.as_uri())
