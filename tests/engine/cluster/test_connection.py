@@ -1,3 +1,4 @@
+import logging
 import os
 import re
 import socket
@@ -65,6 +66,19 @@ def test_a_scheduler_that_is_down_is_named(job):
         with pytest.raises(WorkerError, match=f"No Dask scheduler answers at {address}"):
             uc.run(uc.Job(**job, scheduler=address))
     assert not job["out"].exists()
+
+
+def test_a_scheduler_that_is_killed_is_named_and_nothing_is_logged(job, caplog, monkeypatch):
+    logger = logging.getLogger("distributed.client")
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+
+    def kill_the_scheduler(step, *_):
+        if step == "Storing vectors":
+            psutil.Process(Client.current().run_on_scheduler(os.getpid)).kill()
+
+    with pytest.raises(WorkerError, match=r"scheduler at .* was lost"):
+        uc.run(uc.Job(**job, workers=1), kill_the_scheduler)
+    assert [it.exc_info for it in caplog.records if it.levelno >= logging.WARNING] == []
 
 
 def test_the_dashboard_is_served_on_request_and_on_loopback_alone(job, capsys):

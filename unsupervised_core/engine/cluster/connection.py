@@ -4,6 +4,7 @@ A run always has a client of its own, even where the user gives one. Closing tha
 all of the run's tasks and results, and leaves the user's client as it was.
 """
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -58,7 +59,7 @@ def connect(
     # The workers of a user's client may hold data that cannot be computed again.
     may_restart = not isinstance(cluster, Client)
     watchdog = Watchdog(client, warn, no_worker_seconds, task_hours, may_restart=may_restart)
-    with client, client.as_current(), watchdog:
+    with _quiet_cancellation(), client, client.as_current(), watchdog:
         stream = client.scheduler_comm
         try:
             if given:
@@ -85,6 +86,21 @@ def connect(
             if isinstance(error, CommClosedError | FutureCancelledError) or stream.closed():
                 raise lost from None
             raise
+
+
+@contextmanager
+def _quiet_cancellation() -> Iterator[None]:
+    """Closing a client cancels its attempt to reconnect, which Dask logs with a traceback."""
+
+    def is_logged(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+
+    logger = logging.getLogger("distributed.client")
+    logger.addFilter(is_logged)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_logged)
 
 
 def _address_and_keys(cluster: LocalCluster | Client | str) -> tuple[str, Security | None]:
