@@ -4,10 +4,8 @@ The server then keeps the parameters whole, so they must hold no secret. And the
 folder that is deleted afterwards, so its output must lie elsewhere.
 """
 
-import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -16,10 +14,8 @@ from prefect.types.entrypoint import EntrypointType
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import InMemory, Job
+from unsupervised_core.pipeline.temporary_folders import check_not_temporary
 from unsupervised_core.urls import CREDENTIALS, CREDENTIALS_REMEDY
-
-# The folders that a process worker, and the runner behind `flow.serve`, make for their runs.
-_TEMPORARY_FOLDER = re.compile(r"tmp\w+prefect|runner_storage")
 
 
 def deployment_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,19 +53,10 @@ def _check_no_secret(name: str, value: Any) -> None:
 
 def check_outlasts_run(location: str) -> None:
     """Refuse to write where Prefect's worker would delete the output after a completed run."""
-    flow_run = os.environ.get("PREFECT__FLOW_RUN_ID")  # set for a deployment's run and its subflows
-    if not flow_run or "://" in location:
-        return
-    path = Path(location).expanduser()
-    is_temporary = any(map(_TEMPORARY_FOLDER.fullmatch, path.resolve().parts))
-    if is_temporary or (not path.is_absolute() and _is_in_container(UUID(flow_run))):
-        raise InputError(
-            f"{location} lies in a folder that Prefect deletes after the run. Give an absolute "
-            "path on a lasting disk, or a URL."
-        )
+    check_not_temporary(location, _is_in_container)
 
 
-def _is_in_container(flow_run: UUID) -> bool:
+def _is_in_container(flow_run: str) -> bool:
     with get_client(sync_client=True) as client:
-        pool = client.read_flow_run(flow_run).work_pool_name
+        pool = client.read_flow_run(UUID(flow_run)).work_pool_name
         return pool is not None and client.read_work_pool(pool).type != "process"

@@ -10,6 +10,7 @@ from unsupervised_core.ingest.records import Listing
 from unsupervised_core.job import Job
 from unsupervised_core.modalities.items import ItemSample
 from unsupervised_core.pipeline.advice import advise_distilling
+from unsupervised_core.pipeline.temporary_folders import check_not_temporary
 from unsupervised_core.store.commits import head
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, read_manifest
@@ -19,6 +20,7 @@ from unsupervised_core.types import Progress, no_progress
 
 def make_plan(job: Job, progress: Progress = no_progress) -> Plan:
     """List the input, detect its columns, and choose the encoder and the metric."""
+    check_not_temporary(job.out)
     files = Files.at(job.out)
     check_location(files)
     commit = head(files)
