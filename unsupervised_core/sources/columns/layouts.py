@@ -210,12 +210,18 @@ def _describe(layout: Layout, choice: FeatureChoice, sample: TableSample) -> lis
     if not layout.columns:
         notes.append(f"Vectors: the array's rows, of {layout.dims:,} dimensions.")
     named_ids = filter(identifiers.is_named_id, sample.columns.values())
+    first = next(iter(sample.columns.values()), None)
     if layout.id_column:
         notes.append(f"Ids: {cells.quoted(layout.id_column)}.")
     elif counters := [it.name for it in named_ids if identifiers.is_counter(it)]:
         notes.append(
             f"Ids come from the content, since {cells.quoted(counters[0])} only counts the rows. "
             "Name it with --id-column if its values last."
+        )
+    elif first and identifiers.is_serial(first):
+        notes.append(
+            f"Ids come from the content. If {cells.quoted(first.name)} holds lasting ids, name it "
+            "with --id-column."
         )
     else:
         notes.append("Ids come from the content. Name a column of ids with --id-column.")

@@ -15,6 +15,7 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.limits import MAX_COLUMNS, MAX_NAME_CHARS
 from unsupervised_core.sources.columns import cells, dates, numbers
 from unsupervised_core.sources.protocol import ReadOptions
+from unsupervised_core.wording import counted
 
 HEAD_ROWS = 60  # enough to get past any title, and to see what each column holds
 FENCE = "```"  # around a table that was copied from a chat or a README
@@ -85,7 +86,7 @@ def find(head: Grid, source: str, options: ReadOptions) -> Header:
     is_fenced = any(row[0].startswith(FENCE) for row in head[:start] if row)
     notes = []
     if above := sum(1 for row in head[:start] if count_filled(row)):
-        notes.append(f"{source}: the {above} line(s) above the table are taken for a title.")
+        notes.append(f"{source}: skipped a title of {counted(above, 'line')} above the table.")
     if header is None:
         header = _names_expected(first, expected) or (
             not _are_generated(expected) and _is_header(first, body, source)
