@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 
 from tests import needs
 from tests.command import Command
+from tests.explore.client import Client
 
 
 def call(*command, cwd=None):
@@ -44,7 +46,20 @@ class Environment:
     def versions(self):
         return uv("pip", "freeze", "--python", self.python).splitlines()
 
-    def run(self, *arguments, status=0, **variables):
+    def start(self, *arguments, **variables):
         program = self.root / "bin/unsupervised"
         env = {"PYTHONPATH": "", "PREFECT_HOME": str(self.folder / "prefect")} | variables
-        return Command(*arguments, cwd=self.folder, program=program, env=env).finish(status)
+        return Command(*arguments, cwd=self.folder, program=program, env=env)
+
+    def run(self, *arguments, status=0, **variables):
+        return self.start(*arguments, **variables).finish(status)
+
+    @contextmanager
+    def explore(self, store, **variables):
+        """Serve a store with the installed app, and give a client of it."""
+        app = self.start("explore", store, "--no-browser", **variables)
+        try:
+            yield Client(app.process.stdout.readline().strip())
+        finally:
+            app.process.terminate()
+            app.finish(grace=10)

@@ -1,5 +1,6 @@
 """Installs into empty environments: `make test-installs`. They are too slow for every change."""
 
+import io
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 from tests import needs
 from tests.install.environment import Environment, call, copy_kernels, uv
@@ -44,6 +46,29 @@ def use(environment, **variables):
     train = pd.read_csv(exported).query("split == 'train'")
     assert len(train) >= 40
     assert train.label.tolist() == train.text.str.split().str[0].tolist()
+    use_the_app(environment, **variables)
+
+
+def use_the_app(environment, **variables):
+    """On the store of photos that `use` has made."""
+    assets = [
+        file
+        for package in ("report", "explore")
+        for file in (needs.ROOT / "unsupervised_core" / package / "page").iterdir()
+        if file.suffix in (".js", ".css")
+    ]
+    assert len(assets) >= 20
+    with environment.explore("dinov2", **variables) as app:
+        status, page = app.request("/")
+        assert status == 200
+        assert [it.name for it in assets if it.read_text("utf-8") not in page.decode()] == []
+        assert sorted(app.ids()) == sorted(it.name for it in environment.folder.glob("photos/*"))
+        key = app("find", query={}, start=0, count=1)["rows"][0]["key"]
+        assert Image.open(io.BytesIO(app.request(f"/picture/{key}/64")[1])).format == "WEBP"
+        assert app("save", labels=[{"key": key, "label": "first"}])["refused"] == []
+        app("audit", size=3)  # The app's child process draws it.
+    status = json.loads(environment.run("status", "dinov2", "--json", **variables).stdout)
+    assert (status["labels"], "audits" in status["tables"]) == (1, True)
 
 
 @contextmanager
