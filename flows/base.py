@@ -11,8 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from pydantic.json_schema import SkipJsonSchema
 
 from unsupervised_core.job import Job
-from unsupervised_core.pipeline.redaction import WITHHELD, redacted
-from unsupervised_core.pipeline.webhook import to_stderr
+from unsupervised_core.pipeline.redaction import WITHHELD, redacted, to_stderr
 from unsupervised_core.retries import is_transient
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.streams import OutageError

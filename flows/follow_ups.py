@@ -12,7 +12,7 @@ from unsupervised_core.job import NO_CREDENTIALS, Location
 from unsupervised_core.labels.predict.command import Predicted
 from unsupervised_core.labels.records import Model, Task, Weights
 from unsupervised_core.labels.summary import format_sources
-from unsupervised_core.pipeline.webhook import to_stderr
+from unsupervised_core.pipeline.redaction import to_stderr
 from unsupervised_core.wording import counted
 from unsupervised_flows.base import ClientParameter, RedactingFlow, as_task, with_errors_redacted
 from unsupervised_flows.deployments import check_outlasts_run

@@ -21,7 +21,7 @@ from unsupervised_core.engine.sql import connect
 from unsupervised_core.errors import InputError
 from unsupervised_core.sources.columns.cells import listed
 
-_TYPINGS = 256  # that are tried, which is every way to read eight text columns
+_MAX_CASTS = 256  # sets of text columns to try as numbers, which is every subset of eight
 _LISTED_COLUMNS = 40
 
 
@@ -44,9 +44,9 @@ class Expression:
         plain = cls(option, sql, type, tuple(it.name for it in used))
         empty = {it.name: pa.array([], it.type) for it in used}
         texts = [it.name for it in used if it.type in (pa.string(), pa.large_string())]
-        typings = (it for count in range(len(texts) + 1) for it in combinations(texts, count))
+        casts = (it for count in range(len(texts) + 1) for it in combinations(texts, count))
         with plain._explained(f"The columns are {listed(schema.names, _LISTED_COLUMNS)}."):
-            for numeric in islice(typings, _TYPINGS):
+            for numeric in islice(casts, _MAX_CASTS):
                 with suppress(duckdb.BinderException):
                     (typed := replace(plain, numeric=numeric))._evaluate(empty, 0)
                     return typed
@@ -75,6 +75,7 @@ class Expression:
             yield
         except duckdb.Error as error:
             cause = str(error).splitlines()[0].split("Error: ")[-1].rstrip(".!")
+            cause = cause.removesuffix(" in FROM clause")  # The user wrote none.
             if isinstance(error, duckdb.PermissionException):
                 cause = "an expression may use only the row's own columns, and no file"
             raise InputError(f"{self.option} cannot be evaluated: {cause}. {remedy}") from None

@@ -12,7 +12,7 @@ from unsupervised_core.sources.dataset import estimate_rows
 from unsupervised_core.types import EncoderSpec
 from unsupervised_core.wording import counted
 
-LEAST_SAVING = 60  # CPU seconds
+MIN_SAVING = 60  # CPU seconds
 TIMED_CHARACTERS = 16_000  # in one batch, since short texts are slower a few at a time
 
 
@@ -31,7 +31,7 @@ def advise_distilling(plan: Plan) -> list[str]:
     if not (spared := rows - sample_size(rows)):
         return []
     seconds = _seconds_per_text(spec, ItemSample(plan.dataset, layout, plan.job))
-    if spared * seconds < LEAST_SAVING:
+    if spared * seconds < MIN_SAVING:
         return []
     features = "distilled" if plan.job.features in ("auto", "minilm") else f"distilled:{spec.name}"
     return [

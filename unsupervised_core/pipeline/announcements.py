@@ -1,4 +1,4 @@
-"""A run's news in words, with which its summary and its webhook begin."""
+"""A run's new topics and surges in words, with which its summary and its webhook begin."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class Announcement:
 
 
 def announcements(results: Results, *, with_cells: bool) -> tuple[list[Announcement], int]:
-    """The greatest news, and the number of the others. A profile quotes the input's cells."""
+    """The top announcements, and the number of the others. A profile quotes the input's cells."""
     if not (found := find_news(results.files, results.manifest)):
         return [], 0
     names = dict(

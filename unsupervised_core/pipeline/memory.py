@@ -19,7 +19,7 @@ AUTO_CLUSTERS = 256  # enough to fill the largest sample
 _WIDEST_NUMBER = 24  # bytes, written out as text
 
 
-def _least_rows(plan: Plan) -> int:
+def _min_rows(plan: Plan) -> int:
     """A lower bound on the items, for before the input is read."""
     dims, last = plan.features.layout.dims, plan.previous
     size = sum(it.size for it in plan.dataset.partitions)
@@ -44,7 +44,7 @@ def _peaks(job: Job, rows: int, encoded_dims: int, threads: int) -> dict[str, in
 
 def check_memory(plan: Plan, state: RunState, *, is_local: bool) -> None:
     """Refuse workers that are too small for the items, or for a lower bound before `match`."""
-    rows = state.counts.items or _least_rows(plan)
+    rows = state.counts.items or _min_rows(plan)
     job, dims = plan.job, plan.features.encoder.dims or 1
     for worker in Client.current().scheduler_info(n_workers=-1)["workers"].values():
         limit, threads = worker["memory_limit"], worker["nthreads"]

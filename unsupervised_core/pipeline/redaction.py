@@ -5,6 +5,7 @@ keeps its whole message. A URL never keeps its credentials or its query.
 """
 
 import re
+import sys
 import traceback
 from dataclasses import replace
 
@@ -18,6 +19,10 @@ _QUOTATION = re.compile(r"""(?:"|(?<!\w)b?')(?:.*(?:"|'(?!\w))|.*)""", re.DOTALL
 _COLUMN_NAME = re.compile(r'(?<=\bcolumn )"[^"]*"')
 _QUERY = re.compile(r"\?[\w.%-]+=\S*")  # A library may quote a request without its host.
 _START = re.compile(r"[ -~]{12}|[ -~]+")  # of a library's message, and enough to recognise it
+
+
+def to_stderr(line: str) -> None:
+    sys.stderr.write(f"{line}\n")  # A flow with `log_prints` would send a `print` to Prefect.
 
 
 def redacted(error: Exception, *, share_items: bool) -> Exception:

@@ -237,7 +237,7 @@ class Results(OpenRun):
             keep_duplicates: Keep every member of a duplicate group in a table to train from.
             layout: With `imagefolder`, copy the images of a table to train from into a new folder
                 `to`, as `split/label/id`. Without labels, the clusters are the classes.
-            say: Called with a note on items that are left out, as for want of a usable label.
+            say: Called with each note on items that are left out, such as those without a label.
         """
         from unsupervised_core.export.command import export
 
@@ -266,8 +266,8 @@ class Results(OpenRun):
     ) -> int:
         """Write an even and diverse sample of the items with `keep`, and return its number of rows.
 
-        Each group gives the same number of items, or all that it has. Within a group they are as
-        unlike as can be, so the sample shows what there is, and not how much of it. It has `id`,
+        Each group gives the same number of items, or all that it has. Within a group they are
+        chosen by farthest-point sampling, so don't estimate shares from the sample. It has `id`,
         `cluster`, `theme`, any labels and splits, and the input's columns.
 
         Args:

@@ -23,8 +23,9 @@ from unsupervised_core.errors import InputError, StoreError
 from unsupervised_core.forgetting.command import finish
 from unsupervised_core.job import Job
 from unsupervised_core.pipeline.plan import describe, make_plan
+from unsupervised_core.pipeline.redaction import to_stderr
 from unsupervised_core.pipeline.results import Results
-from unsupervised_core.pipeline.webhook import Webhook, to_stderr
+from unsupervised_core.pipeline.webhook import Webhook
 from unsupervised_core.store import latest
 from unsupervised_core.store.commits import check_base_is_current, has_committed
 from unsupervised_core.store.erasure import sweep

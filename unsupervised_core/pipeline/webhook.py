@@ -9,7 +9,6 @@ import base64
 import json
 import os
 import re
-import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -27,7 +26,7 @@ from unsupervised_core.job import Job
 from unsupervised_core.labels.records import Work
 from unsupervised_core.labels.summary import label_facts, split_facts
 from unsupervised_core.pipeline.announcements import announcements
-from unsupervised_core.pipeline.redaction import redacted, without_labels
+from unsupervised_core.pipeline.redaction import redacted, to_stderr, without_labels
 from unsupervised_core.pipeline.results import Results
 from unsupervised_core.retries import is_transient
 from unsupervised_core.sizes import SIZES
@@ -41,10 +40,6 @@ _ZERO_WIDTH_SPACE = "\u200b"  # keeps a chat from seeing a mention or a link
 _TEAMS_HOSTS = (".webhook.office.com", ".logic.azure.com", ".api.powerplatform.com")
 _TEAMS = re.compile(r"/webhookb2/|/workflows/[^/]+/triggers/manual/paths/invoke")
 _GOOGLE_CHAT = re.compile(r"/v1/spaces/[^/]+/messages")
-
-
-def to_stderr(line: str) -> None:
-    sys.stderr.write(f"{line}\n")  # A flow with `log_prints` would send a `print` to Prefect.
 
 
 @dataclass(frozen=True)

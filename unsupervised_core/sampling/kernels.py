@@ -9,11 +9,11 @@ from unsupervised_core.types import Doubles, Integers
 
 
 def round_robin(strata: NDArray[Any], ranks: NDArray[Any], size: int) -> tuple[Integers, Integers]:
-    """Let the strata take turns at giving their lowest rank, until `size` rows are drawn.
+    """Draw from each stratum in turn its row of the lowest rank, until `size` rows are drawn.
 
     Return those rows in that order, and the round in which each was drawn. A stratum that runs out
-    leaves its share to the others. Drawing from the draws of any parts of the rows gives the draw
-    of all, since other parts can only push a row back.
+    leaves its quota to the others. The draw is associative, since more rows can only delay a row's
+    round: drawing again from the draws of any parts of the rows gives the draw of all.
     """
     order = np.lexsort((ranks, strata))
     ordered = strata[order]

@@ -53,8 +53,8 @@ def draw(files: Files, manifest: Manifest, spec: SampleSpec, executor: Executor)
         call(_candidates, shared, files, file, number, size)
         for number, file in enumerate(manifest.tables["items"])
     ]
-    pool = tree_reduce(partial(_first_turns, size), parts)
-    pool = call(_in_blocks, pool, spec.size, SIZES.sample_block_rows, buckets)
+    pool = tree_reduce(partial(_round_robin_rows, size), parts)
+    pool = call(_assign_blocks, pool, spec.size, SIZES.sample_block_rows, buckets)
     parts = [
         call(_with_vectors, files, segment.features, features.dims, rows)
         for segment, rows in zip(segments, shuffle([pool], len(segments), "segment"), strict=True)
@@ -78,25 +78,25 @@ def _candidates(
         "stratum": hash_keys(strata, spec.seed),
         "rank": hash_keys(items["key"].to_numpy(), spec.seed + _SEED_STEP),
     }
-    return _first_turns(size, pa.table(rows).filter(is_eligible))
+    return _round_robin_rows(size, pa.table(rows).filter(is_eligible))
 
 
-def _first_turns(size: int, *parts: pa.Table) -> pa.Table:
+def _round_robin_rows(size: int, *parts: pa.Table) -> pa.Table:
     rows = pa.concat_tables(it.select([*_PICKS, "rank"]) for it in parts)
     drawn, rounds = round_robin(rows["stratum"].to_numpy(), rows["rank"].to_numpy(), size)
     return rows.take(drawn).append_column("round", [rounds])
 
 
-def _in_blocks(pool: pa.Table, size: int, block_rows: int, buckets: int) -> pa.Table:
+def _assign_blocks(pool: pa.Table, size: int, block_rows: int, buckets: int) -> pa.Table:
     """Each row gains `drawn`, `block`, `bucket`, and whether there is a choice in its block."""
     _, strata, counts = np.unique(pool["stratum"], return_inverse=True, return_counts=True)
     parts = -(-counts // block_rows)
     blocks = (np.cumsum(parts) - parts)[strata] + pool["round"].to_numpy() % parts[strata]
     drawn = np.arange(len(pool)) < size
-    shares, sizes = np.bincount(blocks, drawn)[blocks], np.bincount(blocks)[blocks]
+    quotas, sizes = np.bincount(blocks, drawn)[blocks], np.bincount(blocks)[blocks]
     columns = {"drawn": drawn, "block": blocks, "bucket": blocks % buckets}
     # A block's first pick is a random one, so it takes two to need any vector.
-    columns["has_choice"] = (shares > 1) & (shares < sizes)
+    columns["has_choice"] = (quotas > 1) & (quotas < sizes)
     rows = pa.table({name: pool[name] for name in (*_PICKS, "rank")} | columns)
     return rows.filter(drawn | columns["has_choice"])
 
