@@ -1,5 +1,6 @@
 """Options that several commands share. A job's settings become flags with their descriptions."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -10,6 +11,31 @@ from unsupervised_core.job import READING, Job, flag
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 TABLE_FILE = "A .parquet, .csv, .jsonl or .xlsx file"
+# A job's settings are ordered by topic. These begin one, and so a heading of the help.
+_HEADINGS = {
+    "out": "Clusters and findings",
+    "features": "Features",
+    "id_column": "Columns",
+    "query": "Reading the input",
+    "append": "Nightly runs",
+    "device": "Execution",
+}
+
+
+class JobCommand(click.Command):
+    """A command with `job_options`, which are too many to read as one list."""
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        heading = "Options"
+        for parameter in self.get_params(context):
+            heading = _HEADINGS.get(str(parameter.name), heading)
+            if row := parameter.get_help_record(context):
+                is_general = parameter.name in ("out", "help")
+                sections["Options" if is_general else heading].append(row)
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 def setting_options(*keys: str) -> Callable[[Callback], Callback]:

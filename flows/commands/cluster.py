@@ -48,7 +48,9 @@ def merge(store: str, ids: tuple[int, ...], **options: Any) -> None:
 @cluster.command()
 @click.argument("store")
 @click.argument("id", type=int)
-@click.option("--into", type=int, default=2, show_default=True, metavar="N", help="The parts.")
+@click.option(
+    "--into", type=int, default=2, show_default=True, metavar="N", help="The number of parts."
+)
 @worker_options
 @json_option
 def split(store: str, id: int, into: int, **options: Any) -> None:

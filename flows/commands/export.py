@@ -53,7 +53,7 @@ def export(store: str, table: str, to: str, run_id: str | None, **options: Any) 
     help="The groups to draw evenly from. An SQL expression will do too, and null makes one group.",
 )
 @where_option
-@click.option("--seed", type=int, default=0, show_default=True, help="Another draws other items.")
+@click.option("--seed", type=int, default=0, show_default=True, help="The seed of the draw.")
 @run_option
 @worker_options
 def sample(store: str, size: int, to: str, run_id: str | None, **options: Any) -> None:

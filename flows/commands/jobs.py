@@ -10,13 +10,19 @@ import click
 from unsupervised_core.engine.cluster.local_process import LocalCluster
 from unsupervised_core.errors import InputError
 from unsupervised_core.job import Job
-from unsupervised_flows.options import given, job_options, prefect_option, setting_options
+from unsupervised_flows.options import (
+    JobCommand,
+    given,
+    job_options,
+    prefect_option,
+    setting_options,
+)
 from unsupervised_flows.output import echo
 
 DIGITS_MAX_INK = 16  # scikit-learn's digits have pixels from 0 to 16
 
 
-@click.command()
+@click.command(cls=JobCommand)
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
 @job_options
 @prefect_option
@@ -37,7 +43,7 @@ def run(inputs: tuple[str, ...], no_prefect: bool, **flags: Any) -> None:
     _run_in_terminal(job, no_prefect)
 
 
-@click.command()
+@click.command(cls=JobCommand)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--to", default="job.toml", show_default=True, help="The job file to write.")
 @job_options
