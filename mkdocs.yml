@@ -9,6 +9,7 @@ nav:
       - guides/sources.md
       - guides/findings.md
       - guides/explore.md
+      - guides/exporting.md
       - guides/assigning.md
       - guides/nightly.md
       - guides/cluster.md
@@ -67,6 +68,7 @@ plugins:
             show_bases: false
             show_labels: false
             separate_signature: true
+            line_length: 100
             merge_init_into_class: true
             inherited_members: true
             members_order: source
