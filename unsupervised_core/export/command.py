@@ -54,7 +54,8 @@ def export(
     if name == "second_look":  # People correct these rows in a spreadsheet, and import them again.
         from unsupervised_core.labels.queues.keys import with_queue_keys
 
-        rows = with_queue_keys(files, manifest, files.read_table(table[0])).to_reader(BATCH_ROWS)
+        listed = files.read_table(table[0], [*rows.schema.names, "key"])
+        rows = with_queue_keys(files, manifest, listed).to_reader(BATCH_ROWS)
     with replacing(target) as partial, ExitStack() as stack:
         if (where := request.condition) is not None:
             aligned = table if name in _ALIGNED_TABLES and request.keys is None else None

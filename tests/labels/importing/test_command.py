@@ -266,6 +266,7 @@ def test_a_second_look_that_a_spreadsheet_saved_corrects_the_right_item(run, tmp
     uc.predict(store)
     uc.open(store).export("second_look", path := tmp_path / "look.csv", with_input=with_input)
     (row,) = queueing.rows_of(path)
+    assert "neighbor_keys" not in row
     uc.import_labels(store, queueing.save(path, [row | {"id": "7", "label": "a"}]))
     assert labels_of(store) == labels
 
