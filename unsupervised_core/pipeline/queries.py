@@ -135,17 +135,17 @@ class OpenRun:
         progress: Progress = no_progress,
         **reading: Any,
     ) -> pa.Table:
-        """Place new items among this run's, without changing the store. Threads may share a run.
+        """Assign new items to this run's clusters. It only reads the store, and is thread-safe.
 
         The result has a row for each item, in their order.
 
         | Column | Meaning |
         |---|---|
         | `id`, `source`, `row` | Its own id, or else one from its content; where it was read |
-        | `cluster`, `theme`, `distance` | What a small night would give it in `items` |
+        | `cluster`, `theme`, `distance` | As in `items`, by this run's clusters |
         | `novel` | Whether it lies farther from every centroid than 95% of the stored items do |
         | `duplicate_of` | The id of a stored copy, judged by the columns that the item has |
-        | `near_duplicate_of` | That, or a stored item that would have to share its split |
+        | `near_duplicate_of` | The id of a stored copy or near duplicate |
         | `label`, `confidence` | If the store predicts: the vote of its neighbours' predictions |
         | `rejected` | Why it got no cluster, or null |
 
@@ -154,7 +154,7 @@ class OpenRun:
                 vectors; or a frame or an array. A text is never taken for a file's name.
             input: Instead of `items`, files or any other input of a job.
             encoder: The encoder object that the store was made with, if it was one.
-            workers: As in `pick`, like `memory_limit`, `scheduler`, `client` and `progress`.
+            workers: This, `memory_limit`, `scheduler`, `client` and `progress` are as in `pick`.
                 Without them, a few seconds' work is done in this process, and without Dask.
             **reading: A job's settings for how to read, such as `text_column` or `query`.
         """
@@ -195,7 +195,7 @@ class OpenRun:
         encoder: Encoder | None = None,
         **reading: Any,
     ) -> Floats:
-        """The features that the store would give these items, a row each, made in this process.
+        """Embed items in this process as a run would, and return one row for each.
 
         The arguments are those of `assign`. An item that it would reject raises an `InputError`.
         """

@@ -278,7 +278,7 @@ class Results(OpenRun):
                 too, but items without a label are left out.
             where: Draw only items that meet this condition, as in `export`.
             seed: The same seed draws the same items from a run, on any number of workers.
-            workers: As in `Job`, like `memory_limit` and `scheduler`. With none of these and no
+            workers: This, `memory_limit` and `scheduler` are as in `Job`. With none of them and no
                 client, threads in this process draw the sample.
             client: As in `run`.
             progress: Called with each step's progress.

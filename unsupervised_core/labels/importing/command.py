@@ -122,7 +122,7 @@ def import_labels(
             spelling, in the store too.
         overwrite: Let a file that was imported before undo later corrections.
         withdraw: Take the labels of the file's items away instead.
-        workers: As in `pick`, like `memory_limit`, `scheduler`, `client` and `progress`.
+        workers: This, `memory_limit`, `scheduler`, `client` and `progress` are as in `pick`.
         **reading: A `Job`'s options for parsing, such as `encoding`.
     """
     for name in reading.keys() - READING:

@@ -63,8 +63,8 @@ def pick(
             predictions. Only an audit is recorded in the store.
         classes: Labels to offer beside those that the store has.
         overwrite: Replace any other file too, unless it belongs to the store or its input.
-        workers: As in `Job`, like `memory_limit` and `scheduler`. With none of these and no client,
-            threads in this process handle a small store, and a small job in a large one.
+        workers: This, `memory_limit` and `scheduler` are as in `Job`. With none of them and no
+            client, small work runs on threads in this process, and large work on local workers.
         client: As in `run`.
         progress: Called with each step's progress.
     """

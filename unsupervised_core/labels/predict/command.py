@@ -112,7 +112,7 @@ def predict(
         weights: Whether a vote under `knn` counts 1 / distance, or all count the same.
         decimal: The decimal mark of labels such as 1,250. The store remembers it.
         learn_audit: Learn from the audit's labels too, and state no accuracy.
-        workers: As in `pick`, like `memory_limit`, `scheduler`, `client` and `progress`.
+        workers: This, `memory_limit`, `scheduler`, `client` and `progress` are as in `pick`.
     """
     for flag, value, choices in (
         ("--model", model, ("auto", *get_args(Model))),

@@ -69,7 +69,7 @@ def split(
         ratios: The shares of train, validation and test, such as "80/10/10" (the default) or
             (8, 0, 2).
         reshuffle: Split afresh. Otherwise a store that is split stays so, and refuses new ratios.
-        workers: As in `pick`, like `memory_limit`, `scheduler`, `client` and `progress`.
+        workers: This, `memory_limit`, `scheduler`, `client` and `progress` are as in `pick`.
     """
     wanted = None if ratios is None else parse_ratios(ratios)
 
