@@ -35,3 +35,11 @@ def test_a_cell_of_a_table_is_an_argument_and_a_vector_must_hold_numbers(run, tm
     for wrong in ("abcd", {"a": 1}, [[1], [2, 3]]):
         with pytest.raises(uc.InputError, match="list of 4 finite numbers"):
             results.search(vector=wrong)
+
+
+def test_a_column_that_a_table_lacks_is_named(once, scheduler, tmp_path):
+    results = uc.open(queueing.awkward_store(once, scheduler, tmp_path))
+    with pytest.raises(
+        uc.InputError, match=r'items has no column "clustre"\. It has id, .*cluster'
+    ):
+        results.table("items", ["id", "clustre"])

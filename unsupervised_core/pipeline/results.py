@@ -72,7 +72,12 @@ class Results(OpenRun):
     @checked
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """Read a table, or some of its columns, into memory, and verify all that is read."""
-        return pa.concat_tables(self.files.read_table(it, columns) for it in self.files_of(name))
+        table = pa.concat_tables(self.files.read_table(it, columns) for it in self.files_of(name))
+        if absent := [it for it in columns or () if it not in table.column_names]:
+            with self.files.parquet(self.files_of(name)[0]) as parquet:
+                present = ", ".join(parquet.schema_arrow.names)
+            raise InputError(f'The table {name} has no column "{absent[0]}". It has {present}.')
+        return table
 
     @checked
     def dataset(self, name: str) -> pyarrow.dataset.Dataset:
