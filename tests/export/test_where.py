@@ -5,7 +5,7 @@ from click.testing import CliRunner
 import unsupervised_core as uc
 from tests import labelled
 from tests.labelled import GIVEN, give
-from tests.samples import by_id
+from tests.samples import Words, by_id, texts
 from tests.topics import COPIES, ROWS, topics
 from unsupervised_flows.cli import cli
 
@@ -34,6 +34,27 @@ def test_a_condition_may_use_the_input_and_the_items_columns(store, table, with_
     whole = exported(store, table, with_input=with_input)
     assert len(wanted) > 3
     assert rows.equals(whole[whole["id"].isin(wanted)].reset_index(drop=True))
+
+
+@pytest.mark.parametrize(
+    ("style", "decimal"),
+    [("%d.%m.%Y %H:%M", ","), ("%m/%d/%Y %H:%M", "."), ("%Y-%m-%dT%H:%M:%SZ", ".")],
+)
+def test_dates_and_numbers_compare_by_value_however_they_are_written(run, tmp_path, style, decimal):
+    opened = pd.date_range("2024-01-01 10:30", periods=40, freq="9D")
+    amounts = [it * 0.375 for it in range(40)]  # 1,125 is no thousand
+    rows = pd.DataFrame({"opened": opened, "amount": amounts, "text": texts(range(40))})
+    rows.to_csv(
+        file := tmp_path / "in.csv", sep=";", decimal=decimal, date_format=style, index=False
+    )
+    run(file, features=Words(), text_column="text", neighbors=0)
+    for where, wanted in {
+        "opened >= '2024-06-20'": rows["opened"] >= "2024-06-20",
+        "month(opened) = 3 or amount < 2.5": (opened.month == 3) | (rows["amount"] < 2.5),
+        "opened like '%10:30%' and amount > 9": rows["amount"] > 9,
+    }.items():
+        found = exported(tmp_path / "store", "items", where=where)
+        assert sorted(found["row"]) == list(rows.index[wanted]), where
 
 
 def test_a_name_means_what_it_does_in_the_file(store):

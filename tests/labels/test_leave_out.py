@@ -25,7 +25,7 @@ def test_a_marked_item_is_in_no_training_table_even_after_it_has_left_and_come_b
         uc.leave_out(store, ["t3", "nobody"])
     assert uc.leave_out(store, "t2", restore=True) == 2
     assert list(exported("labels", notes := []).index) == ["t2", "t3"]
-    assert "Left out: 1 that somebody has marked so." in notes
+    assert "Left out: 1 marked with `leave-out` or in the app." in notes
 
     rows = exported("items")
     assert list(rows.index[rows.left_out]) == ["t1", "t9"]

@@ -22,7 +22,6 @@ from unsupervised_core.store.output_files import (
     SHEET_ROWS,
     WRITERS,
     checked_target,
-    is_input,
     replacing,
 )
 from unsupervised_core.types import Integers, StoredFile
@@ -121,12 +120,10 @@ def _check(request: ExportRequest, work: Work) -> None:
 def _export_for_training(
     files: Files, manifest: Manifest, work: Work, request: ExportRequest, target: Path
 ) -> tuple[int, list[str]]:
+    from unsupervised_core.export.items import content_column
     from unsupervised_core.export.training import TrainingTable
-    from unsupervised_core.modalities import modality_of
 
-    content = modality_of(manifest.features.layout).export_column(
-        files, manifest.segments, target, may_unpack=not is_input(files, manifest, target)
-    )
+    content = content_column(files, manifest, target)
     with content or nullcontext():
         table = TrainingTable(files, manifest, work, request, content)
         if target.suffix.lower() == ".xlsx":

@@ -1,6 +1,8 @@
 """Everything that a store knows of each item, as the columns that --where and --by refer to."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -9,14 +11,25 @@ from unsupervised_core.export.expression import Expression
 from unsupervised_core.ingest.input_columns import InputColumns
 from unsupervised_core.labels.current import CurrentLabels
 from unsupervised_core.labels.records import Work
+from unsupervised_core.modalities import modality_of
+from unsupervised_core.modalities.base import ExportColumn
+from unsupervised_core.sources.columns.cells import name_key
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
+from unsupervised_core.store.output_files import is_input
 
 
 def label_columns(work: Work) -> list[str]:
     """The columns of `CurrentLabels.for_training` that mean something in this store."""
     labels = ["label", "label_source", "confidence"] if work.has_labels else []
     return ["split", "leaks", *labels] if work.splits else labels
+
+
+def content_column(files: Files, manifest: Manifest, target: Path) -> ExportColumn | None:
+    """The column for the items themselves. It unpacks no file where the next run would read it."""
+    return modality_of(manifest.features.layout).export_column(
+        files, manifest.segments, target, may_unpack=not is_input(files, manifest, target)
+    )
 
 
 class ItemColumns:
@@ -32,6 +45,14 @@ class ItemColumns:
         self._inputs = InputColumns(files, manifest, parsed=True)
         inputs = self._inputs.exported_fields(taken)
         self._input_names = dict(zip((it.name for it in inputs), self._inputs.names, strict=True))
+        layout = manifest.features.layout
+        known = filter(None, [*layout.columns, *layout.profiled, layout.time_column])
+        formats = {name_key(it.name): it for it in known}
+        self.formats = [  # how the cells are written, under the names that they have here
+            replace(formats[name_key(stored)], name=name)
+            for name, stored in self._input_names.items()
+            if name_key(stored) in formats
+        ]
         with files.parquet(manifest.tables["items"][0]) as parquet:
             self._stored = parquet.schema_arrow
         fields = list(self._stored)
@@ -59,7 +80,7 @@ class ItemColumns:
         """Bind --where to a table's `own` columns, and to those of its items."""
         fields = {it.name: it for it in own}
         schema = pa.schema([*fields.values(), *(it for it in self.schema if it.name not in fields)])
-        return Expression.bind("--where", where, "boolean", schema)
+        return Expression.bind("--where", where, "boolean", schema, self.formats)
 
     def evaluate(self, expression: Expression, number: int, own: pa.Table | None = None) -> Any:
         """An expression's values in one segment. The table `own` agrees with it row for row."""

@@ -113,7 +113,7 @@ class TrainingTable:
             f"Left out: {held:,} of validation and test, where only given labels count.": held,
             f"Left out: {left['excluded']:,} that would leak between splits.": left["excluded"],
             f"Left out: {left['train']:,} without a label.{remedy}": left["train"],
-            f"Left out: {left['marked']:,} that somebody has marked so.": left["marked"],
+            f"Left out: {left['marked']:,} marked with `leave-out` or in the app.": left["marked"],
             f"Left out: {left['copy']:,} that are copies of others. --keep-duplicates keeps "
             "them.": left["copy"],
             f"Left out: the input's {leaking}, which may give the answer away. An export of "

@@ -12,15 +12,14 @@ from unsupervised_core.engine.tasks import Executor
 from unsupervised_core.errors import InputError
 from unsupervised_core.export.command import check_sheet_size, write_rows
 from unsupervised_core.export.expression import Expression, identifier
-from unsupervised_core.export.items import ItemColumns, label_columns
+from unsupervised_core.export.items import ItemColumns, content_column, label_columns
 from unsupervised_core.ingest.input_columns import InputColumns
 from unsupervised_core.labels.records import Work
-from unsupervised_core.modalities import modality_of
 from unsupervised_core.modalities.base import ExportColumn
 from unsupervised_core.sampling.tasks import SampleSpec, draw
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest
-from unsupervised_core.store.output_files import WRITERS, checked_target, is_input, replacing
+from unsupervised_core.store.output_files import WRITERS, checked_target, replacing
 from unsupervised_core.types import Progress
 from unsupervised_core.wording import counted
 
@@ -45,9 +44,7 @@ def sample(
         raise InputError(f"--size cannot be {request.size}. Give the number of items to draw.")
     target = checked_target(files, manifest, to, WRITERS)
     check_sheet_size(target, min(request.size, manifest.counts.items))
-    content = modality_of(manifest.features.layout).export_column(
-        files, manifest.segments, target, may_unpack=not is_input(files, manifest, target)
-    )
+    content = content_column(files, manifest, target)
     own = ["id", "cluster", "theme", *label_columns(work)]
     taken = [*own, *([content.field.name] if content else [])]
     items = ItemColumns(files, manifest, work, taken)
@@ -73,7 +70,8 @@ def _spec(manifest: Manifest, items: ItemColumns, request: SampleRequest) -> Sam
         raise InputError("--by label needs labels, which `unsupervised label import` records.")
     if column == "theme" and not sum(it.rows for it in manifest.tables.get("themes", ())):
         raise InputError("--by theme needs themes, and the run has none. Run again with --themes.")
-    by = Expression.bind("--by", identifier(column) if column else request.by, "text", items.schema)
+    sql = identifier(column) if column else request.by
+    by = Expression.bind("--by", sql, "text", items.schema, items.formats)
     where = None if request.where is None else items.condition(request.where)
     return SampleSpec(items, by, where, column == "label", request.size, request.seed)
 
