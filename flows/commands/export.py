@@ -28,7 +28,7 @@ from unsupervised_flows.output import echo
 @click.option(
     "--min-confidence", type=float, metavar="P", help="Leave out less confident predictions."
 )
-@click.option("--keep-duplicates", is_flag=True, help="Keep copies in a table to train from.")
+@click.option("--keep-duplicates", is_flag=True, help="Keep copies in a training table.")
 @click.option(
     "--layout",
     type=click.Choice(["table", "imagefolder"]),
@@ -79,6 +79,6 @@ def sample(store: str, size: int, to: str, run_id: str | None, **options: Any) -
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--restore", is_flag=True, help="Take the mark away instead.")
 def leave_out(store: str, ids: tuple[str, ...], restore: bool) -> None:
-    """Keep items out of every table to train from. They stay in the store."""
+    """Keep items out of every training table. They stay in the store."""
     marked = uc.leave_out(store, ids, restore=restore)
-    echo(f"Tables to train from now leave out {counted(marked, 'marked item')}.")
+    echo(f"Training tables now leave out {counted(marked, 'marked item')}.")

@@ -3,7 +3,7 @@
 Rows are streamed, so memory does not grow with the store, and no Dask is needed.
 
     command        Chooses what to export, and writes the file. Start here.
-    training       The table to train from: each item's split, label and input.
+    training       The training table: each item's split, label and input.
     image_folder   Writes that table's images into a folder for each split and class.
     expression     Evaluates the SQL of `--where` in a sandbox.
     items          The columns that such an expression can refer to.

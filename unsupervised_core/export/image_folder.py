@@ -1,6 +1,6 @@
 """The ImageFolder layout of torchvision and Hugging Face `datasets`: FOLDER/split/class/image.
 
-The images are those of the table to train from. A store without splits has no folders for them,
+The images are those of the training table. A store without splits has no folders for them,
 and in one without labels the clusters are the classes. A folder is named by its label and a file by
 its id, percent-encoded where a character is not safe in a name.
 """

@@ -33,7 +33,7 @@ def content_column(files: Files, manifest: Manifest, target: Path) -> ExportColu
 
 
 class ItemColumns:
-    """The columns of `items`, the labels and splits as in a table to train from, and the input's.
+    """The columns of `items`, the labels and splits as in a training table, and the input's.
 
     A name means what it does in the file that is written, whose own columns are `taken`. So an
     input column `source` hides that of `items`, unless the file has that one too.

@@ -1,4 +1,4 @@
-"""The table to train from: each item's split, label and input, a segment at a time.
+"""The training table: each item's split, label and input, a segment at a time.
 
 `CurrentLabels.for_training` decides an item's label, and its `use`. This module decides the rest:
 

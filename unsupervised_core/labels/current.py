@@ -135,7 +135,7 @@ def read_given(files: Files, labels: StoredFile | None, keys: pa.Array) -> pa.Ar
 
 
 def is_left_out(files: Files, work: Work, layout: Layout, items: pa.Table) -> NDArray[np.bool_]:
-    """Which of these rows of `id` and `key` a person has left out of the tables to train from."""
+    """Which of these rows of `id` and `key` a person has left out of the training tables."""
     if not work.left_out:
         return np.zeros(len(items), np.bool_)
     return is_among(items, files.read_table(work.left_out), layout)

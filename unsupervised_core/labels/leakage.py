@@ -1,6 +1,6 @@
 """Detect target leakage: find the input columns that repeat or encode the labels.
 
-A table to train from must leave such columns out, whatever their names. Each column is compared
+A training table must leave such columns out, whatever their names. Each column is compared
 with a sample of the current labels and a sample of each import, so neither later corrections nor
 labels from another file hide it. A column leaks if it matches with a high balanced accuracy, and if
 the matches would be too improbable, in bits, for cells drawn at random from that column.

@@ -1,4 +1,4 @@
-"""`uc.leave_out`: mark items that no table to train from shall hold."""
+"""`uc.leave_out`: mark items that no training table shall hold."""
 
 import os
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from unsupervised_core.sources.columns.cells import listed
 def leave_out(
     store: str | os.PathLike[str], ids: str | Sequence[str], *, restore: bool = False
 ) -> int:
-    """Keep items out of every table to train from, and return how many are marked now.
+    """Keep items out of every training table, and return how many are marked now.
 
     They stay in the store, with their clusters and labels. The table `left_out` lists them.
 

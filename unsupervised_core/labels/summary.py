@@ -44,7 +44,7 @@ def split_facts(splits: Splits | None, run: str, *, with_ids: bool = True) -> di
         tonight = f"; {newly.count:,} new{f': {_some_ids(newly)}' * with_ids}" * bool(newly.count)
         facts["Leaks"] = (
             f"{counted(splits.leaks, 'item')} with a duplicate in another split, which a "
-            f"table to train from leaves out{tonight}"
+            f"training table leaves out{tonight}"
         )
     return facts
 

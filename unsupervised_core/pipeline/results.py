@@ -235,12 +235,12 @@ class Results(OpenRun):
             to: A local file ending in .parquet, .csv, .jsonl or .xlsx. In CSV and Excel, lists
                 become JSON text, and no text can run as a formula.
             with_input: Add each item's own columns. In a store with labels or splits, this makes a
-                table to train from of `items`, `labels`, `predictions` or `splits`.
+                training table of `items`, `labels`, `predictions` or `splits`.
             where: A condition in DuckDB's SQL. In a table of items it may also use the columns of
                 `items`, the input's, `label`, `confidence` and `split`. It cannot read any file.
             min_confidence: Leave out the items whose predicted class has a lower confidence.
-            keep_duplicates: Keep every member of a duplicate group in a table to train from.
-            layout: With `imagefolder`, copy the images of a table to train from into a new folder
+            keep_duplicates: Keep every member of a duplicate group in a training table.
+            layout: With `imagefolder`, copy the images of a training table into a new folder
                 `to`, as `split/label/id`. Without labels, the clusters are the classes.
             say: Called with each note on items that are left out, such as those without a label.
         """
