@@ -106,6 +106,24 @@ def test_texts_are_confirmed_by_their_words_however_near_their_vectors(run, tmp_
     assert dropped_rows(run(file, features=Words(), duplicate_distance=2)) == {2: 0, 6: 4}
 
 
+class Thumbnails:
+    def encode(self, batch):
+        return np.array([np.ravel(it.resize((8, 6))) for it in batch], np.float32) - 128
+
+
+def test_a_users_image_model_finds_a_cropped_copy(run, tmp_path):
+    pictures = {f"{at}.jpg": scenery(at) for at in range(12)}
+    pictures["copy.jpg"] = scenery(3).crop((24, 18, 300, 225)).resize((184, 138))
+    results = run(folder_of(tmp_path, pictures), features=Thumbnails())
+    assert dropped(results) == {"copy.jpg": "3.jpg"}
+
+
+def test_a_users_text_model_finds_a_copy_with_a_greeting(run, tmp_path):
+    rows = [f"where is the parcel with the number {at} now" for at in range(20)]
+    file = write_csv(tmp_path / "in.csv", text=[*rows, f"Hello, {rows[5]}"])
+    assert dropped_rows(run(file, features=Words())) == {20: 5}
+
+
 def test_recolourings_and_forms_in_one_layout_are_no_copies(run, tmp_path):
     grey = scenery(0).convert("L")
     pictures = {f"{it}.png": ImageOps.colorize(grey, "black", it) for it in ("red", "teal", "gray")}

@@ -27,15 +27,16 @@ def test_no_two_of_many_random_vectors_are_duplicates_by_default(dims):
     assert 0 < default_threshold(unknown, np.median(lengths[:, 10]), None) < lengths[:, 1].min()
 
 
-def test_a_measured_threshold_holds_only_for_the_encoders_own_vectors_and_metric():
+def test_a_users_model_gets_the_threshold_of_a_built_in_one_however_dense_the_data():
     dinov2 = features("dinov2", "image", "cosine", 384)
-    measured = default_threshold(dinov2, 0.9, None)
-    by_name = features("facebook/dinov2-small", "image", "cosine", 384)
-    assert default_threshold(by_name, 0.1, None) == measured
     reduced = replace(dinov2, reduction=Reduction("pca", 32, "", StoredFile("", 0, 0)))
     for other in (reduced, features("someone/else", "image", "cosine", 384)):
-        assert default_threshold(other, 0.9, None) < measured / 10
-    assert default_threshold(replace(dinov2, metric="euclidean"), 40, None) == 10
+        assert default_threshold(other, 0.1, None) == default_threshold(dinov2, 0.9, None)
+
+
+def test_a_cosine_threshold_does_not_hold_under_another_metric():
+    dinov2 = features("dinov2", "image", "cosine", 384)
+    assert default_threshold(replace(dinov2, metric="euclidean"), 40, None) == 40
 
 
 def test_the_last_threshold_stays_until_the_spacing_has_changed_much():

@@ -1,27 +1,18 @@
 """Choose the distance within which two items are candidates for duplicates.
 
-A job may set it. Otherwise a built-in encoder has a measured threshold, which
-`python -m benchmarks.duplicates` checks (see docs/performance.md). For any other features it is a
-share of the spacing: the median Euclidean distance from an item to its tenth neighbour.
+A job may set it. Where the modality confirms each pair on the content, a wide threshold costs only
+time, so every encoder gets the matcher's `copy_distance` (see docs/performance.md). Under another
+metric it gets the spacing: the median Euclidean distance from an item to its tenth neighbour.
+Where the vectors have more say, the threshold is a small share of the spacing.
 """
 
-from unsupervised_core.encoders.choice import PUBLISHED
 from unsupervised_core.modalities import Matcher
 from unsupervised_core.numerics.distances import from_euclidean
 from unsupervised_core.store.manifest import Features
 
-# Cosine distances.
-_MEASURED = {
-    "minilm": 0.15,
-    "word2vec": 0.15,
-    "distilled": 0.15,
-    "dinov2": 0.3,
-    "resnet": 0.3,
-    "siglip": 0.3,
-}
 _PIXELS = 0.25  # the root mean square difference of a channel, from 0 to 1
 _TINY_PIXELS = 0.075  # The copy of a tiny image is never cropped, so it lies much nearer.
-_CONFIRMED_SHARE = 0.25  # for items such as texts and images, whose content must agree too
+_DEFAULT_SHARE = 0.25  # where the vectors alone decide which items are near duplicates
 _TABLE_SHARE, _UNKNOWN_SHARE = 0.05, 0.01
 # In few dimensions, distinct items come that near by chance. So the share shrinks until a ball of
 # that radius has only this part of the volume of a ball that holds ten neighbours.
@@ -33,15 +24,13 @@ def default_threshold(
     features: Features, matcher: Matcher, spacing: float, last: float | None
 ) -> float:
     """`last` is the default that the last run took for the same features."""
-    encoder = features.encoder
-    name = next((it for it, source in PUBLISHED.items() if source == encoder.name), encoder.name)
-    if features.reduction or features.metric != encoder.metric:
-        name = ""
-    if name in _MEASURED:
-        return _MEASURED[name]
+    if matcher.copy_distance and features.metric == "cosine":
+        return matcher.copy_distance
+    is_unaltered = not features.reduction and features.metric == features.encoder.metric
+    name = features.encoder.name if is_unaltered else ""
     if name == "pixels":
         return _PIXELS * features.dims**0.5
-    share = _CONFIRMED_SHARE
+    share = 1 if matcher.copy_distance else _DEFAULT_SHARE
     if matcher.modality.is_record:
         dims = max(1, matcher.continuous_dims(features.dims - (features.metric == "cosine")))
         share = min(_TABLE_SHARE if name == "table" else _UNKNOWN_SHARE, _CHANCE ** (1 / dims))

@@ -44,6 +44,9 @@ class Matcher:
     compared: Sequence[str] = ()  # input columns that feed no feature, but are equal in two copies
     ignored: Sequence[str] = ()  # row numbers and load times, even among the features
 
+    # The cosine distance within which a model puts copies. Set it only if near duplicates too are
+    # confirmed on the content, since under some models it takes in most of an item's neighbours.
+    copy_distance: ClassVar[float | None] = None
     # If this column of the content is unchanged, the last run's comparisons of an item still hold.
     change_column: ClassVar[str] = "hash"
     # Columns of `describe` that say which copy to keep, the largest first. Then the oldest stays.

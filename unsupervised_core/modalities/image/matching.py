@@ -87,6 +87,7 @@ def unpack(signatures: Iterable[bytes | None]) -> Any:
 
 
 class ImageMatcher(Matcher):
+    copy_distance = 0.3
     keep_by = ("area", "bytes")
     signature_step = "Making thumbnails"
     signature_type = pa.binary(SIGNATURE.itemsize)

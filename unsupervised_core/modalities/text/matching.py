@@ -81,6 +81,7 @@ _ALIGNED_WORDS = 4_000  # Aligning takes quadratic time at worst.
 
 
 class TextMatcher(Matcher):
+    copy_distance = 0.15
     signature_step = "Comparing spellings"
     vectors_vary = True
 
