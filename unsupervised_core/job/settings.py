@@ -2,133 +2,54 @@
 
 import os
 import re
-import reprlib
-import tomllib
-from collections.abc import Callable
-from difflib import get_close_matches
-from itertools import starmap
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
-    PlainSerializer,
     ValidationError,
     ValidationInfo,
-    WithJsonSchema,
-    WrapValidator,
     field_validator,
     model_validator,
 )
 
 from unsupervised_core.arguments import checked
 from unsupervised_core.errors import InputError
+from unsupervised_core.job.fields import (
+    NO_CREDENTIALS,
+    NO_URL,
+    ColumnNames,
+    EncoderChoice,
+    InMemory,
+    Inputs,
+    Location,
+    OptionalPath,
+    Share,
+)
+from unsupervised_core.job.messages import explain
+from unsupervised_core.job.toml_file import read_settings
 from unsupervised_core.limits import (
     MAX_CLUSTERS,
     MAX_DIMS,
-    MAX_JOB_BYTES,
     MAX_NEIGHBORS,
-    MAX_NESTING,
     MAX_WORKERS,
 )
-from unsupervised_core.types import DeviceName, Encoder, Metric
-from unsupervised_core.urls import CREDENTIALS, CREDENTIALS_REMEDY, SQLITE, without_secrets
+from unsupervised_core.types import DeviceName, Metric
+from unsupervised_core.urls import without_secrets
 
-# TOML's parser takes quadratic time and memory for a key of many parts.
-_DEEP_KEY = re.compile(
-    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
-)
 # Where, when and with what checks a job runs. None of these changes its tables.
 OPERATING = (
     *("out", "workers", "memory_limit", "scheduler", "cron", "timezone", "webhook", "keep"),
     *("max_rejected", "max_lost", "max_unchanged_days", "max_stalled_hours", "share_items"),
     *("dashboard", "device"),
 )
-DISTILLED = "distilled:"  # may stand before the model that `features` names
 # How to read a file. Commands that read one take these settings too.
 READING = ("encoding", "separator", "header", "decimal", "date_order", "sheet")
 
 # A query's strings may be passwords, or the ids of items that are later forgotten.
 _SQL_STRING = re.compile(r"(?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'|'(?:[^']|'')*+'|(\$\w*\$).*?\1", re.S)
-
-
-class InMemory(str):
-    """The name of an input that is a data frame or an array, which carries that `data`."""
-
-    data: Any = None
-
-
-def _path_as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _check_location(location: str) -> str:
-    if "\0" in location:
-        raise ValueError("It holds a null character")
-    try:
-        Path(location).expanduser()
-    except RuntimeError:
-        raise ValueError("No user has that name. Put ./ in front of a name with ~") from None
-    if "://" in location and not location.startswith("postgres"):
-        urlsplit(location)
-    return location
-
-
-def is_data(value: Any) -> bool:
-    """Whether it is a table or a matrix. A single column is a list of names."""
-    dims = getattr(value, "ndim", None)
-    return dims > 1 if isinstance(dims, int) else hasattr(type(value), "columns")
-
-
-def _named_inputs(value: Any, as_locations: Callable[[Any], tuple[str, ...]]) -> tuple[str, ...]:
-    given = [value] if is_data(value) else _one_or_many(value)
-    if not isinstance(given, list | tuple):
-        return as_locations(given)
-
-    def named(position: int, it: Any) -> str:
-        if not is_data(it):
-            return it if isinstance(it, InMemory) else as_locations([it])[0]
-        name = InMemory(f"<{type(it).__name__}{f' {position}' if given[1:] else ''}>")
-        name.data = it
-        return name
-
-    return tuple(starmap(named, enumerate(given, 1))) or as_locations(given)
-
-
-def _one_or_many(value: Any) -> Any:
-    if getattr(value, "ndim", 1) != 1 or is_data(value):
-        raise ValueError("It should be a name or a list of names")
-    return [value] if isinstance(value, str | os.PathLike) else value
-
-
-def _encoder_name(value: str | Encoder) -> str:
-    return value if isinstance(value, str) else f"<{type(value).__qualname__} object>"
-
-
-def _refusing(pattern: str) -> dict[str, Any]:
-    """JSON Schema, by which a Prefect server refuses to store a deployment with a secret."""
-    text = {"type": "string", "pattern": pattern}
-    forms = [text, {"type": "array", "contains": text}]
-    return {"not": {"description": f"This is a secret. {CREDENTIALS_REMEDY}", "anyOf": forms}}
-
-
-NO_CREDENTIALS = _refusing(CREDENTIALS)
-Location = Annotated[
-    str, BeforeValidator(_path_as_text), Field(min_length=1), AfterValidator(_check_location)
-]
-ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_one_or_many, list[str] | str)]
-Share = Annotated[float, Field(ge=0, le=1)]
-EncoderChoice = Annotated[
-    str | Encoder,
-    BeforeValidator(_path_as_text),
-    PlainSerializer(_encoder_name, when_used="json"),
-    WithJsonSchema({"type": "string"}),
-]
 
 
 class Job(BaseModel):
@@ -146,9 +67,7 @@ class Job(BaseModel):
         use_attribute_docstrings=True,
     )
 
-    inputs: Annotated[
-        tuple[Location, ...], Field(min_length=1), WrapValidator(_named_inputs, list[str] | str)
-    ] = Field(json_schema_extra=NO_CREDENTIALS)
+    inputs: Inputs = Field(json_schema_extra=NO_CREDENTIALS)
     """Files, folders, globs, URLs, lakehouse tables or databases to read; in Python also data
     frames and arrays."""
     out: Location = Field(json_schema_extra=NO_CREDENTIALS)
@@ -159,7 +78,7 @@ class Job(BaseModel):
     themes: Annotated[int, Field(ge=0, le=MAX_CLUSTERS)] | Literal["auto"] = "auto"
     """The number of themes that group the clusters, or 0 for none. auto makes 5 to 20 where there
     are more than 24 clusters."""
-    vocabulary: Annotated[str | None, BeforeValidator(_path_as_text)] = None
+    vocabulary: OptionalPath = None
     """A text file with a word or phrase on each line, from which a joint model such as siglip names
     the clusters. Later runs keep it, until "" brings the built-in words back."""
     method: Literal["kmeans", "competitive"] = "kmeans"
@@ -183,8 +102,8 @@ class Job(BaseModel):
     run."""
 
     duplicate_distance: float | None = Field(default=None, ge=0)
-    """Items within this distance are checked for being duplicates. The default depends on the
-    encoder."""
+    """Items within this distance are checked for being duplicates. The default depends on the kind
+    of item and the metric."""
     report: bool = True
     """Draw the map and write the HTML report."""
     map_dims: int = Field(default=2, ge=2, le=3)
@@ -254,7 +173,7 @@ class Job(BaseModel):
     """Fail if no item has changed for more days than this."""
     keep: int | None = Field(default=None, ge=1)
     """After each commit, prune all but this many runs. By default every run is kept."""
-    webhook: str | None = Field(default=None, json_schema_extra=_refusing("://"))
+    webhook: str | None = Field(default=None, json_schema_extra=NO_URL)
     """A URL to which each run's outcome is posted, or env:NAME for a variable that holds one."""
     share_items: bool = False
     """Let Prefect and the webhook show items: examples, and what an error quotes."""
@@ -286,9 +205,7 @@ class Job(BaseModel):
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            # A setting of several types fails once for each. The first is the likeliest meant.
-            firsts = {it["loc"][:1]: it for it in reversed(error.errors())}
-            raise InputError(" ".join(map(_explain, reversed(firsts.values())))) from None
+            raise InputError(explain(error, Job.model_fields)) from None
 
     @field_validator("*", mode="before")
     @classmethod
@@ -359,60 +276,4 @@ class Job(BaseModel):
             path: The file. Relative paths in it start at its own folder.
             **overrides: Settings that replace the file's.
         """
-        file = Path(path)
-        settings = {key.replace("-", "_"): value for key, value in _read_toml(file).items()}
-
-        def beside(location: Any) -> Any:
-            if isinstance(location, str) and location.startswith(SQLITE):
-                return SQLITE + beside(location.removeprefix(SQLITE))
-            if not isinstance(location, str) or not location or re.search("://|\0", location):
-                return location
-            return str(file.parent / os.path.expanduser(location))  # noqa: PTH111
-
-        if isinstance(inputs := _one_or_many(settings.get("inputs")), list):
-            settings["inputs"] = [beside(location) for location in inputs]
-        for key in settings.keys() & {"out", "vocabulary"}:
-            settings[key] = beside(settings[key])
-        model = settings.get("features")
-        if isinstance(model, str) and ("/" in model or "." in model):
-            named = model.removeprefix(DISTILLED)
-            if os.path.exists(beside(named)):  # noqa: PTH110
-                settings["features"] = model.removesuffix(named) + beside(named)
-        return cls(**settings | overrides)
-
-
-def _read_toml(file: Path) -> dict[str, Any]:
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_JOB_BYTES + 1)
-        if len(data) > MAX_JOB_BYTES:
-            raise ValueError(f"it is larger than {MAX_JOB_BYTES >> 20} MiB")
-        if not _DEEP_KEY.search(text := data.decode("utf-8-sig")):
-            return tomllib.loads(text)
-    except RecursionError:
-        pass
-    except (OSError, ValueError) as error:
-        raise InputError(f"The job file {file} cannot be read: {error}.") from None
-    raise InputError(f"The job file {file} is nested too deeply. Write one setting on each line.")
-
-
-def flag(key: str) -> str:
-    """Spell a job's key as its command-line flag."""
-    return "--" + key.replace("_", "-")
-
-
-def _explain(error: Any) -> str:
-    if not error["loc"]:
-        return str(error["ctx"]["error"])
-    key = str(error["loc"][0])
-    name = "INPUT" if key == "inputs" else flag(key)
-    if error["type"] == "missing":
-        about = Job.model_fields[key].description or ""
-        return f"{name} is required: {about[0].lower()}{about[1:]}"
-    if error["type"] == "extra_forbidden":
-        close = get_close_matches(key, Job.model_fields, n=1)
-        return f'A job has no setting "{key}".' + (f' Did you mean "{close[0]}"?' if close else "")
-    why = error["msg"].removeprefix("Value error, ").replace("Input", "It", 1)
-    # Once an address is shortened, its secret can no longer be found and taken out.
-    value = "that value" if "://" in repr(error["input"]) else reprlib.repr(error["input"])
-    return f"{name} cannot be {value}. {why}."
+        return cls(**read_settings(Path(path)) | overrides)
