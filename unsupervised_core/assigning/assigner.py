@@ -60,8 +60,8 @@ class Assigner:
         found = self._place(items.take(good), vectors[good]) if len(good) else {}
 
         is_rejected = np.array([it is not None for it in reasons], np.bool_)
-        spread = pa.array(np.cumsum(~is_rejected) - 1, mask=is_rejected)
-        columns = {name: pc.take(it, spread) for name, it in found.items()}
+        positions = pa.array(np.cumsum(~is_rejected) - 1, mask=is_rejected)
+        columns = {name: pc.take(it, positions) for name, it in found.items()}
         columns["id"] = pc.coalesce(rows["id"], columns.get("id", rows["id"]))
         columns |= {"source": rows["source"], "row": rows["row"], "rejected": reasons}
         nulls = pa.nulls(len(rows))

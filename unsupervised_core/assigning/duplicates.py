@@ -4,12 +4,9 @@ As in a run, equal exact hashes settle the matter, and otherwise the matcher mus
 neighbours within the threshold. The stored hashes are sorted once, and then stay in the cache.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -66,9 +63,8 @@ class _OneTable(Files):
     def read_table(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
         return self.table if columns is None else self.table.select(columns)
 
-    @contextmanager
-    def parquet(self, file: StoredFile) -> Iterator[Any]:
-        yield SimpleNamespace(schema_arrow=self.table.schema)
+    def schema(self, file: StoredFile) -> pa.Schema:
+        return self.table.schema
 
 
 @dataclass(frozen=True)
@@ -133,14 +129,14 @@ class _Search:
             own = own.append_column("payload", self.items["payload"].take(own_rows))
         both, new = pa.concat_tables([stored, own], promote_options="default"), new + len(stored)
         blocks = both["block"].to_numpy()
-        claims = both.select([it for it in self.matcher.keep_by if it in both.column_names])
-        claim = [tuple(it.values()) for it in claims.to_pylist()] or [()] * len(both)
+        keep_by = both.select([it for it in self.matcher.keep_by if it in both.column_names])
+        rank = [tuple(it.values()) for it in keep_by.to_pylist()] or [()] * len(both)
 
         def passing(test: PairTest) -> dict[int, int]:
             found: dict[int, int] = {}
             for at in np.flatnonzero(blocks[old] == blocks[new]):
                 # A test takes the item to keep first: the larger image, or else the older item.
-                pair = sorted((int(old[at]), int(new[at])), key=claim.__getitem__, reverse=True)
+                pair = sorted((int(old[at]), int(new[at])), key=rank.__getitem__, reverse=True)
                 if rows[at] not in found and test(*pair):
                     found[rows[at]] = keys[at]
             return found

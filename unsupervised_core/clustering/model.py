@@ -21,7 +21,7 @@ from unsupervised_core.types import Floats, Integers
 
 # No vote moves an item to a centroid this many times as far as its own. A group with fewer members
 # than a list has neighbours would always be outvoted.
-_MAX_DETOUR = 2
+_MAX_DISTANCE_RATIO = 2
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,16 @@ class ClusterModel:
             nodes = np.concatenate([labels, positions_of(voters.ravel(), self.ids)], dtype=np.int64)
             graph = Graph.of(np.arange(len(rows), len(nodes)).reshape(voters.shape))
             voted = vote(nodes, np.full(len(nodes), NEW), graph)[: len(rows)]
-            labels = np.where(is_detour(rows, self.centroids, first, voted), labels, voted)
+            labels = np.where(is_too_far(rows, self.centroids, first, voted), labels, voted)
         is_anchored = np.isin(labels, self.pinned.labels) if self.pinned else False
         found = with_labels(rows, self.centroids, first, labels, is_anchored)
         return found, first.distances > self.novelty_limit
 
 
-def is_detour(
+def is_too_far(
     rows: Floats, centroids: Centroids, first: Assignment, voted: NDArray[np.int32]
 ) -> NDArray[np.bool_]:
     """The rows that stay with their `first` centroid, since the voted one is too far."""
     moved = with_labels(rows, centroids, first, voted)
     own, other = (to_euclidean(it.distances, centroids.metric) for it in (first, moved))
-    return np.asarray(other > _MAX_DETOUR * own)
+    return np.asarray(other > _MAX_DISTANCE_RATIO * own)

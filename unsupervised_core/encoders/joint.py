@@ -13,13 +13,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from unsupervised_core.encoders import models
 from unsupervised_core.encoders.base import BatchEncoder, ItemEncoder
 from unsupervised_core.encoders.models import ModelFiles
 from unsupervised_core.encoders.sessions import built_session
-from unsupervised_core.errors import InputError, ModelError
+from unsupervised_core.errors import ModelError
 from unsupervised_core.types import Arrays, EncoderSpec
 
 # A config.json leaves out whatever has the default of transformers.
@@ -80,15 +79,9 @@ def load(spec: EncoderSpec, arrays: Arrays) -> BatchEncoder:
 
 def _on_onnx(model: ModelFiles, precision: str) -> BatchEncoder:
     config, settings = tower_config(model, "text"), model.read("tokenizer_config.json")
-    try:
-        tokenizer = Tokenizer.from_file(str(model.folder / "tokenizer.json"))
-    except Exception as error:  # the library raises nothing narrower
-        raise InputError(f"{model.source}/tokenizer.json is unusable: {error}.") from None
-    tokenizer.no_padding()
+    tokenizer = model.tokenizer()
     tokenizer.enable_truncation(length := config["max_position_embeddings"])
-    if (
-        config["model_type"] == "siglip"
-    ):  # It was trained on padded texts, and attends to the padding.
+    if config["model_type"] == "siglip":  # It was trained with padding, and attends to it.
         pad = settings["pad_token"]
         pad = pad if isinstance(pad, str) else pad["content"]
         tokenizer.enable_padding(length=length, pad_id=tokenizer.token_to_id(pad))

@@ -50,6 +50,18 @@ class ModelFiles:
         except ValueError as error:
             raise InputError(f"{file} is not JSON: {error}.") from None
 
+    def tokenizer(self) -> Any:
+        """The model's `tokenizers.Tokenizer`, which neither pads nor truncates."""
+        from tokenizers import Tokenizer
+
+        try:
+            tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        except Exception as error:  # the library raises nothing narrower
+            raise InputError(f"{self.source}/tokenizer.json is unusable: {error}.") from None
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
+
 
 def find(source: str, revision: str | None = None, progress: Progress = no_progress) -> ModelFiles:
     """Locate a folder, or download a hub model unless it is cached. Then the hub is not asked."""

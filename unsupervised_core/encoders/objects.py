@@ -2,9 +2,9 @@
 
 The object is never stored, so a later run must tell whether it has been given the same one. It goes
 by the object's `fingerprint`, or else by its vectors for the modality's fixed probes and for a few
-of the input's items, which the settings call witnesses. Probes alone would not do, since two
-objects that were fitted to the user's data may agree on everything else. Items alone would not
-either, since they change from night to night.
+sampled items (the stored key `witnesses`). Probes alone would not do, since two objects that were
+fitted to the user's data may agree on everything else. Items alone would not either, since they
+change from night to night.
 """
 
 from collections.abc import Sequence
@@ -15,11 +15,12 @@ import numpy as np
 
 from unsupervised_core.encoders.base import BatchEncoder, Embeddings, fingerprint
 from unsupervised_core.errors import InputError, ModelError
+from unsupervised_core.job.fields import encoder_name
 from unsupervised_core.modalities import Modality, modality_of
 from unsupervised_core.types import Encoder, EncoderSpec, Layout
 
 BATCH_SIZE = 32  # unless the object has a `batch_size` of its own
-WITNESSES = 16  # items whose vectors are remembered, to know the object by on a later night
+SAMPLED_ITEMS = 16  # items whose vectors are remembered, to know the object by on a later night
 _LOADING_SETTINGS = ("auto_contrast", "raw_text")
 
 
@@ -58,11 +59,7 @@ class ObjectEncoder(BatchEncoder):
 def default_object(modality: Modality, spec: EncoderSpec) -> Encoder | None:
     """The modality's default encoder, if it is an object of the class that made this spec."""
     default = modality.default_encoder()
-    return None if isinstance(default, str) or spec.name != _spec_name(default) else default
-
-
-def _spec_name(encoder: Encoder) -> str:
-    return f"<{type(encoder).__qualname__} object>"
+    return None if isinstance(default, str) or spec.name != encoder_name(default) else default
 
 
 def describe(
@@ -94,23 +91,23 @@ def describe(
         ) from None
 
     identity, is_conclusive = _identity(encoder, dims, fixed)
-    witnesses = {}
+    sampled = {}
     if not getattr(encoder, "fingerprint", None):
         items = {_key(value): value for value in sample}
-        witnesses = {key: _digest(checked, items[key]) for key in sorted(items)[:WITNESSES]}
+        sampled = {key: _digest(checked, items[key]) for key in sorted(items)[:SAMPLED_ITEMS]}
         if previous and previous.settings.get("identity") == fingerprint(identity):
             earlier = previous.settings["witnesses"]
             same = [_digest(checked, items[key]) == earlier[key] for key in earlier if key in items]
             if all(same) and (same or is_conclusive):
                 return previous
     return EncoderSpec(
-        name=_spec_name(encoder),
+        name=encoder_name(encoder),
         description=f"a Python object of the class {name}",
         metric="euclidean" if modality.is_record else "cosine",
-        fingerprint=fingerprint(identity, witnesses, *loading),
+        fingerprint=fingerprint(identity, sampled, *loading),
         dims=dims,
         task_rows=modality.task_rows,
-        settings={"family": "object", "identity": fingerprint(identity), "witnesses": witnesses}
+        settings={"family": "object", "identity": fingerprint(identity), "witnesses": sampled}
         | loading,
     )
 
@@ -123,7 +120,7 @@ def _identity(encoder: Encoder, dims: int | None, fixed: list[Any]) -> tuple[lis
     try:
         digests = [_digest(ObjectEncoder(encoder, dims), value) for value in fixed]
         return [*identity, digests], bool(fixed)
-    except ModelError:  # it knows only the user's data, so only witnesses can identify it
+    except ModelError:  # it knows only the user's data, so only those items can identify it
         return identity, False
 
 

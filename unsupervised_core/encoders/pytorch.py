@@ -67,7 +67,7 @@ class _TextEncoder(WindowedEncoder):
         from unsupervised_core.engine.devices.network import Network
 
         super().__init__(settings)
-        _quieten()
+        _silence_logging()
         self._network = SentenceTransformer(
             str(model.folder), device="cpu", model_kwargs=dict(WEIGHTS), **SAFE
         )
@@ -164,7 +164,7 @@ def _timm(model: ModelFiles, whole: bool) -> tuple[Callable[[Any], Arrays], Any]
 def _transformers(model: ModelFiles, whole: bool) -> tuple[Callable[[Any], Arrays], Any]:
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-    _quieten()
+    _silence_logging()
     prepare = AutoImageProcessor.from_pretrained(model.folder, backend="pil", **SAFE)
     options: dict[str, Any] = {"return_tensors": "np", "input_data_format": "channels_last"}
     crops = any(getattr(prepare, name, None) for name in ("do_center_crop", "crop_pct"))
@@ -207,7 +207,7 @@ def pretrained(model: ModelFiles, fast: bool = False) -> tuple[Any, Any]:
     """The model and the report of its loading. `fast` asks for PyTorch's fused attention."""
     from transformers import AutoModel
 
-    _quieten()
+    _silence_logging()
     load = partial(AutoModel.from_pretrained, model.folder, output_loading_info=True, **SAFE)
     if fast:
         with suppress(ValueError):  # This architecture has none.
@@ -215,7 +215,7 @@ def pretrained(model: ModelFiles, fast: bool = False) -> tuple[Any, Any]:
     return load(**WEIGHTS)
 
 
-def _quieten() -> None:
+def _silence_logging() -> None:
     from transformers.utils import logging
 
     logging.set_verbosity_error()

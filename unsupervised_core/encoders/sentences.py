@@ -190,12 +190,7 @@ class SentenceEncoder(WindowedEncoder):
     ) -> None:
         """`run` maps (texts, tokens) ids to a vector for each token, or for each text."""
         super().__init__(settings)
-        try:
-            self._tokenizer = Tokenizer.from_file(str(model.folder / "tokenizer.json"))
-        except Exception as error:  # the library raises nothing narrower
-            raise InputError(f"{model.source}/tokenizer.json is unusable: {error}.") from None
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        self._tokenizer: Tokenizer = model.tokenizer()
         self._unpooled = 0
         if settings["prefix"] and not settings["pool_prefix"]:
             special = self._tokenizer.encode(settings["prefix"]).special_tokens_mask

@@ -87,7 +87,7 @@ def on_sample(X: Array, size: int, seed: int, step: Callable[[NDArray[Any]], Res
     The rows depend on the seed and the array's length alone, and never visit a cluster's client.
     """
     whole = size >= len(X)
-    picks = np.arange(len(X)) if whole else _stratified_sample(len(X), size, seed)
+    picks = np.arange(len(X)) if whole else stratified_sample(len(X), size, seed)
     if isinstance(X, np.ndarray):
         return step(X if whole else X[picks])
     parts = []
@@ -99,7 +99,7 @@ def on_sample(X: Array, size: int, seed: int, step: Callable[[NDArray[Any]], Res
     return device_call(_train, partial(step), *parts).compute()
 
 
-def _stratified_sample(n_rows: int, size: int, seed: int) -> NDArray[np.int64]:
+def stratified_sample(n_rows: int, size: int, seed: int) -> NDArray[np.int64]:
     """One row from each of `size` equal strata, in memory that does not grow with the array."""
     edges = (np.arange(size + 1) * (n_rows / size)).astype(np.int64)
     edges[-1] = n_rows

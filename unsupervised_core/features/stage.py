@@ -134,7 +134,7 @@ def _make_segments(
     shared, encoder = share(spec), spec.features.encoder
     # Each task that is waited for, with the rows that it counts as in the progress bar.
     writes: list[tuple[Delayed, int]] = []
-    ticks: list[tuple[Delayed, int]] = []
+    reports: list[tuple[Delayed, int]] = []
     for number, slices in enumerate(groups):
         pending = sum(min(it.stop - it.start, it.part.to_embed) for it in slices)
         if pending and is_placed() and encoders.takes_device(encoder):
@@ -149,10 +149,10 @@ def _make_segments(
         writes.append((call(tasks.write, shared, rows, number, *parts), 0))
         # Waiting on a part itself would pin its vectors in memory until the stage ends.
         sizes = np.diff(pending * np.arange(count + 1) // count).tolist()
-        ticks += zip((call(bool, it) for it in parts), sizes, strict=True)
+        reports += zip((call(bool, it) for it in parts), sizes, strict=True)
     if not writes:
         return []
-    awaited, weights = zip(*writes, *ticks, strict=True)
+    awaited, weights = zip(*writes, *reports, strict=True)
     step = "Storing vectors" if encoder.name == "none" else "Embedding"
     return executor.compute(awaited, step, weights)[: len(writes)]
 

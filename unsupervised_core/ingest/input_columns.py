@@ -30,10 +30,7 @@ class InputColumns:
         self._files, self._modality, self._parsed = files, modality_of(layout), parsed
         # Parsing takes a row's categories from there, and a text file has no other column.
         self._needs_content = not layout.columns or (parsed and self._modality.is_record)
-        empties = []
-        for segment in run.segments:
-            with files.parquet(segment.content) as parquet:
-                empties.append(self._exported(parquet.schema_arrow.empty_table()))
+        empties = [self._exported(files.schema(it.content).empty_table()) for it in run.segments]
         self.schema = concat(empties).schema
         self.leave_out([layout.id_column])
 
@@ -54,8 +51,7 @@ class InputColumns:
         """All the columns or those with these `names`, of all rows or those at these positions."""
         wanted = ["id", *(INPUT + it for it in (self.names if names is None else names))]
         needed = name_keys([*wanted, "content" if self._needs_content else None])
-        with self._files.parquet(segment.content) as parquet:
-            stored = [it for it in parquet.schema_arrow.names if name_key(it) in needed]
+        stored = [it for it in self._files.schema(segment.content).names if name_key(it) in needed]
         if positions is None:
             rows = self._files.read_table(segment.content, stored)
         else:

@@ -30,12 +30,7 @@ from unsupervised_core.job.fields import (
 )
 from unsupervised_core.job.messages import explain
 from unsupervised_core.job.toml_file import read_settings
-from unsupervised_core.limits import (
-    MAX_CLUSTERS,
-    MAX_DIMS,
-    MAX_NEIGHBORS,
-    MAX_WORKERS,
-)
+from unsupervised_core.limits import MAX_CLUSTERS, MAX_DIMS, MAX_NEIGHBORS, MAX_WORKERS
 from unsupervised_core.types import DeviceName, Metric
 from unsupervised_core.urls import without_secrets
 

@@ -8,10 +8,7 @@ from typing import Any
 
 from unsupervised_core.errors import InputError
 from unsupervised_core.job.fields import DISTILLED, one_or_many
-from unsupervised_core.limits import (
-    MAX_JOB_BYTES,
-    MAX_NESTING,
-)
+from unsupervised_core.limits import MAX_JOB_BYTES, MAX_NESTING
 from unsupervised_core.urls import SQLITE
 
 # TOML's parser takes quadratic time and memory for a key of many parts.

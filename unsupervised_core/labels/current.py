@@ -158,8 +158,7 @@ def rows_with(
 
     Only the files with these `numbers` are searched. The other columns are read only for the hits.
     """
-    with files.parquet(table[0]) as parquet:
-        nothing = parquet.schema_arrow.empty_table().select(columns)
+    nothing = files.schema(table[0]).empty_table().select(columns)
     found = [nothing.append_column("segment", pa.array([], pa.int64()))]
     numbers = [*(range(len(table)) if numbers is None else numbers)] if len(values) else []
     # Each lookup hashes all the values, so it takes at least as many rows.

@@ -42,9 +42,7 @@ class Labels:
     live: tuple[StoredFile, ...]  # the table `labels`: id, label, key; a file for each segment
     items: str  # the version of the table `items` that `live` was matched with
     gone: int = 0  # labels whose item has left
-    keyed: KeyedTable = field(
-        default_factory=KeyedTable
-    )  # every origin's label; `live` has the last
+    keyed: KeyedTable = field(default_factory=KeyedTable)  # has every origin's label
     column: str | None = None  # the input's label column, whose cells `keyed` has recorded
     # What the last run found in that column, until the next import:
     overridden: int = 0  # imported labels that its cells replaced

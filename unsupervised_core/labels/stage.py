@@ -88,8 +88,7 @@ def _commonest(files: Files, content: StoredFile, column: str) -> set[str]:
 def _read_cells(
     files: Files, content: StoredFile, column: str, inherited: Sequence[str], keep_na: bool
 ) -> pa.Table:
-    with files.parquet(content) as parquet:
-        names = [it for it in parquet.schema_arrow.names if name_key(it) in label_columns(column)]
+    names = [it for it in files.schema(content).names if name_key(it) in label_columns(column)]
     rows = files.read_table(content, ["key", "id", "hash", *names])
     labels = read_labels(rows, column, keep_na=keep_na)
     for path in inherited:

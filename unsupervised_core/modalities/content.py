@@ -40,8 +40,7 @@ def read_cells(files: Files, content: StoredFile, names: Sequence[str]) -> list[
     """Some input columns of a segment, whatever their case. One that it lacks is all null."""
     wanted = [INPUT + name for name in names]
     keys = cells.name_keys(wanted)
-    with files.parquet(content) as parquet:
-        stored = [it for it in parquet.schema_arrow.names if cells.name_key(it) in keys]
+    stored = [it for it in files.schema(content).names if cells.name_key(it) in keys]
     found = cells.find_column(files.read_table(content, stored) if stored else pa.table({}), wanted)
     return [pa.nulls(content.rows, pa.string()) if it is None else it for it in found]
 

@@ -111,9 +111,7 @@ class VectorColumn(ExportColumn):
         yield self._read(segment, np.flatnonzero(kept))
 
     def _read(self, segment: Segment, positions: Integers) -> pa.Array:
-        with self._files.parquet(segment.content) as parquet:
-            is_encoded = "content" in parquet.schema_arrow.names  # by an encoder other than `none`
-        if is_encoded:
+        if "content" in self._files.schema(segment.content).names:  # The encoder is not `none`.
             given = to_matrix(self._files.read_rows(segment.content, positions, ["content"])[0])
         else:
             given = read_vectors(self._files, segment.encoded, positions)

@@ -45,7 +45,7 @@ from unsupervised_core.neighbors.tasks.shards import SAMPLE_ROWS, ReadPart, Shar
 from unsupervised_core.numerics.distances import to_euclidean
 from unsupervised_core.numerics.hash_sampling import hash_uniform
 from unsupervised_core.numerics.pairwise import PairwiseDistances
-from unsupervised_core.numerics.threads import spans
+from unsupervised_core.numerics.threads import batches_by_size, spans
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.arrays import to_matrix
 from unsupervised_core.store.files import Files
@@ -76,7 +76,8 @@ def build_graph(
     executor: Executor, spec: IndexSpec, folders: GraphFolders, segments: Sequence[Segment]
 ) -> StoredGraph:
     """Index the segments' features, and list every item's neighbours."""
-    parts = _group_files([it.features for it in segments], spec.dims)
+    features, row_bytes = [it.features for it in segments], 4 * spec.dims + 64
+    parts = batches_by_size(features, lambda it: it.rows * row_bytes, SIZES.index_task_bytes)
     return _build(executor, spec, folders, parts, partial(_read_features, folders.files))
 
 
@@ -168,20 +169,6 @@ def _build(
     )
     recall = float(recall_of(sample.listed, true).mean()) if spec.k else 1.0
     return StoredGraph(stored, tables, recall if spec.neighbors else None)
-
-
-def _group_files(features: Sequence[StoredFile], dims: int) -> list[list[StoredFile]]:
-    """Small files are read together, so that they don't make small tasks."""
-    parts: list[list[StoredFile]] = []
-    room = 0
-    for file in features:
-        size = file.rows * (4 * dims + 64)
-        if not parts or size > room:
-            parts.append([])
-            room = SIZES.index_task_bytes
-        parts[-1].append(file)
-        room -= size
-    return parts
 
 
 def _read_features(files: Files, features: Sequence[StoredFile]) -> IndexRows:

@@ -96,8 +96,7 @@ class ItemIndex:
 
         def read(number: int, positions: Integers) -> pa.Table:
             content = self.manifest.segments[number].content
-            with self.files.parquet(content) as parquet:
-                columns = modality.preview_columns(parquet.schema_arrow.names)
+            columns = modality.preview_columns(self.files.schema(content).names)
             shown = modality.previews(self.files.read_table(content, columns).take(positions))
             rows = self.files.read_table(self.manifest.tables["items"][number], ["id", "cluster"])
             return rows.take(positions).append_column("preview", pa.array(shown, pa.string()))

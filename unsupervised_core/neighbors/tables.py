@@ -26,7 +26,13 @@ from unsupervised_core.neighbors.kernels.coarse_quantizer import CoarseQuantizer
 from unsupervised_core.neighbors.kernels.residuals import ResidualCodes, encode_cells
 from unsupervised_core.neighbors.records import StoredIndex, StoredShard
 from unsupervised_core.store import checksums
-from unsupervised_core.store.arrays import from_blobs, read_arrays, to_matrix, write_arrays
+from unsupervised_core.store.arrays import (
+    from_blobs,
+    list_matrix,
+    read_arrays,
+    to_matrix,
+    write_arrays,
+)
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Segment
 from unsupervised_core.store.parquet import CHECKED_PAGES
@@ -200,10 +206,7 @@ class RecallSample:
     @classmethod
     def read(cls, files: Files, file: StoredFile, k: int) -> RecallSample:
         table = files.read_table(file)
-        true, listed = (
-            table[name].combine_chunks().flatten().to_numpy().reshape(len(table), k)
-            for name in ("true", "listed")
-        )
+        true, listed = (list_matrix(table[it]).reshape(len(table), k) for it in ("true", "listed"))
         return cls(table["key"].to_numpy(), true, listed)
 
     def write(self, files: Files, folder: str) -> StoredFile:
@@ -229,9 +232,7 @@ def lists_table(lists: NeighborLists) -> pa.Table:
 
 def lists_naming(table: pa.Table, keys: Integers) -> NDArray[np.bool_]:
     """Which rows of the table `neighbors` list one of these keys."""
-    listed = table["neighbor_keys"].combine_chunks().flatten().to_numpy()
-    is_named = np.isin(listed, keys).reshape(len(table), len(listed) // max(1, len(table)))
-    return np.asarray(is_named.any(axis=1))
+    return np.asarray(np.isin(list_matrix(table["neighbor_keys"]), keys).any(axis=1))
 
 
 def _lists(values: object, rows: int, length: int) -> pa.ListArray:

@@ -1,9 +1,10 @@
 """Map a function over threads. The pieces are fixed first, so no result depends on how many."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from math import inf
 from typing import Any, TypeVar
 
 Piece = TypeVar("Piece")
@@ -52,3 +53,18 @@ def parallel_map(step: Callable[[Piece], Result], pieces: Sequence[Piece]) -> li
 def spans(length: int, size: int) -> list[slice]:
     """Cut `length` rows into consecutive slices of `size`."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def batches_by_size(
+    pieces: Iterable[Piece], size: Callable[[Piece], int], limit: int, count: float = inf
+) -> list[list[Piece]]:
+    """Group consecutive pieces, at most `count` of them, while their sizes fit the limit."""
+    batches: list[list[Piece]] = []
+    total = 0
+    for piece in pieces:
+        total += size(piece)
+        if not batches or total > limit or len(batches[-1]) >= count:
+            batches.append([])
+            total = size(piece)
+        batches[-1].append(piece)
+    return batches

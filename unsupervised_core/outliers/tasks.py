@@ -25,7 +25,7 @@ from unsupervised_core.numerics.distances import (
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.outliers import kernels
 from unsupervised_core.outliers.kernels import NEIGHBORS, max_micro_cluster
-from unsupervised_core.store.arrays import to_matrix
+from unsupervised_core.store.arrays import list_matrix, to_matrix
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Doubles, Floats, Integers, Metric, StoredFile
 
@@ -40,11 +40,6 @@ def measure_spacing(files: Files, index: StoredIndex) -> float:
     assert index.sample
     tenth = list_matrix(files.read_table(index.sample, ["listed"])[0])[:, :NEIGHBORS][:, -1]
     return float(np.median(tenth[tenth > 0])) if tenth.any() else 0.0
-
-
-def list_matrix(lists: pa.ChunkedArray) -> np.ndarray:
-    """A column of `neighbors`, whose lists have one length, as a matrix."""
-    return lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1)
 
 
 class NeighborMatrix(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from unsupervised_core.job import Job
+from unsupervised_core.numerics.threads import batches_by_size
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.sources.columns.profiles import evenly_spaced
 from unsupervised_core.sources.databases import open_database
@@ -84,16 +85,9 @@ def split(
     The partitions whose names are `skipped` are left out, and not even opened.
     """
     options = ReadOptions.of(job, layout)
-    tasks: list[list[Partition]] = []
-    total = 0
-    for whole in selection.with_item_ids(dataset.partitions, layout):
-        for part in () if whole.name in skipped else whole.split(options):
-            is_full = total + part.size > SIZES.read_task_bytes
-            if not tasks or is_full or len(tasks[-1]) >= TASK_PARTITIONS:
-                tasks.append([])
-                total = 0
-            tasks[-1].append(part)
-            total += part.size
+    wholes = selection.with_item_ids(dataset.partitions, layout)
+    parts = (part for it in wholes if it.name not in skipped for part in it.split(options))
+    tasks = batches_by_size(parts, lambda it: it.size, SIZES.read_task_bytes, TASK_PARTITIONS)
     return list(map(tuple, tasks))
 
 

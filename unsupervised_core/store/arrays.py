@@ -24,6 +24,12 @@ def to_matrix(column: pa.ChunkedArray | pa.FixedSizeListArray) -> Floats:
     return lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, lists.type.list_size)
 
 
+def list_matrix(lists: pa.ChunkedArray) -> np.ndarray:
+    """View n lists of one length, such as those of `neighbors`, as an (n, k) array."""
+    values = lists.combine_chunks().flatten().to_numpy()
+    return values.reshape(len(lists), len(values) // max(1, len(lists)))
+
+
 def to_blobs(vectors: Floats) -> pa.FixedSizeBinaryArray:
     """View an (n, d) array as n blobs, which Parquet reads several times faster than lists."""
     values = pa.py_buffer(np.ascontiguousarray(vectors, "<f4").reshape(-1))

@@ -67,10 +67,6 @@ class Blocklist:
                 found |= self.contains(rows[name].to_pylist())
         return found
 
-    def without(self, rows: pa.Table, layout: Layout) -> pa.Table:
-        found = self.matches(rows, layout)
-        return rows.filter(~found) if found.any() else rows
-
     def hiding_inputs(self, job: Mapping[str, Any], layout: Layout) -> Mapping[str, Any]:
         """A job's settings for the manifest, without input paths that are forgotten items' ids."""
 

@@ -177,6 +177,10 @@ class Files:
             check_rows(parquet.metadata.num_rows, file.rows)
             yield parquet
 
+    def schema(self, file: StoredFile) -> pa.Schema:
+        with self.parquet(file) as parquet:
+            return parquet.schema_arrow
+
     def read_table(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
         def read() -> pa.Table:
             with self.parquet(file) as parquet:

@@ -18,7 +18,7 @@ _BASELINE_PERIODS = 28  # whole weeks, so that every weekday counts alike
 _ODDS_RATIO = 2  # Among many items, even a dull difference is significant.
 _MIN_ITEMS = 5  # Fewer are strays, however unlikely.
 _FALSE_ALARMS = 0.01  # a bound on the chance of any in a period, if no share has changed
-_ECHO_PERIODS = 7  # A surge so soon after another is the same one, unless it is much greater.
+_REPEAT_PERIODS = 7  # A surge so soon after another is the same one, unless it is much greater.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def find_surges(counts: Integers, new: Integers) -> Surges:
     old = counts - new
     is_new = is_surge & ~stands_out(old, _others(old), own, others, clusters)
     for period, cluster in np.argwhere(is_new).tolist():
-        recent = slice(max(0, period - _ECHO_PERIODS), period)
+        recent = slice(max(0, period - _REPEAT_PERIODS), period)
         shares = counts[recent, cluster] * is_surge[recent, cluster] / totals[recent, 0]
         share = counts[period, cluster] / totals[period, 0]
         is_new[period, cluster] = share > _ODDS_RATIO * shares.max(initial=0)

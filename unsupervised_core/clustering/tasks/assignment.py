@@ -24,6 +24,7 @@ from unsupervised_core.clustering.kernels.pinned import Pinned, nearest
 from unsupervised_core.clustering.tasks.rows import batches
 from unsupervised_core.clustering.tasks.warm_start import PreviousClusters
 from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
+from unsupervised_core.ingest.id_matching import hash_prefixes
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.numerics.distances import to_squared_euclidean
 from unsupervised_core.numerics.histogram import histogram
@@ -159,9 +160,7 @@ def previous_ids(files: Files, provenance: StoredFile) -> Integers:
 
 def content_hashes(files: Files, segment: Segment) -> NDArray[np.uint64]:
     """The first 64 bits of each item's hash."""
-    hashes = files.read_table(segment.content, ["hash"])["hash"].combine_chunks()
-    words = np.frombuffer(hashes.buffers()[1], np.uint64)
-    return words[:: hashes.type.byte_width // 8][hashes.offset :][: len(hashes)]
+    return hash_prefixes(files.read_table(segment.content, ["hash"])["hash"])
 
 
 def _count_rows(segments: Segments) -> int:
@@ -250,8 +249,7 @@ def _write_segments(
         path = plan.workspace.scratch_path(f"items-{number:05d}.parquet")
         written[number] = files.write_table(path, items)
         if len(picked := picks["position"][picks["chunk"] == number]):
-            with files.parquet(segment.content) as parquet:
-                columns = modality.preview_columns(parquet.schema_arrow.names)
+            columns = modality.preview_columns(files.schema(segment.content).names)
             texts = modality.previews(files.read_table(segment.content, columns).take(picked))
             shown = zip(picked.tolist(), items["id"].take(picked).to_pylist(), texts, strict=True)
             previews |= {(number, position): (item, text) for position, item, text in shown}

@@ -113,13 +113,12 @@ def choose_count(
     rows = X if isinstance(X, Rows) else ArrayRows(X, metric, progress)
     n_rows, dims = rows.shape
     size = min(max((population or n_rows) // _CHOICE_STEP, _MIN_CHOICE_ROWS), _MAX_CHOICE_ROWS)
-    size = min(
-        size, n_rows, _MAX_SAMPLE_BYTES // (16 * dims) + 2
-    )  # It is copied, and once in float64.
+    affordable = _MAX_SAMPLE_BYTES // (16 * dims)  # The sample is copied, and once in float64.
+    size = min(size, n_rows, affordable + 2)
     progress("Choosing the number of clusters", 0, size)
     with threads(thread_count()):
         # Where copies fill most of the sample, a larger one has enough of the other rows.
-        larger = min(n_rows, _MAX_SAMPLE_ROWS, _MAX_SAMPLE_BYTES // (16 * dims))
+        larger = min(n_rows, _MAX_SAMPLE_ROWS, affordable)
         step = partial(choose_k, metric=metric, seed=seed, most_rows=size, limit=limit)
         first = partial(_unless_mostly_copies, step) if larger > size else step
         choice = rows.on_sample(size, seed, first) or rows.on_sample(larger, seed, step)

@@ -12,8 +12,13 @@ from dask.delayed import Delayed
 from unsupervised_core.clustering.kernels.centroids import Centroids, in_metric
 from unsupervised_core.clustering.kernels.lloyd import ClusterStats, cluster_stats, merge_stats
 from unsupervised_core.clustering.kernels.repeated_rows import distinct_rows
-from unsupervised_core.engine.arrays import Array, map_reduce, on_sample, thread_count
-from unsupervised_core.engine.arrays import _stratified_sample as stratified_sample
+from unsupervised_core.engine.arrays import (
+    Array,
+    map_reduce,
+    on_sample,
+    stratified_sample,
+    thread_count,
+)
 from unsupervised_core.engine.devices.routing import device_call
 from unsupervised_core.engine.tasks import call, share, tree_reduce
 from unsupervised_core.numerics.threads import spans, threads

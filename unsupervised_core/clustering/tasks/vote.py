@@ -23,14 +23,15 @@ from unsupervised_core.clustering.kernels.centroids import Assignment
 from unsupervised_core.clustering.kernels.id_matching import NEW, positions_of
 from unsupervised_core.clustering.kernels.pinned import nearest
 from unsupervised_core.clustering.kernels.propagation import Graph, list_length, vote
-from unsupervised_core.clustering.model import is_detour
+from unsupervised_core.clustering.model import is_too_far
 from unsupervised_core.clustering.tasks.assignment import AssignmentPlan, Segments
 from unsupervised_core.clustering.tasks.rows import batches
 from unsupervised_core.engine.shuffle import FileShuffle, ShuffledRows, ShuffleFile
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.tasks import Executor, call, share
+from unsupervised_core.numerics.threads import batches_by_size
 from unsupervised_core.sizes import SIZES
-from unsupervised_core.store.arrays import read_vectors
+from unsupervised_core.store.arrays import list_matrix, read_vectors
 from unsupervised_core.types import Floats, Integers, StoredFile
 
 _Written = tuple[StoredFile | None, ShuffleFile | None]  # what a step keeps, and what it sends
@@ -57,7 +58,7 @@ class Votes:
             return first, labels
         at, voted = results["position"].to_numpy(), first.labels.copy()
         voted[at] = results["label"].to_numpy()
-        stays = is_detour(rows, plan.centroids, first, voted) | np.isin(first.labels, self.spared)
+        stays = is_too_far(rows, plan.centroids, first, voted) | np.isin(first.labels, self.spared)
         if pinned := plan.pinned:
             is_pinned = np.isin(first.labels, pinned.labels) | np.isin(voted, pinned.labels)
             stays |= is_pinned & (old_ids != NEW)
@@ -78,7 +79,8 @@ class VotePlan:
 
     def run(self, executor: Executor, lists: Sequence[StoredFile]) -> Votes:
         """Let the items of these files of the table `neighbors` vote."""
-        groups = _grouped(lists if self.plan.items > 1 else ())
+        voting = [it for it in lists if it.rows and self.plan.items > 1]
+        groups = batches_by_size(voting, lambda it: it.rows, SIZES.max_shard_rows)
         if sum(it.rows for it in lists) > SIZES.vote_single_task_rows:
             return self._run(executor, groups)
         return executor.compute([call(self._run, Executor(scheduler="sync"), groups)])[0]
@@ -106,8 +108,7 @@ class VotePlan:
         """Number the group's own items, and then the others that they list, as nodes."""
         files, length = self.plan.workspace.files, list_length(self.plan.items)
         table = pa.concat_tables(files.read_table(it, ["key", "neighbor_keys"]) for it in lists)
-        listed = table["neighbor_keys"].combine_chunks().flatten().to_numpy()
-        listed = listed.reshape(len(table), -1)[:, :length].reshape(-1)
+        listed = list_matrix(table["neighbor_keys"])[:, :length].reshape(-1)
         nodes = find_rows(table, "key", pa.array(listed)).astype(np.int32)
         outsiders, ranks = np.unique(listed[nodes < 0], return_inverse=True)
         nodes[nodes < 0] = len(table) + ranks
@@ -167,12 +168,11 @@ class VotePlan:
         return file, self.shuffle.write(f"replies-{number}", pa.table(columns), groups)
 
     def _vote(self, group: int, graph: StoredFile, by_group: ShuffledRows) -> ShuffleFile:
-        lists = self.plan.workspace.files.read_ipc(graph)[0]
-        neighbors = lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1)
+        neighbors = list_matrix(self.plan.workspace.files.read_ipc(graph)[0])
         replies = self.shuffle.read(by_group)
         assert replies is not None
         nodes = replies["node"].to_numpy()
-        labels, old = np.full((2, max(len(lists), neighbors.max() + 1)), [[0], [NEW]])
+        labels, old = np.full((2, max(len(neighbors), neighbors.max() + 1)), [[0], [NEW]])
         labels[nodes], old[nodes] = replies["label"], replies["old"]
         voted = vote(labels, old, Graph.of(neighbors))[nodes]
         results = pa.table(
@@ -188,13 +188,3 @@ def _unvoted(labels: NDArray[np.int32], old_ids: Integers, ids: Integers | None)
     if ids is not None:
         found[old_ids != NEW] = positions_of(old_ids[old_ids != NEW], ids)
     return found
-
-
-def _grouped(lists: Sequence[StoredFile]) -> list[list[StoredFile]]:
-    """As many files vote together as a shard has rows."""
-    groups: list[list[StoredFile]] = []
-    for file in (it for it in lists if it.rows):
-        if not groups or sum(it.rows for it in (*groups[-1], file)) > SIZES.max_shard_rows:
-            groups.append([])
-        groups[-1].append(file)
-    return groups

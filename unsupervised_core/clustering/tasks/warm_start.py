@@ -58,7 +58,7 @@ _NEAR_BEST = 0.95
 _MAX_GROWTH = 1.5  # of that number in one run
 # The share by which the inertia may exceed a fresh fit's. It grows up to fourfold in a run of which
 # more than the second share is new, so that the ids that must change are spread over several runs.
-_LAG, _SURGE = 0.01, 0.05
+_LAG, _LARGE_NIGHT = 0.01, 0.05
 # A centroid fits its sampled rows better than the others, by the inertia of about so many rows.
 _OVERFIT = 2
 
@@ -124,10 +124,8 @@ class _Refresh:
 
     def _resized(self, now: Solution, budget: float) -> tuple[Solution, Solution | None]:
         """Move towards the automatic k. Also return its fit, if that is a fit to catch up with."""
-        now, metric = (
-            Solution.of(now.sample, now.centroids.take(now.sizes > 0)),
-            now.centroids.metric,
-        )
+        metric = now.centroids.metric
+        now = Solution.of(now.sample, now.centroids.take(now.sizes > 0))
         choice = choose_count(
             now.sample.rows, metric, self.seed, limit=self.limit, population=self.n_rows
         )
@@ -145,7 +143,7 @@ class _Refresh:
     def _lag(self, now: Solution) -> float:
         size, new = len(now.labels), np.mean(now.sample.old_ids < 0)
         overfit = _OVERFIT * now.count / size if size < self.n_rows else 0
-        return _LAG * float(np.clip(new / _SURGE, 1, 2) ** 2) + overfit
+        return _LAG * float(np.clip(new / _LARGE_NIGHT, 1, 2) ** 2) + overfit
 
     def _joined(self, parts: tuple[list[_SampledChunk], ...]) -> Sample:
         samples, live, _ = zip(*(it for part in parts for it in part), strict=True)
@@ -207,10 +205,8 @@ def _sample_chunk(
     last: PreviousClusters, with_novel: bool, chunk: RowChunk, positions: Integers
 ) -> _SampledChunk:
     rows, old_ids, metric = chunk.rows(), chunk.old_ids(), last.centroids.metric
-    live, sample = (
-        np.unique(old_ids),
-        Sample(in_metric(rows[positions], metric), old_ids[positions]),
-    )
+    live = np.unique(old_ids)
+    sample = Sample(in_metric(rows[positions], metric), old_ids[positions])
     last.mark_novel(rows[positions], sample.old_ids)
     # At most as many new rows are looked at as the chunk gives to the sample, or a few.
     new = np.flatnonzero((old_ids == NEW) & with_novel)

@@ -156,10 +156,8 @@ def _collect_candidates(
     else:
         stored = search.files.read_table(segment.features, ["id", "vector"]).take(needed)
     rows = rows.take(needed).append_column("id", stored["id"])
-    rows, leaders = (
-        rows.append_column("vector", stored["vector"]),
-        np.flatnonzero(is_leader[needed]),
-    )
+    rows = rows.append_column("vector", stored["vector"])
+    leaders = np.flatnonzero(is_leader[needed])
     assignments = _send_assignments(search, f"oldest-{segment.number}", rows, leaders, leaders)
     if not len(at := np.flatnonzero(is_candidate)):
         return assignments, None

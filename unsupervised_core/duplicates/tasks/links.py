@@ -27,7 +27,7 @@ from unsupervised_core.duplicates.tasks.search import (
 from unsupervised_core.engine.shuffle import ShuffledRows, bucket_count, shuffle, shuffle_by_hash
 from unsupervised_core.engine.sql import find_rows, query
 from unsupervised_core.engine.tasks import call
-from unsupervised_core.outliers.tasks import list_matrix
+from unsupervised_core.store.arrays import list_matrix
 from unsupervised_core.types import Integers, StoredFile
 
 _NEIGHBORS = 10  # of each list that are read. If they are all near, the list counts as full.

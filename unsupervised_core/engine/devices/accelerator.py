@@ -149,10 +149,8 @@ class Accelerator:
         """
         count, dims = vectors.shape
         # In a unit that is a power of two, each row lies within about 1 of its vector.
-        lengths, limit = (
-            np.sqrt(np.bincount(labels, squares, count)),
-            np.finfo(rows.dtype).maxexp - 2,
-        )
+        lengths = np.sqrt(np.bincount(labels, squares, count))
+        limit = np.finfo(rows.dtype).maxexp - 2
         units = np.ldexp(1.0, np.frexp(lengths)[1].clip(-limit, limit))
         scaled = (squares / units[labels] ** 2).astype(rows.dtype)
         arrays = vectors / 2, others / 2, (2 / units).astype(rows.dtype)[:, None]

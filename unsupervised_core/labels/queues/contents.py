@@ -106,8 +106,7 @@ def _read_segment(
 ) -> pa.Table:
     origins = files.read_table(items, ["key", "source", "row"])
     chosen = pc.is_in(origins["key"], pa.array(keys, pa.int64()))
-    with files.parquet(content) as parquet:
-        inputs = modality.labelling_columns(parquet.schema_arrow.names)[:_MAX_COLUMNS]
+    inputs = modality.labelling_columns(files.schema(content).names)[:_MAX_COLUMNS]
     own = ["key", "id", "hash", *([] if modality.is_record else ["content"])]
     rows = files.read_table(content, [*own, *inputs]).filter(chosen)
     if inputs:

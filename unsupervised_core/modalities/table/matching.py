@@ -91,7 +91,7 @@ class RecordMatcher(Matcher):
 
     def vote(self, content: StoredFile, items: int) -> Counter[str]:
         """A column gets the segment's rows if it holds row numbers or load times, else minus."""
-        names = self._stored_columns(content)
+        names = self.files.schema(content).names
         votes = Counter({UNSTORED: -content.rows} if UNSTORED in names else {})
         for name in (it for it in names if it.startswith(INPUT)):
             key = name_key(name.removeprefix(INPUT))
@@ -163,13 +163,9 @@ class RecordMatcher(Matcher):
 
         return have_same_numbers if self.strict and self._fields else None
 
-    def _stored_columns(self, content: StoredFile) -> list[str]:
-        with self.files.parquet(content) as parquet:
-            return parquet.schema_arrow.names
-
     def _read(self, content: StoredFile) -> pa.Table:
         wanted = {UNSTORED, *(INPUT + it for it in self.compared)}
-        names = [it for it in self._stored_columns(content) if name_key(it) in wanted]
+        names = [it for it in self.files.schema(content).names if name_key(it) in wanted]
         features = ["content"] if self._fields else []
         return self.files.read_table(content, ["hash", *features, *names])
 

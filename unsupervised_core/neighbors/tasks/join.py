@@ -286,16 +286,12 @@ def _merge(
     asking = candidates if queries is None else queries.payload()
     if (found := shuffle_in(join.scratch, "answers").read(answers)) is not None:
         # Entries name rows in the order of their keys, which is how ties are broken.
-        own, candidates = (
-            len(candidates),
-            pa.concat_tables([candidates, found.select(candidates.column_names)]),
-        )
+        own = len(candidates)
+        candidates = pa.concat_tables([candidates, found.select(candidates.column_names)])
         by_key = np.argsort(candidates["key"].to_numpy(), kind="stable")
         ranks = np.append(np.argsort(by_key), topk.EMPTY).astype(np.int32)
-        lists, candidates = (
-            topk.entries(topk.distances_of(lists), ranks[topk.rows_of(lists)]),
-            candidates.take(by_key),
-        )
+        lists = topk.entries(topk.distances_of(lists), ranks[topk.rows_of(lists)])
+        candidates = candidates.take(by_key)
         who, distances = (found[name].to_numpy().copy() for name in ("query", "distance"))
         topk.offer(lists, who, distances, ranks[own:-1])
 
