@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-import dask
 import pyarrow as pa
 from dask.delayed import Delayed
 
@@ -26,9 +25,7 @@ def assign_in_rounds(
     chunks, shared = _chunks(new, assigner.chunk_rows, threads), (share(assigner), share(custom))
     while some := list(islice(chunks, _CHUNKS_PER_THREAD * threads)):
         # The chunks that the client has read travel in the graph, a bounded number at a time.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            results = Executor().compute([call(_assign, *shared, *it) for it in some])
-        yield from results
+        yield from Executor().compute([call(_assign, *shared, *it) for it in some])
 
 
 def _chunks(new: NewItems, size: int, threads: int) -> Iterator[tuple[Any, int]]:

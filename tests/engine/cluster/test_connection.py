@@ -9,6 +9,7 @@ from pathlib import Path
 
 import dask
 import httpx
+import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster, Security
@@ -16,6 +17,7 @@ from distributed import Client, LocalCluster, Security
 import unsupervised_core as uc
 from tests.samples import blobs, write_vectors
 from unsupervised_core.engine.cluster import connection as workers
+from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.errors import WorkerError
 
 pytestmark = pytest.mark.slow
@@ -79,6 +81,13 @@ def test_a_scheduler_that_is_killed_is_named_and_nothing_is_logged(job, caplog, 
     with pytest.raises(WorkerError, match=r"scheduler at .* was lost"):
         uc.run(uc.Job(**job, workers=1), kill_the_scheduler)
     assert [it.exc_info for it in caplog.records if it.levelno >= logging.WARNING] == []
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_graph_may_carry_thousands_of_wide_centroids_without_a_warning(scheduler):
+    centroids = np.ones((4096, 1024), np.float32)
+    with workers.connect(scheduler):
+        assert Executor().compute([call(len, share(centroids))]) == [4096]
 
 
 def test_the_dashboard_is_served_on_request_and_on_loopback_alone(job, capsys):

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+import dask
 from dask.utils import key_split
 from distributed import Client, KilledWorker, Security
 from distributed.client import FutureCancelledError
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from unsupervised_core.engine.shuffle import FileStore
 
 LOCAL_NO_WORKER_SECONDS = 60  # A local cluster replaces a worker within seconds.
+# Graphs carry centroids, samples and batches of queries, whose size is bounded but can exceed the
+# 10 MB at which Dask advises loading data otherwise.
+_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 _LOG = logging.getLogger(__name__)
 
 
@@ -59,7 +63,7 @@ def connect(
     # The workers of a user's client may hold data that cannot be computed again.
     may_restart = not isinstance(cluster, Client)
     watchdog = Watchdog(client, warn, no_worker_seconds, task_hours, may_restart=may_restart)
-    with _quiet_cancellation(), client, client.as_current(), watchdog:
+    with dask.config.set(_SETTINGS), _quiet_cancellation(), client, client.as_current(), watchdog:
         stream = client.scheduler_comm
         try:
             if given:
