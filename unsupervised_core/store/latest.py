@@ -8,6 +8,7 @@ import json
 import os
 import re
 import secrets
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,16 +31,13 @@ def link_latest(root: Path, number: int, run: str, tables: Tables) -> None:
         if not (copied := _copied_run(root / "latest")):
             return
         (root / "latest").rename(root / f"latest-of-{copied}")  # It may hold people's files too.
-    folder = own = Path("runs", run)
+    folder = own = f"runs/{run}"
     if any(file.path.startswith(f"{WORK}/") for table in tables.values() for file in table):
-        folder = Path(VIEWS, f"{number:06d}")
-        for entry in (root / own).iterdir():
-            if entry.name not in tables:
-                _link(root / folder / entry.name, entry)
+        folder, others = f"{VIEWS}/{number:06d}", (it.name for it in (root / own).iterdir())
+        _link(root, folder, {it: f"{own}/{it}" for it in others if it not in tables})
     for name, table in tables.items():
-        for at, file in enumerate(table):
-            if not Path(file.path).is_relative_to(folder):
-                _link(root / folder / name / f"{at:05d}.parquet", root / file.path)
+        outside = (it for it in enumerate(table) if not it[1].path.startswith(f"{folder}/"))
+        _link(root, f"{folder}/{name}", {f"{at:05d}.parquet": file.path for at, file in outside})
     pointer = root / f".latest.{secrets.token_hex(4)}"
     pointer.symlink_to(folder)
     try:
@@ -90,15 +88,20 @@ def _copied_run(folder: Path) -> str | None:
 
 def _remove_links(view: Path) -> None:
     """Remove a view's links and empty folders, but not files that people saved into `latest`."""
-    for folder, folders, names in os.walk(view, topdown=False):
-        with suppress(OSError):  # It is not empty, or another writer is quicker.
-            for path in (Path(folder, name) for name in folders + names):
-                if path.is_symlink():
-                    path.unlink()
-            Path(folder).rmdir()
+    with suppress(OSError):  # It is not empty, or another writer is quicker.
+        for entry in list(os.scandir(view)):
+            if entry.is_symlink():
+                os.unlink(entry)  # noqa: PTH108
+            elif entry.is_dir():
+                _remove_links(Path(entry))
+        view.rmdir()
 
 
-def _link(link: Path, target: Path) -> None:
-    link.parent.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError):  # Another writer is linking the same commit.
-        link.symlink_to(os.path.relpath(target, link.parent))
+def _link(root: Path, folder: str, targets: Mapping[str, str]) -> None:
+    """Make links in a folder, by name. Each saved label makes some, so paths stay strings."""
+    if targets:
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    up = "../" * (folder.count("/") + 1)
+    for name, target in targets.items():
+        with suppress(FileExistsError):  # Another writer is linking the same commit.
+            os.symlink(up + target, f"{root}/{folder}/{name}")  # noqa: PTH211
