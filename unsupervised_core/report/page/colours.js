@@ -28,7 +28,7 @@ const labelColour = (value) => (ofQuantities ? onScale(value, SPAN) : colourOf(v
 
 const swatch = (tint, text, kind = "") => h("span.tag", h(`span.dot${kind}`, { tint }), h("bdi.line", text));
 const scaleKey = (low, high) =>
-  h("span.tag", low, h("span.scale", { tint: `linear-gradient(to right, ${SCALE.join()})` }), high);
+  h("span.tag.scale-key", low, h("span.scale", { tint: `linear-gradient(to right, ${SCALE.join()})` }), high);
 const labelTag = (value) => swatch(labelColour(value), formatLabel(value));
 
 const LEGEND_CLASSES = 10; // More would cover the map. The panel lists them all.

@@ -23,7 +23,7 @@ const itemContent = (item) =>
 
 const folderShare = (share) =>
   share !== undefined &&
-  h("span.faint", { title: `The share of its ${noun}s that lie in this folder` }, (mapped < data.total ? "≈ " : "") + percent(share));
+  h("span.faint.share", { title: `The share of its ${noun}s that lie in this folder` }, (mapped < data.total ? "≈ " : "") + percent(share));
 
 const tagParts = (id, numbered) => [
   h("span.dot", { tint: colourOf(id) }),

@@ -84,7 +84,7 @@ class MapView {
     const anchors = ((this.colouring.byClass && this.classAnchors) || this.clusterAnchors).filter(([, item]) => isHighlighted(item));
     const ringed = new Set(range(mapped).filter((item) => isHighlighted(item) && this.colouring.isRinged?.(item)));
     const overview = colouring.byTheme ? this.themeAnchors : null;
-    Object.assign(this.scene, { colours, layers, anchors, overview, ringed, colourOf: colouring.colour, mutes: layers[0][0] === MUTED });
+    Object.assign(this.scene, { colours, layers, anchors, overview, ringed, colourOf: colouring.colour, mutes: layers[0]?.[0] === MUTED });
     this.repaint();
   }
 

@@ -50,10 +50,12 @@ class Painter {
     const { width, height, scale } = camera;
     const [left, top] = camera.toScreen(0, 0);
     const usual = this.radius;
+    // The fewer points are highlighted, the larger they are drawn.
+    const highlighted = scene.mutes ? Math.max(usual, clamp(30 / Math.sqrt(mapped - scene.layers[0][1].length), 2.2, 5.5)) : usual;
     const painted = new Uint8Array(width * height); // the last layer on each pixel, from 1
     for (const [layer, [colour, members]] of scene.layers.entries()) {
       const isMuted = colour === MUTED;
-      const radius = !isMuted && scene.mutes ? Math.max(usual, 2.2) : usual;
+      const radius = isMuted ? usual : highlighted;
       [context.fillStyle, context.globalAlpha] = [colour, isMuted ? 0.3 : 0.85];
       for (const item of members) {
         const x = left + scene.xs[item] * scale;

@@ -56,8 +56,8 @@ function aboutSelection(query, found) {
     const theme = h("p.meta.in-full", themeLink(themeByCluster.get(id)));
     return {
       size,
-      above: [theme, heading(tag(id, true), facts), news, h("div.about", h("div", profileView(cluster, PROFILE_ROWS)), h("div", news && trendView(cluster)))],
-      below: [!news && trendView(cluster), borderlineView(cluster, itemList, openItem), nearestView(cluster)],
+      above: [theme, heading(tag(id, true), facts), news, cluster.profile.length > 0 && profileView(cluster, PROFILE_ROWS)],
+      below: [trendView(cluster), borderlineView(cluster, itemList, openItem), nearestView(cluster)],
     };
   }
   if (theme) {

@@ -8,9 +8,15 @@ function startColourScheme() {
     button.textContent = isDark ? "Light" : "Dark";
     emit("scheme");
   }
-  button.addEventListener("click", () => use(root.dataset.theme === "light"));
-  system.addEventListener("change", () => use(system.matches));
-  use(system.matches);
+  // The choice outlasts a reload. A notebook's frame has no storage.
+  let storage = {};
+  try {
+    storage = sessionStorage;
+  } catch {}
+  const renew = () => use(storage.scheme ? storage.scheme === "dark" : system.matches);
+  button.addEventListener("click", () => ((storage.scheme = root.dataset.theme === "light" ? "dark" : "light"), renew()));
+  system.addEventListener("change", () => (delete storage.scheme, renew()));
+  renew();
 }
 
 const PARTS = {
