@@ -85,6 +85,7 @@ class Sizes:
     sample_block_rows: int = 4096  # of them that are compared with each other
     label_studio_tasks: int = 250_000  # the most that Label Studio imports from one file
     label_studio_bytes: int = 50_000_000  # and the largest such file
+    app_search_rows: int = 32_768  # of the index, which a search in the app reads in about 0.1 s
     report_bytes: int = 28_000_000  # Texts are cut shorter until the page's data fits.
 
     # --- Waiting ---

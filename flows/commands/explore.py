@@ -1,5 +1,7 @@
 """The commands that show a store in the browser: `explore` and `report`."""
 
+import ctypes
+import os
 from contextlib import suppress
 
 import click
@@ -7,6 +9,8 @@ import click
 import unsupervised_core as uc
 from unsupervised_flows.options import run_option
 from unsupervised_flows.output import echo, open_in_browser
+
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 @click.command()
@@ -32,18 +36,24 @@ def explore(store: str, port: int, no_browser: bool, classes: tuple[str, ...]) -
     It prints an address with a secret token. Whoever has that, and can reach this machine's
     loopback, can read and change the store until you press Ctrl-C.
     """
+    _share_one_heap()
     from unsupervised_core.explore.server import Explorer
-    from unsupervised_core.report.records import Page
 
     explorer = Explorer(store, port, classes)
     echo(explorer.address)
-    if explorer.store.newest().manifest.optional_section(Page) is None:
-        echo("This run was made with --no-report, so its map is drawn as the page opens.", err=True)
     echo("Press Ctrl-C to stop. Everything that the page shows as saved is in the store.", err=True)
     if not no_browser:
         open_in_browser(explorer.address)
     with suppress(KeyboardInterrupt):
         explorer.serve()
+
+
+def _share_one_heap() -> None:
+    """Arrow and glibc otherwise keep freed memory for each thread. Arrow must not be loaded yet."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("MALLOC_ARENA_MAX", "1")  # for the child process
+    with suppress(AttributeError, OSError, TypeError):  # Other C libraries lack the function.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 @click.command()

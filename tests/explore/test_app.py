@@ -176,6 +176,31 @@ def test_texts_are_labelled_in_the_queue_and_in_bulk_audited_and_exported(serve,
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 
+def test_a_tab_keeps_the_others_label_and_learns_of_its_new_name(serve, visit, store):
+    address, shown = serve(store), ".shown p.meta > bdi"
+    first, second = (visit(f"{address}#screen=label") for _ in range(2))
+    settled(second)
+    id = second.locator(shown).inner_text()
+    label_queue(first, 1, lambda _: "lost card")
+    label_queue(second, 1, lambda _: "other")
+    expect(second.locator("#notice")).to_contain_text("labelled elsewhere")
+    second.keyboard.press("ArrowLeft")
+    settled(second)
+    assert by_id(uc.open(store), "labels", "label") == {id: "lost card"}
+    first.keyboard.type("card")
+    expect(first.get_by_role("option")).to_have_text(["lost cardEnter", "New classcard"])
+
+    first.click("#theme")
+    first.locator("#screens").get_by_text("Browse").click()
+    expect(first.locator("#legend")).to_contain_text("1 given")
+    assert first.locator("html").get_attribute("data-theme") == "dark"
+    first.goto(f"{address}#cluster=0")
+    button(first, "Rename").click()
+    first.keyboard.type("Mine")
+    submit(first)
+    expect(second.locator("#notice")).to_contain_text("new names")
+
+
 def test_photos_are_labelled_by_cluster_at_400_pixels_and_exported_as_folders(
     serve, visit, run, tmp_path
 ):
@@ -185,6 +210,7 @@ def test_photos_are_labelled_by_cluster_at_400_pixels_and_exported_as_folders(
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{'rg'[number % 2]}{number}.png")
     run(folder, features="pixels")  # without a report
     page = visit(serve(tmp_path / "store"), width=400)
+    expect(page.locator("#outlier-list img").first).to_be_attached()  # It follows with the map.
     for cluster in range(2):
         page.locator("#panel .entry").nth(cluster).click()
         button(page, "Label these").click()

@@ -23,7 +23,7 @@ import unsupervised_core as uc
 from tests import needs, tickets
 from tests.command import Command
 from tests.explore.client import Client, RefusedError
-from tests.samples import Words, by_id, texts, write_csv, write_pictures
+from tests.samples import Words, by_id, texts, write_csv, write_pictures, write_vectors
 from unsupervised_core.explore.server import Explorer
 
 KILLS = int(os.environ.get("KILLS", 2))
@@ -138,6 +138,20 @@ def test_queries_find_what_pandas_does_on_a_disk_and_on_s3(serve, store, place):
     assert b"Quoll" not in app.request("/")[1]
 
 
+def test_a_search_that_probes_few_cells_finds_the_nearest_in_any_shard(
+    serve, run, set_sizes, tmp_path
+):
+    set_sizes(exact_search_rows=100, min_shard_rows=1000, shard_bytes=1, app_search_rows=600)
+    random = np.random.default_rng(0)
+    vectors = (20 * random.normal(size=(30, 8))).repeat(100, 0) + random.normal(size=(3000, 8))
+    results = run(write_vectors(tmp_path / "in.parquet", vectors), metric="euclidean", neighbors=0)
+    assert len(results.index().record.shards) > 1
+    app, keys = Client(serve(tmp_path / "store")), keys_of(tmp_path / "store")
+    for row in range(0, 3000, 300):
+        expected = np.sort(cdist(vectors[[row]], vectors)[0])[1:11]
+        assert app("item", key=keys[f"v{row}"])["distances"] == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_label_outlasts_a_second_tab_and_a_night_and_an_erased_item_goes(
     serve, store, once, scheduler, tmp_path
 ):
@@ -171,6 +185,22 @@ def test_a_label_outlasts_a_second_tab_and_a_night_and_an_erased_item_goes(
     assert (app.ids(words="zebra"), app("item", key=keys["t0-120-3"])) == ([], None)
     assert b"zebra" not in app.request("/")[1]
     assert len(uc.open(store).table("left_out")) == 0
+
+
+def test_the_queue_spares_an_audits_items_and_quantities_take_no_word(serve, store):
+    app, keys = Client(serve(store)), list(keys_of(store).values())
+    app("queue", skipped=[], first=[], audit=False)
+    app("audit", size=len(keys) - 1)
+    spared = app("queue", skipped=[], first=[], audit=False)["row"]["key"]
+    assert app("queue", skipped=[spared], first=[], audit=False) is None
+    others = [it for it in keys if it != spared]
+    assert app("queue", skipped=others, first=[], audit=True) is None
+
+    app("save", labels=[{"key": spared, "label": "3"}])
+    app("task", task="quantities")
+    with pytest.raises(RefusedError, match="Give a number"):
+        app("save", labels=[{"key": others[0], "label": "three"}])
+    assert app("save", labels=[{"key": spared, "label": "4", "was": "3"}])["refused"] == []
 
 
 def test_a_search_by_meaning_and_classes_from_names_agree_with_the_commands(serve, run, tmp_path):

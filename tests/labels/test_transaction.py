@@ -14,6 +14,7 @@ import unsupervised_core as uc
 from tests import stores
 from tests.samples import blobs, by_id, write_csv, write_vectors
 from tests.stores import ROW, Night
+from unsupervised_core.engine.cluster import on_demand
 from unsupervised_core.errors import ConflictError, StoreError
 from unsupervised_core.labels import stage as nightly
 from unsupervised_core.labels.importing.command import give_labels
@@ -138,12 +139,12 @@ def test_imports_that_come_faster_than_predictions_do_not_starve_a_run(
 
 def test_labels_that_are_given_meanwhile_leave_a_prediction_stale_and_do_not_repeat_it(files):
     keys, attempts = by_id(uc.open(files.root), "items", "key"), []
-    give_labels(files.root, {keys["v0"]: "a"}, "a person")
+    give_labels(files.root, lambda: {keys["v0"]: "a"}, "a person")
 
     def step(context, work):
         attempts.append(work.label_count)
         work = predict_as_requested(context, work, PredictionRequest("knn"))
-        give_labels(files.root, {keys["v1"]: "b"}, "a person")
+        give_labels(files.root, lambda: {keys["v1"]: "b"}, "a person")
         return work, None
 
     transact(files.root, step)
@@ -151,6 +152,30 @@ def test_labels_that_are_given_meanwhile_leave_a_prediction_stale_and_do_not_rep
     assert (attempts, by_id(results, "labels", "label")) == ([1], {"v0": "a", "v1": "b"})
     assert set(by_id(results, "predictions", "label").values()) == {"a"}
     assert results.status()["predictions"]["stale"]
+
+
+def test_labels_are_chosen_anew_after_another_writers_commit(files):
+    key, seen = by_id(uc.open(files.root), "items", "key")["v0"], []
+
+    def choose():
+        seen.append(uc.open(files.root).status()["labels"])
+        if seen[-1]:
+            return {}
+        give_labels(files.root, lambda: {key: "theirs"}, "another")
+        return {key: "mine"}
+
+    assert (give_labels(files.root, choose, "a person"), seen) == ({}, [0, 1])
+    assert by_id(uc.open(files.root), "labels", "label") == {"v0": "theirs"}
+
+
+def test_dasks_threaded_scheduler_keeps_a_large_store_off_a_cluster(files, monkeypatch):
+    monkeypatch.setattr(on_demand, "_THREADED_ITEMS", 0)
+
+    def step(context, work):
+        return work, context.executor.compute([dask.delayed(os.getpid)()])
+
+    with dask.config.set(scheduler="threads"):
+        assert transact(files.root, step) == [os.getpid()]
 
 
 def test_no_task_outlives_a_step_that_failed(files):

@@ -9,6 +9,7 @@ replaces by one that calls the methods of `Browsing`, `Labelling` and `Curation`
     curation    Names, merges, splits, items to leave out, and exports.
     selection   Evaluates a query, one segment at a time.
     words       Search by words.
+    nearest     Search by vector, at a fixed cost.
     fields      The columns to filter and colour by.
     snapshot    The newest commit's columns, in a cache of bounded size.
     worker      The child process that runs the long commands.

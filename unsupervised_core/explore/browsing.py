@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from typing import Annotated, Any
 
 import pyarrow.compute as pc
@@ -14,6 +15,7 @@ from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.explore.fields import field_of, fields_of, input_names
 from unsupervised_core.explore.selection import Query, Selection, nearest_items
 from unsupervised_core.explore.snapshot import TEXT_LENGTH, OpenStore, Snapshot
+from unsupervised_core.explore.worker import Worker
 from unsupervised_core.features.words import check_takes_words
 from unsupervised_core.labels.current import count_values
 from unsupervised_core.report.render import Extension, render, with_newest_work
@@ -30,12 +32,17 @@ APP = Extension(
 )
 MAX_PAGE = 100  # items
 _NEIGHBORS = 10
+_WARM_ITEMS = 1_000_000  # More would not fit in the cache.
 _LISTED_VALUES = 500  # of a category, the commonest
 
 
 class Browsing:
-    def __init__(self, store: OpenStore) -> None:
-        self._store = store
+    def __init__(self, store: OpenStore, worker: Worker) -> None:
+        self._store, self._worker = store, worker
+
+    def draw_map(self) -> None:
+        """Return once the page has a map, which a run with --no-report has left out."""
+        self._store.newest().run.draw_map(self._worker)
 
     def state(self) -> dict[str, Any]:
         return _state(self._store.newest())
@@ -112,16 +119,17 @@ class Page:
 
     def __init__(self, store: OpenStore) -> None:
         self._store, self._lock = store, threading.Lock()
-        self._rendered: tuple[int, bytes] = 0, b""
+        self._rendered: tuple[object, bytes] = None, b""
 
     def html(self) -> bytes:
         with self._lock:
             snapshot = self._store.newest()
-            if self._rendered[0] != snapshot.commit.number:
+            has_map = snapshot.run.has_map
+            if self._rendered[0] != (version := (snapshot.commit.number, has_map)):
                 manifest = with_newest_work(snapshot.manifest, snapshot.commit)
-                app = _state(snapshot) | {"readsWords": _reads_words(snapshot)}
+                app = _state(snapshot) | {"readsWords": _reads_words(snapshot), "hasMap": has_map}
                 html = render(snapshot.files, manifest, snapshot.run.tables, APP, {"app": app})
-                self._rendered = snapshot.commit.number, html
+                self._rendered = version, html
             return self._rendered[1]
 
 
@@ -129,7 +137,9 @@ def warm_up(store: OpenStore) -> None:
     """Read what the first list and the first search will need. They would report any failure."""
     with suppress(UnsupervisedError):
         snapshot = store.newest()
-        keys = [int(snapshot.keys(it)[0]) for it in snapshot.segments[:16]]  # a million items
+        starts = accumulate((it.content.rows for it in snapshot.manifest.segments), initial=0)
+        first = [at for at, it in zip(snapshot.segments, starts, strict=False) if it < _WARM_ITEMS]
+        keys = [int(snapshot.keys(it)[0]) for it in first]
         snapshot.describe(keys)
         # A joint model's text tower is large, so it waits for somebody who wants it.
         has_texts = _reads_words(snapshot) and not snapshot.modality.is_visual

@@ -7,8 +7,10 @@ right prediction costs the person nothing there, and picks are wrong too often t
 import tempfile
 import threading
 import time
+import traceback
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +21,7 @@ import pyarrow as pa
 from pydantic import Field, StringConstraints
 
 import unsupervised_core as uc
-from unsupervised_core.errors import UnsupervisedError
+from unsupervised_core.errors import InputError, UnsupervisedError
 from unsupervised_core.explore.browsing import MAX_PAGE, details_of
 from unsupervised_core.explore.selection import Filter, Query, Selection, nearest_items
 from unsupervised_core.explore.snapshot import OpenStore, Snapshot
@@ -60,16 +62,10 @@ class Labelling:
         """Commit the labels. One is `refused` if it would replace a label that was not seen."""
         from unsupervised_core.labels.importing.command import give_labels
 
-        with self._saving:
-            snapshot, keys = self._store.newest(), [it.key for it in labels]
-            now = snapshot.values(keys, snapshot.labels)
-            held = {key: it["label"] if it["is_given"] else None for key, it in now.items()}
-            taken = {
-                it.key: it.label
-                for it in labels
-                if it.key in held and any(_is_same(held[it.key], x) for x in (it.was, it.label))
-            }
-            give_labels(snapshot.files.root, taken, ORIGIN)
+        keys = [it.key for it in labels]
+        with self._saving:  # Waiting is quicker than a conflict.
+            choose = partial(_acceptable, self._store, labels)
+            taken = give_labels(self._store.files.root, choose, ORIGIN)
         rows = self._store.newest().describe(keys)
         return {"refused": [key for key in keys if key not in taken], "rows": rows}
 
@@ -79,6 +75,7 @@ class Labelling:
         if audit:
             keys = _unlabelled(snapshot, _audit_keys(snapshot), skipped, even_left_out=True)
         else:
+            skipped = [*skipped, *_audit_keys(snapshot)]  # The picks may be older than the audit.
             keys = _unlabelled(snapshot, [*first, *self.model.picks], skipped)
             if not keys:
                 self.model.pick(more=len(skipped))
@@ -180,8 +177,10 @@ class Model:
             began = time.monotonic()
             try:
                 self.refresh()
-            except UnsupervisedError as error:
-                self.problem = str(error)
+            except Exception as error:  # This thread must outlast any, or the page would wait.
+                self._tried, self.problem = self._store.last.work.versions, str(error)
+                if not isinstance(error, UnsupervisedError):
+                    traceback.print_exc()
             time.sleep(_REST * (time.monotonic() - began))
 
     def is_due(self, work: Work) -> bool:
@@ -228,8 +227,29 @@ def _pick(store: str, budget: int, audit: bool = False) -> list[int]:
     return [keys[it] for it in ids if it in keys]
 
 
+def _acceptable(store: OpenStore, labels: Sequence[Given]) -> dict[int, str | None]:
+    """The labels for items that are in the store, and have no given label but the one seen."""
+    snapshot = store.newest()
+    texts = pa.array([it.label for it in labels if it.label], pa.string())
+    # A word among predicted quantities would be stored, but count as no label.
+    encoder = snapshot.work.predictions and snapshot.current_labels.encoder
+    if encoder and np.isnan(encoder.encode(texts)).any():
+        raise InputError("The labels of this store are quantities. Give a number.")
+    now = snapshot.values([it.key for it in labels], snapshot.labels)
+    held = {key: it["label"] if it["is_given"] else None for key, it in now.items()}
+    return {
+        it.key: it.label
+        for it in labels
+        if it.key in held and any(_is_same(held[it.key], seen) for seen in (it.was, it.label))
+    }
+
+
 def _is_same(stored: str | float | None, other: str | float | None) -> bool:
-    return stored == other or (stored is not None and str(stored) == str(other))
+    """A page may have seen a quantity as text, while the labels could still be classes."""
+    if isinstance(stored, float) and isinstance(other, str):
+        with suppress(ValueError):
+            return stored == float(other)
+    return stored == other
 
 
 def _audit_keys(snapshot: Snapshot) -> list[int]:

@@ -75,7 +75,7 @@ class Selection:
         top = _FILTERED_NEAREST if query.filters else _NEAREST
         if query.like is not None:
             return nearest_items(snapshot, [query.like], top)[0]
-        index = snapshot.run.results.index()
+        index = snapshot.run.index
         asked = queries.from_value(index.files, snapshot.manifest, "text", query.meaning, None)
         hits = index.nearest_to(asked, top)
         return dict(zip(hits.keys[0].tolist(), hits.distances[0].tolist(), strict=True))
@@ -171,7 +171,7 @@ def nearest_items(snapshot: Snapshot, keys: list[int], top: int) -> list[dict[in
     """For each of these items, the nearest others' distances by key, nearest first."""
     if sum(len(positions) for _, positions in snapshot.locate(keys)) < len(keys):
         raise InputError("This item has left the store. Reload the page.")
-    index = snapshot.run.results.index()
+    index = snapshot.run.index
     hits = index.nearest(index.vectors_of(np.array(keys, np.int64)), top + 1)
     lists = zip(keys, hits.keys.tolist(), hits.distances.tolist(), strict=True)
     return [

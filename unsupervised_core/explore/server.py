@@ -66,7 +66,7 @@ class Explorer:
         self._worker, self._downloads = Worker(), Downloads()
         self._page, self._has_warmed_up = browsing.Page(self.store), False
         self._labelling = Labelling(self.store, self._worker, classes)
-        parts = [browsing.Browsing(self.store), self._labelling]
+        parts = [browsing.Browsing(self.store, self._worker), self._labelling]
         parts.append(Curation(self.store, self._worker, self._downloads))
         self._methods = {
             name: method
@@ -86,7 +86,8 @@ class Explorer:
             exception_handlers={UnsupervisedError: _explain},
         )
         settings: dict[str, Any] = {"log_level": "error", "lifespan": "off", "ws": "none"}
-        self._server = uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=2, **settings))
+        config = uvicorn.Config(app, timeout_graceful_shutdown=2, **settings)
+        self._server = _Server(config, self._worker)
 
     def serve(self) -> None:
         """Answer until `stop` is called, or a signal arrives."""
@@ -128,6 +129,16 @@ class Explorer:
             return PlainTextResponse("Not Found", 404)
         removal = BackgroundTask(shutil.rmtree, file.parent)
         return FileResponse(file, filename=file.name, background=removal)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, worker: Worker) -> None:
+        super().__init__(config)
+        self._worker = worker
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await run_in_threadpool(self._worker.close)  # A request may be waiting for its command.
+        await super().shutdown(sockets)
 
 
 class _Guard:

@@ -10,10 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from unsupervised_core.explore.nearest import NearestCells
+from unsupervised_core.explore.worker import Worker
 from unsupervised_core.labels.current import CurrentLabels, is_left_out, keys_within
 from unsupervised_core.labels.records import Work
 from unsupervised_core.modalities import modality_of
+from unsupervised_core.neighbors.item_search import ItemIndex
 from unsupervised_core.pipeline.results import Results
+from unsupervised_core.report.records import Page
 from unsupervised_core.report.render import read_tables
 from unsupervised_core.report.tables import ITEM_COLUMNS, ReportTables, row_cells
 from unsupervised_core.sources.columns.cells import find_column
@@ -29,17 +33,24 @@ class RunCache:
     """What is kept while the run stays the same, and no item is erased."""
 
     def __init__(self, results: Results) -> None:
-        self.results = results  # It keeps the search index warm.
+        self.results = results
+        self.index = ItemIndex(CachedFiles.of(results.files), results.manifest, NearestCells)
         # Apart from the index's cache, which a scan of all segments would otherwise empty.
         self.get = CachedFiles.of(results.files).cached
+        self.has_map = results.manifest.optional_section(Page) is not None
         self._drawing = threading.Lock()
-        self._tables: ReportTables | None = None
 
-    @property
+    @cached_property
     def tables(self) -> ReportTables:
+        """They have no rows in a run without a report, until its map is drawn."""
+        read = read_tables if self.has_map else ReportTables.empty
+        return read(self.results.files, self.results.manifest)
+
+    def draw_map(self, worker: Worker) -> None:
         with self._drawing:
-            self._tables = self._tables or read_tables(self.results.files, self.results.manifest)
-            return self._tables
+            if not self.has_map:
+                self.tables = worker.run(read_tables, self.results.files, self.results.manifest)
+                self.has_map = True
 
 
 class Snapshot:
@@ -160,13 +171,13 @@ class OpenStore:
 
     def __init__(self, files: Files) -> None:
         self.files, self._lock = files, threading.Lock()
-        self._snapshot = Snapshot(results := Results(files), RunCache(results))
+        self.last = Snapshot(results := Results(files), RunCache(results))
 
     def newest(self) -> Snapshot:
         with self._lock:
-            last = self._snapshot
+            last = self.last
             if not is_newest(self.files, last.commit.number):
                 now = (results := Results(self.files)).commit
                 is_same = (now.run, now.forgotten) == (last.commit.run, last.commit.forgotten)
-                self._snapshot = Snapshot(results, last.run if is_same else RunCache(results))
-            return self._snapshot
+                self.last = Snapshot(results, last.run if is_same else RunCache(results))
+            return self.last

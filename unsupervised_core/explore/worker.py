@@ -2,6 +2,9 @@
 
 In the server's own process they would hold up its answers and keep their memory. They also set
 Dask's scheduler for the whole process, which a label that is saved meanwhile would undo.
+
+The child predicts, picks and draws on one thread. A local cluster would take the person's other
+cores and a gigabyte or more. Only a merge or a split, which is a run, starts one for a large store.
 """
 
 import multiprocessing
@@ -28,13 +31,13 @@ class Worker:
 
     def run(self, command: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
         with self._lock:
-            if self._is_closed:
-                raise UnsupervisedError("The app is stopping.")
             try:
-                if not (pool := self._pool):
+                if not ((pool := self._pool) or self._is_closed):
                     context = multiprocessing.get_context("spawn")
                     pool = self._pool = ProcessPoolExecutor(1, context, _follow_parent)
                     self._pid = pool.submit(os.getpid).result()
+                if self._is_closed or not pool:
+                    raise UnsupervisedError("The app is stopping.")
                 return pool.submit(_interruptibly, command, arguments, options).result()
             except (BrokenExecutor, KeyboardInterrupt):
                 self._pool, self._pid = None, 0
@@ -44,7 +47,7 @@ class Worker:
 
     def close(self) -> None:
         """Interrupt any command, so that it cleans up, and end the process."""
-        self._is_closed, pool, pid = True, self._pool, self._pid
+        self._is_closed, pool, pid, self._pid = True, self._pool, self._pid, 0
         with suppress(ProcessLookupError):
             if pid:
                 os.kill(pid, signal.SIGINT)
@@ -67,11 +70,13 @@ def _follow_parent() -> None:
 
 
 def _interruptibly(command: Callable[..., Result], arguments: Any, options: Any) -> Result:
+    import dask
+
     def interrupt(*_: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second one must not stop the cleanup.
         raise KeyboardInterrupt
 
-    with _is_busy:
+    with _is_busy, dask.config.set(scheduler="threads", num_workers=1):
         signal.signal(signal.SIGINT, interrupt)
         try:
             return command(*arguments, **options)

@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import dask
+
 from unsupervised_core.engine.cluster.on_demand import (
     Workers,
     check_workers_see,
@@ -43,12 +45,14 @@ def transact(
 ) -> Result:
     """Commit the work that `step` returns, unless it is unchanged, and return the step's result.
 
-    Unless the user asks for workers, a step runs on threads if it `is_light` or the store is small.
+    Unless the user asks for workers, a step runs on threads if it `is_light`, if the store is
+    small, or if Dask's configuration names the scheduler "threads".
     """
     files = Files.at(store)
     runs = {run := current(files).run}
     manifest = read_manifest(files, run)
-    is_light = is_light or is_small(manifest.counts.items, manifest.features.dims)
+    is_light |= is_small(manifest.counts.items, manifest.features.dims)
+    is_light |= dask.config.get("scheduler", None) == "threads"
     with workers_for(workers or Workers(), is_light=is_light) as client:
         while len(runs) <= MAX_RUNS:
             with suppress(ConflictError):

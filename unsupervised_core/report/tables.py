@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unsupervised_core.modalities import modality_of
 from unsupervised_core.report.records import Page
 from unsupervised_core.sources.columns.cells import as_text
 from unsupervised_core.sources.records import INPUT
 from unsupervised_core.store.files import Files
+from unsupervised_core.store.manifest import Manifest
 
 MAX_CLUSTERS = 20_000  # the largest
 MAX_MEMBERS = 5  # typical members of each cluster, and as many borderline ones
@@ -51,12 +53,45 @@ class ReportTables:
         tables = {name: files.read_table(getattr(page, name)) for name in _NAMES}
         return cls(**tables, first_new_key=page.first_new_key)
 
+    @classmethod
+    def empty(cls, files: Files, manifest: Manifest) -> Self:
+        """No rows, in the columns that rendering needs. A page can show while `tasks` gathers."""
+
+        def table(*names: str, **types: pa.DataType) -> pa.Table:
+            return pa.schema(dict.fromkeys(names, pa.int64()) | types).empty_table()
+
+        modality, text = modality_of(manifest.features.layout), pa.string()
+        content = {"cells": pa.list_(text)} if modality.report_columns() else {"text": text}
+        content = {} if modality.is_visual else content
+        lists = {"neighbor_keys": pa.list_(pa.int64()), "distances": pa.list_(pa.float32())}
+        return cls(
+            points=table("key", "x", "y", **lists),
+            items=table(*ITEM_COLUMNS, id=text, source=text, hash=pa.binary(16), **content),
+            thumbnails=THUMBNAILS.empty_table(),
+            duplicates=table("key"),
+            rejects=table(reason=text, source=text, id=text),
+            ended=table("cluster", name=text),
+            first_new_key=find_first_new_key(files, manifest),
+        )
+
     def write(self, files: Files, folder: str) -> Page:
         written = {
             name: files.write_table(f"{folder}/{name}.parquet", getattr(self, name))
             for name in _NAMES
         }
         return Page(**written, first_new_key=self.first_new_key)
+
+
+def find_first_new_key(files: Files, manifest: Manifest) -> int:
+    """The new items are those with the greatest keys."""
+    counts = manifest.counts
+    if counts.items_new in (0, counts.items):
+        return 0 if counts.items_new else manifest.next_key
+    newest = np.empty(0, np.int64)
+    for file in manifest.tables["items"]:
+        keys = files.read_table(file, ["key"])["key"].to_numpy()
+        newest = np.sort(np.concatenate([newest, keys]))[-counts.items_new :]
+    return int(newest[0])
 
 
 def largest_clusters(clusters: pa.Table) -> pa.Table:

@@ -108,7 +108,7 @@ def gather_locally(files: Files, manifest: Manifest) -> ReportTables:
     job, counts = manifest.job, manifest.counts
     spec = MapSpec(files, manifest.features, counts.clusters, job["map_dims"], job["seed"])
     map_tasks = plan_map(spec, manifest.segments, manifest.tables["items"])
-    task, _ = gather_tables(files, manifest, map_tasks, _first_new_key(files, manifest))
+    task, _ = gather_tables(files, manifest, map_tasks, tables.find_first_new_key(files, manifest))
     gathered: ReportTables = task.compute(scheduler="threads")
     return gathered
 
@@ -125,7 +125,8 @@ def with_items(
     added, thumbnails = _concatenate(parts), [shown.thumbnails]
     if modality.is_visual:
         thumbnails.append(_thumbnails(modality, _distinct_images(files, added, None), 0, 1))
-    items = pa.concat_tables([shown.items, added.select(shown.items.column_names)])
+    items = added.select(shown.items.column_names)
+    items = pa.concat_tables([shown.items, items]) if len(shown.items) else items
     return replace(shown, items=items.sort_by("key"), thumbnails=pa.concat_tables(thumbnails))
 
 
@@ -152,18 +153,6 @@ def _reused_items(
         keys = files.read_table(file, ["key"])["key"].to_numpy()
         rows = rows.filter(pa.array(~np.isin(rows["key"].to_numpy(), keys)))
     return [rows.filter(wanted.mask(rows))]
-
-
-def _first_new_key(files: Files, manifest: Manifest) -> int:
-    """The new items are those with the greatest keys."""
-    counts = manifest.counts
-    if counts.items_new in (0, counts.items):
-        return 0 if counts.items_new else manifest.next_key
-    newest = np.empty(0, np.int64)
-    for file in manifest.tables["items"]:
-        keys = files.read_table(file, ["key"])["key"].to_numpy()
-        newest = np.sort(np.concatenate([newest, keys]))[-counts.items_new :]
-    return int(newest[0])
 
 
 def _keys_of(*parts: pa.Table) -> pa.Array:

@@ -1,7 +1,9 @@
-// Switch between the screens, and notice what others commit.
+// Switch between the screens, notice what others commit, and wait for a missing map.
 
 const POLL_MILLISECONDS = 2000;
 const SCREENS = { Browse: null, Label: "label" };
+
+const reloadButton = () => action("Reload", () => location.reload());
 
 function startScreens() {
   const leave = { mode: null, class: null, selected: null, dialog: null };
@@ -16,7 +18,7 @@ function startScreens() {
     const comesBack = wasLabelling && !isLabelling;
     wasLabelling = isLabelling;
     // The map and the counts were rendered for one commit.
-    if (comesBack && (await call("state")).commit !== data.app.commit) location.reload();
+    if (comesBack && (!data.app.hasMap || (await call("state")).commit !== data.app.commit)) location.reload();
   });
 }
 
@@ -28,7 +30,7 @@ async function watchStore() {
       if (view.screen) await showProgress();
       if (version !== seen && !byId("form-dialog").open) {
         seen = version;
-        notify("The store has a new run or new names.", { button: action("Reload", () => location.reload()), lasts: true });
+        notify("The store has a new run or new names.", { button: reloadButton(), lasts: true });
       }
       isDown = false;
     } catch (error) {
@@ -38,7 +40,26 @@ async function watchStore() {
   }
 }
 
+/** A run with --no-report has no map and no examples of its findings. The rest works meanwhile. */
+async function awaitMap() {
+  if (data.app.hasMap) return;
+  const stage = byId("canvas").parentNode;
+  stage.classList.add("undrawn");
+  stage.append(h("p.waiting", { role: "status" }, "Drawing the map, which this run left out…"));
+  byId("caption").hidden = true;
+  for (const section of ["duplicates", "outliers", "defects", "rejects"].map(byId).filter(Boolean)) {
+    show(section, section.querySelector("h2"), h("p.empty", "This follows with the map."));
+  }
+  await call("draw_map").catch((error) => {
+    show(stage.lastChild, error.message);
+    return new Promise(() => {});
+  });
+  if (view.screen) return;
+  if (!document.activeElement.matches("dialog *, input")) return location.reload();
+  show(stage.lastChild, "The map is ready.", h("div.actions", reloadButton()));
+}
+
 function startApp() {
   addEventListener("unhandledrejection", ({ reason }) => notify(reason.message, { lasts: true }));
-  for (const start of [startScreens, startFilters, startCuration, startLabelling, watchStore]) start();
+  for (const start of [startScreens, startFilters, startCuration, startLabelling, awaitMap, watchStore]) start();
 }

@@ -83,7 +83,10 @@ function askMerge(cluster) {
     fields: [h("input", { type: "search", placeholder: "Search the names", "aria-label": "Search the names", oninput: ({ target }) => list(target.value) }), options],
     verb: "Merge",
     busy: "Merging…",
-    act: () => reshape("merge", { clusters: [cluster, ...chosen].map((it) => it.id) }, cluster.id),
+    act() {
+      if (chosen.size === 0) throw new Error("Choose at least one cluster.");
+      return reshape("merge", { clusters: [cluster, ...chosen].map((it) => it.id) }, cluster.id);
+    },
   });
 }
 
@@ -135,11 +138,14 @@ async function askTrainingTable() {
   const confidence = h("input", { type: "number", name: "confidence", min: 0, max: 100, placeholder: "0" });
   ask({
     title: "Export a training table",
-    note: `It has the ${counted(given, "given label")} and fresh predictions for the rest, without duplicates and what you have left out.`,
+    note: [
+      given > 0 ? `It has the ${counted(given, "given label")}, and fresh predictions for the rest.` : `No ${noun} has a given label yet.`,
+      ` Duplicates and what you have left out are dropped. For all ${noun}s with their clusters, choose “All ${noun}s” beside the map.`,
+    ],
     fields: [
       formatField(),
       classes.length > 0 && labelled("Least confidence of a prediction, in percent", confidence),
-      !isSplit && checkbox({ name: "split" }, h("span", "First split the store 80/10/10 for good. Validation and test get only given labels.")),
+      !isSplit && checkbox({ name: "split" }, h("span", "First split the store into train, validation and test (80/10/10). The split is permanent, and only train gets predictions.")),
     ],
     verb: "Export",
     busy: "Writing the file…",
@@ -151,6 +157,7 @@ function askLabel(item) {
   const was = givenLabel(item);
   async function act(form) {
     const [key, label] = [items.key[item], form.get("label").trim() || null];
+    if (label === null && was === null) throw new Error("Type a label.");
     await saveLabels([{ key, label, was }]);
     const values = [{ key, label: was === null ? null : String(was), was: givenLabel(item) }];
     await announce(label ? `Saved the label “${label}”.` : "Withdrew the label.", { inverse: { text: "the label", method: "save", values } });
@@ -163,7 +170,8 @@ function askLabel(item) {
 function selectionActions(query, { total, items: listed }) {
   const cluster = !query.words && !query.filters && clusterById.get(query.cluster);
   const restore = listed.every(isLeftOut);
-  return total > 0 && h("div.actions",
+  if (total === 0) return query.words && data.app.readsWords && h("div.actions", action("Search by meaning instead", () => change({ by: "meaning" })));
+  return h("div.actions",
     cluster && [
       action("Rename…", () => askRename(cluster)),
       clusters.length > 1 && action("Merge…", () => askMerge(cluster)),

@@ -93,7 +93,7 @@ async function startFilters() {
   const pressBy = choices(by, ["Words", "Meaning"], (it) => change({ by: it === "Meaning" ? "meaning" : null, page: null, item: null }));
   const column = h("select.slim", { "aria-label": "Colour by a column", onchange: () => change({ colour: column.value }, { replace: true }) });
   search.after(by, action("Filter…", askFilter));
-  byId("colourings").append(column);
+  byId("colourings").after(column);
   search.parentNode.append(chips);
   const wordsPlaceholder = search.placeholder;
   onView(["filters", "by"], () => {

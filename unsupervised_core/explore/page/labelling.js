@@ -2,6 +2,7 @@
 
 const MODES = { Queue: null, "In bulk": "bulk", Audit: "audit" };
 const AUDIT_SIZE = 200; // labels, which give an interval of about 15 points
+const WIDEST_INTERVAL = 0.4; // for which one figure is shown as the accuracy
 
 let progress = { classes: [], audit: {} };
 let knownClasses = [];
@@ -58,8 +59,13 @@ const askAudit = () =>
   });
 
 function accuracyView({ accuracy, quality, audit }) {
+  function interval({ estimate, low, high, level, audited }) {
+    const [span, basis] = [`${percent(low)} to ${percent(high)}`, `with ${percent(level)} confidence, from ${counted(audited, `audited ${noun}`)}`];
+    const isRough = high - low > WIDEST_INTERVAL;
+    return [h("p", h("b.large", isRough ? span : percent(estimate)), " right"), h("p.meta", isRough ? basis : `${span} ${basis}`)];
+  }
   const measured = accuracy
-    ? [h("p", h("b.large", percent(accuracy.estimate)), " right"), h("p.meta", `${percent(accuracy.low)} to ${percent(accuracy.high)} with ${percent(accuracy.level)} confidence, from ${counted(accuracy.audited, `audited ${noun}`)}`)]
+    ? interval(accuracy)
     : h("p.meta", quality["Median error"] ? `Median error: ${quality["Median error"]}` : audit.drawn > 0 && quality.Accuracy ? `It is ${quality.Accuracy}.` : "Unknown until you label a random sample.");
   const next = audit.left > 0 ? action(`Audit: ${number(audit.left)} left`, () => change({ mode: "audit" })) : action(audit.drawn ? "New audit…" : "Start an audit…", askAudit);
   return [h("h4", "Audited accuracy"), measured, h("div.actions", next)];
@@ -105,7 +111,7 @@ function startLabelling() {
     pressMode(Object.keys(MODES).find((it) => MODES[it] === (view.mode ?? null)));
     await load();
     if (view.mode === "audit" && progress.audit.drawn === 0) {
-      const text = `Picked ${noun}s are no random sample, so only an audit shows how many predictions are right.`;
+      const text = `An audit measures how many predictions are right. You label a random sample of ${noun}s, which no model learns from.`;
       return show(byId("task"), h("div.bulk", h("p.faint", text), h("div.actions", action("Start an audit…", askAudit))));
     }
     const task = view.mode === "bulk" ? new Bulk() : new Queue(view.mode === "audit");

@@ -11,7 +11,8 @@ function labelOptions(typed, suggestions) {
   const names = [...new Set([...suggestions, ...knownClasses.toSorted(byName)])];
   if (!typed) return names;
   const found = progress.isQuantity ? [] : matching(names, typed, (it) => it);
-  return names.includes(typed) ? [...new Set([typed, ...found])] : [...found, typed];
+  // A new class comes second, where it is in sight however many known ones match.
+  return names.includes(typed) ? [...new Set([typed, ...found])] : found.toSpliced(1, 0, typed);
 }
 
 class Queue {
@@ -20,6 +21,7 @@ class Queue {
     this.input = h("input", { ...attributes, oninput: () => this.list(), onkeydown: (event) => this.key(event) });
     this.options = h("div.label-options", { id: "label-options", role: "listbox", "aria-label": "Labels" });
     this.back = action(["Back", h("kbd", "←")], () => this.undo());
+    this.skipped = isAudit ? new Set() : skipped;
     Object.assign(this, { isAudit, shown: h("div.shown"), steps: [], suggestions: [], item: null });
     const buttons = h("div.actions", this.back, action(["Skip", h("kbd", "→")], () => this.skip()), action(["Leave out", h("kbd", "Del")], () => this.leaveOut()));
     this.form = h("div.answer", h("div.typing", this.input, buttons), this.options);
@@ -36,7 +38,7 @@ class Queue {
       await step?.();
       const waiting = setTimeout(() => show(this.shown, h("p.faint", `Choosing the ${noun}s that are most worth labelling…`)), 700);
       const first = key === undefined ? [...struck] : [key];
-      this.present(await call("queue", { skipped: [...skipped], first, audit: this.isAudit }).finally(() => clearTimeout(waiting)));
+      this.present(await call("queue", { skipped: [...this.skipped], first, audit: this.isAudit }).finally(() => clearTimeout(waiting)));
     } finally {
       this.isBusy = false;
       this.node.removeAttribute("aria-busy");
@@ -48,14 +50,26 @@ class Queue {
     this.suggestions = next?.suggestions.map((it) => (typeof it === "number" ? String(Number(it.toPrecision(6))) : it)) ?? [];
     this.back.disabled = this.steps.length === 0;
     this.form.hidden = !next;
-    if (!next) return show(this.shown, h("p.faint", this.isAudit ? "The audit is complete." : "Nothing is left to label."), skipped.size > 0 && action("Show what was skipped", () => this.after(() => skipped.clear())));
+    if (!next) return this.finish();
     show(this.shown,
+      this.isAudit && h("p.meta", "Audit: drawn at random, and shown without suggestions"),
       h("div.item-content", itemContent(this.item)),
       next.details.length > 0 && h("details", h("summary", "Its other columns"), facts(next.details)),
       h("p.meta", h("bdi.line", data.ids === "content" ? sourceRowOf(this.item) : items.id[this.item])));
     this.list();
     this.input.focus({ preventScroll: true });
     scrollTo(0, 0);
+  }
+
+  finish() {
+    const hasSkipped = this.skipped.size > 0;
+    show(this.shown,
+      h("p", hasSkipped ? `Only skipped ${noun}s are left.` : this.isAudit ? "The audit is complete. Its result is under “Audited accuracy”." : "Nothing is left to label."),
+      h("div.actions",
+        hasSkipped && action("Show what was skipped", () => this.after(() => this.skipped.clear())),
+        this.isAudit && action("Open the queue", () => change({ mode: null })),
+        this.steps.length > 0 && action("Back", () => this.undo())));
+    this.shown.querySelector("button")?.focus({ preventScroll: true });
   }
 
   /** Digits choose among the suggestions, unless a label may begin with one. */
@@ -84,7 +98,10 @@ class Queue {
 
   key(event) {
     const digit = /^[1-9]$/.test(event.key) && this.hasShortcuts && this.suggestions[event.key - 1];
-    const move = (step) => () => this.list(clamp(this.active + step, 0, this.listed.length - 1));
+    const move = (step) => () => {
+      this.list(clamp(this.active + step, 0, this.listed.length - 1));
+      byId(`option-${this.active}`)?.scrollIntoView({ block: "nearest" });
+    };
     const whenEmpty = { ArrowLeft: () => this.undo(), ArrowRight: () => this.skip(), Delete: () => this.leaveOut() };
     const act = { Enter: () => this.give(this.listed[this.active]), ArrowDown: move(1), ArrowUp: move(-1), ...(!this.input.value && whenEmpty) }[event.key];
     if (!(act || digit) || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
@@ -100,26 +117,25 @@ class Queue {
   }
 
   give(label) {
-    const item = this.item;
     if (label === undefined) return;
     this.decide(async (key) => {
-      await saveLabels([{ key, label }]);
-      const was = givenLabel(item);
-      return () => saveLabels([{ key, label: null, was }]);
+      const [saved] = await saveLabels([{ key, label }]);
+      // Going back must not withdraw a label that somebody else gave first.
+      return () => saved && saveLabels([{ key, label: null, was: saved.label }]);
     });
   }
 
   skip() {
-    this.decide((key) => (skipped.add(key), () => skipped.delete(key)));
+    this.decide((key) => (this.skipped.add(key), () => this.skipped.delete(key)));
   }
 
   leaveOut() {
     const mark = (key, restore) => call("leave_out", { query: { keys: [key] }, restore });
     this.decide(async (key) => {
       await mark(key, false);
-      skipped.add(key);
+      this.skipped.add(key);
       show(byId("saving"), "Left out of the training tables");
-      return () => (skipped.delete(key), mark(key, true));
+      return () => (this.skipped.delete(key), mark(key, true));
     });
   }
 

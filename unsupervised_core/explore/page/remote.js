@@ -9,7 +9,7 @@ const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseco
 /** Call a public method of `Browsing`, `Labelling` or `Curation`. */
 async function call(method, values = {}) {
   const answer = await fetch(`/api/${method}?${token}`, { method: "POST", body: JSON.stringify(values) }).catch(() => {
-    throw new Error("The server does not answer. Start `unsupervised explore` again, and open its new address.");
+    throw new Error("The server does not answer. Run “unsupervised explore” again, and open its new address.");
   });
   if (answer.status === 500) throw new Error("The server has failed. Its terminal says why.");
   if (!answer.ok) throw new Error(await answer.text());

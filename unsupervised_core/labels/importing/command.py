@@ -1,9 +1,8 @@
 """`uc.import_labels`: record the labels of a queue, of a Label Studio export, or of any table."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -173,11 +172,21 @@ def import_labels(
     return transact(store, step, progress, chosen, is_light=is_light)
 
 
-def give_labels(store: str, labels: Mapping[int, str | None], origin: str) -> None:
-    """Import labels that are in no file, by their items' keys. None withdraws a label."""
-    rows = [{"key": key, "label": label, "origin": origin} for key, label in labels.items()]
-    given = pa.Table.from_pylist(rows, GIVEN)
-    transact(store, partial(record_labels, given=given, overwrite=True), is_light=True)
+def give_labels(
+    store: str, choose: Callable[[], Mapping[int, str | None]], origin: str
+) -> Mapping[int, str | None]:
+    """Import labels that are in no file, by their items' keys, and return them. None withdraws.
+
+    `choose` is called anew if another writer commits first, so what it has checked still holds.
+    """
+
+    def step(context: LabelContext, work: Work) -> tuple[Work, Mapping[int, str | None]]:
+        labels = choose()
+        rows = [{"key": key, "label": label, "origin": origin} for key, label in labels.items()]
+        given = pa.Table.from_pylist(rows, GIVEN)
+        return record_labels(context, work, given, overwrite=True)[0], labels
+
+    return transact(store, step, is_light=True)
 
 
 def _edited_predictions(context: LabelContext, work: Work, file: LabelFile) -> pa.Table:
