@@ -28,7 +28,7 @@ REAL, BLEND, WARM_UP, CALLS, PLANTED = 100_000, 0.6, 100, 200, 100
 
 
 @cache
-def _wordnet() -> tuple[Floats, Any]:
+def wordnet() -> tuple[Floats, Any]:
     """The glosses' vectors, and an order in which the stored ones come first."""
     datasets.wordnet()
     vectors = np.load(datasets.CACHE / "wordnet.npy", mmap_mode="r")
@@ -49,7 +49,7 @@ class Glosses:
         numbers = [text.rpartition(" #")[2] for text in batch]
         if not all(it.isdigit() for it in numbers):
             return unit_rows(_minilm().encode(batch)[:, : self.dims])
-        (vectors, order), at = _wordnet(), np.array(numbers, np.int64)
+        (vectors, order), at = wordnet(), np.array(numbers, np.int64)
         own, other = vectors[order[at % REAL]], vectors[order[at * 7919 // 10 % REAL]]
         return unit_rows((own + np.float32(BLEND) * (at >= REAL)[:, None] * other)[:, : self.dims])
 
@@ -65,7 +65,7 @@ def _timed(call: Callable[[Any], Any], queries: Sequence[Any]) -> str:
 
 
 def speed(folder: Path, sizes: Sequence[int], dims: int, neighbors: int) -> None:
-    glosses, encoder = np.array(datasets.glosses(), object)[_wordnet()[1]], Glosses(dims)
+    glosses, encoder = np.array(datasets.glosses(), object)[wordnet()[1]], Glosses(dims)
     queries = glosses[REAL:][: WARM_UP + CALLS]
     print("| Items | `assign` | Search by text | By id |\n|--:|--:|--:|--:|")
     for size in sizes:
