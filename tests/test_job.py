@@ -13,7 +13,10 @@ def test_one_path_stands_for_a_list_of_one():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"clusters": "many"}, "--clusters cannot be 'many'"),
+        (
+            {"clusters": "many"},
+            "--clusters cannot be 'many'. It should be a valid integer, or auto",
+        ),
         ({"clusters": 0}, "--clusters cannot be 0"),
         ({"clusters": 2, "method": "dbscan"}, "'kmeans' or 'competitive'"),
         ({"clusters": 2, "neighbours": 5}, 'Did you mean "neighbors"'),

@@ -27,12 +27,14 @@ def _explain_one(error: Any, fields: Mapping[str, FieldInfo]) -> str:
     key = str(error["loc"][0])
     name = "INPUT" if key == "inputs" else flag(key)
     if error["type"] == "missing":
-        about = fields[key].description or ""
-        return f"{name} is required: {about[0].lower()}{about[1:]}"
+        return " ".join([f"{name} is required.", *(fields[key].description or "").split()])
     if error["type"] == "extra_forbidden":
         close = get_close_matches(key, fields, n=1)
         return f'A job has no setting "{key}".' + (f' Did you mean "{close[0]}"?' if close else "")
     why = error["msg"].removeprefix("Value error, ").replace("Input", "It", 1)
+    why = why.partition(", unable to parse")[0]
+    if error["type"].startswith("int_") and fields[key].default == "auto":
+        why += ", or auto"
     # Once an address is shortened, its secret can no longer be found and taken out.
     value = "that value" if "://" in repr(error["input"]) else reprlib.repr(error["input"])
     return f"{name} cannot be {value}. {why}."

@@ -6,9 +6,9 @@ the fit with the best silhouette *on the smoothed rows* wins, unless:
 
 - Groups with empty space between them (`separation`) are at least as many. They are the clusters
   then, however uneven their sizes. If one holds nearly all rows, the choice is made inside it.
-- Even the best is weak, as in a corpus about everything. Then the number wins that most exceeds
-  noise (`null_models`), up to the root of the rows.
-- No fit scores clearly better than one to noise. The data is then only halved.
+- Even the best silhouette is low, as in a corpus about everything. Then the k wins whose score most
+  exceeds that of noise (`null_models`), and k is at most the square root of the number of rows.
+- No fit scores clearly better than a fit to noise. Then k is 2.
 
 Only distinct rows count, and a cluster is added for each row whose many copies would take one.
 """

@@ -1,8 +1,8 @@
 """Bring the last run's centroids up to date on a sample, and change the ids of few old rows.
 
-A fresh fit to the sample is the yardstick, and the source of new centroids. A *swap* adds those of
-its centroids that serve some rows far better than the old ones do, and then removes as many that
-are least missed, as breathing k-means does (Fritzke, 2020). Centroids that no swap touches stay.
+A fresh fit to the sample is the baseline, and the source of new centroids. A *swap* adds those of
+its centroids that serve some rows far better than the old ones do, and then removes as many, those
+whose removal adds the least inertia, as breathing k-means does (Fritzke, 2020). The others stay.
 
 The *churn* is the share of the old rows that get another id. As in evolutionary clustering
 (Chakrabarti, Kumar and Tomkins, 2006), it has a price, which a swap must earn in inertia. It also

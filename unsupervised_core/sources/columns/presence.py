@@ -106,5 +106,6 @@ class ColumnPresence:
 def missing_columns(source: str, absent: Sequence[str], present: Sequence[str]) -> InputError:
     return InputError(
         f"{source} has no column {cells.listed(absent)}; it has {cells.listed(present)}. "
-        "Leave the file out, or name other columns with --id-column, --text-column or --columns."
+        "Leave the file out, or name other columns with --id-column, --text-column or --columns. "
+        "A store keeps the columns of its earlier runs, so other data needs another store."
     )
