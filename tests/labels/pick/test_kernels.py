@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 from tests.samples import blobs
 from unsupervised_core.labels.pick.kernels import (
-    GRAPH_NEIGHBORS,
+    graph_neighbors,
     herd,
     importance,
     influence_of,
@@ -20,7 +20,7 @@ from unsupervised_core.numerics.hash_sampling import hash_uniform
 
 def graph(points):
     lengths, neighbors = KDTree(points).query(
-        points, range(2, min(len(points), GRAPH_NEIGHBORS + 1) + 1)
+        points, range(2, min(len(points), graph_neighbors(len(points)) + 1) + 1)
     )
     return lengths.astype(np.float32), neighbors
 

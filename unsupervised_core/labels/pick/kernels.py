@@ -29,7 +29,7 @@ from unsupervised_core.numerics.distances import squared_distances
 from unsupervised_core.numerics.threads import spans
 from unsupervised_core.types import Doubles, Floats, Integers
 
-GRAPH_NEIGHBORS = 20  # With 10, a label reaches too few items where labels are scarce.
+_GRAPH_NEIGHBORS = 30  # With fewer, a label reaches too few items where labels are scarce.
 _LINK_DECAY = 2  # A link as long as its ends' farthest weighs e⁻² times as much as one of length 0.
 _DAMPING = 0.9  # PageRank's damping factor: a label reaches about ten steps far.
 _PUSH_THRESHOLD = 1e-3  # A smaller residual is not pushed, so most items reach about 200 others.
@@ -37,9 +37,17 @@ _MAX_REACHED, _MAX_ENTRIES = 256, 2**23  # for one item, and for all of them: 64
 _LANDMARKS = 256
 _GAUSSIAN_WIDTH = 2  # in median squared distances; from 0.5 up it hardly matters
 _GAUSSIAN_HEIGHT = 0.1  # enough to find a group without labels; more would overrule the graph
+# A landmark is fully covered by any pick among this share of the items that are nearest to it.
+# Without that limit, the landmarks would keep drawing picks after every region has one.
+_COVERING_SHARE = 0.05
 _BLOCK_ROWS = 1024  # held in float64 at once
 _MIN_UNCERTAINTY = 0.02  # A model can be sure and wrong, above all about a class it has never seen.
 _MIN_CHANGE = 0.25  # of the mean change. A prediction may be flat only for lack of labels.
+
+
+def graph_neighbors(items: int) -> int:
+    """The k of a pool's graph. More than √n neighbours would link a small pool's groups."""
+    return min(_GRAPH_NEIGHBORS, int(np.ceil(items**0.5)))
 
 
 def importance(
@@ -209,4 +217,5 @@ def _landmark_influence(points: Floats, seed: int) -> tuple[Floats, Integers]:
     similarities = np.empty((len(points), len(landmarks)), np.float32)
     for rows in blocks:
         similarities[rows] = _GAUSSIAN_HEIGHT * np.exp(-squares(rows) / width)
-    return similarities, landmark_of
+    enough = np.quantile(similarities[:: len(blocks)], 1 - _COVERING_SHARE, axis=0)
+    return np.minimum(similarities, enough, out=similarities), landmark_of

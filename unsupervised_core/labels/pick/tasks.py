@@ -167,7 +167,7 @@ def _pick_from_pool(budget: int, seed: int, *parts: pa.Table | None) -> pa.Table
     taken = pool["taken"].to_numpy()
     if len(picks := np.flatnonzero(~taken)) > 1:
         # The store's own graph may be absent, and hardly links the items of a sample to each other.
-        points, k = to_matrix(pool["vector"]), kernels.GRAPH_NEIGHBORS
+        points, k = to_matrix(pool["vector"]), kernels.graph_neighbors(len(pool))
         distances, neighbors = knn_graph(points, "euclidean", k, _GRAPH_RECALL, seed)
         influence = kernels.influence_of(points, distances, neighbors, seed)
         weights = pool["weight"].to_numpy() * _uncertainty(pool, neighbors)
