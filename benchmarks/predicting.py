@@ -1,7 +1,7 @@
 """The models, the second look and the audit: `python -m benchmarks.predicting DATA FOLDER`.
 
-DATA holds banking77/, caltech50/ and penguins/. The stores are made in FOLDER, or taken from there.
-The published labels play the person. It prints tables for docs/performance.md.
+DATA holds banking77/, caltech50/, ag-news/, snips/ and penguins/. The stores are made in FOLDER, or
+taken from there. The published labels play the person. It prints tables for docs/performance.md.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 
 import unsupervised_core as uc
-from benchmarks import labels
+from benchmarks import clusters, labels
 from benchmarks.datasets import FASHION, fashion
 from benchmarks.labels import Case, at_random, picked, unlabelled
 from benchmarks.person import Person
@@ -33,6 +33,8 @@ AUDIT, AUDITS = 200, 40
 
 def cases(data: Path, folder: Path) -> Iterator[Case]:
     yield from labels.cases(data, folder)
+    for name in ("ag-news", "snips"):
+        yield of_vectors(name, *clusters.labelled(data, name), folder, metric="cosine")
     digits = load_digits()
     yield of_vectors("digits", digits.data.astype(np.float32), digits.target, folder)
     classes = gzip.decompress((FASHION / "t10k-labels-idx1-ubyte.gz").read_bytes())[8:]
@@ -43,13 +45,13 @@ def cases(data: Path, folder: Path) -> Iterator[Case]:
     yield Case("penguins", store, Person.of_column(store, file, "species"), 3)
 
 
-def of_vectors(name: str, vectors: Floats, classes: np.ndarray, folder: Path) -> Case:
+def of_vectors(name: str, vectors: Floats, classes: np.ndarray, folder: Path, **job) -> Case:
     truth = {f"item {row}": f"class {it}" for row, it in enumerate(classes)}
     if not (store := folder / name).exists():
         file = folder / f"{name}.parquet"
         pq.write_table(pa.table({"id": list(truth), "vector": to_column(vectors)}), file)
-        uc.run(uc.Job(inputs=[file], out=store, clusters=10, report=False))
-    return Case(name, store, Person(truth), 10)
+        uc.run(uc.Job(inputs=[file], out=store, clusters=10, report=False, **job))
+    return Case(name, store, Person(truth), len(set(classes)))
 
 
 def compare(case: Case, way: labels.Way, budget: int) -> str:

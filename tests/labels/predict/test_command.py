@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 from scipy import sparse
 from sklearn import neighbors
+from sklearn.datasets import make_moons
 from sklearn.metrics import roc_auc_score
 
 import unsupervised_core as uc
@@ -28,26 +29,45 @@ def command(store, *flags):
 
 
 def test_spreading_across_shards_agrees_with_one_dense_matrix(store):
-    give(store, FEW, CLASSES[FEW])
-    assert uc.predict(store).model == "spread"
+    rows = np.arange(0, 2900, 41)  # too many for self-training
+    give(store, rows, CLASSES[rows])
+    uc.predict(store, "spread")
     results = uc.open(store)
     assert len(results.files_of("neighbors")) > 2
     lists = results.table("neighbors").to_pydict()
-    rows = np.repeat([int(id[1:]) for id in lists["id"]], 10)
+    owners = np.repeat([int(id[1:]) for id in lists["id"]], 10)
     columns = [int(id[1:]) for ids in lists["neighbor_ids"] for id in ids]
     distances = np.array(lists["distances"])
     weights = np.exp(-4 * (distances / distances[:, -1:]) ** 2).ravel()
-    links = sparse.csr_array((weights, (rows, columns)), (ITEMS, ITEMS))
+    links = sparse.csr_array((weights, (owners, columns)), (ITEMS, ITEMS))
     links = links + links.T
-    given = CLASSES[FEW, None] == list("abcdef")
+    given = CLASSES[rows, None] == list("abcdef")
     scores = np.zeros((ITEMS, 6))
     for _ in range(32):
-        scores[FEW] = given
+        scores[rows] = given
         scores = links @ scores / links.sum(axis=1)[:, None]
     scores *= np.sqrt((given.sum(axis=0) + 10) / scores.sum(axis=0))
     expected = np.array(list("abcdef"))[scores.argmax(axis=1)]
     assert (predicted(store) == expected).mean() > 0.97
     assert results.table("predictions")["id"] == results.table("items")["id"]
+
+
+def test_with_few_labels_self_training_comes_near_the_best_possible_classifier(store):
+    rows = np.concatenate([np.flatnonzero(CLASSES == it)[:3] for it in "abcdef"])
+    give(store, rows, CLASSES[rows])
+    assert uc.predict(store).model == "spread"
+    best = np.array(list("abcdef"))[X[:, :6].argmax(axis=1)]  # by how the rows were drawn
+    assert (predicted(store) == CLASSES).mean() > (best == CLASSES).mean() - 0.02
+
+
+def test_self_training_does_not_straighten_a_curved_border(run, tmp_path):
+    vectors, classes = make_moons(600, noise=0.06, random_state=0)
+    run(write_vectors(tmp_path / "in.parquet", vectors.astype(np.float32)))
+    picked = uc.pick(store := tmp_path / "store", 6, tmp_path / "queue.csv").ids
+    rows, labels = [int(id[1:]) for id in picked], np.array(["upper", "lower"])[classes]
+    give(store, rows, labels[rows])
+    uc.predict(store)
+    assert (predicted(store) == labels).mean() > 0.98  # A straight line gets 0.88.
 
 
 @pytest.mark.parametrize("model", ["spread", "knn", "softmax"])
@@ -86,10 +106,11 @@ def test_the_vote_and_the_mean_equal_scikit_learns(store, set_sizes, shard_bytes
     assert set(predicted(store, "confidence")) == {None}
 
 
-def test_workers_predict_what_threads_do(store, once, scheduler, tmp_path):
+@pytest.mark.parametrize("rows", [FEW, MANY[::8]], ids=["few", "many"])
+def test_workers_predict_what_threads_do(store, once, scheduler, tmp_path, rows):
     twin = field(once, scheduler, tmp_path / "twin")
     for place, workers in (store, {}), (twin, {"scheduler": scheduler}):
-        give(place, MANY[::8], CLASSES[MANY[::8]])
+        give(place, rows, CLASSES[rows])
         uc.predict(place, "spread", **workers)
     for table in ("predictions", "second_look"):
         assert uc.open(store).table(table) == uc.open(twin).table(table)

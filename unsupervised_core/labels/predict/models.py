@@ -6,6 +6,8 @@ therefore get label propagation by rule. With more, softmax regression takes ove
 by more than that bias can explain. Quantities get ridge regression or k-NN, whichever has the lower
 leave-one-out error.
 
+While labels are few, a self-trained classifier also corrects the propagation.
+
 Class names give softmax regression its starting point. Its probabilities then spread over the graph
 beside the labels.
 """
@@ -25,9 +27,14 @@ from unsupervised_core.errors import InputError
 from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.predict.kernels import ModelOutput, regression
 from unsupervised_core.labels.predict.kernels.knn import CONFIDENCE_NEIGHBORS, VotingRule
-from unsupervised_core.labels.predict.kernels.spreading import ClassCoding, Prior, QuantityCoding
+from unsupervised_core.labels.predict.kernels.spreading import (
+    ClassCoding,
+    Classifier,
+    QuantityCoding,
+)
 from unsupervised_core.labels.predict.tasks import knn
 from unsupervised_core.labels.predict.tasks.class_names import ClassNames
+from unsupervised_core.labels.predict.tasks.self_training import self_train
 from unsupervised_core.labels.predict.tasks.spreading import propagate
 from unsupervised_core.labels.predict.tasks.training_set import TrainingSet, normalized
 from unsupervised_core.labels.predict.tasks.writing import PredictionWriter
@@ -43,6 +50,8 @@ _CLEAR_LEAD, _STANDARD_ERRORS = 0.85, 2
 _SOFTMAX_CLASSES, _SOFTMAX_COEFFICIENTS = 1000, 1 << 21
 _SOFTMAX_ROWS, _SOFTMAX_VALUES = 200_000, 12 << 20  # of its sample's features, or of its scores
 _LINEAR_DIMS = 4096
+_CALIBRATION_ROWS = 2048  # items that show where the scores of class names lie
+_SELF_TRAINING_ROWS = 16_384  # items, whose graph one core builds in about a second
 # A part of the graph that no label reaches may well be a class that has none yet.
 _UNREACHED_DISCOUNT = 0.5
 
@@ -54,6 +63,7 @@ class Models:
     executor: Executor
     training: TrainingSet
     class_sizes: Integers
+    features: Sequence[StoredFile]
     graph: Sequence[StoredFile]  # the table `neighbors`; empty if the run has none
     request: PredictionRequest
     recall: float
@@ -106,8 +116,8 @@ class Models:
         if choice.model == "spread" and stale:
             quantities = QuantityCoding(*training.target_range)
             coding = ClassCoding(self.class_sizes) if training.has_classes else quantities
-            prior = Prior(self._softmax, self.names.weight) if self.names else None
-            propagated = propagate(executor, writer, coding, segments, self.graph, clamped, prior)
+            joined = self._joined_classifier(bool(clamped))
+            propagated = propagate(executor, writer, coding, segments, self.graph, clamped, joined)
             discount = _UNREACHED_DISCOUNT
         received = [(it, propagated[it.number]) for it in stale]
         pending = [(it, rows) for it, rows in received if rows.rows < it.features.rows]
@@ -123,6 +133,21 @@ class Models:
             for it, rows in received
         ]
         return executor.compute(tasks, "Predicting", [it.features.rows for it in stale])
+
+    def _joined_classifier(self, is_clamped: bool) -> Classifier | None:
+        """The classifier that helps the propagation, if any. More labels do better without one."""
+        if self.names:
+            return Classifier(self._softmax, self.names.weight)
+        training, classes = self.training, len(self.class_sizes)
+        is_fit = training.has_classes and classes > 1 and not self._obstacle("softmax")
+        if is_clamped or self._can_compare or not is_fit:
+            return None
+        size = min(_SELF_TRAINING_ROWS, _SOFTMAX_VALUES // training.dims // 2)
+        labels = self._labelled_sample(size)
+        items, coding = training.sample_items(self.features, size), ClassCoding(self.class_sizes)
+        return Classifier(
+            self._fit("Self-training", self_train, labels, items, coding, training.seed)
+        )
 
     def _local_model(self, choice: ModelChoice) -> Callable[[Floats], ModelOutput] | None:
         """The model as a function that any task can apply; None for an index of several shards."""
@@ -145,7 +170,7 @@ class Models:
             return default, f"{why}, and the labels are too few to compare models on"
         labels = len(self.training)
         vote, sample = self.leave_one_out.errors.min() / labels, self._softmax_sample()
-        softmax, tested = self._fit(regression.cross_validate_softmax, sample, "Comparing models")
+        softmax, tested = self._fit("Comparing models", regression.cross_validate_softmax, sample)
         variance = vote * (1 - vote) / labels + softmax * (1 - softmax) / tested
         clearly_lower = min(_CLEAR_LEAD * vote, vote - _STANDARD_ERRORS * np.sqrt(variance))
         if softmax < (clearly_lower if self.graph else vote):
@@ -186,27 +211,31 @@ class Models:
 
     @cached_property
     def _ridge(self) -> regression.RidgeModel:
-        return self._fit(regression.fit_ridge, self.training.moments(), "Linear regression")
+        return self._fit("Linear regression", regression.fit_ridge, self.training.moments())
 
     @cached_property
     def _softmax(self) -> regression.SoftmaxModel:
         step = "Softmax regression"
         if not self.names:
-            return self._fit(regression.fit_softmax, self._softmax_sample(), step)
+            return self._fit(step, regression.fit_softmax, self._softmax_sample())
         sample = self._softmax_sample() if len(self.training) else None
-        return self.executor.compute([self.names.fit(self.training, sample)], step, unit="model")[0]
+        items = self.training.sample_items(self.features, _CALIBRATION_ROWS)
+        return self._fit(step, self.names.fit, self.training, sample, items)
 
     def _rule(self, neighbors: int) -> VotingRule:
         return VotingRule(neighbors, self.request.weights == "distance", self.training.has_classes)
 
     def _softmax_sample(self) -> Delayed:
-        classes = len(self.class_sizes)
-        rows = _SOFTMAX_VALUES // max(self.training.dims, classes)
-        size = int(np.clip(rows, 12 * classes, _SOFTMAX_ROWS))
+        rows = _SOFTMAX_VALUES // max(self.training.dims, len(self.class_sizes))
+        return self._labelled_sample(min(rows, _SOFTMAX_ROWS))
+
+    def _labelled_sample(self, size: int) -> Delayed:
+        """About so many labels, but enough that no class is left out."""
+        size = max(size, 12 * len(self.class_sizes))
         return self.training.sample(regression.sampling_rates(self.class_sizes.clip(1), size))
 
-    def _fit(self, fit: Callable[[Any], Any], data: Delayed, step: str) -> Any:
-        return self.executor.compute([call(fit, data)], step, [len(self.training)], "labels")[0]
+    def _fit(self, step: str, fit: Callable[..., Any], *data: Any) -> Any:
+        return self.executor.compute([call(fit, *data)], step, unit="model")[0]
 
 
 def _predict_softmax(model: regression.SoftmaxModel, metric: Metric, rows: Floats) -> ModelOutput:

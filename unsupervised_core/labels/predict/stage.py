@@ -151,7 +151,8 @@ def _predict(
     graph = manifest.tables.get("neighbors", ()) if manifest.counts.items > 1 else ()
     graph = tuple(file for file in graph if file.rows)
     recall = manifest.job["recall"]
-    models = Models(context.executor, training, class_sizes, graph, request, recall, names)
+    inputs = training, class_sizes, manifest.tables["features"], graph
+    models = Models(context.executor, *inputs, request, recall, names)
     settings = request, bool(graph), training.metric, training.seed, recall
     labels = [it.training_digest for it in summaries if it.training_labels]
     encoding = None if training.has_classes else encoder

@@ -22,6 +22,7 @@ from unsupervised_core.labels.predict.kernels.regression import SoftmaxModel
 from unsupervised_core.numerics.compiled import kernel
 from unsupervised_core.types import Doubles, Floats, Integers
 
+SWEEPS = 32  # From 20 to 60, the accuracy hardly changes.
 KEPT_CLASSES = 4  # per item; keeping all of them gains less than 0.1 points of accuracy
 # The farthest neighbour counts e⁻⁴ times as much as a copy. Equal weights lose up to 4 points
 # where classes differ in size.
@@ -50,6 +51,11 @@ class ClassScores:
             np.zeros((items, KEPT_CLASSES), np.int32), np.zeros((items, KEPT_CLASSES), np.float32)
         )
 
+    @classmethod
+    def ranked(cls, classes: NDArray[np.int32], values: Floats) -> ClassScores:
+        order = np.argsort(-values, axis=1, kind="stable")
+        return cls(np.take_along_axis(classes, order, 1), np.take_along_axis(values, order, 1))
+
     def __getitem__(self, items: Integers | slice) -> ClassScores:
         return ClassScores(self.classes[items], self.values[items])
 
@@ -75,16 +81,18 @@ class ClassCoding:
         scores.classes[:, 0], scores.values[:, 0] = targets, 1
         return scores
 
-    def decode(self, scores: ClassScores, mean: Doubles | None) -> ModelOutput:
-        """`mean` is each class's score over all items, or None if the scores are confidences."""
-        if mean is None:
-            return ModelOutput(scores.classes[:, 0].astype(float), scores.values[:, 0].clip(max=1))
+    def probabilities(self, scores: ClassScores, mean: Doubles) -> ClassScores:
+        """`mean` is each class's score over all items. A faint item's add up to less than 1."""
         expected = (self.counts + _PRIOR_LABELS) / (self.counts + _PRIOR_LABELS).sum()
         gains = np.sqrt(expected * mean.sum() / np.maximum(mean, _MIN_SCORE))
         values = scores.values * gains[scores.classes]
-        best = np.take_along_axis(scores.classes, values.argmax(axis=1)[:, None], axis=1)
-        confidence = values.max(axis=1) / (values.sum(axis=1) + _FAINT_SHARE * mean.sum())
-        return ModelOutput(best[:, 0].astype(np.float64), confidence.astype(np.float32))
+        values /= values.sum(axis=1, keepdims=True) + _FAINT_SHARE * mean.sum()
+        return ClassScores.ranked(scores.classes, values.astype(np.float32))
+
+    def decode(self, scores: ClassScores, mean: Doubles | None) -> ModelOutput:
+        """Without a `mean`, the scores are probabilities already."""
+        scores = scores if mean is None else self.probabilities(scores, mean)
+        return ModelOutput(scores.classes[:, 0].astype(float), scores.values[:, 0].clip(max=1))
 
 
 @dataclass(frozen=True)
@@ -115,9 +123,12 @@ Coding = ClassCoding | QuantityCoding
 
 
 @dataclass(frozen=True)
-class Prior:
+class Classifier:
+    """A model of the vectors, whose probabilities join the propagation."""
+
     model: SoftmaxModel
-    weight: float  # beside an item's neighbours, from 0 to 1
+    # Of its prior beside an item's neighbours, from 0 to 1. A self-trained model gives no prior.
+    prior_weight: float = 0
 
     def scores(self, rows: Floats) -> ClassScores:
         classes, values = self.model.likeliest(rows, KEPT_CLASSES)

@@ -1,15 +1,12 @@
 """Embed the names of classes, and fit the model that starts from them."""
 
 from dataclasses import dataclass
-from functools import partial
-from math import ceil
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 
-from unsupervised_core.engine.tasks import call, grouped_tasks
+from unsupervised_core.engine.tasks import call
 from unsupervised_core.errors import InputError
 from unsupervised_core.features.queries import embed_words
 from unsupervised_core.features.words import as_phrase, check_takes_words, is_joint
@@ -19,11 +16,9 @@ from unsupervised_core.labels.predict.kernels.regression import LabelledSample, 
 from unsupervised_core.labels.predict.kernels.zero_shot import fit_from_names
 from unsupervised_core.labels.predict.tasks.training_set import TrainingSet, digest, normalized
 from unsupervised_core.sources.columns.cells import quoted
-from unsupervised_core.store.arrays import read_arrays, read_vectors, write_arrays
-from unsupervised_core.store.files import Files
+from unsupervised_core.store.arrays import read_arrays, write_arrays
 from unsupervised_core.types import Encoder, Floats, StoredFile
 
-_CALIBRATION_ROWS = 2048  # items that show where the scores lie, and how far they spread
 # What the names count beside an item's neighbours. A joint model was trained to match words with
 # images, while a sentence model only finds a name similar, and the graph has more to correct.
 _JOINT_WEIGHT, _TEXT_WEIGHT = 0.15, 0.05
@@ -33,7 +28,6 @@ _JOINT_WEIGHT, _TEXT_WEIGHT = 0.15, 0.05
 class ClassNames:
     names: tuple[str, ...]
     vectors: StoredFile
-    features: tuple[StoredFile, ...]  # of all items
     weight: float
 
     @classmethod
@@ -61,27 +55,14 @@ class ClassNames:
                 )
             last = write_arrays(files, f"{folder}/{file_name}", {"vectors": vectors})
         weight = _JOINT_WEIGHT if is_joint(features) else _TEXT_WEIGHT
-        return cls(names, last, context.manifest.tables["features"], weight)
+        return cls(names, last, weight)
 
-    def fit(self, training: TrainingSet, sample: Delayed | None) -> Delayed:
-        """The task that gives a `SoftmaxModel` of `normalized` rows."""
-        share = min(1, _CALIBRATION_ROWS / sum(file.rows for file in self.features))
-        items = grouped_tasks(
-            partial(_evenly_spaced, training.files, share), self.features, np.vstack
-        )
-        return call(self._fit, training, sample, *items)
-
-    def _fit(
-        self, training: TrainingSet, sample: LabelledSample | None, *parts: Floats
+    def fit(
+        self, training: TrainingSet, sample: LabelledSample | None, items: Floats
     ) -> SoftmaxModel:
+        """Both samples have `normalized` rows, which the model then takes."""
         encoder = training.encoder
         assert isinstance(encoder, ClassEncoder)
         names = normalized(read_arrays(training.files, self.vectors)["vectors"], training.metric)
         named = encoder.encode(pa.array(self.names)).astype(np.int64)
-        items = normalized(np.vstack(parts), training.metric)
         return fit_from_names(names, named, len(encoder.names), items, sample)
-
-
-def _evenly_spaced(files: Files, share: float, features: StoredFile) -> Floats:
-    count = ceil(share * features.rows)
-    return read_vectors(files, features, np.arange(count) * features.rows // count)

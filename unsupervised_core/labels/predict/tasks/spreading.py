@@ -9,8 +9,9 @@ A few new items need only the inductive step (Delalleau, Bengio and Le Roux, 200
 alone form one partition, in which the old items are clamped to the predictions that they have.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,13 @@ from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.tasks import Executor, call, share
 from unsupervised_core.labels.context import LabelSegment
 from unsupervised_core.labels.current import rows_with
-from unsupervised_core.labels.predict.kernels import spreading
-from unsupervised_core.labels.predict.kernels.spreading import ClassScores, Coding, Prior
+from unsupervised_core.labels.predict.kernels import self_training, spreading
+from unsupervised_core.labels.predict.kernels.spreading import (
+    ClassCoding,
+    Classifier,
+    ClassScores,
+    Coding,
+)
 from unsupervised_core.labels.predict.tasks.training_set import normalized, targets_of
 from unsupervised_core.labels.predict.tasks.writing import PredictionWriter
 from unsupervised_core.numerics.distances import to_euclidean
@@ -39,7 +45,7 @@ from unsupervised_core.store.files import Files
 from unsupervised_core.types import Arrays, Doubles, Floats, Integers, StoredFile
 
 _LISTS = ["key", "neighbor_keys", "distances"]
-_SWEEPS = 32  # From 20 to 60, the accuracy hardly changes.
+_LAST_SWEEPS = 8  # of the sweeps come after self-training. Fewer leave its errors on raw pixels.
 # A link between partitions, as seen from one end: its key, and the other end's key and partition.
 _NO_LINKS = pa.schema(
     {"own": pa.int64(), "other": pa.int64(), "peer": pa.int32(), "weight": pa.float32()}
@@ -54,7 +60,15 @@ class _Propagation:
     writer: PredictionWriter
     coding: Coding
     partitions: int
-    prior: Prior | None  # of `normalized` rows
+    classifier: Classifier | None  # of `normalized` rows
+
+    @property
+    def prior_weight(self) -> float:
+        return self.classifier.prior_weight if self.classifier else 0
+
+    @property
+    def is_self_trained(self) -> bool:
+        return self.classifier is not None and not self.prior_weight
 
     def send(self, name: str, to: Any, columns: Mapping[str, Any]) -> ShuffleFile:
         table = pa.table({"to": np.asarray(to, np.int32), **columns})
@@ -67,6 +81,11 @@ class _Propagation:
         return write_arrays(self.files, f"{self.writer.shuffle.folder}/{name}", arrays)
 
 
+# From a partition's arrays, the scores of its items and halo, and each class's mean score over all
+# partitions, to the new scores of its items.
+_Step = Callable[[_Propagation, Arrays, ClassScores, Any], ClassScores]
+
+
 def propagate(
     executor: Executor,
     writer: PredictionWriter,
@@ -74,14 +93,15 @@ def propagate(
     segments: Sequence[LabelSegment],
     graph: Sequence[StoredFile],
     clamped: Mapping[int, StoredFile],
-    prior: Prior | None,
+    classifier: Classifier | None,
 ) -> list[ShuffledRows]:
     """Return each segment's predictions. Items that no label reached have none.
 
     `clamped` has the files of predictions that are to stay, by their segment's number.
     """
-    job = _Propagation(writer.training.files, writer, coding, 1 if clamped else len(graph), prior)
-    shared, rounds = share(job), _SWEEPS if job.partitions > 1 else 1
+    count = 1 if clamped else len(graph)
+    job = _Propagation(writer.training.files, writer, coding, count, classifier)
+    shared, steps = share(job), _steps(job)
     if clamped:
         new = [call(_read_nodes, shared, it) for it in segments if it.number not in clamped]
         lists = call(_find_lists, shared, graph, *new)
@@ -90,17 +110,19 @@ def propagate(
         partitions = executor.compute([call(_save_partition, shared, 0, lists, nodes, _NO_LINKS)])
     else:
         partitions = _build_partitions(executor, job, segments, graph)
-    scores, halos = [None] * job.partitions, [ShuffledRows()] * job.partitions
-    for turn in range(rounds):
-        executor.progress("Spreading", turn, rounds, "rounds")
+    scores, halos, mean = [None] * count, [ShuffledRows()] * count, None
+    for turn, step in enumerate(steps):
+        executor.progress("Spreading", turn, len(steps), "rounds")
         inputs = enumerate(zip(partitions, scores, halos, strict=True))
-        tasks = [call(_run_round, shared, turn, _SWEEPS // rounds, at, *its) for at, its in inputs]
+        tasks = [call(_run_round, shared, turn, step, mean, at, *its) for at, its in inputs]
         scores, borders, masses = map(list, zip(*executor.compute(tasks), strict=True))
+        mean = share(np.sum(masses, axis=0) / sum(file.rows for file in graph))
         halos = job.route(executor, borders)
         if turn:
             job.files.remove(f"{writer.shuffle.folder}/round-{turn - 1}")
-    executor.progress("Spreading", rounds, rounds, "rounds")
-    mean = share(None if clamped else np.sum(masses, axis=0) / sum(file.rows for file in graph))
+    executor.progress("Spreading", len(steps), len(steps), "rounds")
+    if clamped or job.is_self_trained:
+        mean = None  # The scores are probabilities already.
     outputs = enumerate(zip(partitions, scores, strict=True))
     tasks = [call(_send_predictions, shared, mean, at, *its) for at, its in outputs]
     return writer.shuffle.route(executor, tasks, len(segments))
@@ -115,13 +137,14 @@ def _read_nodes(job: _Propagation, segment: LabelSegment, is_clamped: bool = Fal
         "target": targets_of(rows, job.writer.training.encoder),
         "confidence": np.ones(len(rows), np.float32),
     }
-    if job.prior:
-        priors, metric = ClassScores.blank(len(rows)), job.writer.training.metric
+    if job.prior_weight:
+        columns["confidence"][~np.isnan(columns["target"])] = spreading.LABEL_OVER_PRIOR
+    if job.classifier:
+        classified, metric = ClassScores.blank(len(rows)), job.writer.training.metric
         if not is_clamped:
-            columns["confidence"][~np.isnan(columns["target"])] = spreading.LABEL_OVER_PRIOR
             vectors = normalized(read_vectors(segment.files, segment.features), metric)
-            priors = job.prior.scores(vectors)
-        columns["prior"] = _to_blobs(priors)
+            classified = job.classifier.scores(vectors)
+        columns["classified"] = _to_blobs(classified)
     return pa.table({"key": rows["key"], **columns})
 
 
@@ -247,16 +270,55 @@ def _save_partition(
     )
     # Each pair of a node and another partition that has it in its halo.
     border = np.unique(own * job.partitions + crossing["peer"].to_numpy())
-    arrays = {name: nodes[name].to_numpy() for name in nodes.column_names if name != "prior"}
-    arrays |= {"prior": from_blobs(nodes["prior"])} if job.prior else {}
+    arrays = {name: nodes[name].to_numpy() for name in nodes.column_names if name != "classified"}
+    arrays |= {"classified": from_blobs(nodes["classified"])} if job.classifier else {}
     arrays |= {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
     return job.save(f"partition-{number}", arrays | {"halo": halo, "border": border})
+
+
+def _steps(job: _Propagation) -> list[_Step]:
+    """What the partitions do in each round. A single one needs no exchange between its sweeps."""
+
+    def sweeps(count: int) -> list[_Step]:
+        return [partial(_sweep, 1)] * count if job.partitions > 1 else [partial(_sweep, count)]
+
+    if job.is_self_trained:
+        first = spreading.SWEEPS - _LAST_SWEEPS
+        return [_initialize, *sweeps(first), _multiply, *sweeps(_LAST_SWEEPS)]
+    return [_initialize, *sweeps(spreading.SWEEPS)]
+
+
+def _initialize(job: _Propagation, part: Arrays, scores: ClassScores, mean: Any) -> ClassScores:
+    items = len(part["target"])
+    scores = _unpacked(part["classified"].copy()) if job.prior_weight else scores[:items]
+    labelled = np.flatnonzero(~np.isnan(part["target"]))
+    scores[labelled] = job.coding.encode(part["target"][labelled])
+    return ClassScores(scores.classes, scores.values * part["confidence"][:, None])
+
+
+def _sweep(
+    times: int, job: _Propagation, part: Arrays, scores: ClassScores, mean: Any
+) -> ClassScores:
+    shape = len(part["target"]), len(scores.values)
+    matrix = sparse.csr_array((part["data"], part["indices"], part["indptr"]), shape)
+    if job.prior_weight:
+        priors = _unpacked(part["classified"])
+        matrix, scores = spreading.with_priors(matrix, scores, priors, job.prior_weight)
+    unlabelled = np.flatnonzero(np.isnan(part["target"]))
+    return spreading.sweep(matrix, unlabelled, scores, times)[: shape[0]]
+
+
+def _multiply(job: _Propagation, part: Arrays, scores: ClassScores, mean: Doubles) -> ClassScores:
+    assert isinstance(job.coding, ClassCoding)
+    propagated = job.coding.probabilities(scores[: len(part["target"])], mean)
+    return self_training.multiply(propagated, _unpacked(part["classified"]))
 
 
 def _run_round(
     job: _Propagation,
     turn: int,
-    sweeps: int,
+    step: _Step,
+    mean: "Doubles | None",
     number: int,
     file: StoredFile,
     last_scores: StoredFile | None,
@@ -264,25 +326,14 @@ def _run_round(
 ) -> tuple[StoredFile, ShuffleFile, Doubles]:
     """Return the partition's new scores, those of its border, and each class's total score."""
     part = read_arrays(job.files, file)
-    items, is_labelled = len(part["target"]), ~np.isnan(part["target"])
+    items = len(part["target"])
     scores = ClassScores.blank(items + len(part["halo"]))
     if last_scores:
         scores[:items] = ClassScores(**read_arrays(job.files, last_scores))
-    else:
-        if job.prior:
-            scores[:items] = _unpacked(part["prior"])
-        scores[np.flatnonzero(is_labelled)] = job.coding.encode(part["target"][is_labelled])
-        scores.values[:items] *= part["confidence"][:, None]
     if (halo := job.writer.shuffle.read(halo_rows)) is not None:
         rows = items + np.searchsorted(part["halo"], halo["key"].to_numpy())
         scores[rows] = _unpacked(from_blobs(halo["scores"]))
-
-    shape = items, len(scores.values)
-    matrix = sparse.csr_array((part["data"], part["indices"], part["indptr"]), shape)
-    if job.prior:
-        priors = _unpacked(part["prior"])
-        matrix, scores = spreading.with_priors(matrix, scores, priors, job.prior.weight)
-    scores = spreading.sweep(matrix, np.flatnonzero(~is_labelled), scores, sweeps)[:items]
+    scores = step(job, part, scores, mean)
 
     is_reached = scores.values[part["border"] // job.partitions, 0] > 0
     rows, to = np.divmod(part["border"][is_reached], job.partitions)

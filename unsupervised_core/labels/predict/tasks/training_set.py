@@ -5,7 +5,9 @@ from __future__ import annotations
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
 
-from unsupervised_core.engine.tasks import Executor, call, share, tree_reduce
+from unsupervised_core.engine.tasks import Executor, call, grouped_tasks, share, tree_reduce
 from unsupervised_core.errors import InputError
 from unsupervised_core.labels.context import LabelContext, LabelSegment
 from unsupervised_core.labels.encoding import MAX_CLASSES, ClassEncoder, TargetEncoder
@@ -21,7 +23,7 @@ from unsupervised_core.labels.predict.kernels import regression
 from unsupervised_core.labels.predict.kernels.regression import LabelledSample
 from unsupervised_core.numerics.distances import to_unit_float64
 from unsupervised_core.numerics.hash_sampling import hash_uniform
-from unsupervised_core.store.arrays import to_matrix
+from unsupervised_core.store.arrays import read_vectors, to_matrix
 from unsupervised_core.store.files import Files
 from unsupervised_core.types import Doubles, Floats, Integers, Metric, StoredFile
 
@@ -138,6 +140,12 @@ class TrainingSet:
         shared = self.files, self.metric, self.seed + _SEED_OFFSET, share(rates)
         return call(_concatenate, *(call(_sample, *shared, file) for file in self.parts))
 
+    def sample_items(self, features: Sequence[StoredFile], size: int) -> Delayed:
+        """The `normalized` rows of about so many items, with or without a label."""
+        rate = min(1, size / sum(file.rows for file in features))
+        read = partial(_evenly_spaced, self.files, self.metric, rate)
+        return call(lambda *parts: np.vstack(parts), *grouped_tasks(read, features, np.vstack))
+
 
 def targets_of(rows: pa.Table, encoder: TargetEncoder) -> Doubles:
     """One target for each row of `read_labels`; NaN where there is nothing to learn."""
@@ -182,6 +190,12 @@ def _sample(
     drawn = hash_uniform(table["key"].to_numpy(), seed) <= own
     rows = normalized(to_matrix(table["vector"])[drawn], metric)
     return LabelledSample(rows, targets[drawn], 1 / own[drawn])
+
+
+def _evenly_spaced(files: Files, metric: Metric, rate: float, features: StoredFile) -> Floats:
+    count = ceil(rate * features.rows)
+    rows = read_vectors(files, features, np.arange(count) * features.rows // count)
+    return normalized(rows, metric)
 
 
 def _concatenate(*parts: LabelledSample) -> LabelledSample:
