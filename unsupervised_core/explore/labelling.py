@@ -296,7 +296,7 @@ def _count_classes(snapshot: Snapshot) -> tuple[Counter[str], Counter[str]]:
 
     totals = {True: Counter[str](), False: Counter[str]()}
     for segment in snapshot.segments if snapshot.current_labels.task == "classes" else ():
-        key = "classes", segment, snapshot.labels_version(segment)
-        for row in snapshot.run.get(key, partial(count, segment)).to_pylist():
+        key, version = ("classes", segment), snapshot.labels_version(segment)
+        for row in snapshot.run.get(key, partial(count, segment), version).to_pylist():
             totals[row["is_given"]][row["label"]] += row["key_count"]
     return totals[True], totals[False]

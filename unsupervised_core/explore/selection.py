@@ -147,7 +147,7 @@ class Selection:
             found[_mask(pc.equal(ids, asked))] = WHOLE
             return found
 
-        return snapshot.run.get(("words", segment, asked), rank)
+        return snapshot.run.get(("words", segment), rank, asked)
 
     def _order(self, segment: int) -> dict[str, NDArray[Any]]:
         """The columns to sort by, each ascending."""

@@ -115,14 +115,16 @@ class Snapshot:
     def labels(self, segment: int) -> pa.Table:
         """The columns of `CurrentLabels.for_display`."""
         return self.run.get(
-            ("labels", segment, self.labels_version(segment)),
+            ("labels", segment),
             lambda: self.current_labels.for_display(segment, pa.array(self.keys(segment))),
+            self.labels_version(segment),
         )
 
     def is_left_out(self, segment: int) -> NDArray[np.bool_]:
         return self.run.get(
-            ("left out", segment, self.work.left_out),
+            ("left out", segment),
             lambda: is_left_out(self.files, self.work, self.layout, self.items(segment)),
+            self.work.left_out,
         )
 
     def locate(self, keys: Any) -> Iterator[tuple[int, Integers]]:

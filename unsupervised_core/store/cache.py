@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Lock
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -50,15 +50,18 @@ class CachedFiles(Files):
     def __reduce__(self) -> tuple[Any, ...]:
         return CachedFiles.of, (self.source,)
 
-    def cached(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """Keep an array, a table or a tuple of them that derives from the store's files."""
+    def cached(self, key: Hashable, make: Callable[[], Value], version: object = None) -> Value:
+        """Keep an array, a table or a tuple of them that derives from the store's files.
+
+        A key holds one `version` of its value at a time.
+        """
         with self._lock:
-            value = self._values.get(key)
-        if value is None:
+            held, value = self._values.get(key, (None, None))
+        if value is None or held != version:
             value = make()
             with self._lock, suppress(ValueError):  # It is larger than the whole cache.
-                self._values[key] = value
-        return value
+                self._values[key] = version, value
+        return cast(Value, value)
 
     def url(self, path: str) -> str:
         return self.source.url(path)
