@@ -74,6 +74,11 @@ class Executor:
     progress: Progress = no_progress
     scheduler: Any = None  # as `dask.compute` takes it, such as "sync"; None for the current one
 
+    @property
+    def _get(self) -> Any:
+        """Given a scheduler's name, Dask would import `distributed`, which is slow."""
+        return dask.get if self.scheduler == "sync" else self.scheduler
+
     def compute(
         self,
         tasks: Sequence[Any],
@@ -86,7 +91,7 @@ class Executor:
             return self.persist(tasks, step, sizes, unit, gather=True)
         if not any(isinstance(task, Delayed) for task in tasks):
             return list(tasks)
-        return list(dask.compute(*map(share, tasks), scheduler=self.scheduler))
+        return list(dask.compute(*map(share, tasks), scheduler=self._get))
 
     def persist(
         self,
@@ -116,10 +121,10 @@ class Executor:
                 progress(step, done, total, unit)
 
         progress(step, done, total, unit)
-        client: Any = getattr(get_scheduler(scheduler=self.scheduler), "__self__", None)
+        client: Any = getattr(get_scheduler(scheduler=self._get), "__self__", None)
         if not hasattr(client, "persist"):
             callbacks = [(None, None, None, report, None)]  # the fourth is called after each task
-            return list(dask.compute(*tasks, scheduler=self.scheduler, callbacks=callbacks))
+            return list(dask.compute(*tasks, scheduler=self._get, callbacks=callbacks))
 
         from distributed import as_completed, futures_of
 
