@@ -66,12 +66,12 @@ class Curation:
     def export_training(
         self, format: Format, split: bool, min_confidence: Annotated[float, Field(ge=0, le=1)]
     ) -> dict[str, Any]:
-        """Write the table to train from, after splitting if asked, and with fresh predictions."""
+        """Write the training table, after splitting if asked, and with fresh predictions."""
         if split:
             self._worker.run(uc.split, self._root)
         work = self._store.newest().work
         if not (work.has_labels or work.splits):
-            raise InputError("A table to train from needs labels or splits. Label some items.")
+            raise InputError("A training table needs labels or splits. Label some items.")
         if work.label_count and not (work.predictions and work.is_settled):
             self._worker.run(predict_again, self._root)
         table = "splits" if work.splits else "predictions"

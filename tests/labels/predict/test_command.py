@@ -53,7 +53,7 @@ def test_spreading_across_shards_agrees_with_one_dense_matrix(store):
 
 
 def test_with_few_labels_self_training_comes_near_the_best_possible_classifier(store):
-    rows = np.concatenate([np.flatnonzero(CLASSES == it)[:3] for it in "abcdef"])
+    rows = np.concatenate([np.flatnonzero(it == CLASSES)[:3] for it in "abcdef"])
     give(store, rows, CLASSES[rows])
     assert uc.predict(store).model == "spread"
     best = np.array(list("abcdef"))[X[:, :6].argmax(axis=1)]  # by how the rows were drawn

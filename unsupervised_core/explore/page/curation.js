@@ -144,7 +144,7 @@ async function askTrainingTable() {
     ],
     fields: [
       formatField(),
-      classes.length > 0 && labelled("Least confidence of a prediction, in percent", confidence),
+      classes.length > 0 && labelled("Minimum confidence of a prediction, in percent", confidence),
       !isSplit && checkbox({ name: "split" }, h("span", "First split the store into train, validation and test (80/10/10). The split is permanent, and only train gets predictions.")),
     ],
     verb: "Export",

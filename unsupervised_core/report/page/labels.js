@@ -19,6 +19,6 @@ const formatLabel = (value) => (ofQuantities ? quantity(value) : classes[value].
 
 function labelFact(item) {
   const confidence = labels.confidence[item];
-  const origin = isGiven(item) ? "given" : isNaN(confidence) ? "predicted" : `predicted, ${percent(confidence)} sure`;
+  const origin = isGiven(item) ? "given" : isNaN(confidence) ? "predicted" : `predicted, confidence ${percent(confidence)}`;
   return [h("bdi", formatLabel(labels.value[item])), " ", h("span.faint", `(${origin})`)];
 }
