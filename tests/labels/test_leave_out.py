@@ -34,3 +34,11 @@ def test_a_marked_item_is_in_no_training_table_even_after_it_has_left_and_come_b
         run(tmp_path / "in.csv", features=Words(), id_column="id", text_column="text", clusters=3)
     assert list(exported("labels").index) == ["t2", "t3"]
     assert uc.leave_out(store, "t1", restore=True) == 1
+
+
+def test_a_marked_item_is_not_picked(once, scheduler, tmp_path):
+    store = labelled.unlabelled(once, scheduler, tmp_path)
+    first = uc.pick(store, 5, tmp_path / "first.csv").ids
+    uc.leave_out(store, first)
+    second = uc.pick(store, 5, tmp_path / "second.csv").ids
+    assert len(set(second) - set(first)) == 5

@@ -204,7 +204,6 @@ class Model:
     def pick(self, more: int = 0) -> None:
         """`more` makes up for items that the person has skipped."""
         work = self._store.newest().work
-        more += work.left_out.rows if work.left_out else 0
         budget = min(_PICKS + more, _MAX_PICKS)
         self.picks = self.worker.run(_pick, self._store.files.root, budget)
         self._picked_at = work.label_count

@@ -22,7 +22,8 @@ def leave_out(
 ) -> int:
     """Keep items out of every training table, and return how many are marked now.
 
-    They stay in the store, with their clusters and labels. The table `left_out` lists them.
+    They stay in the store, with their clusters and labels, but `pick` passes them over. The table
+    `left_out` lists them.
 
     Args:
         store: The store's folder or URL.

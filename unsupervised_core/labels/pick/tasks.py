@@ -5,7 +5,7 @@ is in the pool whole, and a larger one as a weighted sample that changes with ea
 
 An item with a label that models learn from is `taken`: it counts as picked already. An item of the
 audit, or one whose label leaks or lies outside train, is `withheld`: it cannot be picked, and it
-covers nothing.
+covers nothing. An item that is left out of training tables is not picked either.
 """
 
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ from scipy.linalg import clarkson_woodruff_transform
 from unsupervised_core.engine.sql import find_rows
 from unsupervised_core.engine.tasks import call, share, tree_reduce
 from unsupervised_core.labels.context import LabelContext, LabelSegment
+from unsupervised_core.labels.current import is_among
 from unsupervised_core.labels.pick import kernels
 from unsupervised_core.labels.records import Work
 from unsupervised_core.neighbors.index import knn_graph
@@ -27,7 +28,7 @@ from unsupervised_core.numerics.distances import to_euclidean, to_euclidean_spac
 from unsupervised_core.numerics.hash_sampling import hash_uniform
 from unsupervised_core.sizes import SIZES
 from unsupervised_core.store.arrays import read_vectors, to_column, to_matrix
-from unsupervised_core.types import Doubles, Integers, Metric, StoredFile
+from unsupervised_core.types import Doubles, Integers, Layout, Metric, StoredFile
 
 _CANDIDATES_PER_PICK = 4  # at least
 _SEED_STEP = 1 << 32  # keeps the pool independent of audits and splits
@@ -44,6 +45,8 @@ class _PoolSpec:
     sizes: dict[bool, int]  # by `taken`: sampled apart, so that neither kind crowds the other out
     max_values: int
     seed: int
+    layout: Layout
+    left_out: StoredFile | None
 
 
 def pick_items(
@@ -59,6 +62,8 @@ def pick_items(
         sizes={False: candidates, True: SIZES.pick_pool_rows},
         max_values=SIZES.pick_pool_values,
         seed=context.seed + _SEED_STEP * (1 + work.label_count),
+        layout=manifest.features.layout,
+        left_out=work.left_out,
     )
     shared = share(spec)
     groups = tree_reduce(_merge_groups, [call(_duplicate_groups, it) for it in segments])
@@ -116,6 +121,9 @@ def _rank_segment(spec: _PoolSpec, segment: LabelSegment, groups: pa.Table) -> p
     }
     # The label of an item that is excluded or leaks would serve neither training nor testing.
     is_candidate = ~withheld & segment.is_in_split("train", "validation", "test")
+    if spec.left_out:
+        ids = segment.files.read_table(segment.items, ["key", "id"])
+        is_candidate &= ~is_among(ids, segment.files.read_table(spec.left_out), spec.layout)
     is_eligible = items["keep"].to_numpy() & (taken | is_candidate)
     return _lowest_ranks(spec, pa.table(rows).filter(is_eligible))
 
