@@ -44,8 +44,9 @@ from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 
 # Models are compared from so many labels on: in all, in the median class, and of a quantity.
 _MIN_LABELS, _MIN_CLASS_LABELS, _MIN_QUANTITIES = 50, 5, 4
-# Propagation makes fewer errors than the k-NN vote that represents it in the comparison.
-_CLEAR_LEAD, _STANDARD_ERRORS = 0.85, 2
+# The k-NN vote represents propagation in the comparison, and does far worse than it on picked
+# labels, which lie between classes. So softmax regression must halve the vote's errors.
+_CLEAR_LEAD, _STANDARD_ERRORS = 0.5, 2
 # One task fits a regression, and these limits keep it within a worker's usual memory.
 _SOFTMAX_CLASSES, _SOFTMAX_COEFFICIENTS = 1000, 1 << 21
 _SOFTMAX_ROWS, _SOFTMAX_VALUES = 200_000, 12 << 20  # of its sample's features, or of its scores
