@@ -61,9 +61,10 @@ def is_serial(profile: ColumnProfile) -> bool:
             return all(sum(map(str.isdigit, cell)) >= _MIN_DIGITS for cell in profile.examples)
         is_named = bool(_NUMBER_OF.fullmatch(profile.name))
         return is_named and profile.distinct_share == 1 and all(map(str.isdigit, profile.examples))
+    if not (profile.holds == "words" and profile.words == 1 and len(profile.text) > 1):
+        return False  # before `examples`, which would print every vector of the sample
     coded = sum(any(map(str.isdigit, cell)) for cell in profile.examples)
-    is_code = profile.holds == "words" and profile.words == 1 and len(profile.text) > 1
-    return is_code and coded > 0.9 * len(profile.examples) and profile.distinct_share > 0.9
+    return coded > 0.9 * len(profile.examples) and profile.distinct_share > 0.9
 
 
 def is_counter(profile: ColumnProfile) -> bool:
