@@ -13,3 +13,5 @@ A map that is only a sample stays as it is on a night that just adds items and k
 Start at `stage`, which starts the work in the background. `tasks` samples each segment and gathers
 the sample in one task. That task calls `kernels`, which fits a map or extends one.
 """
+
+SHOWN_NEIGHBORS = 10  # that a click on the map lists

@@ -15,14 +15,13 @@ from unsupervised_core.engine.tasks import call, grouped_tasks, tree_reduce
 from unsupervised_core.modalities import modality_of
 from unsupervised_core.neighbors.index import knn_graph
 from unsupervised_core.numerics.distances import row_norms, to_squared_euclidean
-from unsupervised_core.projection import kernels
+from unsupervised_core.projection import SHOWN_NEIGHBORS, kernels
 from unsupervised_core.store.arrays import to_matrix
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Features, Segment
 from unsupervised_core.types import Floats, Integers, Metric, StoredFile
 
 AXES = ("x", "y", "z")
-SHOWN_NEIGHBORS = 10  # that a click on the map lists
 _FIT_NEIGHBORS = 30  # With 10 a map is as trustworthy, but its clusters fall into crumbs.
 _EXTEND_NEIGHBORS = 15  # also for a small map, where 30 would reach into other groups
 _SMALL_MAP_ROWS = 300

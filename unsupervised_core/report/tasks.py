@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from math import ceil
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from dask.delayed import Delayed
 from unsupervised_core.duplicates.records import Findings
 from unsupervised_core.engine.tasks import call, grouped_tasks, share
 from unsupervised_core.modalities import Modality, modality_of
-from unsupervised_core.projection.tasks import SHOWN_NEIGHBORS, MapSpec, MapTasks, plan_map
+from unsupervised_core.projection import SHOWN_NEIGHBORS
 from unsupervised_core.report import highlights, tables
 from unsupervised_core.report.records import Page
 from unsupervised_core.report.tables import THUMBNAILS, ReportTables
@@ -27,6 +27,9 @@ from unsupervised_core.report.thumbnails import byte_limit, shrink_to_fit, thumb
 from unsupervised_core.store.files import Files
 from unsupervised_core.store.manifest import Manifest, Segment
 from unsupervised_core.types import Integers, StoredFile
+
+if TYPE_CHECKING:
+    from unsupervised_core.projection.tasks import MapTasks
 
 # Members of all clusters together. Each cluster still shows one typical and one borderline member.
 _MAX_MEMBERS, _MAX_MEMBERS_WITH_THUMBNAILS = 10_000, 3_000
@@ -54,7 +57,7 @@ class _Wanted(NamedTuple):
 def gather_tables(
     files: Files,
     manifest: Manifest,
-    map_tasks: MapTasks,
+    map_tasks: "MapTasks",
     first_new_key: int,
     last_clusters: Sequence[StoredFile] = (),
     last: Manifest | None = None,
@@ -105,6 +108,8 @@ def gather_tables(
 
 def gather_locally(files: Files, manifest: Manifest) -> ReportTables:
     """Do in this process what a run with --no-report left out, and leave the store as it is."""
+    from unsupervised_core.projection.tasks import MapSpec, plan_map  # It imports Numba.
+
     job, counts = manifest.job, manifest.counts
     spec = MapSpec(files, manifest.features, counts.clusters, job["map_dims"], job["seed"])
     map_tasks = plan_map(spec, manifest.segments, manifest.tables["items"])
